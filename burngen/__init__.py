@@ -1,0 +1,1 @@
+"""Burn's module system for Python: readable generated code, on NumPy and JAX."""
