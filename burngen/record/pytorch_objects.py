@@ -1,0 +1,271 @@
+"""The allow-list for a PyTorch pickle, and the walk that names its tensors."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from burngen.record.faults import Unreadable, plain
+from burngen.record.limits import Limits, check
+from burngen.record.pytorch_pickle import Pairs
+
+SAVE_STATE_DICT = "In PyTorch, save the weights alone: torch.save(model.state_dict(), path)"
+
+_MAX_RANK = 32
+_STORAGES = {
+    "Double": "float64",
+    "Float": "float32",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Short": "int16",
+    "Char": "int8",
+    "Byte": "uint8",
+    "Bool": "bool",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+}
+_NEWER_DTYPES = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
+_DTYPES = {
+    **{f"torch.{kind}Storage": dtype for kind, dtype in _STORAGES.items()},
+    **{f"torch.cuda.{kind}Storage": dtype for kind, dtype in _STORAGES.items()},
+    **{f"torch.{dtype}": dtype for dtype in (*_STORAGES.values(), *_NEWER_DTYPES)},
+    "torch.storage.UntypedStorage": "uint8",
+}
+# What training scripts keep beside the weights. These are skipped.
+_METADATA = {
+    f"{module}.{name}"
+    for modules, names in [
+        ("builtins __builtin__", "set frozenset bytes bytearray complex slice range xrange"),
+        ("builtins __builtin__", "int long float bool str unicode list tuple dict"),
+        ("_codecs", "encode"),
+        ("argparse", "Namespace"),
+        ("types", "SimpleNamespace"),
+        ("datetime", "date time datetime timedelta timezone"),
+        ("pathlib pathlib._local", "Path PosixPath WindowsPath PurePosixPath PureWindowsPath"),
+        ("numpy", "dtype ndarray"),
+        ("numpy.core.multiarray numpy._core.multiarray", "scalar _reconstruct"),
+        ("numpy.core.numeric numpy._core.numeric", "_frombuffer"),
+        ("torch", "Size device Tensor"),
+        ("torch.nn.parameter", "Parameter"),
+        ("torch.torch_version", "TorchVersion"),
+    ]
+    for module in modules.split()
+    for name in names.split()
+}
+_UNSUPPORTED = {
+    "torch._utils._rebuild_sparse_tensor": "a sparse tensor. In PyTorch, save its to_dense()",
+    "torch._utils._rebuild_qtensor": "a quantized tensor. In PyTorch, save its dequantize()",
+    "torch._utils._rebuild_meta_tensor_no_storage": "a meta tensor, which has no values",
+}
+
+
+class Storage(NamedTuple):
+    """A run of elements, stored outside the pickle under `key`."""
+
+    key: str
+    dtype: np.dtype[Any]
+    nbytes: int
+    start: int = 0  # In elements. Only the oldest files have storages within storages.
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A tensor, as a place in a storage. Offset and strides count elements."""
+
+    storage: Storage
+    dtype: np.dtype[Any]
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    negated: bool
+    conjugated: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class TorchVocabulary:
+    """Stand-ins for what `torch.save` names. Collects the storages that the pickle mentions."""
+
+    def __init__(self) -> None:
+        self.storages: dict[str, Storage] = {}
+
+    def find(self, name: str) -> object:
+        if name in _BUILDERS:
+            return _BUILDERS[name]
+        if name in _DTYPES:
+            return _dtype(_DTYPES[name])
+        if name in _METADATA:
+            return _skipped
+        if name in _UNSUPPORTED:
+            raise Unreadable(f"it holds {_UNSUPPORTED[name]}")
+        raise Unreadable(
+            f"it holds the Python object {plain(name)}, as a whole pickled model does, and "
+            f"burngen runs no code from a file. {SAVE_STATE_DICT}"
+        )
+
+    def persistent(self, reference: Any) -> Storage:
+        match reference:
+            case ("module", *_):
+                raise Unreadable(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
+            case ("storage", np.dtype() as dtype, str(key), _, count) | (
+                "storage",
+                np.dtype() as dtype,
+                str(key),
+                _,
+                count,
+                None | (_, _, _),
+            ):
+                storage = Storage(key, dtype, _natural(count) * dtype.itemsize)
+            case _:
+                raise ValueError("not a storage")
+        if self.storages.setdefault(key, storage).nbytes != storage.nbytes:
+            raise Unreadable(f"it gives two sizes for storage {plain(key)}")
+        if len(reference) == 6 and reference[5] is not None:
+            return storage._replace(start=_natural(reference[5][1]))
+        return storage
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
+    return np.dtype(name)
+
+
+def _natural(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 1 << 63:
+        raise ValueError("not a size")
+    return value
+
+
+def _skipped(*_: object) -> None:
+    return None
+
+
+def _dict(items: Any = ()) -> Pairs:
+    pairs = items.items if isinstance(items, Pairs) else items
+    return Pairs([(key, value) for key, value in pairs])
+
+
+def _view(
+    storage: Any, offset: Any, shape: Any, strides: Any, dtype: Any = None, flags: Any = None
+) -> View:
+    if not isinstance(storage, Storage) or not len(shape) == len(strides) <= _MAX_RANK:
+        raise ValueError("not a tensor")
+    dtype = storage.dtype if dtype is None else dtype
+    shape, strides = tuple(map(_natural, shape)), tuple(map(_natural, strides))
+    offset = storage.start + _natural(offset)
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if 0 not in shape and (last + 1) * dtype.itemsize > storage.nbytes:
+        raise Unreadable(
+            f"a tensor of shape {shape} reaches past the {storage.nbytes:,} bytes of its storage"
+        )
+    # PyTorch negates and conjugates lazily, and saves the pending operation as a flag.
+    pending = [name for name, on in flags.items[:2] if on is True] if flags else []
+    return View(storage, dtype, offset, shape, strides, "neg" in pending, "conj" in pending)
+
+
+def _tensor_v2(*arguments: Any) -> View:
+    storage, offset, shape, strides = arguments[:4]
+    return _view(storage, offset, shape, strides, None, *arguments[6:7])
+
+
+def _tensor_v3(*arguments: Any) -> View:
+    if not isinstance(arguments[6], np.dtype):
+        raise ValueError("not a dtype")
+    return _view(*arguments[:4], *arguments[6:8])
+
+
+def _unwrapped(tensor: object, *_: object) -> View:
+    if not isinstance(tensor, View):
+        raise ValueError("not a tensor")
+    return tensor
+
+
+def _with_attributes(build: Any, _kind: object, arguments: Any, _state: object) -> View:
+    if build not in (_tensor_v2, _tensor_v3) or len(arguments) > 8:
+        raise ValueError("not a tensor")
+    return _unwrapped(build(*arguments))
+
+
+_BUILDERS: dict[str, Callable[..., object]] = {
+    "collections.OrderedDict": _dict,
+    "collections.Counter": _dict,
+    "collections.defaultdict": lambda *_: Pairs(),
+    "collections.deque": lambda *_: [],
+    "torch.serialization._get_layout": _skipped,
+    "torch._utils._rebuild_tensor": _tensor_v2,
+    "torch._utils._rebuild_tensor_v2": _tensor_v2,
+    "torch._utils._rebuild_tensor_v3": _tensor_v3,
+    "torch._utils._rebuild_parameter": _unwrapped,
+    "torch._utils._rebuild_parameter_with_state": _unwrapped,
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _unwrapped,
+    "torch._tensor._rebuild_from_type_v2": _with_attributes,
+}
+
+
+class _Branch(NamedTuple):
+    """A tensor, or a container cut down to what holds tensors, with its size once unfolded."""
+
+    content: "View | list[tuple[str, _Branch]]"
+    tensors: int
+    name_bytes: int
+    depth: int
+
+
+def named_views(root: object, limits: Limits) -> dict[str, View]:
+    """The tensors below `root` by dotted path. A file of one bare tensor names it "tensor"."""
+    if isinstance(root, View):
+        return {"tensor": root}
+    views: dict[str, View] = {}
+    for path, view in _unfold(_measure(root, {}, 0, limits), ""):
+        if path in views:
+            raise Unreadable(f"two of its tensors are both named {plain(path)}")
+        views[path] = view
+    return views
+
+
+def _measure(node: Any, seen: dict[int, _Branch | None], depth: int, limits: Limits) -> _Branch:
+    """Visit each container once, since sharing can make the unfolded tree exponentially large."""
+    if isinstance(node, View):
+        return _Branch(node, 1, 0, 0)
+    if type(node) not in (Pairs, list, tuple):
+        return _Branch([], 0, 0, 0)
+    if id(node) in seen:
+        if (known := seen[id(node)]) is None:
+            raise Unreadable("it holds a container that contains itself")
+        return known
+    check(limits, "depth", depth + 1)
+    seen[id(node)] = None
+    children, tensors, name_bytes, height = [], 0, 0, 0
+    for key, value in node.items if isinstance(node, Pairs) else enumerate(node):
+        child = _measure(value, seen, depth + 1, limits)
+        if not child.tensors:
+            continue
+        if not isinstance(key, str | int):
+            raise Unreadable("it keeps tensors under a key that is neither a string nor an integer")
+        children.append((str(key), child))
+        tensors += child.tensors
+        name_bytes += child.name_bytes + child.tensors * (len(str(key)) + 1)
+        height = max(height, child.depth + 1)
+    check(limits, "tensors", tensors)
+    check(limits, "header_bytes", name_bytes)
+    check(limits, "depth", height)
+    seen[id(node)] = branch = _Branch(children, tensors, name_bytes, height)
+    return branch
+
+
+def _unfold(branch: _Branch, prefix: str) -> Iterator[tuple[str, View]]:
+    if isinstance(branch.content, View):
+        yield prefix[:-1], branch.content
+    else:
+        for name, child in branch.content:
+            yield from _unfold(child, f"{prefix}{name}.")
