@@ -7,6 +7,10 @@ class Unreadable(RecorderError):
     """The bytes are not a sound file. The message is the cause alone."""
 
 
+class PastLimit(Unreadable):
+    """The file may be sound, but it asks for more than the limits allow."""
+
+
 class Unwritable(RecorderError):
     """The format cannot hold a value. The message is the cause alone."""
 

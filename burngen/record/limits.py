@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field, fields
 
 from burngen.errors import ArgumentError
-from burngen.record.faults import Unreadable
+from burngen.record.faults import PastLimit
 
 _COUNTED = {
     "header_bytes": "bytes of names and structure",
@@ -64,7 +64,7 @@ def check(limits: Limits, limit: str, amount: int) -> None:
     """Refuse a file that needs `amount` of what the field named `limit` bounds."""
     allowed = getattr(limits, limit)
     if amount > allowed:
-        raise Unreadable(
+        raise PastLimit(
             f"it has at least {amount:,} {_COUNTED[limit]}, and the limit is {allowed:,}. If you "
             f"trust the file, raise the limit: set {_variable(limit)} in the environment, or pass "
             f"a recorder made with limits=Limits({limit}=...)"

@@ -1,0 +1,54 @@
+"""Replacing a file so that a reader, or a crash, finds either all of the old or all of the new."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Give a file that takes the place of `path` once the block has ended without an error."""
+    target = Path(os.path.realpath(path))  # A symbolic link stays, and its target changes.
+    target.parent.mkdir(parents=True, exist_ok=True)
+    mode = _mode_to_keep(target)
+    # Cut short, so that the longest name that a folder allows can be saved too.
+    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if mode is not None:
+                os.chmod(temporary, mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
+    _sync_folder(target.parent)
+
+
+def _mode_to_keep(target: Path) -> int | None:
+    try:
+        mode = target.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EEXIST, "Something that is not a regular file has that name")
+    if not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only")
+    return stat.S_IMODE(mode)
+
+
+def _sync_folder(folder: Path) -> None:
+    # Windows and some network file systems cannot do this, and the file is whole regardless.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,244 @@
+"""Opening a file of any format: finding it, telling the format by content, listing its tensors."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, TypeAlias
+
+from burngen.errors import ArgumentError, RecorderError
+from burngen.record import bincode, burnpack, json, layouts, mpk, named, pytorch, safetensors
+from burngen.record.arrays import NDArray
+from burngen.record.faults import Unreadable, plain
+from burngen.record.limits import Limits, check, check_decompressed
+from burngen.record.recorders import (
+    PathLike,
+    PyTorchFileRecorder,
+    Recorder,
+    checked,
+    full_path,
+    recorder_for,
+    siblings,
+)
+from burngen.record.source import Source
+from burngen.record.stored import Stored
+from burngen.record.tree import Flat, Tree
+
+Readable: TypeAlias = PathLike | BinaryIO | bytes
+
+_GZIP = b"\x1f\x8b"
+_HEAD = 512
+_SNIFFERS: dict[str, Callable[[bytes], bool]] = {
+    "safetensors": safetensors.sniff,
+    "bpk": burnpack.sniff,
+    "mpk": mpk.sniff,
+    "bin": bincode.sniff,
+    "pt": pytorch.sniff,
+    "json": json.sniff,
+}
+
+
+@dataclass
+class Contents:
+    """What a file holds. Its tensors can be read for as long as it is open.
+
+    Attributes:
+        tree: The record as a tree, in the formats that store one.
+        variants: The variant of each enum by path, in those formats.
+    """
+
+    name: str
+    format: str
+    size: int
+    metadata: dict[str, str]
+    layout: layouts.Layout
+    tensors: dict[str, Stored]
+    tree: Tree = None
+    variants: dict[str, str] = field(default_factory=dict)
+
+
+def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
+    """Read a file of any format that has names, as a dict from dotted path to NumPy array.
+
+    Names, layouts and dtypes are as stored. A quantized tensor gives the floats it stands for.
+    """
+    with open_record(path, recorder) as contents:
+        return {name: tensor.values() for name, tensor in contents.tensors.items()}
+
+
+@contextmanager
+def open_record(
+    origin: Readable, recorder: Recorder | None = None, template: Callable[[], Tree] | None = None
+) -> Iterator[Contents]:
+    """Open a path, a binary file or bytes. `template` is called if the format has no names."""
+    if recorder is not None:
+        checked(recorder)
+    if isinstance(origin, str | os.PathLike):
+        origin = _find(origin, recorder or recorder_for(origin))
+    name = plain(origin, 1000) if isinstance(origin, Path) else "the given bytes"
+    with _blaming(name), ExitStack() as files:
+        yield _Opener(files, recorder or Recorder(), template).open(origin, name)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise RecorderError(f"cannot read {name}: {error}.") from None
+    except OSError as error:
+        raise RecorderError(f"cannot read {name}: {error.strerror or error}.") from error
+    except RecursionError:
+        raise RecorderError(f"cannot read {name}: it nests deeper than Python can.") from None
+
+
+def _find(path: PathLike, recorder: Recorder) -> Path:
+    """The file that saving to `path` would have made, or else `path` itself, or a shard index."""
+    saved = full_path(path, recorder)
+    for candidate in (saved, Path(path), Path(f"{saved}.index.json")):
+        if os.path.exists(candidate) and not os.path.isdir(candidate):
+            return candidate
+    if os.path.isdir(path):
+        raise RecorderError(f"cannot read {plain(path)}: it is a folder. Name a file in it.")
+    hint = "".join(f" Did you mean {plain(other)}?" for other in siblings(path)[:1])
+    also = "" if saved == Path(path) else f", nor {plain(saved)}"
+    raise RecorderError(f"cannot read {plain(path, 1000)}: there is no such file{also}.{hint}")
+
+
+@dataclass
+class _Opener:
+    files: ExitStack
+    recorder: Recorder
+    template: Callable[[], Tree] | None
+
+    def open(self, origin: Path | BinaryIO | bytes, name: str, *, shard: bool = False) -> Contents:
+        limits = self.recorder.limits
+        source = Source(self._seekable(origin), limits)
+        size, suffix = source.size, ""
+        if _head(source).startswith(_GZIP) and not safetensors.sniff(_head(source)):
+            source, suffix = Source(_gunzip(source.file, limits), limits), ".gz"
+
+        format = _format(_head(source))
+        key = self.recorder.key if isinstance(self.recorder, PyTorchFileRecorder) else None
+        if key is not None and format not in ("pt", "json"):
+            raise Unreadable(f"it is {format}, and only PyTorch's files nest weights under a key")
+        metadata: dict[str, str] = {}
+        tree, flat = None, Flat()
+        match format:
+            case "safetensors":
+                metadata, flat.tensors = safetensors.read(source)
+            case "bpk":
+                metadata, flat.tensors = burnpack.read(source)
+            case "pt":
+                arrays = pytorch.read(source.file, limits, key)
+                flat.tensors = {path: Stored.of(array) for path, array in arrays.items()}
+            case "mpk":
+                metadata, tree = mpk.read(source)
+            case "bin":
+                metadata, tree = bincode.read(source, self._template())
+            case _:
+                root = json.read(source)
+                if isinstance(root, dict) and "weight_map" in root and not shard:
+                    return self._shards(origin, name, root["weight_map"])
+                metadata, tree = named.open_envelope(root)
+        flat.add(tree)
+        layout = layouts.noted(format, metadata)
+        return Contents(
+            name, format + suffix, size, metadata, layout, flat.tensors, tree, flat.variants
+        )
+
+    def _seekable(self, origin: Path | BinaryIO | bytes) -> BinaryIO:
+        if isinstance(origin, bytes | bytearray | memoryview):
+            return io.BytesIO(origin)
+        if isinstance(origin, Path):
+            origin = self.files.enter_context(origin.open("rb"))
+        elif not isinstance(origin, io.IOBase) or isinstance(origin, io.TextIOBase):
+            raise ArgumentError(
+                f"Expected a path, a binary file or bytes to load from, got {plain(repr(origin))}."
+            )
+        whole = isinstance(origin, io.BufferedIOBase) and origin.seekable() and not origin.tell()
+        return origin if whole else io.BytesIO(origin.read())
+
+    def _template(self) -> Tree:
+        if self.template is None:
+            raise Unreadable(
+                "it is bincode, which stores no names. Load it into its module with load_file, "
+                "and save that in another format"
+            )
+        return self.template()
+
+    def _shards(self, index: object, name: str, weight_map: object) -> Contents:
+        """The tensors of all the files that a Hugging Face index lists."""
+        if not isinstance(index, Path):
+            raise Unreadable("it is an index of shards, which must be loaded by its path")
+        if not isinstance(weight_map, dict) or not weight_map:
+            raise Unreadable("it is an index of shards that lists none")
+        shards: dict[str, Contents] = {}
+        for file in weight_map.values():
+            if not _is_below(file):
+                raise Unreadable(f"its shard {plain(file)} is not a file in the index's folder")
+            if file not in shards:
+                with _blaming(shard_name := f"{plain(file)}, a shard of {name}"):
+                    shards[file] = self.open(index.parent / file, shard_name, shard=True)
+
+        whole, *others = shards.values()
+        for path, file in weight_map.items():
+            if path not in shards[file].tensors:
+                raise Unreadable(f"its shard {plain(file)} lacks {plain(path)}")
+        for other in others:
+            if twice := other.tensors.keys() & whole.tensors.keys():
+                raise Unreadable(f"two of its shards hold {plain(min(twice))}")
+            if other.layout != whole.layout:
+                raise Unreadable("its shards are in different layouts")
+            whole.tensors |= other.tensors
+            whole.size += other.size
+        check(self.recorder.limits, "tensors", len(whole.tensors))
+        whole.name, whole.tree = name, None
+        return whole
+
+
+def _is_below(file: object) -> bool:
+    if not isinstance(file, str) or not file.isprintable() or "\\" in file or ":" in file:
+        return False
+    return not file.startswith("/") and ".." not in PurePosixPath(file).parts
+
+
+def _head(source: Source) -> bytes:
+    head = source.file.read(_HEAD)
+    source.file.seek(0)
+    return head
+
+
+def _format(head: bytes) -> str:
+    if not head:
+        raise Unreadable("it is empty")
+    for format, sniff in _SNIFFERS.items():
+        if sniff(head):
+            return format
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if text.startswith(b"version http") and b"git-lfs" in text:
+        raise Unreadable("it is a Git LFS pointer, not the weights. Run `git lfs pull`")
+    if text.startswith(b"<"):
+        raise Unreadable("it is an HTML or XML page, as a failed download leaves. Fetch it again")
+    raise Unreadable(
+        f"it is truncated, or in no format that burngen knows: it starts with {head[:16]!r}"
+    )
+
+
+def _gunzip(file: BinaryIO, limits: Limits) -> BinaryIO:
+    import gzip
+    import zlib
+
+    unpacked = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
+            while piece := packed.read(1 << 20):
+                if not unpacked.tell():
+                    _format(piece[:_HEAD])
+                check_decompressed(limits, unpacked.tell() + len(piece), file.tell())
+                unpacked.write(piece)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Unreadable(f"its gzip data is truncated or corrupt ({plain(error)})") from None
+    return unpacked
