@@ -1,0 +1,82 @@
+"""`burngen convert`: the same tensors in another format."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from burngen.errors import ArgumentError
+
+_LARGE_BYTES = 64_000_000
+_PYTORCH_LAYOUT = (
+    "keeps PyTorch's names and weight layouts. It says so, and burngen adapts them on loading, but "
+    "Burn would take Linear weights transposed. For Burn, load the source into its module with "
+    "load_file, and save that."
+)
+
+
+def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser(
+        "convert",
+        help="convert a checkpoint between formats that carry names",
+        description="Copy a checkpoint's tensors into another format, such as .mpk to .bpk. "
+        "Names, ids and weight layouts stay as they are.",
+    )
+    parser.add_argument("src", metavar="SRC", help="the file to read, recognised by content")
+    parser.add_argument("dst", metavar="DST", help="the file to write; its extension is the format")
+    parser.add_argument(
+        "--precision",
+        choices=["full", "half", "double"],
+        help="cast the tensors, as Burn's precision settings do (default: lossless)",
+    )
+    parser.add_argument("--key", help="take only what a PyTorch file has under this key")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from burngen.record.convert import convert
+    from burngen.record.faults import plain
+    from burngen.record.reading import open_record
+    from burngen.record.recorders import PyTorchFileRecorder, recorder_for
+
+    reader = None if args.key is None else PyTorchFileRecorder(key=args.key)
+    writer = recorder_for(args.dst, precision=args.precision)
+    if not args.dst.lower().endswith((writer.extension, ".pth")):
+        raise ArgumentError(
+            f"cannot write {plain(args.dst)}: its extension names no format. End it with .bpk, "
+            ".safetensors, .mpk, .mpk.gz, .json or .json.gz."
+        )
+    if all(map(os.path.exists, (args.src, args.dst))) and os.path.samefile(args.src, args.dst):
+        raise ArgumentError(f"cannot convert {plain(args.src)} onto itself. Name a new file.")
+    with _progress_bar() as progress:
+        written = convert(args.src, args.dst, reader=reader, writer=writer, progress=progress)
+    if writer.extension != ".safetensors":
+        with open_record(written) as contents:
+            if contents.layout != "burn":
+                print(f"warning: {plain(written, 1000)} {_PYTORCH_LAYOUT}", file=sys.stderr)
+    return 0
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """Gives `progress(done, total)`, which shows a bar once it learns that the file is large."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = ("Converting", BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("")
+
+    def progress(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if total >= _LARGE_BYTES and not bar.live.is_started:
+            shown.enter_context(bar)
+
+    with ExitStack() as shown:
+        yield progress
