@@ -1,0 +1,58 @@
+"""Finding modules and tensors inside objects that burngen cannot traverse."""
+
+from __future__ import annotations
+
+import enum
+import gc
+import logging
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from burngen.core.schema import is_module
+from burngen.core.state import RunningState
+from burngen.tensor import Tensor
+
+ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
+# These lead to the whole program, and are nobody's way to hold a parameter.
+_OPAQUE = (
+    type,
+    enum.Enum,
+    types.ModuleType,
+    types.FrameType,
+    types.CodeType,
+    types.TracebackType,
+    logging.Logger,
+)
+
+
+def is_holder(value: object) -> bool:
+    """Whether `value` is a module, Param, running state or tensor."""
+    return isinstance(value, Tensor | RunningState) or is_module(value)
+
+
+def find_holder(value: object) -> Any:
+    """The first module, Param, state or tensor that `value` is or refers to, else None."""
+    if type(value) in ATOMS:
+        return None
+    stack, seen = [value], {id(value): value}
+    while stack:
+        item = stack.pop()
+        if is_holder(item):
+            return item
+        for inner in referents(item):
+            if type(inner) not in ATOMS and id(inner) not in seen:
+                seen[id(inner)] = inner
+                stack.append(inner)
+    return None
+
+
+def referents(value: object) -> Iterable[object]:
+    """What `value` holds directly. A function holds its closure and defaults, not its globals."""
+    if isinstance(value, _OPAQUE):
+        return ()
+    if isinstance(value, types.FunctionType):
+        return value.__closure__, value.__defaults__, value.__kwdefaults__
+    if getattr(getattr(value, "dtype", None), "hasobject", False):
+        return list(value.flat)  # type: ignore[attr-defined]
+    return gc.get_referents(value)

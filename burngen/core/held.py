@@ -1,0 +1,128 @@
+"""Making, moving and converting the tensors that modules hold, lazy and int8 ones included."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from burngen.backend import Device, backend_of, is_tracer
+from burngen.core.lazy import LazyTensor, pending
+from burngen.errors import DTypeError
+from burngen.tensor import Tensor, leaf, wrap
+from burngen.tensor.quantized import QuantizedTensor, quantize
+
+FLOAT, INT, BOOL = range(3)
+CATEGORY_NAMES = ("float", "int", "bool")
+_CATEGORIES = {"b": BOOL, "i": INT, "u": INT}
+
+
+def category(tensor: Tensor) -> int:
+    """FLOAT, INT or BOOL: which of a visitor's methods takes the tensor."""
+    return _CATEGORIES.get(tensor.dtype.kind, FLOAT)
+
+
+def twin(tensor: Tensor) -> Tensor:
+    """A new tensor object with the same value and no graph. Nothing is computed or copied."""
+    if type(tensor) is not Tensor:
+        if (plan := pending(tensor)) is not None:
+            return LazyTensor.of(*plan)
+        if (int8 := tensor._quantized) is not None:
+            return QuantizedTensor.of(int8.values, int8.scale, int8.dtype)
+    return wrap(tensor._array)
+
+
+def seal(tensor: Tensor, trains: bool = False) -> Tensor:
+    """A twin that modules can share, because it refuses `inplace`. It starts a graph if it trains."""
+    if type(tensor) is Tensor:
+        sealed = wrap(tensor._array, leaf() if trains else None)
+    else:
+        sealed = twin(tensor)
+        if trains and sealed._quantized is None:
+            sealed._node = leaf()
+    sealed._shared = True
+    return sealed
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """A twin that keeps its place in the graph."""
+    new = twin(tensor)
+    new._node = tensor._node
+    return new
+
+
+def moved(tensor: Tensor, device: Device) -> Tensor:
+    """`tensor` on `device`, outside any graph. A lazy tensor stays lazy."""
+    if (plan := pending(tensor)) is not None:
+        return LazyTensor.of(plan[0], device)
+    return twin(tensor).to_device(device)
+
+
+def devices_of(tensor: Tensor) -> tuple[Device, ...]:
+    """Every device that holds a part of `tensor`."""
+    if (plan := pending(tensor)) is not None:
+        return (plan[1],)
+    array = _stored_array(tensor)
+    return tuple(backend_of(array).devices_of(array))
+
+
+def _stored_array(tensor: Tensor) -> Any:
+    int8 = tensor._quantized
+    return tensor._array if int8 is None else int8.values
+
+
+def conform(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor:
+    """`value` in the dtype of `like` and on its devices (or on `device`), outside any graph.
+
+    The result is int8 if either is.
+
+    Raises:
+        DTypeError: The dtype cannot hold the values.
+    """
+    if type(value) is Tensor and type(like) is Tensor and device is None:
+        new, old = value._array, like._array
+        if type(new) is np.ndarray and type(old) is np.ndarray and new.dtype == old.dtype:
+            return value
+    if problem := dtype_problem(value, like):
+        raise DTypeError(problem)
+    target = device or (pending(like) or (None, None))[1]
+    if pending(value) and value.dtype == like.dtype and like._quantized is None:
+        found = devices_of(like)
+        if target or len(found) == 1:
+            return moved(value, target or found[0])
+
+    def place(array: Any) -> Any:
+        if target is not None:
+            return wrap(array).to_device(target)._array
+        home = _stored_array(like)
+        return backend_of(home).put_like(array, home)
+
+    if (int8 := value._quantized) is None and like._quantized is not None:
+        int8 = quantize(twin(value))._quantized
+    if int8 is None:
+        return wrap(place(_cast(value._array, like.dtype)))
+    values = place(int8.values)
+    return QuantizedTensor.of(values, backend_of(values).put_like(int8.scale, values), like.dtype)
+
+
+def dtype_problem(value: Tensor, like: Tensor) -> str | None:
+    """Why `value` is the wrong sort of tensor to replace `like`, if it is."""
+    if category(value) == category(like):
+        return None
+    return f"the module has dtype {like.dtype}, the record has {value.dtype}"
+
+
+def _cast(array: Any, dtype: np.dtype[Any]) -> Any:
+    if array.dtype == dtype:
+        return array
+    if is_tracer(array):
+        return array.astype(dtype)
+    source = backend_of(array).to_numpy(array)
+    with np.errstate(all="ignore"):
+        result = source.astype(dtype)
+        lost = result != source if dtype.kind in "iu" else np.isinf(result) & ~np.isinf(source)
+    if lost.any():
+        raise DTypeError(
+            f"the record holds {source[lost].flat[0]}, which the module's {dtype} cannot hold"
+        )
+    return result

@@ -1,0 +1,29 @@
+"""The identity of a parameter over time."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Self
+
+from burngen.errors import ArgumentError
+
+
+class ParamId(int):
+    """64 bits that name a parameter through training, copies and files.
+
+    `ParamId()` draws them from the operating system, so ids are unique across threads and forked
+    processes, and `bg.seed` has no effect on them.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, value: int | None = None) -> Self:
+        if value is None:
+            value = int.from_bytes(os.urandom(8), "little")
+        elif not 0 <= operator.index(value) < 2**64:
+            raise ArgumentError(f"A ParamId is an integer from 0 to 2**64 - 1, got {value}.")
+        return super().__new__(cls, value)
+
+    def __repr__(self) -> str:
+        return f"ParamId({self:#018x})"

@@ -1,0 +1,192 @@
+"""The walk of `load_record`, and the report when a record does not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+from burngen.core.held import twin
+from burngen.core.must_use import warn_if_unused
+from burngen.core.nested import carried
+from burngen.core.param import Param
+from burngen.core.records import (
+    ParamRecord,
+    Record,
+    active_load,
+    fitted_tensor,
+    same_values,
+)
+from burngen.core.schema import is_module, schema_of
+from burngen.core.state import RunningState
+from burngen.core.tree import copy_constant, join, like, stored, tensor_of
+from burngen.core.validation import check_constant, entries, is_child
+from burngen.core.visitors import Builder
+from burngen.errors import DTypeError, LoadingError
+from burngen.tensor import Tensor
+
+_MISFIT = "This record does not fit the module."
+
+
+class Load(Builder):
+    """One pass of a record over a module.
+
+    The pass stops at the first thing that does not fit. Leaving the outermost `with` then compares
+    the two in full, so that the report is complete and success pays nothing for it.
+    """
+
+    __slots__ = ("_depth", "_record", "_root", "_sources", "_token")
+
+    def __init__(self, root: object, record: object) -> None:
+        super().__init__()
+        self._root, self._record, self._depth = root, record, 0
+        self._sources: dict[int, Any] = {}
+
+    def __enter__(self) -> Load:
+        if self._depth == 0:
+            self._token = active_load.set(self)
+        self._depth += 1
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
+        active_load.reset(self._token)
+        if error is None:
+            warn_if_unused("load_record", depth=2)
+        elif isinstance(error, Exception):
+            _report(self._root, self._record)
+
+    def once(self, old: object, new: Any, record: Any) -> Any:
+        """The one replacement of a Param or state, which a tie reaches by several paths."""
+        first = self.made.setdefault(id(old), new)
+        if first is new:
+            self._sources[id(old)] = record
+        elif not same_values(self._sources[id(old)]._tensor, record._tensor):
+            raise LoadingError(_MISFIT)
+        return first
+
+    def absent(self, record: object) -> Any:
+        """The value of an optional field that the module lacks, so the record must lack it too."""
+        if record is not None:
+            raise LoadingError(_MISFIT)
+
+    def complete(self, source: Any, fields: dict[str, Any]) -> None:
+        raise LoadingError(
+            f"{type(source).__name__}.load_record calls a base's method, which does not know the "
+            f"fields {sorted(schema_of(source).by_name.keys() - fields.keys())}. "
+            "Call bg.Module.load_record(self, record), which loads every field."
+        )
+
+
+def loading(module: Any, record: Any) -> Load:
+    """The walk that is under way, or a new one, after checking that the record is of this class."""
+    walk: Load | None = active_load.get()
+    if type(record) is not module.Record and _class_problem(module, record):
+        if walk is None:
+            _report(module, record)
+        raise LoadingError(_MISFIT)
+    return walk or Load(module, record)
+
+
+def load_field(owner: object, name: str, record: Any, walk: Load) -> Any:
+    """`load_record` for one field, decided from its value."""
+    field = schema_of(owner).by_name[name]
+    if field.kind.is_constant:
+        check_constant(f"{type(owner).__name__}.{name}", getattr(owner, name))
+        return copy_constant(getattr(owner, name))
+
+    def descend(value: Any, record: Any) -> Any:
+        if is_child(value):
+            return value.load_record(record)
+        if isinstance(value, Tensor) and field.options.persistent:
+            new = twin(fitted_tensor(record, value))
+            if not same_values(walk.made.setdefault(id(value), new), new):
+                raise LoadingError(_MISFIT)
+            return walk.made[id(value)]
+        found, given = entries(value), dict(entries(record) or ())
+        if found is None and any(_paths(record, "")):
+            raise LoadingError(_MISFIT)
+        if found is None:
+            return carried(value, walk) if isinstance(value, Tensor) else value
+        items = [descend(item, given.pop(key, None)) for key, item in found]
+        if any(_paths(given if entries(record) is not None else record, "")):
+            raise LoadingError(_MISFIT)
+        return like(value, items)
+
+    return descend(getattr(owner, name), record)
+
+
+def _class_problem(module: Any, record: Any) -> str | None:
+    """Why `record` belongs to another class. A generated copy or a redefinition is the same one."""
+    name = type(module).__name__
+    if not isinstance(record, Record):
+        return f"expected {name}.Record, got {type(record).__name__}"
+    owner = type(record).__qualname__.removesuffix(".Record").rpartition(".")[2]
+    if all(owner != base.__name__ for base in type(module).__mro__):
+        return f"the module is a {name}, the record is of a {owner}"
+    if surplus := sorted(vars(record).keys() - schema_of(module).by_name.keys()):
+        return f"{name} has no fields {surplus}"
+    return None
+
+
+def _paths(record: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """The stored values in a record."""
+    if isinstance(record, ParamRecord | Tensor):
+        yield path, record
+    else:
+        inner = vars(record).items() if isinstance(record, Record) else entries(record) or ()
+        for key, item in inner:
+            yield from _paths(item, join(path, key))
+
+
+def _shape_problems(value: Any, record: Any, path: str) -> Iterator[str]:
+    """Classes and list lengths that differ, which the tensors' paths may not show."""
+    if is_module(value):
+        if problem := _class_problem(value, record):
+            yield f"{path or type(value).__name__}: {problem}"
+        if isinstance(record, Record):
+            for name in schema_of(value).holders:
+                inner = getattr(record, name, None)
+                yield from _shape_problems(getattr(value, name), inner, join(path, name))
+    elif (found := entries(value)) is not None:
+        given = dict(entries(record) or ())
+        if isinstance(record, list) and len(given) != len(found):
+            yield f"{path}: the module has {len(found)} items, the record has {len(given)}"
+        for key, item in found:
+            if key in given:
+                yield from _shape_problems(item, given[key], join(path, key))
+    elif value is None and record is not None and not any(_paths(record, path)):
+        yield f"{path}: the module has None, the record does not"
+
+
+def _report(module: Any, record: Any) -> None:
+    """Raise a LoadingError that lists every difference, if there is any."""
+    wanted, given = stored(module), dict(_paths(record, ""))
+    problems = list(_shape_problems(module, record, ""))
+    ties: dict[int, tuple[str, Tensor]] = {}
+    for path, leaf in wanted.items():
+        if path not in given:
+            problems.append(f"{path}: missing from the record")
+            continue
+        entry = given[path]
+        value = getattr(entry, "_tensor", entry)
+        if value is entry and isinstance(leaf, Param | RunningState):
+            problems.append(f"{path}: expected the record of a parameter, got a bare Tensor")
+        try:
+            fitted_tensor(value, tensor_of(leaf))
+        except (LoadingError, DTypeError) as error:
+            problems.append(f"{path}: {error}")
+        first, known = ties.setdefault(id(leaf), (path, value))
+        if not same_values(known, value):
+            problems.append(f"{path}: tied to {first} in the module, but their values differ")
+    problems += [f"{path}: unexpected, not in the module" for path in given if path not in wanted]
+    if problems:
+        raise LoadingError(
+            "\n  ".join([f"this record does not fit {type(module).__name__}.", *problems])
+            + "\nBuild the module as it was when the record was taken. To load a part, or into "
+            "another class, use load_state_dict or load_file with strict=False."
+        ) from None

@@ -1,0 +1,277 @@
+"""`Module`: the methods that every module has."""
+
+from __future__ import annotations
+
+import abc
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar
+
+from burngen.backend import Device, DeviceLike
+from burngen.core import display, nested, records, scope, surgery, tree
+from burngen.core.assignment import assign, unassign
+from burngen.core.classes import announce, check_decorated
+from burngen.core.ids import ParamId
+from burngen.core.loading import load_field, loading
+from burngen.core.must_use import warn_if_unused
+from burngen.core.param import Param
+from burngen.core.quantization import Quantizer
+from burngen.core.schema import Schema
+from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, mapping, visiting
+from burngen.errors import DefinitionError
+from burngen.tensor import Tensor
+
+if TYPE_CHECKING:
+    import numpy as np
+
+P = ParamSpec("P")
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+
+
+class Forward(Protocol[In, Out]):
+    """Anything whose `forward` takes an `In` and returns an `Out`."""
+
+    def forward(self, x: In, /) -> Out: ...
+
+
+class _HasForward(Protocol[P, Out]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> Out: ...
+
+
+class Module(metaclass=abc.ABCMeta):  # noqa: B024
+    """The methods of a class decorated with `@module`.
+
+    Subclassing is optional, since the decorator adds the methods anyway: it shows them to type
+    checkers. A method that returns a module leaves the receiver as it was and shares its arrays.
+    One that works in place returns None.
+    """
+
+    __burngen__: ClassVar[Schema] = Schema("Module", ())
+    __inference__: ClassVar[bool] = False
+
+    class Record(records.Record):
+        """What `into_record` returns. Each module class has its own."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        announce(cls)
+
+    if not TYPE_CHECKING:  # Type checkers would take these for permission to pass or set anything.
+
+        def __new__(cls, /, *args, **kwargs):
+            if "__burngen__" not in vars(cls):
+                check_decorated(cls)
+            if (args or kwargs) and cls.__init__ is object.__init__:
+                raise DefinitionError(f"{cls.__name__}() takes no arguments: it has no fields.")
+            return object.__new__(cls)
+
+        __setattr__ = assign
+        __delattr__ = unassign
+
+    def __call__(self: _HasForward[P, Out], /, *args: P.args, **kwargs: P.kwargs) -> Out:
+        """Call `forward`."""
+        if (trace := scope.current()) is not None:
+            trace.read(self)
+        try:
+            forward = self.forward
+        except AttributeError:
+            raise DefinitionError(
+                f"{type(self).__name__} cannot be called. Give it a forward method."
+            ) from None
+        return forward(*args, **kwargs)
+
+    # @module generates the next five for each class. These versions, which decide from each
+    # field's value, are what `super()` reaches from a method that the user wrote.
+
+    def visit(self, visitor: ModuleVisitor) -> None:
+        """Show `visitor` each parameter and running state once, in field order."""
+        walk = visiting(visitor)
+        for name in self.__burngen__.by_name:
+            nested.visit_field(self, name, walk)
+
+    def map(self, mapper: Mapper) -> Self:
+        """A new module holding what `mapper` gives for each tensor. What trained still trains.
+
+        A plain function maps the float parameters only. No gradient flows back through a map.
+        """
+        walk = mapping(mapper)
+        names = self.__burngen__.by_name
+        return walk.build(self, **{name: nested.map_field(self, name, walk) for name in names})
+
+    def collect_devices(self, found: list[Device]) -> list[Device]:
+        """Append the module's devices that `found` lacks, and return it."""
+        for name in self.__burngen__.by_name:
+            nested.collect_field(self, name, found)
+        return found
+
+    def into_record(self) -> records.Record:
+        """A snapshot of the ids and values, which later changes do not reach."""
+        names = self.__burngen__.by_name
+        return self.Record(**{name: nested.record_field(self, name) for name in names})
+
+    def load_record(self, record: records.Record) -> Self:
+        """A new module with the record's values and ids, on this one's devices and in its dtypes.
+
+        Raises:
+            LoadingError: The record does not fit. The message lists every difference.
+        """
+        with loading(self, record) as walk:
+            fields = {
+                name: load_field(self, name, getattr(record, name), walk)
+                for name in self.__burngen__.by_name
+            }
+            return walk.build(self, **fields)
+
+    def visit_mut(self, visitor: ModuleVisitorMut) -> None:
+        """Let `visitor` change each parameter and running state in place, all or nothing."""
+        surgery.visit_in_place(self, visitor)
+
+    def devices(self) -> list[Device]:
+        """The devices of all tensors, without duplicates, in order of first sight."""
+        found: list[Device] = []
+        self.collect_devices(found)
+        return found
+
+    def to_device(self, device: DeviceLike) -> Self:
+        """The module on `device`. It trains, and its gradients also flow back to this one."""
+        moved = surgery.on_device(self, Device(device))
+        warn_if_unused("to_device")
+        return moved
+
+    def fork(self, device: DeviceLike) -> Self:
+        """A replica on `device` with a graph of its own, which feeds the same running states."""
+        replica = surgery.forked(self, Device(device))
+        warn_if_unused("fork")
+        return replica
+
+    @property
+    def training(self) -> bool:
+        """False for a module that `valid` returned. Each sub-module has its own mode."""
+        return not self.__inference__
+
+    def valid(self) -> Self:
+        """A twin for inference: no parameter gradients, no dropout, stored statistics."""
+        warn_if_unused("valid")
+        return surgery.in_mode(self, inference=True)
+
+    def train(self) -> Self:
+        """A twin for training. What was frozen is still frozen."""
+        warn_if_unused("train")
+        return surgery.in_mode(self, inference=False)
+
+    def no_grad(self) -> Self:
+        """A twin in which no parameter requires a gradient, until `unfreeze`."""
+        warn_if_unused("no_grad")
+        return surgery.without_grad(self)
+
+    def detach(self) -> Self:
+        """A twin in which every tensor is cut from its graph. What trained still trains."""
+        warn_if_unused("detach")
+        return surgery.detached(self)
+
+    def freeze(self, glob: str = "*") -> Self:
+        """A twin in which the matching parameters and running states stay as they are.
+
+        `glob` is an `fnmatch` pattern on dotted paths, and a match takes its subtree. No match is
+        an error.
+        """
+        frozen = surgery.with_frozen(self, glob, frozen=True)
+        warn_if_unused("freeze")
+        return frozen
+
+    def unfreeze(self, glob: str = "*") -> Self:
+        """A twin in which the matching parameters and running states train again."""
+        thawed = surgery.with_frozen(self, glob, frozen=False)
+        warn_if_unused("unfreeze")
+        return thawed
+
+    def num_params(self, *, trainable: bool = False) -> int:
+        """The float elements that `visit` meets, running statistics included, as Burn counts.
+
+        With `trainable=True`, only those that require a gradient, as PyTorch users count.
+        """
+        counter = _Counter(trainable)
+        self.visit(visiting(counter))
+        return counter.total
+
+    def named_params(self) -> list[tuple[str, Param]]:
+        """Each `Param` with its dotted path, in field order. A tie appears at its first path."""
+        return tree.unique((path, x) for path, x in tree.leaves(self) if isinstance(x, Param))
+
+    def update_params(self, grads: Any, optimizer: Any) -> None:
+        """Take one optimizer step in place, consuming `grads`."""
+        optimizer._step_in_place(self, grads)
+
+    def quantize_weights(self, quantizer: Quantizer | None = None) -> Self:
+        """A module with int8 weights, which stay int8 in memory and in files."""
+        warn_if_unused("quantize_weights")
+        return self.map(mapping(quantizer or Quantizer()))
+
+    def clone(self, new_ids: bool = False) -> Self:
+        """An independent copy, as `copy.deepcopy` makes.
+
+        Give `new_ids=True` to train the copy beside the original in one model.
+        """
+        return surgery.cloned(self, new_ids=new_ids)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Each stored tensor as a NumPy array, by dotted path."""
+        from burngen.core import files
+
+        return files.state_dict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any], **options: Any) -> None:
+        """Take the values of a `state_dict` in place, all or nothing."""
+        from burngen.core import files
+
+        files.load_state_dict(self, state, **options)
+
+    def save_file(self, path: str | os.PathLike[str], recorder: Any = None, **options: Any) -> Path:
+        """Write the module's record to a file, atomically, and return the file's path."""
+        from burngen.core import files
+
+        return files.save_file(self, path, recorder, **options)
+
+    def load_file(
+        self,
+        path: str | os.PathLike[str],
+        recorder: Any = None,
+        device: DeviceLike | None = None,
+        **options: Any,
+    ) -> Self:
+        """A new module with the values in a file."""
+        from burngen.core import files
+
+        loaded = files.load_file(self, path, recorder, device, **options)
+        warn_if_unused("load_file")
+        return loaded
+
+    def __flatten__(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The fields that can hold tensors, then the constants."""
+        schema = self.__burngen__
+        return (
+            tuple(getattr(self, name) for name in schema.holders),
+            tuple(getattr(self, name) for name in schema.constants),
+        )
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+
+class _Counter(ModuleVisitor):
+    def __init__(self, trainable: bool) -> None:
+        self.total, self._trainable = 0, trainable
+
+    def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
+        if tensor.is_require_grad or not self._trainable:
+            self.total += math.prod(tensor.shape)
+
+
+RESERVED = frozenset(name for name in vars(Module) if not name.startswith("_"))
+"""The names that no field may have. The list is closed: later additions are functions."""

@@ -1,0 +1,231 @@
+"""`Param`: a tensor with an identity, which modules train and store."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from burngen.backend import Array, Device, DeviceLike, default_device, trace_level
+from burngen.core import scope
+from burngen.core.held import FLOAT, category, devices_of, moved, seal, twin
+from burngen.core.ids import ParamId
+from burngen.core.lazy import LazyTensor, Recipe, pending
+from burngen.core.records import ParamRecord, active_load, fitted, picklable
+from burngen.core.schema import is_module
+from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit
+from burngen.errors import ArgumentError, GradientError, TraceError
+from burngen.tensor import Tensor
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Tensor)
+else:
+    T = TypeVar("T")
+
+# Why a parameter takes no gradient. `train` clears one reason, and `unfreeze` the other.
+FROZEN, INFERENCE = 1, 2
+
+
+class Param(Tensor, Generic[T]):
+    """A float, integer or bool tensor that a module visits, maps and stores under an id.
+
+    A `Param` stands wherever a tensor can. Putting the same object in two places of a module ties
+    them.
+
+    Args:
+        value: A tensor, or anything that `Tensor` takes.
+        trainable: False starts a float parameter frozen.
+        id: The id, where it must not be a new one.
+    """
+
+    __slots__ = ("_category", "_off", "_tensor", "id")
+    id: ParamId
+    _tensor: Tensor
+    _category: int
+    _off: int
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, value=None, **options):
+            # Burn 0.3 wrapped sub-modules in Param too. Here they need no wrapper.
+            items = value if isinstance(value, list) and value else [value]
+            return value if all(map(is_module, items)) else object.__new__(cls)
+
+    def __init__(self, value: Any, *, trainable: bool = True, id: ParamId | None = None) -> None:
+        tensor = value if isinstance(value, Tensor) else Tensor(value)
+        self.id = ParamId(id)
+        self._off = 0 if trainable else FROZEN
+        self._hold(tensor.val() if isinstance(tensor, Param) else tensor)
+
+    @staticmethod
+    def lazy(
+        shape: int | Sequence[int],
+        init: Callable[..., Any],
+        dtype: Any = None,
+        device: DeviceLike | None = None,
+    ) -> Param:
+        """A parameter whose value is made at first use, or never if a file replaces it.
+
+        `init(shape, rng)` gets a `numpy.random.Generator` and returns an array or a tensor; it may
+        leave out `rng`, or both. The seed is drawn now and `init` runs on the host, so the value
+        depends neither on when it is first used nor on the backend.
+        """
+        if scope.current() is not None and trace_level() is not None:
+            raise TraceError(
+                "A layer or Param.lazy is constructed inside bg.jit, so every call would get the "
+                "same random weights. Construct it outside, and pass it as an argument."
+            )
+        try:
+            sizes = tuple(map(operator.index, (shape,) if isinstance(shape, int) else shape))
+        except TypeError:
+            sizes = (-1,)
+        if any(size < 0 for size in sizes):
+            raise ArgumentError(f"Param.lazy: shape must be sizes of 0 or more, got {shape!r}.")
+        place = default_device() if device is None else Device(device)
+        kind = np.dtype("float32") if dtype is None else Tensor.empty((), dtype, place).dtype
+        return Param(LazyTensor.of(Recipe(sizes, kind, init), place))
+
+    def val(self) -> Tensor:
+        """The value as a plain tensor."""
+        if (trace := scope.current()) is not None:
+            trace.read(self)
+        return self._tensor
+
+    # Operations read a tensor only through these, which is how a Param stands in for its value.
+    @property
+    def _array(self) -> Array:  # type: ignore[override]
+        if (trace := scope.current()) is not None:
+            trace.read(self)
+        return self._tensor._array
+
+    _node = property(operator.attrgetter("_tensor._node"))  # type: ignore[assignment]
+
+    @property
+    def _quantized(self) -> Any:  # type: ignore[override]
+        return None if type(self._tensor) is Tensor else self.val()._quantized
+
+    if not TYPE_CHECKING:
+        shape = property(operator.attrgetter("_tensor.shape"))
+        dtype = property(operator.attrgetter("_tensor.dtype"))
+        device = property(operator.attrgetter("_tensor.device"))
+
+    def inplace(self, args: Any, fn: Callable[..., Any]) -> None:
+        """Change the value as `Tensor.inplace` does. Modules derived earlier keep the old one."""
+        tensor = twin(self._tensor)
+        tensor.inplace(args, fn)
+        self._assign(tensor)
+
+    def visit(self, visitor: ModuleVisitor) -> None:
+        walk = visitor if type(visitor) is Visit else Visit(visitor)
+        seen = walk.seen
+        if self not in seen:
+            seen.add(self)
+            walk.hooks[self._category](self.id, self._tensor)
+
+    def map(self, mapper: Mapper) -> Param[T]:
+        walk = mapper if type(mapper) is Map else Map(mapper)
+        made, key = walk.made, id(self)
+        if key in made:
+            return made[key]  # type: ignore[no-any-return]
+        old = self._tensor
+        result = walk.hooks[self._category](self.id, old)
+        new: Param[T] = object.__new__(Param)
+        new.id = self.id
+        new._off = self._off
+        if result is old:
+            new._tensor = old
+            new._category = self._category
+        else:
+            new._hold(result if type(result) is Tensor else walk.checked(result, old))
+        made[key] = new
+        return new
+
+    def collect_devices(self, found: list[Device]) -> list[Device]:
+        return add_devices(self._tensor, found)
+
+    def into_record(self) -> ParamRecord:
+        return ParamRecord(self.id, self._tensor)
+
+    def load_record(self, record: ParamRecord) -> Param[T]:
+        new = self._with(fitted(record, self._tensor), self._off)
+        new.id = record.id
+        walk = active_load.get()
+        return new if walk is None else walk.once(self, new, record)  # type: ignore[no-any-return]
+
+    def _hold(self, tensor: Tensor) -> None:
+        self._category = kind = category(tensor)
+        self._tensor = seal(tensor, kind == FLOAT and not self._off)
+
+    def _with(self, tensor: Tensor, off: int | None = None) -> Param[T]:
+        """A new Param with this id, and a graph of its own."""
+        new: Param[T] = object.__new__(Param)
+        new.id = self.id
+        new._off = self._off if off is None else off
+        new._hold(tensor)
+        return new
+
+    def _assign(self, tensor: Tensor, id: ParamId | None = None) -> None:
+        """Replace the value in place."""
+        before = self.id, self._tensor, self._category
+
+        def undo(param: Param) -> None:
+            param.id, param._tensor, param._category = before
+
+        scope.before_change(self, "Changing a Param in place", undo)
+        self._hold(tensor)
+        if id is not None:
+            self.id = id
+
+    def _moved(self, device: Device) -> Param[T]:
+        """A new Param on `device`, whose gradient also flows back to this one."""
+        source = self._tensor
+        new = self._with(moved(source, device))
+        if source._node is not None and new._tensor._node is not None:
+            new._tensor._node = moved_node(source)
+        return new
+
+    def require_grad(self) -> Tensor:
+        if self._tensor._node is None:
+            raise GradientError(
+                "This Param takes no gradient, because it is frozen, in inference mode, quantized "
+                "or not a float. Use model.unfreeze(glob) or model.train(); or, for a tensor "
+                "outside the module, param.detach().require_grad()."
+            )
+        return self._tensor
+
+    def __copy__(self) -> Param[T]:
+        return self._with(self._tensor)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Param[T]:
+        # Arrays are never written to, so a copy may share them.
+        return self._with(self._tensor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.id, picklable(self._tensor), self._off)
+
+    def __repr__(self) -> str:
+        return f"Param({describe(self._tensor)}{', frozen' if self._off & FROZEN else ''})"
+
+
+def _restore(id: ParamId, tensor: Tensor, off: int) -> Param:
+    param: Param = Param(tensor, id=id)
+    return param._with(tensor, off)
+
+
+def add_devices(tensor: Tensor, found: list[Device]) -> list[Device]:
+    found.extend(device for device in devices_of(tensor) if device not in found)
+    return found
+
+
+def describe(tensor: Tensor) -> str:
+    """Dtype and shape, such as `float32[64, 10]`, without making a lazy value."""
+    if pending(tensor) is None and tensor._quantized is None:
+        array = tensor._array
+        if not hasattr(array, "shape"):  # JAX's tree functions put any object in a leaf.
+            return repr(array)
+    dtype = "int8" if tensor._quantized is not None else tensor.dtype.name
+    return f"{dtype}{list(tensor.shape)}"

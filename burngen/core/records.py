@@ -1,0 +1,87 @@
+"""Records: snapshots of a module's ids and values."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from burngen.core.held import conform, twin
+from burngen.core.ids import ParamId
+from burngen.errors import LoadingError
+from burngen.tensor import Tensor
+
+
+class Record(SimpleNamespace):
+    """The base of each module's record class, which has one attribute per field.
+
+    A parameter or running state is a `ParamRecord`, a sub-module is its record, a container keeps
+    its shape, a persistent tensor is a `Tensor`, and everything else is `None`.
+    """
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class ParamRecord:
+    """The id and value that a parameter or running state had when the record was taken."""
+
+    __slots__ = ("_tensor", "id")
+
+    def __init__(self, id: ParamId, tensor: Tensor) -> None:
+        self.id = id
+        self._tensor = tensor
+
+    def val(self) -> Tensor:
+        """The value."""
+        return twin(self._tensor)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ParamRecord):
+            return NotImplemented
+        return self.id == other.id and same_values(self._tensor, other._tensor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ParamRecord, (self.id, picklable(self._tensor))
+
+    def __repr__(self) -> str:
+        return f"ParamRecord({self.id!r}, shape={self._tensor.shape}, dtype={self._tensor.dtype})"
+
+
+def picklable(tensor: Tensor) -> Tensor:
+    """`tensor` without its graph. A lazy one is made first: its initializer may be a lambda."""
+    if tensor._quantized is None:
+        tensor._array  # noqa: B018
+    return twin(tensor)
+
+
+def same_values(a: Tensor, b: Tensor) -> bool:
+    if a is b or a._array is b._array:
+        return True
+    return a.dtype == b.dtype and a.shape == b.shape and a.numpy().tobytes() == b.numpy().tobytes()
+
+
+def fitted(record: Any, like: Tensor) -> Tensor:
+    """The value of `record`, ready to replace `like`."""
+    value = getattr(record, "_tensor", None)
+    if not isinstance(value, Tensor):
+        raise LoadingError(f"Expected the record of a parameter, got {type(record).__name__}.")
+    if type(value) is Tensor and type(like) is Tensor:
+        new, old = value._array, like._array
+        same_form = new.shape == old.shape and new.dtype == old.dtype
+        if same_form and type(new) is type(old) is np.ndarray:
+            return value
+    return fitted_tensor(value, like)
+
+
+def fitted_tensor(value: Tensor, like: Tensor) -> Tensor:
+    if value.shape != like.shape:
+        raise LoadingError(f"the module has shape {like.shape}, the record has {value.shape}")
+    return conform(value, like)
+
+
+# `load_record` has no argument to pass its walk in, and users may write that method themselves.
+active_load: ContextVar[Any] = ContextVar("active_load", default=None)

@@ -1,0 +1,52 @@
+"""What modules tell a running trace, so that no read goes stale and no change is lost."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Protocol, cast
+
+from burngen.backend import trace_level, tracing
+from burngen.errors import TraceError
+
+
+class Scope(Protocol):
+    """The side of a `bg.jit` trace that modules and optimizers talk to."""
+
+    level: object
+
+    def read(self, owner: Any) -> None:
+        """The traced function uses this module, Param or state."""
+
+    def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
+        """The traced function is about to change `owner`; `undo(owner)` takes that back."""
+
+
+current = cast(Callable[[], Scope | None], tracing.current)
+
+
+def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None:
+    """Raise if a change in place would be lost, because JAX's own transforms cannot return it."""
+    level = trace_level()
+    if level is None or _is_under_construction(owner):
+        return
+    scope = current()
+    if scope is None or scope.level != level:
+        raise TraceError(
+            f"{what} under a JAX transform (jit, grad, vmap or scan) would be lost, because JAX "
+            "traces a copy. Compile with bg.jit, which writes changes back, or call a module that "
+            "changes nothing, such as model.valid() or model.freeze(glob)."
+        )
+    scope.changing(owner, what, undo)
+
+
+def _is_under_construction(owner: object) -> bool:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        code = frame.f_code
+        is_init = code.co_name == "__init__" and code.co_argcount > 0
+        if is_init and frame.f_locals.get(code.co_varnames[0]) is owner:
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,255 @@
+"""`RunningState`: a value that `forward` updates, safely from several threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from burngen.backend import Device, is_tracer
+from burngen.backend.tracing import outside_trace
+from burngen.core import scope
+from burngen.core.held import FLOAT, category, conform, moved, seal
+from burngen.core.ids import ParamId
+from burngen.core.param import add_devices, describe
+from burngen.core.records import ParamRecord, active_load, fitted, picklable
+from burngen.core.visitors import STATE, Mapper, ModuleVisitor, mapping, visiting
+from burngen.errors import ArgumentError, DTypeError, ShapeError
+from burngen.tensor import Tensor, no_grad
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Tensor)
+else:
+    T = TypeVar("T")
+
+Reduce: TypeAlias = Literal["mean"] | Callable[[Tensor, list[Tensor]], Tensor]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # The system reuses a finished thread's ident, so a new thread would inherit its update.
+        self.token = object()
+
+
+_thread = _Thread()
+
+
+class _Cell:
+    """What forked replicas share: the value, and each thread's held update."""
+
+    __slots__ = ("held", "lock", "value")
+
+    def __init__(self, value: Tensor) -> None:
+        self.value = seal(value)
+        self.held: dict[object, Tensor] = {}
+        self.lock = threading.RLock()
+
+
+class RunningState(Generic[T]):
+    """A tensor that is stored like a parameter, but updated by `forward` and not by gradients.
+
+    `update` holds a new value for the calling thread. All held updates are reduced to the next
+    value as soon as a thread that holds one updates or reads again, or any thread calls
+    `value_sync`. Replicas made by `fork` share one state; every other method makes its own, held
+    updates included.
+
+    Args:
+        value: A tensor, or anything that `Tensor` takes.
+        reduce: `"mean"`, which rounds an integer state, or `reduce(previous, updates)`. The
+            updates come sorted by value, so the order of their arrival has no effect.
+    """
+
+    __slots__ = ("__weakref__", "_cell", "_device", "_frozen", "_reduce", "id")
+
+    def __init__(self, value: Any, reduce: Reduce = "mean") -> None:
+        if reduce != "mean" and not callable(reduce):
+            raise ArgumentError(
+                f'RunningState: reduce must be "mean" or a function of (previous, updates), '
+                f"got {reduce!r}."
+            )
+        self.id = ParamId()
+        self._cell = _Cell(value if isinstance(value, Tensor) else Tensor(value))
+        self._reduce = reduce
+        self._frozen = False
+        self._device: Device | None = None  # Where a forked replica reads the shared value.
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether `freeze` has matched this state, which then ignores updates."""
+        return self._frozen
+
+    def value(self) -> Tensor:
+        """The current value. If this thread holds an update, all held ones are reduced first."""
+        return self._read(sync=_thread.token in self._cell.held)
+
+    def value_sync(self) -> Tensor:
+        """The value after reducing the updates that any thread holds."""
+        return self._read(sync=True)
+
+    def update(self, value: Tensor) -> None:
+        """Detach `value` and hold it for this thread."""
+        if self._frozen:
+            return
+        cell = self._cell
+        update = seal(value if isinstance(value, Tensor) else Tensor(value, device=self.device))
+        if self._reduce == "mean":
+            self._check(update, "RunningState.update")
+        with cell.lock:
+            self._before_change("Updating a RunningState")
+            if _thread.token in cell.held:
+                self._sync()
+            cell.held[_thread.token] = update
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the value."""
+        return self._cell.value.shape
+
+    @property
+    def device(self) -> Device:
+        """The device on which this replica reads the value."""
+        return self._device or self._cell.value.device
+
+    def _read(self, sync: bool) -> Tensor:
+        if (trace := scope.current()) is not None:
+            trace.read(self)
+        if sync and self._cell.held:
+            with self._cell.lock:
+                self._sync()
+        return self._local(self._cell.value)
+
+    def _local(self, value: Tensor) -> Tensor:
+        return value if self._device is None else seal(moved(value, self._device))
+
+    def _sync(self) -> None:
+        # If the user's reduction raises, the updates stay held.
+        self._cell.value = self._reduced()
+        self._cell.held = {}
+
+    def _peek(self) -> Tensor:
+        """What `value_sync` would return, leaving the updates held."""
+        with self._cell.lock:
+            return self._local(self._reduced())
+
+    def _reduced(self) -> Tensor:
+        previous, updates = self._cell.value, list(self._cell.held.values())
+        if not updates:
+            return previous
+        if len(updates) > 1:
+            # Float addition is not associative, so only a fixed order gives the same bits.
+            updates.sort(key=lambda update: update.numpy().tobytes())
+        concrete = not any(is_tracer(tensor._array) for tensor in (previous, *updates))
+        with no_grad(), outside_trace() if concrete else nullcontext():
+            updates = [
+                t if t.device == previous.device else moved(t, previous.device) for t in updates
+            ]
+            if callable(self._reduce):
+                result = self._reduce(previous, updates)
+                self._check(result, "The reduction of a RunningState")
+            else:
+                result = _mean(updates)
+            return seal(result if result.dtype == previous.dtype else conform(result, previous))
+
+    def _check(self, new: object, place: str) -> None:
+        old = self._cell.value
+        if not isinstance(new, Tensor):
+            raise ArgumentError(f"{place} must give a Tensor, got {type(new).__name__}.")
+        if new.shape != old.shape:
+            raise ShapeError(f"{place}: expected the state's shape {old.shape}, got {new.shape}.")
+        if category(new) != category(old):
+            raise DTypeError(
+                f"{place}: expected the state's dtype {old.dtype}, got {new.dtype}. "
+                "Convert the value with astype, or start the state in the other dtype."
+            )
+
+    def _before_change(self, what: str) -> None:
+        before = self.id, self._cell.value, dict(self._cell.held)
+
+        def undo(state: RunningState) -> None:
+            state.id, state._cell.value, state._cell.held = before
+
+        scope.before_change(self, what, undo)
+
+    def _assign(self, tensor: Tensor, id: ParamId | None = None) -> None:
+        """Replace the value in place, and with it the held updates."""
+        cell = self._cell
+        with cell.lock:
+            self._before_change("Changing a RunningState in place")
+            cell.value = seal(tensor if self._device is None else moved(tensor, cell.value.device))
+            cell.held = {}
+        if id is not None:
+            self.id = id
+
+    def _with(self, tensor: Tensor | None = None) -> RunningState[T]:
+        """A new state of its own with this id, holding `tensor` or else the same value."""
+        return self._around(_Cell(self._peek() if tensor is None else tensor), None)
+
+    def _forked(self, device: Device) -> RunningState[T]:
+        return self._around(self._cell, device)
+
+    def _around(self, cell: _Cell, device: Device | None) -> RunningState[T]:
+        new: RunningState[T] = object.__new__(RunningState)
+        new.id, new._reduce, new._frozen = self.id, self._reduce, self._frozen
+        new._cell, new._device = cell, device
+        return new
+
+    def visit(self, visitor: ModuleVisitor) -> None:
+        walk = visiting(visitor)
+        if self not in walk.seen:
+            walk.seen.add(self)
+            walk.hooks[STATE](self.id, self._peek())
+
+    def map(self, mapper: Mapper) -> RunningState[T]:
+        walk = mapping(mapper)
+        if id(self) not in walk.made:
+            walk.made[id(self)] = self._with(walk.map_state(self.id, self._peek()))
+        return walk.made[id(self)]  # type: ignore[no-any-return]
+
+    def collect_devices(self, found: list[Device]) -> list[Device]:
+        if self._device is None:
+            return add_devices(self._cell.value, found)
+        if self._device not in found:
+            found.append(self._device)
+        return found
+
+    def into_record(self) -> ParamRecord:
+        return ParamRecord(self.id, self._peek())
+
+    def load_record(self, record: ParamRecord) -> RunningState[T]:
+        new = self._with(fitted(record, self._local(self._cell.value)))
+        new.id = record.id
+        walk = active_load.get()
+        return new if walk is None else walk.once(self, new, record)  # type: ignore[no-any-return]
+
+    def __copy__(self) -> RunningState[T]:
+        return self._with()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> RunningState[T]:
+        return self._with()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.id, picklable(self._peek()), self._reduce, self._frozen)
+
+    def __repr__(self) -> str:
+        return f"RunningState({describe(self._cell.value)}{', frozen' if self._frozen else ''})"
+
+
+def _restore(id: ParamId, tensor: Tensor, reduce: Reduce, frozen: bool) -> RunningState:
+    state: RunningState = RunningState(tensor, reduce)
+    state.id, state._frozen = id, frozen
+    return state
+
+
+def _mean(updates: list[Tensor]) -> Tensor:
+    first = updates[0]
+    if len(updates) == 1:
+        return first
+    # On the host in float64, which neither overflows a half nor rounds a large count.
+    mean = np.mean([update.numpy().astype(np.float64) for update in updates], axis=0)
+    exact = mean if category(first) == FLOAT else np.rint(mean)
+    return Tensor(np.asarray(exact).astype(first.dtype), dtype=first.dtype, device=first.device)

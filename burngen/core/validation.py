@@ -1,0 +1,214 @@
+"""Checking that a field holds what it declares, so that no parameter is left out."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import Any
+
+from burngen.core.foreign import ATOMS, find_holder, is_holder
+from burngen.core.param import Param
+from burngen.core.schema import (
+    Annotation,
+    DictOf,
+    Field,
+    Kind,
+    Leaf,
+    ListOf,
+    ModuleType,
+    TupleOf,
+    UnionOf,
+    is_module,
+    schema_of,
+)
+from burngen.core.state import RunningState
+from burngen.errors import FieldError
+from burngen.tensor import Tensor
+
+
+def is_child(value: object) -> bool:
+    """Whether `value` has the five generated methods."""
+    return isinstance(value, Param | RunningState) or is_module(value)
+
+
+def entries(value: object) -> list[tuple[Any, Any]] | None:
+    """The keys and items of a list, tuple or dict; None for anything else."""
+    if isinstance(value, list | tuple):
+        return list(enumerate(value))
+    return list(value.items()) if isinstance(value, dict) else None
+
+
+def check_field(owner: object, field: Field, value: object) -> None:
+    """Raise if `field` of `owner` may not hold `value`."""
+    place = f"{type(owner).__name__}.{field.name}"
+    if field.kind.is_constant:
+        check_constant(place, value)
+    elif not (_fits(value, field.annotation) and _fits_kind(value, field.kind)):
+        raise FieldError(_misfit(place, value, field.annotation))
+    else:
+        _check_inside(place, value, [owner])
+
+
+def check_constant(place: str, value: object) -> None:
+    if (found := find_holder(value)) is not None:
+        raise FieldError(
+            f"{place} is a constant, but it holds {_named(found)}, which would never be trained, "
+            "moved or saved. Annotate the field with what it holds, such as Param, Tensor, a "
+            "module class or a list of these, and do not mark it constant."
+        )
+
+
+def check_foreign(place: str, value: object) -> None:
+    """Raise if an object that burngen cannot look into hides a module or tensor."""
+    if (found := find_holder(value)) is not None:
+        raise FieldError(
+            f"{place} holds {_named(found)} inside {_named(value)}, where it would never be "
+            "trained, moved or saved. Keep it in a field of its own, a list, a tuple, a dict, or "
+            "a class decorated with @module."
+        )
+
+
+def check_container(place: str, value: object) -> None:
+    """Raise if a dict's keys, or the attributes of a container's subclass, hide anything."""
+    if isinstance(value, dict):
+        for key in value:
+            if type(key) not in ATOMS:
+                check_foreign(place, {key})
+    if extra := getattr(value, "__dict__", None):
+        check_foreign(place, extra)
+
+
+def _check_inside(place: str, value: object, ancestors: list[object]) -> None:
+    """Look for hidden parameters and cycles, in sub-modules too."""
+    if any(value is ancestor for ancestor in ancestors):
+        raise cycle_error(place, value)
+    if is_module(value):
+        fields = vars(value)
+        inner = [(name, fields[name]) for name in schema_of(value).holders if name in fields]
+    elif (found := entries(value)) is not None:
+        check_container(place, value)
+        inner = found
+    else:
+        if not is_holder(value):
+            check_foreign(place, value)
+        return
+    ancestors.append(value)
+    for key, item in inner:
+        if not isinstance(item, Tensor):
+            _check_inside(f"{place}.{key}", item, ancestors)
+    ancestors.pop()
+
+
+def cycle_error(place: str, value: object) -> FieldError:
+    return FieldError(
+        f"{place} leads back to the {type(value).__name__} that contains it, and a module cannot "
+        "hold a cycle. Pass the outer module to forward as an argument instead of storing it."
+    )
+
+
+def _fits(value: Any, annotation: Annotation) -> bool:
+    match annotation:
+        case Leaf.PARAM:
+            return isinstance(value, Param)
+        case Leaf.STATE:
+            return isinstance(value, RunningState)
+        case Leaf.TENSOR:
+            return isinstance(value, Tensor) and not isinstance(value, Param)
+        case Leaf.NONE:
+            return value is None
+        case Leaf.CONSTANT:
+            return not is_holder(value)
+        case ModuleType():
+            # Any module will do, so that surgery can put an adapter in a layer's place.
+            return is_module(value)
+        case UnionOf(members):
+            return any(_fits(value, member) for member in members)
+        case DictOf(item):
+            return isinstance(value, dict) and all(_fits(one, item) for one in value.values())
+        case ListOf(item) | TupleOf((item,), True):
+            return isinstance(value, list | tuple) and all(_fits(one, item) for one in value)
+        case TupleOf(items):
+            sized = isinstance(value, list | tuple) and len(value) == len(items)
+            return sized and all(map(_fits, value, items))
+    return True
+
+
+def _fits_kind(value: object, kind: Kind) -> bool:
+    """Whether the generated code can handle `value`, which matters if it was generated ahead."""
+    if kind is Kind.LIST:
+        return isinstance(value, list) and all(map(is_child, value))
+    if kind is Kind.NESTED or (value is None and kind is not Kind.CHILD):
+        return True
+    return _fits(value, Leaf.TENSOR) if kind is Kind.TENSOR else is_child(value)
+
+
+def _misfit(place: str, value: Any, annotation: Annotation) -> str:
+    """Describe the innermost item that does not fit."""
+    if isinstance(annotation, UnionOf) and value is not None:
+        present = [member for member in annotation.members if member is not Leaf.NONE]
+        if len(present) == 1:
+            return _misfit(place, value, present[0])
+    match annotation, value:
+        case (ListOf(item) | TupleOf((item,), True), list() | tuple()) | (DictOf(item), dict()):
+            for key, one in entries(value) or ():
+                if not _fits(one, item):
+                    return _misfit(f"{place}.{key}", one, item)
+    repair = "Give it that, or widen the annotation (Any takes everything)."
+    if value is None:
+        repair = "Add `| None` to the annotation if it may be absent."
+    elif annotation is Leaf.TENSOR and isinstance(value, Param):
+        repair = "Annotate it as Param to train and save it, or store param.val()."
+    elif annotation in (Leaf.PARAM, Leaf.STATE, Leaf.TENSOR) and not is_child(value):
+        repair = f"Wrap the value: {_spelled(annotation).removeprefix('a ')}(value)."
+    return f"{place} must hold {_spelled(annotation)}, but got {_named(value)}. {repair}"
+
+
+def _spelled(annotation: Annotation) -> str:
+    match annotation:
+        case Leaf():
+            return annotation.value
+        case ModuleType(name):
+            return f"a module ({name})"
+        case UnionOf(members):
+            return " or ".join(map(_spelled, members))
+        case TupleOf(items, False):
+            return f"a tuple of ({', '.join(map(_spelled, items))})"
+    return {ListOf: "a list", TupleOf: "a tuple", DictOf: "a dict"}[type(annotation)]
+
+
+def _named(value: object) -> str:
+    if value is None:
+        return "None"
+    if isinstance(value, type):
+        return f"the class {value.__name__} itself"
+    name = "Tensor" if _fits(value, Leaf.TENSOR) else type(value).__name__
+    return f"{'an' if name[0] in 'AEIOUaeio' else 'a'} {name}"
+
+
+def check_module(module: object) -> None:
+    """Check every field of one module as it is now."""
+    for field in schema_of(module).fields:
+        check_field(module, field, getattr(module, field.name))
+
+
+class checked:
+    """Explains the failure of a traversal, if a list was given a wrong item or a cycle in place.
+
+    Assignment checks a field, but `append` cannot.
+    """
+
+    __slots__ = ("_module",)
+
+    def __init__(self, module: object) -> None:
+        self._module = module
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, AttributeError | RecursionError):
+            try:
+                check_module(self._module)
+            except FieldError as explanation:
+                raise explanation from None

@@ -1,0 +1,66 @@
+"""The generated `__init__`, which `dataclasses` writes for us."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from burngen.core.classes import declared
+from burngen.core.schema import Schema
+from burngen.errors import DefinitionError
+
+
+def inherits_constructor(cls: type) -> bool:
+    """Whether `cls` adds no field to a base whose `__init__` the user wrote."""
+    inherited = cls.__init__  # type: ignore[misc]
+    written = inherited is not object.__init__ and not hasattr(inherited, "__generated__")
+    return written and not declared(cls)
+
+
+def make_constructor(cls: type, schema: Schema) -> Callable[..., None]:
+    _check_order(schema)
+    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in declared(base).items()}
+    specs = [
+        (
+            field.name,
+            Any,
+            dataclasses.field(  # type: ignore[call-overload]
+                default=field.options.default,
+                default_factory=field.options.default_factory,
+                init=field.options.init,
+                kw_only=field.options.kw_only,
+            ),
+        )
+        for field in schema.fields
+    ]
+    # A stand-in, because `dataclass` would also make the user's class look like one.
+    members = {"__doc__": "A stand-in."} | (
+        {"__post_init__": None} if hasattr(cls, "__post_init__") else {}
+    )
+    try:
+        stand_in = dataclasses.make_dataclass(
+            cls.__name__, specs, namespace=members, repr=False, eq=False, match_args=False
+        )
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"{cls.__name__}: {error}.") from None
+    init: Any = vars(stand_in)["__init__"]
+    init.__module__, init.__qualname__ = cls.__module__, f"{cls.__qualname__}.__init__"
+    taken = [field.name for field in schema.fields if field.options.init]
+    init.__annotations__ = {name: hints[name] for name in taken} | {"return": None}
+    init.__generated__ = True
+    return init  # type: ignore[no-any-return]
+
+
+def _check_order(schema: Schema) -> None:
+    optional = None
+    for field in schema.fields:
+        if field.options.kw_only or not field.options.init:
+            continue
+        if field.options.has_default:
+            optional = field.name
+        elif optional is not None:
+            raise DefinitionError(
+                f"{schema.name}.{field.name} has no default but follows {optional}, which has one. "
+                "Reorder the fields, give it a default, or write bg.field(kw_only=True)."
+            )

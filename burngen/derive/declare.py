@@ -1,0 +1,56 @@
+"""From one class body's declarations and its bases to a schema. Both readers end here."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from burngen.core.module import RESERVED
+from burngen.core.schema import Annotation, Field, Options, Schema, classify
+from burngen.derive.render import MEMBERS
+from burngen.errors import DefinitionError
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the body of one decorated class says."""
+
+    fields: tuple[Field, ...]
+    written: frozenset[str]
+    """The names that the body defines, other than fields."""
+
+
+def declare_field(owner: str, name: str, annotation: Annotation, options: Options) -> Field:
+    """Classify one annotated name of the class `owner`."""
+    if name in RESERVED or name in ("__burngen__", "__inference__", "__flatten__", "_bg"):
+        raise DefinitionError(
+            f"{owner}.{name} has the name of a Module method, which it would hide. "
+            f"Rename the field, for example to {name.strip('_')}_."
+        )
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise DefinitionError(f"{owner} has a field named {name!r}. Use a Python identifier.")
+    return classify(owner, name, annotation, options)
+
+
+def combine(name: str, own: Declared, bases: Sequence[Declared]) -> Schema:
+    """The schema of a class, given the bodies of its decorated bases in resolution order.
+
+    Fields are ordered as in a dataclass. A method that the user wrote in a base is inherited as
+    long as the fields stay the same; after that it would miss some, so it is generated afresh.
+    """
+    bodies = [own, *bases]
+    fields = _merged(bodies)
+    custom = set(own.written)
+    for position, base in enumerate(bases, 1):
+        if _layout(_merged(bodies[position:])) == _layout(fields):
+            custom |= base.written - {"Record"}
+    return Schema(name, fields, frozenset(custom & MEMBERS.keys() - {"__flatten__"}))
+
+
+def _merged(bodies: Sequence[Declared]) -> tuple[Field, ...]:
+    return tuple({field.name: field for body in reversed(bodies) for field in body.fields}.values())
+
+
+def _layout(fields: Collection[Field]) -> list[tuple[str, object]]:
+    return [(field.name, field.kind) for field in fields]

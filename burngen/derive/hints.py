@@ -1,0 +1,140 @@
+"""Reading the annotations of a live class."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import collections.abc
+import enum
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from burngen.core.param import Param
+from burngen.core.schema import (
+    Annotation,
+    DictOf,
+    Leaf,
+    ListOf,
+    ModuleType,
+    TupleOf,
+    param_of,
+    parts,
+    union,
+)
+from burngen.core.state import RunningState
+from burngen.tensor import Tensor
+
+CONSTANTS = (int, float, bool, complex, str, bytes)
+SEQUENCES = (collections.abc.Sequence, collections.abc.MutableSequence)
+MAPPINGS = (
+    dict,
+    collections.OrderedDict,
+    collections.defaultdict,
+    collections.abc.Mapping,
+    collections.abc.MutableMapping,
+)
+
+
+class _UnknownMeta(type):
+    """Lets an undefined name take part in an annotation, so that the rest of it is still read."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return cls
+
+    def __getitem__(cls, item: object) -> Any:
+        return cls
+
+
+class _Unknown(metaclass=_UnknownMeta):
+    pass
+
+
+class Namespace(dict[str, Any]):
+    """The names that the annotations of a class can see. Holds only the locals that they use."""
+
+    def __init__(self, cls: type, fields: Mapping[str, Any], frame: types.FrameType | None) -> None:
+        super().__init__()
+        module = sys.modules.get(cls.__module__)
+        self._globals = frame.f_globals if frame else vars(module) if module else {}
+        self._nearby = {
+            **(frame.f_locals if frame and frame.f_locals is not frame.f_globals else {}),
+            cls.__name__: cls,
+            **{param.__name__: param for param in getattr(cls, "__type_params__", ())},
+            **{name: value for name, value in vars(cls).items() if _is_type(name, value, fields)},
+        }
+        self.cls = cls
+
+    def __missing__(self, name: str) -> Any:
+        if name in self._nearby:
+            return self.setdefault(name, self._nearby[name])
+        return self._globals.get(name, vars(builtins).get(name, _Unknown))
+
+    def release(self) -> None:
+        """Let go of the locals that no annotation named."""
+        self._nearby = {}
+
+    def read(self, hint: Any, inside: tuple[Any, ...] = ()) -> Annotation:
+        """Classify one annotation. Whatever cannot be understood is `Leaf.UNKNOWN`."""
+        if isinstance(hint, typing.ForwardRef):
+            hint = hint.__forward_arg__
+        is_alias = type(hint).__name__ == "TypeAliasType"
+        if not (is_alias or isinstance(hint, str)):
+            return self._read_type(hint, inside)
+        if hint in inside:
+            return Leaf.UNKNOWN  # A recursive alias.
+        try:
+            value = hint.__value__ if is_alias else eval(hint.strip(), {}, self)
+        except Exception:
+            return Leaf.UNKNOWN
+        return self.read(value, (*inside, hint))
+
+    def _read_type(self, hint: Any, inside: tuple[Any, ...]) -> Annotation:
+        origin: Any = typing.get_origin(hint) or hint
+        raw = typing.get_args(hint)
+        if origin is typing.Literal:
+            return union(Leaf.NONE if value is None else Leaf.CONSTANT for value in raw)
+        if origin is typing.Annotated or origin is typing.Final:
+            return self.read(raw[0], inside) if raw else Leaf.UNKNOWN
+        if isinstance(origin, typing.NewType):
+            return self.read(origin.__supertype__, inside)
+        if origin is None or origin is types.NoneType:
+            return Leaf.NONE
+        args = [self.read(arg, inside) for arg in raw if arg is not ...]
+        first = args[0] if args else Leaf.UNKNOWN
+        if origin is typing.Union or origin is types.UnionType:
+            return union(args) if args else Leaf.UNKNOWN
+        if not isinstance(origin, type):
+            return Leaf.UNKNOWN
+        if origin is Param:
+            return param_of(first) if args else Leaf.PARAM
+        if origin is RunningState:
+            return Leaf.STATE
+        if origin is Tensor:
+            return Leaf.TENSOR
+        if origin is self.cls or hasattr(origin, "__burngen__"):
+            return ModuleType(origin.__name__, origin)
+        if origin in CONSTANTS or issubclass(origin, enum.Enum):
+            return Leaf.CONSTANT
+        if origin is list or origin in SEQUENCES:
+            return ListOf(first, exact=origin is list)
+        if origin is tuple:
+            repeated = not args or raw[-1] is ...
+            return TupleOf((first,), True) if repeated else TupleOf(tuple(args))
+        if origin in MAPPINGS:
+            return DictOf(args[1] if len(args) == 2 else Leaf.UNKNOWN)
+        return Leaf.UNKNOWN
+
+
+def _is_type(name: str, value: object, fields: Mapping[str, Any]) -> bool:
+    """Whether a class attribute may be what an annotation means by its name."""
+    is_method = isinstance(value, types.FunctionType | property | classmethod | staticmethod)
+    return name not in fields and not is_method
+
+
+def is_resolved(annotation: Annotation) -> bool:
+    return Leaf.UNKNOWN not in parts(annotation)

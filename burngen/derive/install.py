@@ -1,0 +1,94 @@
+"""The writer for live classes: compile generated source and put it on the class."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import linecache
+import re
+import types
+from dataclasses import MISSING
+from typing import Any
+
+from burngen import runtime
+from burngen.core.assignment import Unassigned
+from burngen.core.module import Module
+from burngen.core.schema import Schema
+from burngen.derive.render import MEMBERS, between_markers, render
+from burngen.derive.resources import folder
+
+_NOT_COPIED = {
+    "__abstractmethods__",
+    "__annotate__",
+    "__annotate_func__",
+    "__annotations__",
+    "__annotations_cache__",
+    "__dict__",
+    "__doc__",
+    "__firstlineno__",
+    "__init_subclass__",
+    "__module__",
+    "__static_attributes__",
+    "__weakref__",
+    "_abc_impl",
+}
+
+
+def install_members(cls: type, schema: Schema) -> str:
+    """Generate the members of `cls`, and return their source."""
+    text = _shipped(cls, schema) or render(schema)
+    namespace: dict[str, Any] = {"_bg": runtime, "__name__": cls.__module__}
+    exec(compile(text, _register(cls, text), "exec", dont_inherit=True), namespace)
+    for name in MEMBERS.keys() & namespace.keys():
+        member = namespace[name]
+        member.__qualname__ = f"{cls.__qualname__}.{name}"
+        if isinstance(member, types.FunctionType):
+            member.__doc__ = getattr(Module, name).__doc__
+            member.__code__ = member.__code__.replace(co_qualname=member.__qualname__)
+        setattr(cls, name, member)
+    return text
+
+
+def _register(cls: type, text: str) -> str:
+    """A file name under which tracebacks, `pdb` and `inspect` find `text`."""
+    lines = text.splitlines(keepends=True)
+    suffixes = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
+    while True:
+        name = f"<burngen {cls.__module__}.{cls.__qualname__}{next(suffixes)}>"
+        entry = (len(text), None, lines, name)
+        if linecache.cache.setdefault(name, entry) == entry:
+            return name
+
+
+def _shipped(cls: type, schema: Schema) -> str | None:
+    """The checked-in source for a built-in layer, so that using one takes no Jinja."""
+    package, _, stem = cls.__module__.rpartition(".")
+    text = between_markers(_generated_file(stem), cls.__name__) if package == "burngen.nn" else None
+    if text is None:
+        return None
+    kinds = re.findall(r"^    (\w+): _bg\.(\w+)$", text, re.MULTILINE)
+    members = re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE)
+    fits = kinds == [(field.name, field.kind.value) for field in schema.fields]
+    return text if fits and set(members) == MEMBERS.keys() - schema.custom else None
+
+
+@functools.lru_cache(maxsize=1)
+def _generated_file(stem: str) -> str:
+    path = folder("generated") / "nn" / f"{stem}.py"
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
+
+
+def install_defaults(cls: type, schema: Schema) -> None:
+    for field in schema.fields:
+        default = field.options.default
+        plain = default is not MISSING and not hasattr(default, "__get__")
+        setattr(cls, field.name, default if plain else Unassigned(field))
+
+
+def install_base(cls: type) -> None:
+    """Give a class that does not subclass `Module` the members that it would have inherited."""
+    for name, member in vars(Module).items():
+        inherited = any(name in vars(base) for base in cls.__mro__[:-1])
+        if name not in _NOT_COPIED and not inherited:
+            setattr(cls, name, member)
+    Module.register(cls)

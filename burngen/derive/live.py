@@ -1,0 +1,143 @@
+"""The reader of live classes: from a class object to its schema."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from dataclasses import MISSING
+from typing import Any
+
+from burngen.core import tree
+from burngen.core.classes import check_no_fields, declared
+from burngen.core.foreign import find_holder
+from burngen.core.param import Param
+from burngen.core.schema import Annotation, Field, Options, Schema, is_module
+from burngen.core.state import RunningState
+from burngen.derive.declare import Declared, combine, declare_field
+from burngen.derive.hints import Namespace, is_resolved
+from burngen.errors import DefinitionError
+
+
+@dataclasses.dataclass(frozen=True)
+class Body(Declared):
+    """The body of a live class, with what it takes to read its annotations again later."""
+
+    namespace: Namespace
+
+    def reread(self) -> dict[str, Annotation]:
+        hints = declared(self.namespace.cls)
+        return {
+            field.name: field.annotation
+            if is_resolved(field.annotation) or field.name not in hints
+            else self.namespace.read(hints[field.name])
+            for field in self.fields
+        }
+
+
+def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
+    """Read `cls`, whose class statement is running in `frame`."""
+    bases = _bases(cls)
+    hints = declared(cls)
+    namespace = Namespace(cls, hints, frame)
+    fields = [
+        declare_field(cls.__name__, name, namespace.read(hint), _options(cls, name))
+        for name, hint in hints.items()
+    ]
+    namespace.release()
+    inherited = {field.name: field for base in reversed(bases) for field in base.fields}
+    for name, value in vars(cls).items():
+        if name in inherited and name not in hints:
+            fields.append(_with_new_default(cls, inherited[name]))
+        elif name not in hints and not name.startswith("__"):
+            _check_class_attribute(cls, name, value)
+    for name, hint in hints.items():
+        _check_declaration(cls, name, hint)
+    body = Body(tuple(fields), frozenset(vars(cls).keys() - hints.keys()), namespace)
+
+    def reread() -> dict[str, Annotation]:
+        return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
+
+    return dataclasses.replace(combine(cls.__name__, body, bases), reread=reread), body
+
+
+def _bases(cls: type) -> list[Body]:
+    bodies = []
+    for base in cls.__mro__[1:]:
+        if "__burngen_body__" in vars(base):
+            bodies.append(vars(base)["__burngen_body__"])
+        elif hasattr(base, "__burngen__"):
+            check_no_fields(base)
+        else:
+            _check_mixin(base)
+    return bodies
+
+
+def _check_mixin(mixin: type) -> None:
+    """A plain base class has no fields, as with dataclasses, so it must not declare parameters."""
+    for name, value in vars(mixin).items():
+        if not name.startswith("__"):
+            _check_class_attribute(mixin, name, value)
+
+
+def _options(cls: type, name: str) -> Options:
+    value = vars(cls).get("__dataclass_fields__", {}).get(name, vars(cls).get(name, MISSING))
+    if isinstance(value, dataclasses.Field):
+        return Options(
+            value.default, value.default_factory, init=value.init, kw_only=value.kw_only is True
+        )
+    options = value if isinstance(value, Options) else Options(default=value)
+    default = options.default
+    if isinstance(default, list | dict | set) or _has_params(default):
+        raise DefinitionError(
+            f"{cls.__name__}.{name} has a {type(default).__name__} as its default, which every "
+            "instance would share. Write bg.field(default_factory=lambda: ...)."
+        )
+    return options
+
+
+def _with_new_default(cls: type, field: Field) -> Field:
+    """An inherited field that the body gives another default without annotating it again."""
+    value = vars(cls)[field.name]
+    if isinstance(value, property):
+        raise DefinitionError(
+            f"{cls.__name__}.{field.name} is a property, but a base declares it as a field. "
+            "Rename one of them."
+        )
+    new = _options(cls, field.name)
+    if not isinstance(value, Options):
+        new = dataclasses.replace(field.options, default=value, default_factory=MISSING)
+    return declare_field(cls.__name__, field.name, field.annotation, new)
+
+
+def _has_params(value: object) -> bool:
+    if isinstance(value, types.FunctionType | property) or (found := find_holder(value)) is None:
+        return False
+    inside = tree.leaves(found) if is_module(found) else [("", found)]
+    return any(isinstance(leaf, Param | RunningState) for _, leaf in inside)
+
+
+def _check_class_attribute(cls: type, name: str, value: Any) -> None:
+    if isinstance(value, Options | dataclasses.Field):
+        raise DefinitionError(
+            f"{cls.__name__}.{name} is a field without an annotation. Write `{name}: Type = ...`."
+        )
+    if (is_module(value) or not hasattr(value, "__get__")) and _has_params(value):
+        raise DefinitionError(
+            f"{cls.__name__}.{name} holds parameters but is a class attribute, so they would never "
+            f"be trained or saved. Make it a field: `{name}: {type(value).__name__} = "
+            "bg.field(default_factory=lambda: ...)`."
+        )
+
+
+def _check_declaration(cls: type, name: str, hint: Any) -> None:
+    place = f"{cls.__name__}.{name}"
+    if isinstance(vars(cls).get(name), types.MemberDescriptorType | property):
+        raise DefinitionError(
+            f"{place} is both a field and a slot or property. Remove it from __slots__, or drop "
+            "the annotation."
+        )
+    if any(word in repr(hint) for word in ("InitVar[", "KW_ONLY")):
+        raise DefinitionError(
+            f"{place}: @module has no InitVar or KW_ONLY. Write an __init__, or use "
+            "bg.field(kw_only=True)."
+        )
