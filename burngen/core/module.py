@@ -5,9 +5,9 @@ from __future__ import annotations
 import abc
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, ParamSpec, Protocol, Self, TypeVar, overload
 
 from burngen.backend import Device, DeviceLike
 from burngen.core import display, nested, records, scope, surgery, tree
@@ -25,6 +25,9 @@ from burngen.tensor import Tensor
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from burngen.record import Recorder
+    from burngen.record.layouts import Layout
 
 P = ParamSpec("P")
 In = TypeVar("In", contravariant=True)
@@ -218,34 +221,106 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         return surgery.cloned(self, new_ids=new_ids)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Each stored tensor as a NumPy array, by dotted path."""
+        """A copy of each parameter, running state and persistent tensor, by dotted path.
+
+        A tie appears at each of its paths, and a quantized weight as the floats it stands for.
+        """
         from burngen.core import files
 
         return files.state_dict(self)
 
-    def load_state_dict(self, state: Mapping[str, Any], **options: Any) -> None:
-        """Take the values of a `state_dict` in place, all or nothing."""
+    def load_state_dict(
+        self,
+        state: Mapping[str, Any],
+        *,
+        layout: Layout | None = None,
+        rename: Mapping[str, str] | None = None,
+        ignore: str | Iterable[str] = (),
+        strict: bool = True,
+        only: str | Iterable[str] | None = None,
+    ) -> None:
+        """Take the arrays of a `state_dict` in place, all or nothing. Ids stay as they are.
+
+        The options are those of `load_file`, and the layout is Burn's unless given.
+        """
         from burngen.core import files
 
-        files.load_state_dict(self, state, **options)
+        options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
+        files.load_state_dict(self, state, layout, options)
 
-    def save_file(self, path: str | os.PathLike[str], recorder: Any = None, **options: Any) -> Path:
-        """Write the module's record to a file, atomically, and return the file's path."""
+    @overload
+    def save_file(
+        self,
+        path: str | os.PathLike[str],
+        recorder: Recorder | None = None,
+        *,
+        layout: Layout | None = None,
+        only: str | Iterable[str] | None = None,
+    ) -> Path: ...
+    @overload
+    def save_file(
+        self,
+        path: BinaryIO,
+        recorder: Recorder | None = None,
+        *,
+        layout: Layout | None = None,
+        only: str | Iterable[str] | None = None,
+    ) -> None: ...
+    def save_file(
+        self,
+        path: str | os.PathLike[str] | BinaryIO,
+        recorder: Recorder | None = None,
+        *,
+        layout: Layout | None = None,
+        only: str | Iterable[str] | None = None,
+    ) -> Path | None:
+        """Write the module's record to a file, atomically, and return the file's path.
+
+        Args:
+            path: The recorder's extension is appended if it is missing. A binary file, such as
+                an `io.BytesIO`, is written to as it is, and nothing is returned.
+            recorder: One from `burngen.record`. Left out, the extension picks it, or else `.mpk`.
+            layout: Whose names and weight layouts to write: "burn" (the default), "pytorch", or
+                `{glob: layout}` for a mix.
+            only: Save just the paths that these globs match.
+        """
         from burngen.core import files
 
-        return files.save_file(self, path, recorder, **options)
+        return files.save_file(self, path, recorder, layout, only)
 
     def load_file(
         self,
-        path: str | os.PathLike[str],
-        recorder: Any = None,
+        path: str | os.PathLike[str] | BinaryIO | bytes,
+        recorder: Recorder | None = None,
         device: DeviceLike | None = None,
-        **options: Any,
+        *,
+        layout: Layout | None = None,
+        rename: Mapping[str, str] | None = None,
+        ignore: str | Iterable[str] = (),
+        strict: bool = True,
+        only: str | Iterable[str] | None = None,
     ) -> Self:
-        """A new module with the values in a file."""
+        """A new module with the values and ids in a file, in this module's dtypes.
+
+        Args:
+            path: Found as `save_file` names it, or else as it is. The content tells the format.
+            recorder: Gives the extension to look for, the limits, and the key in a PyTorch file.
+            device: Where the result goes. Left out, each tensor goes where this module's is.
+            layout: "burn", "pytorch" or `{glob: layout}`. Left out, it is what the file says, and
+                PyTorch's if neither Burn nor burngen wrote the file.
+            rename: Regular expressions and their replacements, applied in turn to each name.
+            ignore: Globs for names in the file that the module has no place for.
+            strict: False loads what fits, and warns about the rest.
+            only: Load just the paths that these globs match.
+
+        Raises:
+            LoadingError: Lists every missing, unexpected and misshapen path.
+            RecorderError: The file cannot be read.
+        """
         from burngen.core import files
 
-        loaded = files.load_file(self, path, recorder, device, **options)
+        options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
+        loaded = files.load_file(self, path, recorder, device, layout, options)
         warn_if_unused("load_file")
         return loaded
 

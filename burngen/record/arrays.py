@@ -21,7 +21,8 @@ def dtype_named(name: str) -> DType:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        extra: DType = np.dtype(getattr(ml_dtypes, name))
+        return extra
     return np.dtype(name)
 
 

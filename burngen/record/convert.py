@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from burngen.errors import RecorderError
+from burngen.record import layouts
 from burngen.record.arrays import NDArray
-from burngen.record.reading import open_record
+from burngen.record.reading import CHECKPOINT_KEY, open_record
 from burngen.record.recorders import PathLike, Recorder, full_path, recorder_for
 from burngen.record.stored import Stored
 from burngen.record.tree import is_optimizer_state, map_tensors
 from burngen.record.writing import write_tensors, write_tree
-
-CHECKPOINT_KEY = "burngen.checkpoint"
 
 
 def convert(
@@ -49,14 +48,15 @@ def convert(
 
             return replace(tensor, fetch=fetch)
 
+        notes = layouts.notes(contents.layout, layouts.part_ids(contents.metadata))
         needs_ids = writer.extension.startswith((".mpk", ".json"))
         if needs_ids and contents.tree is not None:
-            write_tree(path, writer, map_tensors(contents.tree, counted), contents.layout)
+            write_tree(path, writer, map_tensors(contents.tree, counted), notes)
         else:
             tensors = map_tensors(contents.tensors, counted)
             if needs_ids:
                 tensors = map_tensors(tensors, _as_parameter)
-            write_tensors(path, writer, tensors, contents.layout)
+            write_tensors(path, writer, tensors, notes)
     return path
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, TypeAlias
 
@@ -27,6 +28,8 @@ from burngen.record.stored import Stored
 from burngen.record.tree import Flat, Tree
 
 Readable: TypeAlias = PathLike | BinaryIO | bytes
+
+CHECKPOINT_KEY = "burngen.checkpoint"
 
 _GZIP = b"\x1f\x8b"
 _HEAD = 512
@@ -53,10 +56,18 @@ class Contents:
     format: str
     size: int
     metadata: dict[str, str]
-    layout: layouts.Layout
     tensors: dict[str, Stored]
     tree: Tree = None
     variants: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def stated_layout(self) -> layouts.Layout | None:
+        """The layout, if Burn or burngen wrote the file."""
+        return layouts.stated(self.format, self.metadata)
+
+    @property
+    def layout(self) -> layouts.Layout:
+        return self.stated_layout or "pytorch"
 
 
 def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
@@ -132,8 +143,11 @@ class _Opener:
             case "bpk":
                 metadata, flat.tensors = burnpack.read(source)
             case "pt":
-                arrays = pytorch.read(source.file, limits, key)
-                flat.tensors = {path: Stored.of(array) for path, array in arrays.items()}
+                archive = pytorch.Archive(source.file, limits, key)
+                flat.tensors = {
+                    path: Stored.deferred(view.shape, view.dtype, partial(archive.read, path))
+                    for path, view in archive.views.items()
+                }
             case "mpk":
                 metadata, tree = mpk.read(source)
             case "bin":
@@ -144,10 +158,7 @@ class _Opener:
                     return self._shards(origin, name, root["weight_map"])
                 metadata, tree = named.open_envelope(root)
         flat.add(tree)
-        layout = layouts.noted(format, metadata)
-        return Contents(
-            name, format + suffix, size, metadata, layout, flat.tensors, tree, flat.variants
-        )
+        return Contents(name, format + suffix, size, metadata, flat.tensors, tree, flat.variants)
 
     def _seekable(self, origin: Path | BinaryIO | bytes) -> BinaryIO:
         if isinstance(origin, bytes | bytearray | memoryview):

@@ -101,9 +101,11 @@ class Stored:
 
     def transposed(self) -> "Stored":
         """The tensor with its axes reversed."""
-        return Stored.deferred(
-            self.shape[::-1], self.dtype, lambda: self.load(transpose=True), self.id, self.scale
-        )
+
+        def make() -> NDArray:
+            return Stored.of(self.read()).load(transpose=True)
+
+        return Stored.deferred(self.shape[::-1], self.dtype, make, self.id, self.scale)
 
 
 def concatenate(parts: Sequence[Stored]) -> Stored:

@@ -39,6 +39,7 @@ _BURN_RECORDERS = {
     ".json": "PrettyJsonFileRecorder",
     ".json.gz": "JsonGzFileRecorder",
 }
+_NO_NOTES: Mapping[str, str] = {}
 _BITS = {"half": 16, "full": 32, "double": 64}
 
 
@@ -55,13 +56,13 @@ def destination(target: Writable, recorder: Recorder | None) -> tuple[Path | Bin
 
 
 def write_tree(
-    target: Path | BinaryIO, recorder: Recorder, tree: Tree, layout: layouts.Layout = "burn"
+    target: Path | BinaryIO, recorder: Recorder, tree: Tree, notes: Mapping[str, str] = _NO_NOTES
 ) -> None:
-    """Save a whole record. The flat formats keep only its tensors."""
+    """Save a whole record. The flat formats keep only its tensors. `notes` joins the metadata."""
     if recorder.extension not in _BURN_RECORDERS:
-        write_tensors(target, recorder, Flat().add(tree).tensors, layout)
+        write_tensors(target, recorder, Flat().add(tree).tensors, notes)
         return
-    metadata = _burn_metadata(recorder) | layouts.note(layout)
+    metadata = {**_burn_metadata(recorder), **notes}
     tree = map_tensors(tree, lambda path, tensor: _rounded(path, tensor, recorder.precision))
     with _output(target) as file, _compressing(file, recorder) as stream:
         if recorder.extension.startswith(".mpk"):
@@ -76,8 +77,7 @@ def write_tensors(
     target: Path | BinaryIO,
     recorder: Recorder,
     tensors: Mapping[str, Stored],
-    layout: layouts.Layout = "burn",
-    notes: Mapping[str, str] | None = None,
+    notes: Mapping[str, str] = _NO_NOTES,
 ) -> None:
     """Save tensors by name. The formats that store a tree get the one that the names imply."""
     with _blaming(target):
@@ -92,17 +92,16 @@ def write_tensors(
                 "Use .mpk, .bpk or .safetensors"
             )
         if recorder.extension in _BURN_RECORDERS:
-            write_tree(target, recorder, nest(tensors), layout)
+            write_tree(target, recorder, nest(tensors), notes)
             return
     tensors = {path: _rounded(path, t, recorder.precision) for path, t in tensors.items()}
-    metadata = {"producer": "burngen", "version": __version__, **layouts.note(layout)}
-    metadata.update(notes or {})
+    metadata = {"producer": "burngen", "version": __version__, **notes}
     with _output(target) as file:
         if recorder.extension == ".bpk":
             burnpack.write(file, {"format": "burnpack", **metadata}, tensors)
         else:
             # Hugging Face's loaders insist on the name of a framework here.
-            format = "safetensors" if layout == "burn" else "pt"
+            format = "pt" if layouts.LAYOUT_KEY in notes else "safetensors"
             safetensors.write(file, {"format": format, **metadata}, tensors)
 
 
