@@ -97,7 +97,7 @@ def forked(module: M, device: Device) -> M:
 
 def cloned(module: M, *, new_ids: bool) -> M:
     named = tree.leaves(module)
-    copies = {id(leaf): with_value(leaf, tree.tensor_of(leaf)) for _, leaf in tree.unique(named)}
+    copies = {id(leaf): copy.deepcopy(leaf) for _, leaf in tree.unique(named)}
     for leaf in copies.values():
         if new_ids and isinstance(leaf, Param | RunningState):
             leaf.id = ParamId()
@@ -140,13 +140,17 @@ def replace(model: M, path: str, value: Any) -> M:
     result = tree.rebuild(model, copied, builder=builder)
     if any(id(x) in inside for _, x, _ in tree.walk(value)):
         value = _outside_path(model, path, value, builder)
-    trail = _trail(result, path)
-    for holder, key in reversed(trail):
+    assign(result, path, value)
+    return result
+
+
+def assign(model: object, path: str, value: Any) -> None:
+    """Put `value` at `path` in place. The containers on the way are replaced, not changed."""
+    for holder, key in reversed(_trail(model, path)):
         if is_module(holder):
             setattr(holder, key, value)
             break
         value = tree.like(holder, [value if k == key else x for k, x in entries(holder) or ()])
-    return result
 
 
 def _outside_path(model: object, path: str, value: Any, builder: Builder) -> Any:

@@ -72,6 +72,8 @@ class _Reader:
         self.source = source
         self.path = ""
         self.metadata = {key: self.text() for key in METADATA}
+        self.metadata["settings"], *notes = self.metadata["settings"].split(" ")
+        self.metadata |= dict(note.partition("=")[::2] for note in notes)
         self.version = _version(self.metadata)
         self.dtypes = _dtypes(self.version)
 
@@ -228,7 +230,9 @@ def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
         if dtype == "QFloat":
             file.write(_INT8_0_18)
 
-    emit((*(metadata[key] for key in METADATA), item))
+    # There is room for five strings only, which Burn does not check. Notes follow the last.
+    notes = "".join(f" {key}={text}" for key, text in metadata.items() if key not in METADATA)
+    emit((*(metadata[key] for key in METADATA[:-1]), metadata["settings"] + notes, item))
 
 
 def _varint(number: int) -> bytes:

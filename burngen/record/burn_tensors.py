@@ -51,25 +51,30 @@ INT8_0_21 = {
 _INT8, _FLOAT32 = np.dtype(np.int8), np.dtype(np.float32)
 
 
-def dtype_name(tensor: Stored) -> str:
+def dtype_name(tensor: Stored, name: str = "a tensor") -> str:
     """Burn's name for the type of `tensor`."""
     if tensor.scale is not None:
         return "QFloat"
     if tensor.dtype.name not in _NAMES:
-        raise Unwritable(f"Burn's formats have no dtype {tensor.dtype.name}. Use .safetensors")
+        raise Unwritable(f"{plain(name)} is {tensor.dtype.name}, which Burn's formats lack")
     return _NAMES[tensor.dtype.name]
 
 
-def byte_count(tensor: Stored) -> int:
+def byte_count(tensor: Stored, *, padded: bool = True) -> int:
     """How many bytes `chunks` will give."""
-    return tensor.nbytes if tensor.scale is None else tensor.size + -tensor.size % 4 + 4
+    return tensor.nbytes + len(_tail(tensor, padded))
 
 
-def chunks(tensor: Stored) -> Iterator[memoryview | bytes]:
-    """The bytes that Burn stores for `tensor`."""
+def chunks(tensor: Stored, *, padded: bool = True) -> Iterator[memoryview | bytes]:
+    """The bytes that Burn stores for `tensor`. Burn 0.18 pads int8 values, and 0.21 does not."""
     yield raw_bytes(tensor.read())
-    if tensor.scale is not None:
-        yield bytes(-tensor.size % 4) + struct.pack("<f", tensor.scale)
+    yield _tail(tensor, padded)
+
+
+def _tail(tensor: Stored, padded: bool) -> bytes:
+    if tensor.scale is None:
+        return b""
+    return bytes(-tensor.size % 4 if padded else 0) + struct.pack("<f", tensor.scale)
 
 
 def decode(data: Span, shape: object, dtype: object) -> Stored:

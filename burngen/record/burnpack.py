@@ -109,9 +109,9 @@ def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Sto
     entries, end = {}, 0
     for name, tensor in tensors.items():
         first = end + -end % _ALIGNMENT
-        end = first + burn_tensors.byte_count(tensor)
+        end = first + burn_tensors.byte_count(tensor, padded=False)
         entries[name] = {
-            "dtype": _dtype(tensor),
+            "dtype": _dtype(name, tensor),
             "shape": tensor.shape,
             "data_offsets": (first, end),
             **({} if tensor.id is None else {"param_id": int(tensor.id)}),
@@ -125,12 +125,12 @@ def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Sto
     padding = -(_HEADER.size + len(encoded)) % _ALIGNMENT
     for tensor in tensors.values():
         file.write(bytes(padding))
-        for chunk in burn_tensors.chunks(tensor):
+        for chunk in burn_tensors.chunks(tensor, padded=False):
             file.write(chunk)
-        padding = -burn_tensors.byte_count(tensor) % _ALIGNMENT
+        padding = -burn_tensors.byte_count(tensor, padded=False) % _ALIGNMENT
 
 
-def _dtype(tensor: Stored) -> object:
-    name = burn_tensors.dtype_name(tensor)
+def _dtype(path: str, tensor: Stored) -> object:
+    name = burn_tensors.dtype_name(tensor, path)
     payloads = {"Bool": "Native", "QFloat": burn_tensors.INT8_0_21}
     return {name: payloads[name]} if name in payloads else name

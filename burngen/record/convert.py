@@ -48,7 +48,8 @@ def convert(
 
             return replace(tensor, fetch=fetch)
 
-        notes = layouts.notes(contents.layout, layouts.part_ids(contents.metadata))
+        notes = {key: text for key, text in contents.metadata.items() if key.startswith("burngen.")}
+        notes |= layouts.notes(contents.layout, {})
         needs_ids = writer.extension.startswith((".mpk", ".json"))
         if needs_ids and contents.tree is not None:
             write_tree(path, writer, map_tensors(contents.tree, counted), notes)

@@ -81,13 +81,20 @@ def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, 
 
 @contextmanager
 def open_record(
-    origin: Readable, recorder: Recorder | None = None, template: Callable[[], Tree] | None = None
+    origin: Readable,
+    recorder: Recorder | None = None,
+    template: Callable[[], Tree] | None = None,
+    *,
+    exact: bool = False,
 ) -> Iterator[Contents]:
-    """Open a path, a binary file or bytes. `template` is called if the format has no names."""
+    """Open a path, a binary file or bytes. `template` is called if the format has no names.
+
+    Unless it is `exact`, a path may lack its extension.
+    """
     if recorder is not None:
         checked(recorder)
     if isinstance(origin, str | os.PathLike):
-        origin = _find(origin, recorder or recorder_for(origin))
+        origin = Path(origin) if exact else _find(origin, recorder or recorder_for(origin))
     name = plain(origin, 1000) if isinstance(origin, Path) else "the given bytes"
     with _blaming(name), ExitStack() as files:
         yield _Opener(files, recorder or Recorder(), template).open(origin, name)

@@ -124,15 +124,21 @@ def checked(recorder: object) -> Recorder:
     return recorder
 
 
+def file_path(path: object) -> Path:
+    """`path`, once it is known to be able to name a file."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or os.path.basename(text) in ("", ".", "..") or "\0" in text:
+        raise ArgumentError(f"Expected the path of a file, such as 'runs/model', got {text!r}.")
+    return Path(text)
+
+
 def full_path(path: PathLike, recorder: Recorder) -> Path:
     """`path`, with the recorder's extension appended unless it is there."""
-    text = os.fspath(path)
-    if os.path.basename(text) in ("", ".", "..") or "\0" in text:
-        raise ArgumentError(f"Expected the path of a file, such as 'runs/model', got {text!r}.")
-    named = recorder_for(text).extension == recorder.extension and (
-        recorder.extension != ".mpk" or text.lower().endswith(".mpk")
-    )
-    return Path(text if named else text + recorder.extension)
+    given = file_path(path)
+    own = (suffix for suffix, kind in _BY_EXTENSION.items() if isinstance(recorder, kind))
+    if given.name.lower().endswith(tuple(own)):
+        return given
+    return given.with_name(given.name + recorder.extension)
 
 
 def siblings(path: PathLike) -> list[Path]:

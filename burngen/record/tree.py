@@ -98,6 +98,11 @@ def is_optimizer_state(path: str) -> bool:
     return _OPTIMIZER_STATE.match(path) is not None
 
 
+def is_counter(path: str, tensor: Stored) -> bool:
+    """Whether `tensor` is the flat form of a number in an optimizer's state."""
+    return not tensor.shape and tensor.dtype == np.int64 and is_optimizer_state(path)
+
+
 def map_tensors(node: Tree, change: Callable[[str, Stored], Stored], path: str = "") -> Tree:
     """The tree to write, with `change(path, tensor)` in place of each tensor."""
     match node:
@@ -155,8 +160,7 @@ def nest(tensors: Mapping[str, Stored]) -> Tree:
                 break
         if not isinstance(node, dict) or last in node or "" in segments:
             raise Unwritable(f"the name '{plain(name)}' has no place in a tree. Use .bpk")
-        counter = is_optimizer_state(name) and not tensor.shape and tensor.dtype.kind == "i"
-        node[last] = tensor.read().item() if counter else tensor
+        node[last] = tensor.read().item() if is_counter(name, tensor) else tensor
     return {name: _with_lists(child) for name, child in root.items()}
 
 

@@ -26,7 +26,7 @@ from burngen.record.recorders import (
     recorder_for,
 )
 from burngen.record.stored import Stored
-from burngen.record.tree import Flat, Tree, map_tensors, nest
+from burngen.record.tree import Flat, Tree, is_counter, map_tensors, nest
 
 Writable: TypeAlias = PathLike | BinaryIO
 
@@ -120,8 +120,9 @@ def _burn_metadata(recorder: Recorder) -> dict[str, str]:
 
 
 def _rounded(path: str, tensor: Stored, precision: Precision | None) -> Stored:
-    kind = kind_of(tensor.dtype)
-    if precision is None or tensor.scale is not None or kind not in ("float", "int"):
+    if precision is None or (kind := kind_of(tensor.dtype)) not in ("float", "int"):
+        return tensor
+    if tensor.scale is not None or is_counter(path, tensor):
         return tensor
     dtype = np.dtype(f"{kind}{_BITS[precision]}")
 
