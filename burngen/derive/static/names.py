@@ -1,0 +1,215 @@
+"""Following a name through scopes and imports to the statement that gives it its value."""
+
+from __future__ import annotations
+
+import abc
+import bisect
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import libcst as cst
+
+from burngen.derive.static import values
+from burngen.derive.static.finder import Finder, Location
+from burngen.derive.static.scopes import Binding, Class, File, Imported, Place, Scope
+from burngen.derive.static.source import Source
+from burngen.derive.static.values import Either, Opaque, Trusted, either
+
+# The layers are read like anybody's code: they are an input of `burngen gen` too.
+_LAYERS = Path(__file__).resolve().parents[2] / "nn"
+
+
+class Names(abc.ABC):
+    """The files that have been read so far, and what their names mean.
+
+    An `owner` is the class whose annotation is being read, if any. Strings and `type` aliases are
+    evaluated when that class is decorated, wherever they were written.
+    """
+
+    def __init__(self, inputs: Iterable[Path]) -> None:
+        self._finder = Finder(inputs)
+        self._sources: dict[Path, Source] = {}
+        self._files: dict[Source, File] = {}
+        self._unread_stars: dict[Scope, list[Place]] = {}
+        self._active: set[Hashable] = set()
+
+    @abc.abstractmethod
+    def evaluate(self, node: cst.BaseExpression, at: Place, owner: Class | None = None) -> object:
+        """The value of an expression."""
+
+    @abc.abstractmethod
+    def decorated(self, cls: Class) -> object:
+        """What a class statement binds, after its decorators."""
+
+    def open(self, path: Path) -> Source:
+        path = path.parent.resolve() / path.name
+        if path not in self._sources:
+            self._sources[path] = Source(path)
+        return self._sources[path]
+
+    def file(self, source: Source) -> File:
+        if source not in self._files:
+            self._files[source] = File(source)
+        return self._files[source]
+
+    def lookup(self, name: str, at: Place, owner: Class | None) -> object:
+        """The value of a name, by Python's rules of scope."""
+        beside = at.scope.parent if at.scope.kind == "parameters" else at.scope
+        scopes = [one for one in at.scope.outward() if one.kind != "class" or one is beside]
+        return self._first(name, scopes, at, owner)
+
+    def lookup_postponed(self, name: str, owner: Class) -> object:
+        """The value of a name in a string annotation: what the decorator can see from its frame."""
+        is_field = any(target.value == name for target, _, _ in owner.body.annotated)
+        members, _ = owner.body.reaching(name, owner.end)
+        if members and not is_field and not isinstance(members[0].meaning, cst.FunctionDef):
+            return self._first(name, [owner.body], owner.end, owner)
+        if owner.header.scope.kind == "parameters" and name in owner.header.scope.bindings:
+            return Opaque.UNKNOWN
+        if name == owner.name:
+            return owner
+        frame, *outer = owner.place.scope.outward()
+        if any(name in scope.bindings for scope in outer[:-1]) and name not in frame.bindings:
+            return Opaque.UNKNOWN  # The frame has it only if its own code uses it too.
+        return self._first(name, [frame, *outer[-1:]], owner.place, owner)
+
+    def attribute(self, value: object, name: str, owner: Class | None) -> object:
+        match value:
+            case Either():
+                return either(self.attribute(one, name, owner) for one in value.values)
+            case Trusted("burngen") if name == "nn":
+                return Location(_LAYERS / "__init__.py", (_LAYERS,))
+            case Trusted():
+                return value.attribute(name)
+            case Location():
+                return self._module_attribute(value, name, owner)
+            case Class() if name in value.body.bindings:
+                return self._first(name, [value.body], value.end, owner)
+        return value if value is Opaque.FOREIGN else Opaque.UNKNOWN
+
+    def _first(self, name: str, scopes: list[Scope], at: Place, owner: Class | None) -> object:
+        found = []
+        # Code in a function runs at some later time, as seen from the scopes around the function.
+        chain = list(at.scope.outward())
+        functions = [depth for depth, scope in enumerate(chain) if scope.kind == "function"]
+        for scope in scopes:
+            later = bool(functions) and chain.index(scope) > functions[0]
+            value, certain = self._in_scope(name, scope, at, owner, later)
+            found.append(value)
+            if certain:
+                return either(found)
+        return either([*found, Trusted("builtins").attribute(name)])
+
+    def _in_scope(
+        self, name: str, scope: Scope, at: Place, owner: Class | None, later: bool = False
+    ) -> tuple[object, bool]:
+        unread = self._expand_stars(scope)
+        bindings, certain = scope.reaching(name, at, later=later)
+        found = [self._bound(binding, owner) for binding in bindings]
+        hidden = bindings and any(
+            bindings[-1].place.order < star.order and (later or star.order < at.order)
+            for star in unread
+        )
+        if hidden or name in scope.rebound or name in scope.file.assigned_inline:
+            found.append(Opaque.UNKNOWN)
+        return either(found), certain and not isinstance(bindings[-1].meaning, cst.Del)
+
+    def _bound(self, binding: Binding, owner: Class | None) -> object:
+        meaning, place = binding.meaning, binding.place
+        if isinstance(meaning, Class):
+            return self.decorated(meaning)
+        if (binding, owner) in self._active:
+            return Opaque.UNBOUND  # An import cycle or a recursive alias.
+        self._active.add((binding, owner))
+        try:
+            match meaning:
+                case Imported(name=name):
+                    value = self._import(meaning, place.scope.file)
+                    return value if name is None else _known(self.attribute(value, name, owner))
+                case cst.TypeAlias(type_parameters=None):
+                    return _known(self.evaluate(meaning.value, _alias_time(place, owner), owner))
+                case cst.BaseExpression():
+                    return _known(self.evaluate(meaning, place, owner))
+                case cst.Del():
+                    return Opaque.UNBOUND
+            return Opaque.UNKNOWN
+        finally:
+            self._active.remove((binding, owner))
+
+    def _import(self, imported: Imported, file: File) -> object:
+        parts = imported.module.split(".") if imported.module else []
+        importer = file.source.path
+        module: object
+        if imported.level:
+            module = self._finder.relative(imported.level, importer) or Opaque.UNKNOWN
+        else:
+            module = self._top_level(parts.pop(0), importer)
+        for part in parts:
+            if isinstance(module, Location):
+                module = self._finder.search(part, module.folders) or Opaque.UNKNOWN
+            elif isinstance(module, Trusted) and (module.name, part) != ("burngen", "nn"):
+                module = module.submodule(part)
+            else:
+                module = self.attribute(module, part, None)
+        return module
+
+    def _top_level(self, name: str, importer: Path) -> object:
+        if values.is_large(name):
+            return Opaque.FOREIGN
+        found = values.trusted(name) or self._finder.absolute(name, importer)
+        return found or (Opaque.FOREIGN if values.is_standard(name) else Opaque.UNKNOWN)
+
+    def _module_attribute(self, module: Location, name: str, owner: Class | None) -> object:
+        if module.is_compiled:
+            return Opaque.FOREIGN
+        value: object = Opaque.UNBOUND
+        if module.file is not None:
+            file = self.file(self.open(module.file))
+            value, _ = self._in_scope(name, file.scope, file.end, owner)
+            if value is Opaque.UNBOUND and "__getattr__" in file.scope.bindings:
+                # A package that imports lazily tells type checkers what it will give.
+                value, _ = self._in_scope(name, file.typing_only, file.end, owner)
+        if value is Opaque.UNBOUND:
+            return self._finder.search(name, module.folders) or value
+        return value
+
+    def _expand_stars(self, scope: Scope) -> list[Place]:
+        """Bind the names that star imports bring, and return those imports that cannot be read."""
+        if scope not in self._unread_stars:
+            self._unread_stars[scope] = []
+            for star, place in scope.stars:
+                exports = self._exports(self._import(star, scope.file))
+                if exports is None and not values.is_standard(star.module.partition(".")[0]):
+                    self._unread_stars[scope].append(place)
+                for name, certain in (exports or {}).items():
+                    binding = Binding(replace(star, name=name), place, certain)
+                    bindings = scope.bindings.setdefault(name, [])
+                    bisect.insort(bindings, binding, key=lambda one: one.place.order)
+        return self._unread_stars[scope]
+
+    def _exports(self, module: object) -> dict[str, bool] | None:
+        """The names that `from module import *` may bind, each with whether it surely does."""
+        if isinstance(module, Trusted):
+            return dict.fromkeys(module.exports(), True)
+        if not isinstance(module, Location) or module.is_compiled:
+            return None
+        if module.file is None:
+            return {}
+        file = self.file(self.open(module.file))
+        listed, _ = self._in_scope("__all__", file.scope, file.end, None)
+        if isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed):
+            return dict.fromkeys(listed, True)
+        public = (name for name in file.scope.bindings if not name.startswith("_"))
+        return dict.fromkeys(public, listed is Opaque.UNBOUND)
+
+
+def _known(value: object) -> object:
+    """A name that is bound to something missing is bound all the same."""
+    return Opaque.UNKNOWN if value is Opaque.UNBOUND else value
+
+
+def _alias_time(alias: Place, owner: Class | None) -> Place:
+    """Where the value of a `type` statement is evaluated: in its scope, at its first use."""
+    same_file = owner is not None and owner.place.scope.file is alias.scope.file
+    return replace(alias, order=(owner.end if owner and same_file else alias.scope.file.end).order)

@@ -1,0 +1,231 @@
+"""Bringing the output folder up to date, without harming a file that somebody else wrote.
+
+The folder's manifest lists what was written for each input, with a hash. A file is the command's
+own if it still has that hash, or if it carries the notice that heads every spliced file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import hashlib
+import itertools
+import json
+import os
+import stat
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from burngen.derive.static.copies import MANIFEST, Copy, Input, files_in
+from burngen.derive.static.source import NOTICE, SourceError, fault, read_bytes
+
+
+class State(enum.Enum):
+    MISSING = "missing: this copy has not been generated."
+    STALE = "stale: this copy is not what its original generates."
+    ORPHANED = "orphaned: the original of this copy is gone."
+
+
+@dataclass(frozen=True)
+class Change:
+    """A file to write or, without a `copy`, to remove."""
+
+    path: Path
+    state: State
+    copy: Copy | None = None
+    edited: bool = False
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What the manifest says of one input. `source` is relative to the output folder."""
+
+    source: str
+    files: dict[str, str]
+
+
+class Plan:
+    """The differences between an output folder and the copies that it should hold."""
+
+    def __init__(self, folder: Path, inputs: Sequence[Input]) -> None:
+        self._folder = folder
+        self._entries = _read_manifest(folder / MANIFEST)
+        self._originals = {
+            copy.original.resolve() for one in inputs for copy in one.copies.values()
+        }
+        self._total = sum(len(one.copies) for one in inputs)
+        self.changes: list[Change] = []
+        for name in self._vanished(inputs):
+            self.changes += self._orphans(self._entries.pop(name).files, {})
+        for one in inputs:
+            self._add(one)
+
+    def apply(self) -> list[tuple[Path, Path]]:
+        """Make every change or none. Returns each hand-edited copy with the file that keeps it."""
+        refusals = [str(fault(one.path, one.refusal)) for one in self.changes if one.refusal]
+        if refusals:
+            raise SourceError("\n".join(refusals))
+        writes = {one.path: (one.copy.data, _mode(one.copy)) for one in self.changes if one.copy}
+        backups = [(one.path, _backup_name(one.path)) for one in self.changes if one.edited]
+        writes |= {backup: (read_bytes(path), 0o666) for path, backup in backups}
+        manifest, text = self._folder / MANIFEST, _manifest_text(self._entries)
+        if text != (manifest.read_bytes() if manifest.exists() else _manifest_text({})):
+            writes[manifest] = (text, 0o666)
+        _write_all(writes)
+        for change in self.changes:
+            if change.copy is None:
+                _remove(change.path, self._folder)
+        return backups
+
+    def summary(self) -> str:
+        written = sum(change.copy is not None for change in self.changes)
+        counts = {
+            "written": written,
+            "removed": len(self.changes) - written,
+            "up to date": self._total - written,
+        }
+        parts = [f"{count} {word}" for word, count in counts.items() if count]
+        return f"{self._folder}: {', '.join(parts) or 'no files'}"
+
+    def _source_of(self, entry: _Entry) -> Path:
+        return Path(os.path.normpath(self._folder.resolve() / entry.source))
+
+    def _vanished(self, inputs: Sequence[Input]) -> list[str]:
+        """Earlier inputs that lay beside one of today's and are gone. Others are left alone."""
+        folders, names = {one.path.parent for one in inputs}, {one.path.name for one in inputs}
+        sources = {name: self._source_of(entry) for name, entry in self._entries.items()}
+        return [
+            name
+            for name, source in sources.items()
+            if name not in names and source.parent in folders and not source.exists()
+        ]
+
+    def _add(self, one: Input) -> None:
+        name = one.path.name
+        source = Path(os.path.relpath(one.path, self._folder.resolve())).as_posix()
+        entry = self._entries.get(name, _Entry(source, {}))
+        earlier = self._source_of(entry)
+        rival = earlier if earlier.exists() and not earlier.samefile(one.path) else None
+        for relative, copy in one.copies.items():
+            self.changes += self._compare(relative, copy, entry.files.get(relative), rival)
+        if (self._folder / name).resolve() == one.path.resolve():
+            return  # A copy given as input is not its own original.
+        found = files_in(self._folder / name) if (self._folder / name).is_dir() else ()
+        unlisted = {path.relative_to(self._folder).as_posix(): "" for path in found}
+        self.changes += self._orphans(unlisted | entry.files, one.copies, rival)
+        hashes = {relative: _hash(copy.data) for relative, copy in one.copies.items()}
+        self._entries[name] = _Entry(source, hashes)
+
+    def _compare(
+        self, relative: str, copy: Copy, written: str | None, rival: Path | None
+    ) -> Iterator[Change]:
+        path = self._folder / relative
+        if not os.path.lexists(path):
+            yield Change(path, State.MISSING, copy)
+            return
+        data = read_bytes(path) if path.is_file() else None
+        if data == copy.data:
+            return
+        intact = data is not None and _hash(data) == written
+        refusal = None
+        if path.resolve() in self._originals:
+            refusal = (
+                "this file is an input, and is never overwritten. Name another folder with -o."
+            )
+        elif data is None or not (intact or _has_notice(path, data)):
+            refusal = (
+                "burngen did not write what is here, and will not overwrite it. Move it away, or "
+                "name another folder with -o."
+            )
+        yield Change(path, State.STALE, copy, not intact, refusal or _taken(rival))
+
+    def _orphans(
+        self, hashes: dict[str, str], wanted: dict[str, Copy], rival: Path | None = None
+    ) -> Iterator[Change]:
+        for relative, written in hashes.items():
+            path = self._folder / relative
+            if relative in wanted or not path.is_file() or path.resolve() in self._originals:
+                continue
+            if written or path.suffix == ".py":
+                data = read_bytes(path)
+                intact = _hash(data) == written
+                if intact or _has_notice(path, data):
+                    yield Change(path, State.ORPHANED, None, not intact, _taken(rival))
+
+
+def _taken(rival: Path | None) -> str | None:
+    if rival is None:
+        return None
+    return f"this copy was made from {rival}. Remove it first, or name another folder with -o."
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _has_notice(path: Path, data: bytes) -> bool:
+    return path.suffix == ".py" and any(NOTICE.encode() in line for line in data.splitlines()[:3])
+
+
+def _mode(copy: Copy) -> int:
+    return copy.original.stat().st_mode & 0o777 | stat.S_IWUSR
+
+
+def _backup_name(path: Path) -> Path:
+    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (path.with_name(f"{path.name}.edited{suffix}") for suffix in suffixes)
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _read_manifest(path: Path) -> dict[str, _Entry]:
+    if not path.exists():
+        return {}
+    with contextlib.suppress(ValueError, TypeError, AttributeError):
+        entries = {name: _Entry(**one) for name, one in json.loads(read_bytes(path)).items()}
+        if all(itertools.starmap(_is_sound, entries.items())):
+            return entries
+    raise fault(path, "this list of generated files is damaged. Delete it.")
+
+
+def _is_sound(name: str, entry: _Entry) -> bool:
+    """Whether an entry has the right types, and names only files below the output folder."""
+    paths = [PurePosixPath(relative) for relative in entry.files]
+    inside = all(path.parts[:1] == (name,) and ".." not in path.parts for path in paths)
+    return (
+        inside and name != "/" and isinstance(entry.source, str) and isinstance(entry.files, dict)
+    )
+
+
+def _manifest_text(entries: dict[str, _Entry]) -> bytes:
+    plain = {name: vars(entry) for name, entry in entries.items()}
+    return json.dumps(plain, indent=2, sort_keys=True).encode() + b"\n"
+
+
+def _write_all(files: dict[Path, tuple[bytes, int]]) -> None:
+    """Write every file beside its target first, so that a failure leaves the folder as it was."""
+    staged = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in files}
+    with contextlib.ExitStack() as undo:
+        for path, (data, mode) in files.items():
+            try:
+                for folder in reversed([one for one in path.parents if not one.exists()]):
+                    folder.mkdir()
+                    undo.callback(folder.rmdir)
+                staged[path].touch(mode, exist_ok=False)
+                undo.callback(staged[path].unlink)
+                staged[path].write_bytes(data)
+            except OSError as error:
+                raise fault(path, f"cannot write this file: {error.strerror}.") from None
+        undo.pop_all()
+    for path, temporary in staged.items():
+        temporary.replace(path)
+
+
+def _remove(path: Path, top: Path) -> None:
+    """Remove a file, and the folders below `top` that this leaves empty."""
+    path.unlink()
+    with contextlib.suppress(OSError):
+        for folder in itertools.takewhile(lambda one: one != top, path.parents):
+            folder.rmdir()

@@ -1,0 +1,215 @@
+"""The reader of source files: from a class statement to its schema.
+
+Each statement becomes a stand-in: a real class with the same bases, annotations and member names,
+and none of the code. The live reader takes it from there, so the two cannot disagree on the rules.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import typing
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import Any
+
+import libcst as cst
+
+from burngen.core.module import Module
+from burngen.core.schema import Options, Schema, schema_of
+from burngen.derive.constructor import inherits_constructor, make_constructor
+from burngen.derive.decorator import module
+from burngen.derive.live import read_class
+from burngen.derive.render import MEMBERS
+from burngen.derive.static.evaluate import SOME_FIELD, Evaluator, default_like
+from burngen.derive.static.scopes import Binding, Class, Place, name_of
+from burngen.derive.static.source import Source, SourceError
+from burngen.derive.static.values import Opaque, alternatives
+from burngen.errors import DefinitionError
+
+_NOT_A_FIELD = re.compile(r"""["'\s]*(\w+\.)?(ClassVar|TypeAlias)\b""")
+_CONTAINERS = (tuple, list, dict, set)
+_SPECIAL = ("__init__", "__post_init__")
+
+
+class _Module:
+    """Stands in for `Module`, whose subclasses would be registered with JAX."""
+
+    __burngen__ = Module.__burngen__
+
+
+def _method(self: object) -> None:
+    """Stands in for any method."""
+
+
+class Reader(Evaluator):
+    """Reads module classes from source. One reader parses each file once."""
+
+    def __init__(self, inputs: Iterable[Path]) -> None:
+        super().__init__(inputs)
+        self._stand_ins: dict[Class, type | None] = {}
+
+    def modules_in(self, source: Source) -> list[Class]:
+        """The classes of a file that are decorated with `@module`, in order."""
+        if not source.may_have_modules():
+            return []
+        return [cls for cls in self.file(source).classes if self.is_decorated(cls)]
+
+    def schema(self, cls: Class) -> Schema:
+        return schema_of(self._stand_in(cls))
+
+    def _stand_in(self, cls: Class) -> type:
+        if cls not in self._stand_ins:
+            self._stand_ins[cls] = None
+            try:
+                self._stand_ins[cls] = self._build(cls)
+            except SourceError:
+                del self._stand_ins[cls]
+                raise
+        stand_in = self._stand_ins[cls]
+        if stand_in is None:
+            raise cls.error(f"{cls.name} is among its own base classes.")
+        return stand_in
+
+    def _build(self, cls: Class) -> type:
+        is_module = self.is_decorated(cls)
+        found = (self._base(cls, base) for base in cls.node.bases)
+        bases = tuple(dict.fromkeys(base for base in found if base is not None))
+        if is_module:
+            self._check_module(cls, bases)
+        annotations = self._annotations(cls, evaluated=is_module)
+        members = self._members(cls, annotations) if is_module else {}
+        members |= {"__annotations__": annotations, "__module__": __name__}
+        try:
+            stand_in = type(cls.name, bases, members)
+        except TypeError:
+            raise cls.error(
+                f"the bases of {cls.name} have no consistent order. Name each subclass before "
+                "its own bases."
+            ) from None
+        try:
+            return self._decorate(cls, stand_in) if is_module else stand_in
+        except DefinitionError as error:
+            raise _located(cls, str(error)) from None
+
+    def _decorate(self, cls: Class, stand_in: Any) -> type:
+        """Do to a stand-in as much of what the decorators do as the schema depends on."""
+        decorators = self.decorators(cls)
+        position = max(i for i, one in enumerate(decorators) if module in alternatives(one))
+        if dataclasses.dataclass in decorators[position:]:
+            try:
+                dataclasses.dataclass(stand_in, kw_only=True, repr=False, eq=False)
+            except (TypeError, ValueError) as error:
+                raise DefinitionError(f"{cls.name}: {error}.") from None
+        stand_in.__burngen__, stand_in.__burngen_body__ = read_class(stand_in, None)
+        if "__init__" not in vars(stand_in) and not inherits_constructor(stand_in):
+            stand_in.__init__ = make_constructor(stand_in, stand_in.__burngen__)
+        return typing.cast(type, stand_in)
+
+    def _check_module(self, cls: Class, bases: tuple[type, ...]) -> None:
+        for node, value in zip(cls.node.decorators, self.decorators(cls), strict=True):
+            if value is module and isinstance(node.decorator, cst.Call):
+                message = "@module takes no arguments. Write it as plain @module."
+                raise cls.place.error(node.decorator, message)
+        if any(issubclass(base, _CONTAINERS) for base in bases):
+            raise cls.error(
+                f"{cls.name} cannot be a module, because it is a container. Make it a plain "
+                "class, and keep containers in its fields."
+            )
+        if "__flatten__" in cls.body.bindings:
+            raise cls.error(f"{cls.name}.__flatten__ is always generated. Remove the method.")
+        for name in MEMBERS:
+            bindings, certain = cls.body.reaching(name, cls.end)
+            if bindings and not certain:
+                raise cls.error(_conditional(cls, name))
+
+    def _base(self, cls: Class, base: cst.Arg) -> type | None:
+        """The stand-in for a base, or None for one that has no bearing on fields."""
+        value = Opaque.UNKNOWN if base.star else self.evaluate(base.value, cls.header)
+        unknown = (Opaque.UNKNOWN, Opaque.UNBOUND, None)
+        known = [one for one in alternatives(value) if one not in unknown]
+        if len(known) == 1 and isinstance(known[0], Class):
+            return self._stand_in(known[0])
+        if known == [Module]:
+            return _Module
+        origins = [typing.get_origin(one) or one for one in known]
+        if origins and all(map(_is_library_class, origins)):
+            return next((one for one in _CONTAINERS if one in origins), None)
+        source = cls.place.scope.file.source
+        if "site-packages" in source.path.parts and b"burngen" not in source.data:
+            return None
+        raise cls.place.error(
+            base.value,
+            f"cannot resolve {source.tree.code_for_node(base.value)}, a base class of {cls.name}, "
+            "so the fields that it adds are unknown. Define it with one class statement, in a file "
+            "of this project or of an installed package.",
+        )
+
+    def _annotations(self, cls: Class, evaluated: bool) -> dict[str, Any]:
+        file = cls.place.scope.file
+        annotations = {}
+        for target, node, place in cls.body.annotated:
+            name = _mangled(cls, name_of(target))
+            if target.lpar or _NOT_A_FIELD.match(file.source.tree.code_for_node(node)):
+                continue
+            if evaluated and place.arms != cls.place.arms:
+                raise place.error(target, _conditional(cls, name))
+            annotations[name] = self._annotation(cls, node, place) if evaluated else Any
+        return annotations
+
+    def _annotation(self, cls: Class, node: cst.BaseExpression, place: Place) -> Any:
+        postponed = cls.place.scope.file.postpones_annotations
+        value = self.evaluate(node, None if postponed else place, cls)
+        hint = self.as_type(value, cls)
+        # In a string, the live reader knows ClassVar by its spelling alone.
+        renamed = (typing.get_origin(hint) or hint) in (typing.ClassVar, typing.TypeAlias)
+        return Any if renamed and (postponed or isinstance(value, str)) else hint
+
+    def _members(self, cls: Class, fields: Container[str]) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+        for name in cls.body.bindings:
+            bindings, _ = cls.body.reaching(name, cls.end)
+            is_dunder = name.startswith("__") and name.endswith("__") and name not in _SPECIAL
+            if bindings and not is_dunder and not isinstance(bindings[0].meaning, cst.Del):
+                members[_mangled(cls, name)] = self._member(
+                    bindings[0], _mangled(cls, name) in fields
+                )
+        return members
+
+    def _member(self, binding: Binding, is_field: bool) -> object:
+        match binding.meaning:
+            case cst.FunctionDef(decorators=decorators):
+                names = {name_of(one.decorator).rpartition(".")[2] for one in decorators}
+                return property() if names & {"property", "setter", "deleter"} else _method
+            case cst.Call() | cst.Name() | cst.Attribute() as node:
+                value = self.evaluate(node, binding.place)
+                if isinstance(value, Options):
+                    return value
+                return SOME_FIELD if is_field and isinstance(node, cst.Call) else ...
+        return default_like(binding.meaning)
+
+
+def _is_library_class(value: object) -> bool:
+    return value is Opaque.FOREIGN or callable(value)
+
+
+def _mangled(cls: Class, name: str) -> str:
+    owner = cls.name.lstrip("_")
+    return (
+        f"_{owner}{name}" if owner and name.startswith("__") and not name.endswith("__") else name
+    )
+
+
+def _conditional(cls: Class, name: str) -> str:
+    return (
+        f"{cls.name}.{name} is declared under a condition, so only running the code would tell "
+        "whether it exists. Declare it at the top level of the class body."
+    )
+
+
+def _located(cls: Class, message: str) -> SourceError:
+    """The error at the line of the field that it names, or else of the class."""
+    for target, _, place in cls.body.annotated:
+        if re.match(rf"{cls.name}\.{_mangled(cls, name_of(target))}\b", message):
+            return place.error(target, message)
+    return cls.error(message)

@@ -1,0 +1,92 @@
+"""What an expression can turn out to be when it is read and not run.
+
+Besides the kinds here, a value is a `Class`, a module's `Location`, a literal, or the real object
+from a trusted module: `typing`, burngen itself and a few more.
+"""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import importlib.util
+import sys
+import types
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_TRUSTED = {"builtins", "collections", "collections.abc", "dataclasses", "enum", "types", "typing"}
+# These are slow to parse, and none of their classes is a module.
+_LARGE = {"equinox", "flax", "jax", "jaxlib", "jaxtyping", "matplotlib", "ml_dtypes", "numpy"}
+_LARGE |= {"optax", "pandas", "pytest", "scipy", "sklearn", "tensorflow", "torch", "transformers"}
+
+
+class Opaque(enum.Enum):
+    """A value about which little is known."""
+
+    UNKNOWN = "anything at all"
+    FOREIGN = "something from a library that has nothing to do with burngen"
+    UNBOUND = "a name without a value"
+
+
+@dataclass(frozen=True)
+class Either:
+    """One of several values, depending on the path that the program takes."""
+
+    values: tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Trusted:
+    """A module that is safe to import, because it is not the user's."""
+
+    name: str
+
+    def attribute(self, name: str) -> object:
+        module = importlib.import_module(self.name)
+        if name.startswith("_"):
+            return Opaque.UNBOUND
+        value = getattr(module, name, Opaque.UNBOUND)
+        if value is Opaque.UNBOUND or isinstance(value, types.ModuleType):
+            return self.submodule(name)
+        return value
+
+    def submodule(self, name: str) -> object:
+        inner = f"{self.name}.{name}"
+        if inner in _TRUSTED:
+            return Trusted(inner)
+        is_package = hasattr(importlib.import_module(self.name), "__path__")
+        return Trusted(inner) if is_package and importlib.util.find_spec(inner) else Opaque.UNBOUND
+
+    def exports(self) -> list[str]:
+        module = importlib.import_module(self.name)
+        return list(getattr(module, "__all__", None) or vars(module))
+
+
+def trusted(module: str) -> Trusted | None:
+    if module == "typing_extensions":
+        return Trusted("typing")
+    return Trusted(module) if module in _TRUSTED or module.split(".")[0] == "burngen" else None
+
+
+def is_large(module: str) -> bool:
+    return module in _LARGE
+
+
+def is_standard(module: str) -> bool:
+    return module in sys.stdlib_module_names
+
+
+def alternatives(value: object) -> tuple[object, ...]:
+    return value.values if isinstance(value, Either) else (value,)
+
+
+def either(values: Iterable[object]) -> object:
+    """The value that is one of `values`. Where a name is unbound, using it fails anyway."""
+    distinct: list[object] = []
+    for value in values:
+        for one in alternatives(value):
+            if one is not Opaque.UNBOUND and one not in distinct:
+                distinct.append(one)
+    if len(distinct) > 1:
+        return Either(tuple(distinct))
+    return distinct[0] if distinct else Opaque.UNBOUND
