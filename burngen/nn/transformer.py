@@ -1,0 +1,191 @@
+"""The transformer encoder. With `causal=True` it is also a decoder-only language model's stack."""
+
+from collections.abc import Callable, Sequence
+
+from numpy.typing import DTypeLike
+
+from burngen.backend import DeviceLike
+from burngen.core import Module, TorchName
+from burngen.derive import module
+from burngen.errors import ArgumentError
+from burngen.nn import init
+from burngen.nn.attention import MultiHeadAttention
+from burngen.nn.attention_cache import AttentionCache
+from burngen.nn.dropout import Dropout
+from burngen.nn.expect import expect
+from burngen.nn.feed_forward import PositionWiseFeedForward
+from burngen.nn.norm import LayerNorm
+from burngen.tensor import Tensor
+from burngen.tensor.ops import settings
+
+
+@module
+class TransformerEncoderLayer(Module):
+    """Self-attention, then a feed-forward block, on `[batch, length, d_model]`.
+
+    By default `x = norm_1(x + mha(x))`, then `x = norm_2(x + pwff(x))`. With `norm_first` the
+    norms swap, as in Burn: `x += mha(norm_2(x))`, then `x += pwff(norm_1(x))`. Files in PyTorch's
+    layout account for that. Both branches end in dropout.
+
+    The activation is the exact Gelu unless given (PyTorch's default is `nn.Relu()`), and `epsilon`
+    is that of the norms.
+    """
+
+    mha: MultiHeadAttention
+    pwff: PositionWiseFeedForward
+    norm_1: LayerNorm
+    norm_2: LayerNorm
+    dropout: Dropout
+    norm_first: bool
+
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        n_heads: int,
+        dropout: float = 0.1,
+        norm_first: bool = False,
+        quiet_softmax: bool = False,
+        *,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        epsilon: float = 1e-5,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        self.mha = MultiHeadAttention(
+            d_model,
+            n_heads,
+            dropout,
+            quiet_softmax=quiet_softmax,
+            initializer=initializer,
+            dtype=dtype,
+            device=device,
+        )
+        self.pwff = PositionWiseFeedForward(
+            d_model,
+            d_ff,
+            dropout,
+            activation=activation,
+            initializer=initializer,
+            dtype=dtype,
+            device=device,
+        )
+        self.norm_1 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
+        self.norm_2 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
+        self.dropout = Dropout(dropout)
+        self.norm_first = settings.flag("TransformerEncoderLayer", "norm_first", norm_first)
+
+    def forward(
+        self,
+        x: Tensor,
+        *,
+        mask_pad: Tensor | None = None,
+        mask_attn: Tensor | None = None,
+        causal: bool = False,
+        cache: AttentionCache | None = None,
+    ) -> Tensor:
+        """The options are those of MultiHeadAttention. A cache comes from `mha.new_cache`."""
+        expect("TransformerEncoderLayer", "an input", x, "batch", "length", self.mha.d_model)
+        source = self.norm_2(x) if self.norm_first else x
+        attended = self.mha(
+            source, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=cache
+        )
+        x = x + self.dropout(attended)
+        if self.norm_first:
+            return x + self.dropout(self.pwff(self.norm_1(x)))
+        x = self.norm_1(x)
+        return self.norm_2(x + self.dropout(self.pwff(x)))
+
+    def __pytorch__(self) -> list[TorchName]:
+        first, second = ("norm_2", "norm_1") if self.norm_first else ("norm_1", "norm_2")
+        return [
+            TorchName("self_attn", "mha"),
+            TorchName("linear1", "pwff.linear_inner"),
+            TorchName("linear2", "pwff.linear_outer"),
+            TorchName("norm1", first),
+            TorchName("norm2", second),
+        ]
+
+
+@module
+class TransformerEncoder(Module):
+    """`n_layers` of TransformerEncoderLayer on `[batch, length, d_model]`, with no final norm."""
+
+    layers: list[TransformerEncoderLayer]
+    d_model: int
+    d_ff: int
+    n_heads: int
+    n_layers: int
+    dropout: float
+    norm_first: bool
+    quiet_softmax: bool
+
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        n_heads: int,
+        n_layers: int,
+        dropout: float = 0.1,
+        norm_first: bool = False,
+        quiet_softmax: bool = False,
+        *,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        epsilon: float = 1e-5,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "TransformerEncoder"
+        self.d_model = settings.count(place, "d_model", d_model)
+        self.d_ff = settings.count(place, "d_ff", d_ff)
+        self.n_heads = settings.count(place, "n_heads", n_heads)
+        self.n_layers = settings.count(place, "n_layers", n_layers)
+        self.dropout = settings.number(place, "dropout", dropout, least=0, most=1)
+        self.norm_first = settings.flag(place, "norm_first", norm_first)
+        self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
+        self.layers = [
+            TransformerEncoderLayer(
+                d_model,
+                d_ff,
+                n_heads,
+                dropout,
+                norm_first,
+                quiet_softmax,
+                activation=activation,
+                epsilon=epsilon,
+                initializer=initializer,
+                dtype=dtype,
+                device=device,
+            )
+            for _ in range(n_layers)
+        ]
+
+    def forward(
+        self,
+        x: Tensor,
+        *,
+        mask_pad: Tensor | None = None,
+        mask_attn: Tensor | None = None,
+        causal: bool = False,
+        cache: Sequence[AttentionCache] | None = None,
+    ) -> Tensor:
+        """The options are those of MultiHeadAttention. A cache comes from `new_cache`."""
+        expect("TransformerEncoder", "an input", x, "batch", "length", self.d_model)
+        count = len(self.layers)
+        if cache is not None and not (
+            isinstance(cache, Sequence) and len(cache) == len(set(map(id, cache))) == count
+        ):
+            raise ArgumentError(
+                f"TransformerEncoder: cache must be a list of {count} distinct caches, one for "
+                "each layer. Make it with new_cache(batch, capacity)."
+            )
+        for at, layer in enumerate(self.layers):
+            own = None if cache is None else cache[at]
+            x = layer(x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own)
+        return x
+
+    def new_cache(self, batch: int, capacity: int) -> list[AttentionCache]:
+        """An empty cache for each layer, for `batch` sequences of up to `capacity` positions."""
+        return [layer.mha.new_cache(batch, capacity) for layer in self.layers]

@@ -1,0 +1,63 @@
+"""Plain formulas for the sequence layers, over a dict of weights. They run on NumPy and on JAX."""
+
+import math
+
+import numpy as np
+
+from burngen import Tensor
+from tests.support import assert_close
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype("float32")
+
+
+def varied(layer):
+    """The layer with no two tensors alike, and its weights by path."""
+    state = {
+        path: array + 0.3 * normal(*array.shape, seed=at)
+        for at, (path, array) in enumerate(layer.state_dict().items())
+    }
+    layer.load_state_dict(state)
+    return layer, state
+
+
+def below(weights, prefix):
+    return {path.removeprefix(f"{prefix}."): array for path, array in weights.items()}
+
+
+def dense(weights, name, x):
+    return x @ weights[f"{name}.weight"] + weights.get(f"{name}.bias", 0)
+
+
+def attention(weights, query, key, value, heads=2, masked=False, quiet=False, low=-1e4):
+    inputs = {"query": query, "key": key, "value": value}
+    q, k, v = (dense(weights, name, x) for name, x in inputs.items())
+    width, results = q.shape[-1] // heads, []
+    for head in range(heads):
+        part = np.s_[..., head * width : (head + 1) * width]
+        scores = np.einsum("bqd,bkd->bqk", q[part], k[part]).astype("float64") / math.sqrt(width)
+        scores = np.where(masked, low, scores)
+        exps = np.exp(scores - scores.max(-1, keepdims=True))
+        results.append(exps / (exps.sum(-1, keepdims=True) + quiet) @ v[part])
+    return dense(weights, "output", np.concatenate(results, -1))
+
+
+def assert_gradients(function, *arrays, tol=1e-6):
+    """Compare the tape with float64 central differences, along a random direction per input."""
+
+    def loss(values):
+        out = function(*values)
+        return (out * Tensor(normal(*out.shape, seed=9), "float64")).sum()
+
+    arrays = [np.asarray(array, "float64") for array in arrays]
+    tensors = [Tensor(array, "float64").require_grad() for array in arrays]
+    grads = loss(tensors).backward()
+    for at, tensor in enumerate(tensors):
+        direction = normal(*tensor.shape, seed=at + 20).astype("float64")
+        ends = []
+        for step in (1e-6, -1e-6):
+            moved = [a + step * direction if i == at else a for i, a in enumerate(arrays)]
+            ends.append(loss([Tensor(a, "float64") for a in moved]).item())
+        slope = (tensor.grad(grads).numpy() * direction).sum()
+        assert_close(slope, (ends[0] - ends[1]) / 2e-6, tol=tol)
