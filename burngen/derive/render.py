@@ -112,7 +112,8 @@ def _checked(body: str, has_list: bool) -> str:
 def _tidy(source: str) -> str:
     """Lay the text out as a formatter would: short brackets on one line, long values on several."""
     source = re.sub(r"^(.*\()\n((?:.*,\n)*?) *\)$", _joined, source, flags=re.MULTILINE)
-    return "".join(map(_wrapped, source.splitlines(keepends=True)))
+    source = "".join(map(_wrapped, source.splitlines(keepends=True)))
+    return "".join(map(_opened, source.splitlines(keepends=True)))
 
 
 def _joined(match: re.Match[str]) -> str:
@@ -132,3 +133,18 @@ def _wrapped(line: str) -> str:
     pieces = re.split(r" (?=(?:if|else|for) )", value[1:-1] if brackets == "[]" else value)
     body = "".join(f"{indent}    {piece}\n" for piece in pieces)
     return f"{indent}{keyword}{brackets[0]}\n{body}{indent}{brackets[1]},\n"
+
+
+def _opened(line: str) -> str:
+    """Break a line that long field names have left too wide, at its call or its loop."""
+    found = re.fullmatch(r"( +)(.*\()([^()]+)(\))\n", line)
+    found = found or re.fullmatch(r"( +)(for \w+ in )(.+)(:)\n", line)
+    if found is None or len(line) <= _WIDTH + 1:
+        return line
+    indent, head, inside, tail = found.groups()
+    if tail == ":":
+        head, tail = f"{head}(", "):"
+    fits = len(f"{indent}    {inside}") <= _WIDTH
+    pieces = [inside] if fits else re.split(r"(?<=,) ", inside)
+    body = "".join(f"{indent}    {piece}\n" for piece in pieces)
+    return f"{indent}{head}\n{body}{indent}{tail}\n"

@@ -75,6 +75,11 @@ class Finder:
         return Location(Path(spec.origin), tuple(map(Path, spec.submodule_search_locations or ())))
 
 
+def is_local(name: str, importer: Path) -> bool:
+    """Whether the top-level module `name` belongs to the project of `importer`."""
+    return _search(name, _roots(importer.parent)) is not None
+
+
 def _roots(folder: Path) -> tuple[Path, ...]:
     """The folders that are likely to be in `sys.path` when a file in `folder` runs."""
     chain = (folder, *folder.parents)

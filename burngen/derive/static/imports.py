@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 import libcst as cst
 
+from burngen.derive.static.finder import is_local
 from burngen.derive.static.scopes import name_of
-from burngen.derive.static.source import IMPORT, Source
+from burngen.derive.static.source import Source
 from burngen.derive.static.values import is_standard
+
+IMPORT = "from burngen import runtime as _bg"
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,13 @@ class _Import:
         member = "" if self.member[0].isupper() else self.member
         return bool(self.package) and (self.module.lower(), member) < ("burngen", "runtime")
 
-    @property
-    def opens_section(self) -> bool:
-        return any(line.comment is None for line in self.line.leading_lines)
+    def continues(self, above: _Import) -> bool:
+        """Whether the two are neighbours in one section."""
+        comments = [line.comment is not None for line in self.line.leading_lines]
+        in_order = (bool(above.member), above.module) <= (bool(self.member), self.module)
+        # isort also leaves a blank line above a comment in the middle of a section.
+        only_commented = any(comments) and in_order and not is_standard(above.package)
+        return above.index == self.index - 1 and (all(comments) or only_commented)
 
 
 def place_import(source: Source, before: int) -> tuple[int, list[str]]:
@@ -88,10 +95,7 @@ def _read(index: int, line: cst.BaseStatement) -> _Import | None:
 def _sections(imports: list[_Import]) -> list[list[_Import]]:
     sections: list[list[_Import]] = []
     for one in imports:
-        # isort also leaves a blank line above a comment, in the middle of a section.
-        commented = any(line.comment for line in one.line.leading_lines)
-        follows = bool(sections) and sections[-1][-1].index == one.index - 1
-        if follows and (not one.opens_section or (commented and one.package == "burngen")):
+        if sections and one.continues(sections[-1][-1]):
             sections[-1].append(one)
         else:
             sections.append([one])
@@ -101,8 +105,4 @@ def _sections(imports: list[_Import]) -> list[list[_Import]]:
 def _is_third_party(source: Source, one: _Import) -> bool:
     if not one.package or is_standard(one.package):
         return False
-    nearby = (folder / name for folder in source.path.parents for name in (one.package, "src"))
-    local = (source.path.parent / f"{one.package}.py").exists() or any(
-        (path / one.package if path.name == "src" else path).is_dir() for path in nearby
-    )
-    return not local
+    return not is_local(one.package, source.path)

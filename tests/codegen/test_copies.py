@@ -1,0 +1,161 @@
+"""Generated code at work: the reviewed snapshots, the checked-in output, and debugging."""
+
+import inspect
+import io
+import pdb
+import traceback
+from pathlib import Path
+
+import pytest
+
+import burngen as bg
+from burngen import nn
+from burngen.derive.static import generate_source
+from burngen.errors import DefinitionError
+from tests.codegen.project import NET, ROOT, burngen, imported, python
+from tests.support import assert_close
+
+SNAPSHOTS = Path(__file__).parent / "snapshots"
+REVIEWED = SNAPSHOTS / "reviewed"
+
+
+def test_snapshots():
+    """After a change to the templates: `burngen gen` with these arguments, and read the diff."""
+    result = burngen("gen", *sorted(SNAPSHOTS.glob("*.py")), "-o", REVIEWED, "--check")
+    assert result == (0, f"{REVIEWED}: 2 up to date\n", "")
+
+
+@pytest.mark.parametrize("folder", [SNAPSHOTS, REVIEWED], ids=["decorated", "generated"])
+def test_snapshots_run(folder, backend):
+    def block(value):
+        one = bg.Tensor([value])
+        layers = [nn.Linear(1, 1) for _ in range(3)]
+        state = bg.RunningState(one)
+        return kinds.Block(
+            bg.Param(one), state, layers[0], [layers[1]], {"a": layers[2:]}, abs, one
+        )
+
+    with imported(folder, "kinds") as kinds, imported(folder, "family") as family:
+        first, second = block(1.0), block(2.0)
+        assert first.num_params() == 8
+        assert first.devices() == [bg.Device(backend)]
+        assert_close(first.map(lambda t: t * 3).scale.val(), [3.0])
+        loaded = second.load_record(first.into_record())
+        assert_close(loaded.mask, [1.0])
+        assert_close(loaded(bg.Tensor([[2.0]])), first(bg.Tensor([[2.0]])))
+        model = family.Translator([nn.Linear(1, 1)], family.Settings(), [nn.Linear(1, 1)] * 2)
+        assert model.num_params() == 4
+        assert model.load_record(model.into_record()).into_record() == model.into_record()
+        assert family.Empty().map(abs).num_params() == 0
+
+
+def test_a_copy_needs_neither_jinja_nor_libcst(project):
+    model = """
+        from burngen import Module, module, nn
+        from .net import Net
+
+        @module
+        class Model(Net):
+            head: nn.Linear
+    """
+    project.write({"src/app/__init__.py": "", "src/app/net.py": NET, "src/app/model.py": model})
+    project.gen("src/app")
+    script = """if True:
+        import sys
+        sys.modules["jinja2"] = sys.modules["libcst"] = None
+        import burngen as bg
+        from app.model import Model
+        for name in bg.nn.__all__:
+            getattr(bg.nn, name)
+        model = Model(bg.Param([1.0]), bg.nn.Linear(2, 3)).map(lambda t: t + 1)
+        model = model.load_record(model.into_record())
+        print(model.num_params(), model.weight.item(), "self.head.visit" in bg.source(model))
+    """
+    result = python("-c", script, cwd="generated")
+    assert (result.stdout, result.stderr) == ("10 2.0 True\n", "")
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [("weight: Param\n    bias: Param", "bias"), ("weight: int", "weight"), ("pass", "weight")],
+    ids=["added", "retyped", "removed"],
+)
+def test_a_copy_whose_fields_were_edited_raises(project, fields, name):
+    project.write({"model.py": NET})
+    text = generate_source(project.root / "model.py")
+    project.write({"edited.py": text.replace("weight: Param", fields)})
+    with pytest.raises(DefinitionError, match=rf"Net\.{name} has changed.*`burngen gen` again"):  # noqa: SIM117
+        with imported(project.root, "edited"):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "arguments", "shape"),
+    [
+        ("linear", "Linear", (3, 2), (2, 3)),
+        ("conv", "Conv2d", (1, 2, 2), (2, 1, 3, 3)),
+        ("norm", "BatchNorm", (3,), (2, 3)),
+        ("norm", "LayerNorm", (3,), (2, 3)),
+    ],
+)
+def test_checked_in_layers_behave_like_the_built_in_ones(file, name, arguments, shape):
+    with imported(ROOT / "generated", f"nn.{file}") as copies:
+        results = []
+        for cls in (getattr(nn, name), getattr(copies, name)):
+            bg.seed(1)
+            layer = cls(*arguments)
+            output = layer.map(lambda t: t * 2 + 1)(bg.Tensor.random(shape))
+            results.append(
+                {"output": output, **layer.load_record(layer.into_record()).state_dict()}
+            )
+        assert cls.map.__code__.co_filename == copies.__file__
+    assert list(results[0]) == list(results[1])
+    for key, expected in results[0].items():
+        assert_close(results[1][key], expected, tol=0)
+
+
+def test_every_checked_in_layer_has_the_built_in_source():
+    layers = [getattr(nn, name) for name in nn.__all__]
+    layers = [layer for layer in layers if "__burngen__" in getattr(layer, "__dict__", ())]
+    assert len(layers) > 20
+    for file in sorted({layer.__module__ for layer in layers}):
+        with imported(ROOT / "generated", file.removeprefix("burngen.")) as copies:
+            for layer in (layer for layer in layers if layer.__module__ == file):
+                copy = getattr(copies, layer.__name__)
+                assert copy is not layer
+                assert bg.source(copy) == bg.source(layer)
+
+
+def test_output_passes_ruff():
+    pytest.importorskip("ruff")
+    for command in (["check"], ["format", "--diff"]):
+        result = python("-m", "ruff", *command, "--no-cache", "generated", REVIEWED, cwd=ROOT)
+        assert result.returncode == 0, result.stdout
+
+
+@bg.module
+class Debugged(bg.Module):
+    first: bg.Param
+    second: bg.Param
+
+
+def test_a_traceback_shows_the_generated_line():
+    with pytest.raises(ZeroDivisionError) as caught:
+        Debugged(bg.Param([1]), bg.Param([1.0])).map(lambda tensor: 1 / 0)
+    text = "".join(traceback.format_exception(caught.value))
+    assert f'File "<burngen {__name__}.Debugged>"' in text
+    assert "second=self.second.map(walk)," in text
+
+
+def test_getsource_shows_a_generated_method():
+    shown = burngen("show", f"{__file__}:Debugged", "--method", "visit").out
+    assert inspect.getsource(Debugged.visit) == shown
+    assert "self.second.visit(walk)" in shown
+
+
+def test_pdb_steps_through_generated_lines():
+    screen = io.StringIO()
+    commands = io.StringIO("next\nnext\ncontinue\n")
+    debugger = pdb.Pdb(stdin=commands, stdout=screen, nosigint=True, readrc=False)
+    debugger.runcall(Debugged(bg.Param([1.0]), bg.Param([2.0])).visit, bg.ModuleVisitor())
+    assert "-> self.first.visit(walk)" in screen.getvalue()
