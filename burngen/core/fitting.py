@@ -1,0 +1,327 @@
+"""Fitting a file's tensors to a module's slots, and the one report when they do not fit."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from burngen.core import layout as layouts
+from burngen.core.held import conform
+from burngen.core.ids import ParamId
+from burngen.core.layout import Spelling
+from burngen.core.outline import Slot
+from burngen.core.tree import matches, select
+from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingError
+from burngen.record.arrays import NDArray, kind_of, raw_bytes
+from burngen.record.faults import plain
+from burngen.record.layouts import Layout, PartIds
+from burngen.record.stored import Stored
+from burngen.tensor import Tensor, wrap
+from burngen.tensor.quantized import QuantizedTensor
+
+Globs: TypeAlias = str | Iterable[str]
+Values: TypeAlias = dict[str, tuple[ParamId | None, Tensor]]
+
+_TRANSPOSED = (
+    "Some weights would fit transposed. Burn stores a Linear weight as [in, out] and PyTorch as "
+    '[out, in]: pass layout="burn" or "pytorch", or {glob: layout} for a mixed file. Square '
+    "weights need it too, although they fit either way."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of a load that say how strict it is and which names go where."""
+
+    rename: Mapping[str, str] | None = None
+    ignore: Globs = ()
+    strict: bool = True
+    only: Globs | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """The tensors that a file or a dict has to give.
+
+    Attributes:
+        name: Names the source in the first line of a report.
+        noun: Names it in the other lines.
+        part_ids: The ids of the parts of each fused tensor.
+        nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
+    """
+
+    name: str
+    noun: str = "the file"
+    tensors: Mapping[str, Stored]
+    layout: Layout = "burn"
+    variants: Mapping[str, str] = field(default_factory=dict)
+    part_ids: PartIds = field(default_factory=dict)
+    nesting: str | None = None
+    repair: str = (
+        "Build the module as it was when saved; or map names with rename=, drop surplus with "
+        "ignore=, load a part with only=, or pass strict=False."
+    )
+
+
+def globs_of(given: Globs, argument: str) -> list[str]:
+    found = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(glob, str) for glob in found):
+        raise ArgumentError(f"{argument} takes globs such as 'head.*', got {given!r}.")
+    return found
+
+
+def chosen(slots: Mapping[str, Slot], only: Globs | None) -> dict[str, Slot]:
+    """The slots that `only` matches. A glob that matches none is an error."""
+    if only is None:
+        return dict(slots)
+    if not (globs := globs_of(only, "only")):
+        raise ArgumentError("only is empty, which would leave nothing. Pass None for everything.")
+    named = [(path, path) for path in slots]
+    paths = {path for glob in globs for path in select(named, glob, "only")}
+    return {path: slot for path, slot in slots.items() if path in paths}
+
+
+def placed(tensor: Stored, like: Tensor) -> Tensor:
+    """Read `tensor` in the dtype of `like`, and put it where `like` is."""
+    if _kind(tensor) != kind_of(like.dtype):
+        raise DTypeError(f"it holds {_kind(tensor)} values, not {like.dtype.name}")
+    return _placed(_read(tensor, like, False), tensor.scale, like)
+
+
+def _kind(tensor: Stored) -> str:
+    return kind_of(tensor.dtype) if tensor.scale is None else "float"
+
+
+def _read(tensor: Stored, like: Tensor, transpose: bool) -> NDArray:
+    return tensor.load(like.dtype if tensor.scale is None else None, transpose=transpose)
+
+
+def _placed(array: NDArray, scale: float | None, like: Tensor) -> Tensor:
+    if scale is None:
+        return conform(wrap(array), like)
+    with np.errstate(over="ignore"):
+        if not np.isfinite(np.float64(127 * scale).astype(like.dtype)):
+            raise DTypeError(f"the value {127 * scale:.6g} does not fit {like.dtype.name}")
+    return conform(QuantizedTensor.of(array, np.array(scale, np.float32), like.dtype), like)
+
+
+@dataclass(frozen=True, slots=True)
+class _Match:
+    slot: Slot
+    tensor: Stored
+    transpose: bool
+
+
+class Fitting:
+    """One attempt to fill `slots` from `offer`. Data is read only once names and shapes agree."""
+
+    def __init__(
+        self,
+        module: object,
+        slots: Mapping[str, Slot],
+        variants: Mapping[str, str],
+        offer: Offer,
+        options: Options,
+    ) -> None:
+        self._title = f"{offer.name} does not fit {type(module).__name__}."
+        self._slots, self._offer, self._strict = slots, offer, options.strict
+        self._renames = _compiled(options.rename)
+        self._ignore = globs_of(options.ignore or (), "ignore")
+        self._only = None if options.only is None else globs_of(options.only, "only")
+        self._problems: list[str] = []
+        self._hints: dict[str, None] = {}
+
+        self._spelled = layouts.spellings(module, slots, offer.layout)
+        self._groups = layouts.grouped(self._spelled)
+        self._origins = self._renamed()
+        self._matches = self._match()
+        self._check_variants(variants)
+
+    def values(self) -> Values:
+        """The id and tensor for each path that fits. Raises the report if the load is strict."""
+        self._raise_if(self._strict)
+        values: Values = {}
+        for tie, found in self._matches:
+            try:
+                value = self._value(found)
+            except DTypeError as error:
+                self._problems.append(f"{found[0].slot.path}: {error}")
+            else:
+                values |= dict.fromkeys((slot.path for slot in tie), value)
+        self._raise_if(self._strict)
+        return values
+
+    def warn(self, stacklevel: int) -> None:
+        """Give the report of a load that was not strict."""
+        if self._problems:
+            message = self._report("The rest was loaded, since strict=False.")
+            warnings.warn(message, BurngenWarning, stacklevel=stacklevel + 1)
+
+    def _report(self, last: str) -> str:
+        return "\n".join(["\n  ".join([self._title, *self._problems]), *self._hints, last])
+
+    def _raise_if(self, condition: bool, repair: str = "") -> None:
+        if condition and self._problems:
+            raise LoadingError(self._report(repair or self._offer.repair))
+
+    def _rename(self, name: str) -> str:
+        for pattern, replacement in self._renames:
+            name = pattern.sub(replacement, name)
+        return name
+
+    def _ignored(self, *names: str) -> bool:
+        return any(matches(name, glob) for name in names for glob in self._ignore)
+
+    def _wanted(self, name: str) -> bool:
+        return self._only is None or any(matches(name, glob) for glob in self._only)
+
+    def _renamed(self) -> dict[str, str]:
+        """Each tensor's name in the file, by the name that it is loaded under."""
+        sources = defaultdict(list)
+        for name in self._offer.tensors:
+            sources[self._rename(name)].append(name)
+        origins = {}
+        for new, names in sources.items():
+            kept = [name for name in names if not self._ignored(name)] or names[:1]
+            if len(kept) > 1:
+                self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
+            origins[new] = kept[0]
+        self._raise_if(True, "Change rename= so that no two names collide, or ignore= one of them.")
+        if self._offer.layout == "burn":
+            return origins
+        closed = layouts.without_gaps(origins, self._spelled)
+        return {closed[new]: name for new, name in origins.items()}
+
+    def _match(self) -> list[tuple[list[Slot], list[_Match]]]:
+        """Each tie (most are of one slot) with the tensors that the file has for it."""
+        preferred = {options[0].name for options in self._spelled.values()}
+        used: set[str] = set()
+        ties: dict[int, list[tuple[Slot, Spelling | None]]] = defaultdict(list)
+        for path, slot in self._slots.items():
+            first, *others = self._spelled[path]
+            free = (o for o in others if o.name not in preferred and (o.name not in used or o.part))
+            option = next((o for o in (first, *free) if o.name in self._origins), None)
+            ties[id(slot.owner)].append((slot, option))
+            if option:
+                used.add(option.name)
+
+        wanted, result, missing = chosen(self._slots, self._only), [], []
+        for tie in ties.values():
+            if not any(slot.path in wanted for slot, _ in tie):
+                continue
+            offered = [(slot, option) for slot, option in tie if option]
+            # The further paths of a tie are surplus of a kind.
+            kept = [(s, o) for s, o in offered if not self._ignored(o.name, self._origins[o.name])]
+            found = [self._checked(slot, option) for slot, option in kept or offered[:1]]
+            if not found:
+                path = tie[0][0].path
+                missing.append(name := self._spelled[path][0].name)
+                sought = "" if name == path else f", where it would be {name}"
+                self._problems.append(f"{path}: missing from {self._offer.noun}{sought}")
+            elif all(found):
+                result.append(([slot for slot, _ in tie], [match for match in found if match]))
+        surplus = [
+            new
+            for new, name in self._origins.items()
+            if new not in used and self._wanted(new) and not self._ignored(name, new)
+            if name.rpartition(".")[2] != "num_batches_tracked"
+        ]
+        self._problems += [f"{self._shown(new)}: unexpected, not in the module" for new in surplus]
+        self._suggest(missing, surplus)
+        return result
+
+    def _shown(self, new: str) -> str:
+        name = self._origins[new]
+        return plain(name) if name == new else f"{plain(new)} ({plain(name)} as stored)"
+
+    def _checked(self, slot: Slot, option: Spelling) -> _Match | None:
+        """The file's tensor for `slot`, unless its shape or its sort of dtype is wrong."""
+        origin = self._origins[option.name]
+        tensor, like = self._offer.tensors[origin], slot.tensor
+        group = self._groups[option.name] if option.parts > 1 else {0: slot.path}
+        shapes = [self._slots[path].tensor.shape for _, path in sorted(group.items())]
+        shapes = [shape[::-1] if option.transpose else shape for shape in shapes]
+        expected = shapes[0]
+        if option.parts > 1:
+            expected = (sum(sum(shape[:1]) for shape in shapes), *shapes[0][1:])
+        stored_as = "" if origin == slot.path else f" (in {plain(origin)})"
+        noun = self._offer.noun
+
+        if tensor.shape != expected or len(group) != option.parts:
+            laid = "" if expected == like.shape else f", which this layout stores as {expected}"
+            self._problems.append(
+                f"{slot.path}: the module has shape {like.shape}{laid}, "
+                f"{noun} has {tensor.shape}{stored_as}"
+            )
+            if len(expected) == 2 and tensor.shape == expected[::-1]:
+                self._hints[_TRANSPOSED] = None
+            return None
+        if _kind(tensor) != kind_of(like.dtype):
+            self._problems.append(
+                f"{slot.path}: the module has dtype {like.dtype.name}, {noun} has "
+                f"{'quantized floats' if tensor.scale else tensor.dtype.name}{stored_as}"
+            )
+            return None
+        if option.parts > 1:
+            start = sum(shape[0] for shape in shapes[: option.part])
+            ids = dict(enumerate(self._offer.part_ids.get(origin, ())))
+            rows = tensor.rows(start, start + shapes[option.part][0])
+            tensor = replace(rows, id=ids.get(option.part))
+        return _Match(slot, tensor, option.transpose)
+
+    def _check_variants(self, expected: Mapping[str, str]) -> None:
+        for path, variant in self._offer.variants.items():
+            new = self._rename(f"{path}.{variant}").rpartition(".")[0]
+            differs = variant[:1].isupper() and expected.get(new, variant) != variant
+            if differs and self._wanted(new) and not self._ignored(path, new):
+                self._problems.append(
+                    f"{new}: the module uses {expected[new]}, the file {plain(variant)}"
+                )
+
+    def _suggest(self, missing: list[str], surplus: list[str]) -> None:
+        if not missing:
+            return
+        prefixes = Counter(n.removesuffix(missing[0]) for n in surplus if n.endswith(missing[0]))
+        for prefix in list(prefixes)[:8]:
+            if prefix.endswith(".") and all(prefix + name in self._origins for name in missing):
+                key, how = plain(prefix[:-1]), f"pass rename={{r'^{plain(re.escape(prefix))}': ''}}"
+                how = self._offer.nesting.format(key) if self._offer.nesting else how
+                self._hints[f"All that is missing lies under '{key}': {how}."] = None
+                return
+        torch_named = {name.removesuffix("gamma") + "weight" for name in missing}
+        if torch_named.intersection(surplus):
+            self._hints['The names look like PyTorch\'s: pass layout="pytorch".'] = None
+
+    def _value(self, found: list[_Match]) -> tuple[ParamId | None, Tensor]:
+        first, *others = found
+        array = _read(first.tensor, first.slot.tensor, first.transpose)
+        for other in others:
+            again = _read(other.tensor, first.slot.tensor, other.transpose)
+            same = np.array_equal(raw_bytes(array), raw_bytes(again))
+            if not same or other.tensor.scale != first.tensor.scale:
+                self._problems.append(
+                    f"{other.slot.path}: tied to {first.slot.path} in the module, but their "
+                    f"values in {self._offer.noun} differ"
+                )
+                self._raise_if(True, "Untie them, or name the one to drop in ignore=.")
+        id = next((ParamId(m.tensor.id) for m in found if m.tensor.id is not None), None)
+        return id, _placed(array, first.tensor.scale, first.slot.tensor)
+
+
+def _compiled(rename: Mapping[str, str] | None) -> list[tuple[re.Pattern[str], str]]:
+    try:
+        rules = [(re.compile(old), new) for old, new in (rename or {}).items()]
+        for pattern, replacement in rules:
+            pattern.sub(replacement, "")  # A bad replacement shows even if nothing matches.
+    except (re.error, AttributeError, IndexError, TypeError) as error:
+        raise ArgumentError(
+            f"rename takes a dict from regular expressions to replacements, such as "
+            f"{{r'^model\\.': ''}}; got {rename!r} ({error})."
+        ) from None
+    return rules

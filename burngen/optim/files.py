@@ -1,0 +1,195 @@
+"""An optimizer's state in files, laid out as Burn's optimizer records are."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from burngen.core import ParamId
+from burngen.core.collective import save_together
+from burngen.core.outline import as_stored
+from burngen.errors import BurngenWarning, LoadingError
+from burngen.optim.optimizer import Optimizer, OptimizerRecord
+from burngen.optim.rules import AdaGrad, Adam, AdamW, RmsProp, Sgd
+from burngen.optim.store import State
+from burngen.record.arrays import NDArray, kind_of
+from burngen.record.faults import Unreadable, plain
+from burngen.record.ids import id_text, parse_id
+from burngen.record.reading import Readable, open_record
+from burngen.record.recorders import Recorder
+from burngen.record.stored import Stored
+from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant
+from burngen.record.writing import Writable, destination, write_tree
+from burngen.tensor import Tensor, wrap
+
+_STEPS_KEY = "burngen.steps"
+_ENTRY = re.compile(r"([^.]+)\.V1\.Rank\d+\.(.+)")
+_MAX_RANK = 8
+_ANY_TENSOR = Stored.of(np.empty(0))
+
+
+def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -> Path | None:
+    target, recorder = destination(path, recorder)
+    record, form = optimizer.into_record(), StateForm(optimizer)
+    # Burn's records have no place for the position of a schedule. Where that is of no use or
+    # follows from the state, a Burn recorder's file stays exactly as Burn would write it.
+    implied = form.has_time and record.steps == max(record.times.values(), default=0)
+    matters = _has_schedule(optimizer) or recorder.extension in (".bpk", ".safetensors")
+    notes = {_STEPS_KEY: str(record.steps)} if not implied and (matters or form.has_time) else {}
+    save_together(
+        lambda file, tree: write_tree(file, recorder, tree, notes),
+        target,
+        form.tree(record),
+        tensors_of(record),
+    )
+    return target if isinstance(target, Path) else None
+
+
+def load_file(optimizer: Optimizer, path: Readable, recorder: Recorder | None) -> None:
+    form = StateForm(optimizer)
+    with open_record(path, recorder, form.template) as contents:
+        noted = contents.metadata.get(_STEPS_KEY)
+        if noted is not None and not re.fullmatch(r"[0-9]{1,18}", noted):
+            raise Unreadable(f"it is corrupt: '{plain(noted)}' is not a number of steps")
+        steps = None if noted is None else int(noted)
+        ids = [path for path, variant in contents.variants.items() if variant == "V1"]
+        record = form.record(contents.name, contents.tensors, steps, ids)
+    if steps is None and record.states and not form.has_time and _has_schedule(optimizer):
+        warnings.warn(
+            f"{contents.name} does not say how many steps were taken, so the schedule of "
+            f"{type(optimizer).__name__} starts again. Shift it to where training stopped.",
+            BurngenWarning,
+            stacklevel=3,
+        )
+    optimizer.load_record(record)
+
+
+def tensors_of(record: OptimizerRecord) -> list[Tensor]:
+    return [tensor for state in record.states.values() for tensor in state.values()]
+
+
+def _has_schedule(optimizer: Optimizer) -> bool:
+    lr = optimizer.lr
+    return any(map(callable, lr.values() if isinstance(lr, Mapping) else [lr]))
+
+
+class StateForm:
+    """How one optimizer's state for each parameter is stored.
+
+    Burn's own optimizers have Burn's structs. Any other, and every one if `generic`, has a struct
+    of `time` and `state`.
+    """
+
+    def __init__(self, optimizer: Optimizer, *, generic: bool = False) -> None:
+        self._optimizer = optimizer
+        kinds = () if generic else (Sgd, Adam, AdamW, RmsProp, AdaGrad)
+        rule = type(optimizer).init, type(optimizer).update
+        self._kind = next((kind for kind in kinds if (kind.init, kind.update) == rule), None)
+        self.has_time = self._kind not in (Sgd, RmsProp)
+
+    def tree(self, record: OptimizerRecord) -> Tree:
+        store, entries = self._optimizer._store, {}
+        ranks = {
+            id: len(shape)
+            for pack in store.distinct()
+            for id, shape in zip(pack.ids, pack.shapes, strict=True)
+            if id not in store.unclaimed
+        }
+        for id, state in record.states.items():
+            if id in ranks or state or self.has_time:
+                rank = ranks.get(id, max((tensor.ndim for tensor in state.values()), default=0))
+                stored = {name: as_stored(tensor) for name, tensor in state.items()}
+                entries[id_text(id)] = _versioned(self._struct(stored, record.times[id]), rank)
+        return Map(entries)
+
+    def template(self) -> Tree:
+        return Map({}, _versioned(self._struct(dict.fromkeys(self._names(), _ANY_TENSOR), 0), 0))
+
+    def record(
+        self, source: str, tensors: Mapping[str, Stored], steps: int | None, ids: Iterable[str] = ()
+    ) -> OptimizerRecord:
+        """The record that `tensors` hold. `ids` are the entries that may have none."""
+        marks = {name: Stored.of(np.empty(0)) for name in self._names()}
+        places = Flat().add(self._struct(marks, _ANY_TENSOR)).tensors
+        found: dict[str, dict[str, Stored]] = defaultdict(dict, {id: {} for id in ids})
+        problems = []
+        for name, tensor in tensors.items():
+            if (entry := _ENTRY.fullmatch(name)) and entry[2] in places:
+                found[entry[1]][entry[2]] = tensor
+            else:
+                problems.append(f"{plain(name)}: unexpected, not in the optimizer's state")
+        for text, given in found.items():
+            problems += [
+                f"{plain(text)}: {place} is missing" for place in places if place not in given
+            ]
+        if steps and marks and not found and not problems:
+            problems.append(f"it has no state after {steps} steps")
+        if problems:
+            raise LoadingError(
+                "\n  ".join([f"{source} does not fit {self._optimizer!r}.", *problems])
+                + "\nBuild the optimizer as it was when its state was saved."
+            )
+
+        place_of = {mark: place for place, mark in reversed(places.items())}
+        states: dict[ParamId, State] = {}
+        times: dict[ParamId, int] = {}
+        for text, given in found.items():
+            id = ParamId(parse_id(text))
+            states[id] = {
+                name: wrap(given[place_of[mark]].values()) for name, mark in marks.items()
+            }
+            times[id] = _count(given[place_of[_ANY_TENSOR]]) if self.has_time else 1
+        if steps is None:
+            steps = max(times.values(), default=0) if self.has_time else 0
+        return OptimizerRecord(states, times, steps)
+
+    def _names(self) -> list[str]:
+        # Any shape would do for Burn's optimizers, and a matrix is what others most often assume.
+        return list(self._optimizer.init(Tensor.zeros((2, 2), device="numpy")))
+
+    def _struct(self, state: dict[str, Stored], time: int | Stored) -> Tree:
+        def optional(name: str) -> Option:
+            return Option({name: state.get(name, _ANY_TENSOR)}, present=name in state)
+
+        if self._kind is Sgd:
+            return {"momentum": optional("velocity")}
+        if self._kind in (Adam, AdamW):
+            fields = {"time": time, "moment_1": state["moment_1"], "moment_2": state["moment_2"]}
+            amsgrad = {"max_moment_2": Option(_ANY_TENSOR, present=False)}
+            return {"momentum": Changed(fields, {(0, 21): fields | amsgrad})}
+        if self._kind is AdaGrad:
+            return {"lr_decay": {"time": time, "sum": state["sum"]}}
+        if self._kind is RmsProp:
+            mean = Option(state.get("grad_avg", _ANY_TENSOR), present="grad_avg" in state)
+            return {
+                "square_avg": {"square_avg": state["square_avg"]},
+                "centered": {"grad_avg": mean, "avg": _variance(state)},
+                "momentum": optional("buf"),
+            }
+        return {"time": time, "state": state}
+
+
+def _versioned(struct: Tree, rank: int) -> Tree:
+    ranks = [(f"Rank{n}", struct) for n in range(_MAX_RANK + 1)]
+    return Variant([("V1", Variant(ranks, min(rank, _MAX_RANK)))], 0)
+
+
+def _variance(state: dict[str, Stored]) -> Stored:
+    """What Burn's RmsProp stores beside its averages, although it follows from them."""
+    squares, mean = state["square_avg"], state.get("grad_avg")
+
+    def make() -> NDArray:
+        return squares.read() if mean is None else np.asarray(squares.read() - mean.read() ** 2)
+
+    return Stored.deferred(squares.shape, squares.dtype, make)
+
+
+def _count(time: Stored) -> int:
+    if time.shape or kind_of(time.dtype) != "int" or (count := int(time.read())) < 0:
+        raise Unreadable("it is corrupt: a parameter's time is not a count")
+    return count
