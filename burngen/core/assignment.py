@@ -16,6 +16,11 @@ def assign(module: object, name: str, value: Any) -> None:
     cls = type(module)
     field = schema_of(module).by_name.get(name)
     if field is None:
+        if name == "training":
+            raise UndeclaredError(
+                f"{cls.__name__}.training cannot be set. Write model = model.valid() for "
+                "inference, and model = model.train() to go back."
+            )
         if name != "__orig_class__" and not hasattr(getattr(cls, name, None), "__set__"):
             raise UndeclaredError(
                 f"{cls.__name__}.{name} is not a declared field, so it would never be visited, "

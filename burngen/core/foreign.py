@@ -15,7 +15,7 @@ from burngen.tensor import Tensor
 
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
 # These lead to the whole program, and are nobody's way to hold a parameter.
-_OPAQUE = (
+OPAQUE = (
     type,
     enum.Enum,
     types.ModuleType,
@@ -49,7 +49,7 @@ def find_holder(value: object) -> Any:
 
 def referents(value: object) -> Iterable[object]:
     """What `value` holds directly. A function holds its closure and defaults, not its globals."""
-    if isinstance(value, _OPAQUE):
+    if isinstance(value, OPAQUE):
         return ()
     if isinstance(value, types.FunctionType):
         return value.__closure__, value.__defaults__, value.__kwdefaults__

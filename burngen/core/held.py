@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -49,6 +51,13 @@ def alias(tensor: Tensor) -> Tensor:
     new = twin(tensor)
     new._node = tensor._node
     return new
+
+
+def independent(tensor: Tensor) -> Tensor:
+    """A twin that outlives the original. Nothing writes to an array, but JAX's can be donated."""
+    if pending(tensor) is not None or type(_stored_array(tensor)) is np.ndarray:
+        return twin(tensor)
+    return copy.deepcopy(twin(tensor))
 
 
 def moved(tensor: Tensor, device: Device) -> Tensor:
@@ -126,3 +135,9 @@ def _cast(array: Any, dtype: np.dtype[Any]) -> Any:
             f"the record holds {source[lost].flat[0]}, which the module's {dtype} cannot hold"
         )
     return result
+
+
+def placement(tensor: Tensor) -> Hashable:
+    """A cheap token that is equal for tensors that are laid out alike on the same devices."""
+    array = _stored_array(tensor)
+    return None if type(array) is np.ndarray or is_tracer(array) else array.sharding

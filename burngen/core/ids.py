@@ -6,6 +6,7 @@ import operator
 import os
 from typing import Self
 
+from burngen.core import scope
 from burngen.errors import ArgumentError
 
 
@@ -20,8 +21,11 @@ class ParamId(int):
 
     def __new__(cls, value: int | None = None) -> Self:
         if value is None:
-            value = int.from_bytes(os.urandom(8), "little")
-        elif not 0 <= operator.index(value) < 2**64:
+            drawn = super().__new__(cls, int.from_bytes(os.urandom(8), "little"))
+            if (trace := scope.current()) is not None:
+                trace.new_id(drawn)
+            return drawn
+        if not 0 <= operator.index(value) < 2**64:
             raise ArgumentError(f"A ParamId is an integer from 0 to 2**64 - 1, got {value}.")
         return super().__new__(cls, value)
 

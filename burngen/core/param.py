@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, Device, DeviceLike, default_device, trace_level
+from burngen.backend import Array, Device, DeviceLike, default_device, is_tracer, trace_level
 from burngen.core import scope
-from burngen.core.held import FLOAT, category, devices_of, moved, seal, twin
+from burngen.core.held import FLOAT, category, devices_of, independent, moved, seal, twin
 from burngen.core.ids import ParamId
 from burngen.core.lazy import LazyTensor, Recipe, pending
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
 from burngen.core.schema import is_module
 from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit
 from burngen.errors import ArgumentError, GradientError, TraceError
-from burngen.tensor import Tensor
+from burngen.tensor import Tensor, wrap
+from burngen.tensor.tape import Relay
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -185,7 +187,7 @@ class Param(Tensor, Generic[T]):
         source = self._tensor
         new = self._with(moved(source, device))
         if source._node is not None and new._tensor._node is not None:
-            new._tensor._node = moved_node(source)
+            new._tensor._node = Relay(source._node, functools.partial(_carry, source.device))
         return new
 
     def require_grad(self) -> Tensor:
@@ -201,14 +203,20 @@ class Param(Tensor, Generic[T]):
         return self._with(self._tensor)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Param[T]:
-        # Arrays are never written to, so a copy may share them.
-        return self._with(self._tensor)
+        return self._with(independent(self._tensor))
+
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.id, picklable(self._tensor), self._off)
 
     def __repr__(self) -> str:
         return f"Param({describe(self._tensor)}{', frozen' if self._off & FROZEN else ''})"
+
+
+def _carry(device: Device, grad: Array) -> Array:
+    # A traced gradient cannot leave JAX. It stays, so that the moved parameter still gets its own.
+    return grad if is_tracer(grad) else wrap(grad).to_device(device)._array
 
 
 def _restore(id: ParamId, tensor: Tensor, off: int) -> Param:

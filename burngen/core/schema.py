@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass
@@ -85,8 +86,8 @@ class Kind(enum.Enum):
 class Options:
     """The arguments of `field`."""
 
-    default: Any = MISSING
-    default_factory: Any = MISSING
+    default: Any = dataclasses.field(default_factory=lambda: MISSING)
+    default_factory: Any = dataclasses.field(default_factory=lambda: MISSING)
     constant: bool = False
     persistent: bool = False
     init: bool = True
@@ -130,7 +131,7 @@ class Field:
     name: str
     annotation: Annotation
     kind: Kind
-    options: Options = Options()
+    options: Options
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,12 @@ class Scope(Protocol):
     def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
         """The traced function is about to change `owner`; `undo(owner)` takes that back."""
 
+    def new_id(self, id: Any) -> None:
+        """The traced function drew this id, so every call must draw another."""
+
+    def optimizer_run(self, optimizer: Any) -> Any:
+        """The traced state and numbers for the steps of `optimizer`."""
+
 
 current = cast(Callable[[], Scope | None], tracing.current)
 

@@ -12,7 +12,7 @@ import numpy as np
 from burngen.backend import Device, is_tracer
 from burngen.backend.tracing import outside_trace
 from burngen.core import scope
-from burngen.core.held import FLOAT, category, conform, moved, seal
+from burngen.core.held import FLOAT, category, conform, independent, moved, seal
 from burngen.core.ids import ParamId
 from burngen.core.param import add_devices, describe
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
@@ -39,7 +39,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _Cell:
+class Cell:
     """What forked replicas share: the value, and each thread's held update."""
 
     __slots__ = ("held", "lock", "value")
@@ -73,7 +73,7 @@ class RunningState(Generic[T]):
                 f"got {reduce!r}."
             )
         self.id = ParamId()
-        self._cell = _Cell(value if isinstance(value, Tensor) else Tensor(value))
+        self._cell = Cell(value if isinstance(value, Tensor) else Tensor(value))
         self._reduce = reduce
         self._frozen = False
         self._device: Device | None = None  # Where a forked replica reads the shared value.
@@ -187,12 +187,12 @@ class RunningState(Generic[T]):
 
     def _with(self, tensor: Tensor | None = None) -> RunningState[T]:
         """A new state of its own with this id, holding `tensor` or else the same value."""
-        return self._around(_Cell(self._peek() if tensor is None else tensor), None)
+        return self._around(Cell(self._peek() if tensor is None else tensor), None)
 
     def _forked(self, device: Device) -> RunningState[T]:
         return self._around(self._cell, device)
 
-    def _around(self, cell: _Cell, device: Device | None) -> RunningState[T]:
+    def _around(self, cell: Cell, device: Device | None) -> RunningState[T]:
         new: RunningState[T] = object.__new__(RunningState)
         new.id, new._reduce, new._frozen = self.id, self._reduce, self._frozen
         new._cell, new._device = cell, device
@@ -230,7 +230,7 @@ class RunningState(Generic[T]):
         return self._with()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> RunningState[T]:
-        return self._with()
+        return self._with(independent(self._peek()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.id, picklable(self._peek()), self._reduce, self._frozen)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import types
+from collections.abc import Collection
 from dataclasses import MISSING
 from typing import Any
 
@@ -11,7 +12,7 @@ from burngen.core import tree
 from burngen.core.classes import check_no_fields, declared
 from burngen.core.foreign import find_holder
 from burngen.core.param import Param
-from burngen.core.schema import Annotation, Field, Options, Schema, is_module
+from burngen.core.schema import Annotation, Field, Leaf, ModuleType, Options, Schema, is_module, parts
 from burngen.core.state import RunningState
 from burngen.derive.declare import Declared, combine, declare_field
 from burngen.derive.hints import Namespace, is_resolved
@@ -57,7 +58,11 @@ def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
     def reread() -> dict[str, Annotation]:
         return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
 
-    return dataclasses.replace(combine(cls.__name__, body, bases), reread=reread), body
+    schema = combine(cls.__name__, body, bases)
+    for base in cls.__mro__[1:-1]:
+        if not hasattr(base, "__burngen__"):
+            _check_mixin(base, schema.by_name)
+    return dataclasses.replace(schema, reread=reread), body
 
 
 def _bases(cls: type) -> list[Body]:
@@ -67,16 +72,24 @@ def _bases(cls: type) -> list[Body]:
             bodies.append(vars(base)["__burngen_body__"])
         elif hasattr(base, "__burngen__"):
             check_no_fields(base)
-        else:
-            _check_mixin(base)
     return bodies
 
 
-def _check_mixin(mixin: type) -> None:
+def _check_mixin(mixin: type, fields: Collection[str]) -> None:
     """A plain base class has no fields, as with dataclasses, so it must not declare parameters."""
     for name, value in vars(mixin).items():
         if not name.startswith("__"):
             _check_class_attribute(mixin, name, value)
+    hints = declared(mixin)
+    namespace = Namespace(mixin, hints, None)
+    for name, hint in hints.items():
+        found = parts(namespace.read(hint))
+        holds = any(x in (Leaf.PARAM, Leaf.STATE) or isinstance(x, ModuleType) for x in found)
+        if holds and name not in fields:
+            raise DefinitionError(
+                f"{mixin.__name__}.{name} is declared without @module, so it would never be "
+                f"visited or saved. Put @module above class {mixin.__name__}."
+            )
 
 
 def _options(cls: type, name: str) -> Options:

@@ -1,0 +1,234 @@
+"""Gradients by parameter id: the form that optimizers take."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, ItemsView, Iterator
+from typing import Any
+
+from burngen.backend import DeviceLike
+from burngen.core import ModuleVisitor, Param, ParamId, tree
+from burngen.core.schema import is_module
+from burngen.core.visitors import visiting
+from burngen.errors import ArgumentError, GradientError
+from burngen.tensor import Gradients, Tensor
+
+
+class _Trainable(ModuleVisitor):
+    def __init__(self) -> None:
+        self.found: list[tuple[ParamId, Tensor]] = []
+
+    def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
+        if tensor._node is not None:
+            self.found.append((id, tensor))
+
+    def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
+        pass
+
+
+def trainable(module: Any, place: str) -> dict[ParamId, Tensor]:
+    """The values of the parameters that take a gradient, in field order."""
+    if not (is_module(module) or isinstance(module, Param)):
+        raise ArgumentError(f"{place}: expected a module, got {type(module).__name__}.")
+    visitor = _Trainable()
+    module.visit(visiting(visitor))
+    found = dict(visitor.found)
+    if len(found) < len(visitor.found):
+        paths: dict[ParamId, str] = {}
+        for path, param in module.named_params():
+            if param.is_require_grad and paths.setdefault(param.id, path) != path:
+                raise GradientError(
+                    f"{place}: {paths[param.id]} and {path} are two parameters with one id, so "
+                    "they would share gradients and optimizer state. To train them apart, build "
+                    "one of the two parts with clone(new_ids=True); to tie them, put the same "
+                    "object in both places."
+                )
+    return found
+
+
+def paths_by_id(module: Any) -> dict[ParamId, list[str]]:
+    """Every path of each parameter."""
+    paths: dict[ParamId, list[str]] = {}
+    for path, leaf in tree.leaves(module):
+        if isinstance(leaf, Param):
+            paths.setdefault(leaf.id, []).append(path)
+    return paths
+
+
+class GradientsParams:
+    """A gradient for each parameter id.
+
+    `a + b` accumulates, `a * 0.5` and `a / 2` scale, and `sum(...)` works. An optimizer's `step`
+    consumes the object, and using it afterwards is an error.
+    """
+
+    __slots__ = ("__weakref__", "_consumed", "_tensors")
+
+    def __init__(self) -> None:
+        self._tensors: dict[ParamId, Tensor] = {}
+        self._consumed = False
+
+    @classmethod
+    def from_grads(cls, grads: Gradients, module: Any) -> GradientsParams:
+        """Pick the gradients of the module's parameters out of what `backward` returned.
+
+        Raises:
+            GradientError: None of them belongs to the module.
+        """
+        place = "GradientsParams.from_grads"
+        if not isinstance(grads, Gradients):
+            raise ArgumentError(
+                f"{place}: expected the result of loss.backward() and then the module, "
+                f"got {type(grads).__name__} first."
+            )
+        params = trainable(module, place)
+        found = {id: grad for id, x in params.items() if (grad := x.grad(grads)) is not None}
+        if not found:
+            cause = (
+                "They come from another model, or from this one before a step, map or load "
+                "replaced its parameters. Pass the very module that computed the loss."
+                if params
+                else "It has nothing to train: use model.train() or model.unfreeze(glob)."
+            )
+            raise GradientError(
+                f"{place}: no gradient belongs to a parameter of {type(module).__name__}. {cause}"
+            )
+        return cls._of(found)
+
+    @classmethod
+    def _of(cls, tensors: dict[ParamId, Tensor]) -> GradientsParams:
+        new = cls()
+        new._tensors = tensors
+        return new
+
+    @property
+    def _live(self) -> dict[ParamId, Tensor]:
+        if self._consumed:
+            raise GradientError(
+                "These gradients were consumed by an optimizer step. Compute new ones; to use "
+                "them twice, pass a copy (grads * 1) to the first step."
+            )
+        return self._tensors
+
+    def _consume(self) -> None:
+        self._tensors, self._consumed = {}, True
+
+    def get(self, id: ParamId) -> Tensor | None:
+        """The gradient of a parameter, or None."""
+        return self._tensors.get(id)
+
+    def register(self, id: ParamId, grad: Tensor) -> None:
+        """Set the gradient of a parameter."""
+        if not isinstance(id, int) or not isinstance(grad, Tensor):
+            raise ArgumentError(
+                "GradientsParams.register takes a ParamId and a Tensor, "
+                f"got {type(id).__name__} and {type(grad).__name__}."
+            )
+        self._live[id] = grad.detach()
+
+    def remove(self, id: ParamId) -> Tensor | None:
+        """Take out the gradient of a parameter, which the next step then leaves alone."""
+        return self._tensors.pop(id, None)
+
+    def items(self) -> ItemsView[ParamId, Tensor]:
+        """The `(id, gradient)` pairs."""
+        return self._tensors.items()
+
+    def is_empty(self) -> bool:
+        """Whether there is no gradient."""
+        return not self._tensors
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __iter__(self) -> Iterator[ParamId]:
+        return iter(self._tensors)
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._tensors
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> GradientsParams:
+        return self._of({id: _like(change(grad), grad) for id, grad in self._live.items()})
+
+    def __add__(self, other: GradientsParams) -> GradientsParams:
+        if not isinstance(other, GradientsParams):
+            return NotImplemented
+        mine, theirs = self._live, other._live
+        both = {id: mine[id] + grad for id, grad in theirs.items() if id in mine}
+        return self._of(mine | theirs | both)
+
+    def __radd__(self, other: int) -> GradientsParams:
+        return self._of(dict(self._live)) if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __mul__(self, factor: float | Tensor) -> GradientsParams:
+        return self._each(lambda grad: grad * factor)
+
+    __rmul__ = __mul__
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to __rmul__.
+
+    def __truediv__(self, divisor: float | Tensor) -> GradientsParams:
+        return self._each(lambda grad: grad / divisor)
+
+    def to_device(self, device: DeviceLike) -> GradientsParams:
+        """The gradients on `device`."""
+        return self._each(lambda grad: grad.to_device(device))
+
+    def norm(self) -> Tensor:
+        """The Euclidean norm of all gradients together."""
+        return _norm(list(self._live.values()))
+
+    def clip_norm(self, max_norm: float, *, per_tensor: bool = False) -> GradientsParams:
+        """The gradients, scaled down where their norm exceeds `max_norm`.
+
+        The norm is that of all gradients together, as in PyTorch and optax. Burn clips each tensor
+        by its own norm, as `per_tensor=True` does.
+        """
+        _check_limit("clip_norm", max_norm)
+        if per_tensor:
+            return self._each(lambda grad: grad * _shrink(_norm([grad]), max_norm))
+        factor = _shrink(self.norm(), max_norm)
+        return self._each(lambda grad: grad * _beside(factor, grad))
+
+    def clip_value(self, limit: float) -> GradientsParams:
+        """The gradients with each element clipped to `[-limit, limit]`."""
+        _check_limit("clip_value", limit)
+        return self._each(lambda grad: grad.clip(-limit, limit))
+
+    def __repr__(self) -> str:
+        return f"GradientsParams({'consumed' if self._consumed else f'{len(self)} gradients'})"
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """`tensor` in at least float32, since squares and small steps vanish in half precision."""
+    return tensor if tensor.dtype.itemsize >= 4 else tensor.astype("float32")
+
+
+def _like(new: Tensor, old: Tensor) -> Tensor:
+    return (new if new.dtype == old.dtype else new.astype(old.dtype)).detach()
+
+
+def _beside(scalar: Tensor, other: Tensor) -> Tensor:
+    """`scalar` where `other` is, for a model that spans devices."""
+    return scalar if scalar.device == other.device else scalar.to_device(other.device)
+
+
+def _norm(grads: list[Tensor]) -> Tensor:
+    if not grads:
+        return Tensor(0.0)
+    wide = [widened(grad) for grad in grads if grad.size] or [grads[0].sum()]
+    # Exploding gradients are what clipping is for, and their squares overflow unless scaled first.
+    peaks = [_beside(abs(grad).max(), wide[0]) for grad in wide]
+    peak = functools.reduce(Tensor.maximum, peaks).clip(1e-30, 1e30)
+    scaled = [grad / _beside(peak, grad) for grad in wide]
+    squares = [_beside((grad * grad).sum(), peak) for grad in scaled]
+    return functools.reduce(operator.add, squares).sqrt() * peak
+
+
+def _shrink(norm: Tensor, max_norm: float) -> Tensor:
+    return max_norm / norm.maximum(max_norm)
+
+
+def _check_limit(method: str, limit: object) -> None:
+    if isinstance(limit, int | float) and not 0 < limit < float("inf"):
+        raise ArgumentError(f"GradientsParams.{method}: the limit must be above 0, got {limit}.")

@@ -1,0 +1,211 @@
+"""The built-in optimizers, with Burn's defaults and its names for their state."""
+
+from __future__ import annotations
+
+from burngen.errors import ArgumentError
+from burngen.optim.optimizer import LearningRate, Optimizer, Scalar
+from burngen.optim.schedules import check_setting
+from burngen.optim.store import State
+from burngen.tensor import Tensor
+
+
+def _zeros(param: Tensor, *names: str) -> State:
+    return {name: Tensor.zeros(param.shape, param.dtype, param.device) for name in names}
+
+
+def _penalized(grad: Tensor, param: Tensor, weight_decay: float) -> Tensor:
+    return grad + weight_decay * param if weight_decay else grad
+
+
+class Sgd(Optimizer):
+    """Gradient descent: `v = momentum * v + (1 - dampening) * g` and `p -= lr * v`.
+
+    The first velocity is the gradient itself. With `nesterov` the step is `g + momentum * v`.
+    `dampening` applies only with momentum, and defaults to Burn's 0.1 where PyTorch has 0.
+    `weight_decay * p` is added to the gradient.
+    """
+
+    elementwise = True
+
+    def __init__(
+        self,
+        lr: LearningRate,
+        *,
+        momentum: float = 0.0,
+        dampening: float = 0.1,
+        nesterov: bool = False,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(lr)
+        self.momentum, self.dampening, self.nesterov = momentum, dampening, nesterov
+        self.weight_decay = weight_decay
+        check_setting(self, "momentum", below=1)
+        check_setting(self, "dampening", below=1)
+        check_setting(self, "weight_decay")
+        if nesterov and not momentum:
+            raise ArgumentError("Sgd: nesterov=True needs a momentum, such as momentum=0.9.")
+
+    def init(self, param: Tensor) -> State:
+        return _zeros(param, "velocity") if self.momentum else {}
+
+    def update(
+        self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        g = _penalized(grad, param, self.weight_decay)
+        if not self.momentum:
+            return param - lr * g, state
+        v = self.momentum * state["velocity"] + (1 - self.dampening * (time > 1)) * g
+        return param - lr * (g + self.momentum * v if self.nesterov else v), {"velocity": v}
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba): `p -= lr * m / (sqrt(v) + epsilon)`, with both moments bias-corrected.
+
+    `epsilon` defaults to Burn's 1e-5 where PyTorch has 1e-8. `weight_decay * p` is added to the
+    gradient.
+    """
+
+    elementwise = True
+
+    def __init__(
+        self,
+        lr: LearningRate,
+        *,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-5,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(lr)
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+        self.weight_decay = weight_decay
+        check_setting(self, "beta_1", below=1)
+        check_setting(self, "beta_2", below=1)
+        check_setting(self, "epsilon")
+        check_setting(self, "weight_decay")
+
+    def init(self, param: Tensor) -> State:
+        return _zeros(param, "moment_1", "moment_2")
+
+    def update(
+        self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        return self._descend(param, _penalized(grad, param, self.weight_decay), state, lr, time)
+
+    def _descend(
+        self, param: Tensor, g: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        m = self.beta_1 * state["moment_1"] + (1 - self.beta_1) * g
+        v = self.beta_2 * state["moment_2"] + (1 - self.beta_2) * (g * g)
+        # The bias corrections go into the scalars, which saves two passes over the tensors.
+        root = (1 - self.beta_2**time) ** 0.5
+        size = lr * root / (1 - self.beta_1**time)
+        return param - size * m / (v.sqrt() + self.epsilon * root), {"moment_1": m, "moment_2": v}
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter): also `p -= lr * weight_decay * p`.
+
+    `weight_decay` defaults to Burn's 1e-4 where PyTorch has 1e-2.
+    """
+
+    elementwise = True
+
+    def __init__(
+        self,
+        lr: LearningRate,
+        *,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-5,
+        weight_decay: float = 1e-4,
+    ) -> None:
+        super().__init__(
+            lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, weight_decay=weight_decay
+        )
+
+    def update(
+        self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        return self._descend(param * (1 - lr * self.weight_decay), grad, state, lr, time)
+
+
+class RmsProp(Optimizer):
+    """RMSProp: `s = alpha * s + (1 - alpha) * g**2` and `p -= lr * g / (sqrt(s) + epsilon)`.
+
+    `centered` subtracts the square of the gradient's running mean from `s`. The steps gather
+    `momentum`, which defaults to Burn's 0.9 where PyTorch has 0. `weight_decay * p` is added to
+    the gradient.
+    """
+
+    elementwise = True
+
+    def __init__(
+        self,
+        lr: LearningRate,
+        *,
+        alpha: float = 0.99,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        centered: bool = False,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(lr)
+        self.alpha, self.momentum, self.epsilon = alpha, momentum, epsilon
+        self.centered, self.weight_decay = centered, weight_decay
+        check_setting(self, "alpha", below=1)
+        check_setting(self, "momentum", below=1)
+        check_setting(self, "epsilon")
+        check_setting(self, "weight_decay")
+
+    def init(self, param: Tensor) -> State:
+        wanted = {"square_avg": True, "grad_avg": self.centered, "buf": self.momentum}
+        return _zeros(param, *(name for name, needed in wanted.items() if needed))
+
+    def update(
+        self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        g = _penalized(grad, param, self.weight_decay)
+        s = state["square_avg"] = self.alpha * state["square_avg"] + (1 - self.alpha) * (g * g)
+        if self.centered:
+            mean = state["grad_avg"] = self.alpha * state["grad_avg"] + (1 - self.alpha) * g
+            s = (s - mean * mean).maximum(0)  # Rounding can take a steady gradient's below zero.
+        step = g / (s.sqrt() + self.epsilon)
+        if self.momentum:
+            step = state["buf"] = self.momentum * state["buf"] + step
+        return param - lr * step, state
+
+
+class AdaGrad(Optimizer):
+    """AdaGrad (Duchi et al.): `s += g**2` and `p -= lr * g / (sqrt(s) + epsilon)`.
+
+    Update number `t` divides `lr` by `1 + (t - 1) * lr_decay`. `weight_decay * p` is added to the
+    gradient.
+    """
+
+    elementwise = True
+
+    def __init__(
+        self,
+        lr: LearningRate,
+        *,
+        lr_decay: float = 0.0,
+        epsilon: float = 1e-5,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(lr)
+        self.lr_decay, self.epsilon, self.weight_decay = lr_decay, epsilon, weight_decay
+        check_setting(self, "lr_decay")
+        check_setting(self, "epsilon")
+        check_setting(self, "weight_decay")
+
+    def init(self, param: Tensor) -> State:
+        return _zeros(param, "sum")
+
+    def update(
+        self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        g = _penalized(grad, param, self.weight_decay)
+        s = state["sum"] + g * g
+        size = lr / (1 + (time - 1) * self.lr_decay)
+        return param - size * g / (s.sqrt() + self.epsilon), {"sum": s}

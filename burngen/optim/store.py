@@ -1,0 +1,159 @@
+"""An optimizer's state. Small parameters share flat buffers, which one update serves together.
+
+Dispatching a buffer or a small operation costs far more than its arithmetic. The state is private,
+so it can stay packed from step to step.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from burngen.backend import backend_of
+from burngen.core import ParamId
+from burngen.core.held import FLOAT, category, devices_of, placement
+from burngen.errors import LoadingError
+from burngen.tensor import Tensor, wrap
+
+State: TypeAlias = dict[str, Tensor]
+# Beyond this many elements, copying a tensor into a pack costs more than dispatching it alone.
+PACK_LIMIT = 16384
+
+
+@dataclass(eq=False)
+class Pack:
+    """The state of one parameter, or of several that are updated as one flat vector."""
+
+    ids: tuple[ParamId, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    state: State
+    time: Any
+    """How many updates these parameters have had."""
+
+    def join(self, tensors: Sequence[Tensor]) -> Tensor:
+        """One tensor for each parameter, laid out as the state is."""
+        if len(tensors) == 1:
+            return wrap(tensors[0]._array)
+        arrays = [tensor._array.reshape(-1) for tensor in tensors]
+        return wrap(backend_of(arrays[0]).xp.concatenate(arrays))
+
+    def split(self, joined: Tensor) -> list[Tensor]:
+        """The inverse of `join`."""
+        if len(self.ids) == 1:
+            return [joined]
+        flat = joined._array
+        bounds = itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
+        return [
+            wrap(flat[start:stop].reshape(shape))
+            for (start, stop), shape in zip(bounds, self.shapes, strict=True)
+        ]
+
+    def singles(self) -> Iterator[Pack]:
+        """A pack for each parameter."""
+        pieces = {name: self.split(tensor) for name, tensor in self.state.items()}
+        for index, (id, shape) in enumerate(zip(self.ids, self.shapes, strict=True)):
+            yield Pack((id,), (shape,), {k: piece[index] for k, piece in pieces.items()}, self.time)
+
+
+class Store:
+    """The packs of one optimizer. Rearranging them never changes a value."""
+
+    def __init__(self) -> None:
+        self.packs: dict[ParamId, Pack] = {}
+        self.unclaimed: set[ParamId] = set()
+        """Loaded state that no step has met a parameter for yet."""
+        self._arranged: tuple[Hashable, list[Pack]] = None, []
+
+    def put(self, pack: Pack) -> None:
+        self.packs.update(dict.fromkeys(pack.ids, pack))
+        self._arranged = None, []
+
+    def distinct(self) -> list[Pack]:
+        return list(dict.fromkeys(self.packs.values()))
+
+    def unpack(self, pack: Pack) -> None:
+        if len(pack.ids) > 1:
+            for single in pack.singles():
+                self.put(single)
+
+    def cover(self, groups: dict[ParamId, int]) -> list[Pack]:
+        """Packs that hold exactly these ids, each within one learning-rate group."""
+        for pack in dict.fromkeys(self.packs[id] for id in groups):
+            if len({groups.get(id) for id in pack.ids}) > 1:
+                self.unpack(pack)
+        return list(dict.fromkeys(self.packs[id] for id in groups))
+
+    def arranged(self, key: Hashable) -> list[Pack] | None:
+        """The packs that `arrange` last gave, if that was for `key` and they still stand."""
+        return self._arranged[1] if self._arranged[0] == key else None
+
+    def arrange(
+        self,
+        key: Hashable,
+        params: dict[ParamId, Tensor],
+        groups: dict[ParamId, int],
+        init: Callable[[Tensor], State],
+        elementwise: bool,
+    ) -> list[Pack]:
+        """Packs for exactly these parameters, on their devices, starting the state they lack."""
+        for id in params.keys() & self.packs.keys():
+            self.unpack(self.packs[id])
+        together: dict[Hashable, list[Pack]] = {}
+        for id, param in params.items():
+            pack = self._fitted(id, param, init)
+            packable = (
+                elementwise
+                and param.size <= PACK_LIMIT
+                and len(devices_of(param)) == 1
+                and all(tensor.shape == param.shape for tensor in pack.state.values())
+            )
+            kind = (param.dtype, param.device, groups[id], pack.time) if packable else id
+            together.setdefault(kind, []).append(pack)
+        packs = [_merged(singles) for singles in together.values()]
+        for pack in packs:
+            self.put(pack)
+        self.unclaimed -= params.keys()
+        self._arranged = key, packs
+        return packs
+
+    def _fitted(self, id: ParamId, param: Tensor, init: Callable[[Tensor], State]) -> Pack:
+        old = self.packs.get(id)
+        state = fresh = init(param) if old is None or id in self.unclaimed else old.state
+        if old is not None and id in self.unclaimed:
+            wanted, given = ({k: t.shape for k, t in one.items()} for one in (fresh, old.state))
+            if wanted != given:
+                raise LoadingError(
+                    f"the loaded optimizer state does not fit the parameter {id!r}: this optimizer "
+                    f"keeps {wanted}, the record has {given}. Build the optimizer and the model "
+                    "as they were when the state was saved."
+                )
+            state = {name: old.state[name] for name in fresh}
+        elif old is not None and old.shapes != (param.shape,):
+            raise LoadingError(
+                f"the optimizer has state of shape {old.shapes[0]} for the parameter {id!r}, "
+                f"which now has shape {param.shape}. Start a new optimizer, or a new Param."
+            )
+        placed = {name: _placed(tensor, param, fresh[name]) for name, tensor in state.items()}
+        return Pack((id,), (param.shape,), placed, old.time if old else 0)
+
+
+def _placed(tensor: Tensor, param: Tensor, fresh: Tensor) -> Tensor:
+    """State lives where its parameter does, so it follows a move or a new mesh."""
+    array, home = tensor._array, param._array
+    if tensor.dtype != fresh.dtype and category(tensor) == FLOAT:
+        array = array.astype(fresh.dtype)
+    if tensor.shape == param.shape:
+        return wrap(backend_of(home).put_like(array, home))
+    if placement(tensor) == placement(param):
+        return wrap(array)
+    return wrap(backend_of(home).put(backend_of(array).to_numpy(array), param.device))
+
+
+def _merged(singles: list[Pack]) -> Pack:
+    first = singles[0]
+    pack = Pack(tuple(p.ids[0] for p in singles), tuple(p.shapes[0] for p in singles), {}, first.time)
+    pack.state = {name: pack.join([p.state[name] for p in singles]) for name in first.state}
+    return pack

@@ -1,0 +1,131 @@
+"""The arguments of one call of a compiled function. Importing this imports JAX."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from burngen.backend import backend_named, default_device
+from burngen.core import RunningState, tree
+from burngen.core.schema import is_module
+from burngen.errors import DeviceError, FieldError, TraceError
+from burngen.tensor import Tensor
+from burngen.tensor.convert import host_copy
+from burngen.tensor.tape import mode
+from burngen.transforms.flat import Flattener, Skeleton
+
+
+class Call:
+    """Arguments taken apart, with the key under which their program is cached."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._function, self._name = function, name
+        self._count, self._keywords = len(args), tuple(kwargs)
+        self.flat = flat = Flattener(everything=True)
+        self.skeletons: list[Skeleton] = []
+        self._ends: list[tuple[int, int]] = []
+        for value in (*args, *kwargs.values()):
+            try:
+                self.skeletons.append(flat.flatten(value))
+            except FieldError:
+                with self.explaining(value, f"the argument `{self.name(len(self.skeletons))}`"):
+                    raise
+            self._ends.append((len(flat.arrays), len(flat.objects)))
+        self._forms = tuple([self._form(at, array) for at, array in enumerate(flat.arrays)])
+        ids = flat.ids
+        self.key: Hashable = (
+            tuple(self.skeletons),
+            self._forms,
+            self._keywords,
+            tuple([node is None for node in flat.graphs]),
+            # Which ids are equal, as those of a model and its gradients are.
+            len(set(ids)) < len(ids) and tuple(map({id: i for i, id in enumerate(ids)}.get, ids)),
+            mode.paused > 0,
+            default_device(),
+            number_dtype(),
+        )
+
+    def _form(self, position: int, array: Any) -> Hashable:
+        if not isinstance(array, np.ndarray | np.generic):
+            return array.aval, array.sharding
+        if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+            # JAX would cut an integer that does not fit 32 bits without a word.
+            array = self.flat.arrays[position] = host_copy(array)
+        return array.shape, array.dtype, None
+
+    def arguments(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """`values`, one for each argument, as positional and keyword arguments."""
+        return values[: self._count], dict(zip(self._keywords, values[self._count :], strict=True))
+
+    def name(self, position: int) -> str:
+        """The name of an argument in the function's signature."""
+        if position >= self._count:
+            return self._keywords[position - self._count]
+        with contextlib.suppress(ValueError, TypeError, IndexError):
+            parameter = list(inspect.signature(self._function).parameters.values())[position]
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+                return parameter.name
+        return f"args[{position}]"
+
+    def labels(self) -> list[str]:
+        """For each object, the name of the argument that it was first met in."""
+        labels: list[str] = []
+        for position, (_, end) in enumerate(self._ends):
+            labels += [self.name(position)] * (end - len(labels))
+        return labels
+
+    def by_argument(self) -> dict[str, Hashable]:
+        """The part of the key that each argument gives."""
+        starts = [0, *(end for end, _ in self._ends)]
+        return {
+            self.name(position): (skeleton, self._forms[starts[position] : starts[position + 1]])
+            for position, skeleton in enumerate(self.skeletons)
+        }
+
+    def check(self) -> None:
+        """Raise for arguments that no program can serve. Their key tells them apart."""
+        cells: dict[int, str] = {}
+        for value, label in zip(self.flat.objects, self.labels(), strict=True):
+            if isinstance(value, Tensor | RunningState) and value.device.backend != "jax":
+                raise DeviceError(
+                    f"bg.jit({self._name}): the argument `{label}` holds a tensor on NumPy, and "
+                    "others are on JAX. Move it with to_device('jax')."
+                )
+            if isinstance(value, RunningState):
+                if id(value._cell) in cells:
+                    raise TraceError(
+                        f"bg.jit({self._name}): `{cells[id(value._cell)]}` and `{label}` are forks "
+                        "that share a running state. Pass one replica to each call."
+                    )
+                cells[id(value._cell)] = label
+        self.check_arrays()
+
+    def check_arrays(self) -> None:
+        """Raise if an array was donated, or if the arrays are on different devices."""
+        backend_named("jax").check_operands(f"bg.jit({self._name})", self.flat.arrays)
+
+    @contextlib.contextmanager
+    def explaining(self, value: Any, place: str) -> Iterator[None]:
+        """Name the field or argument in which taking `value` apart fails."""
+        try:
+            yield
+        except FieldError as error:
+            if not str(error).startswith(Flattener.SOMEWHERE):
+                raise
+            for item in jax.tree.leaves(value, is_module):
+                if is_module(item):
+                    tree.walk(item)
+            text = str(error).replace(Flattener.SOMEWHERE, f"bg.jit({self._name}): {place}", 1)
+            raise FieldError(text) from None
+
+
+def number_dtype() -> Any:
+    """The widest float that JAX has at present."""
+    return jax.dtypes.canonicalize_dtype(np.float64)

@@ -1,0 +1,129 @@
+"""What a traced function did to its arguments, and doing the same to the caller's."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from burngen.backend.registry import is_jax_array
+from burngen.core import Param, RunningState
+from burngen.core.schema import is_module, schema_of
+from burngen.core.validation import entries
+from burngen.errors import TraceError
+from burngen.optim import GradientsParams, Optimizer
+from burngen.tensor import Tensor
+from burngen.transforms.statics import Identity, static_key
+
+
+class Change(NamedTuple):
+    """Part `key` of object number `position` becomes a value that the program computes."""
+
+    position: int
+    key: Any
+
+
+def _parts(owner: Any) -> dict[Any, Any]:
+    """The parts of an argument that can be changed in place."""
+    if isinstance(owner, Param):
+        return {"id": owner.id, "value": owner._tensor}
+    if isinstance(owner, RunningState):
+        held = next(iter(owner._cell.held.values()), None)
+        return {"id": owner.id, "value": owner._cell.value, "held": held}
+    if isinstance(owner, Tensor):
+        return {"array": None if owner._quantized is not None else owner._array}
+    if isinstance(owner, GradientsParams):
+        return {"consumed": owner._consumed, **owner._tensors}  # type: ignore[dict-item]
+    if isinstance(owner, Optimizer):
+        return owner._settings()
+    if is_module(owner):
+        return {name: getattr(owner, name) for name in schema_of(owner).by_name}
+    if dataclasses.is_dataclass(owner):
+        fields = {field.name: getattr(owner, field.name) for field in dataclasses.fields(owner)}
+        return getattr(owner, "__dict__", {}) | fields
+    return dict(entries(owner) or ())
+
+
+def _form(value: Any) -> Hashable:
+    """All of a value that must stay as it is: everything but the arrays in bare tensors."""
+    if is_module(value) or isinstance(value, Param | RunningState | Optimizer | GradientsParams):
+        return Identity(value)
+    if isinstance(value, Tensor):
+        return Tensor
+    if is_jax_array(value):
+        return "array"
+    if (found := entries(value)) is not None:
+        return type(value), tuple((static_key(key), _form(item)) for key, item in found)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return type(value), _form(_parts(value))
+    return static_key(value)
+
+
+class Snapshot:
+    """The traced copies of the arguments, as they were before the function ran."""
+
+    def __init__(self, objects: list[Any], labels: list[str], function: str) -> None:
+        self._objects, self._labels, self._function = objects, labels, function
+        self._parts = [_parts(owner) for owner in objects]
+        self._forms = [{key: _form(x) for key, x in parts.items()} for parts in self._parts]
+
+    def restore_optimizers(self) -> None:
+        """Optimizers are not copied for a trace, so a setting changed in it is put back."""
+        for owner, parts in zip(self._objects, self._parts, strict=True):
+            if isinstance(owner, Optimizer):
+                for name in owner._settings().keys() - parts.keys():
+                    del vars(owner)[name]
+                vars(owner).update(parts)
+
+    def changes(self) -> tuple[list[Change], list[Any]]:
+        """Each change with its new value.
+
+        Raises:
+            TraceError: The function changed a constant or the structure.
+        """
+        changes, values = [], []
+        # Modules first, since their errors name a field.
+        for position, owner in sorted(enumerate(self._objects), key=lambda x: not is_module(x[1])):
+            before, forms, after = self._parts[position], self._forms[position], _parts(owner)
+            if isinstance(owner, GradientsParams) and owner._consumed and not before["consumed"]:
+                changes.append(Change(position, "consumed"))
+                values.append(None)
+                continue
+            for key in before | after:
+                is_update = key == "held" and isinstance(owner, RunningState)
+                same_form = key in before and key in after and _form(after[key]) == forms[key]
+                if not (same_form or is_update):
+                    raise self._error(position, key)
+                if after[key] is not before[key] and not (is_update and after[key] is None):
+                    changes.append(Change(position, key))
+                    values.append(after[key])
+        return changes, values
+
+    def _error(self, position: int, key: Any) -> TraceError:
+        owner = self._objects[position]
+        kind = type(owner).__name__
+        part = f"item {key!r} of a {kind}" if entries(owner) is not None else f"{kind}.{key}"
+        return TraceError(
+            f"bg.jit({self._function}) changes {part} in the argument `{self._labels[position]}`. "
+            "A compiled function can give a tensor a new value, but it cannot change a constant "
+            "or the structure. Keep what changes in a Tensor or RunningState that exists before "
+            "the call (zeros in place of None), or change it outside."
+        )
+
+
+def apply(owner: Any, key: Any, value: Any) -> None:
+    """Make one change to the caller's own object."""
+    if isinstance(owner, RunningState) and key == "held":
+        owner.update(value)
+    elif isinstance(owner, Param | RunningState):
+        owner._assign(value)
+    elif isinstance(owner, Tensor):
+        owner._array, owner._node = value, None
+    elif isinstance(owner, GradientsParams) and key == "consumed":
+        owner._consume()
+    elif isinstance(owner, GradientsParams):
+        owner._tensors[key] = value
+    elif isinstance(owner, list | dict):
+        owner[key] = value
+    else:
+        object.__setattr__(owner, key, value)

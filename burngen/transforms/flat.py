@@ -1,0 +1,331 @@
+"""Taking modules apart into arrays and a hashable skeleton, and putting them together again.
+
+A skeleton is nested tuples, each starting with a tag. It holds no array and no id, so it is equal
+for all modules of one architecture.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from burngen.backend import Array
+from burngen.core import Param, ParamId, RunningState, tree
+from burngen.core.foreign import ATOMS
+from burngen.core.held import FLOAT
+from burngen.core.schema import is_module
+from burngen.core.state import Cell
+from burngen.core.validation import check_constant, check_foreign
+from burngen.errors import BurngenError, FieldError
+from burngen.optim import GradientsParams, Optimizer
+from burngen.tensor import Gradients, QuantizedTensor, Tensor, leaf, wrap
+from burngen.tensor.tape import Node
+from burngen.transforms.statics import atom_key, atom_of, static_key
+
+Skeleton: TypeAlias = tuple[Any, ...]
+
+ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
+SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN = range(8, 15)
+
+
+class Flattener:
+    """Collects the arrays, ids and objects of the values that it is given, in one order.
+
+    Args:
+        everything: For `bg.jit`. Also take apart raw arrays, dataclasses and other pytrees outside
+            modules, and keep the identity of containers and bare tensors, which can change in
+            place. Otherwise only modules, Params and states have an identity.
+    """
+
+    SOMEWHERE = "A value"
+
+    def __init__(self, *, everything: bool) -> None:
+        self.everything = everything
+        self.arrays: list[Array] = []
+        self.ids: list[ParamId] = []
+        self.objects: list[Any] = []
+        """Everything with an identity. A REF is a position in this list."""
+        self.opaque: list[Any] = []
+        """What the skeleton describes but cannot rebuild."""
+        self.graphs: list[Node | None] = []
+        """The node of each bare tensor."""
+        self.owners: dict[int, ParamId] = {}
+        """For the position of each Param's array, that Param's id."""
+        self._positions: dict[int, int] = {}
+
+    def knowing(self, objects: Iterable[Any]) -> Flattener:
+        """Treat these objects as met already, so that they become references."""
+        for value in objects:
+            self._meet(value)
+        return self
+
+    def flatten(self, value: Any) -> Skeleton:
+        try:
+            return self._any(value, True)
+        except (RecursionError, AttributeError):
+            tree.walk(value)  # Names a cycle or a wrong item, if that is the cause.
+            raise
+
+    def _meet(self, value: object) -> None:
+        self._positions[id(value)] = len(self.objects)
+        self.objects.append(value)
+
+    def _any(self, value: Any, outside: bool) -> Skeleton:
+        """`outside` is whether `value` is outside any module."""
+        kind = type(value)
+        if kind in ATOMS:
+            return ATOM, atom_key(value)
+        position = self._positions.get(id(value))
+        if position is not None:
+            return REF, position
+        if isinstance(value, Param):
+            return self._param(value)
+        if isinstance(value, Tensor):
+            if self.everything:
+                self._meet(value)
+            self.graphs.append(value._node)
+            return self._tensor(value)
+        if is_module(value):
+            return self._module(value)
+        if isinstance(value, list | tuple):
+            items = tuple([self._any(item, outside) for item in value])
+            if self.everything and isinstance(value, list):
+                self._meet(value)
+            return SEQUENCE, kind, items
+        if isinstance(value, dict):
+            return self._dict(value, outside)
+        if isinstance(value, RunningState):
+            self._meet(value)
+            self.ids.append(value.id)
+            tensor = self._tensor(value.value() if self.everything else value._peek())
+            return STATE, value._frozen, self._opaque(value._reduce), tensor
+        if outside and (skeleton := self._argument(value)) is not None:
+            return skeleton
+        check_foreign(self.SOMEWHERE, value)
+        return FOREIGN, self._opaque(value)
+
+    def _param(self, param: Param) -> Skeleton:
+        self._positions[id(param)] = len(self.objects)
+        self.objects.append(param)
+        self.ids.append(param.id)
+        self.owners[len(self.arrays)] = param.id
+        return PARAM, param._off, param._category, self._tensor(param._tensor)
+
+    def _tensor(self, tensor: Tensor) -> Skeleton:
+        if (int8 := tensor._quantized) is not None:
+            self.arrays += int8.values, int8.scale
+            return INT8, int8.dtype
+        self.arrays.append(tensor._array)
+        return (TENSOR,)
+
+    def _module(self, module: Any) -> Skeleton:
+        holders, constants = module.__flatten__()
+        inner = tuple([self._any(value, False) for value in holders])
+        fixed = tuple([self._constant(module, value) for value in constants]) if constants else ()
+        self._meet(module)  # Last, so that a cycle is not taken for a tie.
+        return MODULE, type(module), module.__inference__, inner, fixed
+
+    def _constant(self, module: Any, value: Any) -> Skeleton:
+        kind = type(value)
+        if kind in ATOMS:
+            return ATOM, atom_key(value)
+        if kind is tuple:
+            return SEQUENCE, kind, tuple([self._constant(module, item) for item in value])
+        try:
+            check_constant("", value)
+        except BurngenError:
+            tree.walk(module)  # The same error, with the field's name.
+            raise
+        return self._any(value, False)
+
+    def _dict(self, value: dict[Any, Any], outside: bool) -> Skeleton:
+        keys = tuple([self._key(key) for key in value])
+        items = tuple([self._any(item, outside) for item in value.values()])
+        empty = None
+        if type(value) is not dict:
+            empty = copy.copy(value)
+            empty.clear()
+        template = self._opaque(empty)
+        if self.everything:
+            self._meet(value)
+        return DICT, keys, items, template
+
+    def _key(self, key: Any) -> Skeleton:
+        return (ATOM, atom_key(key)) if type(key) in ATOMS else (FOREIGN, self._opaque(key))
+
+    def _opaque(self, value: Any) -> Any:
+        self.opaque.append(value)
+        return static_key(value)
+
+    def _argument(self, value: Any) -> Skeleton | None:
+        """The things that only occur outside modules."""
+        if isinstance(value, GradientsParams):
+            self._meet(value)
+            self.ids += value._tensors
+            return GRADS, value._consumed, tuple(map(self._tensor, value._tensors.values()))
+        if not self.everything:
+            return None
+        jax = sys.modules["jax"]
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            self.arrays.append(value)
+            return (ARRAY,)
+        if isinstance(value, Gradients):
+            raise FieldError(
+                f"{self.SOMEWHERE} holds Gradients, which belong to one graph and cannot enter or "
+                "leave a compiled function. Convert them with GradientsParams.from_grads."
+            )
+        if isinstance(value, Optimizer):
+            self._meet(value)
+            self.opaque.append(value)
+            groups = tuple(value._lr) if isinstance(value._lr, dict) else None
+            return OPTIMIZER, type(value), static_key(value._settings()), groups
+        children, treedef = jax.tree_util.tree_flatten(value, lambda x: x is not value)
+        if not (len(children) == 1 and children[0] is value):
+            return PYTREE, treedef, tuple([self._any(child, True) for child in children])
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = tuple(getattr(value, "__dict__", None) or _field_names(value))
+            items = tuple([self._any(getattr(value, name), True) for name in names])
+            self._meet(value)
+            return DATACLASS, type(value), names, items
+        return None
+
+
+def _field_names(value: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(value)]
+
+
+class Assembler:
+    """The inverse of `Flattener`. It checks nothing, since JAX puts any object in an array's place."""
+
+    def __init__(
+        self,
+        arrays: Iterable[Array],
+        ids: Iterable[ParamId],
+        opaque: Iterable[Any],
+        graphs: Iterable[Node | None],
+        *,
+        everything: bool,
+        objects: Iterable[Any] = (),
+    ) -> None:
+        self._arrays, self._ids = iter(arrays), iter(ids)
+        self._opaque, self._graphs = iter(opaque), iter(graphs)
+        self._everything = everything
+        self.objects = list(objects)
+
+    def build(self, skeleton: Skeleton) -> Any:
+        tag = skeleton[0]
+        if tag == PARAM:
+            return self._param(*skeleton[1:])
+        if tag == MODULE:
+            return self._module(*skeleton[1:])
+        if tag == ATOM:
+            return atom_of(skeleton[1])
+        if tag == REF:
+            return self.objects[skeleton[1]]
+        if tag == ARRAY:
+            return next(self._arrays)
+        if tag == FOREIGN:
+            return next(self._opaque)
+        if tag == PYTREE:
+            return skeleton[1].unflatten(self._all(skeleton[2]))
+        if tag == SEQUENCE and issubclass(skeleton[1], tuple):
+            return tuple.__new__(skeleton[1], self._all(skeleton[2]))
+        value = self._with_identity(skeleton)
+        if self._everything or tag in (STATE, GRADS):
+            self.objects.append(value)
+        return value
+
+    def _all(self, skeletons: Iterable[Skeleton]) -> list[Any]:
+        return [self.build(skeleton) for skeleton in skeletons]
+
+    def _param(self, off: int, category: int, inner: Skeleton) -> Param:
+        param: Param = object.__new__(Param)
+        param.id, param._off, param._category = next(self._ids), off, category
+        param._tensor = tensor = self._tensor(inner)
+        tensor._shared = True
+        if not off and category == FLOAT and inner[0] == TENSOR:
+            tensor._node = leaf()
+        self.objects.append(param)
+        return param
+
+    def _tensor(self, skeleton: Skeleton) -> Tensor:
+        if skeleton[0] == TENSOR:
+            return wrap(next(self._arrays))
+        return QuantizedTensor.of(next(self._arrays), next(self._arrays), skeleton[1])
+
+    def _module(self, cls: Any, inference: bool, inner: Skeleton, fixed: Skeleton) -> Any:
+        schema = cls.__burngen__
+        fields = dict(zip(schema.holders, map(self.build, inner), strict=True))
+        if fixed:
+            fields.update(zip(schema.constants, map(self.build, fixed), strict=True))
+        if inference:
+            fields["__inference__"] = True
+        module = object.__new__(cls)
+        object.__setattr__(module, "__dict__", fields)
+        self.objects.append(module)
+        return module
+
+    def _with_identity(self, skeleton: Skeleton) -> Any:
+        tag = skeleton[0]
+        if tag in (TENSOR, INT8):
+            tensor = self._tensor(skeleton)
+            tensor._node = next(self._graphs)
+            return tensor
+        if tag == SEQUENCE:
+            sequence = list.__new__(skeleton[1])
+            list.extend(sequence, self._all(skeleton[2]))
+            return sequence
+        if tag == DICT:
+            pairs = list(zip(self._all(skeleton[1]), self._all(skeleton[2]), strict=True))
+            template = next(self._opaque)
+            mapping = {} if template is None else copy.copy(template)
+            mapping.update(pairs)
+            return mapping
+        if tag == STATE:
+            state: RunningState = object.__new__(RunningState)
+            state.id, state._frozen, state._device = next(self._ids), skeleton[1], None
+            state._cell = Cell(self._tensor(skeleton[3]))
+            state._reduce = next(self._opaque)
+            return state
+        if tag == GRADS:
+            grads = GradientsParams._of({next(self._ids): self._tensor(x) for x in skeleton[2]})
+            grads._consumed = skeleton[1]
+            return grads
+        if tag == OPTIMIZER:
+            return next(self._opaque)
+        instance = object.__new__(skeleton[1])
+        for name, item in zip(skeleton[2], self._all(skeleton[3]), strict=True):
+            object.__setattr__(instance, name, item)
+        return instance
+
+
+@functools.lru_cache(maxsize=64)
+def array_paths(skeleton: Skeleton) -> tuple[tuple[str, ...], ...]:
+    """For each array of a module's skeleton, the keys that lead to it."""
+    return tuple(_paths(skeleton, ()))
+
+
+def _paths(skeleton: Skeleton, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    tag = skeleton[0]
+    inner: Iterable[tuple[Any, Skeleton]] = ()
+    if tag == TENSOR:
+        yield path
+    elif tag == INT8:
+        yield from ((*path, "values"), (*path, "scale"))
+    elif tag in (PARAM, STATE):
+        yield from _paths(skeleton[-1], path)
+    elif tag == MODULE:
+        inner = zip(skeleton[1].__burngen__.holders, skeleton[3], strict=True)
+    elif tag in (SEQUENCE, GRADS):
+        inner = enumerate(skeleton[2])
+    elif tag == DICT:
+        keys = [atom_of(key[1]) if key[0] == ATOM else key[1][-1] for key in skeleton[1]]
+        inner = zip(keys, skeleton[2], strict=True)
+    for key, item in inner:
+        yield from _paths(item, (*path, str(key)))

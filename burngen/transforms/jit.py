@@ -1,0 +1,158 @@
+"""`bg.jit`: choosing between a plain call and a cached program."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import warnings
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+
+from burngen.backend import default_device, trace_level
+from burngen.backend.registry import is_jax_array
+from burngen.core import RunningState
+from burngen.core.schema import is_module
+from burngen.core.validation import entries
+from burngen.errors import ArgumentError, BurngenWarning
+from burngen.optim import GradientsParams
+from burngen.tensor import Tensor
+
+if TYPE_CHECKING:
+    from burngen.transforms.call import Call
+    from burngen.transforms.program import Program
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+CACHE_SIZE = 32
+WARN_AT = 8
+
+
+@overload
+def jit(fn: Callable[P, R], /, *, check: bool = False, donate: bool = False) -> Callable[P, R]: ...
+@overload
+def jit(
+    *, check: bool = False, donate: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(fn: Any = None, /, *, check: bool = False, donate: bool = False) -> Any:
+    """Compile `fn` to one XLA program on JAX. On NumPy it stays a plain call.
+
+    The result is what `fn` gives eagerly, or an error. Changes to the running state and tensor
+    fields of the arguments, to their optimizers and to the random state are written back. Tensors,
+    arrays and learning rates are traced; other values are static, and compared by type and value.
+    A module or optimizer that `fn` closes over may be read but must never change.
+
+    Args:
+        fn: The function. Left out, `jit(...)` is a decorator.
+        check: Also compile the checks that indices and labels are in range, which costs a wait
+            for the result.
+        donate: Let the program reuse the memory of the parameters that it replaces, and of the
+            optimizers' state. The old model, and every twin and record that shares its arrays,
+            can no longer be used. It has no effect together with `check`.
+    """
+    if fn is None:
+        return functools.partial(jit, check=check, donate=donate)
+    if not callable(fn):
+        raise ArgumentError(f"bg.jit takes a function, got {type(fn).__name__}.")
+    cache = _Cache(fn, check, donate)
+
+    @functools.wraps(fn, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        # Inside another trace the function simply becomes a part of it.
+        if trace_level() is not None or not cache.is_for_jax(args, kwargs):
+            return fn(*args, **kwargs)
+        return cache.call(args, kwargs)
+
+    return compiled
+
+
+class _Cache:
+    """The programs of one function, the least recently used first."""
+
+    def __init__(self, function: Callable[..., Any], check: bool, donate: bool) -> None:
+        self._function, self._options = function, {"check": check, "donate": donate}
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._lock = threading.Lock()
+        self._traces = 0
+        self._last: dict[str, Hashable] = {}
+        self._causes: Counter[str] = Counter()
+
+    def is_for_jax(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """The first tensor decides: of the arguments, else of the closure. Else the default does."""
+        found = _first_backend([*args, *kwargs.values()])
+        if found is None and "jax" in sys.modules:
+            from burngen.transforms.closure import bindings
+
+            found = _first_backend([binding.value for binding in bindings(self._function)])
+        return (found or default_device().backend) == "jax"
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = _call_type()(self._function, self._name, args, kwargs)
+        with self._lock:
+            # Taken out and put back, which moves it to the end.
+            if (program := self._programs.pop(call.key, None)) is not None:
+                self._programs[call.key] = program
+        if program is None or (packs := program.gather(call)) is None:
+            program = self._trace(call)
+            packs = program.packs(call)
+        return program.run(call, packs)  # type: ignore[arg-type]
+
+    def _trace(self, call: Call) -> Program:
+        from burngen.transforms.program import Program
+
+        call.check()
+        program = Program(self._function, self._name, call, **self._options)
+        parts = call.by_argument()
+        with self._lock:
+            self._programs[call.key] = program
+            if len(self._programs) > CACHE_SIZE:
+                self._programs.popitem(last=False)
+            self._causes.update(k for k, part in parts.items() if self._last.get(k, part) != part)
+            self._last, self._traces = parts, self._traces + 1
+        if self._traces == WARN_AT:
+            self._warn()
+        return program
+
+    def _warn(self) -> None:
+        cause = "a value that it closes over keeps changing. Pass it as a Tensor argument"
+        for name, _ in self._causes.most_common(1):
+            cause = (
+                f"the argument `{name}` keeps changing in shape, dtype, structure or constant "
+                "value. Pass a changing number as a Tensor, and pad batches to a few shapes"
+            )
+        message = f"bg.jit({self._name}) has been compiled {WARN_AT} times: {cause}."
+        warnings.warn(message, BurngenWarning, stacklevel=5)
+
+
+@functools.cache
+def _call_type() -> type[Call]:
+    from burngen.transforms.call import Call
+
+    return Call
+
+
+def _first_backend(values: list[Any]) -> str | None:
+    """The backend of the first tensor among `values`, or inside them."""
+    pending, seen = values[::-1], set()
+    has_jax_array = False
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Tensor | RunningState):
+            return value.device.backend
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if is_module(value):
+            pending += reversed(value.__flatten__()[0])
+        elif isinstance(value, GradientsParams):
+            pending += value._tensors.values()
+        elif (found := entries(value)) is not None:
+            pending += [item for _, item in reversed(found)]
+        elif hasattr(type(value), "__dataclass_fields__"):
+            pending += [getattr(value, name, None) for name in value.__dataclass_fields__]
+        else:
+            has_jax_array |= is_jax_array(value)
+    return "jax" if has_jax_array else None

@@ -1,0 +1,284 @@
+"""A function traced for one form of arguments, and running it. Importing this imports JAX."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Call, number_dtypeable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from burngen.backend import Array, tracing
+from burngen.core import Param, ParamId
+from burngen.errors import IndexingError, TraceError
+from burngen.optim.store import Pack
+from burngen.tensor import leaf, random
+from burngen.tensor.tape import barrier
+from burngen.transforms import changes, late
+from burngen.transforms.call import Call, number_dtype
+from burngen.transforms.closure import Watch
+from burngen.transforms.flat import Assembler, Flattener, Skeleton
+from burngen.transforms.trace import NUMBERS, TICKET, JitTrace
+
+_CUT = (
+    "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
+    "inside the compiled function, or detach() the result if no gradient is wanted through it."
+)
+_UNKNOWN_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A value that is the same on every call."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class _Result:
+    """How to assemble the result and the changes. Each source is a position or a `Fixed`."""
+
+    skeleton: Skeleton
+    arrays: list[int]
+    """Positions among the arguments' arrays, followed by the program's outputs."""
+    ids: list[int | Fixed]
+    """Positions among the arguments' ids, followed by the ids that are drawn for each call."""
+    new_ids: int
+    opaque: list[int | Fixed]
+    tracked: list[bool]
+    changes: list[changes.Change]
+
+
+class Program:
+    """One XLA program, with what is needed to feed it and to write its effects back."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, call: Call, *, check: bool, donate: bool
+    ) -> None:
+        self._name, self._check = name, check
+        self.watch = Watch(function, name)
+        trace = JitTrace(call.flat, name, check)
+        self._shardings: list[Any] = []
+        self._renewed: set[int] = set()
+        with self._guarded(trace):
+            jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
+                *call.flat.arrays
+            )
+        self.watch.settle(trace.closed_over())
+        self._late_count, self._numbers = trace.late_count, trace.number_count
+        self._draws = trace.draws
+        # A call that can still fail after it has run must leave its inputs whole.
+        self._donated = None
+        if donate and not check and not self._demands:
+            self._donated = sorted(self._renewed - set(self._result.arrays))
+        self._run = self._compile(jaxpr)
+
+    @contextlib.contextmanager
+    def _guarded(self, trace: JitTrace) -> Iterator[None]:
+        """Undo what the trace did to closed-over objects, and raise if it did anything."""
+        try:
+            yield
+        except _UNKNOWN_VALUE as error:
+            raise TraceError(
+                f"bg.jit({self._name}) needs the value of an array while it is traced, for an `if`, "
+                "a shape or a NumPy call. Pass such a value as a Python number, which is static, "
+                "or choose with bg.where."
+            ) from error
+        finally:
+            changed, stored = trace.undo(), self.watch.undo()
+        if changed is not None or stored is not None:
+            name = changed and self.watch.name_of(changed[0])
+            what = f"`{name or stored}`" if name or stored else "an object"
+            how = f" ({changed[1]})" if changed else ""
+            raise TraceError(
+                f"bg.jit({self._name}) changes {what}, which it only closed over{how}. That would "
+                "happen once, while tracing, and then be lost. Pass it as an argument, and return "
+                "what the function makes; or use a module that changes nothing, as valid() gives."
+            )
+
+    def _trace(
+        self, function: Callable[..., Any], call: Call, trace: JitTrace, arrays: Sequence[Array]
+    ) -> list[Array]:
+        """Run the function on traced copies of the arguments. Gives the program's outputs."""
+        flat = call.flat
+        graphs = [None if node is None else leaf() for node in flat.graphs]
+        copies = Assembler(arrays, flat.ids, flat.opaque, graphs, everything=True)
+        args, kwargs = call.arguments([copies.build(skeleton) for skeleton in call.skeletons])
+        snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
+        trace.begin(copies.objects)
+        try:
+            with tracing.activate(trace):
+                result = function(*args, **kwargs)
+            changed, values = snapshot.changes()
+        finally:
+            snapshot.restore_optimizers()
+
+        out = Flattener(everything=True).knowing(copies.objects)
+        with call.explaining(result, "its result"):
+            skeleton = out.flatten((result, *values))
+        outputs = self._plan(call, trace, arrays, out, skeleton, changed)
+        self._steps = [run.steps for run in trace.runs.values()]
+        for run in trace.runs.values():
+            for array, sharding in run.finish():
+                outputs.append(array)
+                self._shardings.append(sharding)
+        self._demands = [(error, text, len(values)) for error, text, values in trace.demands]
+        demanded = [array for _, _, values in trace.demands for array in values]
+        self._shardings += [None] * len(demanded)
+        return outputs + demanded
+
+    def _plan(
+        self,
+        call: Call,
+        trace: JitTrace,
+        inputs: Sequence[Array],
+        out: Flattener,
+        skeleton: Skeleton,
+        changed: list[changes.Change],
+    ) -> list[Array]:
+        """Decide where each part of the result comes from. Gives the arrays to compute."""
+        flat = call.flat
+        homes = {owner: at for at, owner in flat.owners.items()}
+        # The Param that each new array belongs to, whether it was returned or changed in place.
+        owners = {id(out.arrays[at]): owner for at, owner in out.owners.items()} | {
+            id(value._tensor._array): value.id
+            for value in (out.objects[change.position] for change in changed)
+            if isinstance(value, Param)
+        }
+        # An array that went through unchanged, such as a frozen weight, is neither copied nor moved.
+        positions = {id(array): at for at, array in enumerate(inputs)}
+        outputs: list[Array] = []
+        for array in out.arrays:
+            if id(array) not in positions:
+                positions[id(array)] = len(inputs) + len(outputs)
+                outputs.append(array)
+                home = homes.get(owners.get(id(array)))  # type: ignore[arg-type]
+                if home is not None and flat.arrays[home].shape == array.shape:
+                    self._renewed.add(home)
+                    self._shardings.append(flat.arrays[home].sharding)
+                else:
+                    self._shardings.append(None)
+        slots = {id: slot for slot, id in enumerate([*flat.ids, *trace.new_ids])}
+        opaque = {id(value): at for at, value in enumerate(flat.opaque)}
+        self._result = _Result(
+            skeleton,
+            arrays=[positions[id(array)] for array in out.arrays],
+            ids=[slots.get(id, Fixed(id)) for id in out.ids],
+            new_ids=len(trace.new_ids),
+            opaque=[opaque.get(id(value), Fixed(value)) for value in out.opaque],
+            tracked=[node is not None for node in out.graphs],
+            changes=changed,
+        )
+        self._computed = len(outputs)
+        return outputs
+
+    def _compile(self, jaxpr: Any) -> Callable[..., Any]:
+        donated, count = self._donated or [], self._numbers
+
+        def program(kept: list[Array], spent: list[Array], extra: list[Array]) -> list[Array]:
+            arrays = list(kept)
+            for position, array in zip(donated, spent, strict=True):
+                arrays[position] = array
+            numbers = [extra[NUMBERS][place] for place in reversed(range(count))]
+            return late.replay(jaxpr, arrays, [*extra, *numbers])
+
+        program.__name__ = self._name
+        if self._check:
+            from jax.experimental import checkify
+
+            program = checkify.checkify(program)  # type: ignore[assignment]
+        # Left to itself, XLA may lay a new parameter out differently from the old one.
+        spread = [s if s is not None and len(s.device_set) > 1 else None for s in self._shardings]
+        options: dict[str, Any] = {} if self._donated is None else {"donate_argnums": (1, 2)}
+        if any(spread):
+            options["out_shardings"] = (None, spread) if self._check else spread
+        return jax.jit(program, **options)  # type: ignore[no-any-return]
+
+    def gather(self, call: Call) -> list[list[Pack]] | None:
+        """The optimizers' state for a call, or None if this program cannot serve the call."""
+        return self.packs(call) if self.watch.is_current() else None
+
+    def packs(self, call: Call) -> list[list[Pack]] | None:
+        packs = [steps.gather(call.flat) for steps in self._steps]
+        return None if None in packs else packs  # type: ignore[return-value]
+
+    def run(self, call: Call, packs: list[list[Pack]]) -> Any:
+        flat = call.flat
+        extra: list[Array] = [None] * self._late_count
+        if self._numbers:
+            extra[NUMBERS] = np.empty(self._numbers, number_dtype())
+        for steps, own in zip(self._steps, packs, strict=True):
+            steps.supply(flat, own, extra, extra[NUMBERS])
+        if not self._draws:
+            outputs = self._execute(call, extra)
+        else:
+            seed, counter = random.take(self._draws)
+            extra[TICKET] = random.ticket(seed, counter)
+            try:
+                outputs = self._execute(call, extra)
+            except BaseException:
+                if random.get_state() == (seed, counter + self._draws):
+                    random.set_state((seed, counter))
+                raise
+        state = iter(outputs[self._computed :])
+        for steps, own in zip(self._steps, packs, strict=True):
+            steps.commit(flat, own, state.__next__)
+        return self._assemble(flat, outputs)
+
+    def _execute(self, call: Call, extra: list[Array]) -> list[Array]:
+        kept, spent = call.flat.arrays, []
+        if self._donated is not None:
+            kept = list(kept)
+            for position in self._donated:
+                spent.append(kept[position])
+                kept[position] = None
+            _separate(kept, spent, extra)
+        try:
+            outputs: Any = self._run(kept, spent, extra)
+        except (RuntimeError, ValueError):
+            call.check_arrays()
+            raise
+        if self._check:
+            failure, outputs = outputs
+            if (message := failure.get()) is not None:
+                raise IndexingError(message.partition(" (`check` failed")[0])
+        if self._demands:
+            values = iter(jax.device_get(outputs[-sum(count for *_, count in self._demands) :]))
+            for error, message, count in self._demands:
+                ok, *shown = (next(values) for _ in range(count))
+                if not ok:
+                    raise error(message.format(*shown))
+        return outputs  # type: ignore[no-any-return]
+
+    def _assemble(self, flat: Flattener, outputs: list[Array]) -> Any:
+        plan = self._result
+        ids = flat.ids + [ParamId() for _ in range(plan.new_ids)]
+        assembler = Assembler(
+            map((flat.arrays + outputs).__getitem__, plan.arrays),
+            [ids[source] if type(source) is int else source.value for source in plan.ids],  # type: ignore[union-attr]
+            [flat.opaque[source] if isinstance(source, int) else source.value for source in plan.opaque],
+            [barrier(_CUT) if tracked else None for tracked in plan.tracked],
+            everything=True,
+            objects=flat.objects,
+        )
+        result, *values = assembler.build(plan.skeleton)
+        for change, value in zip(plan.changes, values, strict=True):
+            changes.apply(flat.objects[change.position], change.key, value)
+        return result
+
+
+def _separate(kept: list[Array], *donated: list[Array]) -> None:
+    """Copy each array that is passed twice, since a donated buffer can serve only once."""
+    seen = set(map(id, kept))
+    for arrays in donated:
+        for position, array in enumerate(arrays):
+            if isinstance(array, jax.Array) and id(array) in seen:
+                arrays[position] = array.copy()
+            seen.add(id(array))

@@ -1,0 +1,146 @@
+"""Modules and tensors as JAX pytrees, and `split` and `merge`.
+
+A module is one node with all its arrays as leaves. A node for each sub-module could not see a tie
+between two of them, and JAX would silently make two parameters of it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from burngen.backend import Array, on_jax_import
+from burngen.core import Param, ParamId, RunningState
+from burngen.core.classes import watch_classes
+from burngen.core.lazy import LazyTensor
+from burngen.core.schema import is_module
+from burngen.errors import ArgumentError
+from burngen.optim import GradientsParams
+from burngen.tensor import QuantizedTensor, Tensor
+from burngen.tensor.custom import read_only
+from burngen.tensor.tape import barrier
+from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
+
+M = TypeVar("M")
+
+_CUT = (
+    "backward() reached a tensor that came through a JAX transform (jit, vmap, scan or tree.map), "
+    "which the tape cannot see into. Differentiate such code with jax.grad and bg.split, or "
+    "detach() the tensor if no gradient is wanted through it."
+)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """All of a value but its arrays. Only the architecture takes part in comparisons."""
+
+    skeleton: Skeleton
+    ids: tuple[ParamId, ...] = field(compare=False)
+    opaque: tuple[Any, ...] = field(compare=False)
+    tracked: tuple[bool, ...] = field(compare=False)
+
+    def __repr__(self) -> str:
+        return f"<{len(array_paths(self.skeleton))} arrays, layout {hash(self) % 16**6:06x}>"
+
+
+def flatten(value: Any) -> tuple[list[Array], Structure]:
+    flat = Flattener(everything=False)
+    return flat.arrays, _structure(flat, flat.flatten(value))
+
+
+def _structure(flat: Flattener, skeleton: Skeleton) -> Structure:
+    tracked = tuple(node is not None for node in flat.graphs)
+    return Structure(skeleton, tuple(flat.ids), tuple(flat.opaque), tracked)
+
+
+def unflatten(structure: Structure, arrays: Any) -> Any:
+    graphs = [barrier(_CUT) if tracked else None for tracked in structure.tracked]
+    assembler = Assembler(arrays, structure.ids, structure.opaque, graphs, everything=False)
+    return assembler.build(structure.skeleton)
+
+
+def _flatten_grads(grads: GradientsParams) -> tuple[list[Tensor], tuple[ParamId, ...]]:
+    # Unlike a module's, these ids are compared: they are all that tells whose gradients these are.
+    return list(grads._live.values()), tuple(grads._live)
+
+
+def _unflatten_grads(ids: tuple[ParamId, ...], tensors: Any) -> GradientsParams:
+    return GradientsParams._of(dict(zip(ids, tensors, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Rest(Generic[M]):
+    """What `split` leaves of a module: its structure and the arrays that do not train. A pytree."""
+
+    arrays: dict[str, Array]
+    structure: Structure
+    paths: tuple[str, ...]
+
+
+def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
+    """The trainable arrays by dotted path, and all the rest, for `jax.grad` and optax.
+
+    A tied parameter appears once, at its first path. `merge` is the inverse.
+    """
+    if not is_module(model):
+        raise ArgumentError(f"bg.split: expected a module, got {type(model).__name__}.")
+    flat = Flattener(everything=False)
+    structure = _structure(flat, flat.flatten(model))
+    paths = tuple(".".join(keys) for keys in array_paths(structure.skeleton))
+    if len(set(paths)) < len(paths):
+        raise ArgumentError("bg.split: two tensors have one path. Rename the dict key with a dot.")
+    params = [value for value in flat.objects if isinstance(value, Param)]
+    trains = {at for at, param in zip(flat.owners, params, strict=True) if param.is_require_grad}
+    parts: tuple[dict[str, Array], dict[str, Array]] = {}, {}
+    for position, (path, array) in enumerate(zip(paths, flat.arrays, strict=True)):
+        parts[position not in trains][path] = read_only(array)
+    return parts[0], Rest(parts[1], structure, paths)
+
+
+def merge(trainable: Mapping[str, Array], rest: Rest[M]) -> M:
+    """The module that `split` took apart, with these trainable arrays."""
+    if not isinstance(rest, Rest) or not isinstance(trainable, Mapping):
+        raise ArgumentError("bg.merge takes (trainable, rest), in the order that bg.split gives.")
+    wanted = [path for path in rest.paths if path not in rest.arrays]
+    problems = [f"{path}: missing" for path in wanted if path not in trainable]
+    problems += [f"{path}: not a trainable path" for path in trainable.keys() - set(wanted)]
+    if problems:
+        raise ArgumentError("\n  ".join(["bg.merge: the arrays do not fit the rest.", *problems]))
+    arrays = {**rest.arrays, **{path: _own(array) for path, array in trainable.items()}}
+    model: M = unflatten(rest.structure, [arrays[path] for path in rest.paths])
+    return model
+
+
+def _own(array: Any) -> Array:
+    """An array that later writes to the caller's do not reach."""
+    if isinstance(array, Tensor):
+        return array._array
+    return array.copy() if type(array) is np.ndarray and array.flags.writeable else array
+
+
+def _register(jax: Any) -> None:
+    keys = jax.tree_util
+
+    @functools.lru_cache(maxsize=64)
+    def path_keys(skeleton: Skeleton) -> list[Any]:
+        return [keys.GetAttrKey(".".join(path) or "array") for path in array_paths(skeleton)]
+
+    def with_keys(value: Any) -> tuple[list[tuple[Any, Array]], Structure]:
+        arrays, structure = flatten(value)
+        return list(zip(path_keys(structure.skeleton), arrays, strict=True)), structure
+
+    def register(cls: type) -> None:
+        keys.register_pytree_with_keys(cls, with_keys, unflatten, flatten)
+
+    for cls in (Tensor, LazyTensor, QuantizedTensor, Param, RunningState):
+        register(cls)
+    keys.register_pytree_node(GradientsParams, _flatten_grads, _unflatten_grads)
+    keys.register_dataclass(Rest, ["arrays"], ["structure", "paths"])
+    watch_classes(register)
+
+
+on_jax_import(_register)

@@ -1,0 +1,100 @@
+"""Placing a module on a mesh of JAX devices. The rest is `jax.sharding` and `jax.distributed`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from burngen.backend import Array, backend_of
+from burngen.backend.registry import load_jax
+from burngen.core import Param, tree
+from burngen.core.surgery import with_value
+from burngen.errors import ArgumentError, ShapeError
+from burngen.optim import Optimizer
+from burngen.tensor import QuantizedTensor, Tensor, wrap
+
+M = TypeVar("M")
+
+
+def shard(
+    target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | None = None
+) -> M:
+    """A module, or a batch of tensors, placed on a `jax.sharding.Mesh`.
+
+    Every process passes the same whole values. The mesh's axes are used in JAX's automatic mode,
+    in which XLA works out the communication.
+
+    Args:
+        target: A module, a tensor, or lists, tuples and dicts of these.
+        mesh: The mesh.
+        rules: A dict from globs on dotted paths to `PartitionSpec`s, in which the first match
+            wins and the rest is replicated; or one `PartitionSpec` for every tensor.
+        optimizer: Its state is placed like the parameters, in place. Left out, the state follows
+            at the next step.
+    """
+    load_jax()
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    if not isinstance(mesh, Mesh):
+        raise ArgumentError(f"bg.shard: expected a jax.sharding.Mesh, got {type(mesh).__name__}.")
+    mesh = Mesh(mesh.devices, mesh.axis_names)
+    named = tree.leaves(target)
+    if not named:
+        raise ArgumentError(
+            f"bg.shard: expected a module or tensors, got {type(target).__name__} with none. "
+            "Wrap arrays in Tensor."
+        )
+    specs: dict[int, Any] = {}
+    for glob, spec in (rules if isinstance(rules, Mapping) else {"*": rules or ()}).items():
+        if not isinstance(spec, PartitionSpec | tuple):
+            raise ArgumentError(f"bg.shard: the rule for {glob!r} is no PartitionSpec: {spec!r}.")
+        for leaf in tree.select(named, glob, "bg.shard"):
+            specs.setdefault(id(leaf), PartitionSpec(*spec))
+
+    def place(path: str, leaf: Any) -> Any:
+        tensor, spec = tree.tensor_of(leaf), specs.get(id(leaf), PartitionSpec())
+        _check(path or "the tensor", tensor, spec, mesh)
+        if (int8 := tensor._quantized) is None:
+            return with_value(leaf, wrap(_put(tensor._array, NamedSharding(mesh, spec))))
+        values = _put(int8.values, NamedSharding(mesh, spec))
+        scale = _put(int8.scale, NamedSharding(mesh, PartitionSpec()))
+        return with_value(leaf, QuantizedTensor.of(values, scale, int8.dtype))
+
+    placed = tree.rebuild(target, place)
+    if optimizer is not None:
+        params = [leaf for _, leaf in tree.leaves(placed) if isinstance(leaf, Param)]
+        known = {p.id: p.val() for p in params if p.id in optimizer._store.packs}
+        optimizer._arrange(None, known, dict.fromkeys(known, 0))
+    return placed
+
+
+def _put(array: Array, sharding: Any) -> Array:
+    import jax
+
+    backend_of(array).check_operands("bg.shard", [array])
+    load_jax().JAX.check_dtype(array.dtype)
+    if sharding.is_fully_addressable:
+        return jax.device_put(array, sharding)
+    whole = backend_of(array).to_numpy(array)
+    return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+
+
+def _check(path: str, tensor: Tensor, spec: Any, mesh: Any) -> None:
+    if len(spec) > tensor.ndim:
+        raise ShapeError(
+            f"bg.shard: {path} has shape {tensor.shape}, too few axes for {spec}. "
+            "Narrow the glob, or give it a rule of its own first."
+        )
+    for size, entry in zip(tensor.shape, spec, strict=False):
+        names = (entry,) if isinstance(entry, str) else entry or ()
+        for name in names:
+            if name not in mesh.shape:
+                raise ArgumentError(
+                    f"bg.shard: {path} is split along {name!r}, but the mesh has {mesh.axis_names}."
+                )
+        if size % (ways := math.prod(mesh.shape[name] for name in names)):
+            raise ShapeError(
+                f"bg.shard: {path} has shape {tensor.shape}, and {size} does not divide among "
+                f"{ways} devices. Replicate it, or split another axis."
+            )

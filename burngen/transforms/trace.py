@@ -1,0 +1,103 @@
+"""One trace of a function: what it reads, changes, draws and steps. Importing this imports JAX."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from burngen.backend import Array, trace_level
+from burngen.backend.tracing import Trace
+from burngen.core import ParamId
+from burngen.errors import BurngenError, TraceError
+from burngen.transforms import late
+from burngen.transforms.call import number_dtype
+from burngen.transforms.flat import Flattener
+from burngen.transforms.stepping import TracedRun
+
+NUMBERS, TICKET = 0, 1
+"""The first late inputs: the optimizers' rates and counts in one vector, and the random ticket."""
+
+
+class JitTrace(Trace):
+    """Hears from modules, optimizers and the random state while the function runs."""
+
+    def __init__(self, flat: Flattener, function: str, check: bool) -> None:
+        self.check = check
+        self._flat, self._function = flat, function
+        self._own: set[int] = set()
+        self._read: dict[int, weakref.ref[Any]] = {}
+        self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
+        self.runs: dict[int, TracedRun] = {}
+        self.new_ids: set[ParamId] = set()
+        self.demands: list[tuple[type[BurngenError], str, list[Array]]] = []
+        self.late_count, self.number_count, self.draws = 2, 0, 0
+
+    def begin(self, copies: list[Any]) -> None:
+        """The function is about to run on these copies of the arguments' objects."""
+        self.level = trace_level()
+        self._own = set(map(id, copies))
+
+    def read(self, owner: Any) -> None:
+        if id(owner) not in self._own:
+            self._read[id(owner)] = weakref.ref(owner)
+
+    def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
+        if id(owner) not in self._own:
+            self._journal.append((weakref.ref(owner), what, undo))
+
+    def new_id(self, id: ParamId) -> None:
+        self.new_ids.add(id)
+
+    def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
+        self.demands.append((error, message, [ok, *values]))
+
+    def next_ticket(self) -> Array:
+        self.draws += 1
+        first = late.placeholder(TICKET, jax.core.ShapedArray((3,), np.dtype("uint32")))
+        return first + np.array([0, 0, self.draws - 1], np.uint32)
+
+    def optimizer_run(self, optimizer: Any) -> TracedRun:
+        position = next((i for i, x in enumerate(self._flat.objects) if x is optimizer), None)
+        if position is None:
+            raise TraceError(
+                f"bg.jit({self._function}) steps an optimizer ({type(optimizer).__name__}) that it "
+                "closed over or made, so its new state would be lost. Pass it as an argument."
+            )
+        if position not in self.runs:
+            self.runs[position] = TracedRun(self._flat, position, self._late, self._number)
+        return self.runs[position]
+
+    def _late(self, example: Array) -> tuple[int, Array]:
+        self.late_count += 1
+        return self.late_count - 1, late.placeholder(self.late_count - 1, jax.typeof(example))
+
+    def _number(self) -> tuple[int, Array]:
+        self.number_count += 1
+        aval = jax.core.ShapedArray((), number_dtype())
+        # Counted from the end, since the numbers follow the late inputs, however many those become.
+        return self.number_count - 1, late.placeholder(-self.number_count, aval)
+
+    # Whatever the function made itself is gone once the trace is over. So an object that is still
+    # alive then, and is no argument, was closed over.
+
+    def undo(self) -> tuple[Any, str] | None:
+        """Take back the changes to closed-over objects. Gives the first, with what was done to it."""
+        if any(owner() is not None for owner, _, _ in self._journal):
+            gc.collect()
+        first = None
+        for reference, what, undo in reversed(self._journal):
+            if (owner := reference()) is not None:
+                undo(owner)
+                first = owner, what
+        return first
+
+    def closed_over(self) -> list[Any]:
+        """The closed-over modules, Params and states that the function read, outermost first."""
+        if any(reference() is not None for reference in self._read.values()):
+            gc.collect()
+        return [owner for reference in self._read.values() if (owner := reference()) is not None]
