@@ -13,8 +13,9 @@ from typing import IO, Any, Protocol
 from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check
 
-# One byte can ask for a whole Python object, so each instruction counts as this many.
-_INSTRUCTION_BYTES = 16
+# One byte can ask for a whole Python object, so each instruction counts as this many. The default
+# limit then admits some 45,000 tensors, and stops a pickle of anything else within seconds.
+_INSTRUCTION_BYTES = 64
 _LITERALS = (
     *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINSTRING", "SHORT_BINSTRING"),
     *("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
