@@ -131,7 +131,7 @@ class _Reader:
 
     def count(self) -> int:
         count = self.varint()
-        self.source.require(self.source.position + count)
+        self.source.expect(count)
         return count
 
     def text(self) -> str:

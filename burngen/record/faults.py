@@ -1,6 +1,12 @@
 """How codecs report a fault. They state the cause; whoever opened the file adds its name."""
 
+import reprlib
+from collections.abc import Mapping, Set
+
 from burngen.errors import RecorderError
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxlist = 3, 8, 12
 
 
 class Unreadable(RecorderError):
@@ -17,7 +23,11 @@ class Unwritable(RecorderError):
 
 def plain(text: object, longest: int = 200) -> str:
     """Make text from a file safe to print: one short line, with no control characters."""
-    whole = str(text)
+    try:
+        # A few bytes of a file can describe a container that takes for ever to spell out.
+        whole = _BRIEF.repr(text) if isinstance(text, Mapping | list | tuple | Set) else str(text)
+    except ValueError:
+        whole = "an endless number"
     shown = whole[:longest]
     if not shown.isprintable():
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)

@@ -66,7 +66,7 @@ def _value(source: Source, depth: int) -> Any:
     if kind == "str":
         return source.text(count)
     check(source.limits, "depth", depth + 1)
-    source.require(source.position + count)
+    source.expect(count)
     if kind == "array":
         return [_value(source, depth + 1) for _ in range(count)]
     return named.struct([(_key(source, depth), _value(source, depth + 1)) for _ in range(count)])

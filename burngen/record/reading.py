@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, TypeAlias
 
 from burngen.errors import ArgumentError, RecorderError
-from burngen.record import bincode, burnpack, json, layouts, mpk, named, pytorch, safetensors
+from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.limits import Limits, check, check_decompressed
@@ -38,7 +38,6 @@ _SNIFFERS: dict[str, Callable[[bytes], bool]] = {
     "bpk": burnpack.sniff,
     "mpk": mpk.sniff,
     "bin": bincode.sniff,
-    "pt": pytorch.sniff,
     "json": json.sniff,
 }
 
@@ -150,11 +149,7 @@ class _Opener:
             case "bpk":
                 metadata, flat.tensors = burnpack.read(source)
             case "pt":
-                archive = pytorch.Archive(source.file, limits, key)
-                flat.tensors = {
-                    path: Stored.deferred(view.shape, view.dtype, partial(archive.read, path))
-                    for path, view in archive.views.items()
-                }
+                flat.tensors = _pytorch_tensors(source, key)
             case "mpk":
                 metadata, tree = mpk.read(source)
             case "bin":
@@ -217,6 +212,16 @@ class _Opener:
         return whole
 
 
+def _pytorch_tensors(source: Source, key: str | None) -> dict[str, Stored]:
+    from burngen.record.pytorch import Archive
+
+    archive = Archive(source.file, source.limits, key)
+    return {
+        path: Stored.deferred(view.shape, view.dtype, partial(archive.read, path))
+        for path, view in archive.views.items()
+    }
+
+
 def _is_below(file: object) -> bool:
     if not isinstance(file, str) or not file.isprintable() or "\\" in file or ":" in file:
         return False
@@ -235,6 +240,10 @@ def _format(head: bytes) -> str:
     for format, sniff in _SNIFFERS.items():
         if sniff(head):
             return format
+    from burngen.record import pytorch  # Its zip and pickle machinery is slow to import.
+
+    if pytorch.sniff(head):
+        return "pt"
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith(b"version http") and b"git-lfs" in text:
         raise Unreadable("it is a Git LFS pointer, not the weights. Run `git lfs pull`")

@@ -30,15 +30,18 @@ class Source:
 
     def take(self, count: int) -> bytes:
         """The next `count` bytes of structure."""
-        self.require(self.position + count)
+        self.expect(count)
         self._taken += count
-        if self._taken > self.limits.header_bytes:
-            check(self.limits, "header_bytes", self._taken)
         data = self.file.read(count)
         if len(data) != count:
             raise Unreadable("it shrank while it was being read")
         self.position += count
         return data
+
+    def expect(self, count: int) -> None:
+        """Refuse the file at once unless it may have `count` more bytes of structure."""
+        self.require(self.position + count)
+        check(self.limits, "header_bytes", self._taken + count)
 
     def text(self, count: int) -> str:
         """The next `count` bytes, as UTF-8."""

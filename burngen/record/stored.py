@@ -9,7 +9,7 @@ import numpy as np
 from burngen.record.arrays import DType, NDArray, aligned_empty, cast
 
 _BLOCK_BYTES = 1 << 20
-_TILE = 128
+_TILE = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)

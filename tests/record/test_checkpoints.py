@@ -1,0 +1,211 @@
+"""Optimizer files and checkpoints."""
+
+import collections
+import io
+import math
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Tensor, nn, optim, record
+from burngen.record.convert import convert
+from burngen.record.ids import id_text
+from burngen.tensor.random import get_state
+from tests.record.models import FORMATS, assert_same, assert_same_arrays, mixed, mlp
+from tests.record.test_bad_files import encoded, mutated
+from tests.record.training import build, schedule, step, train
+
+
+class Averaged(optim.Optimizer):
+    """A user's optimizer, whose rule needs the time."""
+
+    def init(self, param):
+        return {"time": param * 0}
+
+    def update(self, param, grad, state, lr, time):
+        total = state["time"] + grad
+        return param - lr * total / time, {"time": total}
+
+
+OPTIMIZERS = {
+    "sgd": optim.Sgd,
+    "momentum": lambda lr: optim.Sgd(lr, momentum=0.9),
+    "adam": optim.Adam,
+    "adamw": optim.AdamW,
+    "rmsprop": lambda lr: optim.RmsProp(lr, momentum=0),
+    "centered": lambda lr: optim.RmsProp(lr, momentum=0.9, centered=True),
+    "adagrad": optim.AdaGrad,
+    "own": Averaged,
+}
+
+
+def linear():
+    return nn.Linear(3, 2)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_optimizer_goes_on_from_its_file_with_its_schedule(name, format, tmp_path):
+    optimizer, resumed = OPTIMIZERS[name](schedule), OPTIMIZERS[name](schedule)
+    model = train(linear(), optimizer, range(2))
+    assert resumed.load_file(optimizer.save_file(tmp_path / f"state.{format}")) is None
+    resumed.load_file(resumed.save_file(tmp_path / f"again.{format}"))
+    assert resumed.steps == 2
+    assert_same(train(model, resumed, [2, 3]), train(model, optimizer, [2, 3]))
+
+
+def test_adams_state_is_laid_out_as_burns(tmp_path):
+    adam = optim.Adam(schedule)
+    model = train(linear(), adam, range(2))
+    document = msgpack.unpackb(encoded(adam, "mpk"))
+    assert list(document["metadata"]) == ["float", "int", "format", "version", "settings"]
+    state = document["item"][id_text(model.weight.id)]["V1"]["Rank2"]["momentum"]
+    assert list(state) == ["time", "moment_1", "moment_2"]
+    assert (state["time"], state["moment_1"]["shape"]) == (2, [3, 2])
+    assert list(state["moment_2"]) == ["bytes", "shape", "dtype"]
+
+    flat = convert(adam.save_file(tmp_path / "state"), tmp_path / "state.bpk")
+    assert msgpack.unpackb(convert(flat, tmp_path / "back").read_bytes()) == document
+
+
+def test_converting_keeps_the_position_of_the_schedule(tmp_path):
+    sgd, resumed = optim.Sgd(schedule), optim.Sgd(schedule)
+    train(linear(), sgd, range(2))
+    resumed.load_file(convert(sgd.save_file(tmp_path / "state"), tmp_path / "state.bpk"))
+    assert resumed.steps == 2
+
+
+def test_a_schedule_that_must_start_again_warns():
+    sgd = optim.Sgd(0.1, momentum=0.9)
+    train(linear(), sgd, range(2))
+    with pytest.warns(bg.BurngenWarning, match="does not say how many steps"):
+        optim.Sgd(schedule, momentum=0.9).load_file(encoded(sgd, "mpk"))
+
+
+@pytest.mark.parametrize("format", ["mpk", "bin", "bpk"])
+@pytest.mark.parametrize("other", ["sgd", "momentum", "adagrad", "model"])
+def test_another_optimizers_file_is_refused(other, format):
+    saved, adam = OPTIMIZERS.get(other, optim.Sgd)(0.1), optim.Adam(0.1)
+    model = train(linear(), saved, [0])
+    train(model, adam, range(2))
+    with pytest.raises((bg.LoadingError, bg.RecorderError)):
+        adam.load_file(encoded(model if other == "model" else saved, format))
+    assert adam.steps == 2
+
+
+def test_resuming_in_a_new_process_gives_the_same_bits(tmp_path, backend):
+    compiled, adam = bg.jit(step), optim.Adam(schedule)
+    model = train(build(), adam, range(3), compiled)
+    path = bg.save_checkpoint(tmp_path / "run", model=model, optimizer=adam, step=3)
+    command = [sys.executable, "-m", "tests.record.training", backend, path, tmp_path / "end.mpk"]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+
+    bg.seed(0)
+    straight = train(build(), optim.Adam(schedule), range(6), compiled)
+    assert_same(build().load_file(tmp_path / "end.mpk"), straight)
+
+
+def test_values_come_back_as_they_were(tmp_path, backend):
+    plain = {"losses": [0.1, -math.inf, None], (1, "a"): (True, 2**70), 3: {"dict": "é\n"}}
+    arrays = {"a.b": np.arange(6).reshape(2, 3).T, "a": {"b": np.float16(2)}}
+    noise = Tensor([1.5], dtype="float16")
+    path = bg.save_checkpoint(
+        tmp_path / "run.ckpt", path=plain, arrays=arrays, noise=noise, best=math.nan, model=mlp()
+    )
+    assert path == tmp_path / "run.ckpt"
+    items = bg.load_checkpoint(path)
+    assert list(items) == ["path", "arrays", "noise", "best"]
+    assert items["path"] == plain and math.isnan(items["best"])
+    np.testing.assert_array_equal(items["arrays"]["a.b"], arrays["a.b"], strict=True)
+    assert repr(items["arrays"]["a"]) == repr(arrays["a"])
+    assert (items["noise"].item(), items["noise"].dtype) == (1.5, np.float16)
+    assert items["noise"].device == backend
+    assert bg.load_checkpoint(path, noise=Tensor([0.0]))["noise"].dtype == np.float32
+
+
+def test_modules_keep_their_variants_int8_weights_and_what_they_share(tmp_path):
+    def pair():
+        shared = linear()
+        return {"a": nn.Sequential(shared), "b": nn.Sequential(nn.Relu(), shared)}
+
+    saved = pair() | {"c": mixed(fill=5).quantize_weights(bg.Quantizer())}
+    items = bg.load_checkpoint(bg.save_checkpoint(tmp_path / "run", **saved), **pair(), c=mixed())
+    for name, module in saved.items():
+        assert_same(items[name], module)
+    assert items["a"][0].weight is items["b"][1].weight
+    assert items["c"].stack[0].weight._quantized is not None
+
+
+@pytest.mark.parametrize(
+    ("receivers", "message"),
+    [
+        (lambda: {"model": mlp()}, r"(?s)item model of .* does not fit Mlp.*head.bias: missing"),
+        (lambda: {"modle": linear()}, r"has no item modle, only \['optimizer', 'model', 'step'\]"),
+        (lambda: {"model": optim.Sgd(0.1)}, "is a module, and Sgd cannot take it"),
+        (lambda: {"step": linear()}, "is a plain value, and Linear cannot take it"),
+    ],
+)
+def test_loading_is_all_or_nothing(receivers, message, tmp_path):
+    adam, fresh = optim.Adam(0.1), optim.Adam(0.1)
+    model = train(linear(), adam, [0])
+    path = bg.save_checkpoint(tmp_path / "run", optimizer=adam, model=model, step=1)
+    given = receivers()
+    bg.seed(7)
+    with pytest.raises(bg.LoadingError, match=message):
+        bg.load_checkpoint(path, optimizer=fresh, **given)
+    assert (fresh.steps, fresh.into_record().states, get_state()) == (0, {}, (7, 0))
+
+
+@pytest.mark.parametrize(
+    "value", [{1, 2}, [mlp], {"model": [nn.Relu()]}, np.array(["text"]), collections.deque()]
+)
+def test_what_a_checkpoint_cannot_hold_leaves_the_old_one(value, tmp_path):
+    path = bg.save_checkpoint(tmp_path / "run", step=1)
+    with pytest.raises(bg.BurngenError, match="extra"):
+        bg.save_checkpoint(path, step=2, extra=value)
+    assert bg.load_checkpoint(path) == {"step": 1}
+
+
+def test_the_wrong_sort_of_file_says_what_to_call(tmp_path):
+    model = mlp()
+    checkpoint = bg.save_checkpoint(tmp_path / "run", model=model)
+    with pytest.raises(bg.LoadingError, match=r"bg\.load_checkpoint\(path, model=\.\.\.\)"):
+        _ = model.load_file(checkpoint)
+    assert_same(mlp().load_file(checkpoint, rename={r"^model\.": ""}), model)
+    expected = {f"model.{name}": array for name, array in model.state_dict().items()}
+    assert_same_arrays(record.load_tensors(checkpoint), expected)
+    with pytest.raises(bg.RecorderError, match="Load it with load_file"):
+        bg.load_checkpoint(model.save_file(tmp_path / "m"))
+    checkpoint.write_bytes(checkpoint.read_bytes().replace(b'"version": 1', b'"version": 2'))
+    with pytest.raises(bg.RecorderError, match=r"version 2.*Upgrade burngen"):
+        bg.load_checkpoint(checkpoint)
+
+
+def fuzz(path, seed, runs):
+    rng, adam, model = random.Random(seed), optim.Adam(0.1), linear()
+    model.weight.id, model.bias.id = bg.ParamId(1), bg.ParamId(2)
+    model = train(model, adam, [0])
+    extra = {"a": (1, [np.float32(2), Tensor([3])])}
+    checkpoint = bg.save_checkpoint(path, model=model, optimizer=adam, extra=extra).read_bytes()
+    states = [encoded(adam, format) for format in ("mpk", "bin", "safetensors")]
+    refused = 0
+    for run in range(runs):
+        try:
+            if run % 2:
+                adam.load_file(io.BytesIO(mutated(rng.choice(states), rng)))
+            else:
+                path.write_bytes(mutated(checkpoint, rng))
+                bg.load_checkpoint(path, model=model, optimizer=adam)
+        except bg.BurngenError:
+            refused += 1
+    return refused
+
+
+def test_fuzzing_raises_only_burngens_errors(tmp_path, backend):
+    assert fuzz(tmp_path / "run", seed=0, runs=200) > 100

@@ -1,0 +1,94 @@
+"""Files that released versions wrote must keep opening. Never write them again: add a folder."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Module, Param, RunningState, Tensor, field, module, nn, optim
+from burngen.tensor.random import get_state
+from tests.record.models import FORMATS, assert_same_arrays
+
+V1 = Path(__file__).parents[1] / "stored" / "v1"
+
+
+@module
+class Kept(Module):
+    layers: list[nn.Linear | nn.Relu]
+    attention: nn.MultiHeadAttention
+    tied: Param
+    mean: RunningState
+    extras: dict[str, Param]
+    table: Tensor = field(persistent=True)
+    absent: Param | None = None
+    window: tuple[int, int] = (2, 2)
+
+
+def receiver():
+    linear = nn.Linear(2, 3, bias=False)
+    extras = {"count": Param([0, 0]), "mask": Param([False, False])}
+    half = Tensor([0, 0], dtype="float16")
+    attention = nn.MultiHeadAttention(1, 1)
+    return Kept([linear, nn.Relu()], attention, linear.weight, RunningState([0.0]), extras, half)
+
+
+WEIGHT = np.float32([[127, -64, 1], [0, 3, -127]]) / 2
+EXPECTED = {
+    "layers.0.weight": WEIGHT,
+    **{
+        f"attention.{name}.{part}": np.full(shape, sign * 127 * 2.0**index, np.float32)
+        for index, name in enumerate(["query", "key", "value", "output"])
+        for part, shape, sign in [("weight", (1, 1), 1), ("bias", (1,), -1)]
+    },
+    "tied": WEIGHT,
+    "mean": np.float32([0.25]),
+    "extras.count": np.int32([7, -(2**31)]),
+    "extras.mask": np.array([True, False]),
+    "table": np.float16([1.5, 65504]),
+}
+
+
+def assert_whole(model):
+    assert_same_arrays(model.state_dict(), EXPECTED)
+    assert [param.id for _, param in model.named_params()] == list(range(1, 12))
+    assert model.mean.id == 2**64 - 1
+    assert model.tied is model.layers[0].weight
+
+
+def assert_resumes(sgd):
+    """One step with gradients of one was taken, on the tied weight alone."""
+    record = sgd.into_record()
+    assert record.steps == 1
+    assert list(record.states) == [1]
+    assert record.states[1]["velocity"].numpy().tolist() == [[1, 1, 1], [1, 1, 1]]
+
+
+@pytest.mark.parametrize("name", [*(f"model.{f}" for f in FORMATS), "pytorch.safetensors"])
+def test_a_model_opens_whole(name):
+    assert_whole(receiver().load_file(V1 / name))
+
+
+@pytest.mark.parametrize("name", ["int8.mpk", "int8.bpk"])
+def test_a_quantized_model_opens_whole(name):
+    model = receiver().load_file(V1 / name)
+    assert_whole(model)
+    assert model.tied._quantized.values.tolist() == [[127, -64, 1], [0, 3, -127]]
+
+
+@pytest.mark.parametrize("format", ["mpk", "bin", "bpk"])
+def test_an_optimizer_opens_whole(format):
+    sgd = optim.Sgd(lambda step: 0.1, momentum=0.9)
+    sgd.load_file(V1 / f"optimizer.{format}")
+    assert_resumes(sgd)
+
+
+def test_a_checkpoint_opens_whole(backend):
+    sgd = optim.Sgd(0.1, momentum=0.9)
+    items = bg.load_checkpoint(V1 / "run.ckpt", model=receiver(), optimizer=sgd)
+    assert get_state() == (11, 5)
+    assert_whole(items.pop("model"))
+    assert_resumes(items.pop("optimizer"))
+    assert items.pop("noise").numpy().tolist() == [0.5]
+    assert items.pop("order").tolist() == [2, 0, 1]
+    assert items == {"step": 1, "best": {"loss": np.float32(0.5), 3: ("é", None, [True])}}
