@@ -139,7 +139,7 @@ def test_bad_source_is_located_and_nothing_is_written(project, case):
         (NET.encode("utf-16"), "model.py:1: this file has null bytes"),
         (b"# coding: klingon\n", "model.py:1: unknown encoding"),
         (NET + "_bg = 1\n", "model.py:7: the generated code needs the name _bg"),
-        (NET + "x = " + "(" * 300 + ")" * 299, "model.py:7: syntax error"),
+        (NET + "x = " + "(" * 5000 + ")" * 5000, "model.py:7: syntax error: too many nested"),
     ],
     ids=["latin-1", "utf-16", "cookie", "_bg", "deep"],
 )

@@ -75,6 +75,20 @@ def test_a_type_in_doubt_is_decided_at_run_time(project, definition):
         assert copy.Net(bg.Param([1.0, 2.0])).num_params() == 2
 
 
+def test_a_constant_of_a_type_in_doubt(project):
+    body = "import http, burngen\n@module\nclass Net:\n"
+    body += "    status: http.HTTPStatus = burngen.field(constant=True)\n"
+    project.write({"model.py": HEAD + body})
+    project.gen("model.py")
+    with imported(project.root / "generated", "model") as copy:
+        assert copy.Net(copy.http.HTTPStatus.OK).map(abs).status == 200
+
+
+def test_a_class_may_name_itself_without_quotes(project):
+    project.write({"model.py": f"{HEAD}@module\nclass Net:\n    next: Net | None\n"})
+    assert static_kinds(project.root / "model.py") == ["OPTIONAL"]
+
+
 def test_a_star_import_that_cannot_be_read_may_hide_any_name(project):
     body = "Item = int\nfrom absent import *\n@module\nclass Net:\n    item: Item\n    size: int\n"
     project.write({"model.py": HEAD + body})

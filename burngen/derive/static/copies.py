@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +39,19 @@ def generate_source(path: Path) -> str:
     return _spliced(reader, source) or source.data.decode(source.encoding)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Syntax trees are kept to the end, so the garbage collector would only scan them again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def make_copies(paths: Sequence[Path], output: Path) -> list[Input]:
     """Generate every copy, or raise one error that lists the faults of all the files."""
     reader = Reader(paths)

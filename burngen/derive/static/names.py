@@ -57,7 +57,9 @@ class Names(abc.ABC):
         """The value of a name, by Python's rules of scope."""
         beside = at.scope.parent if at.scope.kind == "parameters" else at.scope
         scopes = [one for one in at.scope.outward() if one.kind != "class" or one is beside]
-        return self._first(name, scopes, at, owner)
+        value = self._first(name, scopes, at, owner)
+        # From Python 3.14 on, an annotation may name its own class without quotes.
+        return owner if value is Opaque.UNBOUND and owner and name == owner.name else value
 
     def lookup_postponed(self, name: str, owner: Class) -> object:
         """The value of a name in a string annotation: what the decorator can see from its frame."""

@@ -181,11 +181,12 @@ class Reader(Evaluator):
             case cst.FunctionDef(decorators=decorators):
                 names = {name_of(one.decorator).rpartition(".")[2] for one in decorators}
                 return property() if names & {"property", "setter", "deleter"} else _method
-            case cst.Call() | cst.Name() | cst.Attribute() as node:
+            case cst.BaseExpression() as node if is_field or isinstance(node, cst.Call):
                 value = self.evaluate(node, binding.place)
                 if isinstance(value, Options):
                     return value
-                return SOME_FIELD if is_field and isinstance(node, cst.Call) else ...
+                if is_field and isinstance(node, cst.Call):
+                    return SOME_FIELD
         return default_like(binding.meaning)
 
 

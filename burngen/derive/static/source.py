@@ -64,20 +64,22 @@ class Source:
     @cached_property
     def tree(self) -> cst.Module:
         """The syntax tree, in which every line ends in a line feed."""
+        native = self._native_error()
+        if native and native.msg.startswith("too many"):  # So deep that libcst could crash.
+            raise self.error(f"syntax error: {native.msg}", native.lineno or 1)
         try:
             return cst.parse_module(self._text())
         except cst.ParserSyntaxError as error:
-            line, message = error.raw_line, error.message.splitlines()[0]
-        except cst.CSTValidationError as error:
-            line, message = 1, str(error)
+            line = None if error.message.startswith("tokenizer") else error.raw_line
+        except cst.CSTValidationError:
+            line = None
+        if native is None:
+            message = "libcst cannot parse this line, though Python can. Write it more plainly."
+            raise self.error(message, line or 1)
         # Python words and places an error better, unless it stopped at syntax newer than itself.
-        native = self._native_error()
-        unplaced = message.startswith("tokenizer") or "never closed" in str(native)
-        if native and (unplaced or line - (native.lineno or 1) <= 2):
-            line, message = native.lineno or 1, native.msg
-        elif native:
-            message = "invalid syntax"
-        raise self.error(f"syntax error: {message}", min(line, len(self.lines)))
+        if line is None or "never closed" in native.msg or line - (native.lineno or 1) <= 2:
+            raise self.error(f"syntax error: {native.msg}", native.lineno or 1)
+        raise self.error("syntax error: invalid syntax", line)
 
     def may_have_modules(self) -> bool:
         """Whether the file is worth libcst's time. A file with a syntax error is."""
@@ -86,7 +88,7 @@ class Source:
         return (decorates and has_class) or self._native_error() is not None
 
     def error(self, message: str, line: int = 1) -> SourceError:
-        return fault(self.path, message, self._numbers[line - 1])
+        return fault(self.path, message, self._numbers[min(line, len(self.lines)) - 1])
 
     @contextmanager
     def deep(self) -> Iterator[None]:
