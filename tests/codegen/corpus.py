@@ -264,7 +264,7 @@ CASES = {
     "a diamond": (
         """
         class Mixin:
-            ignored: Leaf
+            ignored: int
         @module
         class Top(Module, Generic[T]):
             a: Param

@@ -108,6 +108,11 @@ BAD = {
         5,
         "A.a is declared without @module",
     ),
+    "mixin with a Param": (
+        "class A:\n    a: Param\n@module\nclass Net(A): ...",
+        5,
+        "A.a is declared without @module",
+    ),
     "called decorator": ("@module()\nclass Net: ...", 2, "plain @module"),
     "container": ("@module\nclass Net(list[int]): ...", 3, "it is a container"),
     "conditional field": ("@module\nclass Net:\n    if input():\n        a: int\n", 5, "condition"),

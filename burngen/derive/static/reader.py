@@ -77,7 +77,7 @@ class Reader(Evaluator):
         bases = tuple(dict.fromkeys(base for base in found if base is not None))
         if is_module:
             self._check_module(cls, bases)
-        annotations = self._annotations(cls, evaluated=is_module)
+        annotations = self._annotations(cls, is_module)
         members = self._members(cls, annotations) if is_module else {}
         members |= {"__annotations__": annotations, "__module__": __name__}
         try:
@@ -145,16 +145,16 @@ class Reader(Evaluator):
             "of this project or of an installed package.",
         )
 
-    def _annotations(self, cls: Class, evaluated: bool) -> dict[str, Any]:
+    def _annotations(self, cls: Class, is_module: bool) -> dict[str, Any]:
         file = cls.place.scope.file
         annotations = {}
         for target, node, place in cls.body.annotated:
             name = _mangled(cls, name_of(target))
             if target.lpar or _NOT_A_FIELD.match(file.source.tree.code_for_node(node)):
                 continue
-            if evaluated and place.arms != cls.place.arms:
+            if is_module and place.arms != cls.place.arms:
                 raise place.error(target, _conditional(cls, name))
-            annotations[name] = self._annotation(cls, node, place) if evaluated else Any
+            annotations[name] = self._annotation(cls, node, place)
         return annotations
 
     def _annotation(self, cls: Class, node: cst.BaseExpression, place: Place) -> Any:
