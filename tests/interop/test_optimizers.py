@@ -1,0 +1,57 @@
+"""Training that starts on one side goes on, from its files, on the other."""
+
+import msgpack
+import pytest
+
+import burngen as bg
+from tests.interop.burn import File
+from tests.interop.compare import assert_agrees
+from tests.interop.models import OPTIMIZERS, Mlp, trained
+
+pytestmark = [pytest.mark.interop, pytest.mark.parametrize("name", OPTIMIZERS)]
+
+STEPS = ("step",) * 3
+every_format = pytest.mark.parametrize("format", ["mpk", "bin", "json"])
+
+
+def files(folder, format):
+    return File(folder / "model", format), File(folder / "state", format)
+
+
+@every_format
+def test_burn_continues_our_training(burn, tmp_path, name, format):
+    bg.seed(0)
+    weights, state = files(tmp_path, format)
+    optimizer = OPTIMIZERS[name]()
+    model = trained(Mlp(), optimizer, 3)
+    model.save_file(weights.path)
+    optimizer.save_file(state.path)
+    outputs = burn["0.18"]("train", name, "load", weights, "load-state", state, *STEPS, "run")
+    assert_agrees(trained(model, optimizer, 3), outputs)
+
+
+@every_format
+@pytest.mark.parametrize("version", ["0.18", "0.21"])
+def test_we_continue_burns_training(burn, tmp_path, name, format, version):
+    weights, state = files(tmp_path, format)
+    saving = ("save", weights, "save-state", state)
+    outputs = burn[version]("train", name, *STEPS, *saving, *STEPS, "run")
+    optimizer = OPTIMIZERS[name]()
+    optimizer.load_file(state.path)
+    assert_agrees(trained(Mlp().load_file(weights.path), optimizer, 3), outputs)
+
+
+def test_burn_writes_our_state_back_unchanged(burn, tmp_path, name):
+    """Entry by entry, since Burn writes them in the order of a hash table."""
+    ours, theirs = File(tmp_path / "ours", "mpk"), File(tmp_path / "theirs", "mpk")
+    optimizer = OPTIMIZERS[name]()
+    trained(Mlp(), optimizer, 2)
+    optimizer.save_file(ours.path)
+    burn["0.18"]("train", name, "load-state", ours, "save-state", theirs)
+
+    def entries(file):
+        record = msgpack.unpackb(file.path.read_bytes())
+        return record | {"item": {id: msgpack.packb(s) for id, s in record["item"].items()}}
+
+    assert len(entries(ours)["item"]) == 4
+    assert entries(ours) == entries(theirs)

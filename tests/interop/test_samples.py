@@ -1,0 +1,30 @@
+"""Files that real Burn wrote, against the outputs that it computed. These need no Rust."""
+
+import pytest
+
+from burngen.record.recorders import recorder_for
+from tests.interop import models
+from tests.interop.compare import assert_agrees, content
+from tests.interop.samples import ADAM_MODEL, ADAM_STATE, SAMPLES, outputs
+
+
+def load(sample):
+    return getattr(models, sample.model)().load_file(sample.file.path)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_outputs_are_burns(sample):
+    assert_agrees(load(sample), outputs(sample), version=sample.version)
+
+
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.version == "0.18"], ids=str)
+def test_saving_again_gives_burns_bytes(sample, tmp_path):
+    recorder = recorder_for(sample.file.path, sample.precision)
+    assert content(load(sample).save_file(tmp_path / "ours", recorder)) == content(sample.file.path)
+
+
+def test_adam_continues_as_burn_did(backend):
+    adam = models.OPTIMIZERS["adam"]()
+    adam.load_file(ADAM_STATE.path)
+    model = models.Mlp().load_file(ADAM_MODEL.path)
+    assert_agrees(models.trained(model, adam, 3), outputs("adam"))
