@@ -1,12 +1,24 @@
 """Replacing a file so that a reader, or a crash, finds either all of the old or all of the new."""
 
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+
+class _EagerFile(io.FileIO):
+    """Sends each large write on to the disk at once, so that the final sync has little left."""
+
+    def write(self, data: Any, /) -> int:
+        count = super().write(data)
+        if count >= 1 << 20 and hasattr(os, "posix_fadvise"):
+            with suppress(OSError):  # On pages not yet written, this advice starts the writing.
+                os.posix_fadvise(self.fileno(), self.tell() - count, count, os.POSIX_FADV_DONTNEED)
+        return count
 
 
 @contextmanager
@@ -18,7 +30,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     # Cut short, so that the longest name that a folder allows can be saved too.
     temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
+        with io.BufferedWriter(_EagerFile(temporary, "x")) as file:
             if mode is not None:
                 os.chmod(temporary, mode)
             yield file
