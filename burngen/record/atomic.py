@@ -1,13 +1,17 @@
 """Replacing a file so that a reader, or a crash, finds either all of the old or all of the new."""
 
+import ctypes
 import errno
 import io
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 class _EagerFile(io.FileIO):
@@ -15,9 +19,10 @@ class _EagerFile(io.FileIO):
 
     def write(self, data: Any, /) -> int:
         count = super().write(data)
-        if count >= 1 << 20 and hasattr(os, "posix_fadvise"):
-            with suppress(OSError):  # On pages not yet written, this advice starts the writing.
-                os.posix_fadvise(self.fileno(), self.tell() - count, count, os.POSIX_FADV_DONTNEED)
+        if count >= 1 << 20 and sys.platform == "linux":
+            # Only a hint, so its result does not matter. `os` has no such function.
+            start, size = ctypes.c_int64(self.tell() - count), ctypes.c_int64(count)
+            ctypes.CDLL(None).sync_file_range(self.fileno(), start, size, _SYNC_FILE_RANGE_WRITE)
         return count
 
 
