@@ -1,0 +1,46 @@
+"""The fully connected layer."""
+
+from burngen.backend import DeviceLike
+from burngen.core import Module, Param, TorchName
+from burngen.derive import module
+from burngen.nn import init
+from burngen.nn.blame import names_layer
+from burngen.tensor import Tensor, linear
+from burngen.tensor.dtypes import DTypeLike
+from burngen.tensor.ops import settings
+from burngen.tensor.ops.inputs import floats
+
+
+@module
+class Linear(Module):
+    """`x @ weight + bias`, from `[..., d_input]` to `[..., d_output]`.
+
+    Weight and bias start uniform within ±1 / sqrt(d_input). As in Burn, the weight is
+    `[d_input, d_output]`: the transpose of PyTorch's.
+    """
+
+    weight: Param
+    bias: Param | None
+
+    def __init__(
+        self,
+        d_input: int,
+        d_output: int,
+        bias: bool = True,
+        *,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        d_input = settings.count("Linear", "d_input", d_input)
+        d_output = settings.count("Linear", "d_output", d_output)
+        param = init.maker("Linear", initializer, dtype, device, d_input, d_output)
+        self.weight = param((d_input, d_output))
+        self.bias = param((d_output,)) if settings.flag("Linear", "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(floats("Linear", x, self.weight), self.weight, self.bias)
+
+    def __pytorch__(self) -> list[TorchName]:
+        return [TorchName("weight", "weight", transpose=True)]

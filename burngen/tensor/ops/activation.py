@@ -1,0 +1,161 @@
+"""Activation functions. Each works on every element alone."""
+
+from burngen.backend import Array, backend_of
+from burngen.backend.kernels import pointwise
+from burngen.tensor import Tensor, primitive
+from burngen.tensor.ops import inputs, settings
+
+
+def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`. The gradient at 0 is 0."""
+    return _relu(x)
+
+
+@primitive(promote="number")
+def _relu(x: Array) -> Array:
+    return pointwise(x).relu(x)
+
+
+@_relu.vjp
+def _relu_vjp(grad: Array, out: Array, x: Array) -> Array:
+    return grad * (out > 0)
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return _leaky_relu(x, settings.number("leaky_relu", "negative_slope", negative_slope))
+
+
+def prelu(x: Tensor, alpha: Tensor) -> Tensor:
+    """`leaky_relu` with one slope `[1]`, or one for each channel of `[batch, channels, ...]`."""
+    x = inputs.floats("prelu", x, alpha)
+    if alpha.ndim != 1:
+        raise inputs.misshapen("prelu", "alpha", ["channels"], alpha)
+    if alpha.shape == (1,):
+        return _leaky_relu(x, alpha.reshape(()))
+    inputs.channels("prelu", x, alpha.shape[0])
+    return _leaky_relu(x, alpha.reshape(alpha.shape + (1,) * (x.ndim - 2)))
+
+
+def _slopes(x: Array, slope: Array) -> Array:
+    # Arithmetic, because NumPy's `where` is slow on a mask without a pattern.
+    positive = x > 0
+    return ~positive * slope + positive
+
+
+@primitive(promote="float")
+def _leaky_relu(x: Array, slope: Array) -> Array:
+    return x * _slopes(x, slope)
+
+
+@_leaky_relu.vjp
+def _leaky_relu_vjp(
+    grad: Array, out: Array, x: Array, slope: Array, *, needs: list[bool]
+) -> tuple[Array, Array]:
+    return (
+        grad * _slopes(x, slope) if needs[0] else None,
+        grad * backend_of(x).xp.minimum(x, 0) if needs[1] else None,
+    )
+
+
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _elu(x, alpha=settings.number("elu", "alpha", alpha))
+
+
+@primitive(promote="float")
+def _elu(x: Array, *, alpha: float) -> Array:
+    xp = backend_of(x).xp
+    return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
+
+
+@_elu.vjp
+def _elu_vjp(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
+    return grad * backend_of(x).xp.where(x > 0, 1, out + alpha)
+
+
+def gelu(x: Tensor, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution function of `x`; with `approximate`, GPT-2's tanh form."""
+    return _gelu(x, approximate=settings.flag("gelu", "approximate", approximate))
+
+
+@primitive(promote="float")
+def _gelu(x: Array, *, approximate: bool) -> Array:
+    return pointwise(x).gelu(x, approximate)
+
+
+@_gelu.vjp
+def _gelu_vjp(grad: Array, out: Array, x: Array, *, approximate: bool) -> Array:
+    return pointwise(x).gelu_grad(grad, x, approximate)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return _sigmoid(x)
+
+
+@primitive(promote="float")
+def _sigmoid(x: Array) -> Array:
+    return pointwise(x).sigmoid(x)
+
+
+@_sigmoid.vjp
+def _sigmoid_vjp(grad: Array, out: Array, x: Array) -> Array:
+    return grad * out * (1 - out)
+
+
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`, also called Swish."""
+    return _silu(x)
+
+
+@primitive(promote="float", saves=True)
+def _silu(x: Array) -> tuple[Array, Array]:
+    gate = pointwise(x).sigmoid(x)
+    return x * gate, gate
+
+
+@_silu.vjp
+def _silu_vjp(grad: Array, out: Array, x: Array, *, saved: Array) -> Array:
+    return grad * (saved + out * (1 - saved))
+
+
+def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, without overflow."""
+    return _softplus(x, beta=settings.number("softplus", "beta", beta, above=0))
+
+
+@primitive(promote="float")
+def _softplus(x: Array, *, beta: float) -> Array:
+    return backend_of(x).xp.logaddexp(beta * x, 0) / beta
+
+
+@_softplus.vjp
+def _softplus_vjp(grad: Array, out: Array, x: Array, *, beta: float) -> Array:
+    return grad * pointwise(x).sigmoid(beta * x)
+
+
+def log_sigmoid(x: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, without underflow."""
+    return -softplus(-1.0 * x)
+
+
+def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    """`alpha * x + beta`, clipped to [0, 1]. The defaults are Burn's; PyTorch's alpha is 1 / 6."""
+    alpha = settings.number("hard_sigmoid", "alpha", alpha)
+    return _hard_sigmoid(x, alpha=alpha, beta=settings.number("hard_sigmoid", "beta", beta))
+
+
+@primitive(promote="float")
+def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Array:
+    return backend_of(x).xp.clip(alpha * x + beta, 0, 1)
+
+
+@_hard_sigmoid.vjp
+def _hard_sigmoid_vjp(grad: Array, out: Array, x: Array, *, alpha: float, beta: float) -> Array:
+    return alpha * grad * ((out > 0) & (out < 1))
+
+
+def hard_swish(x: Tensor) -> Tensor:
+    """`x * clip(x / 6 + 1 / 2, 0, 1)`."""
+    return x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)

@@ -1,0 +1,210 @@
+"""Convolutions. As everywhere in deep learning, the kernel is not flipped."""
+
+from burngen.backend import Array
+from burngen.backend.kernels import Window, windows
+from burngen.errors import ArgumentError, ShapeError
+from burngen.tensor import Tensor, primitive
+from burngen.tensor.ops import inputs, settings
+from burngen.tensor.ops.settings import Padding, Sizes
+
+Shape = tuple[int, ...]
+
+_SPATIAL = {1: ["length"], 2: ["height", "width"]}
+
+
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolve `[batch, in, length]` with `weight` `[out, in / groups, k]`. See `nn.Conv1d`."""
+    return _checked_conv(1, x, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolve `[batch, in, h, w]` with `weight` `[out, in / groups, kh, kw]`. See `nn.Conv2d`."""
+    return _checked_conv(2, x, weight, bias, stride, padding, dilation, groups)
+
+
+def _checked_conv(
+    axes: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    place = f"conv{axes}d"
+    groups = _check_weight(place, axes, weight, groups)
+    x = images(place, x, axes, weight.shape[1] * groups, like=weight)
+    inputs.vectors(place, weight.shape[0], bias=bias)
+    strides = settings.counts(place, "stride", stride, axes)
+    dilations = settings.counts(place, "dilation", dilation, axes)
+    window = fit_window(place, x.shape, weight.shape[2:], strides, padding, dilations)
+    return _conv(x, weight, bias, window=window, groups=groups)
+
+
+@primitive(promote="float")
+def _conv(x: Array, weight: Array, bias: Array, *, window: Window, groups: int) -> Array:
+    return _biased(windows(x).conv(x, weight, window, groups), bias)
+
+
+@_conv.vjp
+def _conv_vjp(
+    grad: Array,
+    out: Array,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    *,
+    window: Window,
+    groups: int,
+    needs: list[bool],
+) -> tuple[Array, Array, Array]:
+    kernels = windows(x)
+    return (
+        kernels.conv_input_grad(grad, weight, x.shape, window, groups) if needs[0] else None,
+        kernels.conv_weight_grad(grad, x, window, groups) if needs[1] else None,
+        _bias_gradient(grad) if needs[2] else None,
+    )
+
+
+def conv_transpose2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    padding_out: Sizes = 0,
+    *,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with `weight` `[in, out / groups, kh, kw]`.
+
+    See `nn.ConvTranspose2d`.
+    """
+    place = "conv_transpose2d"
+    groups = _check_weight(place, 2, weight, groups)
+    x = images(place, x, 2, weight.shape[0], like=weight)
+    inputs.vectors(place, weight.shape[1] * groups, bias=bias)
+    stride = settings.pair(place, "stride", stride)
+    dilation = settings.pair(place, "dilation", dilation)
+    padding = settings.pair(place, "padding", padding, least=0)
+    padding_out = settings.pair(place, "padding_out", padding_out, least=0)
+    check_padding_out(place, padding_out, stride, dilation)
+
+    # This is the window of the convolution that would take the output back to the input.
+    sides = tuple((pad, pad - extra) for pad, extra in zip(padding, padding_out, strict=True))
+    window = Window(weight.shape[2:], stride, sides, dilation)
+    axes = zip(x.shape[2:], stride, window.span, sides, strict=True)
+    spatial = tuple((n - 1) * step + span - sum(pad) for n, step, span, pad in axes)
+    if min(spatial) < 1:
+        raise ShapeError(
+            f"{place}: a padding of {padding} leaves nothing of an input of shape {x.shape}."
+        )
+    shape = (x.shape[0], weight.shape[1] * groups, *spatial)
+    return _conv_transpose(x, weight, bias, shape=shape, window=window, groups=groups)
+
+
+@primitive(promote="float")
+def _conv_transpose(
+    x: Array, weight: Array, bias: Array, *, shape: Shape, window: Window, groups: int
+) -> Array:
+    return _biased(windows(x).conv_input_grad(x, weight, shape, window, groups), bias)
+
+
+@_conv_transpose.vjp
+def _conv_transpose_vjp(
+    grad: Array,
+    out: Array,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    *,
+    shape: Shape,
+    window: Window,
+    groups: int,
+    needs: list[bool],
+) -> tuple[Array, Array, Array]:
+    kernels = windows(x)
+    return (
+        kernels.conv(grad, weight, window, groups) if needs[0] else None,
+        kernels.conv_weight_grad(x, grad, window, groups) if needs[1] else None,
+        _bias_gradient(grad) if needs[2] else None,
+    )
+
+
+def check_padding_out(place: str, padding_out: Shape, stride: Shape, dilation: Shape) -> None:
+    """`padding_out` only chooses among the sizes that a strided convolution makes equal."""
+    if any(extra >= max(rest) for extra, *rest in zip(padding_out, stride, dilation, strict=True)):
+        raise ArgumentError(
+            f"{place}: padding_out must be smaller than the stride or the dilation, "
+            f"got {padding_out} with stride {stride} and dilation {dilation}."
+        )
+
+
+def images(
+    place: str, x: Tensor, axes: int, channels: int | None = None, like: Tensor | None = None
+) -> Tensor:
+    """`x`, which must be floats `[batch, channels, *spatial]`. Only the batch may be empty."""
+    x = inputs.floats(place, x, like)
+    shape = x.shape
+    if len(shape) != axes + 2 or channels not in (None, shape[1]) or 0 in shape[1:]:
+        expected = ["batch", channels or "channels", *_SPATIAL[axes]]
+        raise inputs.misshapen(place, "an input", expected, x)
+    return x
+
+
+def fit_window(
+    place: str, shape: Shape, size: Shape, stride: Shape, padding: Padding, dilation: Shape
+) -> Window:
+    """The window with these settings, which must fit at least once into an input of `shape`."""
+    window, spatial = Window(size, stride, (), dilation), shape[2:]
+    amounts = settings.padding(place, padding, len(size))
+    if amounts == "same":
+        axes = zip(spatial, stride, window.span, strict=True)
+        totals = [max((n - 1) // step * step + span - n, 0) for n, step, span in axes]
+        return window._replace(padding=tuple((total // 2, total - total // 2) for total in totals))
+    window = window._replace(padding=tuple((amount, amount) for amount in amounts))
+    if min(window.positions(spatial)) < 1:
+        raise ShapeError(
+            f"{place}: expected an input at least as large as the window {window.span}, "
+            f"got shape {shape}, which is {window.padded(spatial)} with its padding."
+        )
+    return window
+
+
+def _check_weight(place: str, axes: int, weight: Tensor, groups: int) -> int:
+    groups = settings.count(place, "groups", groups)
+    shape = weight.shape
+    if len(shape) != axes + 2 or 0 in shape or shape[0] % groups:
+        raise ShapeError(
+            f"{place}: expected a weight with {axes + 2} axes, the first a multiple of "
+            f"groups={groups}, got shape {shape}."
+        )
+    return groups
+
+
+def _biased(out: Array, bias: Array) -> Array:
+    if bias is not None:
+        out += bias.reshape(bias.shape + (1,) * (out.ndim - 2))
+    return out
+
+
+def _bias_gradient(grad: Array) -> Array:
+    return grad.sum((0, *range(2, grad.ndim)))

@@ -1,0 +1,34 @@
+"""Dropout."""
+
+from burngen.backend import Array
+from burngen.tensor import Tensor, primitive
+from burngen.tensor.ops import inputs, settings
+
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """If `training`, zero each element with probability `p` and divide the rest by `1 - p`.
+
+    In a module, pass `training=self.training`, or use the Dropout layer.
+    """
+    p = settings.number("dropout", "p", p, least=0, most=1)
+    if not settings.flag("dropout", "training", training) or p == 0:
+        return x
+    x = inputs.floats("dropout", x)
+    kept = Tensor.random(x.shape, "bernoulli", p=1 - p, dtype=bool, device=x.device)
+    return _dropout(x, kept, scale=1 / (1 - p) if p < 1 else 0.0)
+
+
+@primitive(promote="float", keep=[1])
+def _dropout(x: Array, kept: Array, *, scale: float) -> Array:
+    out = x * kept
+    out *= scale
+    return out
+
+
+@_dropout.vjp
+def _dropout_vjp(
+    grad: Array, out: Array, x: Array, kept: Array, *, scale: float
+) -> tuple[Array, None]:
+    result = grad * kept
+    result *= scale
+    return result, None

@@ -1,0 +1,38 @@
+"""From integers to vectors."""
+
+from __future__ import annotations
+
+from burngen.backend import Array, backend_of
+from burngen.backend.tracing import require_range
+from burngen.tensor import Tensor, primitive
+from burngen.tensor.dtypes import FLOAT32, INT32, DType, DTypeLike, as_dtype
+from burngen.tensor.operands import Operand
+from burngen.tensor.ops import inputs, settings
+
+
+def embedding(indices: Operand, weight: Tensor) -> Tensor:
+    """The rows of `weight` `[n, d]` at `indices` `[...]`, as `[..., d]`. Indices run from 0."""
+    if weight.ndim != 2:
+        raise inputs.misshapen("embedding", "a weight", ["n_embedding", "d_model"], weight)
+    return weight[_indices("embedding", indices, weight, weight.shape[0])]
+
+
+def one_hot(indices: Operand, num_classes: int, dtype: DTypeLike = FLOAT32) -> Tensor:
+    """From `indices` `[...]` to `[..., num_classes]`: 1 at each index, and 0 elsewhere."""
+    num_classes = settings.count("one_hot", "num_classes", num_classes)
+    checked = _indices("one_hot", indices, None, num_classes)
+    return _one_hot(checked, num_classes=num_classes, dtype=as_dtype(dtype))
+
+
+@primitive
+def _one_hot(indices: Array, *, num_classes: int, dtype: DType) -> Array:
+    backend = backend_of(indices)
+    backend.check_dtype(dtype)
+    return (indices[..., None] == backend.xp.arange(num_classes, dtype=INT32)).astype(dtype)
+
+
+def _indices(place: str, indices: Operand, like: Tensor | None, count: int) -> Tensor:
+    checked = inputs.integers(place, indices, like, "indices")
+    message = f"{place}: expected indices from 0 to {count - 1}, got {{}}."
+    require_range(checked._array, 0, count, message)
+    return checked

@@ -1,0 +1,237 @@
+"""Normalisations. All divide by `sqrt(variance + epsilon)`, with the biased variance.
+
+The kernels use `*=` and its like on their own temporaries: in place on NumPy, and plain on JAX.
+"""
+
+import math
+
+from burngen.backend import Array, backend_of
+from burngen.backend.kernels import pointwise
+from burngen.errors import ShapeError
+from burngen.tensor import Tensor, primitive, wrap
+from burngen.tensor.dtypes import FLOAT32, is_half
+from burngen.tensor.ops import inputs, settings
+
+Axes = tuple[int, ...]
+
+
+def layer_norm(
+    x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, epsilon: float = 1e-5
+) -> Tensor:
+    """Standardise the last axis of `x`, then multiply by `gamma` and add `beta`."""
+    return _over_last_axis("layer_norm", x, gamma, beta, epsilon, centre=True)
+
+
+def rms_norm(x: Tensor, gamma: Tensor | None = None, epsilon: float = 1e-5) -> Tensor:
+    """`gamma * x / sqrt(mean(x^2) + epsilon)` over the last axis."""
+    return _over_last_axis("rms_norm", x, gamma, None, epsilon, centre=False)
+
+
+def _over_last_axis(
+    place: str, x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centre: bool
+) -> Tensor:
+    x = inputs.floats(place, x, gamma)
+    shape = x.shape
+    width = gamma.shape if gamma is not None and gamma.ndim == 1 else shape[-1:]
+    if not shape or shape[-1:] != width:
+        raise inputs.misshapen(place, "an input", ["...", *(width or ["features"])], x)
+    inputs.vectors(place, shape[-1], gamma=gamma, beta=beta)
+    epsilon = settings.number(place, "epsilon", epsilon, least=0)
+    return _normalize(x, gamma, beta, axes=(len(shape) - 1,), epsilon=epsilon, centre=centre)
+
+
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Standardise each of `num_groups` runs of channels of `[batch, channels, ...]`.
+
+    Then multiply each channel by its `gamma` and add its `beta`.
+    """
+    x = inputs.floats("group_norm", x, gamma)
+    channels = inputs.channels("group_norm", x)
+    groups = settings.count("group_norm", "num_groups", num_groups)
+    if channels % groups:
+        raise ShapeError(
+            f"group_norm: expected channels that divide into {groups} groups, got shape {x.shape}."
+        )
+    inputs.vectors("group_norm", channels, gamma=gamma, beta=beta)
+    epsilon = settings.number("group_norm", "epsilon", epsilon, least=0)
+    split = (groups, channels // groups)
+    grouped = x.reshape((x.shape[0], *split, math.prod(x.shape[2:])))
+    affine = (None if each is None else each.reshape((*split, 1)) for each in (gamma, beta))
+    return _normalize(grouped, *affine, axes=(2, 3), epsilon=epsilon, centre=True).reshape(x.shape)
+
+
+@primitive(promote="float", saves=True)
+def _normalize(
+    x: Array, gamma: Array, beta: Array, *, axes: Axes, epsilon: float, centre: bool
+) -> tuple[Array, tuple[Array, Array]]:
+    mean = pointwise(x).mean
+    wide = _wide(x)
+    unit = wide - mean(wide, axes) if centre else wide
+    scale = _inverse_deviation(mean(unit, axes, unit), epsilon)
+    if centre:
+        unit *= scale
+    else:
+        unit = unit * scale
+    if gamma is None:
+        out = unit if beta is None else unit + beta
+    else:
+        out = unit * gamma
+        if beta is not None:
+            out += beta
+    return out.astype(x.dtype, copy=False), (unit, scale)
+
+
+@_normalize.vjp
+def _normalize_vjp(
+    grad: Array,
+    out: Array,
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    *,
+    axes: Axes,
+    epsilon: float,
+    centre: bool,
+    saved: tuple[Array, Array],
+    needs: list[bool],
+) -> tuple[Array, Array, Array]:
+    mean, (unit, scale), grad = pointwise(x).mean, saved, _wide(grad)
+    for_x = None
+    if needs[0]:
+        for_unit = grad if gamma is None else grad * gamma
+        for_x = unit * -mean(for_unit, axes, unit)
+        for_x += for_unit
+        if centre:
+            for_x -= mean(for_unit, axes)
+        for_x *= scale
+    return for_x, grad * unit if needs[1] else None, grad
+
+
+def batch_norm(
+    x: Tensor, mean: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
+) -> Tensor:
+    """Standardise each channel of `[batch, channels, ...]` with stored statistics."""
+    x = inputs.floats("batch_norm", x, gamma)
+    channels = inputs.channels("batch_norm", x, gamma.shape[0])
+    inputs.vectors("batch_norm", channels, beta=beta, running_mean=mean, running_var=variance)
+    return _stored_batch_norm(x, mean, variance, gamma, beta, epsilon=epsilon)
+
+
+@primitive(promote="float", name="batch_norm")
+def _stored_batch_norm(
+    x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, *, epsilon: float
+) -> Array:
+    scale = gamma * _inverse_deviation(_wide(variance), epsilon)
+    out = x * _per_channel(scale, x)
+    out += _per_channel(beta - mean * scale, x)
+    return out.astype(x.dtype, copy=False)
+
+
+@_stored_batch_norm.vjp
+def _stored_batch_norm_vjp(
+    grad: Array,
+    out: Array,
+    x: Array,
+    mean: Array,
+    variance: Array,
+    gamma: Array,
+    beta: Array,
+    *,
+    epsilon: float,
+    needs: list[bool],
+) -> tuple[Array, None, None, Array, Array]:
+    scale, grad, axes = _inverse_deviation(_wide(variance), epsilon), _wide(grad), _batch_axes(x)
+    return (
+        grad * _per_channel(gamma * scale, x) if needs[0] else None,
+        None,
+        None,
+        (grad * (x - _per_channel(mean, x))).sum(axes) * scale if needs[3] else None,
+        grad.sum(axes) if needs[4] else None,
+    )
+
+
+def batch_norm_training(
+    x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Standardise each channel with the batch's own mean and variance, and give those too."""
+    x = inputs.floats("batch_norm", x, gamma)
+    inputs.vectors("batch_norm", inputs.channels("batch_norm", x, gamma.shape[0]), beta=beta)
+    if 0 in x.shape:
+        raise ShapeError(f"batch_norm: expected a training batch with elements, got {x.shape}.")
+    statistics: list[Array] = []
+    out = _batch_norm(x, gamma, beta, epsilon=epsilon, statistics=statistics)
+    mean, variance = statistics
+    return out, wrap(mean), wrap(variance)
+
+
+@primitive(promote="float", saves=True)
+def _batch_norm(
+    x: Array, gamma: Array, beta: Array, *, epsilon: float, statistics: list[Array]
+) -> tuple[Array, tuple[Array, Array]]:
+    """A primitive has one output, so the mean and the variance are appended to `statistics`."""
+    mean, axes, wide = pointwise(x).mean, _batch_axes(x), _wide(x)
+    centre = mean(wide, axes)
+    centred = wide - centre
+    variance = mean(centred, axes, centred)
+    statistics += centre.ravel(), variance.ravel()
+    scale = _inverse_deviation(variance, epsilon)
+    out = centred * (scale * _per_channel(gamma, x))
+    out += _per_channel(beta, x)
+    return out.astype(x.dtype, copy=False), (centred, scale)
+
+
+@_batch_norm.vjp
+def _batch_norm_vjp(
+    grad: Array,
+    out: Array,
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    *,
+    saved: tuple[Array, Array],
+    needs: list[bool],
+    **options: object,
+) -> tuple[Array, Array, Array]:
+    mean, axes, (centred, scale), grad = pointwise(x).mean, _batch_axes(x), saved, _wide(grad)
+    shift, tilt = mean(grad, axes), mean(grad, axes, centred) * scale
+    for_x = None
+    if needs[0]:
+        for_x = centred * (-tilt * scale)
+        for_x += grad
+        for_x -= shift
+        for_x *= scale * _per_channel(gamma, x)
+    count = x.size // x.shape[1]
+    return for_x, tilt.ravel() * count, shift.ravel() * count
+
+
+def moving_average(running: Tensor, batch: Tensor, momentum: float) -> Tensor:
+    """`(1 - momentum) * running + momentum * batch`, in the dtype of `running`."""
+    return _moving_average(running, batch, momentum=momentum).astype(running.dtype)
+
+
+@primitive(promote="float", name="batch_norm")
+def _moving_average(running: Array, batch: Array, *, momentum: float) -> Array:
+    return (1 - momentum) * running + momentum * batch
+
+
+def _wide(x: Array) -> Array:
+    """Sums of 16-bit floats would lose too much."""
+    return x.astype(FLOAT32) if is_half(x.dtype) else x
+
+
+def _inverse_deviation(variance: Array, epsilon: float) -> Array:
+    return 1 / backend_of(variance).xp.sqrt(variance + epsilon)
+
+
+def _batch_axes(x: Array) -> Axes:
+    return (0, *range(2, x.ndim))
+
+
+def _per_channel(vector: Array, x: Array) -> Array:
+    return vector.reshape(vector.shape + (1,) * (x.ndim - 2))

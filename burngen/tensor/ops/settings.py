@@ -1,0 +1,83 @@
+"""Checks of the settings that layers and their functions take. `place` names the caller."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from burngen.errors import ArgumentError
+
+Sizes: TypeAlias = int | Sequence[int]
+"""One integer for each spatial axis, or one for all."""
+Padding: TypeAlias = int | Sequence[int] | Literal["same", "valid"]
+
+
+def count(place: str, name: str, value: object, least: int = 1) -> int:
+    """An integer of at least `least`."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least:
+        return int(value)
+    raise ArgumentError(f"{place}: {name} must be an integer of at least {least}, got {value!r}.")
+
+
+def counts(place: str, name: str, value: object, axes: int, least: int = 1) -> tuple[int, ...]:
+    """One `count` per axis, from as many or from one for all."""
+    if not isinstance(value, Sequence) or isinstance(value, str):
+        return (count(place, name, value, least),) * axes
+    if len(value) != axes:
+        raise ArgumentError(
+            f"{place}: {name} must be an integer or a sequence of {axes}, got {value!r}."
+        )
+    return tuple(count(place, name, item, least) for item in value)
+
+
+def pair(place: str, name: str, value: object, least: int = 1) -> tuple[int, int]:
+    """`counts` for height and width."""
+    height, width = counts(place, name, value, 2, least)
+    return height, width
+
+
+def number(
+    place: str,
+    name: str,
+    value: object,
+    *,
+    least: float = -math.inf,
+    above: float = -math.inf,
+    most: float = math.inf,
+) -> float:
+    """A finite real number within the given bounds."""
+    if isinstance(value, float | numbers.Real) and not isinstance(value, bool):
+        real = float(value)
+        if math.isfinite(real) and least <= real <= most and real > above:
+            return real
+    bounds = {"at least": least, "above": above, "at most": most}
+    words = [f"{word} {bound:g}" for word, bound in bounds.items() if math.isfinite(bound)]
+    expected = f"a number that is {' and '.join(words) or 'finite'}"
+    raise ArgumentError(f"{place}: {name} must be {expected}, got {value!r}.")
+
+
+def flag(place: str, name: str, value: object) -> bool:
+    """True or False, and nothing that is merely truthy."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise ArgumentError(f"{place}: {name} must be True or False, got {value!r}.")
+
+
+def integer(place: str, name: str, value: object) -> int:
+    """An integer of either sign."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return int(value)
+    raise ArgumentError(f"{place}: {name} must be an integer, got {value!r}.")
+
+
+def padding(place: str, value: object, axes: int) -> tuple[int, ...] | Literal["same"]:
+    """The padding on both sides of each axis, or "same"."""
+    if not isinstance(value, str):
+        return counts(place, "padding", value, axes, least=0)
+    if value == "same":
+        return "same"
+    if value == "valid":
+        return (0,) * axes
+    raise ArgumentError(f'{place}: padding must be "same", "valid" or integers, got {value!r}.')
