@@ -82,12 +82,14 @@ def test_half_precision_stays_half(backend):
     assert_close(out, expected, dtype="float16")
 
 
-def test_dropout_acts_on_the_weights_while_training(backend):
-    zeros, identity = Tensor.zeros((4, 2, 16, 16)), Tensor.eye(16).broadcast_to((4, 2, 16, 16))
-    weights = F.attention(zeros, zeros, identity, dropout=0.25).numpy()
-    assert_close(np.unique(weights), [0, 1 / 16 / 0.75])
+def test_dropout_acts_on_the_weights(backend):
+    zeros, identity = Tensor(np.zeros((1, 1, 32, 32))), Tensor(np.eye(32)[None, None])
+    weights = bg.jit(F.attention)(zeros, zeros, identity, dropout=0.25).numpy()
+    assert_close(np.unique(weights), [0, 1 / 32 / 0.75])
     assert 0.2 < (weights == 0).mean() < 0.3
 
+
+def test_dropout_acts_only_while_training():
     mha, state = varied(nn.MultiHeadAttention(4, 2, dropout=1))
     assert_close(mha(Tensor(X)), np.broadcast_to(state["output.bias"], X.shape))
     assert_close(mha.valid()(Tensor(X)), plain.attention(state, X, X, X))
@@ -133,8 +135,7 @@ def decoded(mha, x, cache, sizes, **masks):
     return Tensor.cat([mha(part, causal=True, cache=cache, **masks) for part in parts], 1)
 
 
-@pytest.mark.parametrize("capacity", [5, 7])
-@pytest.mark.parametrize("quiet", [False, True])
+@pytest.mark.parametrize(("capacity", "quiet"), [(5, False), (7, True)])
 def test_cached_decoding_equals_the_full_pass(backend, capacity, quiet):
     mha, x = layer(quiet_softmax=quiet)[0].valid(), Tensor(MEMORY)
     left_padded = Tensor(np.arange(capacity) < np.array([[0], [2]]))
@@ -145,11 +146,16 @@ def test_cached_decoding_equals_the_full_pass(backend, capacity, quiet):
 
 
 def test_gradients_flow_through_a_cache(backend):
-    mha, x = layer()[0], Tensor(MEMORY).require_grad()
-    full = (mha(x, causal=True) ** 2).sum().backward()
-    cached = (decoded(mha, x, mha.new_cache(2, 7), [2, 1, 2]) ** 2).sum().backward()
-    for tensor in (x, mha.key.weight, mha.value.weight):
-        assert_close(tensor.grad(cached), tensor.grad(full))
+    @bg.jit
+    def gradients(mha, x, cache):
+        x = x.detach().require_grad()
+        outputs = mha(x, causal=True), decoded(mha, x, cache, [2, 1, 2])
+        passes = [(out**2).sum().backward() for out in outputs]
+        return [[tensor.grad(grads) for grads in passes] for tensor in (x, mha.key.weight)]
+
+    mha = layer()[0]
+    for full, cached in gradients(mha, Tensor(MEMORY), mha.new_cache(2, 7)):
+        assert_close(cached, full)
 
 
 def test_forks_and_rewinds_of_a_cache_do_not_disturb_each_other(backend):

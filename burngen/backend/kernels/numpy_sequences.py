@@ -54,7 +54,8 @@ def append(stored: Array, block: Array, position: Array, capacity: int) -> Array
         kept = stored[:, :, :start]
         room[:, :, : kept.shape[2]] = kept
         room[:, :, kept.shape[2] : start] = 0
-    out = room.view(np.ndarray)[:, :, :stop]
+    shape = (*room.shape[:2], stop, room.shape[3])
+    out: Array = np.ndarray(shape, room.dtype, buffer=room, strides=room.strides)
     out[:, :, start:] = block
     return out
 

@@ -14,8 +14,10 @@ def _unseen(query: Array, key: Array, length: Array, causal: bool) -> Array:
     if length is None and not causal:
         return None
     xp = backend_of(query).xp
-    last = (keys if length is None else length) - 1
-    return xp.arange(keys) > (last - xp.arange(queries)[::-1, None] if causal else last)
+    reach = xp.arange(keys)
+    if causal:  # Each query before the last sees one key fewer.
+        reach = reach + xp.arange(queries - 1, -1, -1).reshape(queries, 1)
+    return reach >= (keys if length is None else length)
 
 
 @primitive(promote="float", keep=[3, 4, 5], saves=True, name="attention")
