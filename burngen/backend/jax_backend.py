@@ -1,0 +1,170 @@
+"""The JAX backend. Importing this file imports JAX, so only `registry` does it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+import numpy as np
+
+from burngen.backend.device import Device
+from burngen.backend.protocol import Array, Shape
+from burngen.errors import BurngenError, DeviceError, DTypeError, TraceError
+
+Tracer = jax.core.Tracer
+
+
+def _from_core(name: str) -> Any:
+    """Something that JAX is moving from `jax.core` to `jax.extend.core`."""
+    return getattr(jax.extend.core, name, None) or getattr(jax.core, name)
+
+
+_trace_state: Callable[[], object] = _from_core("get_opaque_trace_state")
+eager_context: Callable[[], AbstractContextManager[None]] = _from_core("eval_context")
+with eager_context():
+    _EAGER = _trace_state()
+
+
+def trace_level() -> object | None:
+    """A token for the innermost trace, or None outside any."""
+    state = _trace_state()
+    return None if state == _EAGER else state
+
+
+def default_handle() -> Any:
+    """The `jax.Device` on which JAX puts new arrays."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
+
+
+def find_handle(spec: str, platform: str, index: int | None) -> Any:
+    """The `jax.Device` that `spec` names."""
+    try:
+        return (
+            jax.local_devices(backend=platform)[0]
+            if index is None
+            else jax.devices(platform)[index]
+        )
+    except (RuntimeError, IndexError):
+        found = ", ".join(repr(name_of(handle)) for handle in jax.devices())
+        raise DeviceError(f"There is no device {spec!r}. JAX has {found}.") from None
+
+
+@functools.cache
+def name_of(handle: Any) -> str:
+    """The canonical name of a `jax.Device`, such as "jax:cpu:1"."""
+    return f"jax:{handle.platform}:{jax.devices(handle.platform).index(handle)}"
+
+
+def _check_alive(array: Array) -> None:
+    if isinstance(array, jax.Array) and not isinstance(array, Tracer) and array.is_deleted():
+        raise BurngenError(
+            f"This tensor of shape {array.shape} was donated to bg.jit, which reused its memory. "
+            "Use the values that the call returned, or do not donate this argument."
+        ) from None
+
+
+class JaxBackend:
+    """Arrays on JAX's devices, eager or traced. See `Backend` for each method's meaning."""
+
+    name = "jax"
+    xp: Any = jnp
+
+    def put(self, array: Array, device: Device) -> Array:
+        if isinstance(array, Tracer):
+            return array
+        _check_alive(array)
+        self.check_dtype(array.dtype)
+        if trace_level() is not None:
+            return jnp.asarray(array)
+        if isinstance(array, jax.Array):
+            return (
+                array
+                if array.devices() == {device.handle}
+                else jax.device_put(array, device.handle)
+            )
+        # Left uncommitted, an array on the default device combines with sharded ones.
+        return jax.device_put(array, None if device.handle == default_handle() else device.handle)
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        if isinstance(array, Tracer):
+            raise TraceError(
+                f"This tensor of shape {array.shape} is being traced, so it has no value yet for "
+                "item(), numpy(), `if`, a boolean mask or a slice's bound. Return it from the "
+                "compiled function and read it outside; inside, choose with where() or "
+                "mask_fill(), and slice with narrow()."
+            )
+        _check_alive(array)
+        if isinstance(array, jax.Array) and not (
+            array.is_fully_addressable or array.is_fully_replicated
+        ):
+            from jax.experimental import multihost_utils
+
+            array = multihost_utils.process_allgather(array, tiled=True)
+        return np.asarray(array)
+
+    def device_of(self, array: Array) -> Device:
+        if isinstance(array, Tracer) or not isinstance(array, jax.Array):
+            return Device("jax")
+        local = array.sharding.addressable_devices or array.sharding.device_set
+        return Device(name_of(min(local, key=lambda handle: handle.id)))
+
+    def devices_of(self, array: Array) -> list[Device]:
+        if isinstance(array, Tracer) or not isinstance(array, jax.Array):
+            return [Device("jax")]
+        handles = sorted(array.sharding.device_set, key=lambda handle: handle.id)
+        return [Device(name_of(handle)) for handle in handles]
+
+    def check_dtype(self, dtype: np.dtype[Any]) -> None:
+        if dtype.itemsize == 8 and jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise DTypeError(
+                f"JAX has no {dtype} unless 64-bit types are on. Use a 32-bit dtype, "
+                'or call jax.config.update("jax_enable_x64", True) at the start of the program.'
+            )
+
+    def check_operands(self, name: str, arrays: Sequence[Array]) -> None:
+        places: list[list[Device]] = []
+        for array in arrays:
+            if isinstance(array, jax.Array) and not isinstance(array, Tracer):
+                _check_alive(array)
+                if array.committed and self.devices_of(array) not in places:
+                    places.append(self.devices_of(array))
+        if len(places) > 1:
+            first, second = ("+".join(map(str, place)) for place in places[:2])
+            raise DeviceError(
+                f"{name}: expected tensors on one device, got {first} and {second}. "
+                "Move one with to_device()."
+            ) from None
+
+    def stop_gradient(self, array: Array) -> Array:
+        return jax.lax.stop_gradient(array) if isinstance(array, Tracer) else array
+
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Array) -> Array:
+        # JAX's own transpose pads for a plain slice, and scatters only where it must.
+        source = jax.ShapeDtypeStruct(shape, values.dtype)  # type: ignore[no-untyped-call]
+        return jax.linear_transpose(lambda array: array[key], source)(values)[0]
+
+    def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
+        return jax.lax.dynamic_slice(array, _int32(starts), shape, allow_negative_indices=False)
+
+    def write_slice(self, array: Array, starts: Sequence[Array], block: Array) -> Array:
+        return jax.lax.dynamic_update_slice(
+            array, block, _int32(starts), allow_negative_indices=False
+        )
+
+    def top_indices(self, array: Array, k: int) -> Array:
+        return jax.lax.top_k(array, k)[1]
+
+
+def _int32(starts: Sequence[Array]) -> list[Array]:
+    return [np.int32(at) if isinstance(at, int) else at.astype(np.int32) for at in starts]
+
+
+JAX = JaxBackend()

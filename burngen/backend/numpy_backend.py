@@ -1,0 +1,91 @@
+"""The NumPy backend."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from burngen.backend import device as devices
+from burngen.backend import registry
+from burngen.backend.protocol import Array, Backend, Shape
+
+
+def _silent_error_state() -> tuple[contextvars.ContextVar[Any], Any]:
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    [(variable, value)] = context.items()
+    return variable, value
+
+
+# Like JAX, operations give inf and nan without a warning. NumPy keeps `errstate` in a context
+# variable, and setting that directly costs a tenth of entering `errstate`.
+ERROR_STATE, SILENT = _silent_error_state()
+
+
+class NumpyBackend:
+    """Eager arrays on the host. See `Backend` for each method's meaning."""
+
+    name = "numpy"
+    xp: Any = np
+
+    def put(self, array: Array, device: devices.Device) -> Array:
+        return array if type(array) is np.ndarray else registry.backend_of(array).to_numpy(array)
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array)
+
+    def device_of(self, array: Array) -> devices.Device:
+        return devices.HOST
+
+    def devices_of(self, array: Array) -> list[devices.Device]:
+        return [devices.HOST]
+
+    def check_dtype(self, dtype: np.dtype[Any]) -> None:
+        """NumPy has every dtype that a tensor can have."""
+
+    def check_operands(self, name: str, arrays: Sequence[Array]) -> None:
+        """Any NumPy arrays can meet."""
+
+    def stop_gradient(self, array: Array) -> Array:
+        return array
+
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Array) -> Array:
+        indices = [entry for entry in key if type(entry) is np.ndarray]
+        if all(index.size == 1 for index in indices):
+            out = np.zeros(shape, values.dtype)
+            out[key] = values
+            return out
+        # `add.at` has a fast loop for flat positions only; it is ten times slower on others.
+        if len(indices) == len(key):
+            width = math.prod(shape[len(key) :])
+            rows = np.ravel_multi_index(indices, shape[: len(key)], mode="wrap")
+            positions = rows.reshape(-1, 1) * width + np.arange(width)
+        else:
+            positions = np.arange(math.prod(shape)).reshape(shape)[key]
+        flat = np.zeros(math.prod(shape), np.promote_types(values.dtype, np.float32))
+        np.add.at(flat, positions.ravel(), values.astype(flat.dtype, copy=False).ravel())
+        return flat.reshape(shape).astype(values.dtype, copy=False)
+
+    def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
+        return array[_window(starts, shape)]
+
+    def write_slice(self, array: Array, starts: Sequence[Array], block: Array) -> Array:
+        out = np.array(array, order="C")
+        out[_window(starts, block.shape)] = block
+        return out
+
+    def top_indices(self, array: Array, k: int) -> Array:
+        # Reversing before and after a stable sort makes it descend and keeps it stable.
+        order = np.argsort(array[..., ::-1], axis=-1, kind="stable")[..., ::-1][..., :k]
+        return (array.shape[-1] - 1 - order).astype(np.int32)
+
+
+def _window(starts: Sequence[Array], shape: Shape) -> tuple[slice, ...]:
+    return tuple(slice(int(at), int(at) + size) for at, size in zip(starts, shape, strict=True))
+
+
+NUMPY: Backend = NumpyBackend()

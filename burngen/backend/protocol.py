@@ -1,0 +1,57 @@
+"""What a backend provides: an array namespace, and the few primitives in which they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from burngen.backend.device import Device
+
+Array: TypeAlias = Any
+"""A raw array of either backend, or a JAX tracer. Nothing writes to one that a tensor holds."""
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Backend(Protocol):
+    """One array library. Arguments are checked above this level, so both give the same errors."""
+
+    name: str
+    xp: Any
+    """The array namespace: `numpy` or `jax.numpy`."""
+
+    def put(self, array: Array, device: Device) -> Array:
+        """An array of either backend on `device`, one of this backend's. Memory may be shared."""
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        """The values on the host. Memory may be shared, so the result is not to be written to."""
+
+    def device_of(self, array: Array) -> Device:
+        """The device that holds `array`: the first local one, if it is sharded."""
+
+    def devices_of(self, array: Array) -> list[Device]:
+        """Every device that holds a part of `array`."""
+
+    def check_dtype(self, dtype: np.dtype[Any]) -> None:
+        """Raise if arrays of `dtype` cannot be made."""
+
+    def check_operands(self, name: str, arrays: Sequence[Array]) -> None:
+        """Raise if operation `name` cannot use these arrays together, whatever their shapes."""
+
+    def stop_gradient(self, array: Array) -> Array:
+        """`array`, hidden from the backend's own differentiation."""
+
+    def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Array) -> Array:
+        """Zeros of `shape` with `values` added at index `key`. Repeated positions accumulate."""
+
+    def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
+        """The block of `shape` at `starts`, which are integers or 0-d arrays."""
+
+    def write_slice(self, array: Array, starts: Sequence[Array], block: Array) -> Array:
+        """A copy of `array` with `block` at `starts`, which are integers or 0-d arrays."""
+
+    def top_indices(self, array: Array, k: int) -> Array:
+        """Positions of the `k` largest along the last axis; among equals, the first comes first."""

@@ -1,0 +1,153 @@
+"""The methods of `Tensor` that concern its place on the tape, its device and its dtype."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer
+from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
+from burngen.tensor import tape
+from burngen.tensor import tensor as base
+from burngen.tensor.convert import check_fits, place
+from burngen.tensor.dtypes import DTypeLike, as_dtype, is_float
+from burngen.tensor.gradients import Gradients
+from burngen.tensor.primitive import convert_dtype
+
+if TYPE_CHECKING:
+    from burngen.tensor.tensor import Tensor
+
+_Args = TypeVar("_Args")
+
+
+def alias(x: Tensor) -> Tensor:
+    """The result of an operation that changes nothing: a new object, because of `inplace`."""
+    if x._quantized is not None or tape.mode.paused:
+        return detach(x)
+    return base.wrap(x._array, x._node)
+
+
+def require_grad(x: Tensor) -> Tensor:
+    """This tensor as one whose gradient `backward` keeps. If it is on a graph, it stays on it."""
+    if x._quantized is not None:
+        raise GradientError("require_grad: a quantized tensor takes no gradient. Use dequantize().")
+    if not is_float(x.dtype):
+        raise DTypeError(
+            f"require_grad: expected a float tensor, got {x.dtype}. Use astype(float)."
+        )
+    node = x._node
+    if node is None:
+        node = tape.leaf()
+    elif isinstance(node, tape.Step | tape.Barrier):
+        node = tape.Relay(node)
+    return base.wrap(x._array, node)
+
+
+def detach(x: Tensor) -> Tensor:
+    """The same values, on no graph: no gradient passes, on the tape or in `jax.grad`."""
+    if (quantized := x._quantized) is not None:
+        return quantized.with_values(quantized.values)
+    array = x._array
+    return base.wrap(backend_of(array).stop_gradient(array))
+
+
+def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
+    """The gradients of this one-element tensor, for each tensor that `require_grad` marked.
+
+    The graph is freed on the way, unless `retain_graph` is true.
+    """
+    node, array = x._node, x._array
+    if node is None:
+        raise GradientError(
+            "backward: this tensor depends on nothing that requires a gradient. Call "
+            "require_grad() on an input, and check for valid(), no_grad(), freeze() and detach()."
+        )
+    if array.size != 1:
+        raise ShapeError(
+            f"backward: expected one element, got shape {array.shape}. Use sum() or mean() first."
+        )
+    backend = backend_of(array)
+    backend.check_operands("backward", [array])
+    gradients = Gradients()
+    gradients._arrays = tape.backward(node, backend.xp.ones_like(array), retain_graph)
+    return gradients
+
+
+def grad(x: Tensor, grads: Gradients) -> Tensor | None:
+    """This tensor's gradient in `grads`, or None if it has none there."""
+    return _checked("grad", grads).get(x)
+
+
+def grad_remove(x: Tensor, grads: Gradients) -> Tensor | None:
+    """Take this tensor's gradient out of `grads`, or return None."""
+    return _checked("grad_remove", grads).remove(x)
+
+
+def _checked(name: str, grads: Gradients) -> Gradients:
+    if not isinstance(grads, Gradients):
+        raise ArgumentError(
+            f"{name}: expected the result of backward(), got {type(grads).__name__}."
+        )
+    return grads
+
+
+def to_device(x: Tensor, device: DeviceLike) -> Tensor:
+    """This tensor on `device`. Both the result and this tensor get their gradients."""
+    target = Device(device)
+    if (quantized := x._quantized) is not None:
+        return quantized.moved(target)
+    array, node = x._array, x._node
+    moved = place(array, target)
+    if moved is array:
+        return alias(x)
+    if node is None or tape.mode.paused:
+        return base.wrap(moved)
+    return base.wrap(moved, tape.Relay(node, _way_back(array)))
+
+
+def _way_back(array: Array) -> Callable[[Array], Array]:
+    """What moves a gradient to where `array` is, without keeping `array` alive."""
+    backend = backend_of(array)
+    devices = backend.devices_of(array)
+    if len(devices) > 1:
+        import jax
+
+        return functools.partial(jax.device_put, device=array.sharding)
+    # A traced gradient cannot leave JAX. It stays, so that the moved tensor still gets its own.
+    return lambda grad: grad if is_tracer(grad) else place(grad, devices[0])
+
+
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """This tensor in `dtype`. Floats are cut towards 0, and an integer that does not fit raises."""
+    target = as_dtype(dtype)
+    if target == x.dtype:
+        return alias(x)
+    array = x._array
+    backend_of(array).check_dtype(target)
+    with np.errstate(all="ignore"):
+        check_fits(array, target)
+    return convert_dtype(base.wrap(array, x._node), dtype=target)
+
+
+def dequantize(x: Tensor) -> Tensor:
+    """This tensor stored as floats, if it is quantized."""
+    return alias(x) if x._quantized is None else base.wrap(x._array)
+
+
+def inplace(x: Tensor, args: _Args, fn: Callable[[Tensor, _Args], Tensor]) -> None:
+    """Make this object hold `fn(tensor, args)`. Tensors computed from it earlier do not change."""
+    if getattr(x, "_shared", False):
+        raise FieldError(
+            "inplace: this tensor is a parameter that other modules may share. "
+            "Change it inside model.visit_mut(visitor), or make a new module with model.map(fn)."
+        )
+    result = fn(alias(x), args)
+    if not isinstance(result, base.Tensor):
+        raise DTypeError(f"inplace: fn must return a Tensor, got {type(result).__name__}.")
+    array, node = result._array, result._node
+    if tape.mode.paused and x._node is not None and node is None and is_float(array.dtype):
+        node = tape.leaf()  # An update under no_grad leaves a trainable tensor trainable.
+    x._array, x._node = array, node

@@ -1,0 +1,82 @@
+"""Checks on axes and shapes. They sit above the backends, so both give the same words."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from burngen.backend import Array
+from burngen.backend.protocol import Shape
+from burngen.errors import ArgumentError, BurngenError, DTypeError, ShapeError
+
+Axes: TypeAlias = int | Sequence[int] | None
+ShapeLike: TypeAlias = int | Sequence[int]
+
+
+def integer(name: str, what: str, value: Any) -> int:
+    """`value` as an int."""
+    try:
+        return operator.index(value)
+    except BurngenError:
+        raise
+    except TypeError:
+        raise DTypeError(f"{name}: {what} must be an integer, got {value!r}.") from None
+
+
+def one_axis(name: str, axis: int, shape: Shape, extra: int = 0) -> int:
+    """`axis` counted from the front, in `shape` with `extra` new axes."""
+    if type(axis) is not int:
+        axis = integer(name, "an axis", axis)
+    rank = len(shape) + extra
+    if not -rank <= axis < rank:
+        expected = f"Expected {-rank} to {rank - 1}." if rank else "It has no axes."
+        raise ShapeError(f"{name}: axis {axis} is out of range for shape {shape}. {expected}")
+    return axis % rank
+
+
+def many_axes(name: str, axis: Axes, shape: Shape, extra: int = 0) -> tuple[int, ...]:
+    """Distinct axes counted from the front. None means all."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    if not isinstance(axis, tuple | list | range):
+        return (one_axis(name, axis, shape, extra),)  # type: ignore[arg-type]
+    axes = tuple(one_axis(name, each, shape, extra) for each in axis)
+    if len(set(axes)) != len(axes):
+        raise ArgumentError(f"{name}: expected distinct axes, got {tuple(axis)}.")
+    return axes
+
+
+def integers(name: str, values: Any) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    if not isinstance(values, tuple | list | range) and not getattr(values, "ndim", 0):
+        values = (values,)
+    return tuple([each if type(each) is int else integer(name, "a size", each) for each in values])
+
+
+def new_shape(name: str, shape: ShapeLike) -> Shape:
+    """A shape for a new tensor."""
+    sizes = integers(name, shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{name}: sizes cannot be negative, got {sizes}.")
+    return sizes
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` stretches to exactly `target`."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def check_broadcast(name: str, *arrays: Array) -> None:
+    """Raise unless the arrays broadcast together."""
+    shapes = [array.shape for array in arrays]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(
+            f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast. Counted from the "
+            "last axis, sizes must be equal or 1."
+        ) from None

@@ -1,0 +1,185 @@
+"""How tensors meet Python and other libraries: values, NumPy's protocols, DLPack and pickle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from burngen.backend import NUMPY, Array, Device, backend_of, is_tracer
+from burngen.errors import DTypeError, GradientError, ShapeError
+from burngen.tensor import autodiff, tape
+from burngen.tensor import tensor as base
+from burngen.tensor.convert import place
+from burngen.tensor.custom import read_only
+from burngen.tensor.dtypes import is_float
+from burngen.tensor.ops import arithmetic, elementwise, linalg
+
+if TYPE_CHECKING:
+    from burngen.tensor.tensor import Tensor
+
+
+def _host(x: Tensor) -> np.ndarray[Any, Any]:
+    array = x._array
+    return backend_of(array).to_numpy(array)
+
+
+def numpy(x: Tensor) -> np.ndarray[Any, Any]:
+    """A copy of the values as a NumPy array. `np.asarray(t)` gives a read-only view instead."""
+    return np.array(_host(x), order="C")
+
+
+def item(x: Tensor) -> Any:
+    """The only element, as a Python float, int or bool."""
+    if x.size != 1:
+        raise ShapeError(
+            f"Expected a tensor of one element, got shape {x.shape}. Reduce it first, "
+            "with sum(), any() or all(), or use tolist()."
+        )
+    return _host(x).item()
+
+
+def tolist(x: Tensor) -> Any:
+    """The values as nested Python lists."""
+    return _host(x).tolist()
+
+
+def as_index(x: Tensor) -> int:
+    if x.dtype.kind not in "iu" or x.ndim:
+        raise DTypeError(f"Expected one integer, got a tensor of {x.dtype} with shape {x.shape}.")
+    return int(item(x))
+
+
+def length(x: Tensor) -> int:
+    if not (shape := x.shape):
+        raise DTypeError("A tensor with no axes has no length or rows. Use item() for its value.")
+    return shape[0]
+
+
+def rows(x: Tensor) -> Iterator[Tensor]:
+    return (x[row] for row in range(length(x)))
+
+
+def formatted(x: Tensor, spec: str) -> str:
+    return format(item(x), spec) if spec else str(x)
+
+
+def describe(x: Tensor) -> str:
+    array = x._array if x._quantized is None else x._quantized.values
+    if not hasattr(array, "dtype"):  # JAX's tree functions can put anything in a tensor.
+        return f"Tensor({array!r})"
+    if is_tracer(array):
+        values = f"<traced, shape {x.shape}>"
+    elif not hasattr(array, "__array__"):
+        return f"Tensor({array!r})"
+    elif hasattr(array, "is_deleted") and array.is_deleted():
+        values = f"<donated, shape {x.shape}>"
+    elif not getattr(array, "is_fully_addressable", True) and not array.is_fully_replicated:
+        values = f"<on several hosts, shape {x.shape}>"
+    else:
+        values = np.array2string(_host(x), separator=", ", prefix="Tensor(")
+        if x.size == 0 or "..." in values:
+            values += f", shape={x.shape}"
+    notes = (
+        ", quantized=True" * (x._quantized is not None) + ", require_grad=True" * x.is_require_grad
+    )
+    return f"Tensor({values}, dtype={x.dtype}, device='{x.device}'{notes})"
+
+
+def as_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    return np.array(read_only(_host(x)), dtype, copy=copy)
+
+
+def dlpack(x: Tensor, **options: Any) -> Any:
+    array = x._array
+    if is_tracer(array):
+        _host(x)
+    if backend_of(array) is NUMPY:
+        # Not every consumer respects a read-only flag, so share memory only on request.
+        array = read_only(array) if options.get("copy") is False else np.array(array, order="C")
+    return array.__dlpack__(**options)
+
+
+def dlpack_device(x: Tensor) -> tuple[int, int]:
+    kind, index = x._array.__dlpack_device__()
+    return kind, index
+
+
+def reduce(x: Tensor) -> tuple[Any, ...]:
+    return _restore, (_host(x), x.device, x.is_require_grad)
+
+
+def _restore(array: Array, device: Device, require_grad: bool) -> Tensor:
+    return base.wrap(place(array, device), tape.leaf() if require_grad else None)
+
+
+def shallow_copy(x: Tensor) -> Tensor:
+    return autodiff.detach(x) if x._quantized is not None else base.wrap(x._array, x._node)
+
+
+def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
+    # Arrays never change, but JAX's can be donated, which a copy must survive.
+    if (quantized := x._quantized) is not None:
+        return quantized.of(quantized.values.copy(), quantized.scale.copy(), quantized.dtype)
+    return base.wrap(x._array.copy(), tape.leaf() if x.is_require_grad else None)
+
+
+_UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
+    np.absolute: elementwise.abs,
+    np.matmul: linalg.matmul,
+    np.rint: elementwise.round,
+    **{
+        getattr(np, name): getattr(module, name)
+        for module, names in (
+            (arithmetic, "add subtract multiply divide floor_divide remainder power"),
+            (arithmetic, "equal not_equal less less_equal greater greater_equal"),
+            (arithmetic, "maximum minimum bitwise_and bitwise_or bitwise_xor invert"),
+            (elementwise, "negative exp expm1 log log1p sqrt sin cos tanh sign floor ceil"),
+        )
+        for name in names.split()
+    },
+}
+
+
+def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """Serves `ndarray * tensor` and `np.exp(tensor)`, which give tensors on the tape."""
+    if method == "__call__" and not options and ufunc in _UFUNCS:
+        return _UFUNCS[ufunc](*inputs)
+    return _on_host(ufunc.__name__, getattr(ufunc, method), inputs, options)
+
+
+def array_function(x: Tensor, function: Any, types: Any, args: Any, options: Any) -> Any:
+    """Serves NumPy's other functions, which give NumPy's own results."""
+    return _on_host(function.__name__, function, args, options)
+
+
+_SHAPE_ONLY = {"empty_like", "full_like", "ones_like", "zeros_like"}
+
+
+def _on_host(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Call NumPy on the tensors' values, unless floats would come of it without their gradient."""
+    tracked = False
+
+    def unwrap(value: Any) -> Any:
+        nonlocal tracked
+        if isinstance(value, base.Tensor):
+            tracked |= value.is_require_grad and not tape.mode.paused
+            return as_array(value)
+        return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
+
+    args, options = unwrap(args), {key: unwrap(value) for key, value in options.items()}
+    if not (tracked and _has_floats(options.get("out"))):
+        result = function(*args, **options)
+        if not (tracked and _has_floats(result)) or name in _SHAPE_ONLY:
+            return result
+    raise GradientError(
+        f"np.{name} would drop this tensor's gradient. Use the tensor's own methods, "
+        "or pass t.numpy() or t.detach() if only the values matter."
+    )
+
+
+def _has_floats(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_has_floats, result))
+    return isinstance(result, np.ndarray | np.generic) and is_float(result.dtype)

@@ -1,0 +1,259 @@
+"""Operations on two or three tensors that broadcast: arithmetic, comparison, logic and choice."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from burngen.backend import Array, backend_of
+from burngen.backend.tracing import require
+from burngen.errors import ArgumentError, DTypeError, ShapeError
+from burngen.tensor.checks import broadcasts_to, check_broadcast
+from burngen.tensor.dtypes import BOOL, is_float
+from burngen.tensor.operands import as_tensor
+from burngen.tensor.primitive import Primitive, primitive
+
+if TYPE_CHECKING:
+    from burngen.tensor.operands import Operand
+    from burngen.tensor.tensor import Tensor
+
+Pair = tuple[Array, Array]
+
+
+@primitive(promote="common", explain=check_broadcast)
+def add(a: Array, b: Array) -> Array:
+    return a + b
+
+
+@add.vjp
+def _add_vjp(grad: Array, out: Array, a: Array, b: Array) -> Pair:
+    return grad, grad
+
+
+def _explain_subtract(name: str, a: Array, b: Array) -> None:
+    if a.dtype == BOOL:
+        raise DTypeError(f"{name}: expected numbers, got bool. Use ^, or astype() first.")
+    check_broadcast(name, a, b)
+
+
+@primitive(promote="common", explain=_explain_subtract)
+def subtract(a: Array, b: Array) -> Array:
+    return a - b
+
+
+@subtract.vjp
+def _subtract_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
+    return grad, -grad if needs[1] else None
+
+
+@primitive(promote="common", explain=check_broadcast)
+def multiply(a: Array, b: Array) -> Array:
+    return a * b
+
+
+@multiply.vjp
+def _multiply_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
+    return grad * b if needs[0] else None, grad * a if needs[1] else None
+
+
+@primitive(promote="float", explain=check_broadcast)
+def divide(a: Array, b: Array) -> Array:
+    return a / b
+
+
+@divide.vjp
+def _divide_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
+    scaled = grad / b
+    return scaled, -scaled * out if needs[1] else None
+
+
+def _check_divisor(name: str, b: Array) -> None:
+    # Integers have no infinity, and the backends would each make up a different result.
+    if not is_float(b.dtype):
+        require(b != 0, f"{name}: integer division by zero.", error=ArgumentError)
+
+
+@primitive(promote="number", explain=check_broadcast)
+def floor_divide(a: Array, b: Array) -> Array:
+    _check_divisor("floor_divide", b)
+    if is_float(b.dtype):  # Left alone, JAX gives nan where NumPy gives an infinity.
+        return backend_of(a).xp.where(b == 0, a / b, a // b)
+    return a // b
+
+
+@floor_divide.vjp
+def _floor_divide_vjp(grad: Array, out: Array, a: Array, b: Array) -> Pair:
+    zeros = backend_of(grad).xp.zeros_like
+    return zeros(a), zeros(b)
+
+
+@primitive(promote="number", explain=check_broadcast)
+def remainder(a: Array, b: Array) -> Array:
+    _check_divisor("remainder", b)
+    return a % b
+
+
+@remainder.vjp
+def _remainder_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
+    return grad, -grad * (a // b) if needs[1] else None
+
+
+def power(a: Operand, b: Operand) -> Tensor:
+    """`a ** b`. Where `a` is 0, the gradient for `b` is 0."""
+    if type(b) is int and 1 <= b <= 4:
+        return _small_power(a, exponent=b)
+    return _power(a, b)
+
+
+@primitive(promote="number", name="power")
+def _small_power(x: Array, *, exponent: int) -> Array:
+    """Products are many times faster than `pow`."""
+    out = x
+    for _ in range(exponent - 1):
+        out = out * x
+    return out
+
+
+@_small_power.vjp
+def _small_power_vjp(grad: Array, out: Array, x: Array, *, exponent: int) -> Array:
+    grad = grad * exponent
+    for _ in range(exponent - 1):
+        grad = grad * x
+    return grad
+
+
+@primitive(promote="number", explain=check_broadcast)
+def _power(a: Array, b: Array) -> Array:
+    if not is_float(b.dtype):
+        message = "power: an integer has no negative powers. Make the base or exponent a float."
+        require(b >= 0, message, error=ArgumentError)
+    return a**b
+
+
+@_power.vjp
+def _power_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
+    xp = backend_of(grad).xp
+    return (
+        grad * b * a ** xp.where(b == 0, 1, b - 1) if needs[0] else None,
+        grad * xp.where(a == 0, 0, out * xp.log(a)) if needs[1] else None,
+    )
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    """The larger of each pair. Equal values share the gradient evenly."""
+    return _maximum(a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    """The smaller of each pair. Equal values share the gradient evenly."""
+    return _minimum(a, b)
+
+
+@primitive(promote="common", explain=check_broadcast)
+def _maximum(a: Array, b: Array) -> Array:
+    return backend_of(a).xp.maximum(a, b)
+
+
+@primitive(promote="common", explain=check_broadcast)
+def _minimum(a: Array, b: Array) -> Array:
+    return backend_of(a).xp.minimum(a, b)
+
+
+@_maximum.vjp
+@_minimum.vjp
+def _extreme_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
+    where = backend_of(grad).xp.where
+    share = where(a == b, grad * 0.5, grad)
+    return (
+        where(a == out, share, 0) if needs[0] else None,
+        where(b == out, share, 0) if needs[1] else None,
+    )
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    """`a` where the boolean `condition` is true, else `b`."""
+    return _where(condition, a, b)
+
+
+@primitive(promote="common", keep=[0], explain=check_broadcast)
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    if condition.dtype != BOOL:
+        raise DTypeError(
+            f"where: expected a bool condition, got {condition.dtype}. Compare it, as in `x != 0`."
+        )
+    return backend_of(a).xp.where(condition, a, b)
+
+
+@_where.vjp
+def _where_vjp(
+    grad: Array, out: Array, condition: Array, a: Array, b: Array, *, needs: list[bool]
+) -> tuple[Array, ...]:
+    where = backend_of(grad).xp.where
+    return (
+        None,
+        where(condition, grad, 0) if needs[1] else None,
+        where(condition, 0, grad) if needs[2] else None,
+    )
+
+
+def mask_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
+    """This tensor with `value` where the boolean `mask`, broadcast to its shape, is true."""
+    mask = as_tensor(mask, like=x)
+    if mask.dtype != BOOL:
+        raise DTypeError(
+            f"mask_fill: expected a bool mask, got {mask.dtype}. Compare it, as in `mask == 0`."
+        )
+    if not broadcasts_to(mask.shape, x.shape):
+        raise ShapeError(
+            f"mask_fill: expected a mask that broadcasts to {x.shape}, got {mask.shape}."
+        )
+    return _where(mask, value, x)
+
+
+def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limit the values to `[min, max]`. A value on a bound keeps its whole gradient."""
+    if min is None and max is None:
+        raise ArgumentError("clip: expected min, max or both.")
+    if min is not None:
+        x = _where(less(x, min), min, x)
+    return x if max is None else _where(greater(x, max), max, x)
+
+
+def _comparison(name: str, compare: Callable[[Any, Any], Any]) -> Primitive:
+    @primitive(promote="common", name=name, explain=check_broadcast)
+    def comparison(a: Array, b: Array) -> Array:
+        return compare(a, b)
+
+    return comparison
+
+
+equal = _comparison("equal", operator.eq)
+not_equal = _comparison("not_equal", operator.ne)
+less = _comparison("less", operator.lt)
+less_equal = _comparison("less_equal", operator.le)
+greater = _comparison("greater", operator.gt)
+greater_equal = _comparison("greater_equal", operator.ge)
+
+
+def _explain_bitwise(name: str, *arrays: Array) -> None:
+    if is_float(arrays[0].dtype):
+        raise DTypeError(
+            f"{name}: expected bools or integers, got floats. "
+            "Put comparisons in parentheses, as in `(a > 0) & (b > 0)`."
+        )
+    check_broadcast(name, *arrays)
+
+
+def _bitwise(name: str, combine: Callable[..., Any]) -> Primitive:
+    @primitive(promote="common", name=name, explain=_explain_bitwise)
+    def bitwise(*arrays: Array) -> Array:
+        return combine(*arrays)
+
+    return bitwise
+
+
+bitwise_and = _bitwise("bitwise_and", operator.and_)
+bitwise_or = _bitwise("bitwise_or", operator.or_)
+bitwise_xor = _bitwise("bitwise_xor", operator.xor)
+invert = _bitwise("invert", operator.invert)

@@ -1,0 +1,169 @@
+"""New tensors. Each takes `dtype` and `device`, which default to 32 bits and the default device."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from burngen.backend import DeviceLike, backend_named, trace_level
+from burngen.errors import ArgumentError, DTypeError, ShapeError
+from burngen.tensor import random as draws
+from burngen.tensor import tensor as base
+from burngen.tensor.checks import ShapeLike, integer, new_shape
+from burngen.tensor.convert import device_or_default, host_copy, place
+from burngen.tensor.dtypes import FLOAT32, DTypeLike, as_dtype, is_float
+
+if TYPE_CHECKING:
+    from burngen.tensor.tensor import Tensor
+
+
+def _filled(
+    name: str, shape: ShapeLike, value: float, dtype: DTypeLike | None, device: DeviceLike | None
+) -> Tensor:
+    sizes, target = new_shape(name, shape), device_or_default(device)
+    fill = host_copy(value, None if dtype is None else as_dtype(dtype))
+    if fill.ndim:
+        raise ShapeError(f"{name}: expected one value, got shape {fill.shape}. Use broadcast_to().")
+    backend = backend_named(target.backend)
+    backend.check_dtype(fill.dtype)
+    # In a trace, a host array would be stored in the program; outside, JAX would compile a fill.
+    xp = np if trace_level() is None else backend.xp
+    return base.wrap(place(xp.full(sizes, fill, fill.dtype), target))
+
+
+def full(
+    shape: ShapeLike, value: float, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor filled with `value`, whose type gives the default dtype."""
+    return _filled("full", shape, value, dtype, device)
+
+
+def zeros(
+    shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor of zeros."""
+    return _filled("zeros", shape, 0.0, dtype, device)
+
+
+def ones(
+    shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor of ones."""
+    return _filled("ones", shape, 1.0, dtype, device)
+
+
+def empty(
+    shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor to fill with `slice_assign`. It holds zeros, so that the backends agree."""
+    return _filled("empty", shape, 0.0, dtype, device)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    """Zeros of this tensor's shape and dtype, on its device."""
+    return zeros(x.shape, x.dtype, x.device)
+
+
+def ones_like(x: Tensor) -> Tensor:
+    """Ones of this tensor's shape and dtype, on its device."""
+    return ones(x.shape, x.dtype, x.device)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Evenly spaced values from `start` up to but not including `stop`, or from 0 up to `start`."""
+    given = (0, start, step) if stop is None else (start, stop, step)
+    bounds = [at.item() if isinstance(at, base.Tensor) else at for at in given]
+    if bounds[2] == 0 or not all(map(math.isfinite, bounds)):
+        raise ArgumentError(
+            f"arange: expected finite bounds and a step other than 0, got {bounds}."
+        )
+    return base.Tensor(np.arange(*bounds), dtype, device)
+
+
+def eye(n: int, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
+    """The `n` by `n` identity matrix."""
+    return base.Tensor(np.eye(*new_shape("eye", (n, n)), dtype=FLOAT32), dtype, device)
+
+
+def random(
+    shape: ShapeLike,
+    distribution: Literal["uniform", "normal", "bernoulli"] = "uniform",
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    mean: float | None = None,
+    std: float | None = None,
+    p: float | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Random values, reproducible by `bg.seed` on each backend.
+
+    `"uniform"` is on `[low, high)`, by default `[0, 1)`, and may have an integer dtype. `"normal"`
+    has `mean` (0) and `std` (1). `"bernoulli"` is 1 with probability `p` (0.5), else 0.
+    """
+    sizes, target = new_shape("random", shape), device_or_default(device)
+    kind = FLOAT32 if dtype is None else as_dtype(dtype)
+    backend_named(target.backend).check_dtype(kind)
+    given = {"low": low, "high": high, "mean": mean, "std": std, "p": p}
+    settings = _settings(distribution, given)
+
+    if distribution == "bernoulli":
+        if not 0 <= settings["p"] <= 1:
+            raise ArgumentError(f"random: expected p from 0 to 1, got {p}.")
+        return base.wrap(draws.bernoulli(settings["p"], sizes, target)).astype(kind)
+    if distribution == "uniform":
+        low, high = settings["low"], settings["high"]
+        if not -math.inf < low < high < math.inf:
+            raise ArgumentError(
+                f"random: expected finite bounds with low < high, got {low} and {high}."
+            )
+        if kind.kind in "iu":
+            first, stop = integer("random", "low", low), integer("random", "high", high)
+            host_copy([first, stop - 1], kind)
+            return base.wrap(draws.integers(first, stop, sizes, kind, target))
+    if not is_float(kind):
+        raise DTypeError(f"random: the {distribution} distribution cannot have dtype {kind}.")
+
+    wide = kind if kind.itemsize == 8 else FLOAT32
+    if distribution == "normal":
+        if not settings["std"] >= 0:
+            raise ArgumentError(f"random: std cannot be negative, got {std}.")
+        unit = base.wrap(draws.normal(sizes, wide, target))
+        return (unit * settings["std"] + settings["mean"]).astype(kind)
+    low, high = settings["low"], settings["high"]
+    values = (base.wrap(draws.uniform(sizes, wide, target)) * (high - low) + low).astype(kind)
+    # Rounding can reach `high`, which the interval leaves out.
+    return values.minimum(np.nextafter(host_copy(high, kind), host_copy(low, kind)))
+
+
+_DEFAULTS: dict[str, dict[str, float]] = {
+    "uniform": {"low": 0, "high": 1},
+    "normal": {"mean": 0, "std": 1},
+    "bernoulli": {"p": 0.5},
+}
+
+
+def _settings(distribution: str, given: dict[str, float | None]) -> dict[str, float]:
+    if distribution not in _DEFAULTS:
+        raise ArgumentError(
+            f"random: expected 'uniform', 'normal' or 'bernoulli', got {distribution!r}."
+        )
+    settings = dict(_DEFAULTS[distribution])
+    for name, value in given.items():
+        if value is None:
+            continue
+        if name not in settings:
+            raise ArgumentError(
+                f"random: the {distribution} distribution takes {' and '.join(settings)}, not {name}."
+            )
+        settings[name] = value
+    return settings

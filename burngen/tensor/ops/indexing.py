@@ -1,0 +1,208 @@
+"""Reading elements by index, and the orderings that are built on that."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from burngen.backend import Array, backend_of
+from burngen.backend.protocol import Shape
+from burngen.backend.registry import is_jax_array
+from burngen.backend.tracing import require_range
+from burngen.errors import ArgumentError, IndexingError, ShapeError
+from burngen.tensor import tensor as base
+from burngen.tensor.checks import integer, one_axis
+from burngen.tensor.convert import read_host
+from burngen.tensor.dtypes import BOOL, INT32
+from burngen.tensor.operands import holds_tensors, mixed_backends
+from burngen.tensor.primitive import primitive
+
+if TYPE_CHECKING:
+    from burngen.tensor.operands import Operand
+    from burngen.tensor.tensor import Tensor
+
+Key = tuple[Any, ...]
+
+
+def getitem(x: Tensor, key: Any) -> Tensor:
+    """Index as NumPy does. Repeated indices accumulate their gradients."""
+    key = key if isinstance(key, tuple) else (key,)
+    if (quantized := x._quantized) is not None:
+        taken = _index(base.wrap(quantized.values), key=_checked_key(quantized.values, key))
+        return base.wrap(quantized.with_values(taken._array)._array)
+    return _index(x, key=_checked_key(x._array, key))
+
+
+def _explain_index(name: str, x: Array, *, key: Key) -> None:
+    indices = [entry for entry in key if hasattr(entry, "shape")]
+    backend_of(x).check_operands(name, [x, *indices])
+    shapes = [index.shape for index in indices]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise IndexingError(f"{name}: index arrays of shapes {listed} do not broadcast.") from None
+
+
+@primitive(explain=_explain_index)
+def _index(x: Array, *, key: Key) -> Array:
+    return x[key]
+
+
+@_index.vjp
+def _index_vjp(grad: Array, out: Array, x: Array, *, key: Key) -> Array:
+    return backend_of(x).scatter_add(x.shape, key, grad)
+
+
+def _checked_key(x: Array, key: Key) -> Key:
+    """`key` in range, made of ints, slices, None, Ellipsis and private integer arrays."""
+    shape = x.shape
+    entries, used, ellipses = [], 0, 0
+    for entry in key:
+        if type(entry) is int or type(entry) is slice:
+            used += 1
+        elif entry is Ellipsis:
+            ellipses += 1
+        elif isinstance(entry, np.integer):
+            entry, used = int(entry), used + 1
+        elif entry is not None:
+            entry = index_array("index", entry, x)
+            used += entry.ndim if entry.dtype == BOOL else 1
+        entries.append(entry)
+    if used > len(shape):
+        raise IndexingError(f"index: got {used} indices for the {len(shape)} axes of {shape}.")
+    if ellipses > 1:
+        raise IndexingError(f"index: expected at most one `...`, got {ellipses}.")
+
+    checked: list[Any] = []
+    axis = 0
+    for entry in entries:
+        if entry is None or entry is Ellipsis:
+            checked.append(entry)
+            axis += 0 if entry is None else len(shape) - used
+        elif type(entry) is slice:
+            checked.append(_checked_slice(entry))
+            axis += 1
+        elif type(entry) is int:
+            if not -shape[axis] <= entry < shape[axis]:
+                raise IndexingError(_out_of_range("index", axis, shape).format(entry))
+            checked.append(entry)
+            axis += 1
+        elif entry.dtype == BOOL:
+            checked.extend(_true_positions(entry, axis, shape))
+            axis += entry.ndim
+        else:
+            checked.append(_in_range("index", entry, axis, shape))
+            axis += 1
+    return tuple(checked)
+
+
+def index_array(name: str, index: Any, x: Array) -> Array:
+    """`index` as a raw array of integers or bools that can index `x`."""
+    if isinstance(index, base.Tensor) or holds_tensors(index) or is_jax_array(index):
+        array = (index if isinstance(index, base.Tensor) else base.Tensor(index))._array
+        if backend_of(array) is not backend_of(x):
+            raise mixed_backends(name, x, array)
+    elif isinstance(index, int | list | tuple | range | np.ndarray | np.generic):
+        array = np.array(read_host(index))
+        if array.size == 0 and not isinstance(index, np.ndarray):
+            array = array.astype(INT32)
+    else:
+        raise IndexingError(f"{name}: expected integers or a mask, got {type(index).__name__}.")
+    if array.dtype.kind not in "biu":
+        raise IndexingError(f"{name}: expected integers or a mask, got floats. Use astype(int).")
+    return array
+
+
+def _out_of_range(name: str, axis: int, shape: Shape) -> str:
+    return f"{name}: {{}} is out of range for axis {axis} of shape {shape}."
+
+
+def _in_range(name: str, index: Array, axis: int, shape: Shape) -> Array:
+    require_range(index, -shape[axis], shape[axis], _out_of_range(name, axis, shape))
+    return index if index.dtype == INT32 or shape[axis] >= 2**31 else index.astype(INT32)
+
+
+def _checked_slice(entry: slice) -> slice:
+    start, stop, step = entry.start, entry.stop, entry.step
+    if step is None and type(start) in _PLAIN and type(stop) in _PLAIN:
+        return entry
+    bounds = [
+        None if at is None else integer("index", "a slice's bound", at)
+        for at in (start, stop, step)
+    ]
+    if bounds[2] == 0:
+        raise IndexingError("index: a slice's step cannot be 0.")
+    return slice(*bounds)
+
+
+_PLAIN = (int, type(None))
+
+
+def _true_positions(mask: Array, axis: int, shape: Shape) -> tuple[Array, ...]:
+    if mask.ndim == 0:
+        raise IndexingError("index: expected integers or a mask with axes, got a single bool.")
+    if mask.shape != (covered := shape[axis : axis + mask.ndim]):
+        raise IndexingError(f"index: expected a mask of shape {covered}, got {mask.shape}.")
+    return backend_of(mask).to_numpy(mask).nonzero()
+
+
+def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
+    """Pick along `axis`, as NumPy's `take_along_axis`: for axis 1, `x[i, indices[i, j]]`."""
+    array = x._array
+    shape, index = array.shape, index_array("gather", indices, array)
+    axis = one_axis("gather", axis, shape)
+    if index.dtype == BOOL:
+        raise IndexingError("gather: expected integers, got bool.")
+    sizes = enumerate(zip(shape, index.shape, strict=False))
+    if index.ndim != len(shape) or any(
+        a != b and 1 not in (a, b) for at, (a, b) in sizes if at != axis
+    ):
+        raise ShapeError(
+            f"gather: expected indices shaped like {shape} except along axis {axis}, "
+            f"got {index.shape}."
+        )
+    key = list(np.indices(shape[:axis] + (1,) + shape[axis + 1 :], INT32, sparse=True))
+    key[axis] = _in_range("gather", index, axis, shape)
+    return _index(x, key=tuple(key))
+
+
+def take_along_axis(x: Tensor, indices: Operand, axis: int = -1) -> Tensor:
+    """`gather`, with NumPy's name and order of arguments."""
+    return gather(x, axis, indices)
+
+
+def argsort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
+    """The int32 positions that sort `axis`. Equal values keep their order; nan is the largest."""
+    return _argsort(x, axis=one_axis("argsort", axis, x.shape), descending=descending)
+
+
+@primitive(promote="number")
+def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
+    xp = backend_of(x).xp
+    if not descending:
+        return xp.argsort(x, axis=axis, stable=True).astype(INT32)
+    backwards = xp.argsort(xp.flip(x, axis), axis=axis, stable=True).astype(INT32)
+    return x.shape[axis] - 1 - xp.flip(backwards, axis)
+
+
+def sort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
+    """The values in order along `axis`."""
+    axis = one_axis("sort", axis, x.shape)
+    return gather(x, axis, _argsort(x, axis=axis, descending=descending))
+
+
+def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` largest values along `axis`, largest first, and their positions."""
+    axis = one_axis("topk", axis, x.shape)
+    if not 0 <= integer("topk", "k", k) <= x.shape[axis]:
+        raise ArgumentError(f"topk: expected k from 0 to {x.shape[axis]}, got {k}.")
+    indices = _top_indices(x, k=operator.index(k), axis=axis)
+    return gather(x, axis, indices), indices
+
+
+@primitive(promote="number", name="topk")
+def _top_indices(x: Array, *, k: int, axis: int) -> Array:
+    return backend_of(x).top_indices(x.swapaxes(axis, -1), k).swapaxes(axis, -1)

@@ -1,0 +1,264 @@
+"""Operations along axes: sums, extremes, moments, and the softmax family."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import TYPE_CHECKING
+
+from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.protocol import Shape
+from burngen.errors import ShapeError
+from burngen.tensor.checks import Axes, many_axes, one_axis
+from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_half
+from burngen.tensor.primitive import primitive
+
+if TYPE_CHECKING:
+    from burngen.tensor.tensor import Tensor
+
+
+def _kept(reduced: Array, x: Array, axes: Shape) -> Array:
+    """`reduced` with the reduced axes back as size 1, so that it broadcasts against `x`."""
+    return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+
+
+def _count(shape: Shape, axes: Shape) -> int:
+    return math.prod([shape[axis] for axis in axes])
+
+
+def _filled_axes(name: str, x: Tensor, axis: Axes) -> Shape:
+    axes = many_axes(name, axis, x.shape)
+    if _count(x.shape, axes) == 0:
+        raise ShapeError(
+            f"{name}: expected at least one element along {axes}, got shape {x.shape}."
+        )
+    return axes
+
+
+def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The sum. Bools and small integers are summed in 32 bits."""
+    return _sum(x, axes=many_axes("sum", axis, x.shape), keepdims=keepdims)
+
+
+@primitive(promote="common")
+def _sum(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    wide = None if is_half(x.dtype) else accumulator(x.dtype)
+    return x.sum(axes, dtype=wide, keepdims=keepdims)
+
+
+@_sum.vjp
+def _sum_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return backend_of(x).xp.broadcast_to(_kept(grad, x, axes), x.shape)
+
+
+def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The mean, as a float. That of no elements is nan."""
+    return _mean(x, axes=many_axes("mean", axis, x.shape), keepdims=keepdims)
+
+
+@primitive(promote="float")
+def _mean(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    if backend_of(x) is NUMPY:  # Faster than NumPy's `mean`, which also warns on no elements.
+        return x.sum(axes, keepdims=keepdims) / _count(x.shape, axes)
+    return x.mean(axes, keepdims=keepdims)
+
+
+@_mean.vjp
+def _mean_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    share = 1 / builtins.max(_count(x.shape, axes), 1)
+    return backend_of(x).xp.broadcast_to(_kept(grad * share, x, axes), x.shape)
+
+
+def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    """The variance: squared deviations over `n - ddof`. Burn's and PyTorch's is `ddof=1`."""
+    axes = many_axes("var", axis, x.shape)
+    if is_half(x.dtype):
+        return var(x.astype(FLOAT32), axes, ddof=ddof, keepdims=keepdims).astype(x.dtype)
+    squares = (x - mean(x, axes, keepdims=True)) ** 2
+    return sum(squares, axes, keepdims=keepdims) / builtins.max(_count(x.shape, axes) - ddof, 0)
+
+
+def std(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    """The standard deviation: the square root of `var`."""
+    return var(x, many_axes("std", axis, x.shape), ddof=ddof, keepdims=keepdims).sqrt()
+
+
+def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The product. Its gradient is exact at zeros too."""
+    return _prod(x, axes=many_axes("prod", axis, x.shape), keepdims=keepdims)
+
+
+@primitive(promote="common")
+def _prod(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return x.prod(axes, dtype=accumulator(x.dtype), keepdims=keepdims)
+
+
+@_prod.vjp
+def _prod_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    # The product of all before an element times that of all after it: no division by zero.
+    xp = backend_of(x).xp
+    front = tuple(range(len(axes)))
+    moved = xp.moveaxis(x, axes, front)
+    rows = moved.reshape(_count(x.shape, axes), *moved.shape[len(axes) :])
+    one = xp.ones_like(rows[:1])
+    before = xp.cumprod(xp.concatenate([one, rows[:-1]]), axis=0)
+    after = xp.cumprod(xp.concatenate([one, rows[:0:-1]]), axis=0)[::-1]
+    return _kept(grad, x, axes) * xp.moveaxis((before * after).reshape(moved.shape), front, axes)
+
+
+def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
+    """Running sums along `axis`, or of all elements in order. The dtype is that of `sum`."""
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    return _cumsum(x, axis=one_axis("cumsum", axis, x.shape))
+
+
+@primitive(promote="common")
+def _cumsum(x: Array, *, axis: int) -> Array:
+    return x.cumsum(axis, dtype=accumulator(x.dtype))
+
+
+@_cumsum.vjp
+def _cumsum_vjp(grad: Array, out: Array, x: Array, *, axis: int) -> Array:
+    flip = backend_of(x).xp.flip
+    return flip(flip(grad, axis).cumsum(axis), axis)
+
+
+def max(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The largest value. Ties share the gradient evenly."""
+    return _max(x, axes=_filled_axes("max", x, axis), keepdims=keepdims)
+
+
+def min(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest value. Ties share the gradient evenly."""
+    return _min(x, axes=_filled_axes("min", x, axis), keepdims=keepdims)
+
+
+@primitive(promote="common")
+def _max(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return x.max(axes, keepdims=keepdims)
+
+
+@primitive(promote="common")
+def _min(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return x.min(axes, keepdims=keepdims)
+
+
+@_max.vjp
+@_min.vjp
+def _extreme_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    winners = (x == _kept(out, x, axes)).astype(x.dtype)
+    return winners * (_kept(grad, x, axes) / winners.sum(axes, keepdims=True))
+
+
+def argmax(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first largest value, as int32."""
+    return _position("argmax", x, axis, keepdims)
+
+
+def argmin(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest value, as int32."""
+    return _position("argmin", x, axis, keepdims)
+
+
+def _position(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    axis = None if axis is None else one_axis(name, axis, x.shape)
+    _filled_axes(name, x, axis)
+    return _arg_extreme(x, which=name, axis=axis, keepdims=keepdims)
+
+
+@primitive(promote="common")
+def _arg_extreme(x: Array, *, which: str, axis: int | None, keepdims: bool) -> Array:
+    return getattr(x, which)(axis, keepdims=keepdims).astype(INT32)
+
+
+def any(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element is non-zero."""
+    return _any(x, axes=many_axes("any", axis, x.shape), keepdims=keepdims)
+
+
+def all(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is non-zero."""
+    return _all(x, axes=many_axes("all", axis, x.shape), keepdims=keepdims)
+
+
+@primitive
+def _any(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return x.astype(BOOL).any(axes, keepdims=keepdims)
+
+
+@primitive
+def _all(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return x.astype(BOOL).all(axes, keepdims=keepdims)
+
+
+def _peak(x: Array, axes: Shape) -> Array:
+    """What to subtract so that `exp` cannot overflow. It cancels, so it takes no gradient."""
+    backend = backend_of(x)
+    peak = backend.stop_gradient(x).max(axes, keepdims=True, initial=-math.inf)
+    return backend.xp.where(backend.xp.isfinite(peak), peak, 0)
+
+
+def _total(exps: Array, axes: Shape) -> Array:
+    """The sum, but 1 for a row of -inf, so that neither it nor its gradient is nan."""
+    total = exps.sum(axes, keepdims=True)
+    return total + (total == 0)
+
+
+def _softmax_of(x: Array, axes: Shape) -> Array:
+    exps = backend_of(x).xp.exp(x - _peak(x, axes))
+    exps /= _total(exps, axes)
+    return exps
+
+
+def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
+    """`exp(x) / sum(exp(x))`, without overflow. A row that is all -inf gives zeros."""
+    return _softmax(x, axes=many_axes("softmax", axis, x.shape))
+
+
+@primitive(promote="float")
+def _softmax(x: Array, *, axes: Shape) -> Array:
+    return _softmax_of(x, axes)
+
+
+@_softmax.vjp
+def _softmax_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
+    weighted = grad * out
+    weighted -= out * weighted.sum(axes, keepdims=True)
+    return weighted
+
+
+def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
+    """The logarithm of `softmax`, without overflow. A row that is all -inf stays so."""
+    return _log_softmax(x, axes=many_axes("log_softmax", axis, x.shape))
+
+
+@primitive(promote="float")
+def _log_softmax(x: Array, *, axes: Shape) -> Array:
+    xp = backend_of(x).xp
+    shifted = x - _peak(x, axes)
+    shifted -= xp.log(_total(xp.exp(shifted), axes))
+    return shifted
+
+
+@_log_softmax.vjp
+def _log_softmax_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
+    return grad - backend_of(x).xp.exp(out) * grad.sum(axes, keepdims=True)
+
+
+def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow. A row that is all -inf gives -inf and no gradient."""
+    return _logsumexp(x, axes=many_axes("logsumexp", axis, x.shape), keepdims=keepdims)
+
+
+@primitive(promote="float")
+def _logsumexp(x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    xp, peak = backend_of(x).xp, _peak(x, axes)
+    total = xp.exp(x - peak).sum(axes, keepdims=True)
+    out = xp.where(total == 0, -math.inf, xp.log(total + (total == 0)) + peak)
+    return out if keepdims else out.squeeze(axes)
+
+
+@_logsumexp.vjp
+def _logsumexp_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+    return _kept(grad, x, axes) * _softmax_of(x, axes)

@@ -1,0 +1,293 @@
+"""Operations that rearrange, stretch, join or cut tensors, and compute nothing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from burngen.backend import Array, backend_of
+from burngen.backend.protocol import Shape
+from burngen.errors import ArgumentError, ShapeError
+from burngen.tensor.checks import (
+    Axes,
+    ShapeLike,
+    broadcasts_to,
+    integer,
+    integers,
+    many_axes,
+    new_shape,
+    one_axis,
+)
+from burngen.tensor.convert import host_copy
+from burngen.tensor.primitive import primitive
+
+if TYPE_CHECKING:
+    from burngen.tensor.operands import Operand
+    from burngen.tensor.tensor import Tensor
+
+
+def reshape(x: Tensor, *shape: ShapeLike) -> Tensor:
+    """The same elements in `shape`, given as one tuple or as several sizes. One may be -1."""
+    sizes = integers("reshape", shape[0] if len(shape) == 1 else shape)
+    count, known = math.prod(x.shape), math.prod(sizes)
+    if sizes and min(sizes) < 0:
+        fits = min(sizes) == -1 and sizes.count(-1) == 1 and known != 0 and count % known == 0
+    else:
+        fits = count == known
+    if not fits:
+        raise ShapeError(f"reshape: cannot arrange the {count} elements of {x.shape} as {sizes}.")
+    return _reshape(x, shape=sizes)
+
+
+@primitive
+def _reshape(x: Array, *, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+@_reshape.vjp
+def _reshape_vjp(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
+    return grad.reshape(x.shape)
+
+
+def flatten(x: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
+    """Merge the axes from `start_axis` to `end_axis`, both included: all of them by default."""
+    shape = x.shape or (1,)
+    first, last = one_axis("flatten", start_axis, shape), one_axis("flatten", end_axis, shape)
+    if first > last:
+        raise ArgumentError(f"flatten: start_axis {start_axis} comes after end_axis {end_axis}.")
+    merged = math.prod(shape[first : last + 1])
+    return _reshape(x, shape=(*shape[:first], merged, *shape[last + 1 :]))
+
+
+def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
+    """Drop the given axes, which have size 1, or all such axes."""
+    shape = x.shape
+    axes = many_axes("squeeze", axis, shape)
+    if axis is not None and any(shape[each] != 1 for each in axes):
+        raise ShapeError(f"squeeze: expected size 1 along axis {axis}, got shape {shape}.")
+    kept = (size for each, size in enumerate(shape) if size != 1 or each not in axes)
+    return _reshape(x, shape=tuple(kept))
+
+
+def unsqueeze(x: Tensor, axis: int | Sequence[int] = 0) -> Tensor:
+    """Add axes of size 1, at these positions of the result."""
+    new = integers("unsqueeze", axis)
+    shape = list(x.shape)
+    for position in sorted(many_axes("unsqueeze", new, x.shape, extra=len(new))):
+        shape.insert(position, 1)
+    return _reshape(x, shape=tuple(shape))
+
+
+def transpose(x: Tensor, *axes: int | Sequence[int]) -> Tensor:
+    """Put the axes in this order, as NumPy does, or reverse them. `swapaxes` exchanges two."""
+    shape = x.shape
+    if not axes:
+        return _permuted(x, tuple(reversed(range(len(shape)))))
+    given = integers("transpose", axes[0] if len(axes) == 1 else axes)
+    if len(given) != len(shape):
+        raise ShapeError(
+            f"transpose: expected an order for all {len(shape)} axes of {shape}, got {given}. "
+            "To exchange two axes, use swapaxes()."
+        )
+    return _permuted(x, many_axes("transpose", given, shape))
+
+
+def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    """Exchange two axes."""
+    shape = x.shape
+    first, second = one_axis("swapaxes", axis1, shape), one_axis("swapaxes", axis2, shape)
+    order = list(range(len(shape)))
+    order[first], order[second] = second, first
+    return _permuted(x, tuple(order))
+
+
+def _permuted(x: Tensor, order: Shape) -> Tensor:
+    if (quantized := x._quantized) is not None:
+        return quantized.with_values(quantized.values.transpose(order))
+    return _transpose(x, order=order)
+
+
+@primitive
+def _transpose(x: Array, *, order: Shape) -> Array:
+    return x.transpose(order)
+
+
+@_transpose.vjp
+def _transpose_vjp(grad: Array, out: Array, x: Array, *, order: Shape) -> Array:
+    return grad.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def broadcast_to(x: Tensor, shape: ShapeLike) -> Tensor:
+    """Stretch to `shape` by NumPy's rule, without a copy."""
+    target = new_shape("broadcast_to", shape)
+    if not broadcasts_to(x.shape, target):
+        raise ShapeError(f"broadcast_to: cannot stretch shape {x.shape} to {target}.")
+    return _broadcast_to(x, shape=target)
+
+
+@primitive
+def _broadcast_to(x: Array, *, shape: Shape) -> Array:
+    return backend_of(x).xp.broadcast_to(x, shape)
+
+
+@_broadcast_to.vjp
+def _broadcast_to_vjp(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
+    return grad
+
+
+def repeat(x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
+    """Repeat each element along `axis`, as NumPy does: `[a, b]` becomes `[a, a, b, b]`."""
+    if (repeats := integer("repeat", "repeats", repeats)) < 0:
+        raise ArgumentError(f"repeat: repeats cannot be negative, got {repeats}.")
+    if axis is None:
+        x, axis = flatten(x), 0
+    axis = one_axis("repeat", axis, x.shape)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    stretched = _broadcast_to(unsqueeze(x, axis + 1), shape=(*before, size, repeats, *after))
+    return _reshape(stretched, shape=(*before, size * repeats, *after))
+
+
+def flip(x: Tensor, axis: Axes = None) -> Tensor:
+    """Reverse the order along the given axes, or along all."""
+    return _flip(x, axes=many_axes("flip", axis, x.shape))
+
+
+@primitive
+def _flip(x: Array, *, axes: Shape) -> Array:
+    return backend_of(x).xp.flip(x, axes)
+
+
+@_flip.vjp
+def _flip_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
+    return backend_of(x).xp.flip(grad, axes)
+
+
+def tril(x: Tensor, k: int = 0) -> Tensor:
+    """Zero what lies above diagonal `k` of the last two axes."""
+    return _triangle(x, which="tril", k=integer("tril", "k", k))
+
+
+def triu(x: Tensor, k: int = 0) -> Tensor:
+    """Zero what lies below diagonal `k` of the last two axes."""
+    return _triangle(x, which="triu", k=integer("triu", "k", k))
+
+
+@primitive
+def _triangle(x: Array, *, which: str, k: int) -> Array:
+    if x.ndim < 2:
+        raise ShapeError(f"{which}: expected at least 2 axes, got shape {x.shape}.")
+    return getattr(backend_of(x).xp, which)(x, k)
+
+
+@_triangle.vjp
+def _triangle_vjp(grad: Array, out: Array, x: Array, *, which: str, k: int) -> Array:
+    return getattr(backend_of(x).xp, which)(grad, k)
+
+
+def pad(
+    x: Tensor, widths: int | Sequence[int] | Sequence[Sequence[int]], value: float = 0
+) -> Tensor:
+    """Surround with `value`. As in NumPy, `widths` is a `(before, after)` pair for each axis,
+    one pair for all axes, or one number."""
+    try:
+        pairs = np.broadcast_to(np.asarray(widths), (x.ndim, 2))
+    except ValueError:
+        pairs = None
+    if pairs is None or pairs.dtype.kind not in "iu" or (pairs < 0).any():
+        raise ArgumentError(
+            f"pad: expected a (before, after) pair of counts for each axis of {x.shape}, "
+            f"got {widths!r}."
+        )
+    return _pad(x, widths=pairs.tolist(), value=host_copy(value, x.dtype))
+
+
+def _interior(shape: Shape, widths: list[list[int]]) -> tuple[slice, ...]:
+    return tuple(slice(at, at + size) for size, (at, _) in zip(shape, widths, strict=True))
+
+
+@primitive
+def _pad(x: Array, *, widths: list[list[int]], value: Array) -> Array:
+    return backend_of(x).xp.pad(x, widths, constant_values=value) if widths else x
+
+
+@_pad.vjp
+def _pad_vjp(grad: Array, out: Array, x: Array, *, widths: list[list[int]], value: Array) -> Array:
+    return grad[_interior(x.shape, widths)]
+
+
+def split(x: Tensor, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Cut along `axis`, as NumPy does: into `sections` equal parts, or at a list of positions."""
+    axis = one_axis("split", axis, x.shape)
+    size = x.shape[axis]
+    if isinstance(sections, Iterable):
+        edges = [0, *integers("split", sections), size]
+    elif integer("split", "sections", sections) > 0 and size % sections == 0:
+        edges = [part * (size // sections) for part in range(sections + 1)]
+    else:
+        raise ShapeError(f"split: cannot cut axis {axis} of {x.shape} into {sections} equal parts.")
+    whole = (slice(None),) * axis
+    return [x[(*whole, slice(start, stop))] for start, stop in itertools.pairwise(edges)]
+
+
+def _several(name: str, tensors: Iterable[Any]) -> list[Any]:
+    parts = [] if hasattr(tensors, "shape") or not isinstance(tensors, Iterable) else list(tensors)
+    if not parts or any(part is None for part in parts):
+        raise ArgumentError(f"{name}: expected a list of one or more tensors.")
+    return parts
+
+
+def concat(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
+    """Join tensors along an axis that they have."""
+    return _concat(*_several("concat", tensors), axis=axis)
+
+
+def _explain_concat(name: str, *parts: Array, axis: int) -> None:
+    first = parts[0].shape
+    for position, part in enumerate(parts):
+        sizes = enumerate(zip(first, part.shape, strict=False))
+        if part.ndim != len(first) or any(
+            a != b for at, (a, b) in sizes if at != axis % len(first)
+        ):
+            raise ShapeError(
+                f"{name}: shapes may differ only along axis {axis}, but tensor 0 has {first} "
+                f"and tensor {position} has {part.shape}."
+            )
+
+
+@primitive(promote="common", explain=_explain_concat)
+def _concat(*parts: Array, axis: int) -> Array:
+    return backend_of(parts[0]).xp.concatenate(parts, one_axis("concat", axis, parts[0].shape))
+
+
+@_concat.vjp
+def _concat_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
+    edges = itertools.accumulate(part.shape[axis] for part in parts[:-1])
+    return tuple(backend_of(grad).xp.split(grad, list(edges), axis))
+
+
+def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return _stack(*_several("stack", tensors), axis=axis)
+
+
+def _explain_stack(name: str, *parts: Array, axis: int) -> None:
+    for position, part in enumerate(parts):
+        if part.shape != parts[0].shape:
+            raise ShapeError(
+                f"{name}: shapes must be equal, but tensor 0 has {parts[0].shape} "
+                f"and tensor {position} has {part.shape}."
+            )
+
+
+@primitive(promote="common", explain=_explain_stack)
+def _stack(*parts: Array, axis: int) -> Array:
+    return backend_of(parts[0]).xp.stack(parts, one_axis("stack", axis, parts[0].shape, extra=1))
+
+
+@_stack.vjp
+def _stack_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
+    return tuple(backend_of(grad).xp.moveaxis(grad, axis, 0))

@@ -1,0 +1,169 @@
+"""Reading and replacing a block of fixed size, whose start may be a traced tensor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from burngen.backend import Array, backend_of
+from burngen.backend.protocol import Shape
+from burngen.backend.registry import is_jax_array
+from burngen.backend.tracing import require_range
+from burngen.errors import DTypeError, IndexingError, ShapeError
+from burngen.tensor import tensor as base
+from burngen.tensor.checks import broadcasts_to, integer, one_axis
+from burngen.tensor.convert import host_copy, read_host
+from burngen.tensor.dtypes import BOOL, is_float
+from burngen.tensor.operands import as_tensor, holds_tensors
+from burngen.tensor.ops.indexing import index_array
+from burngen.tensor.primitive import primitive
+
+if TYPE_CHECKING:
+    from burngen.tensor.operands import Operand
+    from burngen.tensor.tensor import Tensor
+
+
+def _is_dynamic(position: object) -> bool:
+    return isinstance(position, base.Tensor) or is_jax_array(position)
+
+
+def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> Array:
+    """`start` as an int or a 0-d array, from which `length` elements lie inside the axis."""
+    size = x.shape[axis]
+    message = f"{name}: {length} elements from position {{}} do not fit axis {axis} of {x.shape}."
+    if not _is_dynamic(start):
+        start = integer(name, "a start", start)
+        position = start + size if start < 0 else start
+        if not 0 <= position <= size - length:
+            raise IndexingError(message.format(start))
+        return position
+    array = index_array(name, start, x._array)
+    if array.ndim or array.dtype == BOOL:
+        raise IndexingError(
+            f"{name}: a start must be one integer, got {array.dtype} of shape {array.shape}."
+        )
+    if length > size:
+        raise IndexingError(message.format("0 or later"))
+    require_range(array, 0, size - length + 1, message)
+    return array
+
+
+def narrow(x: Tensor, axis: int, start: int | Tensor, length: int) -> Tensor:
+    """`length` elements of `axis` from `start`, which may be a tensor, also under `bg.jit`."""
+    axis = one_axis("narrow", axis, x.shape)
+    if (length := integer("narrow", "length", length)) < 0:
+        raise ShapeError(f"narrow: length cannot be negative, got {length}.")
+    starts, shape = [0] * x.ndim, list(x.shape)
+    starts[axis], shape[axis] = _checked_start("narrow", x, axis, start, length), length
+    return _narrow(x, starts=starts, shape=tuple(shape))
+
+
+@primitive
+def _narrow(x: Array, *, starts: list[Array], shape: Shape) -> Array:
+    return backend_of(x).read_slice(x, starts, shape)
+
+
+@_narrow.vjp
+def _narrow_vjp(grad: Array, out: Array, x: Array, *, starts: list[Array], shape: Shape) -> Array:
+    backend = backend_of(x)
+    return backend.write_slice(backend.xp.zeros_like(x), starts, grad)
+
+
+def slice_assign(x: Tensor, ranges: Any, value: Operand) -> Tensor:
+    """A copy with one block replaced by `value`, which is cast to this tensor's dtype.
+
+    `ranges` has an entry for each leading axis, and may hold one `...`. An entry is a `slice`, a
+    `range` or a `(start, stop)` pair, to which `value` is broadcast, or only a start, and then
+    `value` gives the length. If `value` has fewer axes than the tensor, a bare start is one
+    position, as in NumPy. A start may be a tensor, also under `bg.jit`, as a cache needs:
+
+        keys = keys.slice_assign((slice(None), position), new_keys)
+    """
+    entries = _entries(ranges, x.shape)
+    block = _block_for(x, value)
+    given = block.shape
+    if block.ndim < x.ndim:
+        bare = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
+        missing = x.ndim - len(bare) - block.ndim
+        if missing < 0:
+            raise _misfit(f"{x.ndim - len(bare)} or {x.ndim} axes", given)
+        block = block.reshape((1,) * missing + given).unsqueeze(bare)
+    elif block.ndim > x.ndim:
+        raise _misfit(f"at most {x.ndim} axes", given)
+
+    spans = [_span(x, axis, entry, block.shape[axis]) for axis, entry in enumerate(entries)]
+    shape = tuple(length for _, length in spans)
+    if block.shape != shape:
+        if not broadcasts_to(block.shape, shape):
+            raise _misfit(f"shape {shape}", given)
+        block = block.broadcast_to(shape)
+    return _slice_assign(x, block, starts=[start for start, _ in spans])
+
+
+def _misfit(expected: str, got: Shape) -> ShapeError:
+    return ShapeError(f"slice_assign: expected a value with {expected}, got shape {got}.")
+
+
+def _entries(ranges: Any, shape: Shape) -> list[Any]:
+    """A slice or a bare start for every axis."""
+    entries = list(ranges) if isinstance(ranges, tuple | list) else [ranges]
+    gap = next((at for at, entry in enumerate(entries) if entry is Ellipsis), len(entries))
+    del entries[gap : gap + 1]
+    if len(entries) > len(shape):
+        raise IndexingError(
+            f"slice_assign: got {len(entries)} ranges for the {len(shape)} axes of {shape}."
+        )
+    entries[gap:gap] = [slice(None)] * (len(shape) - len(entries))
+    for axis, entry in enumerate(entries):
+        if isinstance(entry, range):
+            entries[axis] = slice(entry.start, entry.stop, entry.step)
+        elif isinstance(entry, tuple) and len(entry) == 2:
+            entries[axis] = slice(*entry)
+    return entries
+
+
+def _block_for(x: Tensor, value: Operand) -> Tensor:
+    on_host = not (_is_dynamic(value) or holds_tensors(value))
+    source = read_host(value) if on_host else as_tensor(value)
+    if is_float(source.dtype) and not is_float(x.dtype):
+        raise DTypeError(f"slice_assign: cannot put floats in a tensor of {x.dtype}. Use astype().")
+    if isinstance(source, base.Tensor):
+        return source.astype(x.dtype)
+    return base.wrap(backend_of(x._array).xp.asarray(host_copy(source, x.dtype)))
+
+
+def _span(x: Tensor, axis: int, entry: Any, given: int) -> tuple[Array, int]:
+    """The start and length along `axis`, where the value has `given` elements."""
+    name, size = "slice_assign", x.shape[axis]
+    if not isinstance(entry, slice):
+        return _checked_start(name, x, axis, entry, given), given
+    if entry.step not in (None, 1):
+        raise IndexingError(f"{name}: expected a step of 1, got {entry.step}.")
+    start = 0 if entry.start is None else entry.start
+    if _is_dynamic(start) or _is_dynamic(entry.stop):
+        if entry.stop is not None:
+            message = f"{name}: the value has {given} elements along axis {axis}, the range {{}}."
+            length = as_tensor(entry.stop - start)._array
+            require_range(length, given, given + 1, message, error=ShapeError)
+        return _checked_start(name, x, axis, start, given), given
+    stop = size if entry.stop is None else integer(name, "a stop", entry.stop)
+    start = _checked_start(name, x, axis, start, 0)
+    length = (stop + size if stop < 0 else stop) - start
+    if length < 0:
+        raise IndexingError(f"{name}: the range {start}:{stop} of axis {axis} runs backwards.")
+    return _checked_start(name, x, axis, start, length), length
+
+
+@primitive
+def _slice_assign(x: Array, block: Array, *, starts: list[Array]) -> Array:
+    return backend_of(x).write_slice(x, starts, block)
+
+
+@_slice_assign.vjp
+def _slice_assign_vjp(
+    grad: Array, out: Array, x: Array, block: Array, *, starts: list[Array], needs: list[bool]
+) -> tuple[Array, Array]:
+    backend = backend_of(x)
+    return (
+        backend.write_slice(grad, starts, backend.xp.zeros_like(block)) if needs[0] else None,
+        backend.read_slice(grad, starts, block.shape) if needs[1] else None,
+    )

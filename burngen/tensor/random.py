@@ -1,0 +1,177 @@
+"""The random state: a seed, and a count of the draws made from it.
+
+Every draw is a function of its `(seed, counter)` alone, so a compiled function, which is handed
+that pair as a ticket, draws exactly what the same function draws eagerly.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from burngen.backend import Array, Device, trace_level, tracing
+from burngen.backend.protocol import Shape
+from burngen.backend.registry import is_jax_array
+from burngen.errors import ArgumentError, TraceError
+from burngen.tensor.convert import place
+from burngen.tensor.dtypes import FLOAT32, DType
+
+_WORD = 0xFFFFFFFF
+
+_lock = threading.Lock()
+_seed, _counter = int.from_bytes(os.urandom(8)), 0
+
+
+def _unlock_after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)
+
+
+def seed(n: int) -> None:
+    """Make initialisation, dropout and `Tensor.random` reproducible, in all threads."""
+    set_state((n, 0))
+
+
+def get_state() -> tuple[int, int]:
+    """The seed, and how many draws have been made."""
+    with _lock:
+        return _seed, _counter
+
+
+def set_state(state: tuple[int, int]) -> None:
+    """Go back to what `get_state` returned."""
+    global _seed, _counter
+    for value in state:
+        if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
+            raise ArgumentError(f"seed: expected an integer from 0 to 2**64 - 1, got {value!r}.")
+    with _lock:
+        _seed, _counter = map(int, state)
+
+
+def take(n: int = 1) -> tuple[int, int]:
+    """Reserve `n` draws. Gives the seed and the counter of the first."""
+    global _counter
+    with _lock:
+        _counter += n
+        return _seed, _counter - n
+
+
+def ticket(seed: int, counter: int) -> np.ndarray[Any, np.dtype[np.uint32]]:
+    """One draw as `uint32[3]`: two words of seed, then the counter."""
+    return np.array([(seed ^ counter) >> 32, seed & _WORD, counter & _WORD], np.uint32)
+
+
+def host_generator(seed: int, counter: int) -> np.random.Generator:
+    """The NumPy generator of one draw."""
+    return np.random.Generator(np.random.PCG64(ticket(seed, counter)))
+
+
+@dataclass
+class _KeyStream:
+    key: Array
+    level: object | None
+    count: int = 0
+
+
+class _Keys(threading.local):
+    stream: _KeyStream | None = None
+
+
+_keys = _Keys()
+
+
+@contextmanager
+def use_key(key: Array) -> Iterator[None]:
+    """Draw from a JAX key within a `with` block, as JAX's own transforms need.
+
+    Enter it inside the function that `jax.jit`, `jax.grad`, `jax.vmap` or `lax.scan` is given.
+    """
+    if not is_jax_array(key):
+        raise ArgumentError(f"use_key: expected a jax.random.key(), got {type(key).__name__}.")
+    previous, _keys.stream = _keys.stream, _KeyStream(key, trace_level())
+    try:
+        yield
+    finally:
+        _keys.stream = previous
+
+
+def _next_key() -> Array:
+    import jax
+
+    level, stream, trace = trace_level(), _keys.stream, tracing.current()
+    if stream is not None and stream.level == level:
+        stream.count += 1
+        return jax.random.fold_in(stream.key, stream.count - 1)
+    if stream is None and level is None:
+        words = ticket(*take())
+    elif stream is None and trace is not None and trace.level == level:
+        words = trace.next_ticket()
+    else:
+        raise TraceError(
+            "A random draw under a JAX transform has no key, so every call would repeat it. "
+            "Pass a key as an argument and enter `with bg.use_key(key):` inside the transformed "
+            "function, or use bg.jit alone, or model.valid() to turn dropout off."
+        )
+    return jax.random.fold_in(jax.random.wrap_key_data(words[:2], impl="threefry2x32"), words[2])
+
+
+def _next_generator() -> np.random.Generator:
+    if trace_level() is not None:
+        raise TraceError(
+            "A random draw on NumPy while JAX is tracing would be repeated by every call. "
+            'Draw on device "jax".'
+        )
+    if _keys.stream is None:
+        return host_generator(*take())
+    import jax
+
+    return np.random.default_rng(np.asarray(jax.random.key_data(_next_key())))
+
+
+def uniform(shape: Shape, dtype: DType, device: Device) -> Array:
+    """A raw float32 or float64 array, uniform on [0, 1)."""
+    if device.backend == "numpy":
+        return _next_generator().random(shape, dtype)
+    import jax
+
+    return place(jax.random.uniform(_next_key(), shape, dtype), device)
+
+
+def normal(shape: Shape, dtype: DType, device: Device) -> Array:
+    """A raw float32 or float64 array from the standard normal distribution."""
+    if device.backend == "numpy":
+        return _next_generator().standard_normal(shape, dtype)
+    import jax
+
+    return place(jax.random.normal(_next_key(), shape, dtype), device)
+
+
+def integers(low: int, high: int, shape: Shape, dtype: DType, device: Device) -> Array:
+    """A raw array of integers, uniform on [low, high)."""
+    if device.backend == "numpy":
+        return np.asarray(_next_generator().integers(low, high, shape, dtype))
+    import jax
+
+    # Offsets are drawn unsigned, since `high` itself need not fit the dtype.
+    unsigned, span = np.dtype(f"u{dtype.itemsize}"), high - low
+    if span > np.iinfo(unsigned).max:
+        offsets = jax.random.bits(_next_key(), shape, unsigned)
+    else:
+        offsets = jax.random.randint(_next_key(), shape, 0, unsigned.type(span), unsigned)
+    return place(offsets.astype(dtype) + dtype.type(low), device)
+
+
+def bernoulli(p: float, shape: Shape, device: Device) -> Array:
+    """A raw bool array, true with probability `p`."""
+    mask = uniform(shape, FLOAT32, device) < p
+    return np.asarray(mask) if device.backend == "numpy" else mask
