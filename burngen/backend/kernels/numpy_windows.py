@@ -104,7 +104,7 @@ def sum_pool_grad(grad: Array, shape: tuple[int, ...], window: Window) -> Array:
     """The transpose of `sum_pool`, whose input had this shape."""
     result = np.zeros(shape, grad.dtype)
     for source, target in _taps(shape[2:], window):
-        result[..., *source] += grad[..., *target]
+        result[:, :, *source] += grad[:, :, *target]
     return result
 
 
