@@ -63,8 +63,12 @@ def name_of(handle: Any) -> str:
     return f"jax:{handle.platform}:{jax.devices(handle.platform).index(handle)}"
 
 
+def _is_concrete(array: Array) -> bool:
+    return isinstance(array, jax.Array) and not isinstance(array, Tracer)
+
+
 def _check_alive(array: Array) -> None:
-    if isinstance(array, jax.Array) and not isinstance(array, Tracer) and array.is_deleted():
+    if _is_concrete(array) and array.is_deleted():
         raise BurngenError(
             f"This tensor of shape {array.shape} was donated to bg.jit, which reused its memory. "
             "Use the values that the call returned, or do not donate this argument."
@@ -93,6 +97,26 @@ class JaxBackend:
         # Left uncommitted, an array on the default device combines with sharded ones.
         return jax.device_put(array, None if device.handle == default_handle() else device.handle)
 
+    def put_like(self, array: Array, like: Array) -> Array:
+        if isinstance(array, Tracer) or not _is_concrete(like) or trace_level() is not None:
+            return self.put(array, Device("jax"))
+        if _is_concrete(array):
+            _check_alive(array)
+            if array.sharding == like.sharding and array.committed == like.committed:
+                return array
+        self.check_dtype(array.dtype)
+        if not like.committed:
+            # Only host data can become uncommitted, which `jax.jit` tells apart from committed.
+            with jax.default_device(self.device_of(like).handle):
+                return jax.device_put(self.to_numpy(array))
+        sharding = like.sharding
+        if array.shape != like.shape and isinstance(sharding, jax.sharding.NamedSharding):
+            sharding = sharding.update(spec=jax.P())  # The split was chosen for another shape.
+        if like.is_fully_addressable and not self.spans_processes(array):
+            return jax.device_put(array, sharding)
+        host = self.to_numpy(array)
+        return jax.make_array_from_callback(host.shape, sharding, lambda index: host[index])
+
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         if isinstance(array, Tracer):
             raise TraceError(
@@ -102,25 +126,34 @@ class JaxBackend:
                 "mask_fill(), and slice with narrow()."
             )
         _check_alive(array)
-        if isinstance(array, jax.Array) and not (
-            array.is_fully_addressable or array.is_fully_replicated
-        ):
+        if self.spans_processes(array) and not array.is_fully_replicated:
             from jax.experimental import multihost_utils
 
             array = multihost_utils.process_allgather(array, tiled=True)
         return np.asarray(array)
 
     def device_of(self, array: Array) -> Device:
-        if isinstance(array, Tracer) or not isinstance(array, jax.Array):
+        if not _is_concrete(array):
             return Device("jax")
         local = array.sharding.addressable_devices or array.sharding.device_set
         return Device(name_of(min(local, key=lambda handle: handle.id)))
 
     def devices_of(self, array: Array) -> list[Device]:
-        if isinstance(array, Tracer) or not isinstance(array, jax.Array):
+        if not _is_concrete(array):
             return [Device("jax")]
         handles = sorted(array.sharding.device_set, key=lambda handle: handle.id)
         return [Device(name_of(handle)) for handle in handles]
+
+    def spans_processes(self, array: Array) -> bool:
+        return _is_concrete(array) and not array.is_fully_addressable
+
+    def is_writer(self) -> bool:
+        return jax.process_index() == 0
+
+    def all_agree(self, ok: bool) -> bool:
+        from jax.experimental import multihost_utils
+
+        return bool(multihost_utils.process_allgather(np.asarray(ok)).all())
 
     def check_dtype(self, dtype: np.dtype[Any]) -> None:
         if dtype.itemsize == 8 and jax.dtypes.canonicalize_dtype(dtype) != dtype:
@@ -132,7 +165,7 @@ class JaxBackend:
     def check_operands(self, name: str, arrays: Sequence[Array]) -> None:
         places: list[list[Device]] = []
         for array in arrays:
-            if isinstance(array, jax.Array) and not isinstance(array, Tracer):
+            if _is_concrete(array):
                 _check_alive(array)
                 if array.committed and self.devices_of(array) not in places:
                     places.append(self.devices_of(array))

@@ -35,6 +35,9 @@ class NumpyBackend:
     def put(self, array: Array, device: devices.Device) -> Array:
         return array if type(array) is np.ndarray else registry.backend_of(array).to_numpy(array)
 
+    def put_like(self, array: Array, like: Array) -> Array:
+        return self.put(array, devices.HOST)
+
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array)
 
@@ -43,6 +46,15 @@ class NumpyBackend:
 
     def devices_of(self, array: Array) -> list[devices.Device]:
         return [devices.HOST]
+
+    def spans_processes(self, array: Array) -> bool:
+        return False
+
+    def is_writer(self) -> bool:
+        return True
+
+    def all_agree(self, ok: bool) -> bool:
+        return ok
 
     def check_dtype(self, dtype: np.dtype[Any]) -> None:
         """NumPy has every dtype that a tensor can have."""

@@ -26,6 +26,9 @@ class Backend(Protocol):
     def put(self, array: Array, device: Device) -> Array:
         """An array of either backend on `device`, one of this backend's. Memory may be shared."""
 
+    def put_like(self, array: Array, like: Array) -> Array:
+        """An array of either backend, placed as `like` is: on its device, or with its sharding."""
+
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         """The values on the host. Memory may be shared, so the result is not to be written to."""
 
@@ -34,6 +37,15 @@ class Backend(Protocol):
 
     def devices_of(self, array: Array) -> list[Device]:
         """Every device that holds a part of `array`."""
+
+    def spans_processes(self, array: Array) -> bool:
+        """Whether other processes hold parts of `array`."""
+
+    def is_writer(self) -> bool:
+        """Whether this is the process that writes files for all."""
+
+    def all_agree(self, ok: bool) -> bool:
+        """Wait for every process, and tell whether `ok` is true in all."""
 
     def check_dtype(self, dtype: np.dtype[Any]) -> None:
         """Raise if arrays of `dtype` cannot be made."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal, TypeAlias
+from collections.abc import Hashable
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -43,7 +44,7 @@ _NARROW = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 def as_dtype(dtype: DTypeLike) -> DType:
     """The NumPy dtype meant, if tensors can have it. Python's `float` and `int` are 32 bits."""
     try:
-        return _as_dtype(dtype, type(dtype))
+        return _as_dtype(cast(Hashable, dtype))
     except TypeError:
         raise DTypeError(
             f"Tensors cannot have dtype {getattr(dtype, 'name', dtype)!r}. Expected bool, an "
@@ -51,9 +52,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         ) from None
 
 
-@functools.cache
-def _as_dtype(dtype: Any, kind: type) -> DType:
-    """`kind` is only part of the cache's key, since float64 equals `float`."""
+@functools.lru_cache(maxsize=None, typed=True)  # Typed, since float64 equals `float`.
+def _as_dtype(dtype: Any) -> DType:
     name = dtype.__name__ if dtype is float or dtype is int else dtype
     if isinstance(name, str) and name in ("float", "int"):
         name += "32"
@@ -64,8 +64,8 @@ def _as_dtype(dtype: Any, kind: type) -> DType:
     if name == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
+        name = ml_dtypes.bfloat16
+    return cast(DType, np.dtype(name))
 
 
 @functools.cache

@@ -51,6 +51,10 @@ def get_state() -> tuple[int, int]:
 def set_state(state: tuple[int, int]) -> None:
     """Go back to what `get_state` returned."""
     global _seed, _counter
+    if tracing.current() is not None:
+        raise TraceError(
+            "seed: inside bg.jit it would take effect only while tracing. Call it outside."
+        )
     for value in state:
         if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
             raise ArgumentError(f"seed: expected an integer from 0 to 2**64 - 1, got {value!r}.")
@@ -61,6 +65,9 @@ def set_state(state: tuple[int, int]) -> None:
 def take(n: int = 1) -> tuple[int, int]:
     """Reserve `n` draws. Gives the seed and the counter of the first."""
     global _counter
+    if (private := _keys.private) is not None:
+        _keys.private = private[0], private[1] + n
+        return private
     with _lock:
         _counter += n
         return _seed, _counter - n
@@ -85,6 +92,7 @@ class _KeyStream:
 
 class _Keys(threading.local):
     stream: _KeyStream | None = None
+    private: tuple[int, int] | None = None
 
 
 _keys = _Keys()
@@ -105,6 +113,19 @@ def use_key(key: Array) -> Iterator[None]:
         _keys.stream = previous
 
 
+@contextmanager
+def private_stream(seed: int, counter: int) -> Iterator[None]:
+    """Within a `with` block, this thread draws eagerly from a stream that one draw seeds."""
+    previous = _keys.stream, _keys.private
+    derived = np.random.SeedSequence(ticket(seed, counter), spawn_key=[1])
+    _keys.stream, _keys.private = None, (int(derived.generate_state(1, np.uint64)[0]), 0)
+    try:
+        with tracing.outside_trace():
+            yield
+    finally:
+        _keys.stream, _keys.private = previous
+
+
 def _next_key() -> Array:
     import jax
 
@@ -113,7 +134,7 @@ def _next_key() -> Array:
         stream.count += 1
         return jax.random.fold_in(stream.key, stream.count - 1)
     if stream is None and level is None:
-        words = ticket(*take())
+        words: Array = ticket(*take())
     elif stream is None and trace is not None and trace.level == level:
         words = trace.next_ticket()
     else:

@@ -368,7 +368,7 @@ class Tensor:
 
 
 def _is_operand(value: object) -> TypeGuard[Operand]:
-    kinds = Tensor | int | float | np.ndarray | np.generic | list | tuple
+    kinds = (Tensor, int, float, np.ndarray, np.generic, list, tuple)
     return isinstance(value, kinds) or is_jax_array(value)
 
 

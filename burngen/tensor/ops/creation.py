@@ -163,7 +163,7 @@ def _settings(distribution: str, given: dict[str, float | None]) -> dict[str, fl
             continue
         if name not in settings:
             raise ArgumentError(
-                f"random: the {distribution} distribution takes {' and '.join(settings)}, not {name}."
+                f"random: {distribution!r} takes {' and '.join(settings)}, not {name}."
             )
         settings[name] = value
     return settings

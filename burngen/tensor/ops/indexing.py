@@ -164,7 +164,7 @@ def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
             f"gather: expected indices shaped like {shape} except along axis {axis}, "
             f"got {index.shape}."
         )
-    key = list(np.indices(shape[:axis] + (1,) + shape[axis + 1 :], INT32, sparse=True))
+    key = list(np.indices((*shape[:axis], 1, *shape[axis + 1 :]), INT32, sparse=True))
     key[axis] = _in_range("gather", index, axis, shape)
     return _index(x, key=tuple(key))
 
