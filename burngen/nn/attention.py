@@ -1,7 +1,5 @@
 """Multi-head attention."""
 
-from numpy.typing import DTypeLike
-
 from burngen.backend import DeviceLike
 from burngen.core import Module, TorchName
 from burngen.derive import module
@@ -14,6 +12,7 @@ from burngen.nn.expect import expect, expect_mask
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor, random, wrap
 from burngen.tensor.checks import broadcasts_to
+from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.attention import attend
 

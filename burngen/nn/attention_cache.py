@@ -1,7 +1,5 @@
 """The keys and values that attention keeps while decoding."""
 
-from numpy.typing import DTypeLike
-
 from burngen.backend import DeviceLike
 from burngen.backend.tracing import insist_range
 from burngen.core import Module
@@ -9,6 +7,7 @@ from burngen.derive import module
 from burngen.errors import DTypeError, IndexingError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.attention import append
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from numpy.typing import DTypeLike
-
 from burngen.backend import DeviceLike
 from burngen.core import Module, TorchName
 from burngen.derive import module
@@ -16,6 +14,7 @@ from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
 from burngen.nn.norm import LayerNorm
 from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 
 

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Tensor, record
+from burngen.nn import functional as F
+
+pytestmark = pytest.mark.pretrained
+
+
+@pytest.fixture
+def lora(example, monkeypatch):
+    lora = example("lora")
+    monkeypatch.setattr(lora, "LENGTH", 12)
+    monkeypatch.setattr(lora, "SAVE_EVERY", 2)
+    return lora
+
+
+def test_fine_tuning(backend, lora, tmp_path, monkeypatch):
+    base, tokens = lora.gpt2.load(), lora.gpt2.load_tokenizer().encode(lora.TEXT).ids[:17]
+    before = {path: array.copy() for path, array in base.state_dict().items()}
+
+    def loss(model):
+        logits = model.valid()(Tensor([tokens[:-1]]))
+        return F.cross_entropy(logits[0], Tensor(tokens[1:])).item()
+
+    bg.seed(0)
+    model = lora.fine_tune(base, tokens, 6, tmp_path / "straight")
+    assert loss(lora.attach(base, lora.new_adapters())) == pytest.approx(loss(base), abs=1e-5)
+    assert loss(model) < loss(base) - 1
+
+    after = {path.replace(".base", ""): array for path, array in model.state_dict().items()}
+    assert all(after[path].tobytes() == array.tobytes() for path, array in before.items())
+    assert model.head is model.wte.weight
+    assert model.num_params(trainable=True) == 6 * 8 * (768 + 3 * 768)
+
+    path = model.save_file(tmp_path / "adapters.safetensors", only="*.adapter")
+    assert record.load_tensors(path).keys() == after.keys() - before.keys()
+    assert (tmp_path / "straight").stat().st_size < 2_000_000
+    assert loss(lora.load(base, path)) == loss(model)
+
+    steps, step = iter(range(3)), lora.step
+
+    def interrupted(*arguments):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    bg.seed(0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(lora, "step", interrupted)
+        lora.fine_tune(base, tokens, 6, tmp_path / "broken")
+    bg.seed(99)
+    resumed = lora.adapters_of(lora.fine_tune(base, tokens, 6, tmp_path / "broken")).state_dict()
+    np.testing.assert_equal(resumed, lora.adapters_of(model).state_dict())
+
+    with pytest.raises(SystemExit, match="from another text"):
+        lora.fine_tune(base, tokens[1:], 8, tmp_path / "broken")
+
+
+def test_the_command_resumes_in_a_new_process(run_example, tmp_path):
+    (tmp_path / "notes.txt").write_text("Feed the goat at six, then mend the nets.")
+    assert "step 1: loss" in run_example("lora", "notes.txt", "--steps", "1")
+    output = run_example("lora", "notes.txt", "--steps", "2", "--backend", "jax")
+    assert output.startswith("Resuming after step 1.\nstep 2: loss")
+    assert len(record.load_tensors(tmp_path / "adapters.safetensors")) == 12
