@@ -70,8 +70,15 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
+def check_present(name: str, *arrays: Array) -> None:
+    """Raise if an operand is None."""
+    if any(array is None for array in arrays):
+        raise DTypeError(f"{name}: expected a tensor or a number, got None.")
+
+
 def check_broadcast(name: str, *arrays: Array) -> None:
     """Raise unless the arrays broadcast together."""
+    check_present(name, *arrays)
     shapes = [array.shape for array in arrays]
     try:
         np.broadcast_shapes(*shapes)

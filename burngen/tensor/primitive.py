@@ -120,7 +120,7 @@ class _Operation:
             tensor_type = base.Tensor
             arrays: list[Any] = []
             parents: list[Node | None] = []
-            tracked, ready, dtype = False, True, None
+            tracked, ready, scalars, dtype = False, True, False, None
             for value in inputs:
                 if isinstance(value, tensor_type):
                     array, node = value._array, value._node
@@ -137,7 +137,9 @@ class _Operation:
                             ready = False
                 else:
                     array, node = value, None
-                    if value is not None:
+                    if type(value) is float or type(value) is int:
+                        scalars = True
+                    elif value is not None:
                         ready = False
                 arrays.append(array)
                 parents.append(node)
@@ -145,7 +147,7 @@ class _Operation:
             backend, narrow_to = NUMPY, None
             token = ERROR_STATE.set(SILENT)
             try:
-                if not ready:
+                if not ready or (scalars and not _fill_scalars(arrays, dtype, keep)):
                     backend, narrow_to = self.prepare(inputs, arrays, parents)
                     tracked = any(parents)
                 try:
@@ -209,6 +211,16 @@ class _Operation:
                 self.explain(self.rule.name, *arrays, **options)
         except BurngenError as clearer:
             raise clearer from None
+
+
+def _fill_scalars(arrays: list[Any], dtype: DType | None, keep: Sequence[int]) -> bool:
+    """The common case of `prepare`, done quickly: Python numbers beside NumPy floats."""
+    if dtype is None or dtype.kind != "f" or keep:
+        return False
+    for position, value in enumerate(arrays):
+        if type(value) is float or type(value) is int:
+            arrays[position] = np.array(value, dtype)
+    return True
 
 
 @primitive(name="astype")

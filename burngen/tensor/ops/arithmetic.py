@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from burngen.backend import Array, backend_of
 from burngen.backend.tracing import require
 from burngen.errors import ArgumentError, DTypeError, ShapeError
-from burngen.tensor.checks import broadcasts_to, check_broadcast
+from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
 from burngen.tensor.dtypes import BOOL, is_float
 from burngen.tensor.operands import as_tensor
 from burngen.tensor.primitive import Primitive, primitive
@@ -32,9 +32,9 @@ def _add_vjp(grad: Array, out: Array, a: Array, b: Array) -> Pair:
 
 
 def _explain_subtract(name: str, a: Array, b: Array) -> None:
+    check_broadcast(name, a, b)
     if a.dtype == BOOL:
         raise DTypeError(f"{name}: expected numbers, got bool. Use ^, or astype() first.")
-    check_broadcast(name, a, b)
 
 
 @primitive(promote="common", explain=_explain_subtract)
@@ -178,6 +178,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 @primitive(promote="common", keep=[0], explain=check_broadcast)
 def _where(condition: Array, a: Array, b: Array) -> Array:
+    check_present("where", condition, a, b)
     if condition.dtype != BOOL:
         raise DTypeError(
             f"where: expected a bool condition, got {condition.dtype}. Compare it, as in `x != 0`."
@@ -237,12 +238,12 @@ greater_equal = _comparison("greater_equal", operator.ge)
 
 
 def _explain_bitwise(name: str, *arrays: Array) -> None:
+    check_broadcast(name, *arrays)
     if is_float(arrays[0].dtype):
         raise DTypeError(
             f"{name}: expected bools or integers, got floats. "
             "Put comparisons in parentheses, as in `(a > 0) & (b > 0)`."
         )
-    check_broadcast(name, *arrays)
 
 
 def _bitwise(name: str, combine: Callable[..., Any]) -> Primitive:

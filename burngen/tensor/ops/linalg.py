@@ -10,6 +10,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.errors import ShapeError
 from burngen.tensor import tensor as base
+from burngen.tensor.checks import check_present
 from burngen.tensor.dtypes import promote
 from burngen.tensor.operands import as_tensor
 from burngen.tensor.primitive import primitive
@@ -42,6 +43,7 @@ def _matrix_gradient(x: Array, grad: Array) -> Array:
 
 
 def _check_product(name: str, a: Array, b: Array) -> None:
+    check_present(name, a, b)
     problem = f"{name}: cannot multiply shapes {a.shape} and {b.shape}"
     if a.ndim == 0 or b.ndim == 0:
         raise ShapeError(f"{problem}: each needs an axis. To scale a tensor, use *.")
@@ -104,6 +106,7 @@ def linear(x: Operand, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _check_linear(name: str, x: Array, weight: Array, bias: Array) -> None:
+    check_present(name, x, weight)
     if weight.ndim != 2:
         raise ShapeError(
             f"{name}: expected a weight [d_input, d_output], got shape {weight.shape}."

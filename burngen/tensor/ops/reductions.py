@@ -107,7 +107,7 @@ def _prod_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool)
 
 
 def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
-    """Running sums along `axis`, or of all elements in order. The dtype is that of `sum`."""
+    """Running sums along `axis`, or of all elements in order. Only bools are widened."""
     if axis is None:
         x, axis = x.reshape(-1), 0
     return _cumsum(x, axis=one_axis("cumsum", axis, x.shape))
@@ -115,7 +115,7 @@ def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
 
 @primitive(promote="common")
 def _cumsum(x: Array, *, axis: int) -> Array:
-    return x.cumsum(axis, dtype=accumulator(x.dtype))
+    return x.cumsum(axis, dtype=INT32 if x.dtype == BOOL else x.dtype)
 
 
 @_cumsum.vjp
