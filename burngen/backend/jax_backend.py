@@ -111,7 +111,8 @@ class JaxBackend:
                 return jax.device_put(self.to_numpy(array))
         sharding = like.sharding
         if array.shape != like.shape and isinstance(sharding, jax.sharding.NamedSharding):
-            sharding = sharding.update(spec=jax.P())  # The split was chosen for another shape.
+            # The split was chosen for another shape, so replicate.
+            sharding = sharding.update(spec=jax.P())  # type: ignore[no-untyped-call]
         if like.is_fully_addressable and not self.spans_processes(array):
             return jax.device_put(array, sharding)
         host = self.to_numpy(array)

@@ -65,7 +65,8 @@ def _as_dtype(dtype: Any) -> DType:
         import ml_dtypes
 
         name = ml_dtypes.bfloat16
-    return cast(DType, np.dtype(name))
+    result: DType = np.dtype(name)
+    return result
 
 
 @functools.cache
