@@ -16,7 +16,7 @@ class Result:
     ours: float
     peer: float
     peer_name: str
-    target: float
+    target: float | None
     unit: str = "s"
 
     @property
@@ -25,7 +25,7 @@ class Result:
 
     @property
     def holds(self) -> bool:
-        return self.ratio <= self.target
+        return self.target is None or self.ratio <= self.target
 
 
 def race(
@@ -48,7 +48,7 @@ def race(
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def against_best(work: str, times: Mapping[str, float], target: float) -> Result:
+def against_best(work: str, times: Mapping[str, float], target: float | None) -> Result:
     """The contender named burngen against the fastest of the others."""
     best = min((name for name in times if name != "burngen"), key=times.__getitem__)
     return Result(work, times["burngen"], times[best], best, target)

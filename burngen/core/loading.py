@@ -98,26 +98,27 @@ def load_field(owner: object, name: str, record: Any, walk: Load) -> Any:
     if field.kind.is_constant:
         check_constant(f"{type(owner).__name__}.{name}", getattr(owner, name))
         return copy_constant(getattr(owner, name))
+    return _load_value(getattr(owner, name), record, field.options.persistent, walk)
 
-    def descend(value: Any, record: Any) -> Any:
-        if is_child(value):
-            return value.load_record(record)
-        if isinstance(value, Tensor) and field.options.persistent:
-            new = twin(fitted_tensor(record, value))
-            if not same_values(walk.made.setdefault(id(value), new), new):
-                raise LoadingError(_MISFIT)
-            return walk.made[id(value)]
-        found, given = entries(value), dict(entries(record) or ())
-        if found is None and any(_paths(record, "")):
-            raise LoadingError(_MISFIT)
-        if found is None:
-            return carried(value, walk) if isinstance(value, Tensor) else value
-        items = [descend(item, given.pop(key, None)) for key, item in found]
-        if any(_paths(given if entries(record) is not None else record, "")):
-            raise LoadingError(_MISFIT)
-        return like(value, items)
 
-    return descend(getattr(owner, name), record)
+def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
+    if is_child(value):
+        return value.load_record(record)
+    if isinstance(value, Tensor) and persistent:
+        new = twin(fitted_tensor(record, value))
+        if not same_values(walk.made.setdefault(id(value), new), new):
+            raise LoadingError(_MISFIT)
+        return walk.made[id(value)]
+    found, surplus = entries(value), record
+    if found is None:
+        loaded = carried(value, walk) if isinstance(value, Tensor) else value
+    else:
+        given = dict(entries(record) or ())
+        items = [_load_value(item, given.pop(key, None), persistent, walk) for key, item in found]
+        loaded, surplus = like(value, items), record if entries(record) is None else given
+    if any(_paths(surplus, "")):
+        raise LoadingError(_MISFIT)
+    return loaded
 
 
 def _class_problem(module: Any, record: Any) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from burngen.backend import Device
+from burngen.core.foreign import is_holder
 from burngen.core.held import alias, twin
 from burngen.core.param import add_devices
 from burngen.core.schema import schema_of
@@ -33,18 +34,18 @@ def _transform(owner: object, name: str, change: Callable[[Any], Any]) -> Any:
     if schema.by_name[name].kind.is_constant:
         check_constant(place, value)
         return copy_constant(value)
-
-    def descend(value: Any) -> Any:
-        if isinstance(value, Tensor) or is_child(value):
-            return change(value)
-        if (found := entries(value)) is None:
-            check_foreign(place, value)
-            return value
-        check_container(place, value)
-        return like(value, [descend(item) for _, item in found])
-
     with checked(owner):
-        return descend(value)
+        return _descend(place, value, change)
+
+
+def _descend(place: str, value: Any, change: Callable[[Any], Any]) -> Any:
+    if is_holder(value):
+        return change(value)
+    if (found := entries(value)) is None:
+        check_foreign(place, value)
+        return value
+    check_container(place, value)
+    return like(value, [_descend(place, item, change) for _, item in found])
 
 
 def visit_field(owner: object, name: str, walk: Visit) -> None:

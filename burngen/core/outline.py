@@ -83,22 +83,7 @@ class Outline:
 
     def record_with(self, values: Mapping[str, tuple[ParamId | None, Tensor]]) -> Any:
         """The record with other ids and tensors at some paths."""
-
-        def refill(record: Any, path: str) -> Any:
-            if isinstance(record, ParamRecord | Tensor) and path in values:
-                id, tensor = values[path]
-                if isinstance(record, Tensor):
-                    return tensor
-                return ParamRecord(record.id if id is None else id, tensor)
-            if isinstance(record, Record):
-                new = copy.copy(record)
-                vars(new).update(refill(vars(record), path))
-                return new
-            if (found := entries(record)) is None:
-                return record
-            return like(record, [refill(item, join(path, key)) for key, item in found])
-
-        return refill(self.record, "")
+        return _refilled(self.record, "", values)
 
     def _node(self, value: Any, annotation: Annotation, record: Any, path: str, name: str) -> Tree:
         members = [one for one in alternatives(annotation) if one is not Leaf.NONE]
@@ -192,6 +177,21 @@ class Outline:
         declared = isinstance(annotation, ListOf | TupleOf)
         is_array = isinstance(annotation, TupleOf) if declared else isinstance(container, tuple)
         return tuple(nodes.values()) if is_array else list(nodes.values())
+
+
+def _refilled(record: Any, path: str, values: Mapping[str, tuple[ParamId | None, Tensor]]) -> Any:
+    if isinstance(record, ParamRecord | Tensor) and path in values:
+        id, tensor = values[path]
+        if isinstance(record, Tensor):
+            return tensor
+        return ParamRecord(record.id if id is None else id, tensor)
+    if isinstance(record, Record):
+        new = copy.copy(record)
+        vars(new).update(_refilled(vars(record), path, values))
+        return new
+    if (found := entries(record)) is None:
+        return record
+    return like(record, [_refilled(item, join(path, key), values) for key, item in found])
 
 
 def _item(container: Annotation, key: object) -> Annotation:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
@@ -96,23 +98,25 @@ def walk(root: Any) -> list[tuple[str, Any, bool]]:
     A tied object appears once for each of its paths.
     """
     found: list[tuple[str, Any, bool]] = []
-    ancestors: set[int] = set()
-    name = type(root).__name__
-
-    def descend(path: str, value: Any, persistent: bool) -> None:
-        found.append((path, value, persistent))
-        if value is None or isinstance(value, Tensor):
-            return
-        if id(value) in ancestors:
-            raise cycle_error(join(name, path), value)
-        ancestors.add(id(value))
-        fields = schema_of(value).by_name if is_module(value) else None
-        for key, item in children(value, join(name, path)):
-            descend(join(path, key), item, fields[key].options.persistent if fields else persistent)
-        ancestors.remove(id(value))
-
-    descend("", root, False)
+    _walk(type(root).__name__, "", root, False, set(), found)
     return found
+
+
+# The recursive helpers are not closures, whose reference cycles would keep old weights alive.
+def _walk(
+    name: str, path: str, value: Any, persistent: bool, ancestors: set[int], found: list[Any]
+) -> None:
+    found.append((path, value, persistent))
+    if value is None or isinstance(value, Tensor):
+        return
+    if id(value) in ancestors:
+        raise cycle_error(join(name, path), value)
+    ancestors.add(id(value))
+    fields = schema_of(value).by_name if is_module(value) else None
+    for key, item in children(value, join(name, path)):
+        stays = fields[key].options.persistent if fields else persistent
+        _walk(name, join(path, key), item, stays, ancestors, found)
+    ancestors.remove(id(value))
 
 
 def leaves(root: Any) -> list[tuple[str, Leaf]]:
@@ -176,33 +180,40 @@ def rebuild(
 
     A tied leaf is changed once, at its first path. `inference` sets the mode of every module.
     """
-    copies = builder or Builder()
-    made, name = copies.made, type(root).__name__
-    ancestors: set[int] = set()
+    rebuilder = _Rebuilder(type(root).__name__, change, inference, builder or Builder())
+    result: M = rebuilder.descend("", root)
+    return result
 
-    def descend(path: str, value: Any) -> Any:
-        key = id(value)
+
+@dataclass
+class _Rebuilder:
+    name: str
+    change: Callable[[str, Any], Any]
+    inference: bool | None
+    builder: Builder
+    ancestors: set[int] = dataclasses.field(default_factory=set)
+
+    def descend(self, path: str, value: Any) -> Any:
+        key, made = id(value), self.builder.made
         if key in made:
             return made[key]
         if is_leaf(value):
-            return made.setdefault(key, change(path, value))
-        if key in ancestors:
-            raise cycle_error(join(name, path), value)
-        ancestors.add(key)
-        inner = {k: descend(join(path, k), item) for k, item in children(value, join(name, path))}
-        ancestors.remove(key)
+            return made.setdefault(key, self.change(path, value))
+        place = join(self.name, path)
+        if key in self.ancestors:
+            raise cycle_error(place, value)
+        self.ancestors.add(key)
+        inner = {k: self.descend(join(path, k), item) for k, item in children(value, place)}
+        self.ancestors.remove(key)
         if not is_module(value):
             return value if entries(value) is None else like(value, inner.values())
         fields = {
             k: inner[k] if k in inner else copy_constant(getattr(value, k))
             for k in schema_of(value).by_name
         }
-        new = copies.build(value, **fields)
-        if inference:
+        new = self.builder.build(value, **fields)
+        if self.inference:
             vars(new)["__inference__"] = True
-        elif inference is not None:
+        elif self.inference is not None:
             vars(new).pop("__inference__", None)
         return new
-
-    result: M = descend("", root)
-    return result

@@ -181,7 +181,7 @@ def _named(value: object) -> str:
     if isinstance(value, type):
         return f"the class {value.__name__} itself"
     name = "Tensor" if _fits(value, Leaf.TENSOR) else type(value).__name__
-    return f"{'an' if name[0] in 'AEIOUaeio' else 'a'} {name}"
+    return f"{'an' if name[0] in 'AEIOUaeio' or name == 'ndarray' else 'a'} {name}"
 
 
 def check_module(module: object) -> None:

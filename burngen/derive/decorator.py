@@ -83,9 +83,11 @@ def _as_generated(cls: type, schema: Schema) -> Schema:
     for one in schema.fields:
         kind = kinds.get(one.name)
         # One reader may know more than the other. Values are checked against the kind in use.
-        if kind is not one.kind and (kind is None or Kind.NESTED not in (kind, one.kind)):
+        pair = {kind, one.kind}
+        agree = len(pair) == 1 or Kind.NESTED in pair or pair == {Kind.CONSTANT, Kind.MUTABLE}
+        if kind is None or not agree:
             raise _stale(cls, one.name)
-        fields.append(dataclasses.replace(one, kind=kind))  # type: ignore[arg-type]
+        fields.append(dataclasses.replace(one, kind=kind))
     for generated, current in itertools.zip_longest(kinds, schema.by_name):
         if generated != current:
             raise _stale(cls, generated)

@@ -12,7 +12,16 @@ from burngen.core import tree
 from burngen.core.classes import check_no_fields, declared
 from burngen.core.foreign import find_holder
 from burngen.core.param import Param
-from burngen.core.schema import Annotation, Field, Leaf, ModuleType, Options, Schema, is_module, parts
+from burngen.core.schema import (
+    Annotation,
+    Field,
+    Leaf,
+    ModuleType,
+    Options,
+    Schema,
+    is_module,
+    parts,
+)
 from burngen.core.state import RunningState
 from burngen.derive.declare import Declared, combine, declare_field
 from burngen.derive.hints import Namespace, is_resolved

@@ -159,7 +159,9 @@ class GradientsParams:
         return self._of(mine | theirs | both)
 
     def __radd__(self, other: int) -> GradientsParams:
-        return self._of(dict(self._live)) if isinstance(other, int) and other == 0 else NotImplemented
+        return (
+            self._of(dict(self._live)) if isinstance(other, int) and other == 0 else NotImplemented
+        )
 
     def __mul__(self, factor: float | Tensor) -> GradientsParams:
         return self._each(lambda grad: grad * factor)

@@ -227,7 +227,9 @@ class Optimizer:
                 "that was saved with it (or use bg.save_checkpoint), or start a new optimizer."
             )
 
-    def _arrange(self, key: Any, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]:
+    def _arrange(
+        self, key: Any, params: dict[ParamId, Tensor], groups: dict[ParamId, int]
+    ) -> list[Pack]:
         def init(param: Tensor) -> State:
             state = self.init(widened(twin(param)))
             self._check_state(state, "init")

@@ -19,7 +19,11 @@ def check_setting(owner: object, name: str, low: float = 0, below: float = math.
 
 
 def check_number(place: str, value: Any, low: float = 0, below: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= float(value) < below:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not low <= float(value) < below
+    ):
         limit = f" and below {below}" if below < math.inf else ""
         raise ArgumentError(f"{place} must be a number of at least {low}{limit}, got {value!r}.")
 

@@ -154,6 +154,8 @@ def _placed(tensor: Tensor, param: Tensor, fresh: Tensor) -> Tensor:
 
 def _merged(singles: list[Pack]) -> Pack:
     first = singles[0]
-    pack = Pack(tuple(p.ids[0] for p in singles), tuple(p.shapes[0] for p in singles), {}, first.time)
+    pack = Pack(
+        tuple(p.ids[0] for p in singles), tuple(p.shapes[0] for p in singles), {}, first.time
+    )
     pack.state = {name: pack.join([p.state[name] for p in singles]) for name in first.state}
     return pack

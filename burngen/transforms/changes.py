@@ -99,6 +99,11 @@ class Snapshot:
                     values.append(after[key])
         return changes, values
 
+    def old_value(self, change: Change) -> Any:
+        """What a change replaces."""
+        is_state = isinstance(self._objects[change.position], RunningState)
+        return self._parts[change.position]["value" if is_state else change.key]
+
     def _error(self, position: int, key: Any) -> TraceError:
         owner = self._objects[position]
         kind = type(owner).__name__

@@ -83,7 +83,9 @@ def bindings(function: Any) -> list[Binding]:
     found: list[Binding] = []
     seen: dict[int, Any] = {}
 
-    def add(name: str, read: Any, write: Any, parent: Binding | None, names: frozenset[str]) -> None:
+    def add(
+        name: str, read: Any, write: Any, parent: Binding | None, names: frozenset[str]
+    ) -> None:
         binding = Binding(name, read, write, None, parent)
         value = binding.value = binding.now()
         found.append(binding)
@@ -219,7 +221,9 @@ class Watch:
         self._bindings = [binding for binding in self._bindings[1:] if binding not in dropped] + [
             binding for binding in self._bindings[:1] if binding.contents is not None
         ]
-        covered = {id(x) for b in self._bindings if b.contents is not None for x in _inside(b.value)}
+        covered = {
+            id(x) for b in self._bindings if b.contents is not None for x in _inside(b.value)
+        }
         for value in read:
             if id(value) not in covered:
                 covered.update(map(id, _inside(value)))

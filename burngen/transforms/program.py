@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Call, number_dtypeable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from burngen.backend import Array, tracing
-from burngen.core import Param, ParamId
+from burngen.core import ParamId
 from burngen.errors import IndexingError, TraceError
 from burngen.optim.store import Pack
 from burngen.tensor import leaf, random
@@ -124,6 +124,8 @@ class Program:
         with call.explaining(result, "its result"):
             skeleton = out.flatten((result, *values))
         outputs = self._plan(call, trace, arrays, out, skeleton, changed)
+        olds = [snapshot.old_value(change) for change in changed]
+        self._find_successors(flat, arrays, out, outputs, zip(olds, values, strict=True))
         self._steps = [run.steps for run in trace.runs.values()]
         for run in trace.runs.values():
             for array, sharding in run.finish():
@@ -145,13 +147,6 @@ class Program:
     ) -> list[Array]:
         """Decide where each part of the result comes from. Gives the arrays to compute."""
         flat = call.flat
-        homes = {owner: at for at, owner in flat.owners.items()}
-        # The Param that each new array belongs to, whether it was returned or changed in place.
-        owners = {id(out.arrays[at]): owner for at, owner in out.owners.items()} | {
-            id(value._tensor._array): value.id
-            for value in (out.objects[change.position] for change in changed)
-            if isinstance(value, Param)
-        }
         # An array that went through unchanged, such as a frozen weight, is neither copied nor moved.
         positions = {id(array): at for at, array in enumerate(inputs)}
         outputs: list[Array] = []
@@ -159,12 +154,6 @@ class Program:
             if id(array) not in positions:
                 positions[id(array)] = len(inputs) + len(outputs)
                 outputs.append(array)
-                home = homes.get(owners.get(id(array)))  # type: ignore[arg-type]
-                if home is not None and flat.arrays[home].shape == array.shape:
-                    self._renewed.add(home)
-                    self._shardings.append(flat.arrays[home].sharding)
-                else:
-                    self._shardings.append(None)
         slots = {id: slot for slot, id in enumerate([*flat.ids, *trace.new_ids])}
         opaque = {id(value): at for at, value in enumerate(flat.opaque)}
         self._result = _Result(
@@ -178,6 +167,30 @@ class Program:
         )
         self._computed = len(outputs)
         return outputs
+
+    def _find_successors(
+        self,
+        flat: Flattener,
+        inputs: Sequence[Array],
+        out: Flattener,
+        outputs: list[Array],
+        changed: Iterable[tuple[Any, Any]],
+    ) -> None:
+        """Note which input each output replaces: it inherits the layout, and perhaps the memory."""
+        positions = {id(array): at for at, array in enumerate(inputs)}
+        homes = {owner: at for at, owner in flat.owners.items()}
+        replaces = {id(out.arrays[at]): homes.get(owner) for at, owner in out.owners.items()}
+        for old, new in changed:
+            for before, after in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=False):
+                replaces[id(after)] = positions.get(id(before))
+        for array in outputs:
+            home = replaces.get(id(array))
+            if home is None or flat.arrays[home].shape != array.shape:
+                self._shardings.append(None)
+                continue
+            self._shardings.append(getattr(flat.arrays[home], "sharding", None))
+            if home in flat.owners:
+                self._renewed.add(home)
 
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
         donated, count = self._donated or [], self._numbers
@@ -263,7 +276,10 @@ class Program:
         assembler = Assembler(
             map((flat.arrays + outputs).__getitem__, plan.arrays),
             [ids[source] if type(source) is int else source.value for source in plan.ids],  # type: ignore[union-attr]
-            [flat.opaque[source] if isinstance(source, int) else source.value for source in plan.opaque],
+            [
+                flat.opaque[source] if isinstance(source, int) else source.value
+                for source in plan.opaque
+            ],
             [barrier(_CUT) if tracked else None for tracked in plan.tracked],
             everything=True,
             objects=flat.objects,

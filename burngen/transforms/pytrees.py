@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from burngen.backend import Array, on_jax_import
-from burngen.core import Param, ParamId, RunningState
+from burngen.core import Param, ParamId, RunningState, tree
 from burngen.core.classes import watch_classes
 from burngen.core.lazy import LazyTensor
 from burngen.core.schema import is_module
@@ -88,11 +88,10 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     """
     if not is_module(model):
         raise ArgumentError(f"bg.split: expected a module, got {type(model).__name__}.")
+    tree.stored(model)  # Raises if a list holds a wrong item, or if two paths collide.
     flat = Flattener(everything=False)
     structure = _structure(flat, flat.flatten(model))
     paths = tuple(".".join(keys) for keys in array_paths(structure.skeleton))
-    if len(set(paths)) < len(paths):
-        raise ArgumentError("bg.split: two tensors have one path. Rename the dict key with a dot.")
     params = [value for value in flat.objects if isinstance(value, Param)]
     trains = {at for at, param in zip(flat.owners, params, strict=True) if param.is_require_grad}
     parts: tuple[dict[str, Array], dict[str, Array]] = {}, {}

@@ -17,9 +17,7 @@ from burngen.tensor import QuantizedTensor, Tensor, wrap
 M = TypeVar("M")
 
 
-def shard(
-    target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | None = None
-) -> M:
+def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | None = None) -> M:
     """A module, or a batch of tensors, placed on a `jax.sharding.Mesh`.
 
     Every process passes the same whole values. The mesh's axes are used in JAX's automatic mode,

@@ -1,0 +1,84 @@
+"""The generated methods on 600 small tensors in 100 blocks, against the peers' traversals."""
+
+from __future__ import annotations
+
+import equinox as eqx
+import jax
+import numpy as np
+import torch
+from flax import nnx
+
+from benchmarks.blocks import BLOCKS, WIDTH, build, gathered, same
+from benchmarks.harness import Result, against_best, race
+
+
+class EqxBlock(eqx.Module):
+    first: eqx.nn.Linear
+    second: eqx.nn.Linear
+    third: eqx.nn.Linear
+
+
+class EqxModel(eqx.Module):
+    blocks: list[EqxBlock]
+
+
+class NnxBlock(nnx.Module):
+    def __init__(self, rngs: nnx.Rngs) -> None:
+        self.first, self.second, self.third = (nnx.Linear(WIDTH, WIDTH, rngs=rngs) for _ in "123")
+
+
+class TorchBlock(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.second, self.third = (torch.nn.Linear(WIDTH, WIDTH) for _ in "123")
+
+
+def run() -> list[Result]:
+    model, key, rngs = build(), jax.random.key(0), nnx.Rngs(0)
+    equinox = EqxModel(
+        [EqxBlock(*(eqx.nn.Linear(WIDTH, WIDTH, key=key) for _ in "123")) for _ in range(BLOCKS)]
+    )
+    flax = nnx.Sequential(*(NnxBlock(rngs) for _ in range(BLOCKS)))
+    pytorch = torch.nn.ModuleList(TorchBlock() for _ in range(BLOCKS))
+    record, state, parts = (
+        build().into_record(),
+        pytorch.state_dict(),
+        eqx.partition(equinox, eqx.is_array),
+    )
+    flax_state = nnx.state(flax)
+
+    visits = {
+        "burngen": lambda: gathered(model),
+        "PyTorch parameters()": lambda: list(pytorch.parameters()),
+        "Equinox tree.leaves": lambda: jax.tree.leaves(equinox),
+        "NNX tree.leaves": lambda: jax.tree.leaves(flax),
+    }
+    assert {len(visit()) for visit in visits.values()} == {6 * BLOCKS}
+    loaded = model.load_record(record).blocks[-1].third.weight
+    assert np.array_equal(loaded, record.blocks[-1].third.weight.val())
+    maps = {
+        "burngen": lambda: model.map(same),
+        "Equinox tree.map": lambda: jax.tree.map(same, equinox),
+        "NNX tree.map": lambda: jax.tree.map(same, flax),
+    }
+    snapshots = {
+        "burngen": model.into_record,
+        "PyTorch state_dict": pytorch.state_dict,
+        "Equinox partition": lambda: eqx.partition(equinox, eqx.is_array),
+        "NNX state": lambda: nnx.state(flax),
+    }
+    loads = {
+        "burngen": lambda: model.load_record(record),
+        "PyTorch load_state_dict": lambda: pytorch.load_state_dict(state),
+        "Equinox combine": lambda: eqx.combine(*parts),
+        "NNX update": lambda: nnx.update(flax, flax_state),
+    }
+    return [
+        against_best(f"{name}, 600 tensors", race(contenders, rounds=9, calls=20), 1 / times_faster)
+        for name, contenders, times_faster in (
+            ("visit", visits, 4),
+            ("map", maps, 2.5),
+            ("into_record", snapshots, 5),
+            ("load_record", loads, 2),
+        )
+    ]

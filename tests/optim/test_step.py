@@ -1,0 +1,145 @@
+"""What a step does to a model, and what it refuses."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import BurngenError, Param, Tensor, optim
+from burngen.optim import GradientsParams
+from tests.core import zoo
+from tests.core.helpers import ids, leaf, values
+from tests.support import assert_close
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+def grads_of(model):
+    return GradientsParams.from_grads(
+        model(Tensor(1.0, device=model.devices()[0])).backward(), model
+    )
+
+
+def pair():
+    return zoo.Pair(leaf(zoo, 2), leaf(zoo, 3))
+
+
+def test_step_returns_a_new_model_and_consumes_the_gradients():
+    model, sgd = pair(), optim.Sgd(0.5)
+    grads = grads_of(model)
+    stepped = sgd.step(model, grads)
+    assert (values(model), values(stepped), ids(stepped)) == ([2, 3], [0.5, 2], ids(model))
+    assert grads.is_empty() and sgd.steps == 1
+    with pytest.raises(BurngenError, match="consumed by an optimizer step"):
+        sgd.step(stepped, grads)
+
+
+def test_update_params_works_in_place_and_spares_earlier_twins():
+    model = pair()
+    twin, weight = model.map(lambda t: t), model.left.weight
+    assert model.update_params(grads_of(model), optim.Sgd(0.5)) is None
+    assert (values(model), values(twin), weight.item()) == ([0.5, 2], [2, 3], 0.5)
+
+
+def test_a_tied_weight_gets_one_update_from_summed_gradients():
+    shared = Param(3.0)
+    model = zoo.Pair(zoo.Leaf(shared), zoo.Leaf(shared))
+    model = optim.Sgd(0.25).step(model, grads_of(model))
+    assert values(model) == [3 - 0.25 * 6] and model.left.weight is model.right.weight
+
+
+def test_two_parameters_with_one_id_do_not_train_together():
+    one = leaf(zoo, 2)
+    with pytest.raises(
+        BurngenError, match=r"left\.weight and right\.weight .*clone\(new_ids=True\)"
+    ):
+        grads_of(zoo.Pair(one, one.clone()))
+    assert len(grads_of(zoo.Pair(one, one.clone(new_ids=True)))) == 2
+    taught = zoo.Pair(one, one.clone().no_grad())
+    assert values(optim.Sgd(0.5).step(taught, grads_of(taught))) == [1, 2]
+
+
+def test_gradients_that_fit_nothing_are_refused_and_nothing_changes():
+    model, other, adam = pair(), pair(), optim.Adam(0.1)
+    with pytest.raises(BurngenError, match="no gradient belongs to .* another model"):
+        GradientsParams.from_grads(other(Tensor(1.0)).backward(), model)
+    with pytest.raises(BurngenError, match="2 gradients match no parameter of Pair"):
+        adam.step(model, grads_of(other))
+    with pytest.raises(BurngenError, match=r"GradientsParams\.from_grads"):
+        adam.step(model, model(Tensor(1.0)).backward())
+    grads = grads_of(model)
+    with pytest.raises(BurngenError, match=r"gradient for left\.weight, which does not train"):
+        adam.step(model.freeze("left"), grads)
+    grads.register(model.right.weight.id, Tensor([1.0, 2.0]))
+    with pytest.raises(BurngenError, match=r"right\.weight is float32\[\], but .* float32\[2\]"):
+        adam.step(model, grads)
+    assert (len(grads), adam.steps, adam.into_record().states) == (2, 0, {})
+
+
+def test_a_learning_rate_for_each_group_of_paths():
+    model = pair()
+    sgd = optim.Sgd({"left": optim.StepDecay(1.0, 1, 0.5), "*": 0.0})
+    for _ in range(2):
+        model = sgd.step(model, grads_of(model))
+    assert values(model) == [2 - 3 - 1.5, 3]
+    for rates, message in [
+        ({"left": 1.0}, r"no glob matches right\.weight"),
+        ({"lfet": 1.0, "*": 1.0}, "no path matches 'lfet'"),
+        ({"*": 1.0, "left": 1.0}, "put the narrower glob first"),
+    ]:
+        with pytest.raises(BurngenError, match=message):
+            optim.Sgd(rates).step(model, grads_of(model))
+
+
+def test_accumulating_and_clipping():
+    def plain(grads):
+        return pytest.approx([grad.item() for _, grad in grads.items()])
+
+    grads = grads_of(zoo.Pair(leaf(zoo, -4), leaf(zoo, 3)))
+    assert plain(sum([grads, grads * 2]) / 2) == [4.5, -6] and plain(np.float32(2) * grads) == [
+        6,
+        -8,
+    ]
+    assert plain(GradientsParams() + grads) == [3, -4] and grads.norm().item() == 5
+    assert plain(grads.clip_norm(1.0)) == [0.6, -0.8] and plain(grads.clip_norm(6)) == [3, -4]
+    assert plain(grads.clip_norm(3.5, per_tensor=True)) == [3, -3.5]
+    assert plain(grads.clip_value(3.5)) == [3, -3.5]
+    assert plain((grads * 1e25).clip_norm(1.0)) == [0.6, -0.8]
+    assert plain((grads * 0).clip_norm(1.0)) == [0, 0]
+
+
+def trained(model, optimizer, steps):
+    for _ in range(steps):
+        model = optimizer.step(model, grads_of(model))
+    return model
+
+
+def test_a_record_or_a_copy_resumes_exactly():
+    adam = optim.Adam(optim.ExponentialDecay(0.1, 0.5))
+    model = trained(pair(), adam, 2)
+    record, copies = adam.into_record(), [copy.deepcopy(adam), pickle.loads(pickle.dumps(adam))]
+    expected = values(trained(model, adam, 2))
+    adam.load_record(record)
+    assert [values(trained(model, one, 2)) for one in (adam, *copies)] == [expected] * 3
+
+
+def test_loaded_state_must_match_the_model_and_the_rule():
+    adam, sgd = optim.Adam(0.1), optim.Sgd(0.1, momentum=0.9)
+    model = trained(pair(), adam, 1)
+    adam.load_record(adam.into_record())
+    with pytest.raises(bg.LoadingError, match="state of 2 parameters matches no parameter"):
+        trained(pair(), adam, 1)
+    sgd.load_record(adam.into_record())
+    with pytest.raises(bg.LoadingError, match="keeps .*velocity.* has .*moment_1"):
+        trained(model, sgd, 1)
+
+
+@pytest.mark.parametrize("target", ["numpy", "jax:cpu:1"])
+def test_a_model_and_its_optimizer_train_on_after_a_move(target):
+    pytest.importorskip("jax")
+    expected, adam = trained(pair(), optim.Adam(0.1), 4), optim.Adam(0.1)
+    moved = trained(trained(pair(), adam, 2).to_device(target), adam, 2)
+    assert moved.devices() == [target]
+    assert_close(values(moved), values(expected), tol=1e-6)

@@ -1,0 +1,300 @@
+"""A compiled function gives what the same function gives eagerly."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Param, RunningState, Tensor, nn, optim
+from burngen.nn import functional as F
+from burngen.tensor import random
+from tests.core import zoo
+from tests.core.helpers import disguised, ids, leaf, values
+from tests.support import assert_close
+from tests.transforms.models import assert_same_state, batch, counted, net, train_step
+
+pytestmark = pytest.mark.usefixtures("jax")
+
+
+def test_on_numpy_it_is_a_plain_call():
+    compiled, traces = counted(lambda x: x.item())
+    assert [compiled(Tensor(n, device="numpy")) for n in range(3)] == [0, 1, 2] and len(traces) == 3
+
+
+def test_training_agrees_with_eager_and_is_traced_once():
+    def run(step):
+        model = net(dropout=0.3).freeze("head.bias")
+        adam = optim.AdamW({"norm": 0.05, "*": optim.CosineDecay(0.02, 6)}, weight_decay=0.1)
+        losses = []
+        for seed in range(5):
+            model, loss = step(model, adam, *batch(seed))
+            losses.append(loss.item())
+        return model, adam, losses, random.get_state()
+
+    compiled, traces = counted(train_step)
+    (model, adam, losses, state), eager = run(compiled), run(train_step)
+    assert_same_state(model, eager[0])
+    assert_close(losses, eager[2], tol=1e-5)
+    assert (len(traces), adam.steps, state, model.calls.item()) == (1, 5, eager[3], 5)
+    assert model.first.weight is model.second.weight and not model.head.bias.is_require_grad
+    for ours, theirs in zip(
+        *(o.into_record().states.values() for o in (adam, eager[1])), strict=True
+    ):
+        assert_close(ours["moment_1"], theirs["moment_1"])
+
+
+def test_two_optimizers_and_several_steps_in_one_program():
+    def step(a, b, adam, sgd, x, y):
+        for _ in range(2):
+            grads = F.cross_entropy(a(x) + b(x), y).backward()
+            a = adam.step(a, optim.GradientsParams.from_grads(grads, a))
+            b.update_params(optim.GradientsParams.from_grads(grads, b).clip_norm(0.1), sgd)
+        a = a.freeze("head")
+        return train_step(a, adam, x, y)[0].unfreeze("*")
+
+    def run(step):
+        a, b = net(1), net(2)
+        adam, sgd = optim.Adam(optim.ExponentialDecay(0.05, 0.8)), optim.Sgd(0.1, momentum=0.9)
+        for seed in range(3):
+            a = step(a, b, adam, sgd, *batch(seed))
+        return a, b
+
+    for ours, theirs in zip(run(bg.jit(step)), run(step), strict=True):
+        assert_same_state(ours, theirs)
+
+
+def test_eager_and_compiled_steps_and_a_new_rate_mix_without_a_trace():
+    def run(steps):
+        model, adam = net(), optim.Adam(0.1)
+        for step in steps:
+            model, _ = step(model, adam, *batch())
+            adam.lr /= 2
+            adam.load_record(adam.into_record())
+        return model
+
+    compiled, traces = counted(train_step)
+    assert_same_state(run([compiled, train_step, compiled, compiled]), run([train_step] * 4))
+    assert len(traces) == 1
+
+
+def test_no_call_returns_another_models_ids_or_state():
+    compiled, traces = counted(train_step)
+    for seed in (1, 2):
+        model, adam = net(seed), optim.Adam(0.1)
+        stepped, _ = compiled(model, adam, *batch())
+        assert ids(stepped) == ids(model)
+        assert set(adam.into_record().states) == {p.id for _, p in model.named_params()}
+        assert_same_state(stepped, train_step(net(seed), optim.Adam(0.1), *batch())[0])
+    assert len(traces) == 1
+    fresh = bg.jit(lambda model: model.clone(new_ids=True))
+    assert len({*ids(fresh(model)), *ids(fresh(model)), *ids(model)}) == 3 * len(ids(model))
+
+
+def test_changes_are_written_back_to_the_arguments():
+    model, eager = net(), net()
+    forward = bg.jit(lambda model, x: model(model(x) @ Tensor.ones((2, 4))))
+    for seed in range(2):
+        x = batch(seed)[0]
+        assert_close(forward(model, x), eager(eager(x) @ Tensor.ones((2, 4))))
+    assert_same_state(model, eager)
+    assert model.calls.item() == 4
+
+
+def test_containers_and_tensors_changed_in_place_are_written_back():
+    def change(holder, table, total):
+        holder.value["cache"][1] = holder.value["cache"][0] + 1
+        holder.value["pair"] = tuple(reversed(holder.value["pair"]))
+        table["sum"] = table["sum"] + 1
+        total.inplace(2, lambda t, n: t * n)
+
+    cache = [Tensor(1), Tensor(0)]
+    holder = zoo.Anything({"cache": cache, "pair": (Tensor(1), Tensor(2))})
+    table, total = {"sum": Tensor(0)}, Tensor(3)
+    assert bg.jit(change)(holder, table, total) is None
+    assert [t.item() for t in (*cache, *holder.value["pair"], table["sum"], total)] == [
+        1,
+        2,
+        2,
+        1,
+        1,
+        6,
+    ]
+
+
+def test_sharing_across_arguments_and_results_is_kept():
+    def both(a, b):
+        a.weight.inplace(1, lambda t, n: t + n)
+        return b.weight * 1, a, zoo.Pair(a, b).map(lambda t: t * 2)
+
+    compiled, shared = bg.jit(both), leaf(zoo, 1)
+    seen, same, pair = compiled(shared, zoo.Leaf(shared.weight))
+    assert seen.item() == 2 and same is shared and pair.left.weight is pair.right.weight
+    seen, _, pair = compiled(leaf(zoo, 1), leaf(zoo, 1))
+    assert seen.item() == 1 and values(pair) == [4, 2]
+
+
+def test_every_kind_of_field_and_argument_goes_through():
+    @dataclasses.dataclass(frozen=True)
+    class Batch:
+        x: Tensor
+        name: str
+
+    class Out(NamedTuple):
+        batch: Batch
+        model: object
+
+    def double(batch, array, *, model):
+        return Out(Batch(batch.x * array, batch.name * 2), model.map(lambda t: t * 2))
+
+    model = disguised(zoo)
+    out = bg.jit(double)(Batch(Tensor([1.0]), "a"), np.array([3.0]), model=model)
+    assert (out.batch.x.tolist(), out.batch.name) == ([3], "aa")
+    assert values(out.model) == list(range(0, 32, 2)) and str(out.model) == str(model)
+
+
+def test_gradients_go_in_and_out():
+    def gradients(model, x, y):
+        return optim.GradientsParams.from_grads(F.cross_entropy(model(x), y).backward(), model)
+
+    def apply(model, sgd, grads):
+        return sgd.step(model, grads)
+
+    results = []
+    for gather, step in ((gradients, apply), (bg.jit(gradients), bg.jit(apply))):
+        model = net()
+        grads = gather(model, *batch(0)) + gather(model, *batch(1))
+        results.append(step(model, optim.Sgd(0.1), grads))
+        assert grads.is_empty()
+    assert_same_state(*results)
+
+
+def test_dropout_differs_from_call_to_call_and_follows_the_seed():
+    drop, x = bg.jit(lambda layer, x: (layer(x), layer(x))), Tensor.ones((64,))
+
+    def masks():
+        bg.seed(5)
+        return [tuple(mask.tolist()) for _ in range(2) for mask in drop(nn.Dropout(0.5), x)]
+
+    assert len(set(masks())) == 4 and masks() == masks()
+
+
+def test_static_values_are_compared_by_type_and_value():
+    @dataclasses.dataclass
+    class Config:
+        sizes: list
+
+    class Settings:
+        factor = 1
+
+    compiled, traces = counted(lambda x, n: (x / n, repr(n)))
+    numbers = [1, 1.0, True, 0.0, -0.0, 1, float("nan"), float("nan")]
+    assert [compiled(Tensor(1), n)[1] for n in numbers] == list(map(repr, numbers))
+    assert len(traces) == 6
+    config, settings = Config([2]), Settings()
+    scaled, traces = counted(lambda x, config, settings: x * config.sizes[0] * settings.factor)
+    assert (
+        scaled(Tensor(1), config, settings).item()
+        == scaled(Tensor(1), Config([2]), Settings()).item()
+    )
+    config.sizes[0], settings.factor = 3, 5
+    assert scaled(Tensor(1), config, settings).item() == 15 and len(traces) == 2
+
+
+def test_a_changed_constant_mode_or_setting_is_seen():
+    model, x = net(), batch()[0]
+    forward = bg.jit(lambda model, x: model(x))
+    first = forward(model.valid(), x)
+    model.scale = 2.0
+    assert_close(forward(model.valid(), x), first * 2)
+    with bg.no_grad():
+        assert_close(forward(model.clone(), x), model.clone()(x))
+    step, sgd = bg.jit(train_step), optim.Sgd(0.1)
+    step(net(), sgd, *batch())
+    sgd.weight_decay = 0.5
+    assert_same_state(step(net(), sgd, *batch())[0], train_step(net(), sgd, *batch())[0])
+
+
+def test_what_passes_through_unchanged_is_not_copied():
+    model = net().freeze("head")
+    stepped, _ = bg.jit(train_step)(model, optim.Adam(0.1), *batch())
+    assert stepped.head.weight._array is model.head.weight._array
+
+
+def test_a_closed_over_module_may_be_read_and_plain_values_may_change():
+    teacher, factor, offset = leaf(zoo, 3), 2, Tensor(0.0)
+    compiled, traces = counted(lambda x: teacher(x) * factor + offset)
+    assert [compiled(Tensor(n)).item() for n in (1.0, 2.0)] == [6, 12] and len(traces) == 1
+    factor = 10
+    assert compiled(Tensor(1.0)).item() == 30
+    offset = Tensor(1.0)
+    assert compiled(Tensor(1.0)).item() == 31
+    assert bg.jit(teacher)(np.float32(2)).item() == bg.jit(teacher.forward)(Tensor(2.0)).item() == 6
+
+
+def test_as_a_method_and_inside_another_compiled_function():
+    @bg.module
+    class Counter(bg.Module):
+        count: RunningState
+
+        @bg.jit
+        def forward(self, x):
+            self.count.update(self.count.value() + x)
+
+    counter = Counter(RunningState(0.0))
+    counter(Tensor(1.0))
+    bg.jit(lambda counter, x: [counter(x), counter(x)])(counter, Tensor(2.0))
+    assert counter.count.value().item() == 5
+
+
+def test_compiled_replicas_in_threads_feed_one_state():
+    norm, forward = nn.BatchNorm(4), bg.jit(lambda norm, x: norm(x))
+    inputs = [batch(seed)[0] for seed in range(2)]
+    for index, x in enumerate(inputs):
+        with ThreadPoolExecutor(1) as pool:
+            device = f"jax:cpu:{index}"
+            assert (
+                pool.submit(forward, norm.fork(device), x.to_device(device)).result().device
+                == device
+            )
+    assert_close(norm.running_mean.value_sync(), 0.1 * bg.concat(inputs).mean(axis=0))
+
+
+def test_int8_weights_stay_int8():
+    layer, x = nn.Linear(4, 3).quantize_weights(), batch()[0]
+    out, twin = bg.jit(lambda layer, x: (layer(x), layer.valid()))(layer, x)
+    assert_close(out, layer(x))
+    assert "int8[4, 3]" in str(twin)
+
+
+def test_donation_gives_the_same_results_and_spends_the_old_model():
+    def run(step):
+        model, adam = net().freeze("head"), optim.Adam(0.1)
+        for _ in range(3):
+            old, kept = model, model.clone()
+            model, _ = step(model, adam, *batch())
+        return old, kept, model
+
+    old, kept, model = run(bg.jit(train_step, donate=True))
+    expected = run(train_step)
+    assert_same_state(model, expected[2])
+    assert_same_state(kept, expected[1])
+    for use in (
+        old.state_dict,
+        lambda: old(batch()[0]),
+        lambda: bg.jit(call_model)(old, batch()[0]),
+    ):
+        with pytest.raises(bg.BurngenError, match=r"donated to bg\.jit"):
+            use()
+
+
+def call_model(model, x):
+    return model(x)
+
+
+def test_donating_one_array_that_two_parameters_hold():
+    value = Tensor([1.0])
+    model = zoo.Pair(zoo.Leaf(Param(value)), zoo.Leaf(Param(value)))
+    assert values(bg.jit(lambda m: m.map(lambda t: t + 1), donate=True)(model)) == [[2], [2]]

@@ -1,0 +1,110 @@
+"""Modules under JAX's own transforms."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import BurngenError, Tensor, nn, optim
+from burngen.nn import functional as F
+from tests.core import zoo
+from tests.core.helpers import disguised, ids, leaf, mixed, values
+from tests.support import assert_close
+from tests.transforms.models import batch, net, train_step
+
+
+def test_one_architecture_is_one_treedef_and_ids_survive(jax):
+    a, b = disguised(zoo), disguised(zoo, 100)
+    assert jax.tree.structure(a) == jax.tree.structure(b) != jax.tree.structure(a.valid())
+    total = jax.tree.map(lambda x, y: x + y, b, a)
+    assert values(total) == list(range(100, 132, 2)) and ids(total) == ids(b)
+    made = [zoo.Anything(lambda x: x) for _ in range(2)]
+    assert jax.tree.structure(made[0]) == jax.tree.structure(made[1])
+
+
+def test_key_paths_are_the_dotted_paths_and_a_tie_is_one_leaf(jax):
+    shared = leaf(zoo, 1)
+    model = zoo.Stack([mixed(zoo), shared, zoo.Anything({"again": shared, "own": leaf(zoo, 2)})])
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(model)]
+    assert paths[:2] + paths[-3:] == [
+        ".blocks.0.weight",
+        ".blocks.0.steps",
+        ".blocks.0.kept",
+        ".blocks.1.weight",
+        ".blocks.2.value.own.weight",
+    ]
+    twin = jax.jit(lambda m: m)(model)
+    assert twin.blocks[2].value["again"] is twin.blocks[1]
+
+
+def test_any_object_can_stand_for_an_array(jax):
+    assert "Param('x')" in str(jax.tree.map(lambda _: "x", mixed(zoo)))
+    shapes = jax.eval_shape(lambda m: m, nn.Linear(2, 3))
+    assert shapes.weight.shape == (2, 3)
+
+
+def test_split_and_merge_with_jax_grad_agree_with_the_tape(jax):
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm(4), nn.Linear(4, 2)).freeze("layers.1")
+    x, y = batch()
+    trainable, rest = bg.split(model)
+    assert list(trainable) == [f"layers.{n}.{name}" for n in (0, 2) for name in ("weight", "bias")]
+
+    def loss(trainable, rest):
+        return F.cross_entropy(bg.merge(trainable, rest)(x), y).array
+
+    by_jax = jax.jit(jax.grad(loss))(trainable, rest)
+    by_tape = F.cross_entropy(model(x), y).backward()
+    for path, param in model.named_params():
+        if path in trainable:
+            assert_close(by_jax[path], param.grad(by_tape))
+    with pytest.raises(BurngenError, match=r"layers\.0\.bias: missing"):
+        bg.merge({k: v for k, v in trainable.items() if "0.bias" not in k}, rest)
+
+
+def test_vmap_and_scan_take_stacked_modules(jax):
+    layers, x = [nn.Linear(4, 4) for _ in range(3)], batch()[0]
+    stacked = jax.tree.map(lambda *arrays: jax.numpy.stack(arrays), *layers)
+    assert_close(
+        jax.vmap(lambda layer: layer(x))(stacked), bg.stack([layer(x) for layer in layers])
+    )
+    out, _ = jax.lax.scan(lambda x, layer: (layer(x), None), x, stacked)
+    assert_close(out, nn.Sequential(layers)(x))
+    with pytest.raises(BurngenError, match="came through a JAX transform"):
+        (out.sum() + layers[0](x).sum()).backward()
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, bg.jit], ids=["alone", "inside bg.jit"])
+def test_an_update_that_would_be_lost_raises(jax, outer):
+    def under_vmap(function, model):
+        return outer(lambda model, x: jax.vmap(lambda x: function(model, x))(x[None]))(model, x)
+
+    (x, y), norm, model = batch(), nn.BatchNorm(4), net()
+    with pytest.raises(BurngenError, match="Updating a RunningState under a JAX transform"):
+        under_vmap(lambda norm, x: norm(x), norm)
+    with pytest.raises(BurngenError, match=r"Assigning to Net\.calls under a JAX transform"):
+        under_vmap(lambda model, x: model(x), model)
+    with pytest.raises(BurngenError, match=r"Sgd\.step under a JAX transform"):
+        under_vmap(lambda model, x: train_step(model, optim.Sgd(0.1), x, y), nn.Linear(4, 2))
+    with pytest.raises(BurngenError, match="has no key"):
+        under_vmap(lambda layer, x: layer(x), nn.Dropout(0.5))
+    assert_close(under_vmap(lambda norm, x: norm(x), norm.valid())[0], x / np.sqrt(1 + 1e-5))
+
+
+def test_a_module_can_be_built_and_given_a_key_under_a_transform(jax):
+    def noisy(key, value):
+        with bg.use_key(key):
+            return nn.Dropout(0.5)(zoo.Extended(bg.Param(value))(Tensor.ones((32,))))
+
+    out = jax.vmap(noisy)(jax.random.split(jax.random.key(0)), np.ones(2, "float32")).numpy()
+    assert set(out.flat) == {0, 22} and (out[0] != out[1]).any()
+
+
+def test_modules_are_pytrees_even_if_jax_comes_later(jax):
+    code = (
+        "import sys, burngen; layer = burngen.nn.Linear(2, 3); assert 'jax' not in sys.modules\n"
+        "import jax; print([a.shape for a in jax.tree.leaves(layer)])"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "[(2, 3), (3,)]\n", result.stderr

@@ -1,0 +1,81 @@
+"""Four simulated devices against one."""
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import BurngenError, Tensor, optim
+from tests.support import assert_close
+from tests.transforms.models import assert_same_state, batch, counted, net, train_step
+
+
+@pytest.fixture
+def P(jax):
+    return jax.sharding.PartitionSpec
+
+
+@pytest.fixture
+def mesh(jax):
+    return jax.make_mesh((2, 2), ("data", "model"), devices=jax.devices("cpu"))
+
+
+def train(step, model, adam, place, seeds):
+    for seed in seeds:
+        model, _ = step(model, adam, *place(batch(seed)))
+    return model
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_sharded_training_matches_one_device(mesh, P, compiled):
+    expected = train(train_step, net(), optim.Adam(0.05), tuple, range(4))
+    adam = optim.Adam(0.05)
+    model = train(train_step, net(), adam, tuple, [0])
+    model = bg.shard(model, mesh, {"*.weight": P(None, "model")}, optimizer=adam)
+    moments = adam.into_record().states[model.head.weight.id]
+    assert moments["moment_2"].array.sharding == model.head.weight.array.sharding
+
+    step, traces = counted(train_step) if compiled else (train_step, [1])
+    model = train(step, model, adam, lambda batch: bg.shard(batch, mesh, P("data")), range(1, 4))
+    assert_same_state(model, expected)
+    assert model.devices() == [f"jax:cpu:{n}" for n in range(4)] and len(traces) == 1
+    assert model.head.weight.array.addressable_shards[0].data.shape == (4, 1)
+    assert model.first.weight is model.second.weight
+
+
+def test_a_checkpoint_opens_on_another_mesh_and_on_numpy(jax, mesh, P, tmp_path):
+    step, adam = bg.jit(train_step), optim.Adam(0.05)
+    model = bg.shard(net(), mesh, {"*.weight": P(None, "model")})
+    model = train(step, model, adam, lambda batch: bg.shard(batch, mesh, P("data")), range(2))
+    path = bg.save_checkpoint(tmp_path / "run", model=model, optimizer=adam)
+    expected = train(train_step, net(), optim.Adam(0.05), tuple, range(3))
+
+    line = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("rows",))
+    receiver = bg.shard(net(7), line, {"*.weight": P("rows")})
+    items = bg.load_checkpoint(path, model=receiver, optimizer=optim.Adam(0.05))
+    assert items["model"].head.weight.array.addressable_shards[0].data.shape == (1, 2)
+    resumed = train(step, items["model"], items["optimizer"], lambda b: bg.shard(b, line), [2])
+    assert_same_state(resumed, expected)
+
+    with bg.use_backend("numpy"):
+        items = bg.load_checkpoint(path, model=net(7), optimizer=optim.Adam(0.05))
+        assert_same_state(train(step, items["model"], items["optimizer"], tuple, [2]), expected)
+
+
+def test_int8_weights_shard_and_a_sharded_model_moves_back(mesh, P):
+    model, x = net().quantize_weights().valid(), batch()[0]
+    sharded = bg.shard(model, mesh, {"head.weight": P("model")})
+    assert "int8" in str(sharded) and sharded.to_device("jax:cpu:1").devices() == ["jax:cpu:1"]
+    assert_close(sharded(bg.shard(x, mesh)), model(x))
+
+
+def test_wrong_rules(mesh, P):
+    for target, rules, message in [
+        (net(), {"head": P(None, "model")}, r"head\.bias has shape \(2,\), too few axes"),
+        (net(), {"haed": P()}, "no path matches 'haed'"),
+        (net(), {"head": P("rows")}, "'rows', but the mesh has"),
+        (net(), {"head": "model"}, "no PartitionSpec"),
+        (Tensor.ones((3,)), P("data"), "3 does not divide among 2 devices"),
+        (np.ones(4), P("data"), "Wrap arrays in Tensor"),
+    ]:
+        with pytest.raises(BurngenError, match=message):
+            bg.shard(target, mesh, rules)
