@@ -4,9 +4,6 @@ import math
 
 import numpy as np
 
-from burngen import Tensor
-from tests.support import assert_close
-
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype("float32")
@@ -41,23 +38,3 @@ def attention(weights, query, key, value, heads=2, masked=False, quiet=False, lo
         exps = np.exp(scores - scores.max(-1, keepdims=True))
         results.append(exps / (exps.sum(-1, keepdims=True) + quiet) @ v[part])
     return dense(weights, "output", np.concatenate(results, -1))
-
-
-def assert_gradients(function, *arrays, tol=1e-6):
-    """Compare the tape with float64 central differences, along a random direction per input."""
-
-    def loss(values):
-        out = function(*values)
-        return (out * Tensor(normal(*out.shape, seed=9), "float64")).sum()
-
-    arrays = [np.asarray(array, "float64") for array in arrays]
-    tensors = [Tensor(array, "float64").require_grad() for array in arrays]
-    grads = loss(tensors).backward()
-    for at, tensor in enumerate(tensors):
-        direction = normal(*tensor.shape, seed=at + 20).astype("float64")
-        ends = []
-        for step in (1e-6, -1e-6):
-            moved = [a + step * direction if i == at else a for i, a in enumerate(arrays)]
-            ends.append(loss([Tensor(a, "float64") for a in moved]).item())
-        slope = (tensor.grad(grads).numpy() * direction).sum()
-        assert_close(slope, (ends[0] - ends[1]) / 2e-6, tol=tol)

@@ -4,8 +4,9 @@ import pytest
 import burngen as bg
 from burngen import Tensor, errors, nn
 from burngen.nn import functional as F
+from tests.gradients import check_gradients
 from tests.nn import sequence_support as plain
-from tests.nn.sequence_support import assert_gradients, normal, varied
+from tests.nn.sequence_support import normal, varied
 from tests.support import assert_close
 
 X, MEMORY = normal(2, 3, 4), normal(2, 5, 4)
@@ -109,7 +110,7 @@ def test_gradients_match_finite_differences(options, dropout, quiet):
         mask = Tensor(SOME) if "min_float" in options else None
         return F.attention(*inputs, mask=mask, dropout=dropout, quiet_softmax=quiet, **options)
 
-    assert_gradients(attend, *QKV)
+    check_gradients(attend, *QKV)
 
 
 def test_gradients_match_those_of_jax_attention(jax):

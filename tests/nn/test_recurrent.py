@@ -4,7 +4,8 @@ import pytest
 import burngen as bg
 from burngen import Tensor, nn
 from burngen.tensor.ops import recurrence
-from tests.nn.sequence_support import assert_gradients, below, dense, normal, varied
+from tests.gradients import check_gradients
+from tests.nn.sequence_support import below, dense, normal, varied
 from tests.support import assert_close
 
 X, CELL, HIDDEN = normal(2, 4, 3), normal(2, 5, seed=1), normal(2, 5, seed=2)
@@ -104,13 +105,13 @@ def test_a_gate_may_lack_its_biases():
 
 
 def test_lstm_gradients_match_finite_differences():
-    assert_gradients(recurrence.lstm, normal(4, 2, 20), normal(5, 20), CELL, HIDDEN)
+    check_gradients(recurrence.lstm, normal(4, 2, 20), normal(5, 20), CELL, HIDDEN)
 
 
 @pytest.mark.parametrize("after", [True, False])
 def test_gru_gradients_match_finite_differences(after):
     arrays = (normal(4, 2, 15), normal(5, 10), normal(5, 5), normal(5), HIDDEN)
-    assert_gradients(lambda *inputs: recurrence.gru(*inputs, after=after), *arrays)
+    check_gradients(lambda *inputs: recurrence.gru(*inputs, after=after), *arrays)
 
 
 @pytest.mark.parametrize("kind", ["lstm", "reset after", "reset before"])

@@ -5,8 +5,9 @@ import pytest
 
 import burngen as bg
 from burngen import Tensor, errors, nn
+from tests.gradients import check_gradients
 from tests.nn import sequence_support as plain
-from tests.nn.sequence_support import assert_gradients, below, dense, normal, varied
+from tests.nn.sequence_support import below, dense, normal, varied
 from tests.support import assert_close
 
 X = normal(2, 3, 4)
@@ -65,7 +66,7 @@ def test_both_branches_end_in_dropout():
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_encoder_gradients(norm_first):
     encoder = nn.TransformerEncoder(4, 6, 2, 2, 0, norm_first, dtype="float64")
-    assert_gradients(lambda x: encoder(x, mask_pad=Tensor(PAD), causal=True), X)
+    check_gradients(lambda x: encoder(x, mask_pad=Tensor(PAD), causal=True), X)
 
 
 def test_cached_decoding_equals_the_full_pass(backend):
@@ -112,7 +113,7 @@ def test_rotary_encoding(backend):
 
 def test_rotary_gradients():
     rotary = nn.RotaryEncoding(6, 4, dtype="float64")
-    assert_gradients(lambda x: rotary(x, 1), X)
+    check_gradients(lambda x: rotary(x, 1), X)
 
 
 def test_a_tensor_offset_compiles_once_and_is_never_clamped(backend):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -54,7 +56,7 @@ def test_one_trace_serves_all_positions(jax, gpt2, on_numpy, monkeypatch):
     assert traced == [(1, 3), (1, 1)]
 
 
-def test_int8_is_nearly_as_good(backend, gpt2, on_numpy, tmp_path):
+def test_int8_is_nearly_as_good(backend, gpt2, on_numpy):
     tokens = Tensor([gpt2.load_tokenizer().encode(PROSE).ids])
     small = gpt2.load(int8=True)
     exact, rough = (model(tokens[:, :-1])[0] for model in (on_numpy.to_device(backend), small))
@@ -66,7 +68,18 @@ def test_int8_is_nearly_as_good(backend, gpt2, on_numpy, tmp_path):
     continued = list(gpt2.generate(small, prompt, 6))
     assert small(Tensor([prompt + continued[:-1]]))[0, 7:].argmax(1).tolist() == continued
     assert small.head is small.wte.weight
-    assert small.save_file(tmp_path / "small.mpk").stat().st_size < 0.33 * 4 * small.num_params()
+
+
+def test_int8_weights_stay_int8_while_decoding(gpt2):
+    tracemalloc.start()
+    try:
+        small = gpt2.load(int8=True)
+        tracemalloc.reset_peak()
+        list(gpt2.generate(small, [464, 3290, 318], 2))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 0.25 < peak / (4 * small.num_params()) < 0.33
 
 
 def test_the_command(gpt2, expected, run_example):
