@@ -15,7 +15,7 @@ from burngen.tensor import Tensor, leaf, wrap
 from burngen.tensor.quantized import QuantizedTensor, quantize
 
 FLOAT, INT, BOOL = range(3)
-CATEGORY_NAMES = ("float", "int", "bool")
+_new = object.__new__
 _CATEGORIES = {"b": BOOL, "i": INT, "u": INT}
 
 
@@ -37,7 +37,9 @@ def twin(tensor: Tensor) -> Tensor:
 def seal(tensor: Tensor, trains: bool = False) -> Tensor:
     """A twin that modules can share, because it refuses `inplace`. It starts a graph if it trains."""
     if type(tensor) is Tensor:
-        sealed = wrap(tensor._array, leaf() if trains else None)
+        sealed = _new(Tensor)
+        sealed._array = tensor._array
+        sealed._node = leaf() if trains else None
     else:
         sealed = twin(tensor)
         if trains and sealed._quantized is None:

@@ -35,12 +35,12 @@ class Load(Builder):
     the two in full, so that the report is complete and success pays nothing for it.
     """
 
-    __slots__ = ("_depth", "_record", "_root", "_sources", "_token")
+    __slots__ = ("_depth", "_loaded", "_record", "_root", "_token")
 
     def __init__(self, root: object, record: object) -> None:
         super().__init__()
         self._root, self._record, self._depth = root, record, 0
-        self._sources: dict[int, Any] = {}
+        self._loaded: dict[object, tuple[Any, Any]] = {}
 
     def __enter__(self) -> Load:
         if self._depth == 0:
@@ -62,10 +62,8 @@ class Load(Builder):
 
     def once(self, old: object, new: Any, record: Any) -> Any:
         """The one replacement of a Param or state, which a tie reaches by several paths."""
-        first = self.made.setdefault(id(old), new)
-        if first is new:
-            self._sources[id(old)] = record
-        elif not same_values(self._sources[id(old)]._tensor, record._tensor):
+        first, source = self._loaded.setdefault(old, (new, record))
+        if first is not new and not same_values(source._tensor, record._tensor):
             raise LoadingError(_MISFIT)
         return first
 

@@ -11,7 +11,7 @@ from burngen.errors import BurngenWarning
 _CACHE, _POP_TOP = opcode.opmap["CACHE"], opcode.opmap["POP_TOP"]
 
 
-def warn_if_unused(method: str, depth: int = 1) -> None:
+def warn_if_unused(method: str, depth: int = 1, keep: str = "model = model.") -> None:
     """Warn if the call of `method`, which is `depth` frames up, is a bare statement."""
     caller = sys._getframe(depth + 1)
     code = caller.f_code.co_code
@@ -21,8 +21,8 @@ def warn_if_unused(method: str, depth: int = 1) -> None:
     # A caller that reached the method through C code is running some other call.
     if position < len(code) and code[position] == _POP_TOP and method in caller.f_code.co_names:
         warnings.warn(
-            f"{method}() returns a new module and leaves this one as it was, so this statement "
-            f"does nothing. Keep the result: model = model.{method}(...).",
+            f"{method}() returns a new module and leaves the old one as it was, so this statement "
+            f"loses it. Keep the result: {keep}{method}(...).",
             BurngenWarning,
             stacklevel=depth + 2,
         )

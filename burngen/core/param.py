@@ -30,6 +30,7 @@ else:
 
 # Why a parameter takes no gradient. `train` clears one reason, and `unfreeze` the other.
 FROZEN, INFERENCE = 1, 2
+_new = object.__new__
 
 
 class Param(Tensor, Generic[T]):
@@ -128,14 +129,19 @@ class Param(Tensor, Generic[T]):
             seen.add(self)
             walk.hooks[self._category](self.id, self._tensor)
 
+    # The next methods run once for each parameter of each traversal, so they avoid calls.
+
     def map(self, mapper: Mapper) -> Param[T]:
         walk = mapper if type(mapper) is Map else Map(mapper)
         made, key = walk.made, id(self)
         if key in made:
             return made[key]  # type: ignore[no-any-return]
-        old = self._tensor
-        result = walk.hooks[self._category](self.id, old)
-        new: Param[T] = object.__new__(Param)
+        old, function = self._tensor, walk.function
+        if function is None:
+            result = walk.hooks[self._category](self.id, old)
+        else:
+            result = function(old) if self._category == FLOAT else old
+        new: Param[T] = _new(Param)
         new.id = self.id
         new._off = self._off
         if result is old:
@@ -150,11 +156,18 @@ class Param(Tensor, Generic[T]):
         return add_devices(self._tensor, found)
 
     def into_record(self) -> ParamRecord:
-        return ParamRecord(self.id, self._tensor)
+        record = _new(ParamRecord)
+        record.id = self.id
+        record._tensor = self._tensor
+        return record
 
     def load_record(self, record: ParamRecord) -> Param[T]:
-        new = self._with(fitted(record, self._tensor), self._off)
+        value = fitted(record, self._tensor)
+        new: Param[T] = _new(Param)
         new.id = record.id
+        new._off = off = self._off
+        new._category = kind = self._category
+        new._tensor = seal(value, kind == FLOAT and not off)
         walk = active_load.get()
         return new if walk is None else walk.once(self, new, record)  # type: ignore[no-any-return]
 
@@ -164,7 +177,7 @@ class Param(Tensor, Generic[T]):
 
     def _with(self, tensor: Tensor, off: int | None = None) -> Param[T]:
         """A new Param with this id, and a graph of its own."""
-        new: Param[T] = object.__new__(Param)
+        new: Param[T] = _new(Param)
         new.id = self.id
         new._off = self._off if off is None else off
         new._hold(tensor)

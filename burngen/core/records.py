@@ -13,6 +13,8 @@ from burngen.core.ids import ParamId
 from burngen.errors import LoadingError
 from burngen.tensor import Tensor
 
+_ndarray = np.ndarray
+
 
 class Record(SimpleNamespace):
     """The base of each module's record class, which has one attribute per field.
@@ -66,13 +68,10 @@ def same_values(a: Tensor, b: Tensor) -> bool:
 
 def fitted(record: Any, like: Tensor) -> Tensor:
     """The value of `record`, ready to replace `like`."""
-    value = getattr(record, "_tensor", None)
-    if not isinstance(value, Tensor):
-        raise LoadingError(f"Expected the record of a parameter, got {type(record).__name__}.")
+    value = record._tensor
     if type(value) is Tensor and type(like) is Tensor:
         new, old = value._array, like._array
-        same_form = new.shape == old.shape and new.dtype == old.dtype
-        if same_form and type(new) is type(old) is np.ndarray:
+        if type(new) is type(old) is _ndarray and new.dtype is old.dtype and new.shape == old.shape:
             return value
     return fitted_tensor(value, like)
 

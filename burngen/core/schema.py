@@ -144,6 +144,10 @@ class Schema:
     """The members that are not generated, because the user wrote them."""
     reread: Callable[[], dict[str, Annotation]] = dict
     """Reads the annotations again, for the names that were undefined at decoration."""
+    size: int = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", len(self.fields))
 
     @cached_property
     def by_name(self) -> dict[str, Field]:

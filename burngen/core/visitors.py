@@ -123,15 +123,14 @@ class Builder:
 
     def build(self, source: M, /, **fields: Any) -> M:
         """The copy of the module `source` that has these fields. No constructor runs."""
-        old: Any = source
-        if len(fields) != len(old.__burngen__.fields):
-            self.complete(old, fields)
-        if old.__inference__:
+        cls: Any = type(source)
+        if len(fields) != cls.__burngen__.size:
+            self.complete(source, fields)
+        if source.__inference__:  # type: ignore[attr-defined]
             fields["__inference__"] = True
-        new = _new(type(old))
+        new = _new(cls)
         _set(new, "__dict__", fields)
-        result: M = self.made.setdefault(id(old), new)
-        return result
+        return self.made.setdefault(id(source), new)  # type: ignore[no-any-return]
 
     def complete(self, source: Any, fields: dict[str, Any]) -> None:
         """Add the fields of a subclass whose own method called a base's through `super()`."""
@@ -144,13 +143,15 @@ _new, _set = object.__new__, object.__setattr__
 class Map(Builder, ModuleMapper):
     """One pass of a mapper, or of a plain function, over a module."""
 
-    __slots__ = ("hooks", "mapper")
+    __slots__ = ("function", "hooks", "mapper")
 
     def __init__(self, mapper: Mapper) -> None:
         super().__init__()
         self.mapper = mapper
+        self.function: Callable[[Tensor], Tensor] | None = None
         if callable(mapper) and not isinstance(mapper, type) and not hasattr(mapper, "map_float"):
-            function, keep = mapper, ModuleMapper().map_float
+            self.function = function = mapper
+            keep = ModuleMapper().map_float
             self.hooks: tuple[Callable[..., Any], ...] = (
                 lambda _, tensor: function(tensor),
                 *[keep] * 3,

@@ -56,7 +56,7 @@ def module(cls: type[T], /) -> type[T]:
     }
     for name, member in members.items():
         setattr(cls, name, member)
-    install_defaults(cls, schema)
+    install_defaults(cls, schema, own_init=keeps_init)
     announce(cls)
     return cls
 

@@ -78,11 +78,21 @@ def _generated_file(stem: str) -> str:
     return path.read_text(encoding="utf-8") if path.is_file() else ""
 
 
-def install_defaults(cls: type, schema: Schema) -> None:
+def install_defaults(cls: type, schema: Schema, *, own_init: bool) -> None:
+    """Put each default on the class, or else what explains that a field was never assigned."""
+    # A descriptor slows every read of its field, so leave it out where a constructor is sure to
+    # assign: the generated one, and those of the built-in layers.
+    assigns = not own_init or cls.__module__.startswith("burngen.nn.")
     for field in schema.fields:
-        default = field.options.default
-        plain = default is not MISSING and not hasattr(default, "__get__")
-        setattr(cls, field.name, default if plain else Unassigned(field))
+        options = field.options
+        if options.default is not MISSING and not hasattr(options.default, "__get__"):
+            setattr(cls, field.name, options.default)
+            continue
+        if field.name in vars(cls):
+            delattr(cls, field.name)
+        sure = assigns and options.init and not options.has_default
+        if not sure or any(field.name in vars(base) for base in cls.__mro__):
+            setattr(cls, field.name, Unassigned(field))
 
 
 def install_base(cls: type) -> None:

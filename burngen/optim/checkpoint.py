@@ -17,6 +17,7 @@ import numpy as np
 from burngen.core.collective import save_together
 from burngen.core.fitting import Fitting, Offer, Options, placed
 from burngen.core.loading import Load
+from burngen.core.must_use import warn_if_unused
 from burngen.core.outline import Outline, as_stored
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, DTypeError, LoadingError
@@ -90,6 +91,8 @@ def load_checkpoint(path: str | os.PathLike[str], /, **receivers: Any) -> dict[s
             receiver.load_record(results[name])
             results[name] = receiver
     random.set_state(state)
+    if modules:
+        warn_if_unused("load_checkpoint", keep="items = bg.")
     return results
 
 

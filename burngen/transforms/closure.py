@@ -81,21 +81,19 @@ class Fingerprint:
 def bindings(function: Any) -> list[Binding]:
     """Everything that the code of `function` can reach by name, outside installed libraries."""
     found: list[Binding] = []
-    seen: dict[int, Any] = {}
-
-    def add(
-        name: str, read: Any, write: Any, parent: Binding | None, names: frozenset[str]
-    ) -> None:
+    seen: set[int] = set()
+    name = getattr(function, "__name__", "the function")
+    pending: list[tuple[Any, ...]] = [(None, name, lambda: function, None, frozenset())]
+    while pending:
+        parent, name, read, write, names = pending.pop()
         binding = Binding(name, read, write, None, parent)
         value = binding.value = binding.now()
         found.append(binding)
         if type(value) in (list, dict):
             binding.items = value.copy()
-        if type(value) not in ATOMS and seen.setdefault(id(value), binding) is binding:
-            for inner in _reachable(value, name, names):
-                add(*inner[:3], binding, inner[3])
-
-    add(getattr(function, "__name__", "the function"), lambda: function, None, None, frozenset())
+        if type(value) not in ATOMS and id(value) not in seen:
+            seen.add(id(value))
+            pending += [(binding, *inner) for inner in _reachable(value, name, names)][::-1]
     return found
 
 

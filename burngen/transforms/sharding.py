@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
+
+import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.registry import load_jax
 from burngen.core import Param, tree
+from burngen.core.schema import is_module
 from burngen.core.surgery import with_value
 from burngen.errors import ArgumentError, ShapeError
 from burngen.optim import Optimizer
@@ -20,8 +24,8 @@ M = TypeVar("M")
 def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | None = None) -> M:
     """A module, or a batch of tensors, placed on a `jax.sharding.Mesh`.
 
-    Every process passes the same whole values. The mesh's axes are used in JAX's automatic mode,
-    in which XLA works out the communication.
+    Every process passes the same whole values, and modules or copies that differ are an error. The
+    mesh's axes are used in JAX's automatic mode, in which XLA works out the communication.
 
     Args:
         target: A module, a tensor, or lists, tuples and dicts of these.
@@ -50,9 +54,13 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         for leaf in tree.select(named, glob, "bg.shard"):
             specs.setdefault(id(leaf), PartitionSpec(*spec))
 
+    digests: dict[str, int] = {}
+
     def place(path: str, leaf: Any) -> Any:
         tensor, spec = tree.tensor_of(leaf), specs.get(id(leaf), PartitionSpec())
         _check(path or "the tensor", tensor, spec, mesh)
+        if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, spec, mesh)):
+            digests[path or "the tensor"] = _digest(tensor)
         if (int8 := tensor._quantized) is None:
             return with_value(leaf, wrap(_put(tensor._array, NamedSharding(mesh, spec))))
         values = _put(int8.values, NamedSharding(mesh, spec))
@@ -60,6 +68,8 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         return with_value(leaf, QuantizedTensor.of(values, scale, int8.dtype))
 
     placed = tree.rebuild(target, place)
+    if digests:
+        _check_same(digests, mesh)
     if optimizer is not None:
         params = [leaf for _, leaf in tree.leaves(placed) if isinstance(leaf, Param)]
         known = {p.id: p.val() for p in params if p.id in optimizer._store.packs}
@@ -72,10 +82,45 @@ def _put(array: Array, sharding: Any) -> Array:
 
     backend_of(array).check_operands("bg.shard", [array])
     load_jax().JAX.check_dtype(array.dtype)
-    if sharding.is_fully_addressable:
+    if sharding.is_fully_addressable and not backend_of(array).spans_processes(array):
         return jax.device_put(array, sharding)
     whole = backend_of(array).to_numpy(array)
     return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+
+
+def _has_copies(tensor: Tensor, spec: Any, mesh: Any) -> bool:
+    """Whether two processes hold the same piece. If not, a batch is spared the comparison."""
+    from jax.sharding import NamedSharding
+
+    pieces = NamedSharding(mesh, spec).devices_indices_map(tensor.shape)
+    held = {(device.process_index, str(index)) for device, index in pieces.items()}
+    return len(held) > len({index for _, index in held})
+
+
+def _digest(tensor: Tensor) -> int:
+    array = tensor._array if tensor._quantized is None else tensor._quantized.values
+    backend = backend_of(array)
+    if backend.spans_processes(array):
+        return 0  # Already one array for all.
+    return zlib.crc32(np.ascontiguousarray(backend.to_numpy(array)).reshape(-1).view(np.uint8).data)
+
+
+def _check_same(digests: dict[str, int], mesh: Any) -> None:
+    """JAX takes copies for equal without looking, so replicas that start apart would stay apart."""
+    import jax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    line, mine = Mesh(mesh.devices.reshape(-1), ("all",)), np.array([[*digests.values()]], "uint32")
+    rows = jax.make_array_from_callback(
+        (line.size, len(digests)), NamedSharding(line, PartitionSpec("all")), lambda _: mine
+    )
+    for path, same in zip(digests, np.asarray((rows == rows[:1]).all(axis=0)), strict=True):
+        if not same:
+            raise ArgumentError(
+                f"bg.shard: the processes passed different values for {path}. Call bg.seed with "
+                "one seed in all of them before building the model, or load one file, and give "
+                "each the same whole batch."
+            )
 
 
 def _check(path: str, tensor: Tensor, spec: Any, mesh: Any) -> None:
