@@ -88,6 +88,8 @@ class JaxBackend:
         self.check_dtype(array.dtype)
         if trace_level() is not None:
             return jnp.asarray(array)
+        if self.spans_processes(array):
+            array = self.to_numpy(array)
         if isinstance(array, jax.Array):
             return (
                 array
