@@ -37,7 +37,7 @@ def anchors(page):
     return {*names, *(f"{name}-{n}" for name in names for n in range(1, names.count(name)))}
 
 
-@pytest.mark.parametrize("page", filter(script, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(script, PAGES)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     code = script(page)
     for package in ("jax", "optax"):

@@ -1,4 +1,4 @@
-"""What Python 3.12 and 3.14 added to annotations. The code is in strings, as 3.11 cannot read it."""
+"""What Python 3.12 and 3.14 added to annotations, in strings that 3.11 need not parse."""
 
 import contextlib
 import inspect
