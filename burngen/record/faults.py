@@ -5,7 +5,14 @@ from collections.abc import Mapping, Set
 
 from burngen.errors import RecorderError
 
-_BRIEF = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # For a number that it cannot spell, `reprlib` raises or describes the object, by version.
+        return "an endless number" if x.bit_length() > 1024 else super().repr_int(x, level)
+
+
+_BRIEF = _Brief()
 _BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxlist = 3, 8, 12
 
 
