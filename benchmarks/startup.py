@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+import burngen
 from benchmarks.harness import Result, against_best, race
 from burngen import nn
 
@@ -55,6 +57,8 @@ with torch.inference_mode():
 
 
 def run() -> list[Result]:
+    # As pip does on installing. A checkout may have no bytecode yet.
+    compileall.compile_dir(Path(burngen.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         model = nn.Sequential(nn.Linear(784, 256), nn.Linear(256, 256), nn.Linear(256, 10))
         path = model.save_file(Path(folder, "net.safetensors"), layout="pytorch")

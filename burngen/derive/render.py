@@ -27,6 +27,7 @@ MEMBERS = {
 
 # The comments around the generated members in a file that `burngen gen` wrote.
 BEGIN, END = "# burngen: generated for {name}", "# burngen: end"
+_BLOCK = re.compile(rf"[ \t]*# fmt: off\n(.*?\n)[ \t]*# fmt: on\n[ \t]*{END}$", re.M | re.S)
 # Formatters allow 88 columns by default, and a class body takes four.
 _WIDTH = 84
 
@@ -84,9 +85,8 @@ def render(schema: Schema) -> str:
 
 def between_markers(text: str, name: str) -> str | None:
     """The generated members of the class `name` in a generated file, as `render` gives them."""
-    begin = re.escape(BEGIN.format(name=name))
-    pattern = rf"^[ \t]*{begin}\n[ \t]*# fmt: off\n(.*?)^[ \t]*# fmt: on\n[ \t]*{re.escape(END)}$"
-    found = re.search(pattern, text, re.MULTILINE | re.DOTALL)
+    _, _, rest = text.partition(BEGIN.format(name=name) + "\n")
+    found = _BLOCK.match(rest)
     return textwrap.dedent(found[1]) if found else None
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from burngen.backend import Array, backend_of
 from burngen.errors import ArgumentError
 from burngen.optim.optimizer import LearningRate, Optimizer, Scalar
 from burngen.optim.schedules import check_setting
 from burngen.optim.store import State
-from burngen.tensor import Tensor
+from burngen.tensor import Tensor, primitive
 
 
 def _zeros(param: Tensor, *names: str) -> State:
@@ -15,6 +16,33 @@ def _zeros(param: Tensor, *names: str) -> State:
 
 def _penalized(grad: Tensor, param: Tensor, weight_decay: float) -> Tensor:
     return grad + weight_decay * param if weight_decay else grad
+
+
+# On NumPy, fresh memory for each temporary costs more than Adam's arithmetic. These two reuse theirs.
+
+
+@primitive(promote="float")
+def _average(old: Array, g: Array, *, beta: float, squared: bool = False) -> Array:
+    """`beta * old + (1 - beta) * g`, or the same with `g * g`."""
+    if squared:
+        new = g * g
+        new -= old
+    else:
+        new = g - old
+    new *= 1 - beta
+    new += old
+    return new
+
+
+@primitive(promote="float")
+def _scaled_step(param: Array, m: Array, v: Array, size: Array, epsilon: Array) -> Array:
+    """`param - size * m / (sqrt(v) + epsilon)`."""
+    scale = backend_of(v).xp.sqrt(v)
+    scale += epsilon
+    new = m / scale
+    new *= -size
+    new += param
+    return new
 
 
 class Sgd(Optimizer):
@@ -95,12 +123,12 @@ class Adam(Optimizer):
     def _descend(
         self, param: Tensor, g: Tensor, state: State, lr: Scalar, time: Scalar
     ) -> tuple[Tensor, State]:
-        m = self.beta_1 * state["moment_1"] + (1 - self.beta_1) * g
-        v = self.beta_2 * state["moment_2"] + (1 - self.beta_2) * (g * g)
+        m = _average(state["moment_1"], g, beta=self.beta_1)
+        v = _average(state["moment_2"], g, beta=self.beta_2, squared=True)
         # The bias corrections go into the scalars, which saves two passes over the tensors.
         root = (1 - self.beta_2**time) ** 0.5
         size = lr * root / (1 - self.beta_1**time)
-        return param - size * m / (v.sqrt() + self.epsilon * root), {"moment_1": m, "moment_2": v}
+        return _scaled_step(param, m, v, size, self.epsilon * root), {"moment_1": m, "moment_2": v}
 
 
 class AdamW(Adam):
