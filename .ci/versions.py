@@ -22,6 +22,7 @@ TESTS = [
     "tests/core",
     "tests/nn/test_layers.py",
     "tests/optim",
+    "tests/record/test_bad_files.py",
     "tests/record/test_pytorch.py",
     "tests/record/test_round_trip.py",
     "tests/record/test_stored.py",
@@ -48,9 +49,11 @@ def create(folder: Path, version: str) -> bool:
     running = "{}.{}".format(*sys.version_info) == version
     python = sys.executable if running else f"python{version}"
     conda = ["micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"]
-    return succeeds(python, "-m", "venv", folder) or succeeds(
-        *conda, folder, f"python={version}", "pip"
-    )
+    for command in ([python, "-m", "venv", folder], [*conda, folder, f"python={version}", "pip"]):
+        if succeeds(*command):
+            return True
+        shutil.rmtree(folder, ignore_errors=True)
+    return False
 
 
 def check(end: str) -> bool:

@@ -201,7 +201,7 @@ def fuzz(path, seed, runs):
                 adam.load_file(io.BytesIO(mutated(rng.choice(states), rng)))
             else:
                 path.write_bytes(mutated(checkpoint, rng))
-                bg.load_checkpoint(path, model=model, optimizer=adam)
+                _ = bg.load_checkpoint(path, model=model, optimizer=adam)
         except bg.BurngenError:
             refused += 1
     return refused

@@ -48,7 +48,7 @@ def test_python_protocols(backend):
     assert (len(x), [int(each) for each in x], "abc"[x[1]]) == (2, [1, 2], "c")
     assert (f"{x.mean():.2f}", float(x[0])) == ("1.50", 1.0)
     assert repr(x) == f"Tensor([1, 2], dtype=int32, device='{x.device}')"
-    assert np.from_dlpack(x, **({} if backend == "numpy" else {"device": "cpu"})).tolist() == [1, 2]
+    assert np.from_dlpack(x if backend == "numpy" else x.to_device("jax:cpu:0")).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
