@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from burngen.tensor import Tensor
 from burngen.tensor.convert import host_copy
 from burngen.tensor.tape import mode
 from burngen.transforms.flat import Flattener, Skeleton
+
+_jax_form: Callable[[Any], Hashable] = operator.attrgetter("aval", "sharding")
 
 
 class Call:
@@ -38,7 +41,10 @@ class Call:
                 with self.explaining(value, f"the argument `{self.name(len(self.skeletons))}`"):
                     raise
             self._ends.append((len(flat.arrays), len(flat.objects)))
-        self._forms = tuple([self._form(at, array) for at, array in enumerate(flat.arrays)])
+        try:
+            self._forms = tuple(map(_jax_form, flat.arrays))
+        except AttributeError:
+            self._forms = tuple([self._form(at, array) for at, array in enumerate(flat.arrays)])
         ids = flat.ids
         self.key: Hashable = (
             tuple(self.skeletons),
@@ -54,7 +60,7 @@ class Call:
 
     def _form(self, position: int, array: Any) -> Hashable:
         if not isinstance(array, np.ndarray | np.generic):
-            return array.aval, array.sharding
+            return _jax_form(array)
         if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
             # JAX would cut an integer that does not fit 32 bits without a word.
             array = self.flat.arrays[position] = host_copy(array)

@@ -32,6 +32,8 @@ Skeleton: TypeAlias = tuple[Any, ...]
 
 ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
 SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN = range(8, 15)
+_PLAIN = (TENSOR,)
+_new = object.__new__
 
 
 class Flattener:
@@ -81,11 +83,20 @@ class Flattener:
         kind = type(value)
         if kind in ATOMS:
             return ATOM, atom_key(value)
-        position = self._positions.get(id(value))
-        if position is not None:
-            return REF, position
+        key, positions = id(value), self._positions
+        if key in positions:
+            return REF, positions[key]
         if isinstance(value, Param):
-            return self._param(value)
+            # Written out, because most values of a large model end here.
+            arrays, objects, tensor = self.arrays, self.objects, value._tensor
+            positions[key] = len(objects)
+            objects.append(value)
+            self.ids.append(value.id)
+            self.owners[len(arrays)] = value.id
+            if type(tensor) is not Tensor:
+                return PARAM, value._off, value._category, self._tensor(tensor)
+            arrays.append(tensor._array)
+            return PARAM, value._off, value._category, _PLAIN
         if isinstance(value, Tensor):
             if self.everything:
                 self._meet(value)
@@ -110,19 +121,12 @@ class Flattener:
         check_foreign(self.SOMEWHERE, value)
         return FOREIGN, self._opaque(value)
 
-    def _param(self, param: Param) -> Skeleton:
-        self._positions[id(param)] = len(self.objects)
-        self.objects.append(param)
-        self.ids.append(param.id)
-        self.owners[len(self.arrays)] = param.id
-        return PARAM, param._off, param._category, self._tensor(param._tensor)
-
     def _tensor(self, tensor: Tensor) -> Skeleton:
         if (int8 := tensor._quantized) is not None:
             self.arrays += int8.values, int8.scale
             return INT8, int8.dtype
         self.arrays.append(tensor._array)
-        return (TENSOR,)
+        return _PLAIN
 
     def _module(self, module: Any) -> Skeleton:
         holders, constants = module.__flatten__()
@@ -221,9 +225,9 @@ class Assembler:
     def build(self, skeleton: Skeleton) -> Any:
         tag = skeleton[0]
         if tag == PARAM:
-            return self._param(*skeleton[1:])
+            return self._param(skeleton)
         if tag == MODULE:
-            return self._module(*skeleton[1:])
+            return self._module(skeleton)
         if tag == ATOM:
             return atom_of(skeleton[1])
         if tag == REF:
@@ -244,13 +248,16 @@ class Assembler:
     def _all(self, skeletons: Iterable[Skeleton]) -> list[Any]:
         return [self.build(skeleton) for skeleton in skeletons]
 
-    def _param(self, off: int, category: int, inner: Skeleton) -> Param:
-        param: Param = object.__new__(Param)
-        param.id, param._off, param._category = next(self._ids), off, category
-        param._tensor = tensor = self._tensor(inner)
+    def _param(self, skeleton: Skeleton) -> Param:
+        param: Param = _new(Param)
+        _, param._off, param._category, inner = skeleton
+        if inner[0] == TENSOR:
+            trains = not param._off and param._category == FLOAT
+            tensor = wrap(next(self._arrays), leaf() if trains else None)
+        else:
+            tensor = self._tensor(inner)
         tensor._shared = True
-        if not off and category == FLOAT and inner[0] == TENSOR:
-            tensor._node = leaf()
+        param.id, param._tensor = next(self._ids), tensor
         self.objects.append(param)
         return param
 
@@ -259,7 +266,8 @@ class Assembler:
             return wrap(next(self._arrays))
         return QuantizedTensor.of(next(self._arrays), next(self._arrays), skeleton[1])
 
-    def _module(self, cls: Any, inference: bool, inner: Skeleton, fixed: Skeleton) -> Any:
+    def _module(self, skeleton: Skeleton) -> Any:
+        _, cls, inference, inner, fixed = skeleton
         schema = cls.__burngen__
         fields = dict(zip(schema.holders, map(self.build, inner), strict=True))
         if fixed:

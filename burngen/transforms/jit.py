@@ -10,9 +10,9 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
-from burngen.backend import default_device, trace_level
+from burngen.backend import backend_of, default_device, trace_level
 from burngen.backend.registry import is_jax_array
-from burngen.core import RunningState
+from burngen.core import Param, RunningState
 from burngen.core.schema import is_module
 from burngen.core.validation import entries
 from burngen.errors import ArgumentError, BurngenWarning
@@ -75,6 +75,7 @@ class _Cache:
         self._function, self._options = function, {"check": check, "donate": donate}
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._latest: tuple[Hashable, Program | None] = None, None
         self._lock = threading.Lock()
         self._traces = 0
         self._last: dict[str, Hashable] = {}
@@ -91,10 +92,13 @@ class _Cache:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = _call_type()(self._function, self._name, args, kwargs)
-        with self._lock:
-            # Taken out and put back, which moves it to the end.
-            if (program := self._programs.pop(call.key, None)) is not None:
-                self._programs[call.key] = program
+        # Comparing with the last key is much quicker than hashing this one.
+        key, program = self._latest
+        if key != call.key:
+            with self._lock:
+                if (program := self._programs.get(call.key)) is not None:
+                    self._programs.move_to_end(call.key)
+                self._latest = call.key, program
         if program is None or (packs := program.gather(call)) is None:
             program = self._trace(call)
             packs = program.packs(call)
@@ -108,6 +112,7 @@ class _Cache:
         parts = call.by_argument()
         with self._lock:
             self._programs[call.key] = program
+            self._latest = call.key, program
             if len(self._programs) > CACHE_SIZE:
                 self._programs.popitem(last=False)
             self._causes.update(k for k, part in parts.items() if self._last.get(k, part) != part)
@@ -141,7 +146,8 @@ def _first_backend(values: list[Any]) -> str | None:
     while pending:
         value = pending.pop()
         if isinstance(value, Tensor | RunningState):
-            return value.device.backend
+            held = value._tensor if isinstance(value, Param) else value
+            return backend_of(held._array).name if type(held) is Tensor else held.device.backend
         if id(value) in seen:
             continue
         seen.add(id(value))
