@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -52,3 +53,8 @@ def against_best(work: str, times: Mapping[str, float], target: float | None) ->
     """The contender named burngen against the fastest of the others."""
     best = min((name for name in times if name != "burngen"), key=times.__getitem__)
     return Result(work, times["burngen"], times[best], best, target)
+
+
+def run_suite(name: str) -> list[Result]:
+    results: list[Result] = importlib.import_module(f"benchmarks.{name}").run()
+    return results
