@@ -52,19 +52,19 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         if not isinstance(spec, PartitionSpec | tuple):
             raise ArgumentError(f"bg.shard: the rule for {glob!r} is no PartitionSpec: {spec!r}.")
         for leaf in tree.select(named, glob, "bg.shard"):
-            specs.setdefault(id(leaf), PartitionSpec(*spec))
+            specs.setdefault(id(leaf), _spec(*spec))
 
     digests: dict[str, int] = {}
 
     def place(path: str, leaf: Any) -> Any:
-        tensor, spec = tree.tensor_of(leaf), specs.get(id(leaf), PartitionSpec())
+        tensor, spec = tree.tensor_of(leaf), specs.get(id(leaf), _spec())
         _check(path or "the tensor", tensor, spec, mesh)
         if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, spec, mesh)):
             digests[path or "the tensor"] = _digest(tensor)
         if (int8 := tensor._quantized) is None:
             return with_value(leaf, wrap(_put(tensor._array, NamedSharding(mesh, spec))))
         values = _put(int8.values, NamedSharding(mesh, spec))
-        scale = _put(int8.scale, NamedSharding(mesh, PartitionSpec()))
+        scale = _put(int8.scale, NamedSharding(mesh, _spec()))
         return with_value(leaf, QuantizedTensor.of(values, scale, int8.dtype))
 
     placed = tree.rebuild(target, place)
@@ -75,6 +75,12 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         known = {p.id: p.val() for p in params if p.id in optimizer._store.packs}
         optimizer._arrange(None, known, dict.fromkeys(known, 0))
     return placed
+
+
+def _spec(*axes: Any) -> Any:
+    from jax.sharding import PartitionSpec
+
+    return PartitionSpec(*axes)  # type: ignore[no-untyped-call]
 
 
 def _put(array: Array, sharding: Any) -> Array:
@@ -92,7 +98,7 @@ def _has_copies(tensor: Tensor, spec: Any, mesh: Any) -> bool:
     """Whether two processes hold the same piece. If not, a batch is spared the comparison."""
     from jax.sharding import NamedSharding
 
-    pieces = NamedSharding(mesh, spec).devices_indices_map(tensor.shape)
+    pieces: Mapping[Any, Any] = NamedSharding(mesh, spec).devices_indices_map(tensor.shape)
     held = {(device.process_index, str(index)) for device, index in pieces.items()}
     return len(held) > len({index for _, index in held})
 
@@ -108,11 +114,11 @@ def _digest(tensor: Tensor) -> int:
 def _check_same(digests: dict[str, int], mesh: Any) -> None:
     """JAX takes copies for equal without looking, so replicas that start apart would stay apart."""
     import jax
-    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+    from jax.sharding import Mesh, NamedSharding
 
     line, mine = Mesh(mesh.devices.reshape(-1), ("all",)), np.array([[*digests.values()]], "uint32")
     rows = jax.make_array_from_callback(
-        (line.size, len(digests)), NamedSharding(line, PartitionSpec("all")), lambda _: mine
+        (line.size, len(digests)), NamedSharding(line, _spec("all")), lambda _: mine
     )
     for path, same in zip(digests, np.asarray((rows == rows[:1]).all(axis=0)), strict=True):
         if not same:
