@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import sys
 import typing
@@ -11,6 +12,13 @@ from typing import Any
 
 from burngen.errors import DefinitionError
 
+OF_THE_CLASS = ("ClassVar", "TypeAlias")
+_MARKERS: dict[str, object] = {
+    "ClassVar": typing.ClassVar,
+    "TypeAlias": typing.TypeAlias,
+    "InitVar": dataclasses.InitVar,
+    "KW_ONLY": dataclasses.KW_ONLY,
+}
 _known: weakref.WeakSet[type] = weakref.WeakSet()
 _sound: weakref.WeakSet[type] = weakref.WeakSet()
 _watchers: list[Callable[[type], None]] = []
@@ -32,21 +40,24 @@ def watch_classes(watcher: Callable[[type], None]) -> None:
 
 
 def declared(cls: type) -> dict[str, Any]:
-    """The annotations of the fields in the body of `cls`, unevaluated where they must be."""
+    """The annotations in the body of `cls` that concern instances, unevaluated if they must be."""
     if sys.version_info >= (3, 14):
         import annotationlib
 
         annotations = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
     else:
         annotations = vars(cls).get("__annotations__", {})
-    return {name: hint for name, hint in annotations.items() if not _is_class_var(hint)}
+    return {name: hint for name, hint in annotations.items() if marker(hint) not in OF_THE_CLASS}
 
 
-def _is_class_var(hint: Any) -> bool:
+def marker(hint: Any) -> str | None:
+    """ClassVar, TypeAlias, InitVar or KW_ONLY, if `hint` is one and so declares no field."""
     text = getattr(hint, "__forward_arg__", hint)
     if isinstance(text, str):
-        return re.match(r"""["'\s]*(\w+\.)?(ClassVar|TypeAlias)\b""", text) is not None
-    return (typing.get_origin(hint) or hint) in (typing.ClassVar, typing.TypeAlias)
+        found = re.match(rf"""["'\s]*(?:\w+\.)?({"|".join(_MARKERS)})\b""", text)
+        return found[1] if found else None
+    form = type(hint) if isinstance(hint, dataclasses.InitVar) else typing.get_origin(hint) or hint
+    return next((name for name, known in _MARKERS.items() if form is known), None)
 
 
 def check_decorated(cls: type) -> None:
@@ -58,6 +69,13 @@ def check_decorated(cls: type) -> None:
             check_no_fields(base)
     _sound.add(cls)
     announce(cls)
+
+
+def refuse_subclass(cls: type, base: str) -> None:
+    raise DefinitionError(
+        f"{cls.__name__} cannot subclass {base}: every method of a module makes plain ones, so its "
+        f"class and attributes would be lost. Write a @module class with a {base} as a field."
+    )
 
 
 def check_no_fields(cls: type) -> None:

@@ -35,7 +35,7 @@ def twin(tensor: Tensor) -> Tensor:
 
 
 def seal(tensor: Tensor, trains: bool = False) -> Tensor:
-    """A twin that modules can share, because it refuses `inplace`. It starts a graph if it trains."""
+    """A twin that modules can share, because it refuses `inplace`. `trains` starts a graph."""
     if type(tensor) is Tensor:
         sealed = _new(Tensor)
         sealed._array = tensor._array

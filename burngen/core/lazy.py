@@ -76,7 +76,7 @@ class LazyTensor(Tensor):
         return tensor
 
     @property
-    def _array(self) -> Array:  # type: ignore[override]
+    def _array(self) -> Array:
         with _LOCK:
             if (plan := pending(self)) is not None:
                 with outside_trace():
@@ -98,7 +98,7 @@ class LazyTensor(Tensor):
     @property
     def device(self) -> Device:
         plan = pending(self)
-        return plan[1] if plan else Tensor.device.__get__(self)  # type: ignore[attr-defined]
+        return plan[1] if plan else Tensor.device.__get__(self)
 
 
 def pending(tensor: Tensor) -> tuple[Recipe, Device] | None:

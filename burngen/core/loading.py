@@ -72,7 +72,7 @@ class Load(Builder):
         if record is not None:
             raise LoadingError(_MISFIT)
 
-    def complete(self, source: Any, fields: dict[str, Any]) -> None:
+    def _complete(self, source: Any, fields: dict[str, Any]) -> None:
         raise LoadingError(
             f"{type(source).__name__}.load_record calls a base's method, which does not know the "
             f"fields {sorted(schema_of(source).by_name.keys() - fields.keys())}. "
@@ -104,9 +104,9 @@ def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
         return value.load_record(record)
     if isinstance(value, Tensor) and persistent:
         new = twin(fitted_tensor(record, value))
-        if not same_values(walk.made.setdefault(id(value), new), new):
+        if not same_values(walk._made.setdefault(id(value), new), new):
             raise LoadingError(_MISFIT)
-        return walk.made[id(value)]
+        return walk._made[id(value)]
     found, surplus = entries(value), record
     if found is None:
         loaded = carried(value, walk) if isinstance(value, Tensor) else value

@@ -342,6 +342,8 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
             tuple(getattr(self, name) for name in schema.constants),
         )
 
+    __map_field__ = nested.map_field  # For a `map` that a base generated, to add this one's fields.
+
     def __repr__(self) -> str:
         return display.as_text(self)
 

@@ -60,9 +60,9 @@ def map_field(owner: object, name: str, walk: Map) -> Any:
 
 def carried(tensor: Tensor, walk: Builder) -> Tensor:
     """A bare tensor for the new module: an object of its own, since `inplace` changes objects."""
-    if id(tensor) not in walk.made:
-        walk.made[id(tensor)] = alias(tensor)
-    return walk.made[id(tensor)]  # type: ignore[no-any-return]
+    if id(tensor) not in walk._made:
+        walk._made[id(tensor)] = alias(tensor)
+    return walk._made[id(tensor)]  # type: ignore[no-any-return]
 
 
 def collect_field(owner: object, name: str, found: list[Device]) -> None:

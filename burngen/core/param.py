@@ -11,6 +11,7 @@ import numpy as np
 
 from burngen.backend import Array, Device, DeviceLike, default_device, is_tracer, trace_level
 from burngen.core import scope
+from burngen.core.classes import refuse_subclass
 from burngen.core.held import FLOAT, category, devices_of, independent, moved, seal, twin
 from burngen.core.ids import ParamId
 from burngen.core.lazy import LazyTensor, Recipe, pending
@@ -58,6 +59,9 @@ class Param(Tensor, Generic[T]):
             items = value if isinstance(value, list) and value else [value]
             return value if all(map(is_module, items)) else object.__new__(cls)
 
+    def __init_subclass__(cls) -> None:
+        refuse_subclass(cls, "Param")
+
     def __init__(self, value: Any, *, trainable: bool = True, id: ParamId | None = None) -> None:
         tensor = value if isinstance(value, Tensor) else Tensor(value)
         self.id = ParamId(id)
@@ -83,7 +87,9 @@ class Param(Tensor, Generic[T]):
                 "same random weights. Construct it outside, and pass it as an argument."
             )
         try:
-            sizes = tuple(map(operator.index, (shape,) if isinstance(shape, int) else shape))
+            sizes = tuple(
+                map(operator.index, (shape,) if isinstance(shape, int | np.integer) else shape)
+            )
         except TypeError:
             sizes = (-1,)
         if any(size < 0 for size in sizes):
@@ -100,15 +106,15 @@ class Param(Tensor, Generic[T]):
 
     # Operations read a tensor only through these, which is how a Param stands in for its value.
     @property
-    def _array(self) -> Array:  # type: ignore[override]
+    def _array(self) -> Array:
         if (trace := scope.current()) is not None:
             trace.read(self)
         return self._tensor._array
 
-    _node = property(operator.attrgetter("_tensor._node"))  # type: ignore[assignment]
+    _node = property(operator.attrgetter("_tensor._node"))
 
     @property
-    def _quantized(self) -> Any:  # type: ignore[override]
+    def _quantized(self) -> Any:
         return None if type(self._tensor) is Tensor else self.val()._quantized
 
     if not TYPE_CHECKING:
@@ -124,21 +130,21 @@ class Param(Tensor, Generic[T]):
 
     def visit(self, visitor: ModuleVisitor) -> None:
         walk = visitor if type(visitor) is Visit else Visit(visitor)
-        seen = walk.seen
+        seen = walk._seen
         if self not in seen:
             seen.add(self)
-            walk.hooks[self._category](self.id, self._tensor)
+            walk._hooks[self._category](self.id, self._tensor)
 
     # The next methods run once for each parameter of each traversal, so they avoid calls.
 
     def map(self, mapper: Mapper) -> Param[T]:
         walk = mapper if type(mapper) is Map else Map(mapper)
-        made, key = walk.made, id(self)
+        made, key = walk._made, id(self)
         if key in made:
             return made[key]  # type: ignore[no-any-return]
-        old, function = self._tensor, walk.function
+        old, function = self._tensor, walk._function
         if function is None:
-            result = walk.hooks[self._category](self.id, old)
+            result = walk._hooks[self._category](self.id, old)
         else:
             result = function(old) if self._category == FLOAT else old
         new: Param[T] = _new(Param)
@@ -148,7 +154,7 @@ class Param(Tensor, Generic[T]):
             new._tensor = old
             new._category = self._category
         else:
-            new._hold(result if type(result) is Tensor else walk.checked(result, old))
+            new._hold(result if type(result) is Tensor else walk._checked(result, old))
         made[key] = new
         return new
 
@@ -169,7 +175,7 @@ class Param(Tensor, Generic[T]):
         new._category = kind = self._category
         new._tensor = seal(value, kind == FLOAT and not off)
         walk = active_load.get()
-        return new if walk is None else walk.once(self, new, record)  # type: ignore[no-any-return]
+        return new if walk is None else walk.once(self, new, record)
 
     def _hold(self, tensor: Tensor) -> None:
         self._category = kind = category(tensor)

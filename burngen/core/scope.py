@@ -25,6 +25,9 @@ class Scope(Protocol):
     def new_id(self, id: Any) -> None:
         """The traced function drew this id, so every call must draw another."""
 
+    def is_argument(self, owner: Any) -> bool:
+        """Whether the traced function was passed this object."""
+
     def optimizer_run(self, optimizer: Any) -> Any:
         """The traced state and numbers for the steps of `optimizer`."""
 

@@ -12,6 +12,7 @@ import numpy as np
 from burngen.backend import Device, is_tracer
 from burngen.backend.tracing import outside_trace
 from burngen.core import scope
+from burngen.core.classes import refuse_subclass
 from burngen.core.held import FLOAT, category, conform, independent, moved, seal
 from burngen.core.ids import ParamId
 from burngen.core.param import add_devices, describe
@@ -65,6 +66,9 @@ class RunningState(Generic[T]):
     """
 
     __slots__ = ("__weakref__", "_cell", "_device", "_frozen", "_reduce", "id")
+
+    def __init_subclass__(cls) -> None:
+        refuse_subclass(cls, "RunningState")
 
     def __init__(self, value: Any, reduce: Reduce = "mean") -> None:
         if reduce != "mean" and not callable(reduce):
@@ -200,15 +204,15 @@ class RunningState(Generic[T]):
 
     def visit(self, visitor: ModuleVisitor) -> None:
         walk = visiting(visitor)
-        if self not in walk.seen:
-            walk.seen.add(self)
-            walk.hooks[STATE](self.id, self._peek())
+        if self not in walk._seen:
+            walk._seen.add(self)
+            walk._hooks[STATE](self.id, self._peek())
 
     def map(self, mapper: Mapper) -> RunningState[T]:
         walk = mapping(mapper)
-        if id(self) not in walk.made:
-            walk.made[id(self)] = self._with(walk.map_state(self.id, self._peek()))
-        return walk.made[id(self)]  # type: ignore[no-any-return]
+        if id(self) not in walk._made:
+            walk._made[id(self)] = self._with(walk.map_state(self.id, self._peek()))
+        return walk._made[id(self)]  # type: ignore[no-any-return]
 
     def collect_devices(self, found: list[Device]) -> list[Device]:
         if self._device is None:
@@ -224,7 +228,7 @@ class RunningState(Generic[T]):
         new = self._with(fitted(record, self._local(self._cell.value)))
         new.id = record.id
         walk = active_load.get()
-        return new if walk is None else walk.once(self, new, record)  # type: ignore[no-any-return]
+        return new if walk is None else walk.once(self, new, record)
 
     def __copy__(self) -> RunningState[T]:
         return self._with()

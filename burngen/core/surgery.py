@@ -157,7 +157,7 @@ def _outside_path(model: object, path: str, value: Any, builder: Builder) -> Any
     """A copy of `value` that shares the result's objects, except those that will contain it."""
     own = Builder()
     containing = {id(holder) for holder, _ in _trail(model, path)}
-    own.made = {key: new for key, new in builder.made.items() if key not in containing}
+    own._made = {key: new for key, new in builder._made.items() if key not in containing}
     return tree.rebuild(value, copied, builder=own)
 
 

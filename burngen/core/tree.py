@@ -13,6 +13,7 @@ from burngen.core.foreign import ATOMS
 from burngen.core.param import Param
 from burngen.core.schema import Kind, is_module, schema_of
 from burngen.core.state import RunningState
+from burngen.core.undeclared import check_undeclared
 from burngen.core.validation import (
     check_constant,
     check_container,
@@ -75,6 +76,7 @@ def children(value: Any, place: str) -> list[tuple[Any, Any]]:
     `place` names the value in errors.
     """
     if is_module(value):
+        check_undeclared(value)
         schema = schema_of(value)
         for field in schema.fields:
             if field.kind is Kind.MUTABLE:
@@ -194,7 +196,7 @@ class _Rebuilder:
     ancestors: set[int] = dataclasses.field(default_factory=set)
 
     def descend(self, path: str, value: Any) -> Any:
-        key, made = id(value), self.builder.made
+        key, made = id(value), self.builder._made
         if key in made:
             return made[key]
         if is_leaf(value):

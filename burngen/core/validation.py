@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import TracebackType
+from types import GeneratorType, TracebackType
 from typing import Any
 
 from burngen.core.foreign import ATOMS, find_holder, is_holder
@@ -57,13 +57,13 @@ def check_constant(place: str, value: object) -> None:
         )
 
 
-def check_foreign(place: str, value: object) -> None:
+def check_foreign(place: str, value: object, where: str = "") -> None:
     """Raise if an object that burngen cannot look into hides a module or tensor."""
     if (found := find_holder(value)) is not None:
         raise FieldError(
-            f"{place} holds {_named(found)} inside {_named(value)}, where it would never be "
-            "trained, moved or saved. Keep it in a field of its own, a list, a tuple, a dict, or "
-            "a class decorated with @module."
+            f"{place} holds {_named(found)} inside {where or _named(value)}, where it would never "
+            "be trained, moved or saved. Keep it in a field of its own, a list, a tuple, a dict, "
+            "or a class decorated with @module."
         )
 
 
@@ -72,7 +72,7 @@ def check_container(place: str, value: object) -> None:
     if isinstance(value, dict):
         for key in value:
             if type(key) not in ATOMS:
-                check_foreign(place, {key})
+                check_foreign(place, key, "a dict's key")
     if extra := getattr(value, "__dict__", None):
         check_foreign(place, extra)
 
@@ -87,6 +87,12 @@ def _check_inside(place: str, value: object, ancestors: list[object]) -> None:
     elif (found := entries(value)) is not None:
         check_container(place, value)
         inner = found
+    elif isinstance(value, GeneratorType | map | filter | zip):
+        raise FieldError(
+            f"{place} holds {_named(value)}, so any layers that it yields would never be trained, "
+            "moved or saved. Store list(...) of it, or, if it yields none, declare the field with "
+            "bg.field(constant=True)."
+        )
     else:
         if not is_holder(value):
             check_foreign(place, value)
@@ -150,6 +156,15 @@ def _misfit(place: str, value: Any, annotation: Annotation) -> str:
     match annotation, value:
         case (ListOf(item) | TupleOf((item,), True), list() | tuple()) | (DictOf(item), dict()):
             for key, one in entries(value) or ():
+                if not _fits(one, item):
+                    return _misfit(f"{place}.{key}", one, item)
+        case TupleOf(items, False), list() | tuple():
+            if len(value) != len(items):
+                return (
+                    f"{place} must hold {len(items)} items, but got {len(value)}. "
+                    "For any number of them, annotate it as tuple[X, ...]."
+                )
+            for key, (one, item) in enumerate(zip(value, items, strict=True)):
                 if not _fits(one, item):
                     return _misfit(f"{place}.{key}", one, item)
     repair = "Give it that, or widen the annotation (Any takes everything)."

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+from burngen.core.classes import watch_classes
+from burngen.core.held import category
 from burngen.core.ids import ParamId
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 
 M = TypeVar("M")
 
-
-def _hook_name(verb: str, tensor: Tensor) -> str:
-    return f"{verb}_" + {"b": "bool", "i": "int", "u": "int"}.get(tensor.dtype.kind, "float")
+_SUFFIXES = ("float", "int", "bool", "state")
+STATE = 3
+"""The place of the state hook, after the three of `held.category`."""
 
 
 class ModuleVisitor:
@@ -32,7 +34,7 @@ class ModuleVisitor:
 
     def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
         """Take a running state. By default it goes to the method for its dtype."""
-        if hook := getattr(self, _hook_name("visit", tensor), None):
+        if hook := getattr(self, f"visit_{_SUFFIXES[category(tensor)]}", None):
             hook(id, tensor)
 
 
@@ -55,7 +57,7 @@ class ModuleMapper:
 
     def map_state(self, id: ParamId, tensor: Tensor, /) -> Tensor:
         """Map a running state. By default it goes to the method for its dtype."""
-        hook = getattr(self, _hook_name("map", tensor), None)
+        hook = getattr(self, f"map_{_SUFFIXES[category(tensor)]}", None)
         return hook(id, tensor) if hook else tensor
 
 
@@ -69,13 +71,11 @@ class ModuleVisitorMut:
 
 
 Mapper: TypeAlias = ModuleMapper | Callable[[Tensor], Tensor]
-STATE = 3
-"""The place of the state hook, after the three of `held.category`."""
 
 
 def _hooks(user: object, base: type, verb: str) -> tuple[Callable[..., Any], ...]:
     """The four methods of a visitor or mapper, which need not subclass `base`."""
-    names = [f"{verb}_{suffix}" for suffix in ("float", "int", "bool", "state")]
+    names = [f"{verb}_{suffix}" for suffix in _SUFFIXES]
     if isinstance(user, type) or not any(hasattr(user, name) for name in names):
         raise ArgumentError(
             f"{verb}() takes an instance of a bg.{base.__name__} subclass, got {user!r}."
@@ -92,47 +92,49 @@ def _hooks(user: object, base: type, verb: str) -> tuple[Callable[..., Any], ...
 class Visit(ModuleVisitor):
     """One pass of a visitor over a module. It remembers what it met, so a tie is met once."""
 
-    __slots__ = ("hooks", "seen", "visitor")
+    __slots__ = ("_hooks", "_seen", "_user")
 
     def __init__(self, visitor: ModuleVisitor) -> None:
-        self.visitor = visitor
-        self.hooks = _hooks(visitor, ModuleVisitor, "visit")
-        self.seen: set[object] = set()
+        self._user = visitor
+        self._hooks = _hooks(visitor, ModuleVisitor, "visit")
+        self._seen: set[object] = set()
 
     # A `visit` method that the user wrote receives the walk in place of their visitor.
+    __class__ = property(lambda self: type(self._user))  # For isinstance.
+
     def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
-        self.hooks[0](id, tensor)
+        self._hooks[0](id, tensor)
 
     def visit_int(self, id: ParamId, tensor: Tensor, /) -> None:
-        self.hooks[1](id, tensor)
+        self._hooks[1](id, tensor)
 
     def visit_bool(self, id: ParamId, tensor: Tensor, /) -> None:
-        self.hooks[2](id, tensor)
+        self._hooks[2](id, tensor)
 
     def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
-        self.hooks[STATE](id, tensor)
+        self._hooks[STATE](id, tensor)
 
 
 class Builder:
     """Makes the copies of one pass over a module, one for each object, so that ties survive."""
 
-    __slots__ = ("made",)
+    __slots__ = ("_made",)
 
     def __init__(self) -> None:
-        self.made: dict[int, Any] = {}
+        self._made: dict[int, Any] = {}
 
     def build(self, source: M, /, **fields: Any) -> M:
         """The copy of the module `source` that has these fields. No constructor runs."""
         cls: Any = type(source)
         if len(fields) != cls.__burngen__.size:
-            self.complete(source, fields)
+            self._complete(source, fields)
         if source.__inference__:  # type: ignore[attr-defined]
             fields["__inference__"] = True
         new = _new(cls)
         _set(new, "__dict__", fields)
-        return self.made.setdefault(id(source), new)  # type: ignore[no-any-return]
+        return self._made.setdefault(id(source), new)  # type: ignore[no-any-return]
 
-    def complete(self, source: Any, fields: dict[str, Any]) -> None:
+    def _complete(self, source: Any, fields: dict[str, Any]) -> None:
         """Add the fields of a subclass whose own method called a base's through `super()`."""
         raise NotImplementedError
 
@@ -143,50 +145,50 @@ _new, _set = object.__new__, object.__setattr__
 class Map(Builder, ModuleMapper):
     """One pass of a mapper, or of a plain function, over a module."""
 
-    __slots__ = ("function", "hooks", "mapper")
+    __slots__ = ("_function", "_hooks", "_user")
+    __class__ = property(lambda self: type(self._user))  # For isinstance.
 
     def __init__(self, mapper: Mapper) -> None:
         super().__init__()
-        self.mapper = mapper
-        self.function: Callable[[Tensor], Tensor] | None = None
+        self._user = mapper
+        self._function: Callable[[Tensor], Tensor] | None = None
         if callable(mapper) and not isinstance(mapper, type) and not hasattr(mapper, "map_float"):
-            self.function = function = mapper
+            self._function = function = mapper
             keep = ModuleMapper().map_float
-            self.hooks: tuple[Callable[..., Any], ...] = (
+            self._hooks: tuple[Callable[..., Any], ...] = (
                 lambda _, tensor: function(tensor),
                 *[keep] * 3,
             )
         else:
-            self.hooks = _hooks(mapper, ModuleMapper, "map")
+            self._hooks = _hooks(mapper, ModuleMapper, "map")
 
-    def complete(self, source: Any, fields: dict[str, Any]) -> None:
-        from burngen.core.nested import map_field  # It needs this file first.
+    def _complete(self, source: Any, fields: dict[str, Any]) -> None:
+        for name in source.__burngen__.by_name:
+            if name not in fields:
+                fields[name] = source.__map_field__(name, self)
 
-        for name in source.__burngen__.by_name.keys() - fields.keys():
-            fields[name] = map_field(source, name, self)
-
-    def checked(self, result: object, old: Tensor) -> Tensor:
+    def _checked(self, result: object, old: Tensor) -> Tensor:
         """What the mapper returned, if it is a tensor."""
         if isinstance(result, Tensor):
             return result
         if hasattr(result, "shape") and hasattr(result, "dtype"):
             return Tensor(result, device=old.device)
         raise ArgumentError(
-            f"The mapper {self.mapper!r} returned {type(result).__name__} for a tensor of shape "
+            f"The mapper {self._user!r} returned {type(result).__name__} for a tensor of shape "
             f"{old.shape}. Return a Tensor: the argument itself leaves it unchanged."
         )
 
     def map_float(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self.checked(self.hooks[0](id, tensor), tensor)
+        return self._checked(self._hooks[0](id, tensor), tensor)
 
     def map_int(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self.checked(self.hooks[1](id, tensor), tensor)
+        return self._checked(self._hooks[1](id, tensor), tensor)
 
     def map_bool(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self.checked(self.hooks[2](id, tensor), tensor)
+        return self._checked(self._hooks[2](id, tensor), tensor)
 
     def map_state(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self.checked(self.hooks[STATE](id, tensor), tensor)
+        return self._checked(self._hooks[STATE](id, tensor), tensor)
 
 
 def visiting(visitor: ModuleVisitor) -> Visit:
@@ -197,3 +199,31 @@ def visiting(visitor: ModuleVisitor) -> Visit:
 def mapping(mapper: Mapper) -> Map:
     """The walk that is under way, or a new one if `mapper` is the user's own."""
     return mapper if type(mapper) is Map else Map(mapper)
+
+
+def _stand_in_for_user(cls: type) -> None:
+    """Let the walk pass for the user's own object, once a class has a method that may expect it.
+
+    That is a `visit` or `map` that the user wrote. It waits until then because `__getattr__` slows
+    every attribute of a class. The walks' own attributes are private, so that they hide none.
+    """
+    for name, helper, walk in (("visit", "visiting", Visit), ("map", "mapping", Map)):
+        code = getattr(getattr(cls, name, None), "__code__", None)
+        is_ours = helper in getattr(code, "co_names", ())
+        if not is_ours and "__getattr__" not in vars(walk):
+            for member, value in _FORWARDING.items():
+                setattr(walk, member, value)
+
+
+def _forward_set(walk: Visit | Map, name: str, value: object) -> None:
+    if hasattr(type(walk), name):
+        _set(walk, name, value)
+    else:
+        setattr(walk._user, name, value)
+
+
+_FORWARDING = {
+    "__getattr__": lambda walk, name: getattr(object.__getattribute__(walk, "_user"), name),
+    "__setattr__": _forward_set,
+}
+watch_classes(_stand_in_for_user)

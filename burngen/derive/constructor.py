@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from burngen.core.classes import declared
-from burngen.core.schema import Schema
+from burngen.core.schema import Options, Schema
+from burngen.derive.live import Body
 from burngen.errors import DefinitionError
 
 
@@ -18,21 +19,25 @@ def inherits_constructor(cls: type) -> bool:
     return written and not declared(cls)
 
 
-def make_constructor(cls: type, schema: Schema) -> Callable[..., None]:
-    _check_order(schema)
-    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in declared(base).items()}
+def make_constructor(cls: type, schema: Schema, body: Body) -> Callable[..., None]:
+    bases = [base for base in reversed(cls.__mro__[1:]) if "__burngen_body__" in vars(base)]
+    hints = {name: hint for base in (*bases, cls) for name, hint in declared(base).items()}
+    arguments: dict[str, Options] = {}
+    for one in (*(vars(base)["__burngen_body__"] for base in bases), body):
+        arguments |= one.arguments
+    _check_order(schema.name, arguments)
     specs = [
         (
-            field.name,
-            Any,
-            dataclasses.field(  # type: ignore[call-overload]
-                default=field.options.default,
-                default_factory=field.options.default_factory,
-                init=field.options.init,
-                kw_only=field.options.kw_only,
+            name,
+            Any if name in schema.by_name else dataclasses.InitVar,
+            dataclasses.field(
+                default=options.default,
+                default_factory=options.default_factory,
+                init=options.init,
+                kw_only=options.kw_only,
             ),
         )
-        for field in schema.fields
+        for name, options in arguments.items()
     ]
     # A stand-in, because `dataclass` would also make the user's class look like one.
     members = {"__doc__": "A stand-in."} | (
@@ -46,21 +51,21 @@ def make_constructor(cls: type, schema: Schema) -> Callable[..., None]:
         raise DefinitionError(f"{cls.__name__}: {error}.") from None
     init: Any = vars(stand_in)["__init__"]
     init.__module__, init.__qualname__ = cls.__module__, f"{cls.__qualname__}.__init__"
-    taken = [field.name for field in schema.fields if field.options.init]
+    taken = [name for name, options in arguments.items() if options.init]
     init.__annotations__ = {name: hints[name] for name in taken} | {"return": None}
     init.__generated__ = True
     return init  # type: ignore[no-any-return]
 
 
-def _check_order(schema: Schema) -> None:
+def _check_order(owner: str, arguments: dict[str, Options]) -> None:
     optional = None
-    for field in schema.fields:
-        if field.options.kw_only or not field.options.init:
+    for name, options in arguments.items():
+        if options.kw_only or not options.init:
             continue
-        if field.options.has_default:
-            optional = field.name
+        if options.has_default:
+            optional = name
         elif optional is not None:
             raise DefinitionError(
-                f"{schema.name}.{field.name} has no default but follows {optional}, which has one. "
+                f"{owner}.{name} has no default but follows {optional}, which has one. "
                 "Reorder the fields, give it a default, or write bg.field(kw_only=True)."
             )

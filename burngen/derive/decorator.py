@@ -15,6 +15,7 @@ from burngen.core.schema import Field, Kind, Schema, field
 from burngen.derive.constructor import inherits_constructor, make_constructor
 from burngen.derive.install import install_base, install_defaults, install_members
 from burngen.derive.live import read_class
+from burngen.derive.overrides import check_overrides
 from burngen.derive.render import MEMBERS, between_markers, render
 from burngen.errors import ArgumentError, DefinitionError
 
@@ -46,7 +47,14 @@ def module(cls: type[T], /) -> type[T]:
     if ahead:
         schema = _as_generated(cls, schema)
     keeps_init = "__init__" in vars(cls) or inherits_constructor(cls)
-    members: dict[str, Any] = {} if keeps_init else {"__init__": make_constructor(cls, schema)}
+    check_overrides(cls, schema)
+    members: dict[str, Any] = {}
+    if not keeps_init:
+        members["__init__"] = make_constructor(cls, schema, body)
+    if "__match_args__" not in vars(cls):
+        members["__match_args__"] = tuple(
+            one.name for one in schema.fields if one.options.init and not one.options.kw_only
+        )
     if not issubclass(cls, Module):
         install_base(cls)
     members |= {

@@ -9,7 +9,7 @@ from dataclasses import MISSING
 from typing import Any
 
 from burngen.core import tree
-from burngen.core.classes import check_no_fields, declared
+from burngen.core.classes import check_no_fields, declared, marker
 from burngen.core.foreign import find_holder
 from burngen.core.param import Param
 from burngen.core.schema import (
@@ -33,6 +33,8 @@ class Body(Declared):
     """The body of a live class, with what it takes to read its annotations again later."""
 
     namespace: Namespace
+    arguments: dict[str, Options]
+    """What the body adds to the constructor, in order: its fields and each `InitVar`."""
 
     def reread(self) -> dict[str, Annotation]:
         hints = declared(self.namespace.cls)
@@ -49,9 +51,11 @@ def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
     bases = _bases(cls)
     hints = declared(cls)
     namespace = Namespace(cls, hints, frame)
+    arguments = _arguments(cls, hints)
     fields = [
-        declare_field(cls.__name__, name, namespace.read(hint), _options(cls, name))
-        for name, hint in hints.items()
+        declare_field(cls.__name__, name, namespace.read(hints[name]), options)
+        for name, options in arguments.items()
+        if marker(hints[name]) is None
     ]
     namespace.release()
     inherited = {field.name: field for base in reversed(bases) for field in base.fields}
@@ -60,9 +64,10 @@ def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
             fields.append(_with_new_default(cls, inherited[name]))
         elif name not in hints and not name.startswith("__"):
             _check_class_attribute(cls, name, value)
-    for name, hint in hints.items():
-        _check_declaration(cls, name, hint)
-    body = Body(tuple(fields), frozenset(vars(cls).keys() - hints.keys()), namespace)
+    for field in fields:
+        _check_declaration(cls, field.name)
+    arguments |= {field.name: field.options for field in fields}
+    body = Body(tuple(fields), frozenset(vars(cls).keys() - hints.keys()), namespace, arguments)
 
     def reread() -> dict[str, Annotation]:
         return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
@@ -99,6 +104,17 @@ def _check_mixin(mixin: type, fields: Collection[str]) -> None:
                 f"{mixin.__name__}.{name} is declared without @module, so it would never be "
                 f"visited or saved. Put @module above class {mixin.__name__}."
             )
+
+
+def _arguments(cls: type, hints: dict[str, Any]) -> dict[str, Options]:
+    arguments, by_keyword = {}, False
+    for name, hint in hints.items():
+        if marker(hint) == "KW_ONLY":
+            by_keyword = True
+        else:
+            options = _options(cls, name)
+            arguments[name] = dataclasses.replace(options, kw_only=True) if by_keyword else options
+    return arguments
 
 
 def _options(cls: type, name: str) -> Options:
@@ -151,15 +167,9 @@ def _check_class_attribute(cls: type, name: str, value: Any) -> None:
         )
 
 
-def _check_declaration(cls: type, name: str, hint: Any) -> None:
-    place = f"{cls.__name__}.{name}"
+def _check_declaration(cls: type, name: str) -> None:
     if isinstance(vars(cls).get(name), types.MemberDescriptorType | property):
         raise DefinitionError(
-            f"{place} is both a field and a slot or property. Remove it from __slots__, or drop "
-            "the annotation."
-        )
-    if any(word in repr(hint) for word in ("InitVar[", "KW_ONLY")):
-        raise DefinitionError(
-            f"{place}: @module has no InitVar or KW_ONLY. Write an __init__, or use "
-            "bg.field(kw_only=True)."
+            f"{cls.__name__}.{name} is both a field and a slot or property. Remove it from "
+            "__slots__, or drop the annotation."
         )

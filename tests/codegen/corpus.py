@@ -140,12 +140,27 @@ CASES = {
         """,
         "LIST OPTIONAL CHILD LIST NESTED NESTED NESTED NESTED NESTED NESTED OPTIONAL",
     ),
+    "arguments that are no fields": (
+        """
+        from dataclasses import KW_ONLY, InitVar
+        @module
+        class Base:
+            width: InitVar[int]
+            depth: "dataclasses.InitVar[int]" = 1
+        @module
+        class Net(Base):
+            a: int = 0
+            _: KW_ONLY
+            b: Leaf
+        """,
+        "CONSTANT CHILD",
+    ),
     "unknown types": (
         """
         import numpy as np
         from pathlib import Path
         class Shape(Protocol): ...
-        class Special(Param): ...
+        class Special(Tensor): ...
         @module
         class Net(Generic[T]):
             a: Any

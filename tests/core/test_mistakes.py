@@ -176,11 +176,11 @@ def test_wrong_visitors_and_mappers(zoo):
             pass
 
     model = leaf(zoo, 1)
-    with pytest.raises(BurngenError, match="takes an instance of a bg.ModuleVisitor"):
+    with pytest.raises(BurngenError, match=r"takes an instance of a bg\.ModuleVisitor"):
         model.visit(Collect)
     with pytest.raises(BurngenError, match="Name it visit_float"):
         model.visit(Misnamed())
-    with pytest.raises(BurngenError, match="returned NoneType.*Return a Tensor"):
+    with pytest.raises(BurngenError, match=r"returned NoneType.*Return a Tensor"):
         model.map(lambda t: None)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import libcst as cst
 
+from burngen.core.classes import OF_THE_CLASS, marker
 from burngen.core.module import Module
 from burngen.core.schema import Options, Schema, schema_of
 from burngen.derive.constructor import inherits_constructor, make_constructor
@@ -27,7 +28,6 @@ from burngen.derive.static.source import Source, SourceError
 from burngen.derive.static.values import Opaque, alternatives
 from burngen.errors import DefinitionError
 
-_NOT_A_FIELD = re.compile(r"""["'\s]*(\w+\.)?(ClassVar|TypeAlias)\b""")
 _CONTAINERS = (tuple, list, dict, set)
 _SPECIAL = ("__init__", "__post_init__")
 
@@ -101,9 +101,9 @@ class Reader(Evaluator):
                 dataclasses.dataclass(stand_in, kw_only=True, repr=False, eq=False)
             except (TypeError, ValueError) as error:
                 raise DefinitionError(f"{cls.name}: {error}.") from None
-        stand_in.__burngen__, stand_in.__burngen_body__ = read_class(stand_in, None)
+        schema, body = stand_in.__burngen__, stand_in.__burngen_body__ = read_class(stand_in, None)
         if "__init__" not in vars(stand_in) and not inherits_constructor(stand_in):
-            stand_in.__init__ = make_constructor(stand_in, stand_in.__burngen__)
+            stand_in.__init__ = make_constructor(stand_in, schema, body)
         return typing.cast(type, stand_in)
 
     def _check_module(self, cls: Class, bases: tuple[type, ...]) -> None:
@@ -150,7 +150,7 @@ class Reader(Evaluator):
         annotations = {}
         for target, node, place in cls.body.annotated:
             name = _mangled(cls, name_of(target))
-            if target.lpar or _NOT_A_FIELD.match(file.source.tree.code_for_node(node)):
+            if target.lpar or marker(file.source.tree.code_for_node(node)) in OF_THE_CLASS:
                 continue
             if is_module and place.arms != cls.place.arms:
                 raise place.error(target, _conditional(cls, name))
@@ -161,9 +161,11 @@ class Reader(Evaluator):
         postponed = cls.place.scope.file.postpones_annotations
         value = self.evaluate(node, None if postponed else place, cls)
         hint = self.as_type(value, cls)
-        # In a string, the live reader knows ClassVar by its spelling alone.
-        renamed = (typing.get_origin(hint) or hint) in (typing.ClassVar, typing.TypeAlias)
-        return Any if renamed and (postponed or isinstance(value, str)) else hint
+        if not (postponed or isinstance(value, str)):
+            return hint
+        # In a string, the live reader knows ClassVar and its like by their spelling alone.
+        text = cls.place.scope.file.source.tree.code_for_node(node)
+        return marker(text) or (Any if marker(hint) else hint)
 
     def _members(self, cls: Class, fields: Container[str]) -> dict[str, Any]:
         members: dict[str, Any] = {}

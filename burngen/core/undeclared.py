@@ -1,0 +1,72 @@
+"""Parameters that reach a module's `__dict__` without passing through `__setattr__`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from burngen.core.classes import watch_classes
+from burngen.core.param import Param
+from burngen.core.schema import is_module, schema_of
+from burngen.core.state import RunningState
+from burngen.core.validation import entries
+from burngen.errors import FieldError
+
+
+def check_undeclared(module: object) -> None:
+    """Raise if an attribute that is no field holds a parameter of its own."""
+    attributes = vars(module)
+    for name in attributes.keys() - schema_of(module).by_name.keys():
+        if name != "__inference__":
+            _check(module, name, attributes[name])
+
+
+def _guard_cached_properties(cls: type) -> None:
+    """Make each `functools.cached_property` of `cls` refuse to cache a parameter of its own."""
+    for base in cls.__mro__:
+        for name, member in vars(base).items():
+            if isinstance(member, functools.cached_property) and not hasattr(member.func, "guard"):
+                member.func = _guarded(name, member.func)
+
+
+def _guarded(name: str, compute: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(compute)
+    def guarded(owner: Any) -> Any:
+        value = compute(owner)
+        if is_module(owner):  # A mixin serves other classes too.
+            _check(owner, name, value)
+        return value
+
+    guarded.guard = True  # type: ignore[attr-defined]
+    return guarded
+
+
+def _check(module: object, name: str, value: object) -> None:
+    held = _params([value])
+    if held and held - _params([module]):
+        raise FieldError(
+            f"{type(module).__name__}.{name} holds parameters but is not a declared field, so they "
+            f"would never be trained, moved or saved. Declare it, as in `{name}: "
+            f"{type(value).__name__}`, and assign it in the constructor."
+        )
+
+
+def _params(roots: Iterable[object]) -> set[int]:
+    """The identities of the Params and states that fields and containers lead to."""
+    stack, seen, found = list(roots), set(), set()
+    while stack:
+        value = stack.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Param | RunningState):
+            found.add(id(value))
+        elif is_module(value):
+            stack += map(vars(value).get, schema_of(value).holders)
+        else:
+            stack += (item for _, item in entries(value) or ())
+    return found
+
+
+watch_classes(_guard_cached_properties)

@@ -1,0 +1,191 @@
+"""Classes that go their own way: hand-written methods, caches, subclasses and constructors."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import BurngenError, Module, Param, RunningState, Tensor, module, nn
+from tests.core.helpers import Collect
+
+
+@module
+class Holder(Module):
+    content: Any
+
+
+def test_a_nested_visit_reaches_the_users_own_visitor():
+    class Counting(Collect):
+        entered = 0
+
+        def enter(self):
+            self.entered += 10
+
+    @module
+    class Own(Module):
+        weight: Param
+
+        def visit(self, visitor):
+            if isinstance(visitor, Counting):
+                visitor.enter()
+                visitor.entered += 1
+                visitor.seen.append("own")
+            self.weight.visit(visitor)
+
+    tied, visitor = Param([1.0]), Counting()
+    model = Holder([Own(tied), Own(tied)])
+    model.visit(visitor)
+    assert visitor.entered == 22
+    assert visitor.seen == ["own", ("float", tied.id, [1.0]), "own"]
+    assert model.num_params() == 1
+
+
+def test_a_nested_map_reaches_the_users_own_mapper():
+    class Scale(bg.ModuleMapper):
+        factor, made = 3, 0
+
+        def map_float(self, id, tensor):
+            return tensor * self.factor
+
+    @module
+    class Own:
+        weight: Param
+        scale: int = 1
+
+        def map(self, mapper):
+            mapper.made += 1
+            return Own(self.weight.map(mapper), self.scale * mapper.factor)
+
+    tied, mapper = Param([2.0]), Scale()
+    first, second = Holder([Own(tied), Own(tied)]).map(mapper).content
+    assert (mapper.made, first.scale, first.weight.tolist()) == (2, 3, [6.0])
+    assert first.weight is second.weight
+
+
+def test_a_method_may_not_leave_a_new_field_to_its_base():
+    with pytest.raises(BurngenError, match=r"Wider\.extra would be left out.*bg\.Module\.visit"):
+
+        @module
+        class Wider(Holder):
+            extra: Param
+
+            def visit(self, visitor):
+                super().visit(visitor)
+
+    with pytest.raises(BurngenError, match=r"Stored\.extra would be left out"):
+
+        @module
+        class Stored(Holder):
+            extra: Param
+
+            def into_record(self):
+                return super().into_record()
+
+
+def test_the_ways_to_cover_a_new_field():
+    @module
+    class Handles(Holder):
+        extra: Param
+
+        def visit(self, visitor):
+            super().visit(visitor)
+            self.extra.visit(visitor)
+
+        def map(self, mapper):
+            return super().map(mapper)
+
+    @module
+    class Delegates(Holder):
+        extra: Param
+
+        def visit(self, visitor):
+            Module.visit(self, visitor)
+
+    for cls in (Handles, Delegates):
+        model = cls(Param([1.0]), Param([2.0, 3.0]))
+        assert model.num_params() == 3
+        assert model.map(lambda t: -t).extra.tolist() == [-2.0, -3.0]
+
+
+def test_a_cached_property_may_not_own_parameters():
+    @module
+    class Cached(Module):
+        head: nn.Linear
+
+        @functools.cached_property
+        def hidden(self):
+            return [nn.Linear(2, 2)]
+
+        @functools.cached_property
+        def view(self):
+            return [self.head, Tensor([1.0])]
+
+    model = Cached(nn.Linear(2, 2))
+    with pytest.raises(BurngenError, match=r"Cached\.hidden holds parameters but is not a decl"):
+        model.hidden  # noqa: B018
+    assert model.view is model.view
+    assert list(model.state_dict()) == ["head.weight", "head.bias"]
+
+
+@pytest.mark.parametrize("method", ["state_dict", "named_params", "valid", "clone"])
+def test_a_parameter_that_went_around_setattr_is_found(method):
+    inner = Holder(1)
+    model = Holder([inner])
+    object.__setattr__(inner, "stray", Param([1.0]))
+    with pytest.raises(BurngenError, match=r"Holder\.stray holds parameters"):
+        getattr(model, method)()
+
+
+def test_layers_may_not_wait_in_an_iterator():
+    for layers in ((nn.Relu() for _ in range(2)), map(nn.LayerNorm, [2, 2])):
+        with pytest.raises(BurngenError, match=r"Holder\.content holds a (generator|map).*list"):
+            Holder(layers)
+
+
+@pytest.mark.parametrize("base", [Param, RunningState])
+def test_a_leaf_has_no_subclasses(base):
+    with pytest.raises(BurngenError, match=f"Tagged cannot subclass {base.__name__}"):
+        type("Tagged", (base,), {})
+
+
+def test_the_constructor_is_a_dataclasss():
+    @module
+    class Sized(Module):
+        width: dataclasses.InitVar[int]
+        weight: Param = bg.field(init=False)
+        repeat: int = 1
+        fill: "dataclasses.InitVar[float]" = 2.0
+
+        def __post_init__(self, width, fill):
+            self.weight = Param(np.full(width, fill, "float32"))
+
+    @module
+    class Named(Sized):
+        _: dataclasses.KW_ONLY
+        name: str
+
+    model = Named(2, 5, name="a")
+    assert (model.weight.tolist(), model.repeat, model.name) == ([2.0, 2.0], 5, "a")
+    assert Named(1, fill=3.0, name="b").weight.tolist() == [3.0]
+    assert list(vars(model.into_record())) == ["weight", "repeat", "name"]
+    with pytest.raises(TypeError, match="positional"):
+        Named(2, 5, 2.0, "a")
+    assert Holder.__match_args__ == ("content",)
+
+
+def test_a_tuple_that_does_not_fit_says_where():
+    @module
+    class Pair:
+        both: tuple[Param, int]
+
+    with pytest.raises(BurngenError, match="must hold 2 items, but got 1"):
+        Pair((Param([1.0]),))
+    with pytest.raises(BurngenError, match=r"Pair\.both\.0 must hold a Param, but got a Tensor"):
+        Pair((Tensor([1.0]), 1))
+
+
+def test_a_lazy_shape_may_be_a_numpy_integer():
+    assert Param.lazy(np.int64(2), np.ones).tolist() == [1.0, 1.0]
