@@ -90,7 +90,7 @@ class Optimizer:
     @property
     def lr(self) -> LearningRate:
         """The learning rate as it was given. Assigning another does not recompile a step."""
-        self._refuse_in_trace("Reading lr")
+        self._report_read("Reading lr")
         return self._lr
 
     @lr.setter
@@ -104,7 +104,7 @@ class Optimizer:
     @property
     def steps(self) -> int:
         """How many steps have been taken."""
-        self._refuse_in_trace("Reading steps")
+        self._report_read("Reading steps")
         return self._steps
 
     def step(self, model: M, grads: GradientsParams) -> M:
@@ -257,6 +257,13 @@ class Optimizer:
                 f"got {state!r}."
             )
 
+    def _report_read(self, what: str) -> None:
+        """An argument moves on from call to call; one that is closed over must stand still."""
+        if (trace := scope.current()) is not None:
+            if trace.is_argument(self):
+                self._refuse_in_trace(what)
+            trace.read(self)
+
     def _refuse_in_trace(self, what: str) -> None:
         if scope.current() is not None and hasattr(self, "_store"):
             raise TraceError(
@@ -266,7 +273,7 @@ class Optimizer:
 
     def into_record(self) -> OptimizerRecord:
         """A snapshot of the state, which later steps do not change."""
-        self._refuse_in_trace("Taking the record")
+        self._report_read("Taking the record")
         singles = [one for pack in self._store.distinct() if pack.time for one in pack.singles()]
         return OptimizerRecord(
             {one.ids[0]: {name: twin(t) for name, t in one.state.items()} for one in singles},
@@ -303,7 +310,7 @@ class Optimizer:
     def load_file(
         self, path: str | os.PathLike[str] | BinaryIO | bytes, recorder: Recorder | None = None
     ) -> None:
-        """Replace the state with a file's, in place. The next step checks that it fits the model."""
+        """Replace the state with a file's, in place. The next step checks that it fits."""
         from burngen.optim import files
 
         files.load_file(self, path, recorder)

@@ -61,9 +61,10 @@ class Call:
     def _form(self, position: int, array: Any) -> Hashable:
         if not isinstance(array, np.ndarray | np.generic):
             return _jax_form(array)
-        if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
-            # JAX would cut an integer that does not fit 32 bits without a word.
-            array = self.flat.arrays[position] = host_copy(array)
+        # Without a copy, later writes would reach the program, which may still be running; and
+        # JAX would cut an integer that does not fit 32 bits without a word.
+        fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
+        array = self.flat.arrays[position] = array.copy() if fits else host_copy(array)
         return array.shape, array.dtype, None
 
     def arguments(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:

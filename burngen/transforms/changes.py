@@ -7,12 +7,13 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from burngen.backend.registry import is_jax_array
-from burngen.core import Param, RunningState
+from burngen.core import Param, ParamId, RunningState
 from burngen.core.schema import is_module, schema_of
 from burngen.core.validation import entries
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Tensor
+from burngen.transforms.flat import Flattener
 from burngen.transforms.statics import Identity, static_key
 
 
@@ -21,6 +22,12 @@ class Change(NamedTuple):
 
     position: int
     key: Any
+
+
+class Nth(NamedTuple):
+    """Stands for a key that is an id, since each call has its own ids."""
+
+    place: int
 
 
 def _parts(owner: Any) -> dict[Any, Any]:
@@ -33,7 +40,7 @@ def _parts(owner: Any) -> dict[Any, Any]:
     if isinstance(owner, Tensor):
         return {"array": None if owner._quantized is not None else owner._array}
     if isinstance(owner, GradientsParams):
-        return {"consumed": owner._consumed, **owner._tensors}  # type: ignore[dict-item]
+        return dict([("consumed", owner._consumed), *owner.items()])
     if isinstance(owner, Optimizer):
         return owner._settings()
     if is_module(owner):
@@ -44,16 +51,35 @@ def _parts(owner: Any) -> dict[Any, Any]:
     return dict(entries(owner) or ())
 
 
+class _Successor(Identity):
+    """Equal for a module and for what a step or a map makes of it: one structure, the same ids."""
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Successor):
+            return False
+        return other.value is self.value or other._structure() == self._structure()
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def _structure(self) -> Any:
+        flat = Flattener(everything=False)
+        return flat.flatten(self.value), flat.ids
+
+
 def _form(value: Any) -> Hashable:
     """All of a value that must stay as it is: everything but the arrays in bare tensors."""
-    if is_module(value) or isinstance(value, Param | RunningState | Optimizer | GradientsParams):
+    if is_module(value) or isinstance(value, Param | RunningState):
+        return _Successor(value)
+    if isinstance(value, Optimizer | GradientsParams):
         return Identity(value)
     if isinstance(value, Tensor):
         return Tensor
     if is_jax_array(value):
         return "array"
     if (found := entries(value)) is not None:
-        return type(value), tuple((static_key(key), _form(item)) for key, item in found)
+        items = tuple((static_key(key), _form(item)) for key, item in found)
+        return Identity(type(value)), items
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value), _form(_parts(value))
     return static_key(value)
@@ -81,7 +107,8 @@ class Snapshot:
         Raises:
             TraceError: The function changed a constant or the structure.
         """
-        changes, values = [], []
+        changes: list[Change] = []
+        values: list[Any] = []
         # Modules first, since their errors name a field.
         for position, owner in sorted(enumerate(self._objects), key=lambda x: not is_module(x[1])):
             before, forms, after = self._parts[position], self._forms[position], _parts(owner)
@@ -95,14 +122,17 @@ class Snapshot:
                 if not (same_form or is_update):
                     raise self._error(position, key)
                 if after[key] is not before[key] and not (is_update and after[key] is None):
-                    changes.append(Change(position, key))
+                    is_id = isinstance(key, ParamId)
+                    changes.append(Change(position, Nth(list(before).index(key)) if is_id else key))
                     values.append(after[key])
         return changes, values
 
     def old_value(self, change: Change) -> Any:
         """What a change replaces."""
-        is_state = isinstance(self._objects[change.position], RunningState)
-        return self._parts[change.position]["value" if is_state else change.key]
+        parts, key = self._parts[change.position], change.key
+        if isinstance(self._objects[change.position], RunningState):
+            return parts["value"]
+        return list(parts.values())[key.place] if isinstance(key, Nth) else parts[key]
 
     def _error(self, position: int, key: Any) -> TraceError:
         owner = self._objects[position]
@@ -118,6 +148,8 @@ class Snapshot:
 
 def apply(owner: Any, key: Any, value: Any) -> None:
     """Make one change to the caller's own object."""
+    if isinstance(key, Nth):
+        key = list(_parts(owner))[key.place]
     if isinstance(owner, RunningState) and key == "held":
         owner.update(value)
     elif isinstance(owner, Param | RunningState):

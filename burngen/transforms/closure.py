@@ -1,249 +1,261 @@
-"""What a compiled function reads without being passed it, and whether that has changed.
+"""Whether what a compiled function reads without being passed it has changed.
 
 A trace builds such values into the program. They are found in two ways: by following the names
 that the function's code mentions, and from the reads that modules report while it is traced.
+Importing this imports JAX.
 """
 
 from __future__ import annotations
 
-import dis
-import functools
+import copy
+import itertools
 import operator
-import sys
-import sysconfig
+import pickle
+import random
 import types
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import deque
 from typing import Any
 
-from burngen.core import Param, RunningState
+import jax
+import numpy as np
+
+from burngen.backend import is_tracer
+from burngen.core import Param, ParamId
 from burngen.core.foreign import ATOMS, find_holder
-from burngen.core.schema import is_module
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Tensor
 from burngen.transforms.flat import Flattener
-from burngen.transforms.statics import atom_key
+from burngen.transforms.reach import ITEMS, Binding, Reach, is_stateful
+from burngen.transforms.statics import Identity, atom_key
 
-_ABSENT = object()
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-# A longer container is data, and watching each item would slow every call.
-_ITEMS = 64
-
-
-def is_stateful(value: object) -> bool:
-    return is_module(value) or isinstance(value, Param | RunningState | Optimizer)
-
-
-@dataclass(eq=False)
-class Binding:
-    """One name, attribute or item that the function can reach, and what it held."""
-
-    name: str
-    read: Callable[[], Any]
-    write: Callable[[Any], None] | None
-    value: Any
-    parent: Binding | None
-    items: Any = None
-    """For a list or dict, a shallow copy."""
-    contents: Fingerprint | None = None
-
-    def now(self) -> Any:
-        try:
-            return self.read()
-        except (LookupError, ValueError):
-            return _ABSENT
-
-    def is_rebound(self) -> bool:
-        now = self.now()
-        if now is self.value:
-            return False
-        return type(now) not in ATOMS or atom_key(now) != atom_key(self.value)
-
-    def is_resized(self) -> bool:
-        return self.items is not None and len(self.items) != len(self.value)
+# Every call compares closed-over data, so of a larger container or array it takes a sample.
+_SAMPLE_ITEMS, _SAMPLE_ELEMENTS = 1024, 16384
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_FOLLOWED = (types.FunctionType, type, *_GENERATORS)
+_COLLECTIONS = (list, tuple, dict, set, frozenset)
 
 
 class Fingerprint:
-    """The structure, ids and arrays of a module, tensor or optimizer. It does not keep it alive."""
+    """The structure, ids and arrays of a module, tensor or optimizer, which it lets die."""
 
     def __init__(self, value: Any) -> None:
-        flat = Flattener(everything=True)
-        self._form = flat.flatten(value), flat.ids
-        self._arrays = flat.arrays
+        flat = _Whole(value)
+        self.ids, self.arrays = flat.ids, flat.arrays
+        self._form = flat.skeleton, _progress(value) if isinstance(value, Optimizer) else None
 
     def matches(self, value: Any) -> bool:
         now = Fingerprint(value)
-        return now._form == self._form and all(map(operator.is_, now._arrays, self._arrays))
+        is_alike = now._form == self._form and now.ids == self.ids
+        return is_alike and all(map(operator.is_, now.arrays, self.arrays))
+
+    def restore(self, value: Any) -> None:
+        """Changes to modules are journalled as they happen, and those to other things are not."""
+        if isinstance(value, GradientsParams):
+            value._tensors = dict(zip(self.ids, map(Tensor, self.arrays), strict=True))
+            value._consumed = False
+        elif isinstance(value, Tensor) and not isinstance(value, Param):
+            value._array, value._node = self.arrays[0], None
 
 
-def bindings(function: Any) -> list[Binding]:
-    """Everything that the code of `function` can reach by name, outside installed libraries."""
-    found: list[Binding] = []
-    seen: set[int] = set()
-    name = getattr(function, "__name__", "the function")
-    pending: list[tuple[Any, ...]] = [(None, name, lambda: function, None, frozenset())]
-    while pending:
-        parent, name, read, write, names = pending.pop()
-        binding = Binding(name, read, write, None, parent)
-        value = binding.value = binding.now()
-        found.append(binding)
-        if type(value) in (list, dict):
-            binding.items = value.copy()
-        if type(value) not in ATOMS and id(value) not in seen:
-            seen.add(id(value))
-            pending += [(binding, *inner) for inner in _reachable(value, name, names)][::-1]
-    return found
+class _Items:
+    """The items of a list, dict, set or deque. Those of a short one have bindings of their own."""
+
+    def __init__(self, value: Any) -> None:
+        self.items = copy.copy(value)
+
+    def matches(self, value: Any) -> bool:
+        old = self.items
+        if len(value) != len(old):
+            return False
+        if isinstance(value, set):
+            return len(value) > _SAMPLE_ITEMS or value == old
+        if isinstance(value, list | dict) and len(value) <= ITEMS:
+            return True
+        pairs = map(operator.is_, _values(value), _values(old))
+        return all(itertools.islice(pairs, _SAMPLE_ITEMS))
+
+    def has_gained_state(self, value: Any) -> bool:
+        known = set(map(id, _values(self.items)))
+        return any(_holds_state(item) for item in _values(value) if id(item) not in known)
+
+    def restore(self, value: Any) -> None:
+        value.clear()
+        (value.extend if isinstance(value, list | deque) else value.update)(self.items)
 
 
-def _reachable(value: Any, name: str, names: frozenset[str]) -> Iterator[tuple[Any, ...]]:
-    """`(name, read, write, attribute names)` for what `value` leads to."""
+class _Elements:
+    """The elements of a NumPy array."""
 
-    def item(label: str, holder: Any, key: Any, names: frozenset[str]) -> tuple[Any, ...]:
-        write = functools.partial(operator.setitem, holder, key)
-        mutable = isinstance(holder, list | dict)
-        return label, functools.partial(operator.getitem, holder, key), mutable and write, names
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._form = self._of(array)
 
-    if is_stateful(value) or isinstance(value, Tensor):
-        return
-    if isinstance(value, types.FunctionType):
-        if _is_library(value.__code__.co_filename, value.__module__):
-            if hasattr(value, "__wrapped__"):
-                yield item(name, vars(value), "__wrapped__", names)
-            return
-        loaded, attributes = _names(value.__code__)
-        for key in sorted(loaded & value.__globals__.keys()):
-            yield item(key, value.__globals__, key, attributes)
-        for key, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            access = (functools.partial(f, cell, "cell_contents") for f in (getattr, setattr))
-            yield key, *access, attributes
-        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-        for position in range(len(defaults)):
-            yield item(f"a default argument of {name}", defaults, position, attributes)
-    elif isinstance(value, types.MethodType):
-        code = getattr(value.__func__, "__code__", None)
-        yield item("self", (value.__self__,), 0, _names(code)[1] if code else names)
-        yield item(name, (value.__func__,), 0, names)
-    elif isinstance(value, functools.partial):
-        code = getattr(value.func, "__code__", None)
-        parts = (value.func, *value.args, *value.keywords.values())
-        for position in range(len(parts)):
-            yield item(name, parts, position, _names(code)[1] if code else names)
-    elif isinstance(value, list | tuple | dict):
-        keys = list(value) if isinstance(value, dict) else range(len(value))
-        for key in keys if len(keys) <= _ITEMS else ():
-            yield item(f"{name}[{key!r}]", value, key, names)
-    elif isinstance(value, types.ModuleType):
-        if not _is_library(getattr(value, "__file__", None), value.__name__):
-            for key in sorted(names & vars(value).keys()):
-                yield item(f"{name}.{key}", vars(value), key, names)
-    elif not isinstance(value, type) and _is_users_object(value):
-        for key in sorted(names & vars(value).keys()):
-            yield item(f"{name}.{key}", vars(value), key, names)
-        for key in sorted(names | {"__call__"}):
-            if isinstance(method := getattr(type(value), key, None), types.FunctionType):
-                for used in sorted(_names(method.__code__)[1] & vars(value).keys() - names):
-                    yield item(f"{name}.{used}", vars(value), used, names)
-                yield item(f"{name}.{key}", (method,), 0, names)
+    def matches(self, array: np.ndarray[Any, Any]) -> bool:
+        return self._of(array) == self._form
+
+    @staticmethod
+    def _of(array: np.ndarray[Any, Any]) -> tuple[tuple[int, ...], bytes]:
+        # An odd stride does not keep to the same few columns.
+        stride = array.size // _SAMPLE_ELEMENTS | 1
+        return array.shape, (array if stride == 1 else array.flat[::stride]).tobytes()
 
 
-def _is_users_object(value: object) -> bool:
-    home = type(value).__module__
-    is_plain = isinstance(value, types.SimpleNamespace) or home == "argparse"
-    file = getattr(sys.modules.get(home), "__file__", "")
-    return hasattr(value, "__dict__") and (is_plain or not _is_library(file, home))
+_Contents = Fingerprint | _Items | _Elements
 
 
-def _is_library(file: str | None, module: str | None) -> bool:
-    return file is None or file.startswith(_LIBRARIES) or str(module).split(".")[0] == "burngen"
-
-
-def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals and the attribute names that `code` and the functions inside it mention."""
-    instructions = [i for i in dis.get_instructions(code) if i.opcode in dis.hasname]
-    loaded = {i.argval for i in instructions if "GLOBAL" in i.opname or "NAME" in i.opname}
-    attributes = {i.argval for i in instructions if "ATTR" in i.opname or "METHOD" in i.opname}
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            inner = _names(constant)
-            loaded |= inner[0]
-            attributes |= inner[1]
-    return frozenset(loaded), frozenset(attributes)
+def _contents(value: Any) -> _Contents | None:
+    """A snapshot of a value that can change in place."""
+    if is_stateful(value) or isinstance(value, Tensor | GradientsParams):
+        return Fingerprint(value)
+    if isinstance(value, list | dict | set | deque):
+        return _Items(value)
+    return _Elements(value) if isinstance(value, np.ndarray) else None
 
 
 class Watch:
     """The closed-over values of one trace, from just before it until the program is dropped."""
 
-    def __init__(self, function: Any, name: str) -> None:
+    def __init__(self, function: Any, name: str, arguments: Flattener) -> None:
         self._name = name
-        self._bindings = bindings(function)
+        self._reach = reach = Reach(function, name)
+        self._follow_code_of(arguments)
+        for binding in list(reach.bindings):
+            if is_stateful(binding.value):
+                self._follow_code_of(_Whole(binding.value))
+        self._watched = {binding: _contents(binding.value) for binding in reach.bindings}
+        self._generators = [
+            (binding.name, generator, _state_of(generator))
+            for binding in reach.bindings
+            if (generator := self._generator(binding.value)) is not None
+        ]
+        self._essential: set[Binding] = set()
         self._unnamed: list[tuple[str, weakref.ref[Any], Fingerprint]] = []
-        for binding in self._bindings:
-            if is_stateful(binding.value) or isinstance(binding.value, Tensor):
-                binding.contents = Fingerprint(binding.value)
+        self._ids: set[ParamId] = set()
+        self._shared_ids: list[ParamId | None] = []
+
+    def _follow_code_of(self, flat: Flattener) -> None:
+        """The methods of modules, and functions that are passed or held, have closures too."""
+        found = [x if isinstance(x, _FOLLOWED) else type(x) for x in (*flat.objects, *flat.opaque)]
+        roots = {id(root): root for root in found}
+        self._reach.follow(
+            Binding(getattr(root, "__name__", type(root).__name__), (root,), 0)
+            for root in roots.values()
+        )
+
+    def _generator(self, value: Any) -> Any:
+        """The generator of NumPy or Python that the function may draw from through `value`."""
+        if value is np and "random" in self._reach.mentions.read:
+            return np.random
+        is_one = value is random or value is np.random or isinstance(value, _GENERATORS)
+        return value if is_one and not isinstance(value, random.SystemRandom) else None
 
     def name_of(self, value: object) -> str | None:
         """The name under which the function reaches `value`, or the module that holds it."""
-        for binding in self._bindings:
-            if binding.contents is not None and any(x is value for x in _inside(binding.value)):
+        for binding, contents in self._watched.items():
+            if isinstance(contents, Fingerprint) and id(value) in _inside(binding.value):
                 return binding.name
         return None
 
     def undo(self) -> str | None:
         """Take back what the trace stored in closed-over places. Gives the name of the first."""
         first = None
-        for binding in reversed(self._bindings):
-            if binding.is_resized() and _gained_state(binding):
-                binding.value.clear()
-                (binding.value.update if type(binding.value) is dict else binding.value.extend)(
-                    binding.items
-                )
-            elif binding.is_rebound() and (_holds_state(binding.now()) or binding.contents):
-                if binding.write:
-                    binding.write(binding.value)
-            elif binding.contents is None or binding.contents.matches(binding.value):
-                continue
-            elif isinstance(binding.value, Tensor) and not isinstance(binding.value, Param):
-                binding.value._array, binding.value._node = binding.contents._arrays[0], None
-            first = binding.name
+        for binding, contents in reversed(self._watched.items()):
+            value, is_state = binding.value, isinstance(contents, Fingerprint)
+            if binding.is_rebound() and (is_state or _holds_state(binding.now())):
+                binding.restore()
+                first = binding.name
+            if (isinstance(contents, _Items) and contents.has_gained_state(value)) or (
+                isinstance(contents, Fingerprint) and not contents.matches(value)
+            ):
+                contents.restore(value)
+                first = binding.name
         return first
 
-    def settle(self, read: list[Any]) -> None:
-        """Start watching, after a trace that also `read` these modules, Params and states."""
-        # What the function changes itself, such as a count of its calls, is no input to it.
-        dropped: set[Binding | None] = set()
-        for binding in self._bindings:
-            if binding.parent in dropped or binding.is_rebound() or binding.is_resized():
-                dropped.add(binding)
-        self._bindings = [binding for binding in self._bindings[1:] if binding not in dropped] + [
-            binding for binding in self._bindings[:1] if binding.contents is not None
-        ]
-        covered = {
-            id(x) for b in self._bindings if b.contents is not None for x in _inside(b.value)
-        }
+    def settle(self, read: list[Any], ids: list[ParamId]) -> None:
+        """Start watching, after a trace that `read` these objects and had arguments with `ids`.
+
+        Raises:
+            TraceError: The trace drew from a generator of NumPy or Python.
+        """
+        for name, generator, state in self._generators:
+            if _state_of(generator) != state:
+                raise TraceError(
+                    f"bg.jit({self._name}) draws random numbers through `{name}`, so every call "
+                    "would get the same ones. Draw with Tensor.random, or pass them as an argument."
+                )
+        self._generators = []
+        self._ids = self._known_ids()
+        self._forget_tallies()
+        read_ids, covered = set(map(id, read)), set()
+        for binding in self._watched:
+            if is_stateful(binding.value):
+                covered |= (inside := _inside(binding.value))
+                if binding.is_variable or inside & read_ids:
+                    self._essential.add(binding)
         for value in read:
             if id(value) not in covered:
-                covered.update(map(id, _inside(value)))
-                self._unnamed.append((type(value).__name__, weakref.ref(value), Fingerprint(value)))
+                covered |= _inside(value)
+                contents = Fingerprint(value)
+                self._ids.update(contents.ids)
+                self._unnamed.append((type(value).__name__, weakref.ref(value), contents))
+        self._shared_ids = self._shared(ids)
 
-    def is_current(self) -> bool:
-        """Whether the program still holds. A plain value that changed only needs a new trace.
+    def _forget_tallies(self) -> None:
+        """What the function only adds to, such as a count of its traces, is no input to it."""
+        mentions, watched = self._reach.mentions, self._watched
+        dropped: set[Binding | None] = set()
+        tallies: set[Binding | None] = set()
+        for binding, contents in list(watched.items()):
+            is_fed_back = binding.name.rpartition(".")[2] in mentions.fed_back
+            if binding.is_rebound() and not is_fed_back:
+                dropped.add(binding)
+            elif contents is not None and not contents.matches(binding.value):
+                watched[binding] = None
+                tallies.add(binding)
+            else:
+                continue
+            owner = binding.parent
+            while owner is not None and isinstance(owner.value, list | tuple | dict):
+                tallies.add(owner)
+                watched[owner], owner = None, owner.parent
+        for binding, contents in list(watched.items()):
+            # The other items of a tally count for other functions, unless this one names them.
+            is_foreign = binding.parent in tallies and binding.key not in mentions.strings
+            if binding.parent in dropped or (is_foreign and not isinstance(contents, Fingerprint)):
+                dropped.add(binding)
+            if binding in dropped or (contents is None and isinstance(binding.holder, tuple)):
+                del watched[binding]
+
+    def _known_ids(self) -> set[ParamId]:
+        """The ids that the function can compare those of its arguments with."""
+        ids: set[ParamId] = set()
+        for binding, contents in self._watched.items():
+            value = binding.value
+            if isinstance(contents, Fingerprint):
+                ids.update(contents.ids)
+            else:
+                items = value if isinstance(value, _COLLECTIONS) else [value]
+                ids.update(item for item in items if isinstance(item, ParamId))
+        return ids
+
+    def _shared(self, ids: list[ParamId]) -> list[ParamId | None]:
+        return [id if id in self._ids else None for id in ids] if self._ids else []
+
+    def is_current(self, ids: list[ParamId]) -> bool:
+        """Whether the program holds for arguments with these ids. If not, it needs a new trace.
 
         Raises:
             TraceError: A closed-over module or optimizer has changed.
         """
-        current = True
-        for binding in self._bindings:
-            contents = binding.contents
+        current = self._shared(ids) == self._shared_ids
+        for binding, contents in self._watched.items():
             if binding.is_rebound() or (contents and not contents.matches(binding.value)):
-                if is_stateful(binding.value) and contents:
+                if binding in self._essential:
                     raise self._stale(f"`{binding.name}`")
                 current = False
-            elif binding.is_resized() and len(binding.items) <= _ITEMS:
-                current = False
-        for kind, reference, contents in self._unnamed:
-            if (value := reference()) is None or not contents.matches(value):
+        for kind, reference, fingerprint in self._unnamed:
+            if (value := reference()) is None or not fingerprint.matches(value):
                 raise self._stale(f"a {kind}")
         return current
 
@@ -254,20 +266,36 @@ class Watch:
         )
 
 
-def _inside(value: Any) -> list[Any]:
-    flat = Flattener(everything=True)
-    flat.flatten(value)
-    return flat.objects
+class _Whole(Flattener):
+    """One value, taken apart."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(everything=True)
+        self.skeleton = self.flatten(value)
+
+
+def _inside(value: Any) -> set[int]:
+    return set(map(id, _Whole(value).objects))
+
+
+def _progress(optimizer: Optimizer) -> Any:
+    """What tells an optimizer's state from its earlier ones, however it is packed."""
+    rates = optimizer._lr.values() if isinstance(optimizer._lr, dict) else [optimizer._lr]
+    keys = [atom_key(rate) if type(rate) in ATOMS else Identity(rate) for rate in rates]
+    return keys, optimizer._steps, weakref.ref(optimizer._store)
+
+
+def _values(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _state_of(generator: Any) -> bytes:
+    if isinstance(generator, np.random.Generator):
+        return pickle.dumps(generator.bit_generator.state)
+    return pickle.dumps((getattr(generator, "getstate", None) or generator.get_state)())
 
 
 def _holds_state(value: object) -> bool:
-    jax = sys.modules["jax"]
     inner = jax.tree.leaves(value, lambda x: isinstance(x, GradientsParams))
-    kinds = GradientsParams | Optimizer | jax.core.Tracer
-    return find_holder(value) is not None or any(isinstance(x, kinds) for x in inner)
-
-
-def _gained_state(binding: Binding) -> bool:
-    old, new = (x.values() if type(x) is dict else x for x in (binding.items, binding.value))
-    known = set(map(id, old))
-    return any(_holds_state(item) for item in new if id(item) not in known)
+    found = (isinstance(x, GradientsParams | Optimizer) or is_tracer(x) for x in inner)
+    return find_holder(value) is not None or any(found)

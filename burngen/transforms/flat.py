@@ -17,7 +17,7 @@ import numpy as np
 
 from burngen.backend import Array
 from burngen.core import Param, ParamId, RunningState, tree
-from burngen.core.foreign import ATOMS
+from burngen.core.foreign import ATOMS, find_holder
 from burngen.core.held import FLOAT
 from burngen.core.schema import is_module
 from burngen.core.state import Cell
@@ -25,13 +25,19 @@ from burngen.core.validation import check_constant, check_foreign
 from burngen.errors import BurngenError, FieldError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Gradients, QuantizedTensor, Tensor, leaf, wrap
-from burngen.tensor.tape import Node
+from burngen.tensor.tape import Node, barrier
 from burngen.transforms.statics import atom_key, atom_of, static_key
 
 Skeleton: TypeAlias = tuple[Any, ...]
 
 ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
-SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN = range(8, 15)
+SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
+
+CUT = barrier(
+    "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
+    "inside the compiled function, or detach() the result if no gradient is wanted through it."
+)
+"""The node of each result of `bg.jit` that would have had a graph."""
 _PLAIN = (TENSOR,)
 _new = object.__new__
 
@@ -100,7 +106,9 @@ class Flattener:
         if isinstance(value, Tensor):
             if self.everything:
                 self._meet(value)
-            self.graphs.append(value._node)
+            # A field that the last call assigned must not make this call differ from the first.
+            is_carried = value._node is CUT and self.everything and not outside
+            self.graphs.append(None if is_carried else value._node)
             return self._tensor(value)
         if is_module(value):
             return self._module(value)
@@ -114,11 +122,23 @@ class Flattener:
         if isinstance(value, RunningState):
             self._meet(value)
             self.ids.append(value.id)
-            tensor = self._tensor(value.value() if self.everything else value._peek())
-            return STATE, value._frozen, self._opaque(value._reduce), tensor
+            inner = self._tensor(value.value() if self.everything else value._peek())
+            return STATE, value._frozen, self._opaque(value._reduce), inner
         if outside and (skeleton := self._argument(value)) is not None:
             return skeleton
+        if outside and self.everything and (held := find_holder(value)) is not None:
+            raise FieldError(
+                f"{self.SOMEWHERE} holds a {type(held).__name__} inside a {kind.__name__}, which "
+                "a compiled function cannot take apart. Pass or return it by itself, or in a list, "
+                "tuple, dict, dataclass or class decorated with @module."
+            )
         check_foreign(self.SOMEWHERE, value)
+        return self._static(value)
+
+    def _static(self, value: Any) -> Skeleton:
+        if self.everything and isinstance(value, ParamId):
+            self.ids.append(value)
+            return (ID,)
         return FOREIGN, self._opaque(value)
 
     def _tensor(self, tensor: Tensor) -> Skeleton:
@@ -161,7 +181,7 @@ class Flattener:
         return DICT, keys, items, template
 
     def _key(self, key: Any) -> Skeleton:
-        return (ATOM, atom_key(key)) if type(key) in ATOMS else (FOREIGN, self._opaque(key))
+        return (ATOM, atom_key(key)) if type(key) in ATOMS else self._static(key)
 
     def _opaque(self, value: Any) -> Any:
         self.opaque.append(value)
@@ -176,7 +196,9 @@ class Flattener:
         if not self.everything:
             return None
         jax = sys.modules["jax"]
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if isinstance(value, jax.Array) or (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUTMm"
+        ):
             self.arrays.append(value)
             return (ARRAY,)
         if isinstance(value, Gradients):
@@ -205,7 +227,7 @@ def _field_names(value: Any) -> list[str]:
 
 
 class Assembler:
-    """The inverse of `Flattener`. It checks nothing, since JAX puts any object in an array's place."""
+    """The inverse of `Flattener`. It checks nothing: JAX puts any object in an array's place."""
 
     def __init__(
         self,
@@ -236,6 +258,8 @@ class Assembler:
             return next(self._arrays)
         if tag == FOREIGN:
             return next(self._opaque)
+        if tag == ID:
+            return next(self._ids)
         if tag == PYTREE:
             return skeleton[1].unflatten(self._all(skeleton[2]))
         if tag == SEQUENCE and issubclass(skeleton[1], tuple):

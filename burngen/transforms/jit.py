@@ -18,6 +18,7 @@ from burngen.core.validation import entries
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.optim import GradientsParams
 from burngen.tensor import Tensor
+from burngen.transforms.reach import Reach
 
 if TYPE_CHECKING:
     from burngen.transforms.call import Call
@@ -82,12 +83,11 @@ class _Cache:
         self._causes: Counter[str] = Counter()
 
     def is_for_jax(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """The first tensor decides: of the arguments, else of the closure. Else the default does."""
+        """The first tensor decides, of the arguments or else of the closure; else the default."""
         found = _first_backend([*args, *kwargs.values()])
         if found is None and "jax" in sys.modules:
-            from burngen.transforms.closure import bindings
-
-            found = _first_backend([binding.value for binding in bindings(self._function)])
+            bindings = Reach(self._function, self._name).bindings
+            found = _first_backend([binding.value for binding in bindings])
         return (found or default_device().backend) == "jax"
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -102,7 +102,7 @@ class _Cache:
         if program is None or (packs := program.gather(call)) is None:
             program = self._trace(call)
             packs = program.packs(call)
-        return program.run(call, packs)  # type: ignore[arg-type]
+        return program.run(call, packs)
 
     def _trace(self, call: Call) -> Program:
         from burngen.transforms.program import Program

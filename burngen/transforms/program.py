@@ -9,23 +9,20 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import checkify
 
 from burngen.backend import Array, tracing
 from burngen.core import ParamId
 from burngen.errors import IndexingError, TraceError
 from burngen.optim.store import Pack
 from burngen.tensor import leaf, random
-from burngen.tensor.tape import barrier
 from burngen.transforms import changes, late
 from burngen.transforms.call import Call, number_dtype
 from burngen.transforms.closure import Watch
-from burngen.transforms.flat import Assembler, Flattener, Skeleton
-from burngen.transforms.trace import NUMBERS, TICKET, JitTrace
+from burngen.transforms.flat import CUT, Assembler, Flattener, Skeleton
+from burngen.transforms.stepping import Steps
+from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
 
-_CUT = (
-    "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
-    "inside the compiled function, or detach() the result if no gradient is wanted through it."
-)
 _UNKNOWN_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -63,7 +60,7 @@ class Program:
         self, function: Callable[..., Any], name: str, call: Call, *, check: bool, donate: bool
     ) -> None:
         self._name, self._check = name, check
-        self.watch = Watch(function, name)
+        self._watch = Watch(function, name, call.flat)
         trace = JitTrace(call.flat, name, check)
         self._shardings: list[Any] = []
         self._renewed: set[int] = set()
@@ -71,7 +68,7 @@ class Program:
             jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
                 *call.flat.arrays
             )
-        self.watch.settle(trace.closed_over())
+        self._watch.settle(trace.closed_over(), call.flat.ids)
         self._late_count, self._numbers = trace.late_count, trace.number_count
         self._draws = trace.draws
         # A call that can still fail after it has run must leave its inputs whole.
@@ -87,14 +84,21 @@ class Program:
             yield
         except _UNKNOWN_VALUE as error:
             raise TraceError(
-                f"bg.jit({self._name}) needs the value of an array while it is traced, for an `if`, "
-                "a shape or a NumPy call. Pass such a value as a Python number, which is static, "
-                "or choose with bg.where."
+                f"bg.jit({self._name}) needs the value of an array while it is traced, for an "
+                "`if`, a shape or a NumPy call. Pass such a value as a Python number, which is "
+                "static, or choose with bg.where."
+            ) from error
+        except TypeError as error:
+            if not str(error).startswith("JAX arrays are immutable"):
+                raise
+            raise TraceError(
+                f"bg.jit({self._name}) writes into an array, but a traced one cannot change. Make "
+                "a Tensor of it, use slice_assign, and return the result."
             ) from error
         finally:
-            changed, stored = trace.undo(), self.watch.undo()
+            changed, stored = trace.undo(), self._watch.undo()
         if changed is not None or stored is not None:
-            name = changed and self.watch.name_of(changed[0])
+            name = changed and self._watch.name_of(changed[0])
             what = f"`{name or stored}`" if name or stored else "an object"
             how = f" ({changed[1]})" if changed else ""
             raise TraceError(
@@ -147,8 +151,12 @@ class Program:
     ) -> list[Array]:
         """Decide where each part of the result comes from. Gives the arrays to compute."""
         flat = call.flat
-        # An array that went through unchanged, such as a frozen weight, is neither copied nor moved.
-        positions = {id(array): at for at, array in enumerate(inputs)}
+        # A JAX array that went through unchanged, such as a frozen weight, is not copied.
+        positions = {
+            id(array): at
+            for at, array in enumerate(inputs)
+            if isinstance(flat.arrays[at], jax.Array)
+        }
         outputs: list[Array] = []
         for array in out.arrays:
             if id(array) not in positions:
@@ -195,32 +203,35 @@ class Program:
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
         donated, count = self._donated or [], self._numbers
 
-        def program(kept: list[Array], spent: list[Array], extra: list[Array]) -> list[Array]:
+        def program(
+            kept: list[Array], spent: list[Array], host: list[Array], state: list[Array]
+        ) -> list[Array]:
             arrays = list(kept)
             for position, array in zip(donated, spent, strict=True):
                 arrays[position] = array
-            numbers = [extra[NUMBERS][place] for place in reversed(range(count))]
-            return late.replay(jaxpr, arrays, [*extra, *numbers])
+            numbers = [host[NUMBERS][place] for place in reversed(range(count))]
+            return late.replay(jaxpr, arrays, [*host, *state, *numbers])
 
         program.__name__ = self._name
-        if self._check:
-            from jax.experimental import checkify
-
-            program = checkify.checkify(program)  # type: ignore[assignment]
         # Left to itself, XLA may lay a new parameter out differently from the old one.
         spread = [s if s is not None and len(s.device_set) > 1 else None for s in self._shardings]
-        options: dict[str, Any] = {} if self._donated is None else {"donate_argnums": (1, 2)}
+        options: dict[str, Any] = {} if self._donated is None else {"donate_argnums": (1, 3)}
         if any(spread):
             options["out_shardings"] = (None, spread) if self._check else spread
-        return jax.jit(program, **options)  # type: ignore[no-any-return]
+        compiled: Callable[..., Any] = jax.jit(
+            checkify.checkify(program) if self._check else program, **options
+        )
+        return compiled
 
     def gather(self, call: Call) -> list[list[Pack]] | None:
         """The optimizers' state for a call, or None if this program cannot serve the call."""
-        return self.packs(call) if self.watch.is_current() else None
+        if not self._watch.is_current(call.flat.ids):
+            return None
+        packs = self.packs(call)
+        return packs if all(map(Steps.fits, self._steps, packs)) else None
 
-    def packs(self, call: Call) -> list[list[Pack]] | None:
-        packs = [steps.gather(call.flat) for steps in self._steps]
-        return None if None in packs else packs  # type: ignore[return-value]
+    def packs(self, call: Call) -> list[list[Pack]]:
+        return [steps.packs(call.flat) for steps in self._steps]
 
     def run(self, call: Call, packs: list[list[Pack]]) -> Any:
         flat = call.flat
@@ -246,41 +257,40 @@ class Program:
         return self._assemble(flat, outputs)
 
     def _execute(self, call: Call, extra: list[Array]) -> list[Array]:
-        kept, spent = call.flat.arrays, []
+        kept, spent, state = call.flat.arrays, [], extra[STATE:]
         if self._donated is not None:
             kept = list(kept)
             for position in self._donated:
                 spent.append(kept[position])
                 kept[position] = None
-            _separate(kept, spent, extra)
+            _separate(kept, spent, state)
         try:
-            outputs: Any = self._run(kept, spent, extra)
+            returned = self._run(kept, spent, extra[:STATE], state)
         except (RuntimeError, ValueError):
             call.check_arrays()
             raise
-        if self._check:
-            failure, outputs = outputs
-            if (message := failure.get()) is not None:
-                raise IndexingError(message.partition(" (`check` failed")[0])
+        outputs: list[Array] = returned[1] if self._check else returned
+        if self._check and (failure := returned[0].get()) is not None:
+            raise IndexingError(failure.partition(" (`check` failed")[0])
         if self._demands:
             values = iter(jax.device_get(outputs[-sum(count for *_, count in self._demands) :]))
             for error, message, count in self._demands:
                 ok, *shown = (next(values) for _ in range(count))
                 if not ok:
                     raise error(message.format(*shown))
-        return outputs  # type: ignore[no-any-return]
+        return outputs
 
     def _assemble(self, flat: Flattener, outputs: list[Array]) -> Any:
         plan = self._result
         ids = flat.ids + [ParamId() for _ in range(plan.new_ids)]
         assembler = Assembler(
             map((flat.arrays + outputs).__getitem__, plan.arrays),
-            [ids[source] if type(source) is int else source.value for source in plan.ids],  # type: ignore[union-attr]
+            [ids[source] if isinstance(source, int) else source.value for source in plan.ids],
             [
                 flat.opaque[source] if isinstance(source, int) else source.value
                 for source in plan.opaque
             ],
-            [barrier(_CUT) if tracked else None for tracked in plan.tracked],
+            [CUT if tracked else None for tracked in plan.tracked],
             everything=True,
             objects=flat.objects,
         )

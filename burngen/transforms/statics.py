@@ -26,7 +26,7 @@ def atom_of(key: tuple[type, Any]) -> Any:
 
 def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hashable:
     """A snapshot of `value` that later changes to it do not reach."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in ATOMS:
         return atom_key(value)
     if isinstance(value, OPAQUE):
@@ -57,7 +57,7 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
 
 
 def _is_library_value(value: object) -> bool:
-    """Whether `value` is one of the immutable things of JAX or burngen, which keep caches inside."""
+    """Whether `value` is an immutable thing of JAX or burngen, which may keep caches inside."""
     package = type(value).__module__.partition(".")[0]
     return package in ("burngen", "jax", "jaxlib", "pathlib") and type(value).__hash__ is not None
 

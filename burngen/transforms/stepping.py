@@ -1,4 +1,4 @@
-"""An optimizer in a compiled program: its state is an input and an output, and so are its numbers."""
+"""An optimizer in a compiled program: its state goes in and comes out, and its numbers go in."""
 
 from __future__ import annotations
 
@@ -64,11 +64,14 @@ class Steps:
     """Each pack afterwards: id slots, shapes, state names, and (imported pack, updates since)."""
     count: int = 0
 
-    def gather(self, flat: Flattener) -> list[Pack] | None:
-        """The packs for one call, or None if they are not arranged as they were in the trace."""
+    def packs(self, flat: Flattener) -> list[Pack]:
+        """The optimizer's state for one call."""
         optimizer = flat.objects[self.position]
-        packs = [pack for one in self.imports for pack in one.packs(optimizer, flat)]
-        return packs if _layout(packs) == self.layout else None
+        return [pack for one in self.imports for pack in one.packs(optimizer, flat)]
+
+    def fits(self, packs: list[Pack]) -> bool:
+        """Whether `packs` are arranged as they were in the trace."""
+        return _layout(packs) == self.layout
 
     def supply(self, flat: Flattener, packs: list[Pack], late: list[Array], numbers: Any) -> None:
         arrays = [tensor._array for pack in packs for tensor in pack.state.values()]

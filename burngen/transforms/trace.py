@@ -19,8 +19,8 @@ from burngen.transforms.call import number_dtype
 from burngen.transforms.flat import Flattener
 from burngen.transforms.stepping import TracedRun
 
-NUMBERS, TICKET = 0, 1
-"""The first late inputs: the optimizers' rates and counts in one vector, and the random ticket."""
+NUMBERS, TICKET, STATE = range(3)
+"""The late inputs: the optimizers' rates and counts, the random ticket, then all their state."""
 
 
 class JitTrace(Trace):
@@ -35,7 +35,7 @@ class JitTrace(Trace):
         self.runs: dict[int, TracedRun] = {}
         self.new_ids: set[ParamId] = set()
         self.demands: list[tuple[type[BurngenError], str, list[Array]]] = []
-        self.late_count, self.number_count, self.draws = 2, 0, 0
+        self.late_count, self.number_count, self.draws = STATE, 0, 0
 
     def begin(self, copies: list[Any]) -> None:
         """The function is about to run on these copies of the arguments' objects."""
@@ -60,6 +60,9 @@ class JitTrace(Trace):
         self.draws += 1
         first = late.placeholder(TICKET, jax.core.ShapedArray((3,), np.dtype("uint32")))
         return first + np.array([0, 0, self.draws - 1], np.uint32)
+
+    def is_argument(self, owner: Any) -> bool:
+        return id(owner) in self._own
 
     def optimizer_run(self, optimizer: Any) -> TracedRun:
         position = next((i for i, x in enumerate(self._flat.objects) if x is optimizer), None)
@@ -86,7 +89,7 @@ class JitTrace(Trace):
     # alive then, and is no argument, was closed over.
 
     def undo(self) -> tuple[Any, str] | None:
-        """Take back the changes to closed-over objects. Gives the first, with what was done to it."""
+        """Take back the changes to closed-over objects. Gives the first, and what was done."""
         if any(owner() is not None for owner, _, _ in self._journal):
             gc.collect()
         first = None

@@ -63,7 +63,7 @@ def test_two_parameters_with_one_id_do_not_train_together():
 
 def test_gradients_that_fit_nothing_are_refused_and_nothing_changes():
     model, other, adam = pair(), pair(), optim.Adam(0.1)
-    with pytest.raises(BurngenError, match="no gradient belongs to .* another model"):
+    with pytest.raises(BurngenError, match=r"no gradient belongs to .* another model"):
         GradientsParams.from_grads(other(Tensor(1.0)).backward(), model)
     with pytest.raises(BurngenError, match="2 gradients match no parameter of Pair"):
         adam.step(model, grads_of(other))
@@ -132,7 +132,7 @@ def test_loaded_state_must_match_the_model_and_the_rule():
     with pytest.raises(bg.LoadingError, match="state of 2 parameters matches no parameter"):
         trained(pair(), adam, 1)
     sgd.load_record(adam.into_record())
-    with pytest.raises(bg.LoadingError, match="keeps .*velocity.* has .*moment_1"):
+    with pytest.raises(bg.LoadingError, match=r"keeps .*velocity.* has .*moment_1"):
         trained(model, sgd, 1)
 
 

@@ -42,6 +42,16 @@ def train_step(model, optimizer, x, y):
     return optimizer.step(model, grads), loss
 
 
+def first_step(optimizer, seed=0):
+    """A new model after one step: on NumPy, since eager JAX compiles each operation."""
+    return on_numpy(lambda: train_step(net(seed), optimizer, *batch())[0])
+
+
+def on_numpy(function, *args):
+    with bg.use_backend("numpy"):
+        return function(*args)
+
+
 def assert_same_state(actual, expected, tol=None):
     actual, expected = actual.state_dict(), expected.state_dict()
     assert list(actual) == list(expected)

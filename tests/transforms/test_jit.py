@@ -14,7 +14,15 @@ from burngen.tensor import random
 from tests.core import zoo
 from tests.core.helpers import disguised, ids, leaf, values
 from tests.support import assert_close
-from tests.transforms.models import assert_same_state, batch, counted, net, train_step
+from tests.transforms.models import (
+    assert_same_state,
+    batch,
+    counted,
+    first_step,
+    net,
+    on_numpy,
+    train_step,
+)
 
 pytestmark = pytest.mark.usefixtures("jax")
 
@@ -62,7 +70,7 @@ def test_two_optimizers_and_several_steps_in_one_program():
             a = step(a, b, adam, sgd, *batch(seed))
         return a, b
 
-    for ours, theirs in zip(run(bg.jit(step)), run(step), strict=True):
+    for ours, theirs in zip(run(bg.jit(step)), on_numpy(run, step), strict=True):
         assert_same_state(ours, theirs)
 
 
@@ -76,7 +84,9 @@ def test_eager_and_compiled_steps_and_a_new_rate_mix_without_a_trace():
         return model
 
     compiled, traces = counted(train_step)
-    assert_same_state(run([compiled, train_step, compiled, compiled]), run([train_step] * 4))
+    assert_same_state(
+        run([compiled, train_step, compiled, compiled]), on_numpy(run, [train_step] * 4)
+    )
     assert len(traces) == 1
 
 
@@ -87,7 +97,7 @@ def test_no_call_returns_another_models_ids_or_state():
         stepped, _ = compiled(model, adam, *batch())
         assert ids(stepped) == ids(model)
         assert set(adam.into_record().states) == {p.id for _, p in model.named_params()}
-        assert_same_state(stepped, train_step(net(seed), optim.Adam(0.1), *batch())[0])
+        assert_same_state(stepped, first_step(optim.Adam(0.1), seed))
     assert len(traces) == 1
     fresh = bg.jit(lambda model: model.clone(new_ids=True))
     assert len({*ids(fresh(model)), *ids(fresh(model)), *ids(model)}) == 3 * len(ids(model))
@@ -162,13 +172,14 @@ def test_gradients_go_in_and_out():
     def apply(model, sgd, grads):
         return sgd.step(model, grads)
 
-    results = []
-    for gather, step in ((gradients, apply), (bg.jit(gradients), bg.jit(apply))):
+    def run(gather, step):
         model = net()
         grads = gather(model, *batch(0)) + gather(model, *batch(1))
-        results.append(step(model, optim.Sgd(0.1), grads))
+        model = step(model, optim.Sgd(0.1), grads)
         assert grads.is_empty()
-    assert_same_state(*results)
+        return model
+
+    assert_same_state(run(bg.jit(gradients), bg.jit(apply)), on_numpy(run, gradients, apply))
 
 
 def test_dropout_differs_from_call_to_call_and_follows_the_seed():
@@ -214,7 +225,7 @@ def test_a_changed_constant_mode_or_setting_is_seen():
     step, sgd = bg.jit(train_step), optim.Sgd(0.1)
     step(net(), sgd, *batch())
     sgd.weight_decay = 0.5
-    assert_same_state(step(net(), sgd, *batch())[0], train_step(net(), sgd, *batch())[0])
+    assert_same_state(step(net(), sgd, *batch())[0], first_step(sgd))
 
 
 def test_what_passes_through_unchanged_is_not_copied():
@@ -269,6 +280,7 @@ def test_int8_weights_stay_int8():
     assert "int8[4, 3]" in str(twin)
 
 
+@pytest.mark.filterwarnings("error")
 def test_donation_gives_the_same_results_and_spends_the_old_model():
     def run(step):
         model, adam = net().freeze("head"), optim.Adam(0.1)
@@ -278,7 +290,7 @@ def test_donation_gives_the_same_results_and_spends_the_old_model():
         return old, kept, model
 
     old, kept, model = run(bg.jit(train_step, donate=True))
-    expected = run(train_step)
+    expected = on_numpy(run, train_step)
     assert_same_state(model, expected[2])
     assert_same_state(kept, expected[1])
     for use in (
@@ -298,3 +310,62 @@ def test_donating_one_array_that_two_parameters_hold():
     value = Tensor([1.0])
     model = zoo.Pair(zoo.Leaf(Param(value)), zoo.Leaf(Param(value)))
     assert values(bg.jit(lambda m: m.map(lambda t: t + 1), donate=True)(model)) == [[2], [2]]
+
+
+def test_ids_go_in_and_out_as_values_and_as_keys():
+    def scale(model, table, chosen):
+        table[model.weight.id] = table[model.weight.id] * 2
+        return model.weight.id, model.weight.id == chosen
+
+    (compiled, traces), models = counted(scale), [leaf(zoo, 1), leaf(zoo, 1)]
+    for model in models:
+        table = {(id := model.weight.id): Tensor(1.0)}
+        assert compiled(model, table, id) == (id, True)
+        assert [(key, tensor.item()) for key, tensor in table.items()] == [(id, 2)]
+    assert len(traces) == 1
+    assert compiled(model, table, models[0].weight.id) == (id, False)
+
+
+def test_numpy_arguments_are_copied_and_may_hold_text():
+    # JAX shares the memory of an array only if it is aligned, and one of these is.
+    memory = np.ones(80, "float32")
+    compiled = bg.jit(lambda array, names: (Tensor(array), names.tolist()))
+    results = [compiled(memory[start : start + 64], np.array(["a"])) for start in range(16)]
+    memory[:] = 3
+    for tensor, names in results:
+        assert (tensor.device.backend, tensor.tolist(), names) == ("jax", [1] * 64, ["a"])
+
+
+@pytest.mark.parametrize("decorate", [bg.module, dataclasses.dataclass])
+def test_a_trainer_may_replace_its_model_with_the_next(decorate):
+    @decorate
+    class Trainer:
+        model: zoo.Leaf
+
+        @bg.jit
+        def step(self, sgd, x):
+            grads = optim.GradientsParams.from_grads(self.model(x).backward(), self.model)
+            self.model = sgd.step(self.model, grads)
+
+    trainer, sgd = Trainer(first := leaf(zoo, 3)), optim.Sgd(0.5)
+    for _ in range(2):
+        trainer.step(sgd, Tensor(1.0))
+    assert (values(trainer.model), values(first), ids(trainer.model)) == ([2], [3], ids(first))
+
+
+def test_a_hidden_state_in_a_field_is_traced_once():
+    @bg.module
+    class Recurrent(bg.Module):
+        weight: Param
+        hidden: Tensor
+
+        def forward(self, x):
+            self.hidden = self.hidden.detach() * self.weight + x
+
+    (compiled, traces), model = counted(call_model), Recurrent(Param(2.0), Tensor(0.0))
+    for _ in range(3):
+        compiled(model, Tensor(1.0))
+    assert (model.hidden.item(), len(traces)) == (7, 1)
+    for _ in range(2):
+        with pytest.raises(bg.BurngenError, match="keeps no graph"):
+            model.hidden.backward()

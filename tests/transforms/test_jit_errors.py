@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from burngen.tensor import random
 from burngen.transforms.jit import CACHE_SIZE
 from tests.core import zoo
 from tests.core.helpers import leaf
-from tests.transforms.models import assert_same_state, batch, counted, net, train_step
+from tests.transforms.models import assert_same_state, batch, counted, first_step, net, train_step
 
 pytestmark = pytest.mark.usefixtures("jax")
 
@@ -77,7 +78,7 @@ def test_check_finds_a_label_out_of_range(session):
 
 def test_check_passes_good_input():
     checked, _ = bg.jit(check=True)(train_step)(net(), optim.Adam(0.1), *batch())
-    assert_same_state(checked, train_step(net(), optim.Adam(0.1), *batch())[0])
+    assert_same_state(checked, first_step(optim.Adam(0.1)))
 
 
 def test_changing_what_was_only_closed_over(session):
@@ -140,7 +141,7 @@ def test_a_closed_over_module_that_changed_since_is_stale(change, reach):
         model.inner = leaf(zoo, 5)
     else:
         model.scale = 3.0
-    with pytest.raises(BurngenError, match="closed over .* has changed since .* as an argument"):
+    with pytest.raises(BurngenError, match=r"closed over .* has changed since .* as an argument"):
         compiled(Tensor(1.0))
 
 
@@ -161,6 +162,10 @@ def test_wrong_arguments():
         add(x, np.array(2**40))
     with pytest.raises(BurngenError, match="expected tensors on one device"):
         add(x.to_device("jax:cpu:1"), x.to_device("jax:cpu:2"))
+    with pytest.raises(BurngenError, match=r"`other` holds a Leaf inside a .* Pass or return it"):
+        add(x, SimpleNamespace(model=leaf(zoo, 1)))
+    with pytest.raises(BurngenError, match="writes into an array"):
+        bg.jit(lambda array: array.__setitem__(0, 1))(np.zeros(2))
     norm = nn.BatchNorm(2)
     with pytest.raises(BurngenError, match="`x` and `other` are forks"):
         add(norm, norm.fork("jax"))

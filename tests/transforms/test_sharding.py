@@ -6,7 +6,7 @@ import pytest
 import burngen as bg
 from burngen import BurngenError, Tensor, optim
 from tests.support import assert_close
-from tests.transforms.models import assert_same_state, batch, counted, net, train_step
+from tests.transforms.models import assert_same_state, batch, counted, net, on_numpy, train_step
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def train(step, model, adam, place, seeds):
 
 @pytest.mark.parametrize("compiled", [True, False])
 def test_sharded_training_matches_one_device(mesh, P, compiled):
-    expected = train(train_step, net(), optim.Adam(0.05), tuple, range(4))
+    expected = on_numpy(lambda: train(train_step, net(), optim.Adam(0.05), tuple, range(4)))
     adam = optim.Adam(0.05)
     model = train(train_step, net(), adam, tuple, [0])
     model = bg.shard(model, mesh, {"*.weight": P(None, "model")}, optimizer=adam)
