@@ -7,15 +7,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from burngen.errors import ArgumentError
 
 _LARGE_BYTES = 64_000_000
-_PYTORCH_LAYOUT = (
-    "keeps PyTorch's names and weight layouts. It says so, and burngen adapts them on loading, but "
-    "Burn would take Linear weights transposed. For Burn, load the source into its module with "
-    "load_file, and save that."
-)
 
 
 def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -39,8 +35,7 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 def run(args: argparse.Namespace) -> int:
     from burngen.record.convert import convert
     from burngen.record.faults import plain
-    from burngen.record.reading import open_record
-    from burngen.record.recorders import PyTorchFileRecorder, recorder_for
+    from burngen.record.recorders import PyTorchFileRecorder, full_path, recorder_for
 
     reader = None if args.key is None else PyTorchFileRecorder(key=args.key)
     writer = recorder_for(args.dst, precision=args.precision)
@@ -49,15 +44,37 @@ def run(args: argparse.Namespace) -> int:
             f"cannot write {plain(args.dst)}: its extension names no format. End it with .bpk, "
             ".safetensors, .mpk, .mpk.gz, .json or .json.gz."
         )
-    if all(map(os.path.exists, (args.src, args.dst))) and os.path.samefile(args.src, args.dst):
-        raise ArgumentError(f"cannot convert {plain(args.src)} onto itself. Name a new file.")
+    for source in (args.src, full_path(args.src, reader or recorder_for(args.src))):
+        if all(map(os.path.exists, (source, args.dst))) and os.path.samefile(source, args.dst):
+            raise ArgumentError(f"cannot convert {plain(source)} onto itself. Name a new file.")
     with _progress_bar() as progress:
         written = convert(args.src, args.dst, reader=reader, writer=writer, progress=progress)
     if writer.extension != ".safetensors":
-        with open_record(written) as contents:
-            if contents.layout != "burn":
-                print(f"warning: {plain(written, 1000)} {_PYTORCH_LAYOUT}", file=sys.stderr)
+        _warn_of_layout(written)
     return 0
+
+
+def _warn_of_layout(path: Path) -> None:
+    """Only a module knows which matrices are Linear weights, so none was transposed."""
+    from burngen.record.faults import plain
+    from burngen.record.reading import open_record
+
+    with open_record(path) as contents:
+        if contents.layout == "burn":
+            return
+        square = [
+            name
+            for name, tensor in contents.tensors.items()
+            if len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
+        ]
+    silent = f", and no check of shapes can catch square ones: {plain(', '.join(square))}"
+    print(
+        f"warning: {plain(path, 1000)} keeps PyTorch's names and weight layouts. It says so, and "
+        "burngen adapts them on loading, but Burn would take Linear weights transposed"
+        f"{silent if square else ''}. For Burn, load the source into its module with load_file, "
+        "and save that.",
+        file=sys.stderr,
+    )
 
 
 @contextmanager

@@ -195,8 +195,13 @@ class Fitting:
         self._raise_if(True, "Change rename= so that no two names collide, or ignore= one of them.")
         if self._offer.layout == "burn":
             return origins
-        closed = layouts.without_gaps(origins, self._spelled)
-        return {closed[new]: name for new, name in origins.items()}
+        origins = layouts.without_gaps(origins, self._spelled)
+        # A list may match the module's only once its ignored members are out of the count.
+        ignored = {new: name for new, name in origins.items() if self._ignored(name, new)}
+        if not ignored:
+            return origins
+        rest = {new: name for new, name in origins.items() if new not in ignored}
+        return ignored | layouts.without_gaps(rest, self._spelled)
 
     def _match(self) -> list[tuple[list[Slot], list[_Match]]]:
         """Each tie (most are of one slot) with the tensors that the file has for it."""

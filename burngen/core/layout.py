@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from burngen.core.outline import Slot, as_stored
@@ -191,8 +191,8 @@ def _can_fuse(pieces: list[Stored]) -> bool:
     return len(pieces) == 1 or (alike and all(p.shape and p.scale is None for p in pieces))
 
 
-def without_gaps(names: Collection[str], spelled: Mapping[str, list[Spelling]]) -> dict[str, str]:
-    """A new name for each of a file's, with its lists numbered as the module's are.
+def without_gaps(names: Mapping[str, str], spelled: Mapping[str, list[Spelling]]) -> dict[str, str]:
+    """`names`, whose keys are a file's, with the lists in those numbered as the module's are.
 
     PyTorch's Sequential counts layers that hold no tensors, so 0, 2, 4 may stand for 0, 1, 2.
     A list is renumbered only if both sides have equally many members that do hold tensors.
@@ -214,7 +214,7 @@ def without_gaps(names: Collection[str], spelled: Mapping[str, list[Spelling]]) 
             file, module = file[segment], module.get(keys[-1], {})
         return ".".join(map(str, keys))
 
-    return {name: renumbered(name) for name in names}
+    return {renumbered(name): origin for name, origin in names.items()}
 
 
 def _pairing(file: _Trie, module: _Trie) -> dict[str, int]:

@@ -191,48 +191,53 @@ class _Reader:
 
 
 def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
-    dtypes = _dtypes(_version(metadata))
-
-    def emit(node: Tree) -> None:
-        match node:
-            case None:
-                file.write(b"\0")
-            case Stored():
-                emit_tensor(node)
-            case int():
-                file.write(_varint(node))
-            case str():
-                file.write(_varint(len(data := node.encode())) + data)
-            case dict():
-                emit(tuple(node.values()))
-            case tuple():
-                for member in node:
-                    emit(member)
-            case list():
-                emit((len(node), *node))
-            case Option(value, present):
-                emit((1, value) if present else 0)
-            case Map(entries):
-                emit(list(entries.items()))
-            case Variant(variants, index):
-                emit((index, variants[index][1]))
-            case Changed(value):
-                emit(value)
-
-    def emit_tensor(tensor: Stored) -> None:
-        dtype = burn_tensors.dtype_name(tensor)
-        if tensor.id is not None:
-            emit(id_text(tensor.id))
-        emit(burn_tensors.byte_count(tensor))
-        for chunk in burn_tensors.chunks(tensor):
-            file.write(chunk)
-        emit((list(tensor.shape), dtypes.index(dtype)))
-        if dtype == "QFloat":
-            file.write(_INT8_0_18)
-
     # There is room for five strings only, which Burn does not check. Notes follow the last.
     notes = "".join(f" {key}={text}" for key, text in metadata.items() if key not in METADATA)
-    emit((*(metadata[key] for key in METADATA[:-1]), metadata["settings"] + notes, item))
+    header = (*(metadata[key] for key in METADATA[:-1]), metadata["settings"] + notes)
+    _Writer(file, _version(metadata)).node((*header, item))
+
+
+class _Writer:
+    def __init__(self, file: BinaryIO, version: Version) -> None:
+        self.file = file
+        self.dtypes = _dtypes(version)
+
+    def node(self, node: Tree) -> None:
+        match node:
+            case None:
+                self.file.write(b"\0")
+            case Stored():
+                self.tensor(node)
+            case int():
+                self.file.write(_varint(node))
+            case str():
+                self.file.write(_varint(len(data := node.encode())) + data)
+            case dict():
+                self.node(tuple(node.values()))
+            case tuple():
+                for member in node:
+                    self.node(member)
+            case list():
+                self.node((len(node), *node))
+            case Option(value, present):
+                self.node((1, value) if present else 0)
+            case Map(entries):
+                self.node(list(entries.items()))
+            case Variant(variants, index):
+                self.node((index, variants[index][1]))
+            case Changed(value):
+                self.node(value)
+
+    def tensor(self, tensor: Stored) -> None:
+        dtype = burn_tensors.dtype_name(tensor)
+        if tensor.id is not None:
+            self.node(id_text(tensor.id))
+        self.node(burn_tensors.byte_count(tensor))
+        for chunk in burn_tensors.chunks(tensor):
+            self.file.write(chunk)
+        self.node((list(tensor.shape), self.dtypes.index(dtype)))
+        if dtype == "QFloat":
+            self.file.write(_INT8_0_18)
 
 
 def _varint(number: int) -> bytes:

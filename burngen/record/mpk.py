@@ -82,27 +82,26 @@ def _key(source: Source, depth: int) -> str:
 def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
     import msgpack
 
-    packer = msgpack.Packer()
+    _emit(file, msgpack.Packer(), {"metadata": dict(metadata), "item": item, "_b": []})
 
-    def emit(node: Tree) -> None:
-        node = named.spelled(node)
-        if isinstance(node, dict):
-            file.write(packer.pack_map_header(len(node)))
-            for name, member in node.items():
-                file.write(packer.pack(name))
-                emit(member)
-        elif isinstance(node, list | tuple):
-            file.write(packer.pack_array_header(len(node)))
-            for member in node:
-                emit(member)
-        elif isinstance(node, named.Data):
-            file.write(_bin_header(burn_tensors.byte_count(node.tensor)))
-            for chunk in burn_tensors.chunks(node.tensor):
-                file.write(chunk)
-        else:
-            file.write(packer.pack(node))
 
-    emit({"metadata": dict(metadata), "item": item, "_b": []})
+def _emit(file: BinaryIO, packer: Any, node: Tree) -> None:
+    node = named.spelled(node)
+    if isinstance(node, dict):
+        file.write(packer.pack_map_header(len(node)))
+        for name, member in node.items():
+            file.write(packer.pack(name))
+            _emit(file, packer, member)
+    elif isinstance(node, list | tuple):
+        file.write(packer.pack_array_header(len(node)))
+        for member in node:
+            _emit(file, packer, member)
+    elif isinstance(node, named.Data):
+        file.write(_bin_header(burn_tensors.byte_count(node.tensor)))
+        for chunk in burn_tensors.chunks(node.tensor):
+            file.write(chunk)
+    else:
+        file.write(packer.pack(node))
 
 
 def _bin_header(size: int) -> bytes:

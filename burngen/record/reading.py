@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, TypeAlias
 
-from burngen.errors import ArgumentError, RecorderError
+from burngen.errors import RecorderError
 from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
@@ -25,6 +25,7 @@ from burngen.record.recorders import (
 )
 from burngen.record.source import Source
 from burngen.record.stored import Stored
+from burngen.record.streams import binary_file
 from burngen.record.tree import Flat, Tree
 
 Readable: TypeAlias = PathLike | BinaryIO | bytes
@@ -167,12 +168,13 @@ class _Opener:
             return io.BytesIO(origin)
         if isinstance(origin, Path):
             origin = self.files.enter_context(origin.open("rb"))
-        elif not isinstance(origin, io.IOBase) or isinstance(origin, io.TextIOBase):
-            raise ArgumentError(
-                f"Expected a path, a binary file or bytes to load from, got {plain(repr(origin))}."
-            )
-        whole = isinstance(origin, io.BufferedIOBase) and origin.seekable() and not origin.tell()
-        return origin if whole else io.BytesIO(origin.read())
+        file = binary_file(origin, "rb")
+        start = file.tell() if file.seekable() else None
+        if isinstance(file, io.BufferedIOBase) and start == 0:
+            return file
+        if not (rest := file.read()) and start:
+            raise Unreadable("the file is at its end. Call seek(0) on it first")
+        return io.BytesIO(rest)
 
     def _template(self) -> Tree:
         if self.template is None:

@@ -90,8 +90,8 @@ def children(node: Tree) -> Iterator[tuple[str, Tree]]:
         yield from ((str(index), member) for index, member in enumerate(node))
 
 
-def join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path and name else path or name
+def join(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
 
 
 def is_optimizer_state(path: str) -> bool:

@@ -1,6 +1,5 @@
 """Writing a record in the format and precision of a recorder."""
 
-import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -11,7 +10,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from burngen._version import __version__
-from burngen.errors import ArgumentError, DTypeError, RecorderError
+from burngen.errors import DTypeError, RecorderError
 from burngen.record import bincode, burnpack, json, layouts, mpk, safetensors
 from burngen.record.arrays import NDArray, cast, kind_of
 from burngen.record.atomic import replacing
@@ -26,6 +25,7 @@ from burngen.record.recorders import (
     recorder_for,
 )
 from burngen.record.stored import Stored
+from burngen.record.streams import binary_file, buffered
 from burngen.record.tree import Flat, Tree, is_counter, map_tensors, nest
 
 Writable: TypeAlias = PathLike | BinaryIO
@@ -48,11 +48,8 @@ def destination(target: Writable, recorder: Recorder | None) -> tuple[Path | Bin
     if isinstance(target, str | os.PathLike):
         recorder = recorder_for(target) if recorder is None else checked(recorder)
         return full_path(target, recorder), recorder
-    if not isinstance(target, io.IOBase) or isinstance(target, io.TextIOBase):
-        raise ArgumentError(
-            f"Expected a path or a binary file to save to, got {plain(repr(target))}."
-        )
-    return target, DefaultFileRecorder() if recorder is None else checked(recorder)
+    file = binary_file(target, "wb")
+    return file, DefaultFileRecorder() if recorder is None else checked(recorder)
 
 
 def write_tree(
@@ -152,7 +149,7 @@ def _blaming(target: Path | BinaryIO) -> Iterator[None]:
 
 @contextmanager
 def _output(target: Path | BinaryIO) -> Iterator[BinaryIO]:
-    opened = replacing(target) if isinstance(target, Path) else nullcontext(target)
+    opened = replacing(target) if isinstance(target, Path) else buffered(target)
     with _blaming(target), opened as file:
         yield file
 

@@ -110,6 +110,7 @@ def test_pytorchs_layout_is_never_taken_for_burns(run, tmp_path, format):
     (tmp_path / "x.pt").write_bytes(zip_file(content))
     said = run("convert", tmp_path / "x.pt", tmp_path / f"x.{format}", "--key", "model").err
     assert ("Burn would take Linear weights transposed" in said) == (format != "safetensors")
+    assert ("square ones: weight." in said) == (format != "safetensors")
     run("convert", tmp_path / f"x.{format}", tmp_path / "again.bpk")
     for name in (f"x.{format}", "again.bpk"):
         layer = nn.Linear(2, 2, bias=False).load_file(tmp_path / name)
@@ -145,6 +146,8 @@ def test_convert_leaves_its_source_alone(run, tmp_path):
     file = tmp_path / "x.mpk.gz"
     file.write_bytes(CONTAINERS.read_bytes())
     assert "onto itself" in run("convert", file, file, "--precision", "half", status=2).err
+    file = file.rename(tmp_path / "x.mpk")
+    assert "onto itself" in run("convert", tmp_path / "x", file, status=2).err
     assert file.read_bytes() == CONTAINERS.read_bytes()
 
 

@@ -209,3 +209,13 @@ def fuzz(path, seed, runs):
 
 def test_fuzzing_raises_only_burngens_errors(tmp_path, backend):
     assert fuzz(tmp_path / "run", seed=0, runs=200) > 100
+
+
+def test_dropping_a_checkpoints_modules_warns(tmp_path, recwarn):
+    path = bg.save_checkpoint(tmp_path / "run", model=mlp(), optimizer=optim.Adam(0.1))
+    bg.load_checkpoint(path, optimizer=optim.Adam(0.1))  # In place, so nothing is lost.
+    assert not recwarn
+    bg.load_checkpoint(path, model=mlp())
+    warning = recwarn.pop(bg.BurngenWarning)
+    assert "items = bg.load_checkpoint(" in str(warning.message)
+    assert warning.filename == __file__

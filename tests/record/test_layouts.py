@@ -156,6 +156,13 @@ def test_the_gaps_of_a_sequential_close_in_numerical_order(foreign):
     assert [layer.weight.item() for layer in loaded.fc] == [0, 2, 10]
 
 
+def test_ignored_layers_do_not_keep_gaps_open(foreign):
+    path = foreign(numbered(0, 2, 4, 6))
+    for ignore, expected in [("fc.6", [0, 2, 4]), ("fc.0", [2, 4, 6])]:
+        loaded = stack(False, False, False).load_file(path, ignore=ignore)
+        assert [layer.weight.item() for layer in loaded.fc] == expected
+
+
 def test_gaps_do_not_hide_a_missing_layer_or_move_a_bias(foreign):
     with pytest.raises(bg.LoadingError, match=r"fc\.1\.weight: missing"):
         _ = stack(False, False, False).load_file(foreign(numbered(0, 2)))

@@ -258,3 +258,11 @@ def test_a_record_with_something_that_files_cannot_hold_is_refused(tmp_path):
 
     with pytest.raises(bg.BurngenError, match="Counting holds int at steps"):
         Counting(Param([1.0])).save_file(tmp_path / "m")
+
+
+@every_format
+def test_odd_dict_keys_come_back(format, tmp_path):
+    keys = ["", "a.b", "id", "param", "0", "é"]
+    saved = bag(**{key: np.float32([at]) for at, key in enumerate(keys)})
+    receiver = bag(**dict.fromkeys(keys, np.float32([-1])))
+    assert_same(receiver.load_file(saved.save_file(tmp_path / f"x.{format}")), saved)

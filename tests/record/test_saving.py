@@ -1,17 +1,21 @@
 """Where a save goes, and that a failed one loses nothing."""
 
 import errno
+import gc
 import io
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+import weakref
 from pathlib import Path
 
 import pytest
 
 import burngen as bg
 from burngen import Param, record
+from burngen.record.recorders import recorder_for
 from tests.record.models import FORMATS, Bag, assert_same, mlp
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
@@ -147,3 +151,48 @@ def test_only_a_regular_file_is_replaced(tmp_path):
     with pytest.raises(bg.RecorderError, match="not a regular file"):
         mlp().save_file(tmp_path / "pipe.mpk")
     assert (tmp_path / "pipe.mpk").is_fifo()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_nothing_waits_for_the_collector(format):
+    recorder, model, file = recorder_for(f"x.{format}"), mlp(), io.BytesIO()
+    gc.disable()
+    try:
+        model.save_file(file, recorder)
+        loaded = model.load_file(file.getvalue())
+        held = [weakref.ref(one) for one in (file, model.head.bias._array, loaded.head.bias._array)]
+        del model, file, loaded
+        assert [one() for one in held] == [None] * 3
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_raw_file_that_takes_a_little_at_a_time_gets_everything(format):
+    taken = bytearray()
+
+    class Pipe(io.RawIOBase):
+        def writable(self):
+            return True
+
+        def write(self, data):
+            taken.extend(piece := bytes(data)[:7])
+            return len(piece)
+
+    model, pipe = mlp(), Pipe()
+    model.save_file(pipe, recorder_for(f"x.{format}"))
+    assert_same(mlp().load_file(bytes(taken)), model)
+    assert not pipe.closed
+
+
+def test_an_open_file_stands_for_a_path(tmp_path):
+    model = mlp()
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        model.save_file(file)
+        with pytest.raises(bg.RecorderError, match=r"seek\(0\)"):
+            _ = mlp().load_file(file)
+        file.seek(0)
+        assert_same(mlp().load_file(file), model)
+    for use in (model.save_file, model.load_file):
+        with pytest.raises(bg.BurngenError, match="not open"):
+            use(file)
