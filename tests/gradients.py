@@ -23,6 +23,7 @@ def check_gradients(function, *arrays, tol=1e-6, step=1e-6):
     with float64():
         inputs = [Tensor(array, "float64").require_grad() for array in arrays]
         out = function(*inputs)
+        assert out.dtype == np.float64
         weights = rng.normal(size=out.shape)
         grads = (out * weights).sum().backward()
 

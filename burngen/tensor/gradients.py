@@ -37,7 +37,7 @@ class Gradients:
         return None if array is None else base.wrap(array)
 
     def register(self, key: Tensor | int | None, gradient: Tensor) -> None:
-        """Hold `gradient` for `key`. As in Burn, it is added to one that is already there."""
+        """Hold `gradient` for `key`, in place of any that is there, such as an unclipped one."""
         node_id = _id_of(key)
         if node_id == _NO_NODE:
             raise GradientError(
@@ -45,13 +45,12 @@ class Gradients:
             )
         if not isinstance(gradient, base.Tensor):
             gradient = base.Tensor(gradient)
-        held = self.get(node_id)
-        for other in (key, held):
+        for other in (key, self.get(node_id)):
             if isinstance(other, base.Tensor) and other.shape != gradient.shape:
                 raise ShapeError(
                     f"Gradients.register: expected shape {other.shape}, got {gradient.shape}."
                 )
-        self._arrays[node_id] = (gradient if held is None else held + gradient)._array
+        self._arrays[node_id] = gradient._array
 
     def is_empty(self) -> bool:
         """Whether no gradient is held."""

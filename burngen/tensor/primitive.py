@@ -13,6 +13,7 @@ from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import ArgumentError, BurngenError
 from burngen.tensor import custom, operands
 from burngen.tensor import tensor as base
+from burngen.tensor.convert import check_fits
 from burngen.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, Promotion, is_float, is_half
 from burngen.tensor.tape import Node, Rule, Step, mode, next_id
 
@@ -195,6 +196,8 @@ class _Operation:
         for target in (dtype, FLOAT32) if widen else (dtype,):
             for position, array in enumerate(arrays):
                 if array is not None and array.dtype != target and position not in self.keep:
+                    if array.dtype.kind == "u":  # Beside int32, uint32 is not widened.
+                        check_fits(array, target)
                     cast = convert_dtype(base.wrap(array, parents[position]), dtype=target)
                     arrays[position], parents[position] = cast._array, cast._node
         return backend, dtype if widen else None

@@ -1,4 +1,4 @@
-"""Two independent judges of a function: finite differences, and JAX's own autodiff."""
+"""An independent judge of a function: JAX's own operations and autodiff."""
 
 import numpy as np
 import pytest
@@ -10,30 +10,6 @@ from tests.support import assert_close
 def draw(*shapes):
     rng = np.random.default_rng(0)
     return [rng.standard_normal(shape).astype(np.float32) for shape in shapes]
-
-
-def value_and_gradients(function, arrays, **settings):
-    """The output, a fixed random cotangent, and each input's gradient for that cotangent."""
-    inputs = [Tensor(array, **settings).require_grad() for array in arrays]
-    out = function(*inputs)
-    cotangent = np.random.default_rng(1).standard_normal(out.shape).astype(np.float32)
-    grads = (out * cotangent).sum().backward()
-    return out, cotangent, [x.grad(grads) for x in inputs]
-
-
-def assert_finite_differences(function, arrays):
-    """Compare each gradient with a central difference along a random direction, in float64."""
-    exact = {"dtype": "float64", "device": "numpy"}
-    out, cotangent, gradients = value_and_gradients(function, arrays, **exact)
-    assert out.dtype == np.float64
-    for position, gradient in enumerate(gradients):
-        direction = np.random.default_rng(2).standard_normal(gradient.shape)
-        ends = []
-        for step in (1e-6, -1e-6):
-            moved = [array.astype(np.float64) for array in arrays]
-            moved[position] += step * direction
-            ends.append((function(*(Tensor(a, **exact) for a in moved)).numpy() * cotangent).sum())
-        assert_close((gradient.numpy() * direction).sum(), (ends[0] - ends[1]) / 2e-6, tol=1e-6)
 
 
 def assert_like_jax(function, reference, arrays, backend):

@@ -5,10 +5,11 @@ import functools
 import numpy as np
 import pytest
 
-from burngen import Tensor
+from burngen import Tensor, use_backend
 from burngen.nn import functional as F
 from burngen.tensor.ops import norm
-from tests.nn.layer_support import assert_finite_differences, assert_like_jax, draw
+from tests.gradients import check_gradients
+from tests.nn.layer_support import assert_like_jax, draw
 from tests.support import assert_close
 
 MATRIX, IMAGES = (3, 4), (2, 4, 7, 6)
@@ -204,7 +205,8 @@ def test_values_and_gradients_match_jax(backend, name):
 @pytest.mark.parametrize("name", CASES)
 def test_gradients_match_finite_differences(name):
     function, _, shapes = CASES[name]
-    assert_finite_differences(function, draw(*shapes))
+    with use_backend("numpy"):
+        check_gradients(function, *draw(*shapes))
 
 
 @pytest.mark.parametrize("scratch", [1, 300, 2000])
@@ -216,4 +218,9 @@ def test_the_size_of_numpy_blocks_changes_nothing(monkeypatch, name, scratch):
     whole = function(*inputs)
     monkeypatch.setattr("burngen.backend.kernels.numpy_windows._SCRATCH", scratch)
     assert_close(function(*inputs), whole)
-    assert_finite_differences(function, arrays)
+    with use_backend("numpy"):
+        check_gradients(function, *arrays)
+
+
+def test_idle_dropout_gives_a_tensor_too():
+    assert isinstance(F.dropout(np.ones(2), training=False), Tensor)

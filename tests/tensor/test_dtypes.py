@@ -79,3 +79,9 @@ def test_64_bits_on_jax_need_x64(jax):
     ):
         with pytest.raises(DTypeError, match="jax_enable_x64"):
             make()
+
+
+@pytest.mark.parametrize("operation", [operator.add, operator.gt])
+def test_promotion_never_makes_an_unsigned_value_negative(backend, operation):
+    with pytest.raises(DTypeError, match="4000000000 does not fit int32"):
+        operation(Tensor([4_000_000_000], "uint32"), Tensor([0]))

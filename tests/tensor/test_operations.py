@@ -191,3 +191,9 @@ def test_infinities_come_without_warnings(backend, recwarn):
     assert gradient(Tensor.sqrt, [0.0]) == [np.inf]
     assert not recwarn.list
     assert np.geterr()["divide"] == "warn"
+
+
+def test_a_start_may_have_one_axis_as_burns_scalars_do(backend):
+    x = Tensor.zeros(4).slice_assign(Tensor([1]), Tensor([7.0, 8.0]))
+    assert x.tolist() == [0, 7, 8, 0]
+    assert x.narrow(0, Tensor([2]), 2).tolist() == [8, 0]

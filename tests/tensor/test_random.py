@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from burngen import Tensor, seed, use_key
-from burngen.errors import TraceError
+from burngen.errors import ArgumentError, TraceError
 from burngen.tensor import random
 
 
@@ -59,3 +59,8 @@ def test_jax_transforms_need_a_key(jax):
         jax.jit(lambda: Tensor.random(2).array)()
     with use_key(key), pytest.raises(TraceError, match="inside the transformed"):
         jax.jit(lambda: Tensor.random(2).array)()
+
+
+def test_integers_need_an_upper_bound():
+    with pytest.raises(ArgumentError, match="int32 needs high="):
+        Tensor.random(3, dtype=int)

@@ -23,7 +23,7 @@ def test_the_gradients_container(backend):
     assert x.grad(grads).tolist() == grads.get(x.node_id).tolist() == [5, 16]
     assert unused.grad(grads) is None and square.grad(grads) is None
     grads.register(x.node_id, Tensor([1.0, 1.0]))
-    assert x.grad_remove(grads).tolist() == [6, 17]
+    assert x.grad_remove(grads).tolist() == [1, 1]
     assert grads.is_empty() and Gradients.empty().is_empty()
 
 

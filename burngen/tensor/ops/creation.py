@@ -107,7 +107,7 @@ def random(
 ) -> Tensor:
     """Random values, reproducible by `bg.seed` on each backend.
 
-    `"uniform"` is on `[low, high)`, by default `[0, 1)`, and may have an integer dtype. `"normal"`
+    `"uniform"` is on `[low, high)`, by default `[0, 1)`; an integer dtype needs `high`. `"normal"`
     has `mean` (0) and `std` (1). `"bernoulli"` is 1 with probability `p` (0.5), else 0.
     """
     sizes, target = new_shape("random", shape), device_or_default(device)
@@ -121,6 +121,8 @@ def random(
             raise ArgumentError(f"random: expected p from 0 to 1, got {p}.")
         return base.wrap(draws.bernoulli(settings["p"], sizes, target)).astype(kind)
     if distribution == "uniform":
+        if high is None and kind.kind in "iu":
+            raise ArgumentError(f"random: {kind} needs high=, since [0, 1) holds only 0.")
         low, high = settings["low"], settings["high"]
         if not -math.inf < low < high < math.inf:
             raise ArgumentError(

@@ -2,6 +2,7 @@
 
 from burngen.backend import Array
 from burngen.tensor import Tensor, primitive
+from burngen.tensor.operands import as_tensor
 from burngen.tensor.ops import inputs, settings
 
 
@@ -12,7 +13,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """
     p = settings.number("dropout", "p", p, least=0, most=1)
     if not settings.flag("dropout", "training", training) or p == 0:
-        return x
+        return as_tensor(x)
     x = inputs.floats("dropout", x)
     kept = Tensor.random(x.shape, "bernoulli", p=1 - p, dtype=bool, device=x.device)
     return _dropout(x, kept, scale=1 / (1 - p) if p < 1 else 0.0)

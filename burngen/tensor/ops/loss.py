@@ -33,7 +33,7 @@ def cross_entropy(
 
     Args:
         ignore_index: A label that adds nothing to the loss, nor to the count that the mean divides
-            by. If all are ignored, the loss is 0.
+            by. If all are ignored, the loss is 0. By default none is, not even PyTorch's -100.
         label_smoothing: The share of each target that is spread evenly over all classes.
         weight: A factor for each class. The mean then divides by the labels' summed weights.
     """

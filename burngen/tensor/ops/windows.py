@@ -37,14 +37,14 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
             raise IndexingError(message.format(start))
         return position
     array = index_array(name, start, x._array)
-    if array.ndim or array.dtype == BOOL:
+    if array.shape not in ((), (1,)) or array.dtype == BOOL:
         raise IndexingError(
             f"{name}: a start must be one integer, got {array.dtype} of shape {array.shape}."
         )
     if length > size:
         raise IndexingError(message.format("0 or later"))
     require_range(array, 0, size - length + 1, message)
-    return array
+    return array.reshape(()) if array.ndim else array
 
 
 def narrow(x: Tensor, axis: int, start: int | Tensor, length: int) -> Tensor:
