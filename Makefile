@@ -16,6 +16,7 @@ GENERATED := burngen/nn examples -o generated
 SNAPSHOTS := tests/codegen/snapshots/*.py -o tests/codegen/snapshots/reviewed
 
 .PHONY: help demo test lint generate package versions interop pretrained bench
+.NOTPARALLEL:
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
