@@ -9,7 +9,15 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks import report
 from benchmarks.harness import run_suite
 
-SUITES = ("traversal", "jax_training", "numpy_training", "startup", "scaling", "files", "pretrained")
+SUITES = (
+    "traversal",
+    "jax_training",
+    "numpy_training",
+    "startup",
+    "scaling",
+    "files",
+    "pretrained",
+)
 
 
 def main() -> None:

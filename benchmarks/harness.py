@@ -34,8 +34,8 @@ def race(
 ) -> dict[str, float]:
     """Each contender's median seconds per call.
 
-    The contenders take turns, so that drift in the machine's speed hits them alike. Each turn starts
-    with a pause and an untimed call, because the last library's threads spin for a while.
+    The contenders take turns, so that drift in the machine's speed hits them alike. Each turn
+    starts with a pause and an untimed call, because the last library's threads spin for a while.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):

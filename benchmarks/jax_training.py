@@ -11,7 +11,7 @@ import jax
 import burngen as bg
 from benchmarks import jax_peers as peers
 from benchmarks.harness import Result, against_best
-from benchmarks.steps import Step, burngen_step, data, mlp, race_steps
+from benchmarks.steps import Step, burngen_step, check_steps, data, mlp, race_steps
 from burngen import nn
 from burngen.nn import functional as F
 
@@ -93,7 +93,10 @@ def run() -> list[Result]:
         ("transformer", transformer(), 10, 1.05, 1.3),
         ("convolutional net", convolutional(), 10, 1.05, 1.3),
     ):
-        times = race_steps({peer: make() for peer, make in makers.items()}, calls)
-        results.append(against_best(f"Adam step on JAX, {name}", times, target))
+        steps = {peer: make() for peer, make in makers.items()}
+        check_steps(steps)
+        for queued, loop in ((calls, ""), (1, ", reading each loss")):
+            times = race_steps(steps, calls, queued)
+            results.append(against_best(f"Adam step on JAX, {name}{loop}", times, target))
         results.append(against_best(f"Compile time, {name}", first_calls(makers), compile_target))
     return results

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Result
-from benchmarks.steps import EPSILON, LR, Step, burngen_step, data, mlp, race_steps
+from benchmarks.steps import EPSILON, LR, Step, burngen_step, check_steps, data, mlp, race_steps
 
 
 def torch_step(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> Step:
@@ -73,6 +73,7 @@ def run() -> list[Result]:
             "eager PyTorch": torch_step(weights, x, y),
             "HIPS autograd": autograd_step(weights, x, y),
         }
+        check_steps(steps)
         times, work = race_steps(steps, calls=20), f"Adam step on NumPy, {name}"
         results += [
             Result(work, times["burngen"], times["eager PyTorch"], "eager PyTorch", target),

@@ -13,7 +13,17 @@ from benchmarks.harness import Result
 
 HEADER = "| Work | burngen | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|"
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-PACKAGES = ("numpy", "jax", "optax", "equinox", "flax", "torch", "transformers", "autograd", "safetensors")
+PACKAGES = (
+    "numpy",
+    "jax",
+    "optax",
+    "equinox",
+    "flax",
+    "torch",
+    "transformers",
+    "autograd",
+    "safetensors",
+)
 
 
 def _amount(value: float, unit: str) -> str:
@@ -24,8 +34,14 @@ def _amount(value: float, unit: str) -> str:
 
 def row(result: Result) -> str:
     ours, peer = (_amount(value, result.unit) for value in (result.ours, result.peer))
-    target = "" if result.target is None else f"{result.target:g}{'' if result.holds else ', **missed**'}"
-    return f"| {result.work} | {ours} | {result.peer_name} | {peer} | {result.ratio:.2f} | {target} |"
+    target = (
+        ""
+        if result.target is None
+        else f"{result.target:g}{'' if result.holds else ', **missed**'}"
+    )
+    return (
+        f"| {result.work} | {ours} | {result.peer_name} | {peer} | {result.ratio:.2f} | {target} |"
+    )
 
 
 def environment() -> str:
@@ -49,7 +65,10 @@ def publish(results: list[Result]) -> None:
     table = "\n".join([HEADER, *map(row, results)])
     PAGE.write_text(f"{before}{begin}{environment()}\n\n{table}\n{end}")
     # The scaling rows compare burngen with itself, so they have no place beside the others.
-    draw([result for result in results if result.target and result.target < 10], PAGE.with_suffix(".svg"))
+    draw(
+        [result for result in results if result.target and result.target < 10],
+        PAGE.with_suffix(".svg"),
+    )
 
 
 def draw(results: list[Result], path: Path) -> None:
@@ -63,7 +82,9 @@ def draw(results: list[Result], path: Path) -> None:
     rows = range(len(results))
     colours = ["#3b7ea1" if result.holds else "#d9822b" for result in results]
     axes.barh(rows, [result.ratio for result in results], color=colours, height=0.65)
-    axes.scatter([result.target for result in results], rows, marker="|", s=130, c="black", zorder=3)
+    axes.scatter(
+        [result.target for result in results], rows, marker="|", s=130, c="black", zorder=3
+    )
     axes.set_yticks(rows, [f"{result.work} / {result.peer_name}" for result in results])
     axes.secondary_yaxis("right").set_ticks(rows, [f"{result.ratio:.2f}" for result in results])
     axes.axvline(1, color="grey", linewidth=0.6, zorder=0)

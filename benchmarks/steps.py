@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -38,7 +40,7 @@ def mlp(widths: list[int]) -> tuple[bg.Module, list[np.ndarray]]:
     """A ReLU network that keeps its signal through 32 layers, and its weights and biases."""
     bg.seed(0)
     init = bg.nn.init.KaimingUniform(gain=2**0.5)
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     model = Mlp([bg.nn.Linear(*pair, initializer=init, device="numpy") for pair in pairs])
     return model, list(model.state_dict().values())
 
@@ -62,10 +64,21 @@ def data(
     )
 
 
-def race_steps(steps: Mapping[str, Step], calls: int) -> dict[str, float]:
-    """Check that the first three losses agree, then time the steps, waiting for each one's loss."""
+def check_steps(steps: Mapping[str, Step]) -> None:
+    """Raise unless the first three losses fall, and agree with burngen's."""
     losses = {name: [float(step()) for _ in range(3)] for name, step in steps.items()}
     for name, own in losses.items():
         np.testing.assert_allclose(own, losses["burngen"], rtol=2e-3, err_msg=name)
         assert own[-1] < own[0], f"{name} does not learn"
-    return race({name: lambda step=step: float(step()) for name, step in steps.items()}, 11, calls)  # type: ignore[misc]
+
+
+def race_steps(steps: Mapping[str, Step], calls: int, queued: int = 1) -> dict[str, float]:
+    """Seconds per step in a loop that reads the loss after every `queued` steps."""
+
+    def advance(step: Step) -> float:
+        for _ in range(queued - 1):
+            step()
+        return float(step())
+
+    loops = {name: functools.partial(advance, step) for name, step in steps.items()}
+    return {name: time / queued for name, time in race(loops, 15, calls // queued).items()}
