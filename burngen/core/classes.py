@@ -20,7 +20,6 @@ _MARKERS: dict[str, object] = {
     "KW_ONLY": dataclasses.KW_ONLY,
 }
 _known: weakref.WeakSet[type] = weakref.WeakSet()
-_sound: weakref.WeakSet[type] = weakref.WeakSet()
 _watchers: list[Callable[[type], None]] = []
 
 
@@ -58,17 +57,6 @@ def marker(hint: Any) -> str | None:
         return found[1] if found else None
     form = type(hint) if isinstance(hint, dataclasses.InitVar) else typing.get_origin(hint) or hint
     return next((name for name, known in _MARKERS.items() if form is known), None)
-
-
-def check_decorated(cls: type) -> None:
-    """Raise if `cls` or a base adds fields to a module without `@module`."""
-    if cls in _sound:
-        return
-    for base in cls.__mro__:
-        if hasattr(base, "__burngen__") and "__burngen__" not in vars(base):
-            check_no_fields(base)
-    _sound.add(cls)
-    announce(cls)
 
 
 def refuse_subclass(cls: type, base: str) -> None:

@@ -33,7 +33,7 @@ def is_holder(value: object) -> bool:
 
 def find_holder(value: object) -> Any:
     """The first module, Param, state or tensor that `value` is or refers to, else None."""
-    if type(value) in ATOMS:
+    if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
         return None
     stack, seen = [value], {id(value): value}
     while stack:

@@ -22,13 +22,14 @@ from typing import (
 from burngen.backend import Device, DeviceLike
 from burngen.core import display, nested, records, scope, surgery, tree
 from burngen.core.assignment import assign, unassign
-from burngen.core.classes import announce, check_decorated
+from burngen.core.classes import announce
 from burngen.core.ids import ParamId
 from burngen.core.loading import load_field, loading
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import Param
 from burngen.core.quantization import Quantizer
 from burngen.core.schema import Schema
+from burngen.core.undeclared import check_decorated
 from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, mapping, visiting
 from burngen.errors import DefinitionError
 from burngen.tensor import Tensor
@@ -343,6 +344,10 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         )
 
     __map_field__ = nested.map_field  # For a `map` that a base generated, to add this one's fields.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Without this, copy and pickle would ask a delegating __getattr__ before any field is set.
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         return display.as_text(self)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
+from burngen.core.assignment import assign
 from burngen.core.foreign import ATOMS
 from burngen.core.param import Param
 from burngen.core.schema import Kind, is_module, schema_of
@@ -19,8 +20,10 @@ from burngen.core.validation import (
     check_container,
     check_field,
     check_foreign,
+    check_module,
     cycle_error,
     entries,
+    is_child,
 )
 from burngen.core.visitors import Builder
 from burngen.errors import ArgumentError, FieldError
@@ -78,13 +81,15 @@ def children(value: Any, place: str) -> list[tuple[Any, Any]]:
     if is_module(value):
         check_undeclared(value)
         schema = schema_of(value)
+        setter: object = type(value).__setattr__
+        if setter is not assign:  # Such as a frozen dataclass's, which checked nothing.
+            check_module(value)
+        for name in schema.constants:
+            if type(held := getattr(value, name, None)) not in ATOMS:
+                check_constant(f"{schema.name}.{name}", held)
         for field in schema.fields:
-            if field.kind is Kind.MUTABLE:
-                check_constant(f"{schema.name}.{field.name}", getattr(value, field.name))
-            elif field.kind is Kind.LIST:
-                held = getattr(value, field.name)
-                if not all(is_module(x) or isinstance(x, Param | RunningState) for x in held):
-                    check_field(value, field, held)
+            if field.kind is Kind.LIST and not all(map(is_child, getattr(value, field.name))):
+                check_field(value, field, getattr(value, field.name))
         return [(name, getattr(value, name)) for name in schema.holders]
     if (found := entries(value)) is not None:
         check_container(place, value)

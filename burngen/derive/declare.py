@@ -33,18 +33,18 @@ def declare_field(owner: str, name: str, annotation: Annotation, options: Option
     return classify(owner, name, annotation, options)
 
 
-def combine(name: str, own: Declared, bases: Sequence[Declared]) -> Schema:
-    """The schema of a class, given the bodies of its decorated bases in resolution order.
+def combine(name: str, own: Declared, bases: Sequence[tuple[Declared, Schema]]) -> Schema:
+    """The schema of a class, given its decorated bases in resolution order.
 
     Fields are ordered as in a dataclass. A method that the user wrote in a base is inherited as
     long as the fields stay the same; after that it would miss some, so it is generated afresh.
     """
-    bodies = [own, *bases]
-    fields = _merged(bodies)
-    custom = set(own.written)
-    for position, base in enumerate(bases, 1):
-        if _layout(_merged(bodies[position:])) == _layout(fields):
-            custom |= base.written - {"Record"}
+    fields = _merged([own, *(body for body, _ in bases)])
+    custom, unhidden = set(own.written), MEMBERS.keys() - {"Record"}
+    for body, schema in bases:
+        if _layout(schema.fields) == _layout(fields):
+            custom |= body.written & unhidden
+        unhidden &= schema.custom - body.written  # What this base has hides the later ones'.
     return Schema(name, fields, frozenset(custom & MEMBERS.keys() - {"__flatten__"}))
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from burngen.core.classes import announce, declared
 from burngen.core.module import Module
-from burngen.core.schema import Field, Kind, Schema, field
+from burngen.core.schema import Field, Kind, Options, Schema, field
 from burngen.derive.constructor import inherits_constructor, make_constructor
 from burngen.derive.install import install_base, install_defaults, install_members
 from burngen.derive.live import read_class
@@ -42,6 +42,12 @@ def module(cls: type[T], /) -> type[T]:
             f"{cls.__name__} cannot be a module, because it has __slots__ or is a container. "
             "Make it a plain class, and keep containers in its fields."
         )
+    for name, one in vars(cls).get("__dataclass_fields__", {}).items():
+        if isinstance(one.default, Options):
+            raise DefinitionError(
+                f"{cls.__name__}.{name} is a bg.field, which @dataclass took for its default. "
+                "Remove @dataclass: @module makes the constructor."
+            )
     schema, body = read_class(cls, _defining_frame(cls))
     ahead = "__flatten__" in vars(cls)
     if ahead:
@@ -55,7 +61,7 @@ def module(cls: type[T], /) -> type[T]:
         members["__match_args__"] = tuple(
             one.name for one in schema.fields if one.options.init and not one.options.kw_only
         )
-    if not issubclass(cls, Module):
+    if cls.__mro__[1:] != Module.__mro__:
         install_base(cls)
     members |= {
         "__burngen__": schema,

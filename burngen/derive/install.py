@@ -96,9 +96,21 @@ def install_defaults(cls: type, schema: Schema, *, own_init: bool) -> None:
 
 
 def install_base(cls: type) -> None:
-    """Give a class that does not subclass `Module` the members that it would have inherited."""
+    """Give `cls` the members of `Module` that it lacks, as if they were inherited."""
+    bases = cls.__mro__[:-1]
+    before_module = list(itertools.takewhile(lambda base: base is not Module, bases))
     for name, member in vars(Module).items():
-        inherited = any(name in vars(base) for base in cls.__mro__[:-1])
-        if name not in _NOT_COPIED and not inherited:
+        if name in _NOT_COPIED:
+            continue
+        if not any(name in vars(base) for base in bases):
             setattr(cls, name, member)
-    Module.register(cls)
+        elif name not in MEMBERS:
+            # One base's copy must not hide what the user wrote in the next. Nor must __setstate__,
+            # which is only a default.
+            reach = bases if name == "__setstate__" else before_module
+            found = [vars(base)[name] for base in reach if name in vars(base)]
+            written = [one for one in found if one is not member]
+            if written and found[0] is member:
+                setattr(cls, name, written[0])
+    if not issubclass(cls, Module):
+        Module.register(cls)

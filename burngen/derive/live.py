@@ -8,10 +8,8 @@ from collections.abc import Collection
 from dataclasses import MISSING
 from typing import Any
 
-from burngen.core import tree
 from burngen.core.classes import check_no_fields, declared, marker
-from burngen.core.foreign import find_holder
-from burngen.core.param import Param
+from burngen.core.held import alias
 from burngen.core.schema import (
     Annotation,
     Field,
@@ -19,13 +17,13 @@ from burngen.core.schema import (
     ModuleType,
     Options,
     Schema,
-    is_module,
     parts,
 )
-from burngen.core.state import RunningState
+from burngen.core.undeclared import check_class_attribute, has_params
 from burngen.derive.declare import Declared, combine, declare_field
 from burngen.derive.hints import Namespace, is_resolved
 from burngen.errors import DefinitionError
+from burngen.tensor import Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +46,8 @@ class Body(Declared):
 
 def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
     """Read `cls`, whose class statement is running in `frame`."""
-    bases = _bases(cls)
+    ancestors = _ancestors(cls)
+    bases = [body for body, _ in ancestors]
     hints = declared(cls)
     namespace = Namespace(cls, hints, frame)
     arguments = _arguments(cls, hints)
@@ -72,18 +71,18 @@ def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
     def reread() -> dict[str, Annotation]:
         return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
 
-    schema = combine(cls.__name__, body, bases)
+    schema = combine(cls.__name__, body, ancestors)
     for base in cls.__mro__[1:-1]:
         if not hasattr(base, "__burngen__"):
             _check_mixin(base, schema.by_name)
     return dataclasses.replace(schema, reread=reread), body
 
 
-def _bases(cls: type) -> list[Body]:
+def _ancestors(cls: type) -> list[tuple[Body, Schema]]:
     bodies = []
     for base in cls.__mro__[1:]:
         if "__burngen_body__" in vars(base):
-            bodies.append(vars(base)["__burngen_body__"])
+            bodies.append((vars(base)["__burngen_body__"], vars(base)["__burngen__"]))
         elif hasattr(base, "__burngen__"):
             check_no_fields(base)
     return bodies
@@ -125,11 +124,13 @@ def _options(cls: type, name: str) -> Options:
         )
     options = value if isinstance(value, Options) else Options(default=value)
     default = options.default
-    if isinstance(default, list | dict | set) or _has_params(default):
+    if isinstance(default, list | dict | set) or has_params(default):
         raise DefinitionError(
             f"{cls.__name__}.{name} has a {type(default).__name__} as its default, which every "
             "instance would share. Write bg.field(default_factory=lambda: ...)."
         )
+    if isinstance(default, Tensor):  # `inplace` changes the object, so each instance gets its own.
+        return dataclasses.replace(options, default=MISSING, default_factory=lambda: alias(default))
     return options
 
 
@@ -143,15 +144,10 @@ def _with_new_default(cls: type, field: Field) -> Field:
         )
     new = _options(cls, field.name)
     if not isinstance(value, Options):
-        new = dataclasses.replace(field.options, default=value, default_factory=MISSING)
+        new = dataclasses.replace(
+            field.options, default=new.default, default_factory=new.default_factory
+        )
     return declare_field(cls.__name__, field.name, field.annotation, new)
-
-
-def _has_params(value: object) -> bool:
-    if isinstance(value, types.FunctionType | property) or (found := find_holder(value)) is None:
-        return False
-    inside = tree.leaves(found) if is_module(found) else [("", found)]
-    return any(isinstance(leaf, Param | RunningState) for _, leaf in inside)
 
 
 def _check_class_attribute(cls: type, name: str, value: Any) -> None:
@@ -159,12 +155,7 @@ def _check_class_attribute(cls: type, name: str, value: Any) -> None:
         raise DefinitionError(
             f"{cls.__name__}.{name} is a field without an annotation. Write `{name}: Type = ...`."
         )
-    if (is_module(value) or not hasattr(value, "__get__")) and _has_params(value):
-        raise DefinitionError(
-            f"{cls.__name__}.{name} holds parameters but is a class attribute, so they would never "
-            f"be trained or saved. Make it a field: `{name}: {type(value).__name__} = "
-            "bg.field(default_factory=lambda: ...)`."
-        )
+    check_class_attribute(cls, name, value)
 
 
 def _check_declaration(cls: type, name: str) -> None:
