@@ -1,4 +1,4 @@
-"""The JAX benchmarks' networks in Equinox, Flax NNX and bare JAX, started from burngen's weights."""
+"""The JAX benchmarks in Equinox, Flax NNX and bare JAX, started from the weights of burngen."""
 
 from __future__ import annotations
 

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness import Result, race
 from benchmarks.blocks import build, gathered, same
+from benchmarks.harness import Result, race
 from burngen.cli import main
 
 CLASS = """

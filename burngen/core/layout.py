@@ -22,7 +22,8 @@ _Trie: TypeAlias = dict[Any, "_Trie"]
 class Spelling(NamedTuple):
     """One way for a file to hold a tensor: as part `part` of the `parts` under one name.
 
-    In `segments`, a position in a list is an int.
+    In `segments`, a position that a file may number differently is an int. In a list with absent
+    members the positions carry meaning, so they are text like any other name.
     """
 
     segments: tuple[str | int, ...]
@@ -95,8 +96,9 @@ def _torch_spellings(value: Any) -> dict[str, list[Spelling]]:
     else:
         inner = entries(value) or []
     found = {}
+    renumbers = isinstance(value, list | tuple) and all(item is not None for item in value)
     for key, child in inner:
-        head = (key,) if isinstance(value, list | tuple) else _segments(str(key))
+        head = (key,) if renumbers else _segments(str(key))
         for path, options in _torch_spellings(child).items():
             found[join(str(key), path) if path else str(key)] = [
                 option._replace(segments=head + option.segments) for option in options

@@ -173,6 +173,17 @@ def test_gaps_do_not_hide_a_missing_layer_or_move_a_bias(foreign):
         _ = stack(False, False, True).load_file(path)
 
 
+def test_a_list_with_absent_members_keeps_its_positions(foreign):
+    @module
+    class Optional(Module):
+        fc: list[nn.Linear | None]
+
+    model = Optional([nn.Linear(1, 1, bias=False), None, nn.Linear(1, 1, bias=False)])
+    assert model.load_file(foreign(numbered(0, 2))).fc[2].weight.item() == 2
+    with pytest.raises(bg.LoadingError, match=r"(?s)fc\.0\.weight: missing.*fc\.1\.weight"):
+        _ = model.load_file(foreign(numbered(1, 2)))
+
+
 def test_an_index_of_shards(foreign, tmp_path):
     model = mlp()
     arrays = as_pytorch(model.state_dict())
