@@ -343,7 +343,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
             tuple(getattr(self, name) for name in schema.constants),
         )
 
-    __map_field__ = nested.map_field  # For a `map` that a base generated, to add this one's fields.
+    _bg_map_field = nested.map_field  # For a `map` that a base generated, to add this one's fields.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Without this, copy and pickle would ask a delegating __getattr__ before any field is set.

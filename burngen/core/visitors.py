@@ -165,7 +165,7 @@ class Map(Builder, ModuleMapper):
     def _complete(self, source: Any, fields: dict[str, Any]) -> None:
         for name in source.__burngen__.by_name:
             if name not in fields:
-                fields[name] = source.__map_field__(name, self)
+                fields[name] = source._bg_map_field(name, self)
 
     def _checked(self, result: object, old: Tensor) -> Tensor:
         """What the mapper returned, if it is a tensor."""
