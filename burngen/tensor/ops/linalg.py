@@ -36,10 +36,7 @@ def _times_matrix(x: Array, matrix: Array) -> Array:
 
 def _matrix_gradient(x: Array, grad: Array) -> Array:
     """The gradient of `matrix` in `x @ matrix`, summed over the batch by the product itself."""
-    if type(x) is np.ndarray:
-        return _rows(x).T @ _rows(grad)
-    batch = list(range(x.ndim - 1))
-    return backend_of(x).xp.tensordot(x, grad, (batch, batch))
+    return _rows(x).T @ _rows(grad)  # XLA too is faster on matrices than over two batch axes.
 
 
 def _check_product(name: str, a: Array, b: Array) -> None:
