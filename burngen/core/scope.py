@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, Protocol, cast
 
@@ -35,17 +36,30 @@ class Scope(Protocol):
 current = cast(Callable[[], Scope | None], tracing.current)
 
 
+_mutable: dict[int, object] = {}
+"""For the id of each living object that `allow_changes` was given, its trace level."""
+
+
+def allow_changes(owners: Iterable[object]) -> None:
+    """Let these objects change at the present trace level: the caller returns them itself."""
+    if (level := trace_level()) is not None:
+        for owner in owners:
+            _mutable[id(owner)] = level
+            weakref.finalize(owner, _mutable.pop, id(owner), None)
+
+
 def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None:
     """Raise if a change in place would be lost, because JAX's own transforms cannot return it."""
     level = trace_level()
-    if level is None or _is_under_construction(owner):
+    if level is None or _mutable.get(id(owner)) == level or _is_under_construction(owner):
         return
     scope = current()
     if scope is None or scope.level != level:
         raise TraceError(
             f"{what} under a JAX transform (jit, grad, vmap or scan) would be lost, because JAX "
             "traces a copy. Compile with bg.jit, which writes changes back, or call a module that "
-            "changes nothing, such as model.valid() or model.freeze(glob)."
+            "changes nothing, such as model.valid() or model.freeze(glob). Or build it there with "
+            "bg.merge(trainable, rest, mutable=True), and return it."
         )
     scope.changing(owner, what, undo)
 

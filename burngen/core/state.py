@@ -100,7 +100,8 @@ class RunningState(Generic[T]):
         if self._frozen:
             return
         cell = self._cell
-        update = seal(value if isinstance(value, Tensor) else Tensor(value, device=self.device))
+        update = value if isinstance(value, Tensor) else Tensor(value, device=self.device)
+        update = seal(update.detach())  # From jax.grad too.
         if self._reduce == "mean":
             self._check(update, "RunningState.update")
         with cell.lock:

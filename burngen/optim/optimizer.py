@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Protocol, TypeAlias, TypeVar, overload
 
-from burngen.backend import trace_level
+from burngen.backend import backend_of, trace_level
 from burngen.core import ModuleMapper, Param, ParamId, scope, tree
 from burngen.core.held import placement, twin
 from burngen.core.visitors import mapping
@@ -17,7 +17,7 @@ from burngen.optim.gradients import GradientsParams, paths_by_id, trainable, wid
 from burngen.optim.schedules import Schedule, check_number
 from burngen.optim.store import Pack, State, Store
 from burngen.record import Recorder
-from burngen.tensor import Tensor, no_grad
+from burngen.tensor import Tensor, no_grad, wrap
 
 M = TypeVar("M")
 Rate: TypeAlias = float | Schedule
@@ -365,7 +365,12 @@ class _Stepped(ModuleMapper):
 
 
 def _as(new: Tensor, old: Tensor) -> Tensor:
-    return new if new.dtype == old.dtype else new.astype(old.dtype)
+    """`new` in the dtype and layout of `old`. Left to itself, JAX may split it another way."""
+    if new.dtype != old.dtype:
+        new = new.astype(old.dtype)
+    if placement(new) != placement(old):
+        new = wrap(backend_of(old._array).put_like(new._array, old._array))
+    return new
 
 
 def _unmatched(model: Any, ids: set[ParamId]) -> str:

@@ -18,7 +18,7 @@ def _penalized(grad: Tensor, param: Tensor, weight_decay: float) -> Tensor:
     return grad + weight_decay * param if weight_decay else grad
 
 
-# On NumPy, fresh memory for each temporary costs more than Adam's arithmetic. These two reuse theirs.
+# On NumPy, fresh memory for a temporary costs more than Adam's arithmetic. These two reuse theirs.
 
 
 @primitive(promote="float")

@@ -113,6 +113,11 @@ def use_key(key: Array) -> Iterator[None]:
         _keys.stream = previous
 
 
+def has_key() -> bool:
+    """Whether this thread is within `use_key`."""
+    return _keys.stream is not None
+
+
 @contextmanager
 def private_stream(seed: int, counter: int) -> Iterator[None]:
     """Within a `with` block, this thread draws eagerly from a stream that one draw seeds."""

@@ -17,8 +17,10 @@ from burngen.core.schema import is_module
 from burngen.errors import DeviceError, FieldError, TraceError
 from burngen.tensor import Tensor
 from burngen.tensor.convert import host_copy
+from burngen.tensor.random import has_key
 from burngen.tensor.tape import mode
 from burngen.transforms.flat import Flattener, Skeleton
+from burngen.transforms.graphs import Graphs
 
 _jax_form: Callable[[Any], Hashable] = operator.attrgetter("aval", "sharding")
 
@@ -42,20 +44,24 @@ class Call:
                     raise
             self._ends.append((len(flat.arrays), len(flat.objects)))
         try:
-            self._forms = tuple(map(_jax_form, flat.arrays))
+            self._forms = (*map(_jax_form, flat.arrays),)
         except AttributeError:
             self._forms = tuple([self._form(at, array) for at, array in enumerate(flat.arrays)])
         ids = flat.ids
+        repeats = len(set(ids)) < len(ids)
         self.key: Hashable = (
             tuple(self.skeletons),
             self._forms,
             self._keywords,
             tuple([node is None for node in flat.graphs]),
             # Which ids are equal, as those of a model and its gradients are.
-            len(set(ids)) < len(ids) and tuple(map({id: i for i, id in enumerate(ids)}.get, ids)),
+            repeats and (*map({id: i for i, id in enumerate(ids)}.get, ids),),
+            (repeats or any(flat.graphs)) and Graphs(flat.objects, flat.graphs).key(),
+            has_key(),
             mode.paused > 0,
             default_device(),
             number_dtype(),
+            jax.default_matmul_precision.value,
         )
 
     def _form(self, position: int, array: Any) -> Hashable:

@@ -26,6 +26,7 @@ from burngen.core.foreign import ATOMS, find_holder
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Tensor
+from burngen.transforms.changes import Change
 from burngen.transforms.flat import Flattener
 from burngen.transforms.reach import ITEMS, Binding, Reach, is_stateful
 from burngen.transforms.statics import Identity, atom_key
@@ -132,7 +133,6 @@ class Watch:
         self._essential: set[Binding] = set()
         self._unnamed: list[tuple[str, weakref.ref[Any], Fingerprint]] = []
         self._ids: set[ParamId] = set()
-        self._shared_ids: list[ParamId | None] = []
 
     def _follow_code_of(self, flat: Flattener) -> None:
         """The methods of modules, and functions that are passed or held, have closures too."""
@@ -172,12 +172,20 @@ class Watch:
                 first = binding.name
         return first
 
-    def settle(self, read: list[Any], ids: list[ParamId]) -> None:
-        """Start watching, after a trace that `read` these objects and had arguments with `ids`.
+    def settle(self, read: list[Any], arguments: Flattener, changes: list[Change]) -> None:
+        """Start watching, after a trace that `read` these objects and changed its arguments so.
 
         Raises:
-            TraceError: The trace drew from a generator of NumPy or Python.
+            TraceError: It drew from a host generator, or read what it changed as an argument.
         """
+        read_ids, covered = set(map(id, read)), set()
+        for change in changes:
+            if id(owner := arguments.objects[change.position]) in read_ids:
+                raise TraceError(
+                    f"bg.jit({self._name}) changes a {type(owner).__name__} of its arguments that "
+                    "it has also closed over, and would not see the change there. Use it through "
+                    "the argument alone."
+                )
         for name, generator, state in self._generators:
             if _state_of(generator) != state:
                 raise TraceError(
@@ -187,7 +195,6 @@ class Watch:
         self._generators = []
         self._ids = self._known_ids()
         self._forget_tallies()
-        read_ids, covered = set(map(id, read)), set()
         for binding in self._watched:
             if is_stateful(binding.value):
                 covered |= (inside := _inside(binding.value))
@@ -199,7 +206,9 @@ class Watch:
                 contents = Fingerprint(value)
                 self._ids.update(contents.ids)
                 self._unnamed.append((type(value).__name__, weakref.ref(value), contents))
-        self._shared_ids = self._shared(ids)
+        self._objects = covered
+        self._nodes = {x._node for x in read if isinstance(x, Param)} - {None}
+        self._overlap = self._overlap_with(arguments)
 
     def _forget_tallies(self) -> None:
         """What the function only adds to, such as a count of its traces, is no input to it."""
@@ -239,16 +248,24 @@ class Watch:
                 ids.update(item for item in items if isinstance(item, ParamId))
         return ids
 
-    def _shared(self, ids: list[ParamId]) -> list[ParamId | None]:
-        return [id if id in self._ids else None for id in ids] if self._ids else []
+    def _overlap_with(self, arguments: Flattener) -> list[Any]:
+        """The ids, objects and nodes that the arguments share with what is closed over."""
+        if not self._ids or self._ids.isdisjoint(arguments.ids):
+            return []
+        nodes = [x._node for x in arguments.objects if isinstance(x, Tensor)]
+        return [
+            [x if x in self._ids else None for x in arguments.ids],
+            [x if x in self._objects else None for x in map(id, arguments.objects)],
+            [x if x in self._nodes else None for x in nodes],
+        ]
 
-    def is_current(self, ids: list[ParamId]) -> bool:
-        """Whether the program holds for arguments with these ids. If not, it needs a new trace.
+    def is_current(self, arguments: Flattener) -> bool:
+        """Whether the program holds for these arguments. If not, they need a new trace.
 
         Raises:
             TraceError: A closed-over module or optimizer has changed.
         """
-        current = self._shared(ids) == self._shared_ids
+        current = self._overlap_with(arguments) == self._overlap
         for binding, contents in self._watched.items():
             if binding.is_rebound() or (contents and not contents.matches(binding.value)):
                 if binding in self._essential:

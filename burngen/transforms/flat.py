@@ -25,19 +25,14 @@ from burngen.core.validation import check_constant, check_foreign
 from burngen.errors import BurngenError, FieldError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Gradients, QuantizedTensor, Tensor, leaf, wrap
-from burngen.tensor.tape import Node, barrier
+from burngen.tensor.tape import Node
+from burngen.transforms.graphs import Cut
 from burngen.transforms.statics import atom_key, atom_of, static_key
 
 Skeleton: TypeAlias = tuple[Any, ...]
 
 ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
 SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
-
-CUT = barrier(
-    "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
-    "inside the compiled function, or detach() the result if no gradient is wanted through it."
-)
-"""The node of each result of `bg.jit` that would have had a graph."""
 _PLAIN = (TENSOR,)
 _new = object.__new__
 
@@ -107,7 +102,7 @@ class Flattener:
             if self.everything:
                 self._meet(value)
             # A field that the last call assigned must not make this call differ from the first.
-            is_carried = value._node is CUT and self.everything and not outside
+            is_carried = not outside and self.everything and isinstance(value._node, Cut)
             self.graphs.append(None if is_carried else value._node)
             return self._tensor(value)
         if is_module(value):

@@ -15,11 +15,12 @@ from burngen.backend import Array, tracing
 from burngen.core import ParamId
 from burngen.errors import IndexingError, TraceError
 from burngen.optim.store import Pack
-from burngen.tensor import leaf, random
+from burngen.tensor import random
 from burngen.transforms import changes, late
 from burngen.transforms.call import Call, number_dtype
 from burngen.transforms.closure import Watch
-from burngen.transforms.flat import CUT, Assembler, Flattener, Skeleton
+from burngen.transforms.flat import Assembler, Flattener, Skeleton
+from burngen.transforms.graphs import Cut, Graphs
 from burngen.transforms.stepping import Steps
 from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
 
@@ -68,7 +69,7 @@ class Program:
             jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
                 *call.flat.arrays
             )
-        self._watch.settle(trace.closed_over(), call.flat.ids)
+        self._watch.settle(trace.closed_over(), call.flat, self._result.changes)
         self._late_count, self._numbers = trace.late_count, trace.number_count
         self._draws = trace.draws
         # A call that can still fail after it has run must leave its inputs whole.
@@ -112,9 +113,9 @@ class Program:
     ) -> list[Array]:
         """Run the function on traced copies of the arguments. Gives the program's outputs."""
         flat = call.flat
-        graphs = [None if node is None else leaf() for node in flat.graphs]
-        copies = Assembler(arrays, flat.ids, flat.opaque, graphs, everything=True)
+        copies = Assembler(arrays, flat.ids, flat.opaque, flat.graphs, everything=True)
         args, kwargs = call.arguments([copies.build(skeleton) for skeleton in call.skeletons])
+        Graphs(flat.objects, flat.graphs).connect(copies.objects)
         snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
         trace.begin(copies.objects)
         try:
@@ -225,7 +226,7 @@ class Program:
 
     def gather(self, call: Call) -> list[list[Pack]] | None:
         """The optimizers' state for a call, or None if this program cannot serve the call."""
-        if not self._watch.is_current(call.flat.ids):
+        if not self._watch.is_current(call.flat):
             return None
         packs = self.packs(call)
         return packs if all(map(Steps.fits, self._steps, packs)) else None
@@ -290,7 +291,7 @@ class Program:
                 flat.opaque[source] if isinstance(source, int) else source.value
                 for source in plan.opaque
             ],
-            [CUT if tracked else None for tracked in plan.tracked],
+            [Cut(flat.ids, flat.graphs) if tracked else None for tracked in plan.tracked],
             everything=True,
             objects=flat.objects,
         )

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from burngen.backend import Array, on_jax_import
-from burngen.core import Param, ParamId, RunningState, tree
+from burngen.core import Param, ParamId, RunningState, scope, tree
 from burngen.core.classes import watch_classes
 from burngen.core.lazy import LazyTensor
 from burngen.core.schema import is_module
@@ -100,8 +100,12 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     return parts[0], Rest(parts[1], structure, paths)
 
 
-def merge(trainable: Mapping[str, Array], rest: Rest[M]) -> M:
-    """The module that `split` took apart, with these trainable arrays."""
+def merge(trainable: Mapping[str, Array], rest: Rest[M], *, mutable: bool = False) -> M:
+    """The module that `split` took apart, with these trainable arrays.
+
+    Under a JAX transform, a change to a module's state would be lost, and raises. `mutable=True`
+    allows it, for BatchNorm under `jax.grad`: then return `split(model)[1]` as the next `rest`.
+    """
     if not isinstance(rest, Rest) or not isinstance(trainable, Mapping):
         raise ArgumentError("bg.merge takes (trainable, rest), in the order that bg.split gives.")
     wanted = [path for path in rest.paths if path not in rest.arrays]
@@ -111,6 +115,10 @@ def merge(trainable: Mapping[str, Array], rest: Rest[M]) -> M:
         raise ArgumentError("\n  ".join(["bg.merge: the arrays do not fit the rest.", *problems]))
     arrays = {**rest.arrays, **{path: _own(array) for path, array in trainable.items()}}
     model: M = unflatten(rest.structure, [arrays[path] for path in rest.paths])
+    if mutable:
+        flat = Flattener(everything=False)
+        flat.flatten(model)
+        scope.allow_changes(flat.objects)
     return model
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from burngen.core.foreign import ATOMS, OPAQUE, referents
+from burngen.optim import Optimizer
+from burngen.tensor import Tensor
 
 
 def atom_key(value: Any) -> tuple[type, Any]:
@@ -36,6 +38,10 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
         return kind, array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()
     if isinstance(value, types.FunctionType):
         return _function_key(value)
+    if isinstance(value, Tensor):
+        return kind, Identity(value._array)
+    if isinstance(value, Optimizer):
+        return kind, static_key(value._settings(), seen)
     seen = {} if seen is None else seen
     if not isinstance(value, tuple):
         if id(value) in seen:

@@ -170,3 +170,22 @@ def test_schedules():
 def test_wrong_settings(make, message):
     with pytest.raises(bg.BurngenError, match=message):
         make()
+
+
+def test_a_compiled_step_sees_the_settings_of_an_optimizer_inside_another(jax):
+    class Masked(optim.Optimizer):
+        def update(self, param, grad, state, lr, time):
+            return self.inner.update(param, grad * self.mask, state, lr, time)
+
+    masked, step = Masked(0.5), bg.jit(lambda model, masked, grads: masked.step(model, grads))
+    model, masked.inner = Bag([Param([2.0, 2.0])]), optim.Sgd(1.0)
+
+    def stepped():
+        return step(model, masked, gradients(model, [[1.0, 1.0]])).params[0].tolist()
+
+    masked.mask = Tensor([1.0, 0.0])
+    assert stepped() == [1.5, 2]
+    masked.mask = Tensor([0.0, 1.0])
+    assert stepped() == [2, 1.5]
+    masked.inner.weight_decay = 1.0
+    assert stepped() == [1, 0.5]

@@ -1,6 +1,7 @@
 """What a compiled function reads without being passed it never goes stale."""
 
 import collections
+import copy
 import dataclasses
 import random
 from types import SimpleNamespace
@@ -210,7 +211,24 @@ def test_a_module_that_lies_unread_beside_a_setting_may_change():
 def test_closed_over_ids_are_not_taken_for_another_models():
     student, other = leaf(zoo, 1), leaf(zoo, 1)
     teacher, chosen = student.clone(), {student.weight.id}
-    copy = bg.jit(lambda model: teacher.valid())
-    assert ids(copy(student)) == ids(copy(other)) == ids(teacher)
+    twin = bg.jit(lambda model: teacher.valid())
+    assert ids(twin(student)) == ids(twin(other)) == ids(teacher)
     is_chosen = bg.jit(lambda model: model.weight.id in chosen)
     assert [is_chosen(model) for model in (student, other, student)] == [True, False, True]
+
+
+def test_a_module_that_is_both_passed_and_closed_over_is_one_module():
+    model, state = leaf(zoo, 2), bg.RunningState(0.0)
+    gradient = bg.jit(lambda m: m.weight.grad((m.weight + model.weight * 3).backward()))
+    assert [gradient(m).item() for m in (model.clone(), model, model.clone())] == [1, 4, 1]
+    read = bg.jit(lambda own, x: [own.update(x), state.value()][1])
+    assert read(copy.copy(state), Tensor(1.0)).item() == 0
+    with pytest.raises(BurngenError, match="that it has also closed over"):
+        read(state, Tensor(1.0))
+
+
+def test_a_key_that_is_given_outside_is_not_ignored(jax):
+    draw = bg.jit(lambda: Tensor.random(()))
+    draw()
+    with bg.use_key(jax.random.key(0)), pytest.raises(BurngenError, match="inside the transformed"):
+        draw()

@@ -104,11 +104,13 @@ def test_no_call_returns_another_models_ids_or_state():
 
 
 def test_changes_are_written_back_to_the_arguments():
-    model, eager = net(), net()
-    forward = bg.jit(lambda model, x: model(model(x) @ Tensor.ones((2, 4))))
+    def twice(model, x):
+        return model(model(x) @ Tensor.ones((2, 4)))
+
+    model, eager, forward = net(), on_numpy(net), bg.jit(twice)
     for seed in range(2):
         x = batch(seed)[0]
-        assert_close(forward(model, x), eager(eager(x) @ Tensor.ones((2, 4))))
+        assert_close(forward(model, x), on_numpy(twice, eager, x.to_device("numpy")).numpy())
     assert_same_state(model, eager)
     assert model.calls.item() == 4
 
@@ -369,3 +371,31 @@ def test_a_hidden_state_in_a_field_is_traced_once():
     for _ in range(2):
         with pytest.raises(bg.BurngenError, match="keeps no graph"):
             model.hidden.backward()
+
+
+@pytest.mark.parametrize(
+    "relative",
+    [
+        lambda model: model.map(lambda t: t).weight,
+        lambda model: model.to_device("jax").weight,
+        lambda model: model.weight.val(),
+    ],
+    ids=["twin", "moved", "value"],
+)
+def test_a_gradient_flows_through_a_relative_of_an_argument(relative):
+    def gradient(model, weight):
+        return model.weight.grad((model.weight + weight * 3).backward())
+
+    compiled, model = bg.jit(gradient), leaf(zoo, 2)
+    for weight, expected in [(relative(model), 4), (relative(model.clone()), 1)] * 2:
+        assert compiled(model, weight).item() == gradient(model, weight).item() == expected
+
+
+@pytest.mark.parametrize("outside", [call_model, bg.jit(call_model)], ids=["eager", "compiled"])
+def test_a_gradient_through_work_done_outside_is_not_lost_in_silence(outside):
+    compiled = bg.jit(lambda model, x: model.weight.grad(model(x).backward()))
+    model, x = leaf(zoo, 2), Tensor(1.0)
+    assert compiled(model, outside(leaf(zoo, 5), x)).item() == 5
+    with pytest.raises(bg.BurngenError, match="computed outside from another argument"):
+        compiled(model, outside(model, x) * 2)
+    assert compiled(model, outside(model, x).detach()).item() == 2

@@ -12,7 +12,7 @@ from burngen.nn import functional as F
 from tests.core import zoo
 from tests.core.helpers import disguised, ids, leaf, mixed, values
 from tests.support import assert_close
-from tests.transforms.models import batch, net, train_step
+from tests.transforms.models import assert_same_state, batch, net, on_numpy, train_step
 
 
 def test_one_architecture_is_one_treedef_and_ids_survive(jax):
@@ -108,3 +108,35 @@ def test_modules_are_pytrees_even_if_jax_comes_later(jax):
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "[(2, 3), (3,)]\n", result.stderr
+
+
+@pytest.mark.parametrize("compiler", ["jax", "bg"])
+def test_a_mutable_merge_hands_its_state_back(jax, compiler):
+    def loss(trainable, rest, x, y):
+        model = bg.merge(trainable, rest, mutable=True)
+        return F.cross_entropy(model(x), y).array, bg.split(model)[1]
+
+    def by_tape():
+        model = net()
+        grads = F.cross_entropy(model(batch()[0]), batch()[1]).backward()
+        return model, {path: param.grad(grads) for path, param in model.named_params()}
+
+    trainable, rest = bg.split(net())
+    compiled = {"jax": jax.jit, "bg": bg.jit}[compiler](jax.grad(loss, has_aux=True))
+    (grads, rest), (model, expected) = compiled(trainable, rest, *batch()), on_numpy(by_tape)
+    assert_same_state(bg.merge(trainable, rest), model)
+    for path in trainable:
+        assert_close(grads[path], expected[path].numpy())
+
+
+def test_a_mutable_merge_is_detached_and_only_for_its_own_level(jax):
+    trainable, rest = bg.split(zoo.Anything([bg.Param(2.0), bg.RunningState(0.0)]))
+
+    def loss(trainable, inner=lambda update: update):
+        weight, state = bg.merge(trainable, rest, mutable=True).value
+        inner(state.update)(weight * 3)
+        return (weight * state.value()).array
+
+    assert jax.grad(loss)(trainable) == {"value.0": 6}
+    with pytest.raises(BurngenError, match="would be lost"):
+        jax.grad(loss)(trainable, jax.jit)
