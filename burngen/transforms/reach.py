@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
 import inspect
 import sys
 import sysconfig
 import types
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from burngen.core import Param, RunningState
 from burngen.core.foreign import ATOMS
 from burngen.core.schema import is_module
 from burngen.optim import Optimizer
+from burngen.transforms.mentions import Mentions, mentions_of
 from burngen.transforms.statics import atom_key
 
 _ABSENT = object()
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-# Methods that run although no code names them.
-_IMPLICIT = frozenset({"__call__", "__getitem__", "forward", "update"})
 ITEMS = 64
 """A longer container is data, and following each item would slow every call."""
 
@@ -57,6 +54,8 @@ class Binding:
     key: Any
     parent: Binding | None = None
     is_variable: bool = False
+    uses: frozenset[str] | None = None
+    """The attributes of the value that are used through this binding, where that is known."""
 
     def __post_init__(self) -> None:
         self.value = self.now()
@@ -78,6 +77,8 @@ class Binding:
     def restore(self) -> None:
         holder = self.holder
         if isinstance(holder, types.MappingProxyType) and self.parent is not None:
+            if not isinstance(self.parent.value, type):
+                return  # Only the binding that reaches the class itself can write to it.
             holder = _Attributes(self.parent.value)
         if self.value is _ABSENT:
             del holder[self.key]
@@ -86,67 +87,20 @@ class Binding:
                 holder[self.key] = self.value
 
 
-class Mentions(NamedTuple):
-    """The names in some code, by how it uses them."""
-
-    globals: frozenset[str] = frozenset()
-    read: frozenset[str] = frozenset()
-    """Attributes whose value it takes."""
-    called: frozenset[str] = frozenset()
-    """Attributes that it calls."""
-    stored: frozenset[str] = frozenset()
-    """Attributes that it assigns."""
-    strings: frozenset[str] = frozenset()
-    fed_back: frozenset[str] = frozenset()
-    """Variables and attributes that it assigns, and reads for more than a `+=`."""
-
-    def joined(self, other: Mentions) -> Mentions:
-        return Mentions(*map(frozenset.union, self, other))
-
-
-@functools.lru_cache(maxsize=1024)
-def _mentions(code: types.CodeType) -> Mentions:
-    """What `code` and the functions inside it mention."""
-    uses: dict[str, Counter[str]] = {kind: Counter() for kind in ("LOAD", "STORE", "CALL")}
-    globals_: set[str] = set()
-    attributes: set[str] = set()
-    for step in dis.get_instructions(code):
-        verb, _, place = step.opname.partition("_")
-        if verb not in ("LOAD", "STORE"):
-            continue
-        if place == "METHOD" or (place == "ATTR" and "NULL" in step.argrepr):
-            uses["CALL"][step.argval] += 1
-        elif place in ("ATTR", "SUPER_ATTR", "GLOBAL", "NAME", "DEREF"):
-            uses[verb][step.argval] += 1
-            if place != "DEREF":
-                (attributes if "ATTR" in place else globals_).add(step.argval)
-    loads, stores = uses["LOAD"], uses["STORE"]
-    strings = frozenset(text for text in code.co_consts if isinstance(text, str))
-    found = Mentions(
-        frozenset(globals_),
-        frozenset(attributes & loads.keys()).union(strings if "getattr" in globals_ else ()),
-        frozenset(uses["CALL"]),
-        frozenset(attributes & stores.keys()),
-        strings,
-        frozenset(name for name in stores if loads[name] > stores[name]) - set(code.co_cellvars),
-    )
-    inner = (_mentions(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return functools.reduce(Mentions.joined, inner, found)
-
-
 class Reach:
     """The bindings that lead out from a function, short of installed libraries.
 
-    An object does not tell which code will use it, so an attribute counts if any code that was
+    Once an object is passed on, any code may use it. Then an attribute counts if any code that was
     reached mentions its name.
     """
 
     def __init__(self, function: Any, name: str) -> None:
         self.bindings: list[Binding] = []
-        self.mentions = Mentions(called=_IMPLICIT)
+        self.mentions = Mentions()
         self._package = str(getattr(inspect.unwrap(function), "__module__", "")).split(".")[0]
         self._seen: set[int] = set()
         self._namespaces: list[tuple[Binding, set[str]]] = []
+        self._uses: dict[int, frozenset[str] | None] = {}
         self.follow([Binding(name, (function,), 0, is_variable=True)])
 
     def follow(self, roots: Iterable[Binding]) -> None:
@@ -155,11 +109,24 @@ class Reach:
         while pending:
             binding = pending.pop()
             self.bindings.append(binding)
+            self._use(binding.value, binding.uses)
             if type(binding.value) not in ATOMS and id(binding.value) not in self._seen:
                 self._seen.add(id(binding.value))
                 pending += reversed(list(self._inside(binding)))
             if not pending:
                 pending = [x for space in self._namespaces for x in self._attributes(*space)]
+
+    def _use(self, value: Any, names: frozenset[str] | None) -> None:
+        """Note that these attributes of `value` are used, and with them what its methods use."""
+        known = self._uses.get(id(value), frozenset())
+        if known is None or names is None or isinstance(value, type):
+            self._uses[id(value)] = None
+            return
+        self._uses[id(value)] = known | names
+        for name in names - known:
+            member = inspect.getattr_static(type(value), name, None)
+            if hasattr(member, "__get__") and not isinstance(member, staticmethod):
+                self._use(value, _uses_of_self(getattr(member, "fget", member)))
 
     def _inside(self, binding: Binding) -> Iterator[Binding]:
         value, name = binding.value, binding.name
@@ -167,7 +134,8 @@ class Reach:
         if isinstance(value, types.FunctionType):
             yield from self._of_function(binding)
         elif isinstance(value, types.MethodType):
-            yield Binding("self", (value.__self__,), 0, binding, is_variable=True)
+            uses = _uses_of_self(value.__func__)
+            yield Binding("self", (value.__self__,), 0, binding, is_variable=True, uses=uses)
             fixed = {name: value.__func__}
         elif isinstance(value, functools.partial):
             parts = {f"argument {at} of {name}": x for at, x in enumerate(value.args)}
@@ -187,11 +155,8 @@ class Reach:
         elif isinstance(value, type):
             if self._is_users_class(value):
                 self._namespaces.append((binding, set()))
-                fixed = {base.__name__: base for base in value.__bases__}
-        elif self._is_users_class(type(value)) or _is_plain_namespace(value):
-            fixed = {type(value).__name__: type(value)}
-            if not is_stateful(value):
-                self._namespaces.append((binding, set()))
+        elif not is_stateful(value) and (self._is_users_class(type(value)) or _is_plain(value)):
+            self._namespaces.append((binding, set()))
         for label, part in fixed.items():
             yield Binding(label, (part,), 0, binding)
 
@@ -202,31 +167,44 @@ class Reach:
             if "__wrapped__" in vars(function):
                 yield Binding(binding.name, vars(function), "__wrapped__", binding)
             return
-        mentions = _mentions(code)
+        mentions = mentions_of(code)
         self.mentions = self.mentions.joined(mentions)
         for key in sorted(mentions.globals):
             if key in function.__globals__ or key not in function.__builtins__:
-                yield Binding(key, function.__globals__, key, binding, is_variable=True)
+                uses = mentions.attributes_of(key)
+                yield Binding(key, function.__globals__, key, binding, is_variable=True, uses=uses)
         for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            yield Binding(key, _Attributes(cell), "cell_contents", binding, is_variable=True)
+            holder, uses = _Attributes(cell), mentions.attributes_of(key)
+            yield Binding(key, holder, "cell_contents", binding, is_variable=True, uses=uses)
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         for at in range(len(defaults)):
             yield Binding(f"a default of {binding.name}", defaults, at, binding, is_variable=True)
 
     def _attributes(self, owner: Binding, taken: set[str]) -> Iterator[Binding]:
-        """The attributes of a namespace that are mentioned by now, and were not `taken` before."""
+        """The attributes of a namespace that are used by now, and were not `taken` before."""
         value, mentions = owner.value, self.mentions
-        for key in sorted((mentions.read | mentions.called | mentions.stored) - taken):
-            slot = getattr(type(value), key, None)
-            if isinstance(slot, types.MemberDescriptorType) and not key.startswith("__"):
-                holder: Any = _Attributes(value)
-            else:
-                holder = getattr(value, "__dict__", {})
-            found = Binding(f"{owner.name}.{key}", holder, key, owner)
-            is_used = key in mentions.read or callable(found.value)
-            if key in mentions.stored or (is_used and found.value is not _ABSENT):
+        names = self._uses[id(value)]
+        called = mentions.called | _implicit_methods(value)
+        for key in sorted(
+            (mentions.read | mentions.stored | called if names is None else names) - taken
+        ):
+            found = [Binding(f"{owner.name}.{key}", x, key, owner) for x in self._homes(value, key)]
+            if key in mentions.stored or any(
+                x.value is not _ABSENT and (key in mentions.read or _is_method(x.value))
+                for x in found
+            ):
                 taken.add(key)
-                yield found
+                yield from found
+
+    def _homes(self, value: Any, key: str) -> Iterator[Any]:
+        """The places in which Python looks for an attribute."""
+        if isinstance(getattr(type(value), key, None), types.MemberDescriptorType):
+            yield _Attributes(value)
+        else:
+            yield getattr(value, "__dict__", {})
+        for cls in value.__mro__[1:] if isinstance(value, type) else type(value).__mro__:
+            if key in vars(cls) and self._is_users_class(cls):
+                yield vars(cls)
 
     def _is_users_class(self, cls: type) -> bool:
         home = sys.modules.get(cls.__module__)
@@ -243,5 +221,25 @@ class Reach:
         return package == self._package or not file.startswith(_LIBRARIES)
 
 
-def _is_plain_namespace(value: object) -> bool:
+def _uses_of_self(method: Any) -> frozenset[str] | None:
+    if isinstance(method, types.MemberDescriptorType):
+        return frozenset()
+    if not isinstance(method, types.FunctionType) or not method.__code__.co_argcount:
+        return None
+    return mentions_of(method.__code__).attributes_of(method.__code__.co_varnames[0])
+
+
+def _implicit_methods(value: Any) -> set[str]:
+    """The methods of an object or class that run although the user's code does not name them."""
+    cls = value if isinstance(value, type) else type(value)
+    if issubclass(cls, Optimizer):
+        return {"init", "update"}
+    return {"__call__", "__getitem__", *(["forward"] if hasattr(cls, "__burngen__") else [])}
+
+
+def _is_method(value: object) -> bool:
+    return callable(value) or isinstance(value, classmethod | property)
+
+
+def _is_plain(value: object) -> bool:
     return type(value) is types.SimpleNamespace or type(value).__module__ == "argparse"

@@ -49,6 +49,17 @@ def through_a_class_and_a_property():
     return lambda x: x * config.factor, lambda: setattr(Base, "base", 3.0)
 
 
+def through_a_class_method():
+    class Config:
+        factor = 2.0
+
+        @classmethod
+        def scale(cls, x):
+            return x * cls.factor
+
+    return lambda x: Config.scale(x), lambda: setattr(Config, "factor", 3.0)
+
+
 def through_a_slot():
     config = Slotted(2.0)
     return lambda x: x * config.factor, lambda: setattr(config, "factor", 3.0)
@@ -94,6 +105,7 @@ def beside_a_tally():
     [
         through_a_helper,
         through_a_class_and_a_property,
+        through_a_class_method,
         through_a_slot,
         through_getattr,
         in_an_array,
@@ -232,3 +244,29 @@ def test_a_key_that_is_given_outside_is_not_ignored(jax):
     draw()
     with bg.use_key(jax.random.key(0)), pytest.raises(BurngenError, match="inside the transformed"):
         draw()
+
+
+def test_a_trainers_own_loop_is_no_part_of_the_method_that_it_compiles():
+    class Trainer:
+        def __init__(self):
+            self.model, self.sgd, self.scale = leaf(zoo, 4), optim.Sgd(1.0), 1.0
+            self.steps = self.traces = 0
+            self.compiled = bg.jit(self.pure)
+
+        def pure(self, model, sgd):
+            self.traces += 1
+            return sgd.step(model, self.scaled(gradients(model)))
+
+        def scaled(self, grads):
+            return grads * self.scale
+
+        def step(self):
+            self.model, self.steps = self.compiled(self.model, self.sgd), self.steps + 1
+
+    trainer = Trainer()
+    for _ in range(3):
+        trainer.step()
+    assert (trainer.model.weight.item(), trainer.traces) == (1, 1)
+    trainer.scale = 0.5
+    trainer.step()
+    assert (trainer.model.weight.item(), trainer.traces) == (0.5, 2)
