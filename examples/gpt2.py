@@ -1,6 +1,6 @@
 """Generate text with GPT-2, from the weights on Hugging Face.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub 'tokenizers<1'
 python examples/gpt2.py "Once upon a time" --backend jax --int8
 """
 

@@ -1,6 +1,6 @@
 """Fine-tune GPT-2 on a text file with LoRA: small adapters train, and the model stays frozen.
 
-    pip install huggingface_hub tokenizers
+    pip install huggingface_hub 'tokenizers<1'
     python examples/lora.py notes.txt --backend jax
 
 Interrupt it, and the same command goes on from the last checkpoint.

@@ -1,6 +1,6 @@
 """Sentence embeddings with MiniLM, a small BERT, from the built-in layers. NumPy is enough.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub 'tokenizers<1'
 python examples/minilm.py "A query" "A sentence to rank" "Another one"
 """
 

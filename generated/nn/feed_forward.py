@@ -3,8 +3,6 @@
 
 from collections.abc import Callable
 
-from numpy.typing import DTypeLike
-
 from burngen import runtime as _bg
 from burngen.backend import DeviceLike
 from burngen.core import Module
@@ -16,6 +14,7 @@ from burngen.nn.blame import names_layer
 from burngen.nn.dropout import Dropout
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 
 

@@ -2,7 +2,7 @@
 """Encodings of position. Their tables are bare tensors: moved with the module, never saved."""
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from burngen import runtime as _bg
 from burngen.backend import DeviceLike
@@ -12,7 +12,7 @@ from burngen.derive import module
 from burngen.errors import ArgumentError, DTypeError, IndexingError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
-from burngen.tensor.dtypes import is_float
+from burngen.tensor.dtypes import DTypeLike, is_float
 from burngen.tensor.ops import settings
 
 

@@ -3,8 +3,6 @@
 
 from collections.abc import Sequence
 
-from numpy.typing import DTypeLike
-
 from burngen import runtime as _bg
 from burngen.backend import DeviceLike
 from burngen.core import Module, TorchName, scope
@@ -14,6 +12,7 @@ from burngen.nn import init
 from burngen.nn.expect import expect, expect_backend
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor, concat, linear, stack
+from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import recurrence, settings
 
 _XAVIER = init.XavierNormal()

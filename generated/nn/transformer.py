@@ -3,8 +3,6 @@
 
 from collections.abc import Callable, Sequence
 
-from numpy.typing import DTypeLike
-
 from burngen import runtime as _bg
 from burngen.backend import DeviceLike
 from burngen.core import Module, TorchName
@@ -18,6 +16,7 @@ from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
 from burngen.nn.norm import LayerNorm
 from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 
 
