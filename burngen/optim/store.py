@@ -20,7 +20,7 @@ from burngen.tensor import Tensor, wrap
 
 State: TypeAlias = dict[str, Tensor]
 # Beyond this many elements, copying a tensor into a pack costs more than dispatching it alone.
-PACK_LIMIT = 16384
+PACK_LIMIT = 8192
 
 
 @dataclass(eq=False)
