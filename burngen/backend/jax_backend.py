@@ -80,6 +80,7 @@ class JaxBackend:
 
     name = "jax"
     xp: Any = jnp
+    small_size = 1024
 
     def put(self, array: Array, device: Device) -> Array:
         if isinstance(array, Tracer):

@@ -31,6 +31,7 @@ class NumpyBackend:
 
     name = "numpy"
     xp: Any = np
+    small_size = 8192
 
     def put(self, array: Array, device: devices.Device) -> Array:
         return array if type(array) is np.ndarray else registry.backend_of(array).to_numpy(array)

@@ -22,6 +22,8 @@ class Backend(Protocol):
     name: str
     xp: Any
     """The array namespace: `numpy` or `jax.numpy`."""
+    small_size: int
+    """Up to this many elements, copying an array costs less than an operation of its own."""
 
     def put(self, array: Array, device: Device) -> Array:
         """An array of either backend on `device`, one of this backend's. Memory may be shared."""

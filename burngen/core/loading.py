@@ -35,12 +35,11 @@ class Load(Builder):
     the two in full, so that the report is complete and success pays nothing for it.
     """
 
-    __slots__ = ("_depth", "_loaded", "_record", "_root", "_token")
+    __slots__ = ("_depth", "_record", "_root", "_token")
 
     def __init__(self, root: object, record: object) -> None:
         super().__init__()
         self._root, self._record, self._depth = root, record, 0
-        self._loaded: dict[object, tuple[Any, Any]] = {}
 
     def __enter__(self) -> Load:
         if self._depth == 0:
@@ -60,10 +59,10 @@ class Load(Builder):
         elif isinstance(error, Exception):
             _report(self._root, self._record)
 
-    def once(self, old: object, new: Any, record: Any) -> Any:
+    def once(self, old: object, new: Any) -> Any:
         """The one replacement of a Param or state, which a tie reaches by several paths."""
-        first, source = self._loaded.setdefault(old, (new, record))
-        if first is not new and not same_values(source._tensor, record._tensor):
+        first = self._made.setdefault(id(old), new)
+        if first is not new and not same_values(tensor_of(first), tensor_of(new)):
             raise LoadingError(_MISFIT)
         return first
 

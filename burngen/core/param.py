@@ -175,7 +175,7 @@ class Param(Tensor, Generic[T]):
         new._category = kind = self._category
         new._tensor = seal(value, kind == FLOAT and not off)
         walk = active_load.get()
-        return new if walk is None else walk.once(self, new, record)
+        return new if walk is None else walk.once(self, new)
 
     def _hold(self, tensor: Tensor) -> None:
         self._category = kind = category(tensor)

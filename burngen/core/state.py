@@ -229,7 +229,7 @@ class RunningState(Generic[T]):
         new = self._with(fitted(record, self._local(self._cell.value)))
         new.id = record.id
         walk = active_load.get()
-        return new if walk is None else walk.once(self, new, record)
+        return new if walk is None else walk.once(self, new)
 
     def __copy__(self) -> RunningState[T]:
         return self._with()

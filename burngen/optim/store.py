@@ -19,8 +19,6 @@ from burngen.errors import LoadingError
 from burngen.tensor import Tensor, wrap
 
 State: TypeAlias = dict[str, Tensor]
-# Beyond this many elements, copying a tensor into a pack costs more than dispatching it alone.
-PACK_LIMIT = 8192
 
 
 @dataclass(eq=False)
@@ -106,7 +104,7 @@ class Store:
             pack = self._fitted(id, param, init)
             packable = (
                 elementwise
-                and param.size <= PACK_LIMIT
+                and param.size <= backend_of(param._array).small_size
                 and len(devices_of(param)) == 1
                 and all(tensor.shape == param.shape for tensor in pack.state.values())
             )

@@ -5,10 +5,10 @@ import pytest
 
 import burngen as bg
 from burngen import Param, Tensor, optim
-from burngen.optim.store import PACK_LIMIT
+from burngen.backend import NUMPY
 from tests.support import assert_close
 
-SHAPES = [(3, 2), (2,), (), (PACK_LIMIT + 1,)]
+SHAPES = [(3, 2), (2,), (), (NUMPY.small_size + 1,)]
 STEPS = 5
 
 

@@ -92,6 +92,7 @@ def test_memory_is_flat_over_2000_steps(device):
     def advance(model, steps):
         for _ in range(steps):
             model = step(model, adam, x, y)
+            model[0].weight.numpy()  # Steps that JAX has only queued would count as growth.
         return model
 
     def census():
@@ -103,12 +104,14 @@ def test_memory_is_flat_over_2000_steps(device):
     gc.disable()  # So that a reference cycle counts as a leak.
     try:
         objects, arrays = census()
-        model = advance(model, 1600)
+        model = advance(model, 1500)
         tracemalloc.start()
+        model = advance(model, 100)
+        working_set = tracemalloc.get_traced_memory()[0]
         model = advance(model, 300)
-        grown = tracemalloc.get_traced_memory()[0]
+        grown = tracemalloc.get_traced_memory()[0] - working_set
         assert census()[0] - objects < 200 and census()[1] - arrays <= 0
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert grown < 60_000
+    assert grown < 30_000
