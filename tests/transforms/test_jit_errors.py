@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("jax")
 
 
 @pytest.fixture
-def session():
+def midway():
     """A model and optimizer in mid-training, which the test must leave as they were."""
     adam = optim.Adam(0.1)
     model, _ = train_step(net(dropout=0.2), adam, *batch())
@@ -51,13 +51,13 @@ def session():
         (lambda m, o: train_step(m, optim.Sgd(0.1), *batch()), "steps an optimizer .* closed over"),
     ],
 )
-def test_a_mistake_after_a_whole_step(session, mistake, message):
+def test_a_mistake_after_a_whole_step(midway, mistake, message):
     def step(model, adam, x, y):
         train_step(model, adam, x, y)
         return mistake(model, adam)
 
     with pytest.raises(BurngenError, match=message):
-        bg.jit(step)(*session, *batch())
+        bg.jit(step)(*midway, *batch())
 
 
 def test_growing_a_list_is_a_change_of_structure():
@@ -67,12 +67,12 @@ def test_growing_a_list_is_a_change_of_structure():
     assert stack.blocks == []
 
 
-def test_check_finds_a_label_out_of_range(session):
+def test_check_finds_a_label_out_of_range(midway):
     step, (x, y) = bg.jit(train_step, check=True, donate=True), batch()
     with pytest.raises(BurngenError) as eager:
         nn.functional.cross_entropy(x[:, :2], y * 0 + 7)
     with pytest.raises(BurngenError) as compiled:
-        step(*session, x, y * 0 + 7)
+        step(*midway, x, y * 0 + 7)
     assert str(compiled.value) == str(eager.value)
 
 
@@ -81,8 +81,8 @@ def test_check_passes_good_input():
     assert_same_state(checked, first_step(optim.Adam(0.1)))
 
 
-def test_changing_what_was_only_closed_over(session):
-    model, adam = session
+def test_changing_what_was_only_closed_over(midway):
+    model, adam = midway
     x, y = batch()
     hidden = type("Hidden", (), {"__getitem__": staticmethod(lambda _, model=[model]: model[0])})()
     with pytest.raises(BurngenError, match="changes `model`, which it only closed over"):
