@@ -37,10 +37,9 @@ def _average(old: Array, g: Array, *, beta: float, squared: bool = False) -> Arr
 @primitive(promote="float")
 def _scaled_step(param: Array, m: Array, v: Array, size: Array, epsilon: Array) -> Array:
     """`param - size * m / (sqrt(v) + epsilon)`."""
-    new = backend_of(v).xp.sqrt(v)
-    new += epsilon
-    new **= -1
-    new *= m
+    scale = backend_of(v).xp.sqrt(v)
+    scale += epsilon
+    new = m / scale
     new *= -size
     new += param
     return new
