@@ -34,7 +34,7 @@ Skeleton: TypeAlias = tuple[Any, ...]
 ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
 SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
 _PLAIN = (TENSOR,)
-_new = object.__new__
+_new, _set = object.__new__, object.__setattr__
 
 
 class Flattener:
@@ -87,7 +87,7 @@ class Flattener:
         key, positions = id(value), self._positions
         if key in positions:
             return REF, positions[key]
-        if isinstance(value, Param):
+        if kind is Param:
             # Written out, because most values of a large model end here.
             arrays, objects, tensor = self.arrays, self.objects, value._tensor
             positions[key] = len(objects)
@@ -98,6 +98,8 @@ class Flattener:
                 return PARAM, value._off, value._category, self._tensor(tensor)
             arrays.append(tensor._array)
             return PARAM, value._off, value._category, _PLAIN
+        if is_module(value):
+            return self._module(value)
         if isinstance(value, Tensor):
             if self.everything:
                 self._meet(value)
@@ -105,8 +107,6 @@ class Flattener:
             is_carried = not outside and self.everything and isinstance(value._node, Cut)
             self.graphs.append(None if is_carried else value._node)
             return self._tensor(value)
-        if is_module(value):
-            return self._module(value)
         if isinstance(value, list | tuple):
             items = tuple([self._any(item, outside) for item in value])
             if self.everything and isinstance(value, list):
@@ -271,8 +271,9 @@ class Assembler:
         param: Param = _new(Param)
         _, param._off, param._category, inner = skeleton
         if inner[0] == TENSOR:
-            trains = not param._off and param._category == FLOAT
-            tensor = wrap(next(self._arrays), leaf() if trains else None)
+            tensor = _new(Tensor)
+            tensor._array = next(self._arrays)
+            tensor._node = leaf() if not param._off and param._category == FLOAT else None
         else:
             tensor = self._tensor(inner)
         tensor._shared = True
@@ -288,13 +289,16 @@ class Assembler:
     def _module(self, skeleton: Skeleton) -> Any:
         _, cls, inference, inner, fixed = skeleton
         schema = cls.__burngen__
-        fields = dict(zip(schema.holders, map(self.build, inner), strict=True))
+        fields = {}
+        for position, name in enumerate(schema.holders):  # Twice as fast as dict(zip(...)).
+            item = inner[position]
+            fields[name] = self._param(item) if item[0] == PARAM else self.build(item)
         if fixed:
             fields.update(zip(schema.constants, map(self.build, fixed), strict=True))
         if inference:
             fields["__inference__"] = True
-        module = object.__new__(cls)
-        object.__setattr__(module, "__dict__", fields)
+        module = _new(cls)
+        _set(module, "__dict__", fields)
         self.objects.append(module)
         return module
 
