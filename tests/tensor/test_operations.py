@@ -150,6 +150,12 @@ def test_ties_share_the_gradient(backend):
     assert gradient(lambda x: x.clip(0, 1), [0.0, 1.0, 3.0]) == [1, 1, 0]
 
 
+def test_a_constant_row_has_no_spread_and_no_gradient(backend):
+    rows = [[2.0, 2.0], [1.0, 5.0]]
+    assert Tensor(rows).std(1).tolist() == [0, 2]
+    assert gradient(lambda x: x.std(1), rows) == [[0, 0], [-0.5, 0.5]]
+
+
 def test_large_and_masked_logits(backend):
     logits = [[1e4, 1e4, -np.inf], [-np.inf] * 3]
     x = Tensor(logits)

@@ -11,6 +11,7 @@ from burngen.backend.protocol import Shape
 from burngen.errors import ShapeError
 from burngen.tensor.checks import Axes, many_axes, one_axis
 from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_half
+from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.primitive import primitive
 
 if TYPE_CHECKING:
@@ -79,8 +80,11 @@ def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) 
 
 
 def std(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    """The standard deviation: the square root of `var`."""
-    return var(x, many_axes("std", axis, x.shape), ddof=ddof, keepdims=keepdims).sqrt()
+    """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
+    variance = var(x, many_axes("std", axis, x.shape), ddof=ddof, keepdims=keepdims)
+    # The root's gradient at 0 is infinite, and one constant feature would make every weight nan.
+    flat = variance == 0
+    return where(flat, 0, where(flat, 1, variance).sqrt())
 
 
 def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
