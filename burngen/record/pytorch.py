@@ -68,9 +68,8 @@ class Archive:
             raise Unreadable("it is not a file that torch.save wrote")
         with _decoding():
             kind = _Zip if head.startswith(_ZIP_MAGIC) else _Legacy
-            self._container = kind(file, size, limits)
-            views = named_views(self._container.root, limits)
-        self.views = views if key is None else _below(key, views)
+            self._container = kind(file, size, limits, TorchVocabulary(partial=key is not None))
+            self.views = named_views(self._container.root, limits, key)
         # A stride of zero lets a few bytes stand for any amount of data.
         if (unfolded := sum(view.nbytes for view in self.views.values())) > size:
             check_decompressed(limits, unfolded, size)
@@ -128,17 +127,6 @@ def _decoding() -> Iterator[None]:
         raise Unreadable(f"it is cut short or corrupt ({plain(str(e))})") from e
 
 
-def _below(key: str, views: dict[str, View]) -> dict[str, View]:
-    prefix = f"{key}."
-    found = {path[len(prefix) :]: view for path, view in views.items() if path.startswith(prefix)}
-    if not found:
-        keys = list(dict.fromkeys(path.partition(".")[0] for path in views if "." in path))
-        choice = ", ".join(plain(name) for name in keys[:10])
-        repair = f"Its keys with tensors below them: {choice}" if keys else "Leave the key out"
-        raise Unreadable(f"it has no tensors below the key {key!r}. {repair}")
-    return found
-
-
 def _fill(stream: IO[bytes], buffer: memoryview) -> None:
     for start in range(0, len(buffer), _CHUNK):
         part = buffer[start : start + _CHUNK]
@@ -151,7 +139,9 @@ def _fill(stream: IO[bytes], buffer: memoryview) -> None:
 class _Zip:
     """One folder with `data.pkl`, `byteorder`, and each storage under `data/`."""
 
-    def __init__(self, file: IO[bytes], size: int, limits: Limits) -> None:
+    def __init__(
+        self, file: IO[bytes], size: int, limits: Limits, vocabulary: TorchVocabulary
+    ) -> None:
         self._zip = zipfile.ZipFile(file)
         self._members = {m.filename.partition("/")[2]: m for m in self._zip.infolist()}
         if "constants.pkl" in self._members:
@@ -164,7 +154,7 @@ class _Zip:
         self._check_members(size, limits)
         self.big_endian = self._byte_order() == b"big"
 
-        vocabulary, length = TorchVocabulary(), self._members["data.pkl"].file_size
+        length = self._members["data.pkl"].file_size
         check(limits, "header_bytes", length)
         pickled = self._start("data.pkl", length)
         self.root = pytorch_pickle.load(io.BytesIO(pickled), len(pickled), vocabulary, limits)
@@ -214,9 +204,10 @@ class _Legacy:
 
     big_endian = False  # Whatever the system's pickle says, storages were written little-endian.
 
-    def __init__(self, file: IO[bytes], size: int, limits: Limits) -> None:
+    def __init__(
+        self, file: IO[bytes], size: int, limits: Limits, vocabulary: TorchVocabulary
+    ) -> None:
         self._file = file
-        vocabulary = TorchVocabulary()
         _, version, _, self.root, keys = (
             pytorch_pickle.load(file, size - file.tell(), vocabulary, limits) for _ in range(5)
         )

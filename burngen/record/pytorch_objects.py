@@ -1,7 +1,7 @@
 """The allow-list for a PyTorch pickle, and the walk that names its tensors."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from burngen.record.faults import Unreadable, plain
 from burngen.record.limits import Limits, check
-from burngen.record.pytorch_pickle import Pairs
+from burngen.record.pytorch_pickle import Pairs, Refused
 
 SAVE_STATE_DICT = "In PyTorch, save the weights alone: torch.save(model.state_dict(), path)"
 
@@ -57,9 +57,12 @@ _METADATA = {
     for name in names.split()
 }
 _UNSUPPORTED = {
-    "torch._utils._rebuild_sparse_tensor": "a sparse tensor. In PyTorch, save its to_dense()",
-    "torch._utils._rebuild_qtensor": "a quantized tensor. In PyTorch, save its dequantize()",
-    "torch._utils._rebuild_meta_tensor_no_storage": "a meta tensor, which has no values",
+    ("torch._utils._rebuild_sparse",): "a sparse tensor. In PyTorch, save its to_dense()",
+    ("torch._utils._rebuild_qtensor", "torch.qint", "torch.quint", "torch.Q"): (
+        "a quantized tensor. In PyTorch, save its dequantize()"
+    ),
+    ("torch._utils._rebuild_meta",): "a meta tensor, which has no values",
+    ("torch.float",): "a kind of float that burngen lacks. In PyTorch, save its float()",
 }
 
 
@@ -90,10 +93,15 @@ class View:
 
 
 class TorchVocabulary:
-    """Stand-ins for what `torch.save` names. Collects the storages that the pickle mentions."""
+    """Stand-ins for what `torch.save` names. Collects the storages that the pickle mentions.
 
-    def __init__(self) -> None:
+    Args:
+        partial: Only a part of the file is wanted, so what cannot be read may lie outside it.
+    """
+
+    def __init__(self, *, partial: bool) -> None:
         self.storages: dict[str, Storage] = {}
+        self._partial = partial
 
     def find(self, name: str) -> object:
         if name in _BUILDERS:
@@ -102,15 +110,21 @@ class TorchVocabulary:
             return _dtype(_DTYPES[name])
         if name in _METADATA:
             return _skipped
-        if name in _UNSUPPORTED:
-            raise Unreadable(f"it holds {_UNSUPPORTED[name]}")
+        what = next((text for starts, text in _UNSUPPORTED.items() if name.startswith(starts)), "")
+        what = what or (
+            f"the Python object {plain(name)}, as a whole pickled model does, and burngen runs no "
+            f"code from a file. {SAVE_STATE_DICT}"
+        )
+        if self._partial:
+            return Refused(f"it holds {what}")
         raise Unreadable(
-            f"it holds the Python object {plain(name)}, as a whole pickled model does, and "
-            f"burngen runs no code from a file. {SAVE_STATE_DICT}"
+            f"it holds {what}. If the weights lie beside that, pass PyTorchFileRecorder(key=...)"
         )
 
-    def persistent(self, reference: Any) -> Storage:
+    def persistent(self, reference: Any) -> Storage | Refused:
         match reference:
+            case ("storage", Refused() as refused, *_):
+                return refused
             case ("module", *_):
                 raise Unreadable(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
             case ("storage", np.dtype() as dtype, str(key), _, count) | (
@@ -221,23 +235,54 @@ class _Branch(NamedTuple):
     depth: int
 
 
-def named_views(root: object, limits: Limits) -> dict[str, View]:
-    """The tensors below `root` by dotted path. A file of one bare tensor names it "tensor"."""
-    if isinstance(root, View):
+def named_views(root: object, limits: Limits, key: str | None) -> dict[str, View]:
+    """The tensors below `key` by dotted path. A file of one bare tensor names it "tensor"."""
+    if isinstance(root, View) and key is None:
         return {"tensor": root}
+    wanted = root if key is None else _below(f"{key}.", root)
     views: dict[str, View] = {}
-    for path, view in _unfold(_measure(root, {}, 0, limits), ""):
+    for path, view in _unfold(_measure(wanted, {}, 0, limits), ""):
         if path in views:
             raise Unreadable(f"two of its tensors are both named {plain(path)}")
         views[path] = view
+    if key is not None and not views:
+        keys = list(dict.fromkeys(name.partition(".")[0] for name in _members(root)))
+        choice = ", ".join(plain(name) for name in keys[:20])
+        repair = f"Its keys: {choice}" if keys else "Leave the key out"
+        raise Unreadable(f"it has no tensors below the key {key!r}. {repair}")
     return views
+
+
+def _pairs(node: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(node, Refused):
+        raise Unreadable(node.reason)
+    if isinstance(node, Pairs):
+        return node.items
+    return enumerate(node) if type(node) in (list, tuple) else ()
+
+
+def _members(node: object) -> dict[str, Any]:
+    return {str(key): value for key, value in _pairs(node) if isinstance(key, str | int)}
+
+
+def _below(prefix: str, node: object) -> Pairs:
+    """What lies below a path that ends in a dot. A key may hold dots itself."""
+    if not prefix:
+        return Pairs(list(_pairs(node)))
+    found = Pairs()
+    for name, value in _members(node).items():
+        if name.startswith(prefix):
+            found.items.append((name.removeprefix(prefix), value))
+        elif prefix.startswith(f"{name}."):
+            found.items += _below(prefix.removeprefix(f"{name}."), value).items
+    return found
 
 
 def _measure(node: Any, seen: dict[int, _Branch | None], depth: int, limits: Limits) -> _Branch:
     """Visit each container once, since sharing can make the unfolded tree exponentially large."""
     if isinstance(node, View):
         return _Branch(node, 1, 0, 0)
-    if type(node) not in (Pairs, list, tuple):
+    if type(node) not in (Pairs, list, tuple, Refused):
         return _Branch([], 0, 0, 0)
     if id(node) in seen:
         if (known := seen[id(node)]) is None:
@@ -246,7 +291,7 @@ def _measure(node: Any, seen: dict[int, _Branch | None], depth: int, limits: Lim
     check(limits, "depth", depth + 1)
     seen[id(node)] = None
     children, tensors, name_bytes, height = [], 0, 0, 0
-    for key, value in node.items if isinstance(node, Pairs) else enumerate(node):
+    for key, value in _pairs(node):
         child = _measure(value, seen, depth + 1, limits)
         if not child.tensors:
             continue

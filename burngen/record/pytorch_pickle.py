@@ -33,6 +33,13 @@ class Pairs:
     items: list[Any] = field(default_factory=list)
 
 
+@dataclass(eq=False, repr=False, slots=True)
+class Refused:
+    """Stands for an object that cannot be read, and for whatever is made of it."""
+
+    reason: str
+
+
 class Vocabulary(Protocol):
     """What the names in a pickle stand for."""
 
@@ -129,10 +136,12 @@ class _Machine:
                 stack.append(Pairs())
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self.pop(1) if name == "APPEND" else self.pop_marked()
-                self.stack[-1].extend(items)
+                if not isinstance(self.stack[-1], Refused):
+                    self.stack[-1].extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self.pop(2) if name == "SETITEM" else self.pop_marked()
-                self.stack[-1].items.extend(zip(items[::2], items[1::2], strict=True))
+                if not isinstance(self.stack[-1], Refused):
+                    self.stack[-1].items.extend(zip(items[::2], items[1::2], strict=True))
             case "STACK_GLOBAL":
                 stack.append(self.vocabulary.find(".".join(self.pop(2))))
             case "BINPERSID":
@@ -151,6 +160,9 @@ class _Machine:
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         # Arguments can be shared between any number of calls, so each use is paid for.
         self.source.spend(len(arguments))
+        for part in (function, *arguments):
+            if isinstance(part, Refused):
+                return part
         result = function(*arguments)
         if isinstance(result, Pairs):
             self.source.spend(_INSTRUCTION_BYTES * len(result.items))

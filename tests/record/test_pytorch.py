@@ -126,13 +126,30 @@ def test_a_training_checkpoint_opens(write, protocol):
     data = write({"epoch": 3, "notes": metadata, "run": {"model": model}}, protocol)
     assert lists(read(data)) == {"run.model.fc.weight": [1]}
     assert lists(read(data, key="run.model")) == {"fc.weight": [1]}
-    assert "below the key 'ru'. Its keys with tensors below them: run" in refusal(data, key="ru")
+    assert "below the key 'ru'. Its keys: epoch, notes, run" in refusal(data, key="ru")
 
 
 @both_formats
 def test_no_code_runs(write, tmp_path):
     message = refusal(write({"w": tensor([1]), "x": Call("os.mkdir", str(tmp_path / "made"))}))
     assert "os.mkdir" in message and "torch.save(model.state_dict(), path)" in message
+    assert not (tmp_path / "made").exists()
+
+
+@both_formats
+def test_what_lies_outside_the_key_need_not_be_readable(write, tmp_path):
+    other = {
+        "config": Call("app.Config", Call("os.mkdir", str(tmp_path / "made"))),
+        "sparse": Call("torch._utils._rebuild_sparse_tensor", tensor([2])),
+        (1, 2): tensor([3]),
+        "a.b": tensor([4]),
+        "a": {"b": tensor([5])},
+    }
+    data = write({"run": {"model.fc": {"weight": tensor([1])}, **other}})
+    assert "pass PyTorchFileRecorder(key=...)" in refusal(data)
+    assert lists(read(data, key="run.model")) == {"fc.weight": [1]}
+    assert "app.Config" in refusal(data, key="run")
+    assert "to_dense()" in refusal(data, key="run.sparse")
     assert not (tmp_path / "made").exists()
 
 
@@ -158,6 +175,8 @@ FOUR = Storage(np.zeros(4, "float32"))
 REFUSED = {
     "whole model": (lambda: Call("torch.nn.modules.linear.Linear"), "whole pickled model"),
     "sparse": (lambda: Call("torch._utils._rebuild_sparse_tensor"), "to_dense()"),
+    "quantized": (lambda: Name("torch.qint8"), "dequantize()"),
+    "rare float": (lambda: Name("torch.float8_e4m3fnuz"), "save its float()"),
     "escape in a name": (lambda: Call("evil.\x1b[2J"), r"evil.\x1b[2J"),
     "past the end": (lambda: view(FOUR, 1, (2, 2), (2, 1)), "reaches past the 16 bytes"),
     "negative stride": (lambda: view(FOUR, 0, (2,), (-1,)), "corrupt"),
