@@ -60,7 +60,7 @@ def _warn_of_layout(path: Path) -> None:
     from burngen.record.reading import open_record
 
     with open_record(path) as contents:
-        if contents.layout == "burn":
+        if contents.layout.usual == "burn":
             return
         square = [
             name

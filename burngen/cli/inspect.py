@@ -40,7 +40,7 @@ def summarize(path: str) -> dict[str, Any]:
         return {
             "file": contents.name,
             "format": contents.format,
-            "layout": contents.layout,
+            "layout": contents.layout.name,
             "file_bytes": contents.size,
             "values": sum(stored.size for stored in contents.tensors.values()),
             "metadata": contents.metadata,
@@ -74,9 +74,8 @@ def render(summary: dict[str, Any]) -> str:
     # One enormous name must not pad every other line to its length.
     widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    layout = summary["layout"] if isinstance(summary["layout"], str) else "mixed"
     totals = (
-        f"{plain(summary['file'])}: {summary['format']}, {layout} layout, "
+        f"{plain(summary['file'])}: {summary['format']}, {summary['layout']} layout, "
         f"{_count(len(summary['tensors']), 'tensor')}, {_count(summary['values'], 'value')}, "
         f"{_size(summary['file_bytes'])}"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,11 +19,10 @@ from burngen.core.outline import Outline, Slot, as_stored
 from burngen.core.param import Param
 from burngen.core.state import RunningState
 from burngen.errors import ArgumentError, LoadingError
-from burngen.record import layouts
 from burngen.record.arrays import NDArray
 from burngen.record.bincode import Misfit
 from burngen.record.faults import plain
-from burngen.record.layouts import Layout, checked_layout
+from burngen.record.layouts import Layout, LayoutName, checked_layout
 from burngen.record.reading import CHECKPOINT_KEY, Contents, Readable, open_record
 from burngen.record.recorders import Recorder
 from burngen.record.stored import Stored
@@ -42,15 +42,17 @@ def save_file(
     only: Globs | None,
 ) -> Path | None:
     target, recorder = destination(path, recorder)
-    layout = completed(checked_layout("burn" if layout is None else layout), None, "burn")
+    layout = checked_layout("burn" if layout is None else layout)
+    if not isinstance(layout, str):
+        layout = {"*": "burn" if "pytorch" in layout.values() else "pytorch", **layout}
     outline = Outline(module)
     slots = chosen(outline.slots, only)
     write: Callable[..., None]
     if layout == "burn" and only is None:
         write, record, notes = write_tree, outline.tree, {}
     else:
-        record, part_ids = laid_out(slots, spellings(module, outline.slots, layout))
-        write, notes = write_tensors, layouts.notes(layout, part_ids)
+        record, stated = laid_out(slots, spellings(module, outline.slots, layout))
+        write, notes = write_tensors, stated.notes()
     save_together(
         lambda file, record: write(file, recorder, record, notes),
         target,
@@ -87,9 +89,10 @@ def load_file(
 
 
 def _offer(contents: Contents, layout: Layout | None) -> Offer:
-    if layout is None:
-        layout = contents.layout
-    layout = completed(checked_layout(layout), contents.stated_layout, "pytorch")
+    stated = contents.layout
+    usual = stated.usual or "pytorch"
+    given = None if layout is None else checked_layout(layout)
+    overruled = isinstance(given, str) or "*" in (given or ())
     nesting = None
     if contents.format == "pt":
         nesting = "pass PyTorchFileRecorder(key='{}')"
@@ -98,9 +101,10 @@ def _offer(contents: Contents, layout: Layout | None) -> Offer:
     return Offer(
         name=contents.name,
         tensors=contents.tensors,
-        layout=layout,
+        layout=completed(given or usual, usual, known=stated.usual is not None),
         variants=contents.variants,
-        part_ids=layouts.part_ids(contents.metadata),
+        burn_names=() if overruled else stated.burn_names,
+        part_ids=stated.part_ids,
         nesting=nesting,
     )
 
@@ -121,11 +125,12 @@ def load_state_dict(
             f"load_state_dict takes a dict from paths to arrays, got {type(state).__name__}. "
             "For a file, use load_file; for a record, load_record."
         )
+    usual: LayoutName = "pytorch" if any(map(_is_torch, state.values())) else "burn"
     offer = Offer(
         name="this state dict",
         noun="the dict",
         tensors={str(path): _described(path, value) for path, value in state.items()},
-        layout=completed(checked_layout("burn" if layout is None else layout), None, "burn"),
+        layout=completed(checked_layout(usual if layout is None else layout), usual),
     )
     leaves = tree.stored(module)
     slots = {path: Slot(path, path, tree.tensor_of(x), None, x) for path, x in leaves.items()}
@@ -141,13 +146,23 @@ def load_state_dict(
             surgery.assign(module, path, bare.setdefault(id(leaf), twin(tensor)))
 
 
+def _is_torch(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def _described(path: object, value: Any) -> Stored:
     if isinstance(value, Tensor | RunningState):
         return as_stored(tree.tensor_of(value))
     try:
+        if _is_torch(value):  # NumPy takes no bfloat16 from PyTorch, and no tensor in a graph.
+            is_narrow = value.is_floating_point() and value.element_size() < 4
+            value = (value.float() if is_narrow else value).numpy(force=True)
         array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError):
-        array = np.array(None)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise LoadingError(
+            f"this state dict has a {type(value).__name__} at {plain(path)} that does not convert "
+            f"to a NumPy array ({error}). Convert it first."
+        ) from None
     if array.dtype.kind in "OSU":
         raise LoadingError(
             f"this state dict has a {type(value).__name__} at {plain(path)}, where an array of "

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from burngen.core import layout as layouts
+from burngen.core.gaps import Renumbered, without_gaps
 from burngen.core.held import conform
 from burngen.core.ids import ParamId
 from burngen.core.layout import Spelling
@@ -20,7 +22,7 @@ from burngen.core.tree import matches, select
 from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingError
 from burngen.record.arrays import NDArray, kind_of, raw_bytes
 from burngen.record.faults import plain
-from burngen.record.layouts import Layout, PartIds
+from burngen.record.layouts import Layout
 from burngen.record.stored import Stored
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.quantized import QuantizedTensor
@@ -52,6 +54,7 @@ class Offer:
     Attributes:
         name: Names the source in the first line of a report.
         noun: Names it in the other lines.
+        burn_names: The tensors that are exceptions to the layout's "*".
         part_ids: The ids of the parts of each fused tensor.
         nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
     """
@@ -61,7 +64,8 @@ class Offer:
     tensors: Mapping[str, Stored]
     layout: Layout = "burn"
     variants: Mapping[str, str] = field(default_factory=dict)
-    part_ids: PartIds = field(default_factory=dict)
+    burn_names: Collection[str] = ()
+    part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     nesting: str | None = None
     repair: str = (
         "Build the module as it was when saved; or map names with rename=, drop surplus with "
@@ -138,8 +142,12 @@ class Fitting:
         self._hints: dict[str, None] = {}
 
         self._spelled = layouts.spellings(module, slots, offer.layout)
+        self._origins, self._doubts = self._renumbered(self._renamed())
+        if stated := set(offer.burn_names):
+            names = {new for new, name in self._origins.items() if name in stated}
+            self._spelled = layouts.spellings(module, slots, offer.layout, names)
         self._groups = layouts.grouped(self._spelled)
-        self._origins = self._renamed()
+        self._path_finder = functools.partial(layouts.path_finder, module, variants, offer.layout)
         self._matches = self._match()
         self._check_variants(variants)
 
@@ -178,8 +186,8 @@ class Fitting:
     def _ignored(self, *names: str) -> bool:
         return any(matches(name, glob) for name in names for glob in self._ignore)
 
-    def _wanted(self, name: str) -> bool:
-        return self._only is None or any(matches(name, glob) for glob in self._only)
+    def _wanted(self, *names: str) -> bool:
+        return self._only is None or any(matches(n, glob) for n in names for glob in self._only)
 
     def _renamed(self) -> dict[str, str]:
         """Each tensor's name in the file, by the name that it is loaded under."""
@@ -193,15 +201,19 @@ class Fitting:
                 self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
             origins[new] = kept[0]
         self._raise_if(True, "Change rename= so that no two names collide, or ignore= one of them.")
+        return origins
+
+    def _renumbered(self, origins: dict[str, str]) -> Renumbered:
         if self._offer.layout == "burn":
-            return origins
-        origins = layouts.without_gaps(origins, self._spelled)
+            return Renumbered(origins, {})
+        origins, doubts = without_gaps(origins, self._spelled, self._rename)
         # A list may match the module's only once its ignored members are out of the count.
         ignored = {new: name for new, name in origins.items() if self._ignored(name, new)}
         if not ignored:
-            return origins
+            return Renumbered(origins, doubts)
         rest = {new: name for new, name in origins.items() if new not in ignored}
-        return ignored | layouts.without_gaps(rest, self._spelled)
+        rest, doubts = without_gaps(rest, self._spelled, self._rename)
+        return Renumbered(ignored | rest, doubts)
 
     def _match(self) -> list[tuple[list[Slot], list[_Match]]]:
         """Each tie (most are of one slot) with the tensors that the file has for it."""
@@ -231,15 +243,23 @@ class Fitting:
                 self._problems.append(f"{path}: missing from {self._offer.noun}{sought}")
             elif all(found):
                 result.append(([slot for slot, _ in tie], [match for match in found if match]))
-        surplus = [
-            new
-            for new, name in self._origins.items()
-            if new not in used and self._wanted(new) and not self._ignored(name, new)
-            if name.rpartition(".")[2] != "num_batches_tracked"
-        ]
+        surplus = self._surplus(used)
         self._problems += [f"{self._shown(new)}: unexpected, not in the module" for new in surplus]
         self._suggest(missing, surplus)
         return result
+
+    def _surplus(self, used: set[str]) -> list[str]:
+        """The unused names that matter. A glob may spell one as the file or the module would."""
+        unused = [
+            new
+            for new, name in self._origins.items()
+            if new not in used and not self._ignored(name, new)
+            if name.rpartition(".")[2] != "num_batches_tracked"
+        ]
+        if not unused:
+            return []
+        paths = self._path_finder()
+        return [n for n in unused if self._wanted(n, *paths(n)) and not self._ignored(*paths(n))]
 
     def _shown(self, new: str) -> str:
         name = self._origins[new]
@@ -258,6 +278,9 @@ class Fitting:
         stored_as = "" if origin == slot.path else f" (in {plain(origin)})"
         noun = self._offer.noun
 
+        if doubt := self._doubts.get(option.name):
+            self._problems.append(f"{slot.path}: {doubt}, so {plain(origin)} may be another layer")
+            return None
         if tensor.shape != expected or len(group) != option.parts:
             laid = "" if expected == like.shape else f", which this layout stores as {expected}"
             self._problems.append(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Set
+from typing import Any, NamedTuple
 
 from burngen.core.outline import Slot, as_stored
 from burngen.core.schema import is_module, schema_of
@@ -13,10 +13,10 @@ from burngen.core.torch_names import TorchName
 from burngen.core.tree import is_leaf, join, matches, suggest
 from burngen.core.validation import entries
 from burngen.errors import ArgumentError, DefinitionError
-from burngen.record.layouts import Layout, LayoutName
+from burngen.record.layouts import Layout, LayoutName, Stated
 from burngen.record.stored import Stored, concatenate
 
-_Trie: TypeAlias = dict[Any, "_Trie"]
+_ANY = "\0"
 
 
 class Spelling(NamedTuple):
@@ -30,6 +30,7 @@ class Spelling(NamedTuple):
     transpose: bool = False
     part: int = 0
     parts: int = 1
+    burn: bool = False
 
     @property
     def name(self) -> str:
@@ -37,57 +38,93 @@ class Spelling(NamedTuple):
 
 
 def spellings(
-    module: object, slots: Mapping[str, Slot], layout: Layout
+    module: object, slots: Mapping[str, Slot], layout: Layout, burn_names: Set[str] = frozenset()
 ) -> dict[str, list[Spelling]]:
-    """The spellings of each slot. Saving uses the first, and loading takes any."""
+    """The spellings of each slot. Saving uses the first, and loading takes any.
+
+    `burn_names` are exceptions to the layout's "*", which its other globs overrule.
+    """
     torch = {} if layout == "burn" else _torch_spellings(module)
-    layouts = _layouts(layout, {path: torch.get(path, []) for path in slots})
+    exceptions = [
+        path
+        for path, slot in (slots.items() if burn_names else ())
+        if burn_names & {path, slot.burn_name, *(option.name for option in torch.get(path, ()))}
+    ]
+    layouts = _layouts(layout, {path: torch.get(path, []) for path in slots}, exceptions)
     return {
         path: torch[path]
         if layouts[path] == "pytorch" and path in torch
-        else [Spelling((name,)) for name in dict.fromkeys([slot.burn_name, path])]
+        else [Spelling((name,), burn=True) for name in dict.fromkeys([slot.burn_name, path])]
         for path, slot in slots.items()
     }
 
 
-def completed(layout: Layout, stated: Layout | None, usual: LayoutName) -> Layout:
-    """`layout` with a rule for the paths that its globs miss.
+def completed(layout: Layout, usual: LayoutName, *, known: bool = False) -> Layout:
+    """`layout`, with the `usual` one for the paths that its globs miss.
 
-    They are as the file `stated`. Else, globs that all name one layout are the exceptions.
+    Globs that only repeat the usual one may be meant as exceptions to the other. Unless the usual
+    one is `known` to be right, they are left to cover every path.
     """
-    if isinstance(layout, str) or "*" in layout:
+    if isinstance(layout, str) or (set(layout.values()) == {usual} and not known):
         return layout
-    if stated is not None:
-        return {**({"*": stated} if isinstance(stated, str) else stated), **layout}
-    if len(named := set(layout.values())) == 1:
-        usual = "burn" if "pytorch" in named else "pytorch"
     return {"*": usual, **layout}
 
 
-def _layouts(layout: Layout, torch: Mapping[str, list[Spelling]]) -> dict[str, LayoutName]:
+def _layouts(
+    layout: Layout, torch: Mapping[str, list[Spelling]], exceptions: list[str]
+) -> dict[str, LayoutName]:
     """The layout of each path. The glob with the most literal characters wins, then the first."""
-    if isinstance(layout, str):
-        return dict.fromkeys(torch, layout)
+    globs = {"*": layout} if isinstance(layout, str) else layout
     found: dict[str, LayoutName] = {}
-    for glob in sorted(layout, key=lambda glob: -len(re.sub(r"[*?]|\[.*?\]", "", glob))):
+    for glob in sorted(globs, key=lambda glob: -len(re.sub(r"[*?]|\[.*?\]", "", glob))):
+        if glob == "*":
+            stated: dict[str, LayoutName] = dict.fromkeys(exceptions, "burn")
+            return dict.fromkeys(torch, globs[glob]) | stated | found
         matched = [
             path
             for path, options in torch.items()
             if matches(path, glob) or any(matches(option.name, glob) for option in options)
         ]
-        if not matched and glob != "*":
+        if not matched:
             raise ArgumentError(
                 f"No path matches {glob!r} in the layout {layout}. {suggest(glob, torch)} "
                 "Pass a layout= whose globs match the module."
             )
-        found = dict.fromkeys(matched, layout[glob]) | found
-    return {path: found.get(path, "burn") for path in torch}
+        found = dict.fromkeys(matched, globs[glob]) | found
+    if missed := [path for path in torch if path not in found]:
+        raise ArgumentError(
+            f"The layout {layout} does not say how {missed[0]} lies. Add "
+            '"*": "burn" or "*": "pytorch" for the paths that its globs miss.'
+        )
+    return found
 
 
-def _torch_spellings(value: Any) -> dict[str, list[Spelling]]:
+def path_finder(
+    module: object, variants: Mapping[str, str], layout: Layout
+) -> Callable[[str], list[str]]:
+    """Gives the paths that a file's name may stand for, even if the module has no such tensor."""
+    places = defaultdict(list)
+    if layout != "burn":
+        for path, options in _torch_spellings(module, marked=True).items():
+            if path.endswith(_ANY):
+                for option in options:
+                    places[option.name.removesuffix(_ANY)].append(path.removesuffix(_ANY))
+
+    def paths(name: str) -> list[str]:
+        parts = name.split(".")
+        heads = [".".join([*parts[:end], ""]) for end in range(len(parts))]
+        plain = [p for h, p in zip(heads, parts, strict=True) if variants.get(h[:-1]) != p]
+        head = next((head for head in reversed(heads) if head in places), "")
+        return [".".join(plain), *(path + name[len(head) :] for path in places.get(head, ()))]
+
+    return paths
+
+
+def _torch_spellings(value: Any, *, marked: bool = False) -> dict[str, list[Spelling]]:
     """For each tensor below `value`, its name by every rule, then with some rules left out.
 
     The latter serve files like BERT's, which keep apart what PyTorch's own layers fuse.
+    `marked` adds a member named `_ANY` to each module and container.
     """
     if is_leaf(value):
         return {"": [Spelling(())]}
@@ -95,11 +132,11 @@ def _torch_spellings(value: Any) -> dict[str, list[Spelling]]:
         inner = [(name, getattr(value, name)) for name in schema_of(value).holders]
     else:
         inner = entries(value) or []
-    found = {}
+    found = {_ANY: [Spelling((_ANY,))]} if marked else {}
     renumbers = isinstance(value, list | tuple) and all(item is not None for item in value)
     for key, child in inner:
         head = (key,) if renumbers else _segments(str(key))
-        for path, options in _torch_spellings(child).items():
+        for path, options in _torch_spellings(child, marked=marked).items():
             found[join(str(key), path) if path else str(key)] = [
                 option._replace(segments=head + option.segments) for option in options
             ]
@@ -158,8 +195,8 @@ def grouped(spelled: Mapping[str, list[Spelling]]) -> dict[str, dict[int, str]]:
 
 def laid_out(
     slots: Mapping[str, Slot], spelled: Mapping[str, list[Spelling]]
-) -> tuple[dict[str, Stored], dict[str, list[int | None]]]:
-    """The tensors to save by name, and the ids of the parts of each fused one."""
+) -> tuple[dict[str, Stored], Stated]:
+    """The tensors to save by name, and what the file must say of their layout."""
     groups = grouped({path: spelled[path] for path in slots})
     tensors: dict[str, Stored] = {}
     part_ids: dict[str, list[int | None]] = {}
@@ -185,47 +222,12 @@ def laid_out(
         tensors[option.name] = found[0] if option.parts == 1 else concatenate(found)
         if option.parts > 1:
             part_ids[option.name] = [piece.id for piece in found]
-    return tensors, part_ids
+    burn_names = tuple(spelled[path][0].name for path in slots if spelled[path][0].burn)
+    if len(burn_names) == len(slots):
+        return tensors, Stated("burn")
+    return tensors, Stated("pytorch", burn_names, part_ids)
 
 
 def _can_fuse(pieces: list[Stored]) -> bool:
     alike = len({(piece.shape[1:], piece.dtype) for piece in pieces}) == 1
     return len(pieces) == 1 or (alike and all(p.shape and p.scale is None for p in pieces))
-
-
-def without_gaps(names: Mapping[str, str], spelled: Mapping[str, list[Spelling]]) -> dict[str, str]:
-    """`names`, whose keys are a file's, with the lists in those numbered as the module's are.
-
-    PyTorch's Sequential counts layers that hold no tensors, so 0, 2, 4 may stand for 0, 1, 2.
-    A list is renumbered only if both sides have equally many members that do hold tensors.
-    """
-    wanted: _Trie = {}
-    for option in (option for options in spelled.values() for option in options):
-        _insert(wanted, option.segments)
-    given: _Trie = {}
-    for name in names:
-        _insert(given, name.split("."))
-    pairings: dict[int, dict[str, int]] = {}
-
-    def renumbered(name: str) -> str:
-        file, module, keys = given, wanted, []
-        for segment in name.split("."):
-            if id(file) not in pairings:
-                pairings[id(file)] = _pairing(file, module)
-            keys.append(pairings[id(file)].get(segment, segment))
-            file, module = file[segment], module.get(keys[-1], {})
-        return ".".join(map(str, keys))
-
-    return {renumbered(name): origin for name, origin in names.items()}
-
-
-def _pairing(file: _Trie, module: _Trie) -> dict[str, int]:
-    positions = sorted(key for key in module if isinstance(key, int))
-    numbers = sorted((key for key in file if re.fullmatch(r"0|[1-9][0-9]{0,8}", key)), key=int)
-    paired = numbers if len(numbers) == len(positions) else map(str, positions)
-    return dict(zip(paired, positions, strict=True))
-
-
-def _insert(trie: _Trie, segments: Iterable[str | int]) -> None:
-    for segment in segments:
-        trie = trie.setdefault(segment, {})

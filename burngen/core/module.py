@@ -252,7 +252,8 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
     ) -> None:
         """Take the arrays of a `state_dict` in place, all or nothing. Ids stay as they are.
 
-        The options are those of `load_file`, and the layout is Burn's unless given.
+        The options are those of `load_file`. Left out, the layout is PyTorch's if the values are
+        PyTorch's tensors, and else Burn's.
         """
         from burngen.core import files
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from burngen.errors import RecorderError
-from burngen.record import layouts
 from burngen.record.arrays import NDArray
 from burngen.record.reading import CHECKPOINT_KEY, open_record
 from burngen.record.recorders import PathLike, Recorder, full_path, recorder_for
@@ -49,7 +48,7 @@ def convert(
             return replace(tensor, fetch=fetch)
 
         notes = {key: text for key, text in contents.metadata.items() if key.startswith("burngen.")}
-        notes |= layouts.notes(contents.layout, {})
+        notes |= contents.layout.notes()
         needs_ids = writer.extension.startswith((".mpk", ".json"))
         if needs_ids and contents.tree is not None:
             write_tree(path, writer, map_tensors(contents.tree, counted), notes)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from burngen.errors import ArgumentError
@@ -9,11 +10,10 @@ from burngen.record.faults import Unreadable, plain
 
 LayoutName: TypeAlias = Literal["burn", "pytorch"]
 Layout: TypeAlias = LayoutName | Mapping[str, LayoutName]
-PartIds: TypeAlias = Mapping[str, Sequence[int | None]]
-"""The ids of the parameters that each of PyTorch's fused tensors is made of."""
 
 LAYOUT_KEY = "burngen.layout"
 _PARTS_KEY = "burngen.part_ids"
+_BURN_KEY = "burngen.burn_names"
 _NAMES = ("burn", "pytorch")
 
 
@@ -28,32 +28,54 @@ def checked_layout(layout: Any) -> Layout:
     )
 
 
-def notes(layout: Layout, part_ids: PartIds) -> dict[str, str]:
-    """The metadata that tells a layout. Burn's own goes without saying."""
-    found = {} if layout == "burn" else {LAYOUT_KEY: json.dumps(layout)}
-    return found | ({_PARTS_KEY: json.dumps(part_ids)} if part_ids else {})
+@dataclass(frozen=True)
+class Stated:
+    """What the metadata says of a file's layout. It goes by the file's own names.
+
+    Attributes:
+        usual: None if neither Burn nor burngen wrote the file.
+        burn_names: The tensors that lie Burn's way, in a file that is otherwise PyTorch's.
+        part_ids: The ids of the parameters that each of PyTorch's fused tensors is made of.
+    """
+
+    usual: LayoutName | None = None
+    burn_names: tuple[str, ...] = ()
+    part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return "mixed" if self.burn_names else self.usual or "pytorch"
+
+    def notes(self) -> dict[str, str]:
+        """The metadata that says this. Burn's own layout goes without saying."""
+        if self.usual == "burn":
+            return {}
+        found = {LAYOUT_KEY: "pytorch", _BURN_KEY: self.burn_names, _PARTS_KEY: self.part_ids}
+        return {key: json.dumps(value) for key, value in found.items() if value}
+
+    def joined(self, shard: "Stated") -> "Stated":
+        if (self.usual or "pytorch") != (shard.usual or "pytorch"):
+            raise Unreadable("its shards are in different layouts")
+        burn_names = self.burn_names + shard.burn_names
+        return Stated(self.usual, burn_names, {**self.part_ids, **shard.part_ids})
 
 
-def stated(format: str, metadata: Mapping[str, str]) -> Layout | None:
-    """The layout of a file that Burn or burngen wrote."""
-    if LAYOUT_KEY in metadata:
-        try:
-            return checked_layout(json.loads(metadata[LAYOUT_KEY]))
-        except (ValueError, RecursionError):
-            raise Unreadable(f"it has the unknown layout {plain(metadata[LAYOUT_KEY])}") from None
-    if format.startswith("safetensors"):
-        return "burn" if metadata.get("producer") in ("burn", "burngen") else None
-    return None if format.startswith("pt") else "burn"
-
-
-def part_ids(metadata: Mapping[str, str]) -> PartIds:
+def stated(format: str, metadata: Mapping[str, str]) -> Stated:
+    if LAYOUT_KEY not in metadata:
+        if format == "safetensors":
+            return Stated("burn" if metadata.get("producer") in ("burn", "burngen") else None)
+        return Stated(None if format == "pt" else "burn")
+    if metadata[LAYOUT_KEY] != '"pytorch"':
+        raise Unreadable(f"it has the unknown layout {plain(metadata[LAYOUT_KEY])}")
     try:
-        return {
+        part_ids = {
             name: [None if id is None else _checked_id(id) for id in ids]
             for name, ids in json.loads(metadata.get(_PARTS_KEY, "{}")).items()
         }
+        burn_names = tuple(map(str, json.loads(metadata.get(_BURN_KEY, "[]"))))
     except (AttributeError, TypeError, ValueError, RecursionError):
-        raise Unreadable("it is corrupt: the ids of its fused tensors make no sense") from None
+        raise Unreadable("it is corrupt: its notes on the layout make no sense") from None
+    return Stated("pytorch", burn_names, part_ids)
 
 
 def _checked_id(id: int) -> int:

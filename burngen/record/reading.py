@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, TypeAlias
 
-from burngen.errors import RecorderError
+from burngen.errors import BurngenWarning, RecorderError
 from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
@@ -56,18 +57,10 @@ class Contents:
     format: str
     size: int
     metadata: dict[str, str]
+    layout: layouts.Stated
     tensors: dict[str, Stored]
     tree: Tree = None
     variants: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def stated_layout(self) -> layouts.Layout | None:
-        """The layout, if Burn or burngen wrote the file."""
-        return layouts.stated(self.format, self.metadata)
-
-    @property
-    def layout(self) -> layouts.Layout:
-        return self.stated_layout or "pytorch"
 
 
 def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
@@ -115,6 +108,13 @@ def _blaming(name: str) -> Iterator[None]:
 def _find(path: PathLike, recorder: Recorder) -> Path:
     """The file that saving to `path` would have made, or else `path` itself, or a shard index."""
     saved = full_path(path, recorder)
+    if saved != Path(path) and os.path.isfile(saved) and os.path.isfile(path):
+        warnings.warn(
+            f"Loading {plain(saved)}, which saving to {plain(path)} writes, and not the file "
+            f"{plain(path)} itself. Name the first in full, or pass the second as an open file.",
+            BurngenWarning,
+            stacklevel=6,
+        )
     for candidate in (saved, Path(path), Path(f"{saved}.index.json")):
         if os.path.exists(candidate) and not os.path.isdir(candidate):
             return candidate
@@ -161,7 +161,10 @@ class _Opener:
                     return self._shards(origin, name, root["weight_map"])
                 metadata, tree = named.open_envelope(root)
         flat.add(tree)
-        return Contents(name, format + suffix, size, metadata, flat.tensors, tree, flat.variants)
+        layout = layouts.stated(format, metadata)
+        return Contents(
+            name, format + suffix, size, metadata, layout, flat.tensors, tree, flat.variants
+        )
 
     def _seekable(self, origin: Path | BinaryIO | bytes) -> BinaryIO:
         if isinstance(origin, bytes | bytearray | memoryview):
@@ -205,8 +208,7 @@ class _Opener:
         for other in others:
             if twice := other.tensors.keys() & whole.tensors.keys():
                 raise Unreadable(f"two of its shards hold {plain(min(twice))}")
-            if other.layout != whole.layout:
-                raise Unreadable("its shards are in different layouts")
+            whole.layout = whole.layout.joined(other.layout)
             whole.tensors |= other.tensors
             whole.size += other.size
         check(self.recorder.limits, "tensors", len(whole.tensors))

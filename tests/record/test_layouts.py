@@ -58,7 +58,7 @@ def test_the_wrong_layout_is_explained(foreign):
         {"body": "burn"},
         {"*": "pytorch", "body.*": "burn"},
         {"body.weight": "burn", "*": "pytorch"},
-        {"norm.weight": "pytorch", "*.bias": "pytorch", "head": "pytorch"},
+        {"norm.weight": "pytorch", "*.bias": "pytorch", "head": "pytorch", "*": "burn"},
     ],
     ids=str,
 )
@@ -69,6 +69,28 @@ def test_a_mixed_file_like_gpt2s(layout, foreign, tmp_path):
     path = model.save_file(tmp_path / "ours.safetensors", layout=layout)
     assert_same_arrays(theirs.load_file(path), arrays)
     assert_same(mlp().load_file(path), model)
+
+
+def test_globs_that_repeat_the_default_must_say_how_the_rest_lies(foreign):
+    model = mlp()
+    path = foreign(as_pytorch(model.state_dict()))
+    with pytest.raises(bg.BurngenError, match=r'how body\.weight lies\. Add "\*"'):
+        _ = mlp().load_file(path, layout={"head": "pytorch"})
+    assert_same(mlp().load_file(path, layout={"head": "pytorch", "[bn]*": "pytorch"}), model)
+
+
+@pytest.mark.parametrize("format", NAMED)
+def test_a_mixed_layout_follows_each_tensor_through_a_rename(format, tmp_path):
+    saved = Stack([nn.Linear(3, 3), nn.Linear(3, 3)])
+    path = saved.save_file(tmp_path / f"m.{format}", layout={"fc.0": "burn"})
+    swap = {r"^fc\.0": "other", r"^fc\.1": "fc.0", "^other": "fc.1"}
+    assert_same(saved.load_file(path, rename=swap), Stack(saved.fc[::-1]))
+    for index, layer in enumerate(saved.fc):
+        loaded = nn.Linear(3, 3).load_file(path, rename={rf"^fc\.{index}\.": ""}, ignore="fc")
+        assert_same(loaded, layer)
+    gapped = nn.Sequential(saved.fc[0], nn.Relu(), saved.fc[1])
+    gapped.save_file(path, layout={"layers.2": "burn"})
+    assert_same(saved.load_file(path, rename={r"^(layers\.)?": "fc."}), saved)
 
 
 def test_globs_leave_the_rest_of_our_own_file_as_it_says(tmp_path):
@@ -171,6 +193,63 @@ def test_gaps_do_not_hide_a_missing_layer_or_move_a_bias(foreign):
         bg.LoadingError, match=r"(?s)fc\.2\.bias: missing.*fc\.1\.bias .*unexpected"
     ):
         _ = stack(False, False, True).load_file(path)
+
+
+def test_a_number_that_may_mean_another_layer_is_not_loaded(foreign):
+    path, longer = foreign(numbered(0, 2, 4)), stack(False, False, False, False)
+    with pytest.raises(bg.LoadingError, match="layers 0, 2, 4 and the module 0, 1, 2, 3"):
+        _ = longer.load_file(path, only="fc.2")
+    with pytest.warns(bg.BurngenWarning, match=r"fc\.2\.weight may be another layer"):
+        loaded = longer.load_file(path, strict=False)
+    assert loaded.fc[0].weight.item() == 0
+    assert_same(loaded.fc[2], longer.fc[2])
+    assert longer.load_file(foreign(numbered(2, 3)), only="fc.2").fc[2].weight.item() == 2
+
+
+def test_a_number_that_rename_gives_is_final(foreign):
+    with pytest.raises(bg.LoadingError, match=r"(?s)fc\.1\.weight: missing.*fc\.7.*unexpected"):
+        _ = stack(False, False, False).load_file(foreign(numbered(0, 1, 2)), rename={"1": "7"})
+
+
+@pytest.mark.parametrize("layout", ["burn", "pytorch"])
+def test_only_is_strict_about_surplus_however_the_file_names_it(layout, tmp_path):
+    @module
+    class Outer(Module):
+        net: nn.Sequential
+        either: nn.Linear | nn.Conv1d
+
+    def build(depth, bias):
+        layers = [nn.Linear(2, 2, bias=bias) for _ in range(depth + 1)]
+        return Outer(nn.Sequential(layers[1:]), layers[0])
+
+    path = build(2, True).save_file(tmp_path / "m.bpk", layout=layout)
+    for only in ("net.layers.0", "either"):
+        with pytest.raises(bg.LoadingError, match=r"bias: unexpected"):
+            _ = build(2, False).load_file(path, only=only)
+        _ = build(2, False).load_file(path, only=f"{only}.weight")
+        _ = build(2, False).load_file(path, only=only, ignore=f"{only}.bias")
+    with pytest.raises(bg.LoadingError, match=r"1\.weight: unexpected"):
+        _ = build(1, True).load_file(path, only="net.layers")
+    _ = build(1, True).load_file(path, only="net.layers.0")
+
+
+def test_shards_keep_their_fused_ids_and_their_layouts(tmp_path):
+    saved, files = scrambled(LAYERS["encoder"]()), {}
+    layout = {"*": "pytorch", "layers.1.mha.output": "burn"}
+    for part in ("layers.0", "layers.1"):
+        path = saved.save_file(tmp_path / f"{part}.safetensors", layout=layout, only=part)
+        files |= dict.fromkeys(record.load_tensors(path), path.name)
+    (tmp_path / "m.index.json").write_text(json.dumps({"weight_map": files}))
+    loaded = LAYERS["encoder"]().load_file(tmp_path / "m.index.json")
+    assert_same(loaded, saved)
+    assert ids(loaded) == ids(saved)
+
+
+def test_a_state_dict_of_pytorchs_tensors_has_its_layout():
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    twin, layer = torch.nn.Linear(3, 3).bfloat16(), nn.Linear(3, 3)
+    layer.load_state_dict(dict(twin.named_parameters()))
+    assert_close(layer(Tensor.ones((1, 3))), twin.float()(torch.ones(1, 3)).detach())
 
 
 def test_a_list_with_absent_members_keeps_its_positions(foreign):
