@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from burngen.backend import backend_of
 from burngen.core import ParamId
-from burngen.core.held import FLOAT, category, devices_of, placement
+from burngen.core.held import FLOAT, category, devices_of
 from burngen.errors import LoadingError
 from burngen.tensor import Tensor, wrap
 
@@ -139,15 +139,11 @@ class Store:
 
 
 def _placed(tensor: Tensor, param: Tensor, fresh: Tensor) -> Tensor:
-    """State lives where its parameter does, so it follows a move or a new mesh."""
+    """State follows its parameter to a device or a mesh, where other shapes are replicated."""
     array, home = tensor._array, param._array
     if tensor.dtype != fresh.dtype and category(tensor) == FLOAT:
         array = array.astype(fresh.dtype)
-    if tensor.shape == param.shape:
-        return wrap(backend_of(home).put_like(array, home))
-    if placement(tensor) == placement(param):
-        return wrap(array)
-    return wrap(backend_of(home).put(backend_of(array).to_numpy(array), param.device))
+    return wrap(backend_of(home).put_like(array, home))
 
 
 def _merged(singles: list[Pack]) -> Pack:

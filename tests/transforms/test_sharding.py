@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import BurngenError, Tensor, optim
+from burngen import BurngenError, Tensor, nn, optim
 from tests.support import assert_close
 from tests.transforms.models import assert_same_state, batch, counted, net, on_numpy, train_step
 
@@ -79,3 +79,31 @@ def test_wrong_rules(mesh, P):
     ]:
         with pytest.raises(BurngenError, match=message):
             bg.shard(target, mesh, rules)
+
+
+def gradients(loss, model):
+    return optim.GradientsParams.from_grads(loss.backward(), model)
+
+
+def test_state_of_another_shape_is_replicated_and_can_be_donated(mesh, P):
+    class Factored(optim.Optimizer):
+        def init(self, param):
+            return {"rows": Tensor.zeros(param.shape[:1]), "total": Tensor(0.0)}
+
+        def update(self, param, grad, state, lr, time):
+            rows = state["rows"] + (grad * grad).mean(axis=1)
+            return param - lr * grad / rows[:, None], {"rows": rows, "total": rows.sum()}
+
+    def step(model, optimizer, x):
+        return optimizer.step(model, gradients(model(x).sum(), model))
+
+    layer, x = nn.Linear(4, 4, bias=False), batch()[0]
+    expected, eager = layer.fork("numpy"), Factored(0.1)
+    (compiled, traces), optimizer = counted(step, donate=True), Factored(0.1)
+    layer = bg.shard(layer, mesh, P(None, "model"))
+    for _ in range(2):
+        layer = compiled(layer, optimizer, bg.shard(x, mesh, P("data")))
+        expected = on_numpy(step, expected, eager, x.to_device("numpy"))
+    assert_same_state(layer, expected)
+    state = optimizer.into_record().states[layer.weight.id]
+    assert [t.array.sharding.spec for t in state.values()] == [P(), P()] and len(traces) == 1
