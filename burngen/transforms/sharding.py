@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, backend_of
+from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.registry import load_jax
 from burngen.core import Param, tree
 from burngen.core.schema import is_module
@@ -17,6 +17,8 @@ from burngen.core.surgery import with_value
 from burngen.errors import ArgumentError, ShapeError
 from burngen.optim import Optimizer
 from burngen.tensor import QuantizedTensor, Tensor, wrap
+from burngen.tensor.autodiff import _way_back
+from burngen.tensor.tape import Relay, mode
 
 M = TypeVar("M")
 
@@ -26,6 +28,7 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
 
     Every process passes the same whole values, and modules or copies that differ are an error. The
     mesh's axes are used in JAX's automatic mode, in which XLA works out the communication.
+    Gradients flow back to `target`, as they do through `to_device`.
 
     Args:
         target: A module, a tensor, or lists, tuples and dicts of these.
@@ -62,7 +65,8 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, spec, mesh)):
             digests[path or "the tensor"] = _digest(tensor)
         if (int8 := tensor._quantized) is None:
-            return with_value(leaf, wrap(_put(tensor._array, NamedSharding(mesh, spec))))
+            array = _put(tensor._array, NamedSharding(mesh, spec))
+            return _linked(with_value(leaf, wrap(array)), tensor)
         values = _put(int8.values, NamedSharding(mesh, spec))
         scale = _put(int8.scale, NamedSharding(mesh, _spec()))
         return with_value(leaf, QuantizedTensor.of(values, scale, int8.dtype))
@@ -75,6 +79,16 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         known = {p.id: p.val() for p in params if p.id in optimizer._store.packs}
         optimizer._arrange(None, known, dict.fromkeys(known, 0))
     return placed
+
+
+def _linked(leaf: Any, source: Tensor) -> Any:
+    """`leaf`, made to hand its gradient on to the tensor that it was placed from."""
+    if source._node is not None and (isinstance(leaf, Param) or not mode.paused):
+        back = _way_back(source._array)
+        # One program cannot span two meshes, so a traced gradient stays where it is.
+        relay = Relay(source._node, lambda grad: grad if is_tracer(grad) else back(grad))
+        tree.tensor_of(leaf)._node = relay
+    return leaf
 
 
 def _spec(*axes: Any) -> Any:

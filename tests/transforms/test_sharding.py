@@ -107,3 +107,21 @@ def test_state_of_another_shape_is_replicated_and_can_be_donated(mesh, P):
     assert_same_state(layer, expected)
     state = optimizer.into_record().states[layer.weight.id]
     assert [t.array.sharding.spec for t in state.values()] == [P(), P()] and len(traces) == 1
+
+
+@pytest.mark.parametrize("compiler", [lambda f: f, bg.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("part", ["activation", "layer"])
+def test_gradients_flow_back_through_shard(mesh, P, compiler, part):
+    def placed(model, x):
+        if part == "layer":
+            hidden = bg.shard(model[0], mesh, P("model"))(x)
+        else:
+            hidden = bg.shard(model[0](x), mesh, P("data"))
+        return gradients(model[1](hidden).sum(), model)
+
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), batch()[0]
+    grads, expected = compiler(placed)(bg.shard(model, mesh), x), gradients(model(x).sum(), model)
+    for _, param in model.named_params():
+        assert_close(grads.get(param.id), expected.get(param.id).numpy())
+    with bg.no_grad():
+        assert not bg.shard(x.require_grad(), mesh).is_require_grad
