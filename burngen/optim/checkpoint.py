@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from burngen.core.collective import save_together
-from burngen.core.fitting import Fitting, Offer, Options, placed
+from burngen.core.fitting import Fitting, Offer, Options
 from burngen.core.loading import Load
 from burngen.core.must_use import warn_if_unused
-from burngen.core.outline import Outline, as_stored
+from burngen.core.outline import Outline
 from burngen.core.schema import is_module
-from burngen.errors import ArgumentError, DTypeError, LoadingError
+from burngen.errors import ArgumentError, LoadingError
 from burngen.optim.files import StateForm, tensors_of
+from burngen.optim.gradients import paths_by_id
 from burngen.optim.optimizer import Optimizer
+from burngen.optim.values import ValuePacker, unpacked
 from burngen.record.faults import Unreadable, plain
 from burngen.record.json import parse
 from burngen.record.limits import Limits
@@ -31,8 +30,7 @@ from burngen.record.recorders import BurnpackFileRecorder, file_path
 from burngen.record.stored import Stored
 from burngen.record.tree import Flat
 from burngen.record.writing import write_tensors
-from burngen.tensor import Tensor, random
-from burngen.tensor.quantized import QuantizedTensor
+from burngen.tensor import random
 
 _VERSION = 1
 _SKIPPED = object()
@@ -42,8 +40,8 @@ _SAME = "Build the module as it was when the checkpoint was saved."
 def save_checkpoint(path: str | os.PathLike[str], /, **items: Any) -> Path:
     """Write named items and the random state to one file, atomically, and return its path.
 
-    An item is a module, an optimizer, or a value: None, a number, a string, a tensor, a NumPy
-    array, or lists, tuples and dicts of values. The path is used as it is.
+    An item is a module, an optimizer, or a value: None, a number, a string, a `Param`, a tensor,
+    an array, or lists, tuples (named ones too) and dicts of values. The path is used as it is.
     """
     target, packer = file_path(path), _Packer()
     packed = {name: packer.item(name, item) for name, item in items.items()}
@@ -63,7 +61,8 @@ def load_checkpoint(path: str | os.PathLike[str], /, **receivers: Any) -> dict[s
 
     Pass each module and optimizer that you want under the name that it was saved with. A module
     comes back as a new one, as from `load_file`, and an optimizer is restored in place. Values
-    always come back; a tensor takes the dtype and place of one passed for it, if any.
+    always come back. If one is passed for a value, such as optax's initial state, it gives its
+    tensors' dtypes and places and its containers' classes.
 
     If anything does not fit, nothing has changed.
     """
@@ -82,18 +81,28 @@ def load_checkpoint(path: str | os.PathLike[str], /, **receivers: Any) -> dict[s
         raise LoadingError("\n".join(problems))
 
     results = {name: result for name, result in results.items() if result is not _SKIPPED}
-    modules = {name: receivers[name] for name in results if is_module(receivers.get(name))}
-    # One walk over them all keeps the parameters that two modules share.
-    with Load(modules, {name: results[name] for name in modules}):
-        results |= {name: module.load_record(results[name]) for name, module in modules.items()}
+    modules = _loaded({k: x for k, x in receivers.items() if is_module(x)}, results)
+    results |= modules
     for name, receiver in receivers.items():
         if isinstance(receiver, Optimizer):
             receiver.load_record(results[name])
+            receiver._saved_with = {id for one in modules.values() for id in paths_by_id(one)}
             results[name] = receiver
     random.set_state(state)
     if modules:
         warn_if_unused("load_checkpoint", keep="items = bg.")
     return results
+
+
+def _loaded(modules: dict[str, Any], records: dict[str, Any]) -> dict[str, Any]:
+    """One walk over all the modules keeps the parameters that two of them share."""
+    seen: set[int] = set()
+    for name, module in modules.items():
+        if id(module) in seen:  # One skeleton for several items, such as the last and the best.
+            modules[name] = module.clone()
+        seen.add(id(module))
+    with Load(modules, {name: records[name] for name in modules}):
+        return {name: module.load_record(records[name]) for name, module in modules.items()}
 
 
 def _manifest(contents: Contents) -> tuple[dict[str, Any], tuple[int, int]]:
@@ -111,12 +120,8 @@ def _manifest(contents: Contents) -> tuple[dict[str, Any], tuple[int, int]]:
     raise Unreadable("it is corrupt: its list of items makes no sense")
 
 
-class _Packer:
-    """Turns items into JSON, setting their tensors aside. Every JSON object is a tagged value."""
-
-    def __init__(self) -> None:
-        self.stored: dict[str, Stored] = {}
-        self.tensors: list[Tensor] = []
+class _Packer(ValuePacker):
+    """Turns items into JSON, setting their tensors aside."""
 
     def item(self, name: str, item: Any) -> Any:
         if not name.isidentifier():
@@ -132,38 +137,7 @@ class _Packer:
             flat = Flat().add(StateForm(item, generic=True).tree(record))
             self.stored |= {f"{name}.{path}": tensor for path, tensor in flat.tensors.items()}
             return {"optimizer": record.steps}
-        return self._value(item, name, 0)
-
-    def _value(self, value: Any, path: str, depth: int) -> Any:
-        if depth > 32:
-            raise ArgumentError(f"save_checkpoint: {path} contains itself, or nests too deeply.")
-        if value is None or type(value) in (bool, int, float, str):
-            return value
-        if isinstance(value, Tensor):
-            self.tensors.append(value)
-            return {"tensor": self._set_aside(path, as_stored(value))}
-        if isinstance(value, np.generic) or hasattr(value, "__array_namespace__"):
-            tag = "scalar" if isinstance(value, np.generic) else "array"
-            return {tag: self._set_aside(path, Stored.of(np.asarray(value)))}
-        if isinstance(value, list | tuple):
-            items = [self._value(item, f"{path}.{i}", depth + 1) for i, item in enumerate(value)]
-            return {"tuple": items} if isinstance(value, tuple) else items
-        if isinstance(value, Mapping):
-            pairs = [
-                [self._value(part, f"{path}.{key}", depth + 1) for part in (key, item)]
-                for key, item in value.items()
-            ]
-            return {"dict": pairs}
-        raise ArgumentError(
-            f"save_checkpoint: {path} is of type {type(value).__name__}. An item is a module, an "
-            "optimizer, or lists, tuples and dicts of None, numbers, strings, tensors and arrays."
-        )
-
-    def _set_aside(self, name: str, tensor: Stored) -> str:
-        while name in self.stored:
-            name += "'"
-        self.stored[name] = tensor
-        return name
+        return self.value(item, name)
 
 
 class _Unpacker:
@@ -188,53 +162,12 @@ class _Unpacker:
                 return StateForm(receiver, generic=True).record(source, self._below(name), steps)
             case {"module": _} | {"optimizer": _}:
                 saved = "a module" if "module" in item else "an optimizer"
-            case {"tensor": key} if isinstance(receiver, Tensor):
-                return self._like(source, self._tensor(key), receiver)
             case _ if is_module(receiver) or isinstance(receiver, Optimizer):
                 saved = "a plain value"
             case _:
-                return self._value(item)
+                return unpacked(item, receiver, self._contents.tensors, source)
         raise LoadingError(f"{source} is {saved}, and {type(receiver).__name__} cannot take it.")
 
     def _below(self, name: str) -> dict[str, Stored]:
         prefix, tensors = f"{name}.", self._contents.tensors.items()
         return {path[len(prefix) :]: tensor for path, tensor in tensors if path.startswith(prefix)}
-
-    def _tensor(self, key: object) -> Stored:
-        if not isinstance(key, str) or key not in self._contents.tensors:
-            raise Unreadable(f"it is corrupt: it lacks the tensor {plain(key)}")
-        return self._contents.tensors[key]
-
-    def _like(self, source: str, tensor: Stored, like: Tensor) -> Tensor:
-        if tensor.shape != like.shape:
-            raise LoadingError(f"{source} has shape {tensor.shape}, not {like.shape}.")
-        try:
-            return placed(tensor, like)
-        except DTypeError as error:
-            raise LoadingError(f"{source} does not fit: {error}.") from None
-
-    def _value(self, packed: Any) -> Any:
-        match packed:
-            case list():
-                return [self._value(item) for item in packed]
-            case {"tuple": list(items)}:
-                return tuple(self._value(items))
-            case {"dict": list(pairs)}:
-                try:
-                    return dict(self._value(pairs))
-                except (TypeError, ValueError):
-                    pass
-            case {"array": key}:
-                return self._tensor(key).values()
-            case {"scalar": key}:
-                return self._tensor(key).values()[()]
-            case {"tensor": key}:
-                stored = self._tensor(key)
-                tensor = Tensor(stored.load(), dtype=stored.dtype)
-                if stored.scale is None:
-                    return tensor
-                scale = Tensor(stored.scale, dtype="float32")
-                return QuantizedTensor.of(tensor._array, scale._array, scale.dtype)
-            case None | bool() | int() | float() | str():
-                return packed
-        raise Unreadable("it is corrupt: one of its values makes no sense")

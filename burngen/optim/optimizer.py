@@ -67,6 +67,8 @@ class Optimizer:
         self.lr = lr
         self._store = Store()
         self._steps = 0
+        self._saved_with: set[ParamId] = set()
+        """The ids of the modules that one checkpoint restored together with this state."""
 
     def __init_subclass__(cls) -> None:
         # A base's promise does not cover an update that it has never seen.
@@ -220,7 +222,8 @@ class Optimizer:
 
     def _check_claims(self, known: set[ParamId], stepped: set[ParamId]) -> None:
         """Loaded state without a parameter, beside parameters without state, means other ids."""
-        if (orphans := self._store.unclaimed - known) and stepped - self._store.packs.keys():
+        strangers = stepped - self._store.packs.keys() - self._saved_with
+        if strangers and (orphans := self._store.unclaimed - known):
             raise LoadingError(
                 f"{type(self).__name__}: the loaded state of {len(orphans)} parameters matches no "
                 "parameter of the model. State is keyed by id, so load the model from the file "
@@ -293,7 +296,7 @@ class Optimizer:
         for id, state in record.states.items():
             store.put(Pack((id,), ((),), {k: twin(t) for k, t in state.items()}, record.times[id]))
         store.unclaimed = set(record.states)
-        self._store, self._steps = store, record.steps
+        self._store, self._steps, self._saved_with = store, record.steps, set()
 
     @overload
     def save_file(self, path: str | os.PathLike[str], recorder: Recorder | None = None) -> Path: ...
@@ -317,7 +320,8 @@ class Optimizer:
 
     def _settings(self) -> dict[str, Any]:
         """The attributes that a compiled step has built in."""
-        return {k: v for k, v in vars(self).items() if k not in ("_lr", "_store", "_steps")}
+        moving = ("_lr", "_store", "_steps", "_saved_with")
+        return {name: value for name, value in vars(self).items() if name not in moving}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_store": self.into_record()}
@@ -325,6 +329,7 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.load_record(state["_store"])
+        self._saved_with = state["_saved_with"]
 
     def __repr__(self) -> str:
         settings = {"lr": self._lr} | {k: v for k, v in self._settings().items() if k[0] != "_"}

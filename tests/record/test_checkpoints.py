@@ -129,6 +129,59 @@ def test_values_come_back_as_they_were(tmp_path, backend):
     assert bg.load_checkpoint(path, noise=Tensor([0.0]))["noise"].dtype == np.float32
 
 
+def test_a_lone_parameter_goes_on_training(tmp_path, backend):
+    heat, fixed = bg.Param([2.0]), bg.Param([1], trainable=False)
+    path = bg.save_checkpoint(tmp_path / "run", extra={"heat": heat, "fixed": fixed})
+    for receivers in ({}, {"extra": {"heat": bg.Param(Tensor([0], dtype="float16"))}}):
+        loaded = bg.load_checkpoint(path, **receivers)["extra"]["heat"]
+        assert (loaded.id, loaded.item(), loaded.is_require_grad) == (heat.id, 2, True)
+    assert loaded.dtype == np.float16
+    with pytest.raises(bg.LoadingError, match=r"extra of .*, at heat, has shape \(1,\)"):
+        bg.load_checkpoint(path, extra={"heat": Tensor.zeros(3)})
+
+
+def test_a_dict_takes_the_class_of_its_receiver(tmp_path):
+    path = bg.save_checkpoint(tmp_path / "run", seen=collections.Counter(a=2))
+    receiver = collections.Counter(b=1)
+    seen = bg.load_checkpoint(path, seen=receiver)["seen"]
+    assert (seen["a"], seen["b"], receiver) == (2, 0, {"b": 1})
+
+
+def test_optax_goes_on_from_a_checkpoint(tmp_path, jax):
+    optax = pytest.importorskip("optax")
+    adam, params = optax.adam(0.1), {"w": jax.numpy.array([1.0, 2.0])}
+    _, state = adam.update({"w": params["w"] * 3}, adam.init(params))
+    path = bg.save_checkpoint(tmp_path / "run", state=state)
+    for receivers in ({}, {"state": adam.init(params)}):
+        loaded = bg.load_checkpoint(path, **receivers)["state"]
+        assert_same_arrays(adam.update(params, loaded)[0], adam.update(params, state)[0])
+    assert jax.tree.structure(loaded) == jax.tree.structure(state)
+    assert isinstance(loaded[0].mu["w"], jax.Array)
+    with pytest.raises(bg.LoadingError, match=r"has the fields \['count', 'mu', 'nu'\], not"):
+        bg.load_checkpoint(path, state=optax.rmsprop(0.1).init(params))
+    with pytest.raises(bg.BurngenError, match=r"jax\.random\.key_data"):
+        bg.save_checkpoint(path, key=jax.random.key(0))
+
+
+def test_one_skeleton_takes_several_items(tmp_path):
+    last, best, skeleton = mlp(), mlp(), mlp()
+    path = bg.save_checkpoint(tmp_path / "run", last=last, best=best)
+    items = bg.load_checkpoint(path, last=skeleton, best=skeleton)
+    assert_same(items["last"], last)
+    assert_same(items["best"], best)
+
+
+def test_a_run_resumes_after_a_layer_was_replaced(tmp_path, backend):
+    adam, resumed = optim.Adam(0.1), optim.Adam(0.1)
+    model = train(nn.Sequential(linear()), adam, [0])
+    model = bg.replace(model, "layers.0", linear())
+    path, fresh = bg.save_checkpoint(tmp_path / "run", m=model, o=adam), nn.Sequential(linear())
+    loaded = bg.load_checkpoint(path, m=fresh, o=resumed)["m"]
+    with pytest.raises(bg.LoadingError, match="matches no parameter"):
+        train(fresh, resumed, [1])
+    assert_same(train(loaded, resumed, [1]), train(model, adam, [1]))
+
+
 def test_modules_keep_their_variants_int8_weights_and_what_they_share(tmp_path):
     def pair():
         shared = linear()
@@ -163,7 +216,15 @@ def test_loading_is_all_or_nothing(receivers, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "value", [{1, 2}, [mlp], {"model": [nn.Relu()]}, np.array(["text"]), collections.deque()]
+    "value",
+    [
+        {1, 2},
+        [mlp],
+        {"model": [nn.Relu()]},
+        np.array(["text"]),
+        collections.deque(),
+        np.ma.array([1], mask=True),
+    ],
 )
 def test_what_a_checkpoint_cannot_hold_leaves_the_old_one(value, tmp_path):
     path = bg.save_checkpoint(tmp_path / "run", step=1)
@@ -191,7 +252,10 @@ def fuzz(path, seed, runs):
     rng, adam, model = random.Random(seed), optim.Adam(0.1), linear()
     model.weight.id, model.bias.id = bg.ParamId(1), bg.ParamId(2)
     model = train(model, adam, [0])
-    extra = {"a": (1, [np.float32(2), Tensor([3])])}
+    extra = {
+        "a": (1, [np.float32(2), Tensor([3])]),
+        "b": collections.namedtuple("P", "p")(model.bias),
+    }
     checkpoint = bg.save_checkpoint(path, model=model, optimizer=adam, extra=extra).read_bytes()
     states = [encoded(adam, format) for format in ("mpk", "bin", "safetensors")]
     refused = 0

@@ -64,7 +64,9 @@ def assert_resumes(sgd):
     assert record.states[1]["velocity"].numpy().tolist() == [[1, 1, 1], [1, 1, 1]]
 
 
-@pytest.mark.parametrize("name", [*(f"model.{f}" for f in FORMATS), "pytorch.safetensors"])
+@pytest.mark.parametrize(
+    "name", [*(f"model.{f}" for f in FORMATS), "pytorch.safetensors", "mixed.safetensors"]
+)
 def test_a_model_opens_whole(name):
     assert_whole(receiver().load_file(V1 / name))
 
@@ -92,3 +94,10 @@ def test_a_checkpoint_opens_whole(backend):
     assert items.pop("noise").numpy().tolist() == [0.5]
     assert items.pop("order").tolist() == [2, 0, 1]
     assert items == {"step": 1, "best": {"loss": np.float32(0.5), 3: ("é", None, [True])}}
+
+
+def test_a_checkpoints_parameters_and_named_tuples_open_whole(backend):
+    items = bg.load_checkpoint(V1 / "values.ckpt")
+    heat, state = items["heat"], items["state"]
+    assert (heat.id, heat.tolist(), heat.is_require_grad) == (12, [2], True)
+    assert (state.count, state.fixed.id, state.fixed.is_require_grad) == (3, 13, False)
