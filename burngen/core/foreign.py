@@ -48,11 +48,11 @@ def find_holder(value: object) -> Any:
 
 
 def referents(value: object) -> Iterable[object]:
-    """What `value` holds directly. A function holds its closure and defaults, not its globals."""
+    """What `value` holds directly. A function's globals do not count."""
     if isinstance(value, OPAQUE):
         return ()
     if isinstance(value, types.FunctionType):
-        return value.__closure__, value.__defaults__, value.__kwdefaults__
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__
     if getattr(getattr(value, "dtype", None), "hasobject", False):
         return list(value.flat)  # type: ignore[attr-defined]
     return gc.get_referents(value)

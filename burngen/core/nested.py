@@ -18,6 +18,7 @@ from burngen.core.validation import (
     check_constant,
     check_container,
     check_foreign,
+    check_persistent,
     checked,
     entries,
     is_child,
@@ -82,6 +83,8 @@ def record_field(owner: object, name: str) -> Any:
         return _Entry(twin(item) if persistent else None)
 
     marked = _transform(owner, name, entry)
+    if persistent:
+        check_persistent(f"{type(owner).__name__}.{name}", getattr(owner, name))
     return None if schema_of(owner).by_name[name].kind.is_constant else _unmarked(marked)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from burngen.core.ids import ParamId
 from burngen.core.visitors import ModuleMapper
+from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 from burngen.tensor.quantized import quantize
 
@@ -22,6 +23,11 @@ class Quantizer(ModuleMapper):
     """
 
     def __init__(self, select: Callable[[ParamId, Tensor], bool] | None = None) -> None:
+        if select is not None and not callable(select):
+            raise ArgumentError(
+                f"Quantizer: select is a function of an id and a tensor, got {select!r}. To choose "
+                "by path, gather the ids from model.named_params()."
+            )
         self._select = select
 
     def map_float(self, id: ParamId, tensor: Tensor, /) -> Tensor:

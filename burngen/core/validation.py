@@ -46,6 +46,20 @@ def check_field(owner: object, field: Field, value: object) -> None:
         raise FieldError(_misfit(place, value, field.annotation))
     else:
         _check_inside(place, value, [owner])
+        if field.options.persistent:
+            check_persistent(place, value)
+
+
+def check_persistent(place: str, value: object, *, inside: bool = False) -> None:
+    """Raise for data that is no Tensor. A number beside tensors may well be a setting."""
+    is_array = hasattr(value, "__array__") and not is_holder(value)
+    if is_array or (isinstance(value, int | float) and not inside):
+        raise FieldError(
+            f"{place} is persistent, but it holds {_named(value)}, and only tensors are saved. "
+            "Store Tensor(value)."
+        )
+    for key, item in entries(value) or ():
+        check_persistent(f"{place}.{key}", item, inside=True)
 
 
 def check_constant(place: str, value: object) -> None:

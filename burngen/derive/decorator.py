@@ -123,6 +123,7 @@ def _stale(cls: type, name: str) -> DefinitionError:
 
 def source(target: object, /) -> str:
     """The source that was generated for a module class, or for the class of a module."""
+    target = typing.get_origin(target) or target
     cls = target if isinstance(target, type) else type(target)
     owner = next((base for base in cls.__mro__ if "__burngen_source__" in vars(base)), None)
     if owner is None:

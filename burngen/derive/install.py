@@ -102,8 +102,12 @@ def install_base(cls: type) -> None:
     for name, member in vars(Module).items():
         if name in _NOT_COPIED:
             continue
-        if not any(name in vars(base) for base in bases):
+        holders = [base for base in bases if name in vars(base)]
+        real = [base for base in holders if not _only_declares(base, name)]
+        if not real:
             setattr(cls, name, member)
+        elif real[0] is not holders[0]:
+            setattr(cls, name, vars(real[0])[name])
         elif name not in MEMBERS:
             # One base's copy must not hide what the user wrote in the next. Nor must __setstate__,
             # which is only a default.
@@ -114,3 +118,9 @@ def install_base(cls: type) -> None:
                 setattr(cls, name, written[0])
     if not issubclass(cls, Module):
         Module.register(cls)
+
+
+def _only_declares(base: type, name: str) -> bool:
+    """Whether a Protocol has a method of this name with no body, which would return None."""
+    code = getattr(vars(base)[name], "__code__", None)
+    return getattr(base, "_is_protocol", False) and code is not None and not code.co_names

@@ -35,6 +35,10 @@ class Recorder:
                 f'{type(self).__name__}: precision must be "full", "half" or "double", or be left '
                 f"out to keep each dtype; got {self.precision!r}."
             )
+        if not isinstance(self.limits, Limits):
+            raise ArgumentError(
+                f"{type(self).__name__}: limits must be a record.Limits(...), got {self.limits!r}."
+            )
 
 
 class NamedMpkFileRecorder(Recorder):

@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import pickle
+from collections.abc import Sequence
+from typing import Generic, Protocol, TypeVar
 
 import pytest
 
@@ -151,3 +153,49 @@ def test_a_wrapper_that_delegates_can_be_copied():
     model = Delegating(nn.Linear(2, 2)).valid()
     for other in (model.clone(), copy.copy(model), pickle.loads(pickle.dumps(model))):
         assert (other.weight.id, other.training) == (model.weight.id, False)
+
+
+class Layer(Protocol):
+    def __call__(self, x): ...
+
+    def num_params(self):
+        """How many there are."""
+
+
+@pytest.mark.parametrize("bases", [(Layer,), (Layer, Module), (Module, Layer)])
+def test_what_a_protocol_only_declares_does_not_hide_the_real_method(bases):
+    @module
+    class Scale(*bases):
+        weight: Param
+
+        def forward(self, x):
+            return x * self.weight
+
+    assert (Scale(Param(2.0))(Tensor(3.0)).item(), Scale(Param(2.0)).num_params()) == (6, 1)
+
+
+def test_a_module_that_is_a_sequence_stays_whole_in_a_sequential():
+    @module
+    class Residual(Module, Sequence):
+        inner: list[nn.Identity]
+
+        def __getitem__(self, index):
+            return self.inner[index]
+
+        def __len__(self):
+            return len(self.inner)
+
+        def forward(self, x):
+            return x + self.inner[0](x)
+
+    assert nn.Sequential(Residual([nn.Identity()]))(Tensor(1.0)).item() == 2
+
+
+def test_the_source_of_a_generic_class_with_its_argument():
+    T = TypeVar("T")
+
+    @module
+    class Wrap(Module, Generic[T]):
+        inner: T
+
+    assert bg.source(Wrap[nn.Linear]) == bg.source(Wrap)

@@ -200,3 +200,40 @@ def test_a_discarded_result_warns(zoo, tmp_path):
     assert len(kept) == 2 and {warning.filename for warning in caught} == {__file__}
     names = ["load_file", "load_record", "freeze", "valid", "to_device", "train"]
     assert [str(warning.message).partition("(")[0] for warning in caught] == names * 50
+
+
+@pytest.mark.parametrize("value", [np.ones(2), {"mean": np.float32(1)}, 3])
+def test_persistent_data_that_is_no_tensor(value):
+    @module
+    class Stats(Module):
+        kept: Any = bg.field(persistent=True)
+
+    with pytest.raises(BurngenError, match=r"Stats\.kept.* is persistent.*Tensor\(value\)"):
+        Stats(value)
+    stats = Stats([Tensor(1.0), 3])
+    assert list(stats.state_dict()) == ["kept.0"]
+    stats.kept.append(np.ones(2))
+    with pytest.raises(BurngenError, match=r"Stats\.kept\.2 is persistent"):
+        stats.into_record()
+
+
+def test_a_layer_in_a_functions_attribute():
+    def apply(x):
+        return x
+
+    apply.layer = nn.Linear(1, 1)
+    with pytest.raises(BurngenError, match="holds a Linear inside a function"):
+        nn.Sequential(apply)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: bg.Quantizer("layers.0"), "select is a function"),
+        (lambda: bg.record.BinFileRecorder(limits=5), r"record\.Limits"),
+        (lambda: nn.Sequential()["a"], "an index must be an integer"),
+    ],
+)
+def test_arguments_of_the_wrong_kind(call, message):
+    with pytest.raises(BurngenError, match=message):
+        call()
