@@ -53,7 +53,8 @@ class Pack:
         """A pack for each parameter."""
         pieces = {name: self.split(tensor) for name, tensor in self.state.items()}
         for index, (id, shape) in enumerate(zip(self.ids, self.shapes, strict=True)):
-            yield Pack((id,), (shape,), {k: piece[index] for k, piece in pieces.items()}, self.time)
+            state = {name: piece[index] for name, piece in pieces.items()}
+            yield type(self)((id,), (shape,), state, self.time)
 
 
 class Store:

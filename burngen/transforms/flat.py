@@ -47,6 +47,7 @@ class Flattener:
     """
 
     SOMEWHERE = "A value"
+    _known = 0
 
     def __init__(self, *, everything: bool) -> None:
         self.everything = everything
@@ -66,6 +67,7 @@ class Flattener:
         """Treat these objects as met already, so that they become references."""
         for value in objects:
             self._meet(value)
+        self._known = len(self.objects)
         return self
 
     def flatten(self, value: Any) -> Skeleton:
@@ -74,6 +76,11 @@ class Flattener:
         except (RecursionError, AttributeError):
             tree.walk(value)  # Names a cycle or a wrong item, if that is the cause.
             raise
+
+    def params(self) -> dict[int, Param]:
+        """The Params that were taken apart, by the position of their array."""
+        met = [value for value in self.objects[self._known :] if isinstance(value, Param)]
+        return dict(zip(self.owners, met, strict=True))
 
     def _meet(self, value: object) -> None:
         self._positions[id(value)] = len(self.objects)

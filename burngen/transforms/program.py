@@ -22,6 +22,7 @@ from burngen.transforms.closure import Watch
 from burngen.transforms.flat import Assembler, Flattener, Skeleton
 from burngen.transforms.graphs import Cut, Graphs
 from burngen.transforms.stepping import Steps
+from burngen.transforms.successors import match_by_id
 from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
 
 _UNKNOWN_VALUE = (
@@ -117,7 +118,7 @@ class Program:
         args, kwargs = call.arguments([copies.build(skeleton) for skeleton in call.skeletons])
         Graphs(flat.objects, flat.graphs).connect(copies.objects)
         snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
-        trace.begin(copies.objects)
+        trace.begin(copies.objects, arrays)
         try:
             with tracing.activate(trace):
                 result = function(*args, **kwargs)
@@ -130,7 +131,7 @@ class Program:
             skeleton = out.flatten((result, *values))
         outputs = self._plan(call, trace, arrays, out, skeleton, changed)
         olds = [snapshot.old_value(change) for change in changed]
-        self._find_successors(flat, arrays, out, outputs, zip(olds, values, strict=True))
+        self._find_successors(flat, trace, out, outputs, zip(olds, values, strict=True))
         self._steps = [run.steps for run in trace.runs.values()]
         for run in trace.runs.values():
             for array, sharding in run.finish():
@@ -180,18 +181,22 @@ class Program:
     def _find_successors(
         self,
         flat: Flattener,
-        inputs: Sequence[Array],
+        trace: JitTrace,
         out: Flattener,
         outputs: list[Array],
         changed: Iterable[tuple[Any, Any]],
     ) -> None:
         """Note which input each output replaces: it inherits the layout, and perhaps the memory."""
-        positions = {id(array): at for at, array in enumerate(inputs)}
-        homes = {owner: at for at, owner in flat.owners.items()}
-        replaces = {id(out.arrays[at]): homes.get(owner) for at, owner in out.owners.items()}
+        updates = {id(array): at for run in trace.runs.values() for array, at in run.updates}
+        replaces = {key: updates[key] for key in map(id, outputs) if key in updates}
         for old, new in changed:
             for before, after in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=False):
-                replaces[id(after)] = positions.get(id(before))
+                if id(before) in trace.positions and after is not before:
+                    replaces[id(after)] = trace.positions[id(before)]
+        known = replaces | trace.positions
+        news = {id(out.arrays[at]): param for at, param in out.params().items()}
+        news = {key: param for key, param in news.items() if key not in known}
+        replaces |= match_by_id(flat.params(), news, {*replaces.values()}, {*updates.values()})
         for array in outputs:
             home = replaces.get(id(array))
             if home is None or flat.arrays[home].shape != array.shape:

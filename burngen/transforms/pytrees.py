@@ -92,8 +92,7 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     flat = Flattener(everything=False)
     structure = _structure(flat, flat.flatten(model))
     paths = tuple(".".join(keys) for keys in array_paths(structure.skeleton))
-    params = [value for value in flat.objects if isinstance(value, Param)]
-    trains = {at for at, param in zip(flat.owners, params, strict=True) if param.is_require_grad}
+    trains = {at for at, param in flat.params().items() if param.is_require_grad}
     parts: tuple[dict[str, Array], dict[str, Array]] = {}, {}
     for position, (path, array) in enumerate(zip(paths, flat.arrays, strict=True)):
         parts[position not in trains][path] = read_only(array)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from burngen.backend import Array
 from burngen.backend.tracing import outside_trace
@@ -95,6 +95,16 @@ class Steps:
         optimizer._steps += self.count
 
 
+class _TracedPack(Pack):
+    """Keeps what it last split: after an update, the new values of its parameters."""
+
+    pieces: Sequence[Tensor] = ()
+
+    def split(self, joined: Tensor) -> list[Tensor]:
+        self.pieces = super().split(joined)
+        return self.pieces
+
+
 class TracedRun:
     """The `Run` of an optimizer's steps while they are traced. It fills in a `Steps`."""
 
@@ -102,11 +112,16 @@ class TracedRun:
         self,
         flat: Flattener,
         position: int,
+        origins: dict[int, int],
         late: Callable[[Array], tuple[int, Array]],
         number: Callable[[], tuple[int, Array]],
     ) -> None:
         self.steps = Steps(position)
         self._flat, self._late, self._number = flat, late, number
+        self.updates: list[tuple[Array, int]] = []
+        """Each value that a step computed, with the position of the input that it renews."""
+        self._origins = origins
+        self._sources: dict[ParamId, int] = {}
         self._store = Store()
         self._imported: list[Pack] = []
         self._numbers: dict[int, Tensor] = {}
@@ -114,15 +129,26 @@ class TracedRun:
         self._homes: dict[tuple[ParamId, str], Any] = {}
 
     def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]:
+        self._locate(params)
         if new := [id for id in params if id not in self._store.packs]:
             self._import(new, params, groups)
         return self._store.cover(groups)
+
+    def _locate(self, params: dict[ParamId, Tensor]) -> None:
+        """Find the argument that each parameter stems from, among several that have its id."""
+        olds = self._flat.params()
+        origins = self._origins | {id(array): at for array, at in self.updates}
+        trainable_last = sorted(olds, key=lambda at: olds[at].is_require_grad)
+        self._sources = {olds[at].id: at for at in trainable_last} | self._sources
+        for key, param in params.items():
+            if (at := origins.get(id(param._array), -1)) in olds and olds[at].id == key:
+                self._sources[key] = at
 
     def _import(
         self, ids: list[ParamId], params: dict[ParamId, Tensor], groups: dict[ParamId, int]
     ) -> None:
         flat, optimizer = self._flat, self._flat.objects[self.steps.position]
-        arrays = {id: at for at, id in flat.owners.items()}
+        arrays = self._sources
         for id in ids:
             if id not in arrays or flat.arrays[arrays[id]].shape != params[id].shape:
                 raise TraceError(
@@ -144,7 +170,7 @@ class TracedRun:
                 self.steps.late.append(position)
                 self._homes[pack.ids[0], name] = placement(tensor)
                 state[name] = wrap(tracer)
-            self._store.put(Pack(pack.ids, pack.shapes, state, (times.index(pack.time), 0)))
+            self._store.put(_TracedPack(pack.ids, pack.shapes, state, (times.index(pack.time), 0)))
 
     def scalars(self, pack: Pack, group: int) -> tuple[Tensor, Tensor]:
         source, updates = pack.time
@@ -160,6 +186,8 @@ class TracedRun:
     def commit(self, states: dict[Pack, State]) -> None:
         for pack, state in states.items():
             pack.state, pack.time = state, (pack.time[0], pack.time[1] + 1)
+            for key, new in zip(pack.ids, cast(_TracedPack, pack).pieces, strict=True):
+                self.updates.append((new._array, self._sources[key]))
         self.steps.count += 1
 
     def finish(self) -> list[tuple[Array, Any]]:

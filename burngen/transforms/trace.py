@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -37,8 +37,9 @@ class JitTrace(Trace):
         self.demands: list[tuple[type[BurngenError], str, list[Array]]] = []
         self.late_count, self.number_count, self.draws = STATE, 0, 0
 
-    def begin(self, copies: list[Any]) -> None:
-        """The function is about to run on these copies of the arguments' objects."""
+    def begin(self, copies: list[Any], arrays: Sequence[Array]) -> None:
+        """The function is about to run on these copies of the arguments' objects and arrays."""
+        self.positions = {id(array): at for at, array in enumerate(arrays)}
         self.level = trace_level()
         self._own = set(map(id, copies))
 
@@ -72,7 +73,9 @@ class JitTrace(Trace):
                 "closed over or made, so its new state would be lost. Pass it as an argument."
             )
         if position not in self.runs:
-            self.runs[position] = TracedRun(self._flat, position, self._late, self._number)
+            self.runs[position] = TracedRun(
+                self._flat, position, self.positions, self._late, self._number
+            )
         return self.runs[position]
 
     def _late(self, example: Array) -> tuple[int, Array]:

@@ -125,3 +125,35 @@ def test_gradients_flow_back_through_shard(mesh, P, compiler, part):
         assert_close(grads.get(param.id), expected.get(param.id).numpy())
     with bg.no_grad():
         assert not bg.shard(x.require_grad(), mesh).is_require_grad
+
+
+@pytest.mark.parametrize("donate", [False, True])
+@pytest.mark.parametrize("order", [1, -1], ids=["student first", "teacher first"])
+@pytest.mark.parametrize("kind", ["fixed", "average", "fixed, clipped", "average, clipped"])
+@pytest.mark.parametrize("is_valid", [True, False])
+def test_a_teacher_with_the_students_ids_is_told_apart(mesh, P, donate, order, kind, is_valid):
+    def step(models, adam, x):
+        student, teacher = models[::order]
+        student = adam.step(student, gradients((student(x) * teacher(x).detach()).sum(), student))
+        if "clipped" in kind:
+            student = student.map(lambda weight: weight * 0.5)
+        if "average" in kind:
+            teacher = bg.zip_map(lambda old, new: 0.9 * old + 0.1 * new, teacher, student)
+        return (student, teacher)[::order]
+
+    layer, x, adam = nn.Linear(4, 4, bias=False), batch()[0], optim.Adam(0.1)
+    twin = layer.clone().valid() if is_valid else layer.clone()
+    old = bg.shard(layer, mesh, P(None, "model")), bg.shard(twin, mesh)
+    on_host = [model.clone().fork("numpy") for model in old][::order]
+    expected = on_numpy(step, on_host, optim.Adam(0.1), x.to_device("numpy"))[::order]
+    new = bg.jit(step, donate=donate)(old[::order], adam, x)[::order]
+    for ours, theirs in zip(new, expected, strict=True):
+        assert_same_state(ours, theirs)
+    moments = adam.into_record().states[layer.weight.id]
+    assert moments["moment_1"].array.sharding.spec == P(None, "model")
+    spent = [model.weight.array.is_deleted() for model in old]
+    if kind == "average, clipped" and not is_valid:  # Nothing tells which result is whose.
+        assert spent == [False, False]
+    else:
+        assert spent == [donate, donate and "average" in kind]
+        assert [model.weight.array.sharding.spec for model in new] == [P(None, "model"), P()]
