@@ -89,11 +89,14 @@ class RunningState(Generic[T]):
 
     def value(self) -> Tensor:
         """The current value. If this thread holds an update, all held ones are reduced first."""
-        return self._read(sync=_thread.token in self._cell.held)
+        # A thread that waited for the lock must not go on to reduce the next round's updates.
+        with self._cell.lock:
+            return self._read(sync=_thread.token in self._cell.held)
 
     def value_sync(self) -> Tensor:
         """The value after reducing the updates that any thread holds."""
-        return self._read(sync=True)
+        with self._cell.lock:
+            return self._read(sync=True)
 
     def update(self, value: Tensor) -> None:
         """Detach `value` and hold it for this thread."""
@@ -124,8 +127,7 @@ class RunningState(Generic[T]):
         if (trace := scope.current()) is not None:
             trace.read(self)
         if sync and self._cell.held:
-            with self._cell.lock:
-                self._sync()
+            self._sync()
         return self._local(self._cell.value)
 
     def _local(self, value: Tensor) -> Tensor:

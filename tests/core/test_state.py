@@ -1,6 +1,8 @@
 import itertools
 import pickle
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -63,6 +65,25 @@ def test_no_update_is_lost_under_contention():
     for thread in threads:
         thread.join()
     assert state.value_sync().item() == 800 and state.value_sync().item() == 800
+
+
+def test_a_reader_that_waits_out_a_reduction_does_not_start_another():
+    rounds, started = [], threading.Barrier(4)
+
+    def slowly(previous, updates):
+        rounds.append(len(updates))
+        time.sleep(0.02)  # The others ask for the value meanwhile.
+        return previous + 1
+
+    def work(_):
+        started.wait()
+        state.update(state.value())
+
+    state = RunningState(0, slowly)
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(3):
+            list(pool.map(work, range(4)))
+    assert (state.value_sync().item(), rounds) == (3, [4, 4, 4])
 
 
 def test_only_fork_shares_a_state_and_copies_include_held_updates(zoo, backend):
