@@ -184,6 +184,9 @@ class JaxBackend:
         return jax.lax.stop_gradient(array) if isinstance(array, Tracer) else array
 
     def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Array) -> Array:
+        if values.dtype.itemsize < 4 and any(getattr(entry, "ndim", 0) for entry in key):
+            # In 16 bits, a sum stops growing after a few hundred repeats.
+            return self.scatter_add(shape, key, values.astype(np.float32)).astype(values.dtype)
         # JAX's own transpose pads for a plain slice, and scatters only where it must.
         source = jax.ShapeDtypeStruct(shape, values.dtype)  # type: ignore[no-untyped-call]
         return jax.linear_transpose(lambda array: array[key], source)(values)[0]

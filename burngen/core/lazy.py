@@ -26,7 +26,7 @@ class Recipe:
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], init: Callable[..., Any]):
         self.shape, self.dtype, self._init = shape, dtype, init
         self._arity = _arity(init)
-        self._seed = random.take()
+        self._seed = random.initializer_seed()
         self._made: Tensor | None = None
 
     def make(self) -> Tensor:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from burngen.backend import Array, Device, trace_level, tracing
+from burngen.backend import Array, Device, is_tracer, trace_level, tracing
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_jax_array
 from burngen.errors import ArgumentError, TraceError
@@ -71,6 +71,25 @@ def take(n: int = 1) -> tuple[int, int]:
     with _lock:
         _counter += n
         return _seed, _counter - n
+
+
+def initializer_seed() -> tuple[int, int]:
+    """The draw for a value that is made later, on the host."""
+    if (stream := _keys.stream) is None:
+        return take()
+    if is_tracer(stream.key):
+        raise TraceError(
+            "A layer or Param.lazy is constructed under a traced key, but its weights are made on "
+            "the host, so every key would give the same ones. Construct the modules outside; for "
+            "an ensemble, stack them with jax.tree.map."
+        )
+    import jax
+
+    stream.count += 1
+    with tracing.outside_trace():
+        key = jax.random.fold_in(stream.key, stream.count - 1)
+        high, low = jax.random.bits(key, (2,), np.uint32).tolist()
+    return high << 32 | low, 0
 
 
 def ticket(seed: int, counter: int) -> np.ndarray[Any, np.dtype[np.uint32]]:

@@ -156,6 +156,19 @@ def test_a_constant_row_has_no_spread_and_no_gradient(backend):
     assert gradient(lambda x: x.std(1), rows) == [[0, 0], [-0.5, 0.5]]
 
 
+def test_a_fill_value_that_is_a_tensor_gets_its_gradient(backend):
+    assert gradient(lambda x: Tensor.full((2, 3), x), 1.0) == 6
+    assert gradient(lambda x: Tensor.ones((1, 2)).pad(1, x), 1.0) == 10
+    assert Tensor([1, 2]).pad((2, 1), Tensor(7)).tolist() == [7, 7, 1, 2, 7]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_repeated_indices_accumulate_beyond_half_precision(backend, dtype):
+    x, repeats = Tensor.ones((2, 1), dtype).require_grad(), Tensor.zeros(4096, "int32")
+    for picked in (x[repeats], x.gather(0, repeats[:, None])):
+        assert x.grad(picked.sum().backward()).tolist() == [[4096], [0]]
+
+
 def test_large_and_masked_logits(backend):
     logits = [[1e4, 1e4, -np.inf], [-np.inf] * 3]
     x = Tensor(logits)

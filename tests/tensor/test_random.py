@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from burngen import Tensor, seed, use_key
+from burngen import Tensor, nn, seed, use_key
 from burngen.errors import ArgumentError, TraceError
 from burngen.tensor import random
 
@@ -59,6 +59,17 @@ def test_jax_transforms_need_a_key(jax):
         jax.jit(lambda: Tensor.random(2).array)()
     with use_key(key), pytest.raises(TraceError, match="inside the transformed"):
         jax.jit(lambda: Tensor.random(2).array)()
+
+
+def test_a_key_seeds_the_layers_that_are_built_under_it(jax):
+    def weights(key):
+        with use_key(key):
+            return nn.Linear(2, 2).weight.array.ravel()
+
+    one, other = jax.random.split(jax.random.key(0))
+    assert weights(one).tolist() == weights(one).tolist() != weights(other).tolist()
+    with pytest.raises(TraceError, match="constructed under a traced key"):
+        jax.vmap(weights)(jax.numpy.stack([one, other]))
 
 
 def test_integers_need_an_upper_bound():

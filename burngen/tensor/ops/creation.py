@@ -19,13 +19,17 @@ if TYPE_CHECKING:
     from burngen.tensor.tensor import Tensor
 
 
+def _check_single(name: str, shape: tuple[int, ...]) -> None:
+    if shape:
+        raise ShapeError(f"{name}: expected one value, got shape {shape}. Use broadcast_to().")
+
+
 def _filled(
     name: str, shape: ShapeLike, value: float, dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
     sizes, target = new_shape(name, shape), device_or_default(device)
     fill = host_copy(value, None if dtype is None else as_dtype(dtype))
-    if fill.ndim:
-        raise ShapeError(f"{name}: expected one value, got shape {fill.shape}. Use broadcast_to().")
+    _check_single(name, fill.shape)
     backend = backend_named(target.backend)
     backend.check_dtype(fill.dtype)
     # In a trace, a host array would be stored in the program; outside, JAX would compile a fill.
@@ -34,9 +38,15 @@ def _filled(
 
 
 def full(
-    shape: ShapeLike, value: float, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    shape: ShapeLike,
+    value: float | Tensor,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> Tensor:
     """A tensor filled with `value`, whose type gives the default dtype."""
+    if isinstance(value, base.Tensor):
+        _check_single("full", value.shape)
+        return base.Tensor(value, dtype, device).broadcast_to(new_shape("full", shape))
     return _filled("full", shape, value, dtype, device)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from burngen.backend import backend_of
-from burngen.errors import DTypeError, ShapeError
+from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import FLOAT32, is_float
 from burngen.tensor.operands import Operand, as_tensor, mixed_backends
@@ -37,7 +37,13 @@ def misshapen(place: str, what: str, axes: Sequence[object], got: Tensor) -> Sha
 def vectors(place: str, size: int, **named: Tensor | None) -> None:
     """Each of these that is given must have the shape `[size]`."""
     for name, vector in named.items():
-        if vector is not None and vector.shape != (size,):
+        if vector is None:
+            continue
+        if not hasattr(vector, "shape"):
+            raise ArgumentError(
+                f"{place}: {name} must be a tensor of {size} values, got {vector!r}."
+            )
+        if vector.shape != (size,):
             raise misshapen(place, name, [size], vector)
 
 

@@ -32,7 +32,7 @@ def _over_last_axis(
 ) -> Tensor:
     x = inputs.floats(place, x, gamma)
     shape = x.shape
-    width = gamma.shape if gamma is not None and gamma.ndim == 1 else shape[-1:]
+    width = gamma.shape if isinstance(gamma, Tensor) and gamma.ndim == 1 else shape[-1:]
     if not shape or shape[-1:] != width:
         raise inputs.misshapen(place, "an input", ["...", *(width or ["features"])], x)
     inputs.vectors(place, shape[-1], gamma=gamma, beta=beta)
@@ -123,7 +123,8 @@ def batch_norm(
     return _stored_batch_norm(x, mean, variance, gamma, beta, epsilon=epsilon)
 
 
-@primitive(promote="float", name="batch_norm")
+# As in training, float32 statistics do not widen a half-precision layer's output.
+@primitive(promote="float", keep=(1, 2), name="batch_norm")
 def _stored_batch_norm(
     x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, *, epsilon: float
 ) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from burngen.backend import Array, backend_of
 from burngen.backend.protocol import Shape
 from burngen.errors import ArgumentError, ShapeError
+from burngen.tensor import tensor as base
 from burngen.tensor.checks import (
     Axes,
     ShapeLike,
@@ -23,6 +24,7 @@ from burngen.tensor.checks import (
     one_axis,
 )
 from burngen.tensor.convert import host_copy
+from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.primitive import primitive
 
 if TYPE_CHECKING:
@@ -189,7 +191,7 @@ def _triangle_vjp(grad: Array, out: Array, x: Array, *, which: str, k: int) -> A
 
 
 def pad(
-    x: Tensor, widths: int | Sequence[int] | Sequence[Sequence[int]], value: float = 0
+    x: Tensor, widths: int | Sequence[int] | Sequence[Sequence[int]], value: float | Tensor = 0
 ) -> Tensor:
     """Surround with `value`. As in NumPy, `widths` is a `(before, after)` pair for each axis,
     one pair for all axes, or one number."""
@@ -202,7 +204,12 @@ def pad(
             f"pad: expected a (before, after) pair of counts for each axis of {x.shape}, "
             f"got {widths!r}."
         )
-    return _pad(x, widths=pairs.tolist(), value=host_copy(value, x.dtype))
+    if not isinstance(value, base.Tensor):
+        return _pad(x, widths=pairs.tolist(), value=host_copy(value, x.dtype))
+    if value.shape:
+        raise ShapeError(f"pad: expected one value, got shape {value.shape}.")
+    border = np.pad(np.zeros(x.shape, bool), pairs, constant_values=True) if x.ndim else False
+    return where(border, value.astype(x.dtype), pad(x, widths))
 
 
 def _interior(shape: Shape, widths: list[list[int]]) -> tuple[slice, ...]:
