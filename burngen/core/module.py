@@ -31,7 +31,7 @@ from burngen.core.quantization import Quantizer
 from burngen.core.schema import Schema
 from burngen.core.undeclared import check_decorated
 from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, mapping, visiting
-from burngen.errors import DefinitionError
+from burngen.errors import ArgumentError, DefinitionError
 from burngen.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -217,6 +217,11 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
 
     def update_params(self, grads: Any, optimizer: Any) -> None:
         """Take one optimizer step in place, consuming `grads`."""
+        if not hasattr(optimizer, "_step_in_place"):
+            raise ArgumentError(
+                "update_params takes the gradients and then an optimizer, "
+                f"got {type(optimizer).__name__} second."
+            )
         optimizer._step_in_place(self, grads)
 
     def quantize_weights(self, quantizer: Quantizer | None = None) -> Self:

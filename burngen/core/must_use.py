@@ -11,7 +11,9 @@ from burngen.errors import BurngenWarning
 _CACHE, _POP_TOP = opcode.opmap["CACHE"], opcode.opmap["POP_TOP"]
 
 
-def warn_if_unused(method: str, depth: int = 1, keep: str = "model = model.") -> None:
+def warn_if_unused(
+    method: str, depth: int = 1, keep: str = "model = model.", noun: str = "module"
+) -> None:
     """Warn if the call of `method`, which is `depth` frames up, is a bare statement."""
     caller = sys._getframe(depth + 1)
     code = caller.f_code.co_code
@@ -21,7 +23,7 @@ def warn_if_unused(method: str, depth: int = 1, keep: str = "model = model.") ->
     # A caller that reached the method through C code is running some other call.
     if position < len(code) and code[position] == _POP_TOP and method in caller.f_code.co_names:
         warnings.warn(
-            f"{method}() returns a new module and leaves the old one as it was, so this statement "
+            f"{method}() returns a new {noun} and leaves the old one as it was, so this statement "
             f"loses it. Keep the result: {keep}{method}(...).",
             BurngenWarning,
             stacklevel=depth + 2,

@@ -6,10 +6,11 @@ import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from burngen.backend import Device
-from burngen.core import tree
+from burngen.backend import Device, is_tracer, trace_level
+from burngen.core import scope, tree
 from burngen.core.held import FLOAT, alias, category, moved, twin
 from burngen.core.ids import ParamId
+from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN, INFERENCE, Param
 from burngen.core.schema import is_module, schema_of
 from burngen.core.state import RunningState
@@ -30,7 +31,18 @@ def copied(path: str, leaf: Any) -> Any:
 
 def _flagged(param: Param, flag: int, on: bool) -> Param:
     off = param._off | flag if on else param._off & ~flag
-    return copied("", param) if off == param._off else param._with(param.val(), off)
+    if off == param._off:
+        return param.map(lambda tensor: tensor)
+    return param._with(_cut(param) if on else param.val(), off)
+
+
+def _cut(leaf: Any) -> Tensor:
+    """The value of a leaf, which `jax.grad` is to pass no gradient through, as the tape won't."""
+    tensor, trace = tree.tensor_of(leaf), scope.current()
+    # Directly under bg.jit nothing differentiates, and an untouched array need not be copied out.
+    if trace_level() is None or (trace is not None and trace.level == trace_level()):
+        return tensor
+    return tensor.detach() if type(tensor) is Tensor and is_tracer(tensor._array) else tensor
 
 
 def in_mode(module: M, *, inference: bool) -> M:
@@ -72,7 +84,7 @@ def with_value(leaf: Any, tensor: Tensor) -> Any:
 
 
 def detached(module: M) -> M:
-    return tree.rebuild(module, lambda _, leaf: with_value(leaf, tree.tensor_of(leaf)))
+    return tree.rebuild(module, lambda _, leaf: with_value(leaf, _cut(leaf)))
 
 
 def on_device(module: M, device: Device) -> M:
@@ -90,7 +102,7 @@ def forked(module: M, device: Device) -> M:
     def change(path: str, leaf: Any) -> Any:
         if isinstance(leaf, RunningState):
             return leaf._forked(device)
-        return with_value(leaf, moved(tree.tensor_of(leaf), device))
+        return with_value(leaf, moved(_cut(leaf), device))
 
     return tree.rebuild(module, change)
 
@@ -141,6 +153,7 @@ def replace(model: M, path: str, value: Any) -> M:
     if any(id(x) in inside for _, x, _ in tree.walk(value)):
         value = _outside_path(model, path, value, builder)
     assign(result, path, value)
+    warn_if_unused("replace", keep="model = bg.")
     return result
 
 

@@ -7,8 +7,11 @@ import operator
 from collections.abc import Callable, ItemsView, Iterator
 from typing import Any
 
+import numpy as np
+
 from burngen.backend import DeviceLike
 from burngen.core import ModuleVisitor, Param, ParamId, tree
+from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
 from burngen.core.visitors import visiting
 from burngen.errors import ArgumentError, GradientError
@@ -116,7 +119,7 @@ class GradientsParams:
 
     def get(self, id: ParamId) -> Tensor | None:
         """The gradient of a parameter, or None."""
-        return self._tensors.get(id)
+        return self._tensors.get(_checked_id("get", id))
 
     def register(self, id: ParamId, grad: Tensor) -> None:
         """Set the gradient of a parameter."""
@@ -129,7 +132,7 @@ class GradientsParams:
 
     def remove(self, id: ParamId) -> Tensor | None:
         """Take out the gradient of a parameter, which the next step then leaves alone."""
-        return self._tensors.pop(id, None)
+        return self._tensors.pop(_checked_id("remove", id), None)
 
     def items(self) -> ItemsView[ParamId, Tensor]:
         """The `(id, gradient)` pairs."""
@@ -146,7 +149,7 @@ class GradientsParams:
         return iter(self._tensors)
 
     def __contains__(self, id: object) -> bool:
-        return id in self._tensors
+        return _checked_id("__contains__", id) in self._tensors
 
     def _each(self, change: Callable[[Tensor], Tensor]) -> GradientsParams:
         return self._of({id: _like(change(grad), grad) for id, grad in self._live.items()})
@@ -187,6 +190,7 @@ class GradientsParams:
         by its own norm, as `per_tensor=True` does.
         """
         _check_limit("clip_norm", max_norm)
+        warn_if_unused("clip_norm", keep="grads = grads.", noun="object")
         if per_tensor:
             return self._each(lambda grad: grad * _shrink(_norm([grad]), max_norm))
         factor = _shrink(self.norm(), max_norm)
@@ -195,6 +199,7 @@ class GradientsParams:
     def clip_value(self, limit: float) -> GradientsParams:
         """The gradients with each element clipped to `[-limit, limit]`."""
         _check_limit("clip_value", limit)
+        warn_if_unused("clip_value", keep="grads = grads.", noun="object")
         return self._each(lambda grad: grad.clip(-limit, limit))
 
     def __repr__(self) -> str:
@@ -231,6 +236,14 @@ def _shrink(norm: Tensor, max_norm: float) -> Tensor:
     return max_norm / norm.maximum(max_norm)
 
 
-def _check_limit(method: str, limit: object) -> None:
-    if isinstance(limit, int | float) and not 0 < limit < float("inf"):
+def _checked_id(method: str, id: Any) -> ParamId:
+    if not isinstance(id, int):
+        raise ArgumentError(
+            f"GradientsParams.{method} takes a ParamId, such as param.id, got {type(id).__name__}."
+        )
+    return id  # type: ignore[return-value]
+
+
+def _check_limit(method: str, limit: Any) -> None:
+    if isinstance(limit, int | float | np.generic) and not 0 < float(limit) < float("inf"):
         raise ArgumentError(f"GradientsParams.{method}: the limit must be above 0, got {limit}.")

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Protocol, TypeAlias, TypeVar, overload
 
 from burngen.backend import backend_of, trace_level
-from burngen.core import ModuleMapper, Param, ParamId, scope, tree
+from burngen.core import ModuleMapper, Param, ParamId, RunningState, scope, tree
 from burngen.core.held import placement, twin
+from burngen.core.must_use import warn_if_unused
 from burngen.core.visitors import mapping
 from burngen.errors import ArgumentError, GradientError, LoadingError, ShapeError, TraceError
 from burngen.optim.gradients import GradientsParams, paths_by_id, trainable, widened
@@ -18,6 +19,7 @@ from burngen.optim.schedules import Schedule, check_number
 from burngen.optim.store import Pack, State, Store
 from burngen.record import Recorder
 from burngen.tensor import Tensor, no_grad, wrap
+from burngen.tensor.dtypes import is_half
 
 M = TypeVar("M")
 Rate: TypeAlias = float | Schedule
@@ -116,18 +118,22 @@ class Optimizer:
         """
         run, values, states = self._compute(model, grads)
         stepped: M = model.map(mapping(_Stepped(values)))  # type: ignore[attr-defined]
+        warn_if_unused("step", keep="model = optimizer.")
         run.commit(states)
         grads._consume()
         return stepped
 
     def _step_in_place(self, model: Any, grads: GradientsParams) -> None:
-        params = [leaf for _, leaf in tree.unique(tree.leaves(model)) if isinstance(leaf, Param)]
-        run, values, states = self._compute(model, grads)
-        for param in params:
-            if param.id in values and param.is_require_grad:
-                param._assign(values[param.id])
-        run.commit(states)
-        grads._consume()
+        """`step`, which a subclass may have overridden, with its result put into `model`."""
+        leaves = [leaf for _, leaf in tree.unique(tree.leaves(model))]
+        values = trainable(self.step(model, grads), "update_params")
+        for leaf in leaves:
+            if isinstance(leaf, RunningState):
+                leaf.value_sync()  # A step ends a round, also for threads that have ended.
+            elif isinstance(leaf, Param) and leaf.is_require_grad:
+                value = values.get(leaf.id, leaf._tensor)
+                if value is not leaf._tensor:
+                    leaf._assign(value)
 
     def _compute(
         self, model: Any, grads: GradientsParams
@@ -143,12 +149,23 @@ class Optimizer:
         with no_grad():
             for pack in run.packs(params, groups):
                 old = pack.join([params[id] for id in pack.ids])
-                grad = pack.join([grads._tensors[id] for id in pack.ids])
+                grad = pack.join([_cast(grads._tensors[id], old) for id in pack.ids])
                 lr, time = run.scalars(pack, groups[pack.ids[0]])
-                result = self.update(widened(old), widened(grad), dict(pack.state), lr, time)
+                result = self._updated(widened(old), widened(grad), pack.state, lr, time)
                 new, states[pack] = self._checked(result, old, pack.state)
                 values.update(zip(pack.ids, pack.split(new), strict=True))
         return run, values, states
+
+    def _updated(self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar) -> Any:
+        try:
+            return self.update(param, grad, dict(state), lr, time)
+        except KeyError:
+            if lacking := self.init(param).keys() - state.keys():
+                raise ArgumentError(
+                    f"{type(self).__name__}: a setting has changed, and now needs the state "
+                    f"{sorted(lacking)}, which earlier steps did not keep. Start a new optimizer."
+                ) from None
+            raise
 
     def _run(self) -> Run:
         if not hasattr(self, "_store"):
@@ -178,7 +195,9 @@ class Optimizer:
             raise GradientError(f"{place}: {_unmatched(model, given.keys() - params.keys())}")
         for id, param in params.items():
             mine, theirs = param._array, given[id]._array
-            if mine.shape != theirs.shape or mine.dtype != theirs.dtype:
+            # A half-precision copy of the model gives gradients for its float32 original.
+            fits = mine.dtype == theirs.dtype or (is_half(theirs.dtype) and not is_half(mine.dtype))
+            if mine.shape != theirs.shape or not fits:
                 raise ShapeError(
                     f"{place}: {paths_by_id(model)[id][0]} is {mine.dtype}{list(mine.shape)}, "
                     f"but its gradient is {theirs.dtype}{list(theirs.shape)}."
@@ -369,10 +388,13 @@ class _Stepped(ModuleMapper):
         return tensor
 
 
+def _cast(new: Tensor, old: Tensor) -> Tensor:
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
+
+
 def _as(new: Tensor, old: Tensor) -> Tensor:
     """`new` in the dtype and layout of `old`. Left to itself, JAX may split it another way."""
-    if new.dtype != old.dtype:
-        new = new.astype(old.dtype)
+    new = _cast(new, old)
     if placement(new) != placement(old):
         new = wrap(backend_of(old._array).put_like(new._array, old._array))
     return new

@@ -24,7 +24,8 @@ class Sequential(Module):
     layers: list[Callable[[Any], Any]]
 
     def __init__(self, *layers: Callable[[Any], Any] | Sequence[Callable[[Any], Any]]) -> None:
-        items = layers[0] if len(layers) == 1 and isinstance(layers[0], Sequence) else layers
+        only = layers[0] if len(layers) == 1 else None
+        items = only if isinstance(only, Sequence) and not callable(only) else layers
         self.layers = [_layer(position, item) for position, item in enumerate(items)]
 
     def forward(self, x: Any) -> Any:
@@ -45,6 +46,7 @@ class Sequential(Module):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return Sequential(self.layers[index])
+        index = settings.integer("Sequential", "an index", index)
         if not -len(self) <= index < len(self):
             raise IndexingError(
                 f"Sequential: index {index} is out of range for {len(self)} layers."

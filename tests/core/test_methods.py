@@ -191,3 +191,16 @@ def test_a_notebook_gets_the_tree_with_names_escaped(zoo):
     page = zoo.Anything({"<script>": nn.Linear(20, 100)})._repr_html_()
     assert "&lt;script&gt;" in page and "<script>" not in page
     assert "float32[20, 100]" in page and "2,100 parameters" in page
+
+
+@pytest.mark.parametrize("name", ["detach", "no_grad", "valid", "freeze", "fork"])
+def test_what_stops_the_tape_stops_jax_grad(name, jax):
+    def loss(trainable):
+        model = bg.merge(trainable, rest)
+        twin = getattr(model, name)(*["jax"] * (name == "fork"))
+        return (model(x) * twin(x)).sum().array
+
+    x = Tensor([[1.0]], device="jax")
+    layer = nn.Linear(1, 1, bias=False, initializer=nn.init.Constant(3.0), device="jax")
+    trainable, rest = bg.split(layer)
+    assert jax.grad(loss)(trainable)["weight"].item() == 3

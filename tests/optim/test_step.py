@@ -2,12 +2,13 @@
 
 import copy
 import pickle
+import threading
 
 import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import BurngenError, Param, Tensor, optim
+from burngen import BurngenError, Param, Tensor, nn, optim
 from burngen.optim import GradientsParams
 from tests.core import zoo
 from tests.core.helpers import ids, leaf, values
@@ -41,6 +42,64 @@ def test_update_params_works_in_place_and_spares_earlier_twins():
     twin, weight = model.map(lambda t: t), model.left.weight
     assert model.update_params(grads_of(model), optim.Sgd(0.5)) is None
     assert (values(model), values(twin), weight.item()) == ([0.5, 2], [2, 3], 0.5)
+
+
+def test_update_params_goes_through_a_subclasss_step():
+    class Clipped(optim.Sgd):
+        def step(self, model, grads):
+            return super().step(model, grads.clip_value(1))
+
+    model = pair()
+    model.update_params(grads_of(model), Clipped(0.5))
+    assert values(model) == [1.5, 2.5]
+
+
+def test_update_params_reduces_what_ended_threads_left():
+    def work():
+        replica = model.fork(model.devices()[0])
+        grads.append(GradientsParams.from_grads(replica(x).sum().backward(), replica))
+
+    model, x, grads = nn.BatchNorm(1, momentum=0.5), Tensor([[8.0], [8.0]]), []
+    for _ in range(3):
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+        model.update_params(grads.pop(), optim.Sgd(0.1))
+    assert model.running_mean.value().item() == 7
+
+
+def test_a_half_precision_copy_trains_its_float32_original():
+    model = zoo.Leaf(Param(1.0))
+    half = model.map(lambda weight: weight.astype("bfloat16"))
+    grads = GradientsParams.from_grads(half(Tensor(1.0, "bfloat16")).backward(), half)
+    weight = optim.Sgd(2**-12).step(model, grads).weight
+    assert (weight.item(), weight.dtype) == (1 - 2**-12, np.float32)
+
+
+def test_float32_statistics_do_not_widen_a_half_precision_copy():
+    half = nn.BatchNorm(1, epsilon=3.0).map(lambda weight: weight.astype("bfloat16"))
+    out = half.valid()(Tensor([[6.0]], "bfloat16"))
+    assert (out.item(), out.dtype.name) == (3, "bfloat16")
+
+
+def test_habits_from_pytorch_are_pointed_out():
+    model, sgd = pair(), optim.Sgd(0.5)
+    grads = grads_of(model)
+    with pytest.warns(bg.BurngenWarning, match=r"grads = grads\.clip_norm"):
+        grads.clip_norm(1.0)
+    with pytest.warns(bg.BurngenWarning, match=r"model = bg\.replace"):
+        bg.replace(model, "left", model.right)
+    with pytest.warns(bg.BurngenWarning, match=r"model = optimizer\.step"):
+        sgd.step(model, grads * 1)
+    sgd.momentum = 0.9
+    for mistake, message in [
+        (lambda: grads.remove(model.left.weight), r"such as param\.id"),
+        (lambda: grads.clip_norm(np.float32(-1)), "must be above 0"),
+        (lambda: model.update_params(sgd, grads), "the gradients and then an optimizer"),
+        (lambda: sgd.step(model, grads), r"needs the state \['velocity'\]"),
+        (lambda: nn.functional.layer_norm(Tensor.ones(4), (4,)), "gamma must be a tensor"),
+    ]:
+        with pytest.raises(BurngenError, match=message):
+            mistake()
 
 
 def test_a_tied_weight_gets_one_update_from_summed_gradients():
