@@ -7,6 +7,7 @@ between two of them, and JAX would silently make two parameters of it.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from burngen.backend import Array, on_jax_import
+from burngen.backend.registry import is_jax_array
 from burngen.core import Param, ParamId, RunningState, scope, tree
 from burngen.core.classes import watch_classes
 from burngen.core.lazy import LazyTensor
@@ -22,7 +24,9 @@ from burngen.errors import ArgumentError
 from burngen.optim import GradientsParams
 from burngen.tensor import QuantizedTensor, Tensor
 from burngen.tensor.custom import read_only
-from burngen.tensor.tape import barrier
+from burngen.tensor.dtypes import is_float
+from burngen.tensor.tape import barrier, mode, next_id
+from burngen.transforms import reuse
 from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
 
 M = TypeVar("M")
@@ -34,30 +38,54 @@ _CUT = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Structure:
     """All of a value but its arrays. Only the architecture takes part in comparisons."""
 
     skeleton: Skeleton
-    ids: tuple[ParamId, ...] = field(compare=False)
-    opaque: tuple[Any, ...] = field(compare=False)
-    tracked: tuple[bool, ...] = field(compare=False)
+    ids: tuple[ParamId, ...]
+    opaque: tuple[Any, ...]
+    tracked: tuple[bool, ...]
+    is_blind: bool
+    """Whether it was made under `no_grad`, which hides what would have been tracked."""
+    birth: int = field(default_factory=next_id)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Structure) or self.skeleton != other.skeleton:
+            return False
+        older, newer = (self, other) if self.birth < other.birth else (other, self)
+        if any(map(operator.gt, newer.tracked, older.tracked)):
+            reuse.mark_call()
+        return True
+
+    def __hash__(self) -> int:
+        return hash(self.skeleton)
 
     def __repr__(self) -> str:
         return f"<{len(array_paths(self.skeleton))} arrays, layout {hash(self) % 16**6:06x}>"
 
 
 def flatten(value: Any) -> tuple[list[Array], Structure]:
+    reuse.before_input()
     flat = Flattener(everything=False)
     return flat.arrays, _structure(flat, flat.flatten(value))
 
 
 def _structure(flat: Flattener, skeleton: Skeleton) -> Structure:
     tracked = tuple(node is not None for node in flat.graphs)
-    return Structure(skeleton, tuple(flat.ids), tuple(flat.opaque), tracked)
+    return Structure(skeleton, tuple(flat.ids), tuple(flat.opaque), tracked, mode.paused > 0)
 
 
 def unflatten(structure: Structure, arrays: Any) -> Any:
+    value = _assemble(structure, arrays)
+    if (reuse.is_marked_result() or structure.is_blind) and structure.tracked and not mode.paused:
+        for _, leaf in tree.leaves(value):
+            if type(leaf) is Tensor and is_jax_array(leaf._array) and is_float(leaf.dtype):
+                leaf._node = barrier(_CUT)
+    return value
+
+
+def _assemble(structure: Structure, arrays: Any) -> Any:
     graphs = [barrier(_CUT) if tracked else None for tracked in structure.tracked]
     assembler = Assembler(arrays, structure.ids, structure.opaque, graphs, everything=False)
     return assembler.build(structure.skeleton)
@@ -113,7 +141,7 @@ def merge(trainable: Mapping[str, Array], rest: Rest[M], *, mutable: bool = Fals
     if problems:
         raise ArgumentError("\n  ".join(["bg.merge: the arrays do not fit the rest.", *problems]))
     arrays = {**rest.arrays, **{path: _own(array) for path, array in trainable.items()}}
-    model: M = unflatten(rest.structure, [arrays[path] for path in rest.paths])
+    model: M = _assemble(rest.structure, [arrays[path] for path in rest.paths])
     if mutable:
         flat = Flattener(everything=False)
         flat.flatten(model)

@@ -140,3 +140,59 @@ def test_a_mutable_merge_is_detached_and_only_for_its_own_level(jax):
     assert jax.grad(loss)(trainable) == {"value.0": 6}
     with pytest.raises(BurngenError, match="would be lost"):
         jax.grad(loss)(trainable, jax.jit)
+
+
+def after_untracked(jax, layer, x):
+    function = jax.jit(lambda h: {"h": h.tanh(), "label": h.argmax(axis=1)})
+    function(x), function(x)
+    out = function(layer(x))
+    assert not out["label"].is_require_grad
+    return out["h"]
+
+
+def after_no_grad(jax, layer, x):
+    function = jax.checkpoint(lambda layer, x: layer(x))
+    with bg.no_grad():
+        function(layer, x)
+    return function(layer, x)
+
+
+def closed_over_after_no_grad(jax, layer, x):
+    function = jax.jit(lambda array: layer(Tensor(array)))
+    with bg.no_grad():
+        function(x.array)
+    return function(x.array)
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, bg.jit], ids=["alone", "inside bg.jit"])
+@pytest.mark.parametrize(
+    "through",
+    [
+        after_untracked,
+        after_no_grad,
+        closed_over_after_no_grad,
+        lambda jax, layer, x: jax.lax.cond(False, lambda: x, lambda: layer(x)),
+        lambda jax, layer, x: jax.lax.cond(True, lambda: layer(x), lambda: x),
+        lambda jax, layer, x: jax.lax.switch(2, [lambda h: h, lambda h: -h, layer.forward], x),
+        lambda jax, layer, x: jax.lax.fori_loop(0, 2, lambda _, h: layer(h), x),
+        lambda jax, layer, x: jax.lax.while_loop(lambda h: False, layer.forward, x),
+        lambda jax, layer, x: jax.tree.map(jax.numpy.add, [x, x], [layer(x), x])[0],
+    ],
+)
+def test_a_reused_treedef_does_not_hide_a_lost_gradient(jax, outer, through):
+    def loss(layer, x):
+        layer(through(jax, layer, x)).sum().backward()
+
+    with pytest.raises(BurngenError, match="came through a JAX transform"):
+        outer(loss)(nn.Linear(4, 4), batch()[0])
+
+
+def test_data_stays_off_the_tape_beside_a_reused_trace(jax):
+    layer, x = nn.Linear(4, 4), batch()[0]
+    assert jax.tree.structure(x) == jax.tree.structure(layer(x))
+    total, draw = jax.jit(lambda h: h.sum().array), jax.jit(lambda array: Tensor(array * 2))
+    double = jax.jit(lambda h: h * 2)
+    for _ in range(2):
+        total(x), total(layer(x))
+        assert not draw(x.array).is_require_grad
+        assert [double(h).is_require_grad for h in (x, layer(x), x)] == [False, True, False]
