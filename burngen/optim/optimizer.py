@@ -13,13 +13,13 @@ from burngen.core import ModuleMapper, Param, ParamId, RunningState, scope, tree
 from burngen.core.held import placement, twin
 from burngen.core.must_use import warn_if_unused
 from burngen.core.visitors import mapping
-from burngen.errors import ArgumentError, GradientError, LoadingError, ShapeError, TraceError
+from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
 from burngen.optim.gradients import GradientsParams, paths_by_id, trainable, widened
 from burngen.optim.schedules import Schedule, check_number
 from burngen.optim.store import Pack, State, Store
+from burngen.optim.targets import rate_groups, targets
 from burngen.record import Recorder
 from burngen.tensor import Tensor, no_grad, wrap
-from burngen.tensor.dtypes import is_half
 
 M = TypeVar("M")
 Rate: TypeAlias = float | Schedule
@@ -140,8 +140,8 @@ class Optimizer:
     ) -> tuple[Run, dict[ParamId, Tensor], dict[Pack, State]]:
         """The new values and states. Nothing has changed yet when this returns."""
         run = self._run()
-        params = self._targets(model, grads)
-        groups = self._groups(model, params)
+        params = targets(type(self).__name__, model, grads)
+        groups = rate_groups(type(self).__name__, self._lr, model, params)
         if self._store.unclaimed:
             self._check_claims(set(paths_by_id(model)), set(params))
         values: dict[ParamId, Tensor] = {}
@@ -180,53 +180,6 @@ class Optimizer:
             )
         run: Run = trace.optimizer_run(self)
         return run
-
-    def _targets(self, model: Any, grads: GradientsParams) -> dict[ParamId, Tensor]:
-        """The parameters that have a gradient, after checking that every gradient fits one."""
-        place = f"{type(self).__name__}.step"
-        if not isinstance(grads, GradientsParams):
-            raise ArgumentError(
-                f"{place}: expected (model, GradientsParams), got {type(grads).__name__} second. "
-                "Convert with optim.GradientsParams.from_grads(loss.backward(), model)."
-            )
-        given = grads._live
-        params = {id: x for id, x in trainable(model, place).items() if id in given}
-        if len(params) < len(given) or not given:
-            raise GradientError(f"{place}: {_unmatched(model, given.keys() - params.keys())}")
-        for id, param in params.items():
-            mine, theirs = param._array, given[id]._array
-            # A half-precision copy of the model gives gradients for its float32 original.
-            fits = mine.dtype == theirs.dtype or (is_half(theirs.dtype) and not is_half(mine.dtype))
-            if mine.shape != theirs.shape or not fits:
-                raise ShapeError(
-                    f"{place}: {paths_by_id(model)[id][0]} is {mine.dtype}{list(mine.shape)}, "
-                    f"but its gradient is {theirs.dtype}{list(theirs.shape)}."
-                )
-            if placement(param) != placement(given[id]) and param.device != given[id].device:
-                raise GradientError(
-                    f"{place}: {paths_by_id(model)[id][0]} is on {param.device}, but its gradient "
-                    f"is on {given[id].device}. Move it with grads.to_device(device)."
-                )
-        return params
-
-    def _groups(self, model: Any, params: dict[ParamId, Tensor]) -> dict[ParamId, int]:
-        """For each parameter, the position of its learning rate."""
-        if not isinstance(self._lr, Mapping):
-            return dict.fromkeys(params, 0)
-        paths, place = paths_by_id(model), f"{type(self).__name__}: lr"
-        named = [(path, id) for id, known in paths.items() for path in known]
-        groups: dict[ParamId, int] = {}
-        for position, glob in enumerate(self._lr):
-            chosen = [id for id in tree.select(named, glob, place) if id not in groups]
-            if not chosen and glob != "*":
-                raise ArgumentError(
-                    f"{place}: earlier globs take every path that {glob!r} matches. The first "
-                    "match wins, so put the narrower glob first."
-                )
-            groups.update(dict.fromkeys(chosen, position))
-        for id in params.keys() - groups.keys():
-            raise ArgumentError(f'{place}: no glob matches {paths[id][0]}. End the dict with "*".')
-        return {id: groups[id] for id in params}
 
     def _rate(self, group: int, ahead: int = 0) -> float:
         """The learning rate of a group, for the next step or one `ahead` of it."""
@@ -398,18 +351,3 @@ def _as(new: Tensor, old: Tensor) -> Tensor:
     if placement(new) != placement(old):
         new = wrap(backend_of(old._array).put_like(new._array, old._array))
     return new
-
-
-def _unmatched(model: Any, ids: set[ParamId]) -> str:
-    if not ids:
-        return "there are no gradients. Get them with GradientsParams.from_grads."
-    paths = paths_by_id(model)
-    if frozen := [known[0] for id, known in paths.items() if id in ids]:
-        return (
-            f"there is a gradient for {frozen[0]}, which does not train in this model. Step the "
-            "model that computed the loss, or take the gradient out with grads.remove(id)."
-        )
-    return (
-        f"{len(ids)} gradients match no parameter of {type(model).__name__}. They come from "
-        "another model: get them with GradientsParams.from_grads(grads, model) for this one."
-    )
