@@ -133,10 +133,12 @@ class Watch:
         self._essential: set[Binding] = set()
         self._unnamed: list[tuple[str, weakref.ref[Any], Fingerprint]] = []
         self._ids: set[ParamId] = set()
+        self._is_spent = False
 
     def _follow_code_of(self, flat: Flattener) -> None:
         """The methods of modules, and functions that are passed or held, have closures too."""
         found = [x if isinstance(x, _FOLLOWED) else type(x) for x in (*flat.objects, *flat.opaque)]
+        found += [inner for x in flat.opaque for inner in self._reach.functions_in([x])]
         roots = {id(root): root for root in found}
         self._reach.follow(
             Binding(getattr(root, "__name__", type(root).__name__), (root,), 0)
@@ -211,15 +213,19 @@ class Watch:
         self._overlap = self._overlap_with(arguments)
 
     def _forget_tallies(self) -> None:
-        """What the function only adds to, such as a count of its traces, is no input to it."""
-        mentions, watched = self._reach.mentions, self._watched
+        """What the function only adds to, such as a count of its traces, is no input to it.
+
+        If it changed something that it also takes, the next call must run it again.
+        """
+        inputs, watched = self._reach.inputs(), self._watched
         dropped: set[Binding | None] = set()
         tallies: set[Binding | None] = set()
         for binding, contents in list(watched.items()):
-            is_fed_back = binding.name.rpartition(".")[2] in mentions.fed_back
-            if binding.is_rebound() and not is_fed_back:
+            if binding.is_rebound():
+                self._is_spent |= bool(inputs.of_binding[binding])
                 dropped.add(binding)
             elif contents is not None and not contents.matches(binding.value):
+                self._is_spent |= inputs.takes_contents(binding.value)
                 watched[binding] = None
                 tallies.add(binding)
             else:
@@ -227,10 +233,12 @@ class Watch:
             owner = binding.parent
             while owner is not None and isinstance(owner.value, list | tuple | dict):
                 tallies.add(owner)
-                watched[owner], owner = None, owner.parent
+                if not inputs.takes_contents(owner.value):
+                    watched[owner] = None
+                owner = owner.parent
         for binding, contents in list(watched.items()):
-            # The other items of a tally count for other functions, unless this one names them.
-            is_foreign = binding.parent in tallies and binding.key not in mentions.strings
+            # The other items of a tally count for other functions, unless this one takes them.
+            is_foreign = binding.parent in tallies and not inputs.of_binding[binding]
             if binding.parent in dropped or (is_foreign and not isinstance(contents, Fingerprint)):
                 dropped.add(binding)
             if binding in dropped or (contents is None and isinstance(binding.holder, tuple)):
@@ -265,7 +273,7 @@ class Watch:
         Raises:
             TraceError: A closed-over module or optimizer has changed.
         """
-        current = self._overlap_with(arguments) == self._overlap
+        current = self._overlap_with(arguments) == self._overlap and not self._is_spent
         for binding, contents in self._watched.items():
             if binding.is_rebound() or (contents and not contents.matches(binding.value)):
                 if binding in self._essential:

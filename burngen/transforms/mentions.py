@@ -7,8 +7,9 @@ import functools
 import itertools
 import operator
 import types
-from collections import Counter
 from typing import NamedTuple
+
+from burngen.transforms.paths import Path, taken_by
 
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 
@@ -23,9 +24,8 @@ class Mentions(NamedTuple):
     """Attributes that it calls."""
     stored: frozenset[str] = frozenset()
     """Attributes that it assigns."""
-    strings: frozenset[str] = frozenset()
-    fed_back: frozenset[str] = frozenset()
-    """Variables and attributes that it assigns, and reads for more than a `+=`."""
+    taken: frozenset[Path] = frozenset()
+    """What it reads for more than an update, such as a `+=`."""
     direct: frozenset[tuple[str, str]] = frozenset()
     """Each `variable.attribute`."""
     escaping: frozenset[str] = frozenset()
@@ -37,6 +37,10 @@ class Mentions(NamedTuple):
             return None
         return frozenset(attribute for name, attribute in self.direct if name == variable)
 
+    def paths_from(self, variable: str) -> frozenset[Path]:
+        """What the code takes of a variable. The empty path is its whole value."""
+        return frozenset(path[1:] for path in self.taken if path[0] == variable)
+
     def joined(self, other: Mentions) -> Mentions:
         return Mentions._make(map(operator.or_, self, other))
 
@@ -44,28 +48,25 @@ class Mentions(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def mentions_of(code: types.CodeType) -> Mentions:
     """What `code` and the functions inside it mention."""
-    uses: dict[str, Counter[str]] = {kind: Counter() for kind in ("LOAD", "STORE", "CALL")}
+    uses: dict[str, set[str]] = {kind: set() for kind in ("LOAD", "STORE", "CALL")}
     globals_: set[str] = set()
-    attributes: set[str] = set()
     for step in dis.get_instructions(code):
         verb, _, place = step.opname.partition("_")
         if verb not in ("LOAD", "STORE"):
             continue
         if place == "METHOD" or (place == "ATTR" and "NULL" in step.argrepr):
-            uses["CALL"][step.argval] += 1
-        elif place in ("ATTR", "SUPER_ATTR", "GLOBAL", "NAME", "DEREF"):
-            uses[verb][step.argval] += 1
-            if place != "DEREF":
-                (attributes if "ATTR" in place else globals_).add(step.argval)
-    loads, stores = uses["LOAD"], uses["STORE"]
+            uses["CALL"].add(step.argval)
+        elif place in ("ATTR", "SUPER_ATTR"):
+            uses[verb].add(step.argval)
+        elif place in ("GLOBAL", "NAME"):
+            globals_.add(step.argval)
     strings = frozenset(text for text in code.co_consts if isinstance(text, str))
     found = Mentions(
         frozenset(globals_),
-        frozenset(attributes & loads.keys()).union(strings if "getattr" in globals_ else ()),
+        frozenset(uses["LOAD"]).union(strings if "getattr" in globals_ else ()),
         frozenset(uses["CALL"]),
-        frozenset(attributes & stores.keys()),
-        strings,
-        frozenset(name for name in stores if loads[name] > stores[name]) - set(code.co_cellvars),
+        frozenset(uses["STORE"]),
+        taken_by(code),
         *_receivers(code),
     )
     inner = (mentions_of(x) for x in code.co_consts if isinstance(x, types.CodeType))

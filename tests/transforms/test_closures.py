@@ -1,16 +1,20 @@
 """What a compiled function reads without being passed it never goes stale."""
 
+import argparse
 import collections
 import copy
 import dataclasses
+import functools
 import random
-from types import SimpleNamespace
+import threading
+import time
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import BurngenError, Tensor, optim
+from burngen import BurngenError, Tensor, nn, optim
 from tests.core import zoo
 from tests.core.helpers import ids, leaf
 from tests.transforms.models import counted
@@ -100,9 +104,106 @@ def beside_a_tally():
     return scale, lambda: config.update(factor=3.0)
 
 
+def scaled(x, factor=2.0):
+    return x * factor
+
+
+def through_vars():
+    config = argparse.Namespace(factor=2.0)
+    return lambda x: scaled(x, **vars(config)), lambda: setattr(config, "factor", 3.0)
+
+
+def through_a_new_attribute():
+    config = argparse.Namespace()
+    return lambda x: x * sum(config.__dict__.values(), 2), lambda: setattr(config, "extra", 1)
+
+
+def through_asdict():
+    outer = dataclasses.make_dataclass("Outer", ["inner"])(Slotted(2.0))
+
+    def scale(x):
+        return scaled(x, **dataclasses.asdict(outer)["inner"])
+
+    return scale, lambda: setattr(outer.inner, "factor", 3.0)
+
+
+def through_special_methods():
+    class Config:
+        def __getattr__(self, name):
+            return table[name]
+
+    class Factor:
+        def __init__(self):
+            self.value = config.size
+
+        def __float__(self):
+            return self.value
+
+    config, table = Config(), {"size": 2.0}
+    return lambda x: x * float(Factor()), lambda: table.update(size=3.0)
+
+
+def through_a_user_dict():
+    config = collections.UserDict(factor=2.0)
+    return lambda x: x * config["factor"], lambda: config.update(factor=3.0)
+
+
+def through_a_chain_of_maps():
+    config = collections.ChainMap({}, MappingProxyType(table := {"factor": 2.0}))
+    return lambda x: x * config["factor"], lambda: table.update(factor=3.0)
+
+
+def through_a_thread_local():
+    config = threading.local()
+    config.factor = 2.0
+    return lambda x: x * config.factor, lambda: setattr(config, "factor", 3.0)
+
+
+def through_a_function_attribute():
+    def scale(x):
+        return x * scale.factor
+
+    scale.factor = 2.0
+    return scale, lambda: setattr(scale, "factor", 3.0)
+
+
+def through_a_primitive():
+    config = {"factor": 2.0}
+    scale = bg.primitive(lambda x: x * config["factor"])
+    return scale, lambda: config.update(factor=3.0)
+
+
+def through_a_gradient_rule():
+    config, same = {"factor": 2.0}, bg.primitive(lambda x: x)
+    same.vjp(lambda grad, out, x: grad * config["factor"])
+
+    def gradient(x):
+        x = x.require_grad()
+        return x.grad(same(x).backward())
+
+    return gradient, lambda: config.update(factor=3.0)
+
+
+def through_a_partial_in_a_module():
+    config = {"factor": 2.0}
+    layers = nn.Sequential(functools.partial(lambda x, key: x * config[key], key="factor"))
+    return layers, lambda: config.update(factor=3.0)
+
+
 @pytest.mark.parametrize(
     "case",
     [
+        through_vars,
+        through_a_new_attribute,
+        through_asdict,
+        through_special_methods,
+        through_a_user_dict,
+        through_a_chain_of_maps,
+        through_a_thread_local,
+        through_a_function_attribute,
+        through_a_primitive,
+        through_a_gradient_rule,
+        through_a_partial_in_a_module,
         through_a_helper,
         through_a_class_and_a_property,
         through_a_class_method,
@@ -158,6 +259,101 @@ def test_a_count_that_the_function_uses_moves_on_as_it_does_eagerly():
     assert [scale(Tensor(1.0)).item() for _ in range(3)] == [1, 2, 3]
 
 
+class Counter:
+    count = 0
+
+    def tick(self):
+        self.count += 1
+
+    def now(self):
+        return self.count
+
+
+def with_tallies(body):
+    """A compiled function with this body, and its globals."""
+    space = {
+        "__name__": __name__,
+        "table": {"n": 0, "inner": {"n": 0}},
+        "wrapped": collections.UserDict(n=0),
+        "counts": collections.Counter(),
+        "lists": collections.defaultdict(list),
+        "log": [],
+        "count": 0,
+        "counter": Counter(),
+        "holder": SimpleNamespace(counter=Counter(), shape=(1,)),
+        "array": np.zeros(1),
+        "time": time,
+    }
+    exec(f"def function(x, own=log):\n global count\n {body}", space)
+    return counted(space["function"]), space
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "table['n'] += 1; return x * table['n']",
+        "table['n'] += 1; return x * table.get('n')",
+        "table['inner']['n'] += 1; inner = table['inner']; return x * inner['n']",
+        "y = x * (table['n'] + 1); table['n'] += 1; return y",
+        "wrapped['n'] += 1; return x * wrapped['n']",
+        "counts['n'] += 1; return x * counts['n']",
+        "log.append(1); return x * len(log)",
+        "log.append(1); return x * sum(own)",
+        "array[0] += 1; return x * array[0].item()",
+        "return x * (count := count + 1)",
+        "count += 1; print(1 if x.ndim else 2); return x * count",
+        "counter.tick(); return x * counter.now()",
+        "holder.counter.tick(); return x * holder.counter.now()",
+    ],
+)
+def test_a_tally_that_is_read_back_is_an_input(body):
+    (compiled, _), _ = with_tallies(body)
+    assert [compiled(Tensor(1.0)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_count_that_is_set_from_outside_moves_on_from_there():
+    (compiled, _), space = with_tallies("table['n'] += 1; return x * table['n']")
+    for start in (0, 0, 100):
+        space["table"]["n"] = start
+        assert (compiled(Tensor(1.0)).item(), space["table"]["n"]) == (start + 1, start + 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "count += 1",
+        "count = count + 1; print('trace', count)",
+        "table['n'] += 1; x = x + table['inner']['n']",
+        "table['inner']['n'] += len(x.shape) + 1",
+        "table['new'] = table.get('new', 0) + 1",
+        "counts[str(x.dtype), tuple(x.shape)] += 1",
+        "log.append(x.shape); print(f'trace {len(log)}')",
+        "x = own.append(1) or x",
+        "lists[x.shape].append(time.time())",
+        "array[0] += 1",
+        "holder.shape = (*x.shape, 1); x = x.reshape(holder.shape)",
+        "counter.tick(); 'text'.count('t')",
+        "holder.counter.tick(); time.time(); repr(holder.counter)",
+    ],
+)
+def test_a_tally_that_is_only_written_is_traced_once(body):
+    (compiled, traces), _ = with_tallies(f"{body}; return x")
+    assert [compiled(Tensor(1.0)).item() for _ in range(3)] == [1, 1, 1] and len(traces) == 1
+
+
+def test_an_attribute_that_nothing_can_read_may_change():
+    config = SimpleNamespace(factor=2.0, epoch=0)
+    state = SimpleNamespace(config=config)
+    for function in (
+        lambda x: (lambda passed: x * passed.factor)(config),
+        lambda x: x * state.config.factor + 0 * time.time(),
+    ):
+        compiled, traces = counted(function)
+        for config.epoch in range(3):
+            compiled(Tensor(1.0))
+        assert len(traces) == 1
+
+
 def test_a_host_generator_would_repeat_itself():
     rng, x = np.random.default_rng(0), Tensor(1.0)
     for draw in (lambda: rng.normal(), lambda: np.random.normal(), lambda: random.random()):
@@ -197,7 +393,7 @@ def test_a_closed_over_optimizer_may_be_read_until_it_changes(change):
     if change == "lr":
         sgd.lr = 0.25
     elif change == "step":
-        sgd.step(model, gradients(model))
+        model = sgd.step(model, gradients(model))
     else:
         sgd.load_record(sgd.into_record())
     with pytest.raises(BurngenError, match="closed over `sgd`, which has changed"):
