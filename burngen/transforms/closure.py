@@ -22,13 +22,13 @@ import numpy as np
 
 from burngen.backend import is_tracer
 from burngen.core import Param, ParamId
-from burngen.core.foreign import ATOMS, find_holder
+from burngen.core.foreign import ATOMS, find_holder, referents
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Tensor
 from burngen.transforms.changes import Change
 from burngen.transforms.flat import Flattener
-from burngen.transforms.reach import ITEMS, Binding, Reach, is_stateful
+from burngen.transforms.reach import ITEMS, Binding, Reach, is_memoized, is_stateful
 from burngen.transforms.statics import Identity, atom_key
 
 # Every call compares closed-over data, so of a larger container or array it takes a sample.
@@ -130,6 +130,7 @@ class Watch:
             for binding in reach.bindings
             if (generator := self._generator(binding.value)) is not None
         ]
+        self._memos = {x.value: _memo_of(x.value) for x in reach.bindings if is_memoized(x.value)}
         self._essential: set[Binding] = set()
         self._unnamed: list[tuple[str, weakref.ref[Any], Fingerprint]] = []
         self._ids: set[ParamId] = set()
@@ -172,6 +173,15 @@ class Watch:
             ):
                 contents.restore(value)
                 first = binding.name
+        return first
+
+    def clear_memos(self) -> str | None:
+        """Empty each function's cache in which the trace left a tensor. Gives the first's name."""
+        first, memos, self._memos = None, self._memos, {}
+        for function, before in memos.items():
+            if any(_holds_state(x) for key, x in _memo_of(function).items() if key not in before):
+                function.cache_clear()
+                first = first or str(getattr(function, "__name__", function))
         return first
 
     def settle(self, read: list[Any], arguments: Flattener, changes: list[Change]) -> None:
@@ -312,6 +322,16 @@ def _progress(optimizer: Optimizer) -> Any:
 
 def _values(container: Any) -> Any:
     return container.values() if isinstance(container, dict) else container
+
+
+def _memo_of(function: Any) -> dict[int, Any]:
+    """By identity, the results in a memoized function's cache, and some of its fixed parts."""
+    parts = list(referents(function))
+    tables = [part for part in parts if type(part) is dict]
+    # A bounded cache refers to its keys and results directly, and an unbounded one by its dict.
+    skipped = {id(key) for table in tables for key in table}.union(map(id, tables))
+    held = [*parts, *(value for table in tables for value in table.values())]
+    return {id(value): value for value in held if id(value) not in skipped}
 
 
 def _state_of(generator: Any) -> bytes:

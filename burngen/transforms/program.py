@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
-from burngen.backend import Array, tracing
+from burngen.backend import Array, is_tracer, tracing
 from burngen.core import ParamId
 from burngen.errors import IndexingError, TraceError
 from burngen.optim.store import Pack
@@ -70,6 +70,8 @@ class Program:
             jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
                 *call.flat.arrays
             )
+        if any(map(is_tracer, jaxpr.consts)):
+            raise self._leak()
         self._watch.settle(trace.closed_over(), call.flat, self._result.changes)
         self._late_count, self._numbers = trace.late_count, trace.number_count
         self._draws = trace.draws
@@ -90,6 +92,8 @@ class Program:
                 "`if`, a shape or a NumPy call. Pass such a value as a Python number, which is "
                 "static, or choose with bg.where."
             ) from error
+        except jax.errors.UnexpectedTracerError as error:
+            raise self._leak() from error
         except TypeError as error:
             if not str(error).startswith("JAX arrays are immutable"):
                 raise
@@ -99,6 +103,13 @@ class Program:
             ) from error
         finally:
             changed, stored = trace.undo(), self._watch.undo()
+            cached = self._watch.clear_memos()
+        if cached is not None:
+            raise TraceError(
+                f"bg.jit({self._name}) calls `{cached}`, whose cache would keep a traced tensor "
+                "after the trace is over. Remove the cache, let it hold a NumPy array instead, or "
+                "call it outside and pass the result."
+            )
         if changed is not None or stored is not None:
             name = changed and self._watch.name_of(changed[0])
             what = f"`{name or stored}`" if name or stored else "an object"
@@ -108,6 +119,13 @@ class Program:
                 "happen once, while tracing, and then be lost. Pass it as an argument, and return "
                 "what the function makes; or use a module that changes nothing, as valid() gives."
             )
+
+    def _leak(self) -> TraceError:
+        return TraceError(
+            f"bg.jit({self._name}) uses a tensor that an earlier trace left behind, in a cache or "
+            "an object of a library. Make it outside the compiled function, or anew each time "
+            "inside."
+        )
 
     def _trace(
         self, function: Callable[..., Any], call: Call, trace: JitTrace, arrays: Sequence[Array]

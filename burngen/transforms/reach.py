@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import inspect
 import sys
 import sysconfig
@@ -35,6 +36,11 @@ _NOT_RUN = ("__init__", "__post_init__", "__new__", "__init_subclass__", "__del_
 
 def is_stateful(value: object) -> bool:
     return is_module(value) or isinstance(value, Param | RunningState | Optimizer)
+
+
+def is_memoized(value: object) -> bool:
+    """Whether `value` is a function under `functools.cache` or `lru_cache`."""
+    return isinstance(value, functools._lru_cache_wrapper)
 
 
 class _Attributes:
@@ -151,7 +157,8 @@ class Reach:
             for key, part in parts.items():
                 if key not in seen and type(part) not in ATOMS:
                     seen[key] = part
-                    (found if self._is_users_callable(part) else level).append(part)
+                    is_found = self._is_users_callable(part) or is_memoized(part)
+                    (found if is_found else level).append(part)
         return found
 
     def _new_attributes(self) -> list[Binding]:
@@ -304,7 +311,7 @@ class Reach:
 
     def _is_wrapper(self, value: Any) -> bool:
         """Whether a library's code looks up items or attributes in `value`, as in a UserDict."""
-        return any(
+        return not callable(value) and any(
             not vars(cls).keys().isdisjoint(["__getitem__", "__getattr__"])
             and _package(cls.__module__) not in _NUMERIC
             and not self._is_users_class(cls)
@@ -389,8 +396,8 @@ def _attribute_names(value: Any) -> set[str]:
 def _parts(value: Any) -> Iterable[Any]:
     """What a wrapper holds, short of data."""
     is_long = isinstance(value, list | tuple | dict | set) and len(value) > ITEMS
-    if is_long or is_holder(value) or is_stateful(value):
+    if is_long or isinstance(value, OPAQUE) or is_holder(value) or is_stateful(value):
         return ()
-    return (
-        (*referents(value), vars(value)) if type(value) is types.FunctionType else referents(value)
-    )
+    if isinstance(value, types.FunctionType):
+        return *referents(value), vars(value)
+    return gc.get_referents(value)

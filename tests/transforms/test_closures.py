@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -9,6 +10,7 @@ import random
 import threading
 import time
 from types import MappingProxyType, SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -283,6 +285,7 @@ def with_tallies(body):
         "holder": SimpleNamespace(counter=Counter(), shape=(1,)),
         "array": np.zeros(1),
         "time": time,
+        "spy": mock.Mock(),
     }
     exec(f"def function(x, own=log):\n global count\n {body}", space)
     return counted(space["function"]), space
@@ -322,6 +325,7 @@ def test_a_count_that_is_set_from_outside_moves_on_from_there():
     "body",
     [
         "count += 1",
+        "spy(x.shape)",
         "count = count + 1; print('trace', count)",
         "table['n'] += 1; x = x + table['inner']['n']",
         "table['inner']['n'] += len(x.shape) + 1",
@@ -379,6 +383,42 @@ def test_no_tracer_leaks_into_a_new_name_or_another_container():
         with pytest.raises(BurngenError, match="which it only closed over"):
             bg.jit(function)(Tensor(1.0))
     assert not (vars(log) or recent or metrics or "LAST" in globals())
+
+
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache])
+@pytest.mark.parametrize("wrap", [lambda mask: mask, lambda mask: {"mask": mask}])
+def test_no_tracer_leaks_into_a_functions_cache(cache, wrap):
+    @cache
+    def mask(size):
+        return wrap(Tensor.ones((size, size)).tril())
+
+    def total(x):
+        return (x * (mask(2)["mask"] if wrap(None) else mask(2))).sum()
+
+    compiled = bg.jit(total)
+    with pytest.raises(BurngenError, match=r"calls `mask`, whose cache .* Remove the cache"):
+        compiled(Tensor.ones((1, 2)))
+    assert total(Tensor.ones((1, 2))).item() == 3
+    assert [compiled(Tensor.ones((rows, 2))).item() for rows in (1, 2)] == [3, 3]
+
+
+def test_a_cache_may_gain_numpy_arrays():
+    mask = functools.lru_cache(lambda size: np.tri(size))
+    compiled = bg.jit(lambda x: (x * Tensor(mask(2))).sum())
+    assert [compiled(Tensor.ones((rows, 2))).item() for rows in (1, 2)] == [3, 3]
+
+
+def test_a_tracer_that_was_kept_out_of_sight_is_named():
+    kept = contextvars.ContextVar("kept")
+
+    @bg.jit
+    def total(x):
+        kept.set(kept.get(x.sum()))
+        return x + kept.get()
+
+    total(Tensor.ones((1,)))
+    with pytest.raises(BurngenError, match="an earlier trace left behind"):
+        total(Tensor.ones((2,)))
 
 
 def gradients(model):
