@@ -57,7 +57,8 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
         return kind, value
     state = dict(getattr(value, "__dict__", {}))
     inner = [item for item in referents(value) if item is not kind]
-    if not state and not inner and kind.__hash__ is not None:
+    # Python 3.13 does not list an empty `__dict__` among the referents.
+    if not hasattr(value, "__dict__") and not inner and kind.__hash__ is not None:
         return kind, value
     return kind, static_key(state, seen), static_key(inner, seen)
 
