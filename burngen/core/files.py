@@ -44,7 +44,7 @@ def save_file(
     target, recorder = destination(path, recorder)
     layout = checked_layout("burn" if layout is None else layout)
     if not isinstance(layout, str):
-        layout = {"*": "burn" if "pytorch" in layout.values() else "pytorch", **layout}
+        layout = completed(layout, "burn" if "pytorch" in layout.values() else "pytorch")
     outline = Outline(module)
     slots = chosen(outline.slots, only)
     write: Callable[..., None]

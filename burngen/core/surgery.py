@@ -32,7 +32,8 @@ def copied(path: str, leaf: Any) -> Any:
 def _flagged(param: Param, flag: int, on: bool) -> Param:
     off = param._off | flag if on else param._off & ~flag
     if off == param._off:
-        return param.map(lambda tensor: tensor)
+        same: Param = copied("", param)
+        return same
     return param._with(_cut(param) if on else param.val(), off)
 
 

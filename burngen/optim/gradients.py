@@ -211,8 +211,12 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype.itemsize >= 4 else tensor.astype("float32")
 
 
+def cast_like(new: Tensor, old: Tensor) -> Tensor:
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
+
+
 def _like(new: Tensor, old: Tensor) -> Tensor:
-    return (new if new.dtype == old.dtype else new.astype(old.dtype)).detach()
+    return cast_like(new, old).detach()
 
 
 def _beside(scalar: Tensor, other: Tensor) -> Tensor:

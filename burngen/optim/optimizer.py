@@ -14,7 +14,7 @@ from burngen.core.held import placement, twin
 from burngen.core.must_use import warn_if_unused
 from burngen.core.visitors import mapping
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
-from burngen.optim.gradients import GradientsParams, paths_by_id, trainable, widened
+from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, trainable, widened
 from burngen.optim.schedules import Schedule, check_number
 from burngen.optim.store import Pack, State, Store
 from burngen.optim.targets import rate_groups, targets
@@ -149,7 +149,7 @@ class Optimizer:
         with no_grad():
             for pack in run.packs(params, groups):
                 old = pack.join([params[id] for id in pack.ids])
-                grad = pack.join([_cast(grads._tensors[id], old) for id in pack.ids])
+                grad = pack.join([cast_like(grads._tensors[id], old) for id in pack.ids])
                 lr, time = run.scalars(pack, groups[pack.ids[0]])
                 result = self._updated(widened(old), widened(grad), pack.state, lr, time)
                 new, states[pack] = self._checked(result, old, pack.state)
@@ -341,13 +341,9 @@ class _Stepped(ModuleMapper):
         return tensor
 
 
-def _cast(new: Tensor, old: Tensor) -> Tensor:
-    return new if new.dtype == old.dtype else new.astype(old.dtype)
-
-
 def _as(new: Tensor, old: Tensor) -> Tensor:
     """`new` in the dtype and layout of `old`. Left to itself, JAX may split it another way."""
-    new = _cast(new, old)
+    new = cast_like(new, old)
     if placement(new) != placement(old):
         new = wrap(backend_of(old._array).put_like(new._array, old._array))
     return new
