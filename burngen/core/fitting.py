@@ -258,8 +258,10 @@ class Fitting:
         ]
         if not unused:
             return []
-        paths = self._path_finder()
-        return [n for n in unused if self._wanted(n, *paths(n)) and not self._ignored(*paths(n))]
+        found = zip(unused, map(self._path_finder(), unused), strict=True)
+        return [
+            new for new, paths in found if self._wanted(new, *paths) and not self._ignored(*paths)
+        ]
 
     def _shown(self, new: str) -> str:
         name = self._origins[new]

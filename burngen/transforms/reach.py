@@ -398,6 +398,4 @@ def _parts(value: Any) -> Iterable[Any]:
     is_long = isinstance(value, list | tuple | dict | set) and len(value) > ITEMS
     if is_long or isinstance(value, OPAQUE) or is_holder(value) or is_stateful(value):
         return ()
-    if isinstance(value, types.FunctionType):
-        return *referents(value), vars(value)
-    return gc.get_referents(value)
+    return referents(value) if isinstance(value, types.FunctionType) else gc.get_referents(value)
