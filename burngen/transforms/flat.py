@@ -59,8 +59,8 @@ class Flattener:
         """What the skeleton describes but cannot rebuild."""
         self.graphs: list[Node | None] = []
         """The node of each bare tensor."""
-        self.owners: dict[int, ParamId] = {}
-        """For the position of each Param's array, that Param's id."""
+        self._param_arrays: list[int] = []
+        """The position of each Param's array."""
         self._positions: dict[int, int] = {}
 
     def knowing(self, objects: Iterable[Any]) -> Flattener:
@@ -80,7 +80,7 @@ class Flattener:
     def params(self) -> dict[int, Param]:
         """The Params that were taken apart, by the position of their array."""
         met = [value for value in self.objects[self._known :] if isinstance(value, Param)]
-        return dict(zip(self.owners, met, strict=True))
+        return dict(zip(self._param_arrays, met, strict=True))
 
     def _meet(self, value: object) -> None:
         self._positions[id(value)] = len(self.objects)
@@ -100,7 +100,7 @@ class Flattener:
             positions[key] = len(objects)
             objects.append(value)
             self.ids.append(value.id)
-            self.owners[len(arrays)] = value.id
+            self._param_arrays.append(len(arrays))
             if type(tensor) is not Tensor:
                 return PARAM, value._off, value._category, self._tensor(tensor)
             arrays.append(tensor._array)

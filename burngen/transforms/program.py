@@ -211,17 +211,17 @@ class Program:
             for before, after in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=False):
                 if id(before) in trace.positions and after is not before:
                     replaces[id(after)] = trace.positions[id(before)]
-        known = replaces | trace.positions
+        olds, known = flat.params(), replaces | trace.positions
         news = {id(out.arrays[at]): param for at, param in out.params().items()}
         news = {key: param for key, param in news.items() if key not in known}
-        replaces |= match_by_id(flat.params(), news, {*replaces.values()}, {*updates.values()})
+        replaces |= match_by_id(olds, news, {*replaces.values()}, {*updates.values()})
         for array in outputs:
             home = replaces.get(id(array))
             if home is None or flat.arrays[home].shape != array.shape:
                 self._shardings.append(None)
                 continue
             self._shardings.append(getattr(flat.arrays[home], "sharding", None))
-            if home in flat.owners:
+            if home in olds:
                 self._renewed.add(home)
 
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
