@@ -58,3 +58,7 @@ class LoadingError(BurngenError):
 
 class RecorderError(BurngenError):
     """A file cannot be read or written."""
+
+
+class ExportError(BurngenError):
+    """A model cannot be exported faithfully. Nothing was written."""

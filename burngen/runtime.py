@@ -4,54 +4,113 @@ Files that `burngen gen` wrote import this module, so its names stay as they are
 has no need of it.
 """
 
-from typing import Annotated, Any, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 from burngen.backend import Device
+from burngen.base import Module
+from burngen.configs.fields import ConfigReader, config_to_dict
+from burngen.core.builders import Rebuild
+from burngen.core.guard import guard, map_walk, visit_walk
 from burngen.core.loading import load_field, loading
-from burngen.core.nested import collect_field, map_field, record_field, visit_field
-from burngen.core.records import Record
+from burngen.core.nested import (
+    collect_field,
+    map_field,
+    map_with_paths,
+    rebuild_field,
+    record_field,
+    visit_field,
+    visit_with_paths,
+)
+from burngen.core.records import ParamRecord, Record
 from burngen.core.schema import Kind
 from burngen.core.validation import checked
 from burngen.core.visitors import Mapper, ModuleVisitor, mapping, visiting
+from burngen.tensor import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    _T = TypeVar("_T", default=Any)
+else:
+    from typing import TypeVar
+
+    _T = TypeVar("_T")
 
 __all__ = [
+    "TYPE_CHECKING",
+    "Any",
+    "AnyJson",
     "BareTensor",
     "Child",
     "ChildList",
+    "Children",
+    "ConfigReader",
     "Constant",
     "Devices",
     "Flat",
+    "Json",
     "Mapper",
     "ModuleVisitor",
     "MutableConstant",
     "Nested",
     "OptionalChild",
+    "ParamRecord",
+    "Rebuild",
     "Record",
     "Self",
+    "Sequence",
+    "Tensor",
+    "TypedRecord",
     "checked",
     "collect_field",
+    "config_to_dict",
+    "guard",
     "load_field",
     "loading",
     "map_field",
+    "map_walk",
+    "map_with_paths",
     "mapping",
+    "names",
     "paired",
+    "rebuild_field",
     "record_field",
     "visit_field",
+    "visit_walk",
+    "visit_with_paths",
     "visiting",
 ]
 
+Children: TypeAlias = dict[str, Any]
+AnyJson: TypeAlias = Mapping[str, Any]
+Json: TypeAlias = dict[str, Any]
 Devices: TypeAlias = list[Device]
 Flat: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
 
 # The types of a record's attributes. They also note how each field was classified, by which
 # @module sees that a generated copy was edited afterwards.
-Child: TypeAlias = Annotated[Any, Kind.CHILD]
-OptionalChild: TypeAlias = Annotated[Any, Kind.OPTIONAL]
-ChildList: TypeAlias = Annotated[list[Any], Kind.LIST]
-Nested: TypeAlias = Annotated[Any, Kind.NESTED]
-BareTensor: TypeAlias = Annotated[Any, Kind.TENSOR]
+Child: TypeAlias = Annotated[_T, Kind.CHILD]
+OptionalChild: TypeAlias = Annotated[_T | None, Kind.OPTIONAL]
+ChildList: TypeAlias = Annotated[list[_T], Kind.LIST]
+Nested: TypeAlias = Annotated[_T, Kind.NESTED]
+BareTensor: TypeAlias = Annotated[_T, Kind.TENSOR]
 Constant: TypeAlias = Annotated[None, Kind.CONSTANT]
 MutableConstant: TypeAlias = Annotated[None, Kind.MUTABLE]
+
+
+class TypedRecord(Module.Record):
+    """The base of a generated record class. To type checkers it has no attributes but its own."""
+
+    if TYPE_CHECKING:  # Each takes back a method by which a base allows any name.
+        __getattr__: None  # type: ignore[assignment, misc]
+        __getattribute__: None  # type: ignore[assignment, misc]
+        __setattr__: None  # type: ignore[assignment, misc]
+
+
+def names(*items: str) -> tuple[str, ...]:
+    """A tuple whose type lets a subclass have one of another length."""
+    return items
 
 
 def paired(items: list[Any], records: list[Any]) -> "zip[tuple[Any, Any]]":

@@ -1,6 +1,6 @@
-"""A tour: read the code generated for a class, run it on both backends, then train and save.
+"""A tour: read the code generated for a class, train on JAX, and ship on NumPy, ONNX and Rust.
 
-pip install "burngen[jax]" scikit-learn
+pip install '.[demo]'
 python examples/demo.py
 """
 
@@ -9,6 +9,7 @@ from inspect import getsource
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.syntax import Syntax
@@ -16,7 +17,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import burngen as bg
-from burngen import Module, Param, Tensor, module, nn, optim
+from burngen import Module, Param, Tensor, export, module, nn, optim
 from burngen.nn import functional as F
 
 EPOCHS, BATCH = 15, 64
@@ -103,10 +104,30 @@ def heading(text: str) -> None:
     console.print(f"\n{text}\n", style="bold cyan")
 
 
-def show_code(code: str) -> None:
-    text = Syntax("", "python", theme="ansi_dark").highlight(code)
+def show_code(code: str, language: str = "python") -> None:
+    text = Syntax("", language, theme="ansi_dark").highlight(code)
     text.rstrip()
     console.print(text, soft_wrap=True)
+
+
+def ship(model: ConvNet, images: Tensor, expected: np.ndarray, folder: Path) -> None:
+    heading("5. Saved in Burn's format, it runs on NumPy alone")
+    path = model.save_file(folder / "digits.bpk")
+    served = ConvNet().load_file(path).valid()
+    same = np.sum(predict(served, images).numpy() == expected)
+    console.print(f"{path.name}: {model.num_params():,} values, {path.stat().st_size:,} bytes")
+    console.print(f"{same} of {len(expected)} predictions on {served.devices()[0]} are the same")
+
+    heading("6. Exported to ONNX, it runs in onnxruntime")
+    session = onnxruntime.InferenceSession(
+        export.to_onnx(served, folder / "digits.onnx", images[:2])
+    )
+    same = np.sum(session.run(None, {"x": images.numpy()})[0].argmax(axis=1) == expected)
+    console.print(f"{same} of {len(expected)} predictions in onnxruntime are the same")
+
+    heading("7. Exported to Burn, it is this Rust, in a crate with its weights and a test")
+    crate = export.to_burn(served, folder / "digits", images[:2])
+    show_code((crate / "src" / "lib.rs").read_text(encoding="utf-8"), "rust")
 
 
 def main() -> None:
@@ -130,13 +151,8 @@ def main() -> None:
     right = on_jax == answers
     console.print(f"{right.sum()} of {len(right)} held-out digits are right: {right.mean():.1%}")
 
-    heading("5. Saved in Burn's format, it runs on NumPy alone")
     with tempfile.TemporaryDirectory() as folder, bg.use_backend("numpy"):
-        path = model.save_file(Path(folder, "digits.mpk"))
-        served = ConvNet().load_file(path).valid()
-        same = np.sum(predict(served, Tensor(held_out)).numpy() == on_jax)
-        console.print(f"{path.name}: {model.num_params():,} values, {path.stat().st_size:,} bytes")
-    console.print(f"{same} of {len(answers)} predictions on {served.devices()[0]} are the same")
+        ship(model, Tensor(held_out), on_jax, Path(folder))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ python examples/gpt2.py "Once upon a time" --backend jax --int8
 """
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import Literal
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
@@ -18,11 +19,19 @@ from burngen.nn import functional as F
 NAME = "distilbert/distilgpt2"
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 50257, 1024, 768, 12, 6
 END_OF_TEXT = VOCABULARY - 1
+# The file is PyTorch's, but GPT-2's projections are [in, out], as Burn's are.
+LAYOUT: dict[str, Literal["burn", "pytorch"]] = {
+    "*": "pytorch",
+    "h.*.attn": "burn",
+    "h.*.mlp": "burn",
+}
+# The table of positions stays in floats: a few large values in each row would drown the rest.
+INT8 = bg.Quantizer(block="channel", only=["wte", "h"])
 
 
 @module
 class Attention(Module):
-    c_attn: Callable[[Tensor], Tensor]  # A Linear, or an adapter in its place.
+    c_attn: nn.Linear
     c_proj: nn.Linear
 
     def forward(self, x: Tensor, cache: nn.AttentionCache | None) -> Tensor:
@@ -77,11 +86,6 @@ class Gpt2(Module):
         return self.features(tokens) @ self.head.T
 
 
-def suits_int8(id: bg.ParamId, weight: Tensor) -> bool:
-    """One scale serves a whole matrix. Three of GPT-2's have outliers that would drown the rest."""
-    return weight.ndim == 2 and bool(weight.abs().max() < 64 * weight.std())
-
-
 def load(int8: bool = False) -> Gpt2:
     model = Gpt2().load_file(
         hf_hub_download(NAME, "model.safetensors"),
@@ -90,11 +94,10 @@ def load(int8: bool = False) -> Gpt2:
             "mlp.c_fc": "mlp.linear_inner",
             "mlp.c_proj": "mlp.linear_outer",
         },
-        # The file is PyTorch's, but GPT-2's projections are [in, out], as Burn's are.
-        layout={"*": "pytorch", "h.*.attn": "burn", "h.*.mlp": "burn"},
+        layout=LAYOUT,
         ignore=["h.*.attn.bias"],  # A stored causal mask.
     )
-    return (model.quantize_weights(bg.Quantizer(suits_int8)) if int8 else model).valid()
+    return (model.quantize_weights(INT8) if int8 else model).valid()
 
 
 def load_tokenizer() -> Tokenizer:
@@ -137,7 +140,7 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
     parser.add_argument("--tokens", type=int, default=40, help="how many to generate")
     parser.add_argument("--temperature", type=float, default=0.7, help="0 for the likeliest text")
-    parser.add_argument("--int8", action="store_true", help="keep the weights as int8")
+    parser.add_argument("--int8", action="store_true", help="int8 weights, scaled by channel")
     parser.add_argument("--backend", choices=["numpy", "jax"], default="numpy")
     args = parser.parse_args()
     bg.set_backend(args.backend)

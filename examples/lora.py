@@ -8,14 +8,14 @@ Interrupt it, and the same command goes on from the last checkpoint.
 
 import argparse
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import gpt2
 from gpt2 import Gpt2
 
 import burngen as bg
-from burngen import Module, Param, Tensor, module, nn, optim
+from burngen import Tensor, nn, optim
 from burngen.nn import functional as F
 
 RANK, ALPHA, BATCH, LENGTH, SAVE_EVERY = 8, 16, 2, 48, 5
@@ -25,53 +25,9 @@ trawlers, a ferry, and a small red boat with no name. When the fog comes in she 
 and when the fog goes out she mends the nets, feeds the goat, and writes in her log again."""
 
 
-@module
-class Adapter(Module):
-    """A change of low rank to a weight. It starts as no change."""
-
-    down: Param
-    up: Param
-
-    def __init__(self, d_input: int, d_output: int) -> None:
-        self.down = nn.init.Normal(0, d_input**-0.5).param((d_input, RANK))
-        self.up = nn.init.Zeros().param((RANK, d_output))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x @ self.down) * (ALPHA / RANK) @ self.up
-
-
-@module
-class Adapted(Module):
-    base: Callable[[Tensor], Tensor]
-    adapter: Adapter
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.base(x) + self.adapter(x)
-
-
-@module
-class Adapters(Module):
-    """All that trains, and so all that a checkpoint needs."""
-
-    layers: list[Adapter]
-
-
-def new_adapters() -> Adapters:
-    return Adapters([Adapter(gpt2.WIDTH, 3 * gpt2.WIDTH) for _ in range(gpt2.LAYERS)])
-
-
-def attach(base: Gpt2, adapters: Adapters) -> Gpt2:
-    """The model with an adapter beside each query, key and value projection."""
-    model = base.train().freeze()
-    for layer, adapter in enumerate(adapters.layers):
-        adapted = Adapted(model.h[layer].attn.c_attn, adapter)
-        model = bg.replace(model, f"h.{layer}.attn.c_attn", adapted)
-    return model
-
-
-def adapters_of(model: Gpt2) -> Adapters:
-    projections = [block.attn.c_attn for block in model.h]
-    return Adapters([each.adapter for each in projections if isinstance(each, Adapted)])
+def adapted(base: Gpt2) -> Gpt2:
+    """The model with a new adapter on each query, key and value projection."""
+    return nn.apply_lora(base.train(), "*.c_attn", RANK, ALPHA)
 
 
 @bg.jit
@@ -87,21 +43,22 @@ def step(model: Gpt2, optimizer: optim.Optimizer, text: Tensor) -> tuple[Gpt2, T
 
 def fine_tune(base: Gpt2, tokens: Sequence[int], steps: int, checkpoint: Path) -> Gpt2:
     """Train until `steps` are done in all, starting from the checkpoint if there is one."""
-    adapters, optimizer, done = new_adapters(), optim.AdamW(lr=3e-3), 0
+    model, optimizer, done = adapted(base), optim.AdamW(lr=3e-3), 0
     text = Tensor(tokens)
     digest = hashlib.sha256(text.numpy().tobytes()).hexdigest()
     if checkpoint.exists():
-        saved = bg.load_checkpoint(checkpoint, adapters=adapters, optimizer=optimizer)
+        saved = bg.load_checkpoint(checkpoint, optimizer=optimizer)
         if saved["text"] != digest:
             raise SystemExit(f"{checkpoint} is from another text. Delete it, or change --output.")
-        adapters, done = saved["adapters"], saved["done"]
+        for path, param in saved["adapters"].items():
+            model = bg.replace(model, path, param)
+        done = saved["done"]
         print(f"Resuming after step {done}.")
-    model = attach(base, adapters)
     while done < steps:
         model, loss = step(model, optimizer, text)
         done += 1
         if done % SAVE_EVERY == 0 or done == steps:
-            adapters = adapters_of(model)
+            adapters = {path: x for path, x in model.named_params() if x.is_require_grad}
             bg.save_checkpoint(
                 checkpoint, adapters=adapters, optimizer=optimizer, done=done, text=digest
             )
@@ -111,7 +68,13 @@ def fine_tune(base: Gpt2, tokens: Sequence[int], steps: int, checkpoint: Path) -
 
 def load(base: Gpt2, path: Path) -> Gpt2:
     """The fine-tuned model, from the file of adapters that `main` writes."""
-    return attach(base, new_adapters()).load_file(path, only="*.adapter").valid()
+    return nn.merge_lora(adapted(base).load_file(path, only="*.lora")).valid()
+
+
+def save_for_transformers(model: Gpt2, path: Path) -> Path:
+    """Write a merged model under the names that it came with."""
+    rename = {"linear_inner": "c_fc", "linear_outer": "c_proj", "^": "transformer."}
+    return model.save_file(path, layout=gpt2.LAYOUT, rename=rename, only=["w?e", "h", "ln_f"])
 
 
 def main() -> None:
@@ -119,6 +82,7 @@ def main() -> None:
     parser.add_argument("text", nargs="?", type=Path, help="a UTF-8 file (default: a short story)")
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--output", type=Path, default=Path("adapters.safetensors"))
+    parser.add_argument("--merged", type=Path, help="also write a model.safetensors to this path")
     parser.add_argument("--backend", choices=["numpy", "jax"], default="numpy")
     args = parser.parse_args()
     bg.set_backend(args.backend)
@@ -133,11 +97,14 @@ def main() -> None:
 
     base = gpt2.load()
     model = fine_tune(base, tokens, args.steps, Path(f"{args.output}.checkpoint"))
-    path = model.save_file(args.output, only="*.adapter")
+    path = model.save_file(args.output, only="*.lora")
     print(f"Saved {model.num_params(trainable=True):,} of {model.num_params():,} weights in {path}")
     prompt = tokenizer.decode(tokens[:5])
     print("Before:", gpt2.complete(base, prompt, 30))
-    print("After: ", gpt2.complete(load(base, path), prompt, 30))
+    tuned = load(base, path)
+    print("After: ", gpt2.complete(tuned, prompt, 30))
+    if args.merged:
+        print("For transformers:", save_for_transformers(tuned, args.merged))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""Run a deep stack of like blocks with lax.scan, so that XLA compiles one block and not all.
-
-The tape cannot see into a scan, so this model is differentiated by jax.grad.
-"""
+"""Train a deep stack of like blocks with bg.scan, so that XLA compiles one block and not all."""
 
 from collections.abc import Sequence
 
@@ -9,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 import burngen as bg
-from burngen import Module, Tensor, module, nn
+from burngen import Module, Tensor, module, nn, optim
 from burngen.nn import functional as F
 
 
@@ -33,18 +30,13 @@ class Scanned(Module):
         self.blocks = jax.tree.map(lambda *arrays: jnp.stack(arrays), *blocks)
 
     def forward(self, x: Tensor) -> Tensor:
-        return jax.lax.scan(lambda x, block: (block(x), None), x, self.blocks)[0]
+        return bg.scan(lambda x, block: (block(x), None), x, self.blocks)[0]
 
 
-@jax.jit
-def step(model: Scanned, x: Tensor, y: Tensor) -> tuple[Scanned, jax.Array]:
-    params, rest = bg.split(model)
-
-    def loss_of(params: dict[str, jax.Array]) -> jax.Array:
-        return jnp.asarray(F.mse_loss(bg.merge(params, rest)(x), y).array)
-
-    loss, grads = jax.value_and_grad(loss_of)(params)
-    return bg.merge({path: params[path] - 0.5 * grads[path] for path in params}, rest), loss
+@bg.jit
+def step(model: Scanned, sgd: optim.Sgd, x: Tensor, y: Tensor) -> tuple[Scanned, Tensor]:
+    loss = F.mse_loss(model(x), y)
+    return sgd.step(model, optim.GradientsParams.from_grads(loss.backward(), model)), loss
 
 
 def main() -> None:
@@ -52,11 +44,11 @@ def main() -> None:
     bg.seed(0)
     model, x = Scanned([Block(8) for _ in range(48)]), Tensor.random((32, 8))
     print(model)
-    y = x.flip(1)
+    sgd, y = optim.Sgd(0.5), x.flip(1)
     for number in range(1, 61):
-        model, loss = step(model, x, y)
+        model, loss = step(model, sgd, x, y)
         if number % 20 == 0:
-            print(f"step {number}: loss {loss:.4f}")
+            print(f"step {number}: loss {loss.item():.4f}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 import pytest
 from hypothesis import HealthCheck, settings
 
+from burngen.tensor import retention
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -17,6 +19,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# Every test of a gradient then also checks that the rule reads no more than it has declared.
+retention.LARGE = 0
 
 FIXTURES = Path(__file__).resolve().parents[2] / "shared" / "fixtures"
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")

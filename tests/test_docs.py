@@ -67,6 +67,11 @@ def test_relative_links_lead_somewhere(page):
     assert broken == []
 
 
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", prose(ROOT / "README.md"), re.MULTILINE)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
 def test_the_reference_is_current():
     is_current = make_api.PAGE.read_text(encoding="utf-8") == make_api.page()
     assert is_current, "docs/api.md is stale: run `make generate`"

@@ -11,16 +11,19 @@ from pathlib import Path
 import pytest
 
 import burngen as bg
+from burngen.tensor.advice import Absent
 
 LIST = Path(__file__).with_name("public_api.txt")
 PACKAGES = [
     "burngen",
+    "burngen.export",
     "burngen.nn",
     "burngen.nn.functional",
     "burngen.nn.init",
     "burngen.optim",
     "burngen.record",
     "burngen.runtime",
+    "burngen.xp",
 ]
 # Python adds these by itself, and differently in each version.
 AUTOMATIC = {"__annotate__", "__annotate_func__", "__replace__", "__subclasshook__"}
@@ -44,6 +47,8 @@ def members(cls, public):
     names = {name for owner in cls.__mro__ if is_ours(owner) for name in vars(owner)}
     for name in sorted(names - AUTOMATIC - set(fields.by_name if fields else ())):
         member = inspect.getattr_static(cls, name)
+        if name == "__dir__" or isinstance(member, Absent):  # Advice, in an AttributeError.
+            continue
         function = getattr(member, "__func__", member)
         text = signature(function) if inspect.isfunction(function) else ""
         is_special = name.startswith("__") and text and is_ours(function)

@@ -1,14 +1,12 @@
 import re
-from pathlib import Path
 
-import burngen as bg
+from tests.export.burn_models import README, readme_case
 
 
-def test_the_generated_code_beside_the_first_class_is_real():
-    text = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    written, shown = (
-        re.search(rf"```{kind}\n(.*?)```", text, re.S)[1] for kind in ("python", "pyi")
-    )
-    names = {"__name__": "readme"}
-    exec(written, names)
-    assert shown in bg.source(names["Net"])
+def test_the_rust_beside_the_first_class_is_real(tmp_path):
+    shown = re.search(r"```rust\n(.*?)```", README, re.S)[1]
+    written = (readme_case().export(tmp_path) / "src/lib.rs").read_text(encoding="utf-8")
+    # The README leaves out the imports, and `new` where it has a comment instead.
+    pieces = re.split(r" *// .*\n", shown)
+    assert len(pieces) == 2
+    assert re.search(".*".join(map(re.escape, pieces)) + r"\Z", written, re.S), written

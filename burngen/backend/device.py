@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import os
 import re
 import threading
@@ -9,11 +11,52 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NoReturn, TypeAlias
 
-from burngen.backend import registry
+from burngen.backend.threads import settings
 from burngen.errors import DeviceError, UndeclaredError
 
 _JAX_SPEC = re.compile(r"jax(?::([a-z]+)(?::([0-9]+))?)?")
 _INTERNED: dict[str, Device] = {}
+
+
+@functools.cache
+def import_jax() -> Any:
+    """The `jax` package, or an error that says how to install it."""
+    try:
+        return importlib.import_module("jax")
+    except ImportError as error:
+        raise DeviceError(
+            f"The JAX backend needs the jax package, which cannot be imported ({error}). "
+            "Install it with: pip install 'burngen[jax]'"
+        ) from error
+
+
+def default_handle() -> Any:
+    """The `jax.Device` on which JAX puts new arrays."""
+    jax = import_jax()
+    chosen = jax.config.jax_default_device
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
+
+
+def _find_handle(spec: str, platform: str, index: int | None) -> Any:
+    """The `jax.Device` that `spec` names."""
+    jax = import_jax()
+    try:
+        return (
+            jax.local_devices(backend=platform)[0]
+            if index is None
+            else jax.devices(platform)[index]
+        )
+    except (RuntimeError, IndexError):
+        found = ", ".join(repr(name_of(handle)) for handle in jax.devices())
+        raise DeviceError(f"There is no device {spec!r}. JAX has {found}.") from None
+
+
+@functools.cache
+def name_of(handle: Any) -> str:
+    """The canonical name of a `jax.Device`, such as "jax:cpu:1"."""
+    return f"jax:{handle.platform}:{import_jax().devices(handle.platform).index(handle)}"
 
 
 class Device:
@@ -42,12 +85,12 @@ class Device:
                 f"Unknown device {spec!r}. Expected 'numpy', 'jax', "
                 "or one of JAX's devices, such as 'jax:cpu:1' or 'jax:gpu:0'."
             )
-        jax, (platform, index) = registry.load_jax(), match.groups()
+        platform, index = match.groups()
         if platform is None:
-            handle = jax.default_handle()
+            handle = default_handle()
         else:
-            handle = jax.find_handle(spec, platform, None if index is None else int(index))
-        name = jax.name_of(handle)
+            handle = _find_handle(spec, platform, None if index is None else int(index))
+        name = name_of(handle)
         return _INTERNED.get(name) or _intern(name, "jax", handle)
 
     def __eq__(self, other: object) -> bool:
@@ -93,13 +136,13 @@ class _Choice(threading.local):
     device: DeviceLike | None = None
 
 
-_choice = _Choice()
+_choice = settings(_Choice())
 
 
 def _checked(device: DeviceLike) -> DeviceLike:
     # Plain "jax" stays a name: resolving it starts JAX's runtime, too early for jax.distributed.
     if isinstance(device, str) and device == "jax":
-        registry.load_jax()
+        import_jax()
         return device
     return Device(device)
 
@@ -113,12 +156,12 @@ def set_backend(device: DeviceLike) -> None:
 def use_backend(device: DeviceLike) -> Iterator[None]:
     """Choose the default device for this thread, within a `with` block."""
     previous = vars(_choice).get("device")
-    _choice.device = _checked(device)
     try:
+        _choice.device = _checked(device)
         yield
     finally:
         if previous is None:
-            del _choice.device
+            vars(_choice).pop("device", None)
         else:
             _choice.device = previous
 

@@ -1,10 +1,9 @@
-"""The JAX backend. Importing this file imports JAX, so only `registry` does it."""
+"""The JAX backend. Importing this file imports JAX, so it is imported on first use."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -12,7 +11,8 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
-from burngen.backend.device import Device
+from burngen.backend import jax_modes
+from burngen.backend.device import Device, default_handle, name_of
 from burngen.backend.protocol import Array, Shape
 from burngen.errors import BurngenError, DeviceError, DTypeError, TraceError
 
@@ -25,42 +25,17 @@ def _from_core(name: str) -> Any:
 
 
 _trace_state: Callable[[], object] = _from_core("get_opaque_trace_state")
-eager_context: Callable[[], AbstractContextManager[None]] = _from_core("eval_context")
-with eager_context():
+with _from_core("eval_context")():
     _EAGER = _trace_state()
+    with _from_core("take_current_trace")() as _eager_trace:
+        # Unlike `eval_context`, this is no generator, which Ctrl-C could leave half-way.
+        eager_context = functools.partial(_from_core("set_current_trace"), _eager_trace)
 
 
 def trace_level() -> object | None:
     """A token for the innermost trace, or None outside any."""
     state = _trace_state()
     return None if state == _EAGER else state
-
-
-def default_handle() -> Any:
-    """The `jax.Device` on which JAX puts new arrays."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)[0]
-    return chosen
-
-
-def find_handle(spec: str, platform: str, index: int | None) -> Any:
-    """The `jax.Device` that `spec` names."""
-    try:
-        return (
-            jax.local_devices(backend=platform)[0]
-            if index is None
-            else jax.devices(platform)[index]
-        )
-    except (RuntimeError, IndexError):
-        found = ", ".join(repr(name_of(handle)) for handle in jax.devices())
-        raise DeviceError(f"There is no device {spec!r}. JAX has {found}.") from None
-
-
-@functools.cache
-def name_of(handle: Any) -> str:
-    """The canonical name of a `jax.Device`, such as "jax:cpu:1"."""
-    return f"jax:{handle.platform}:{jax.devices(handle.platform).index(handle)}"
 
 
 def _is_concrete(array: Array) -> bool:
@@ -180,6 +155,9 @@ class JaxBackend:
                 "Move one with to_device()."
             ) from None
 
+    def run(self, kernel: Callable[..., Any], arrays: list[Array], options: dict[str, Any]) -> Any:
+        return jax_modes.run(kernel, arrays, options)
+
     def stop_gradient(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array) if isinstance(array, Tracer) else array
 
@@ -189,6 +167,10 @@ class JaxBackend:
             return self.scatter_add(shape, key, values.astype(np.float32)).astype(values.dtype)
         # JAX's own transpose pads for a plain slice, and scatters only where it must.
         source = jax.ShapeDtypeStruct(shape, values.dtype)  # type: ignore[no-untyped-call]
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            # Under shard_map, JAX would sum over the devices unless the source differs on them.
+            values = jax_modes.varying_like(values, *[x for x in key if isinstance(x, Tracer)])
+            source = jax_modes.varying_like(jnp.zeros(shape, values.dtype), values)
         return jax.linear_transpose(lambda array: array[key], source)(values)[0]
 
     def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
@@ -204,7 +186,7 @@ class JaxBackend:
 
 
 def _int32(starts: Sequence[Array]) -> list[Array]:
-    return [np.int32(at) if isinstance(at, int) else at.astype(np.int32) for at in starts]
+    return [np.int32(at) if isinstance(at, int) else jnp.asarray(at, np.int32) for at in starts]
 
 
 JAX = JaxBackend()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextvars
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from burngen.backend import device as devices
-from burngen.backend import registry
 from burngen.backend.protocol import Array, Backend, Shape
 
 
@@ -25,6 +24,10 @@ def _silent_error_state() -> tuple[contextvars.ContextVar[Any], Any]:
 # variable, and setting that directly costs a tenth of entering `errstate`.
 ERROR_STATE, SILENT = _silent_error_state()
 
+# Until glibc has seen a large block freed, it hands temporaries of a megabyte back to the system,
+# and each layer then waits for fresh pages. This block is freed at once, and never touched.
+np.empty(16 << 20, np.uint8)
+
 
 class NumpyBackend:
     """Eager arrays on the host. See `Backend` for each method's meaning."""
@@ -34,7 +37,11 @@ class NumpyBackend:
     small_size = 8192
 
     def put(self, array: Array, device: devices.Device) -> Array:
-        return array if type(array) is np.ndarray else registry.backend_of(array).to_numpy(array)
+        if isinstance(array, (np.ndarray, np.generic)):
+            return np.asarray(array)
+        from burngen.backend.jax_backend import JAX
+
+        return JAX.to_numpy(array)
 
     def put_like(self, array: Array, like: Array) -> Array:
         return self.put(array, devices.HOST)
@@ -62,6 +69,9 @@ class NumpyBackend:
 
     def check_operands(self, name: str, arrays: Sequence[Array]) -> None:
         """Any NumPy arrays can meet."""
+
+    def run(self, kernel: Callable[..., Any], arrays: list[Array], options: dict[str, Any]) -> Any:
+        return kernel(*arrays, **options)
 
     def stop_gradient(self, array: Array) -> Array:
         return array

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -54,6 +54,9 @@ class Backend(Protocol):
 
     def check_operands(self, name: str, arrays: Sequence[Array]) -> None:
         """Raise if operation `name` cannot use these arrays together, whatever their shapes."""
+
+    def run(self, kernel: Callable[..., Any], arrays: list[Array], options: dict[str, Any]) -> Any:
+        """`kernel(*arrays, **options)`, whatever modes the user has put the backend in."""
 
     def stop_gradient(self, array: Array) -> Array:
         """`array`, hidden from the backend's own differentiation."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from typing import Any
 
 import numpy as np
 
 from burngen.backend import numpy_backend
+from burngen.backend.device import import_jax
 from burngen.backend.protocol import Array, Backend
-from burngen.errors import DeviceError, DTypeError
+from burngen.errors import DTypeError
 
 _BY_TYPE: dict[type, Backend] = {}
 
@@ -19,14 +19,10 @@ _BY_TYPE: dict[type, Backend] = {}
 @functools.cache
 def load_jax() -> Any:
     """The module of the JAX backend."""
-    try:
-        importlib.import_module("jax")
-    except ImportError as error:
-        raise DeviceError(
-            f"The JAX backend needs the jax package, which cannot be imported ({error}). "
-            "Install it with: pip install 'burngen[jax]'"
-        ) from error
-    return importlib.import_module("burngen.backend.jax_backend")
+    import_jax()
+    from burngen.backend import jax_backend
+
+    return jax_backend
 
 
 def backend_named(name: str) -> Backend:
@@ -61,6 +57,12 @@ def is_tracer(array: Array) -> bool:
     if type(array) is np.ndarray or sys.modules.get("jax") is None:
         return False
     return isinstance(array, load_jax().Tracer)
+
+
+def is_symbolic(size: object) -> bool:
+    """Whether `size` is one that `jax.export` leaves open."""
+    jax = sys.modules.get("jax")
+    return jax is not None and jax.export.is_symbolic_dim(size)
 
 
 def trace_level() -> object | None:

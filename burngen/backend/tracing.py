@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 
 import numpy as np
 
 from burngen.backend.protocol import Array
-from burngen.backend.registry import backend_of, is_tracer, load_jax
+from burngen.backend.registry import backend_of, is_tracer, load_jax, trace_level
+from burngen.backend.threads import override, settings
 from burngen.errors import BurngenError, IndexingError
 
 
 class Trace:
-    """One tracing of a function by `bg.jit`, which subclasses this."""
+    """One tracing of a function by `bg.jit` or `bg.scan`, which subclass this."""
 
     level: object | None = None
     """`trace_level()` at the top of the function."""
@@ -30,12 +29,18 @@ class Trace:
         """Make every call raise `error(message.format(*values))` unless traced `ok` is true."""
         raise NotImplementedError
 
+    def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
+        """Compile one of the checks that `check` asks for."""
+        from jax.experimental import checkify
+
+        checkify.check(ok, message, *values)
+
 
 class _Active(threading.local):
     trace: Trace | None = None
 
 
-_active = _Active()
+_active = settings(_Active())
 
 
 def current() -> Trace | None:
@@ -43,22 +48,19 @@ def current() -> Trace | None:
     return _active.trace
 
 
-@contextmanager
-def activate(trace: Trace | None) -> Iterator[None]:
+def activate(trace: Trace | None) -> AbstractContextManager[None]:
     """Make `trace` the current one, within a `with` block."""
-    previous, _active.trace = _active.trace, trace
-    try:
-        yield
-    finally:
-        _active.trace = previous
+    return override(_active, trace=trace)
 
 
-@contextmanager
-def outside_trace() -> Iterator[None]:
+def outside_trace() -> AbstractContextManager[object]:
     """Compute eagerly within a `with` block, even during a trace."""
-    eager = nullcontext() if sys.modules.get("jax") is None else load_jax().eager_context()
-    with eager, activate(None):
-        yield
+    if trace_level() is None:
+        return activate(None)
+    both = ExitStack()
+    both.enter_context(load_jax().eager_context())
+    both.enter_context(activate(None))
+    return both
 
 
 def _compiles_checks() -> bool:
@@ -75,11 +77,8 @@ def require(
     if not is_tracer(ok):
         if not np.asarray(ok).all():
             raise error(message.format(*values))
-    elif _compiles_checks():
-        from jax.experimental import checkify
-
-        xp = backend_of(ok).xp
-        checkify.check(ok.all(), message, *map(xp.asarray, values))
+    elif (trace := _active.trace) is not None and trace.check:
+        trace.verify(ok.all(), error, message, *map(backend_of(ok).xp.asarray, values))
 
 
 def require_range(
@@ -108,13 +107,15 @@ def require_range(
 
 
 def insist_range(position: Array, low: int, high: int, message: str) -> None:
-    """As `require_range` for one integer, but `bg.jit` checks it even without `check=True`.
+    """As `require_range` for integers, but `bg.jit` checks it even without `check=True`.
 
     This is for a position that grows by itself, which XLA would in the end clamp in silence.
     """
     trace = _active.trace
-    if trace is None or not is_tracer(position) or trace.level != load_jax().trace_level():
+    if trace is None or not is_tracer(position) or trace.level != trace_level():
         require_range(position, low, high, message)
-    else:
+    elif position.size:
         position = position.astype(np.int32)
+        if position.ndim:
+            position = position.ravel()[((position >= low) & (position < high)).argmin()]
         trace.insist((position >= low) & (position < high), IndexingError, message, position)

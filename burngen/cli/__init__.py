@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from burngen._version import __version__
-from burngen.cli import convert, gen, inspect, show
+from burngen.cli import check, convert, diff, export, gen, inspect, scaffold, show
 from burngen.errors import BurngenError
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
@@ -37,11 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="burngen",
-        description="Generate and show the methods of @module classes, and work with checkpoints.",
-        epilog="Exit status: 0 on success, 1 for stale or orphaned output, 2 for bad input.",
+        description="Generate the methods of @module classes, work with checkpoints, and export.",
+        epilog="Exit status: 0 on success, 1 for stale output, mistakes or differences, "
+        "2 for bad input.",
     )
     parser.add_argument("--version", action="version", version=f"burngen {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (gen, show, inspect, convert):
+    for command in (gen, show, check, scaffold, inspect, diff, convert, export):
         command.register(subparsers)
     return parser

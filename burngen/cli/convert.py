@@ -28,7 +28,9 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         choices=["full", "half", "double"],
         help="cast the tensors, as Burn's precision settings do (default: lossless)",
     )
-    parser.add_argument("--key", help="take only what a PyTorch file has under this key")
+    parser.add_argument(
+        "--key", help="take one module of a checkpoint, or what a PyTorch file has under this key"
+    )
     parser.set_defaults(run=run)
 
 
@@ -37,7 +39,9 @@ def run(args: argparse.Namespace) -> int:
     from burngen.record.faults import plain
     from burngen.record.recorders import PyTorchFileRecorder, full_path, recorder_for
 
-    reader = None if args.key is None else PyTorchFileRecorder(key=args.key)
+    args.src, args.dst = os.path.expanduser(args.src), os.path.expanduser(args.dst)
+    item = args.key if args.key is not None and _is_burnpack(args.src) else None
+    reader = None if args.key == item else PyTorchFileRecorder(key=args.key)
     writer = recorder_for(args.dst, precision=args.precision)
     if not args.dst.lower().endswith((writer.extension, ".pth")):
         raise ArgumentError(
@@ -48,10 +52,22 @@ def run(args: argparse.Namespace) -> int:
         if all(map(os.path.exists, (source, args.dst))) and os.path.samefile(source, args.dst):
             raise ArgumentError(f"cannot convert {plain(source)} onto itself. Name a new file.")
     with _progress_bar() as progress:
-        written = convert(args.src, args.dst, reader=reader, writer=writer, progress=progress)
+        written = convert(
+            args.src, args.dst, reader=reader, writer=writer, item=item, progress=progress
+        )
     if writer.extension != ".safetensors":
         _warn_of_layout(written)
     return 0
+
+
+def _is_burnpack(path: str) -> bool:
+    """Whether the file has the format of our checkpoints."""
+    from burngen.record import burnpack
+
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return burnpack.sniff(file.read(512))
 
 
 def _warn_of_layout(path: Path) -> None:

@@ -1,14 +1,17 @@
-"""`burngen inspect`: what a checkpoint holds, without reading its data."""
+"""`burngen inspect`: what a checkpoint holds. Only `--stats` reads its data."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import sys
 from typing import TYPE_CHECKING, Any
+
+from burngen.cli.text import count, show, table
 
 if TYPE_CHECKING:
     from burngen.record.stored import Stored
+
+_MEASURES = ("min", "max", "mean", "nan", "inf")
 
 
 def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -21,18 +24,21 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         "file", metavar="FILE", help="a .mpk, .json, .bpk, .safetensors or .pt file"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--stats",
+        action="store_true",
+        help="read the data too: each tensor's range and mean, and its counts of nan and inf",
+    )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    summary = summarize(args.file)
-    text = json.dumps(summary, indent=2) if args.json else render(summary)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    summary = summarize(args.file, stats=args.stats)
+    show(json.dumps(summary, indent=2) if args.json else render(summary))
     return 0
 
 
-def summarize(path: str) -> dict[str, Any]:
+def summarize(path: str, *, stats: bool = False) -> dict[str, Any]:
     """The object that `--json` prints."""
     from burngen.record.reading import open_record
 
@@ -44,17 +50,22 @@ def summarize(path: str) -> dict[str, Any]:
             "file_bytes": contents.size,
             "values": sum(stored.size for stored in contents.tensors.values()),
             "metadata": contents.metadata,
-            "tensors": [_describe(name, stored) for name, stored in contents.tensors.items()],
+            "tensors": [_describe(*named, stats) for named in contents.tensors.items()],
         }
 
 
-def _describe(path: str, stored: Stored) -> dict[str, Any]:
+def _describe(path: str, stored: Stored, stats: bool) -> dict[str, Any]:
+    from burngen.record.measures import statistics
+
+    scale = stored.scale
     return {
         "path": path,
         "shape": list(stored.shape),
-        "dtype": stored.dtype.name,
-        "quantized": stored.scale is not None,
-        "bytes": stored.nbytes,
+        "dtype": stored.type_name,
+        "quantized": scale is not None,
+        "bytes": stored.nbytes if scale is None else -(-stored.size * scale.bits // 8),
+        **({"block": list(scale.block)} if scale and scale.block else {}),
+        **(statistics(stored)._asdict() if stats else {}),
     }
 
 
@@ -62,32 +73,40 @@ def render(summary: dict[str, Any]) -> str:
     """One aligned line for each tensor, then the totals."""
     from burngen.record.faults import plain
 
-    rows = [("path", "shape", "dtype", "size")] + [
+    measures = [name for name in _MEASURES if any(name in one for one in summary["tensors"])]
+    rows = [("path", "shape", "dtype", "size", *measures)] + [
         (
             plain(tensor["path"], longest=len(tensor["path"])),
             str(tuple(tensor["shape"])),
-            tensor["dtype"] + (" (quantized)" if tensor["quantized"] else ""),
+            _type(tensor),
             _size(tensor["bytes"]),
+            *(_number(tensor[name]) for name in measures),
         )
         for tensor in summary["tensors"]
     ]
-    # One enormous name must not pad every other line to its length.
-    widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     totals = (
         f"{plain(summary['file'])}: {summary['format']}, {summary['layout']} layout, "
-        f"{_count(len(summary['tensors']), 'tensor')}, {_count(summary['values'], 'value')}, "
+        f"{count(len(summary['tensors']), 'tensor')}, {count(summary['values'], 'value')}, "
         f"{_size(summary['file_bytes'])}"
     )
-    return "\n".join([*lines, "", totals])
+    for name in ("nan", "inf"):
+        if found := sum(bool(tensor.get(name)) for tensor in summary["tensors"]):
+            totals += f", {name} in {count(found, 'tensor')}"
+    return "\n".join([*table(rows), "", totals])
 
 
-def _count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def _type(tensor: dict[str, Any]) -> str:
+    if "block" in tensor:
+        return f"{tensor['dtype']} (blocks of {'x'.join(map(str, tensor['block']))})"
+    return f"{tensor['dtype']}{' (quantized)' * tensor['quantized']}"
 
 
-def _size(count: int) -> str:
+def _number(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+
+
+def _size(amount: int) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
+        if amount >= scale:
+            return f"{amount / scale:.1f} {unit}"
+    return f"{amount} B"

@@ -1,73 +1,63 @@
-"""`burngen show`: the generated source for the classes in one file."""
+"""`burngen show`: the generated source for a class, or for those of a file or a folder."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from burngen.derive.render import MEMBERS, render_members
-
-if TYPE_CHECKING:
-    from burngen.derive.static.scopes import Class
-    from burngen.derive.static.source import Source
+from burngen.record.faults import plain
 
 
 def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
         "show",
-        help="print the source that is generated for a file's classes",
-        description="Print what @module generates, as bg.source gives it, without running the "
-        "file.",
+        help="print the source that is generated for a class, a file or a folder",
+        description="Print what @module and @config generate, as bg.source gives it, without "
+        "running any of the code.",
     )
-    parser.add_argument("target", metavar="FILE[:Class]", help="a Python file, or one class in it")
     parser.add_argument(
-        "--method", metavar="NAME", choices=MEMBERS, help=f"only one of: {', '.join(MEMBERS)}"
+        "target",
+        metavar="TARGET[:Class]",
+        help="a Python file, a folder, or a dotted name such as app.model or burngen.nn.Linear",
     )
+    parser.add_argument("--method", metavar="NAME", help="only this member, such as visit")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.derive.static.reader import Reader
+    from burngen.derive.static.inputs import each_file
+    from burngen.derive.static.scopes import Class
+    from burngen.derive.static.source import shown
+    from burngen.derive.static.targets import find_classes
 
-    path, name = _split(args.target)
-    reader = Reader([path])
-    source = reader.open(path)
-    with source.deep():
-        classes = _select(source, reader.modules_in(source), name)
-        members = {cls: render_members(reader.schema(cls)) for cls in classes}
-    texts = {
-        cls: "\n".join(text for member, text in found.items() if args.method in (None, member))
-        for cls, found in members.items()
-        if args.method is None or args.method in found
-    }
-    if not texts:
-        raise classes[0].error(
-            f"{classes[0].name}.{args.method} is not generated, because it is written by hand."
-        )
-    titled = len(classes) > 1
-    _print("\n\n".join(f"# class {cls.qualname}\n" * titled + text for cls, text in texts.items()))
+    def members_of(cls: Class) -> dict[str, str]:
+        with cls.source.deep():
+            return reader.members(cls)
+
+    reader, classes = find_classes(os.path.expanduser(args.target))
+    members = dict(zip(classes, each_file(classes, members_of), strict=True))
+    if args.method is not None:
+        choices = dict.fromkeys(name for found in members.values() for name in found)
+        if args.method not in choices:
+            first = classes[0]
+            raise first.error(
+                f"{first.name}.{args.method} is not generated, because it is written by hand."
+                if args.method in first.body.bindings
+                else f"invalid choice: {args.method!r}. The members are: {', '.join(choices)}."
+            )
+        members = {
+            cls: {"": one[args.method]} for cls, one in members.items() if args.method in one
+        }
+
+    several_files = len({cls.source for cls in classes}) > 1
+    texts = []
+    for cls, found in members.items():
+        place = f" in {plain(shown(cls.source.path))}" if several_files else ""
+        title = f"# class {cls.qualname}{place}\n" if len(classes) > 1 else ""
+        texts.append(title + "\n".join(found.values()))
+    _print("\n\n".join(texts))
     return 0
-
-
-def _split(target: str) -> tuple[Path, str]:
-    path, _, name = target.rpartition(":")
-    if not path or "/" in name or "\\" in name or os.path.exists(target):
-        return Path(target), ""
-    return Path(path), name
-
-
-def _select(source: Source, classes: list[Class], name: str) -> list[Class]:
-    if not classes:
-        raise source.error("no class in this file is decorated with @module.")
-    exact = [cls for cls in classes if name in ("", cls.qualname)]
-    chosen = exact or [cls for cls in classes if cls.name == name]
-    if not chosen:
-        present = ", ".join(dict.fromkeys(cls.qualname for cls in classes))
-        raise source.error(f"there is no @module class named {name}. The file has: {present}.")
-    return chosen
 
 
 def _print(text: str) -> None:

@@ -1,18 +1,16 @@
-"""Modules, parameters and running state, and everything that works on them."""
+"""Parameters, running state, the fields of a module, and the walks over them."""
 
 from burngen.core.ids import ParamId
-from burngen.core.module import Forward, Module
 from burngen.core.param import Param
 from burngen.core.quantization import Quantizer
 from burngen.core.schema import field
 from burngen.core.state import RunningState
-from burngen.core.surgery import replace, zip_map
+from burngen.core.surgery import map_modules, replace, zip_map
 from burngen.core.torch_names import TorchName
+from burngen.core.tree import named_modules
 from burngen.core.visitors import ModuleMapper, ModuleVisitor, ModuleVisitorMut
 
 __all__ = [
-    "Forward",
-    "Module",
     "ModuleMapper",
     "ModuleVisitor",
     "ModuleVisitorMut",
@@ -22,6 +20,8 @@ __all__ = [
     "RunningState",
     "TorchName",
     "field",
+    "map_modules",
+    "named_modules",
     "replace",
     "zip_map",
 ]

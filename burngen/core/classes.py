@@ -13,6 +13,8 @@ from typing import Any
 from burngen.errors import DefinitionError
 
 OF_THE_CLASS = ("ClassVar", "TypeAlias")
+ENGINE = ("__children__", "__rebuild__")
+"""The generated members through which every operation by path goes down the tree."""
 _MARKERS: dict[str, object] = {
     "ClassVar": typing.ClassVar,
     "TypeAlias": typing.TypeAlias,
@@ -64,6 +66,17 @@ def refuse_subclass(cls: type, base: str) -> None:
         f"{cls.__name__} cannot subclass {base}: every method of a module makes plain ones, so its "
         f"class and attributes would be lost. Write a @module class with a {base} as a field."
     )
+
+
+def check_no_engine(cls: type) -> None:
+    """Raise if `cls` overrides a member that only the generator may write."""
+    for name in ENGINE:
+        if name in vars(cls):
+            raise engine_error(cls.__name__, name)
+
+
+def engine_error(owner: str, name: str) -> DefinitionError:
+    return DefinitionError(f"{owner}.{name} is always generated. Remove the method.")
 
 
 def check_no_fields(cls: type) -> None:

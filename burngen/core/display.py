@@ -2,58 +2,114 @@
 
 from __future__ import annotations
 
+import dataclasses
 import html
+import itertools
 import math
 import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from burngen.core import tree
-from burngen.core.foreign import find_holder
-from burngen.core.held import FLOAT, category
+from burngen.core.foreign import find_holder, is_child
 from burngen.core.param import Param, describe
-from burngen.core.schema import is_module, schema_of
+from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
+from burngen.core.tensors import FLOAT, category
 from burngen.core.validation import entries
+from burngen.errors import BurngenError
 from burngen.tensor import Tensor
 
 
 @dataclass
-class _Row:
+class Row:
+    """A value and what is below it. With `times` above 1, it stands for so many alike."""
+
     label: str
     text: str
     count: int = 0
-    rows: list[_Row] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    module: str = ""
+    """For a module, its class, or where it was first met."""
+    output: str = ""
+    times: int = 1
+
+    def repeated(self, text: str) -> str:
+        return text if self.times == 1 else f"{self.times} \N{MULTIPLICATION SIGN} {text}"
 
     @property
     def note(self) -> str:
         return (
-            f"{self.count:,} parameter{'s' * (self.count != 1)}" if self.rows and self.count else ""
+            parameters(self.count) + " each" * (self.times > 1) if self.rows and self.count else ""
         )
 
 
-def _row(label: str, path: str, value: Any, seen: dict[int, str]) -> _Row:
-    if is_module(value) or isinstance(value, Param | RunningState):
+def parameters(count: int) -> str:
+    return f"{count:,} parameter{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
+
+
+def rows(module: object, outputs: Mapping[int, str] | None = None) -> Row:
+    """The root's row. `outputs` has a text for some modules, by `id`."""
+    return _row("", "", module, {}, outputs or {})
+
+
+def _row(
+    label: str, path: str, value: Any, seen: dict[int, str], outputs: Mapping[int, str]
+) -> Row:
+    if is_child(value):
         if id(value) in seen:
-            return _Row(label, f"tied to {seen[id(value)] or 'the root'}")
+            text = f"tied to {seen[id(value)] or 'the root'}"
+            return Row(label, text, module=text * is_module(value))
         seen[id(value)] = path
     if isinstance(value, Param | RunningState):
-        return _Row(label, repr(value), _count(value))
+        return Row(label, repr(value), _count(value))
     if isinstance(value, Tensor):
-        return _Row(label, f"Tensor({describe(value)})")
+        return Row(label, f"Tensor({describe(value)})")
+    row = Row(label, type(value).__name__)
     if is_module(value):
-        # Only what is assigned, so that a debugger can show a module that is half built.
-        fields = {k: getattr(value, k) for k in schema_of(value).by_name if hasattr(value, k)}
-        inner = [(k, x) for k, x in fields.items() if find_holder(x) is not None]
-        settings = [f"{k}={_short(x)}" for k, x in fields.items() if k not in dict(inner)]
-        text = type(value).__name__ + (f"({', '.join(settings)})" if settings else "")
-        text += "" if value.training else " [inference]"
+        inner, settings = _fields(value)
+        row.module, row.output = row.text, outputs.get(id(value), "")
+        row.text += f"({settings})" * bool(settings) + " [inference]" * value.__inference__
     elif (found := entries(value)) is not None and find_holder(value) is not None:
-        inner, text = found, type(value).__name__
+        inner = found
     else:
-        return _Row(label, _short(value))
-    rows = [_row(str(key), tree.join(path, key), item, seen) for key, item in inner]
-    return _Row(label, text, sum(row.count for row in rows), rows)
+        return Row(label, _short(value))
+    labelled = [(printable(str(key)), item) for key, item in inner]
+    row.rows = [_row(key, tree.join(path, key), item, seen, outputs) for key, item in labelled]
+    row.count = sum(one.count for one in row.rows)
+    if isinstance(value, list | tuple):
+        row.rows = _folded(row.rows)
+    return row
+
+
+def _fields(module: Any) -> tuple[list[tuple[str, Any]], str]:
+    """The fields that hold tensors, and the others as text."""
+    assigned = [k for k in schema_of(module).by_name if k in vars(module) or hasattr(module, k)]
+    fields = {name: value_of(module, name) for name in assigned}
+    try:
+        children = module.__children__()
+    except (BurngenError, AttributeError):
+        children = fields  # A debugger must be able to show a module that is half built or unsound.
+    inner = {name: value for name, value in children.items() if find_holder(value) is not None}
+    settings = [f"{name}={_short(value)}" for name, value in fields.items() if name not in inner]
+    return list(inner.items()), ", ".join(settings)
+
+
+def _folded(items: list[Row]) -> list[Row]:
+    """One row for each run of items that differ only in their position."""
+    folded = []
+    for _, group in itertools.groupby(items, lambda row: dataclasses.replace(row, label="")):
+        first, *rest = group
+        if rest:
+            first.label, first.times = f"{first.label}-{rest[-1].label}", 1 + len(rest)
+        folded.append(first)
+    return folded
 
 
 def _count(leaf: Param | RunningState) -> int:
@@ -65,27 +121,28 @@ def _count(leaf: Param | RunningState) -> int:
 
 
 def _short(value: object) -> str:
-    return getattr(value, "__name__", None) or reprlib.repr(value)
+    return printable(str(getattr(value, "__name__", None) or reprlib.repr(value)))
 
 
 def as_text(module: object) -> str:
     lines: list[str] = []
 
-    def write(row: _Row, first: str, rest: str) -> None:
-        head = f"{row.label}: {row.text}" if row.label else row.text
+    def write(row: Row, first: str, rest: str) -> None:
+        head = f"{row.label}: {row.repeated(row.text)}" if first else row.text
         lines.append(f"{first}{head}  # {row.note}" if row.note else first + head)
         for inner in row.rows:
             last = inner is row.rows[-1]
             write(inner, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  "))
 
-    write(_row("", "", module, {}), "", "")
+    write(rows(module), "", "")
     return "\n".join(lines)
 
 
 def as_html(module: object) -> str:
-    def write(row: _Row, depth: int) -> str:
+    def write(row: Row, depth: int) -> str:
         label = f"<b>{html.escape(row.label)}</b>: " if row.label else ""
-        head = f'{label}{html.escape(row.text)} <span style="opacity:.6">{row.note}</span>'
+        text = html.escape(row.repeated(row.text))
+        head = f'{label}{text} <span style="opacity:.6">{row.note}</span>'
         if not row.rows:
             return f'<div style="padding-left:1.1em">{head}</div>'
         body = "".join(write(inner, depth + 1) for inner in row.rows)
@@ -95,5 +152,4 @@ def as_html(module: object) -> str:
             "</div></details>"
         )
 
-    body = write(_row("", "", module, {}), 0)
-    return f'<div style="font-family:monospace;line-height:1.5">{body}</div>'
+    return f'<div style="font-family:monospace;line-height:1.5">{write(rows(module), 0)}</div>'

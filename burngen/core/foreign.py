@@ -9,8 +9,6 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from burngen.core.schema import is_module
-from burngen.core.state import RunningState
 from burngen.tensor import Tensor
 
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
@@ -26,9 +24,14 @@ OPAQUE = (
 )
 
 
+def is_child(value: object) -> bool:
+    """Whether `value` has the generated methods: a module, Param or running state."""
+    return hasattr(type(value), "__rebuild__")
+
+
 def is_holder(value: object) -> bool:
     """Whether `value` is a module, Param, running state or tensor."""
-    return isinstance(value, Tensor | RunningState) or is_module(value)
+    return isinstance(value, Tensor) or is_child(value)
 
 
 def find_holder(value: object) -> Any:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from burngen.backend import Array, Device, use_backend
+from burngen.backend.threads import Lock, restores_settings
 from burngen.backend.tracing import outside_trace
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, no_grad, random
+from burngen.tensor.grad_mode import without_autocast
 
-# Reentrant, because an initializer may read another lazy parameter.
-_LOCK = threading.RLock()
+_lock = Lock()
 # Tensor's own slot. It holds the recipe until the value replaces it.
 _SLOT: Any = vars(Tensor)["_array"]
 
@@ -29,11 +29,18 @@ class Recipe:
         self._seed = random.initializer_seed()
         self._made: Tensor | None = None
 
+    @restores_settings
     def make(self) -> Tensor:
         """The value, on the host, so that it is the same for every backend."""
         if self._made is None:
             arguments = (self.shape, random.host_generator(*self._seed))[: self._arity]
-            with use_backend("numpy"), no_grad(), random.private_stream(*self._seed):
+            with (
+                outside_trace(),
+                use_backend("numpy"),
+                no_grad(),
+                without_autocast(),
+                random.private_stream(*self._seed),
+            ):
                 made = Tensor(self._init(*arguments), dtype=self.dtype, device="numpy")
             if made.shape != self.shape:
                 raise ShapeError(
@@ -77,7 +84,7 @@ class LazyTensor(Tensor):
 
     @property
     def _array(self) -> Array:
-        with _LOCK:
+        with _lock():
             if (plan := pending(self)) is not None:
                 with outside_trace():
                     array = plan[0].make().to_device(plan[1])._array

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
-from burngen.core.held import twin
+from burngen.core.builders import Builder
+from burngen.core.foreign import is_child
+from burngen.core.guard import look_closer
 from burngen.core.must_use import warn_if_unused
 from burngen.core.nested import carried
 from burngen.core.param import Param
@@ -17,11 +19,11 @@ from burngen.core.records import (
     fitted_tensor,
     same_values,
 )
-from burngen.core.schema import is_module, schema_of
+from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
-from burngen.core.tree import copy_constant, join, like, stored, tensor_of
-from burngen.core.validation import check_constant, entries, is_child
-from burngen.core.visitors import Builder
+from burngen.core.tensors import twin
+from burngen.core.tree import contents, copy_constant, join, like, stored, tensor_of
+from burngen.core.validation import entries
 from burngen.errors import DTypeError, LoadingError
 from burngen.tensor import Tensor
 
@@ -35,33 +37,27 @@ class Load(Builder):
     the two in full, so that the report is complete and success pays nothing for it.
     """
 
-    __slots__ = ("_depth", "_record", "_root", "_token")
+    __slots__ = ("_record", "_root", "_token")
 
     def __init__(self, root: object, record: object) -> None:
         super().__init__()
-        self._root, self._record, self._depth = root, record, 0
+        self._root, self._record = root, record
 
     def __enter__(self) -> Load:
-        if self._depth == 0:
-            self._token = active_load.set(self)
-        self._depth += 1
+        self._token = active_load.set(self)
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._depth -= 1
-        if self._depth:
-            return
         active_load.reset(self._token)
         if error is None:
             warn_if_unused("load_record", depth=2)
         elif isinstance(error, Exception):
             _report(self._root, self._record)
 
-    def once(self, old: object, new: Any) -> Any:
-        """The one replacement of a Param or state, which a tie reaches by several paths."""
-        first = self._made.setdefault(id(old), new)
+    def same(self, first: Any, new: Any) -> Any:
+        """The `first` replacement of a tied leaf, whose other paths must give the same values."""
         if first is not new and not same_values(tensor_of(first), tensor_of(new)):
             raise LoadingError(_MISFIT)
         return first
@@ -79,23 +75,36 @@ class Load(Builder):
         )
 
 
+class _UnderWay:
+    """What a sub-module enters in place of the `Load`. Built-ins spare it two calls of Python."""
+
+    __enter__ = active_load.get
+    __exit__ = "".format  # Takes any arguments and returns something false, so errors pass.
+
+
+_UNDER_WAY: Any = _UnderWay()
+
+
 def loading(module: Any, record: Any) -> Load:
-    """The walk that is under way, or a new one, after checking that the record is of this class."""
-    walk: Load | None = active_load.get()
+    """Guard `module` and check the record's class. Entering the result gives the walk."""
+    if len(module.__dict__) != module.__burngen__.plain_size:
+        look_closer(module)
+    is_root = active_load.get() is None
     if type(record) is not module.Record and _class_problem(module, record):
-        if walk is None:
+        if _is_undecoded(record):
+            return record._bg_loading(module)  # type: ignore[no-any-return]
+        if is_root:
             _report(module, record)
         raise LoadingError(_MISFIT)
-    return walk or Load(module, record)
+    return Load(module, record) if is_root else _UNDER_WAY
 
 
 def load_field(owner: object, name: str, record: Any, walk: Load) -> Any:
     """`load_record` for one field, decided from its value."""
-    field = schema_of(owner).by_name[name]
-    if field.kind.is_constant:
-        check_constant(f"{type(owner).__name__}.{name}", getattr(owner, name))
-        return copy_constant(getattr(owner, name))
-    return _load_value(getattr(owner, name), record, field.options.persistent, walk)
+    schema, value = schema_of(owner), value_of(owner, name)
+    if name in schema.constants:
+        return copy_constant(value)
+    return _load_value(value, record, name in schema.persistent, walk)
 
 
 def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
@@ -103,19 +112,23 @@ def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
         return value.load_record(record)
     if isinstance(value, Tensor) and persistent:
         new = twin(fitted_tensor(record, value))
-        if not same_values(walk._made.setdefault(id(value), new), new):
-            raise LoadingError(_MISFIT)
-        return walk._made[id(value)]
-    found, surplus = entries(value), record
+        return walk.same(walk._made.setdefault(id(value), new), new)
+    # If this raises, the report finds the same fault and names its place.
+    found, surplus = None if isinstance(value, Tensor) else contents("", value), record
     if found is None:
         loaded = carried(value, walk) if isinstance(value, Tensor) else value
     else:
         given = dict(entries(record) or ())
         items = [_load_value(item, given.pop(key, None), persistent, walk) for key, item in found]
         loaded, surplus = like(value, items), record if entries(record) is None else given
-    if any(_paths(surplus, "")):
+    if surplus is not None and any(_paths(surplus, "")):
         raise LoadingError(_MISFIT)
     return loaded
+
+
+def _is_undecoded(record: object) -> bool:
+    """Whether this is what `Recorder.load` gave, which fits itself to the module that it meets."""
+    return hasattr(type(record), "_bg_loading")
 
 
 def _class_problem(module: Any, record: Any) -> str | None:
@@ -133,7 +146,7 @@ def _class_problem(module: Any, record: Any) -> str | None:
 
 def _paths(record: Any, path: str) -> Iterator[tuple[str, Any]]:
     """The stored values in a record."""
-    if isinstance(record, ParamRecord | Tensor):
+    if isinstance(record, ParamRecord | Tensor) or _is_undecoded(record):
         yield path, record
     else:
         inner = vars(record).items() if isinstance(record, Record) else entries(record) or ()
@@ -149,7 +162,7 @@ def _shape_problems(value: Any, record: Any, path: str) -> Iterator[str]:
         if isinstance(record, Record):
             for name in schema_of(value).holders:
                 inner = getattr(record, name, None)
-                yield from _shape_problems(getattr(value, name), inner, join(path, name))
+                yield from _shape_problems(value_of(value, name), inner, join(path, name))
     elif (found := entries(value)) is not None:
         given = dict(entries(record) or ())
         if isinstance(record, list) and len(given) != len(found):
@@ -164,6 +177,8 @@ def _shape_problems(value: Any, record: Any, path: str) -> Iterator[str]:
 def _report(module: Any, record: Any) -> None:
     """Raise a LoadingError that lists every difference, if there is any."""
     wanted, given = stored(module), dict(_paths(record, ""))
+    if any(map(_is_undecoded, given.values())):
+        return  # Such a part makes its own report.
     problems = list(_shape_problems(module, record, ""))
     ties: dict[int, tuple[str, Tensor]] = {}
     for path, leaf in wanted.items():

@@ -1,105 +1,127 @@
-"""The five methods for one field, decided from its value.
+"""The generated methods for one field, decided from its value.
 
-Generated code calls these for deep containers, unknown types and bare tensors.
+This is the one reflective fallback. Generated code calls it for deep containers, unknown types and
+bare tensors, and for every field when the visitor or mapper wants paths.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from operator import methodcaller
+from typing import Any, TypeVar
 
 from burngen.backend import Device
-from burngen.core.foreign import is_holder
-from burngen.core.held import alias, twin
+from burngen.core.builders import Builder, Rebuild
+from burngen.core.foreign import is_child
 from burngen.core.param import add_devices
-from burngen.core.schema import schema_of
-from burngen.core.tree import copy_constant, like
-from burngen.core.validation import (
-    check_constant,
-    check_container,
-    check_foreign,
-    check_persistent,
-    checked,
-    entries,
-    is_child,
-)
-from burngen.core.visitors import Builder, Map, Visit
+from burngen.core.schema import Kind, schema_of, value_of
+from burngen.core.tensors import tracked_twin, twin
+from burngen.core.trail import Trail
+from burngen.core.tree import contents, copy_constant, descend, like
+from burngen.core.validation import check_persistent, checked
+from burngen.core.visitors import Map, Visit
 from burngen.tensor import Tensor
 
+M = TypeVar("M")
+_Change = Callable[[Any], Any]
 
-def _transform(owner: object, name: str, change: Callable[[Any], Any]) -> Any:
-    """The field with `change` applied to each module, Param, state and tensor in it."""
-    value = getattr(owner, name)
-    schema = schema_of(owner)
-    place = f"{schema.name}.{name}"
-    if schema.by_name[name].kind.is_constant:
-        check_constant(place, value)
+
+def _transform(owner: Any, name: str, child: _Change, tensor: _Change) -> Any:
+    """The field with `child` applied to each module, Param and state, and `tensor` to the rest."""
+    value, schema = value_of(owner, name), owner.__burngen__
+    if name in schema.constants:
         return copy_constant(value)
     with checked(owner):
-        return _descend(place, value, change)
-
-
-def _descend(place: str, value: Any, change: Callable[[Any], Any]) -> Any:
-    if is_holder(value):
-        return change(value)
-    if (found := entries(value)) is None:
-        check_foreign(place, value)
-        return value
-    check_container(place, value)
-    return like(value, [_descend(place, item, change) for _, item in found])
+        return descend(f"{schema.name}.{name}", value, child, tensor)
 
 
 def visit_field(owner: object, name: str, walk: Visit) -> None:
-    _transform(owner, name, lambda item: item.visit(walk) if is_child(item) else None)
+    _transform(owner, name, methodcaller("visit", walk), id)
 
 
 def map_field(owner: object, name: str, walk: Map) -> Any:
-    return _transform(
-        owner, name, lambda item: item.map(walk) if is_child(item) else carried(item, walk)
-    )
+    return _transform(owner, name, methodcaller("map", walk), lambda tensor: carried(tensor, walk))
+
+
+def rebuild_field(owner: object, name: str, walk: Rebuild) -> Any:
+    return _transform(owner, name, methodcaller("__rebuild__", walk), walk.leaf)
+
+
+def collect_field(owner: object, name: str, found: list[Device]) -> None:
+    child = methodcaller("collect_devices", found)
+    _transform(owner, name, child, lambda tensor: add_devices(tensor, found))
+
+
+def record_field(owner: object, name: str) -> Any:
+    field, value = schema_of(owner).by_name[name], value_of(owner, name)
+    if field.kind.is_constant:
+        return None
+    place = f"{type(owner).__name__}.{name}"
+    with checked(owner):
+        record = _recorded(place, value, field.options.persistent)
+    if field.options.persistent:
+        check_persistent(place, value)
+    return record
+
+
+def _recorded(place: str, value: Any, persistent: bool) -> Any:
+    if is_child(value):
+        return value.into_record()
+    if isinstance(value, Tensor):
+        return twin(value) if persistent else None
+    if (found := contents(place, value)) is None:
+        return None
+    items = [_recorded(place, item, persistent) for _, item in found]
+    only_constants = all(x is None for x in items) and any(x is not None for _, x in found)
+    return None if only_constants else like(value, items)
 
 
 def carried(tensor: Tensor, walk: Builder) -> Tensor:
     """A bare tensor for the new module: an object of its own, since `inplace` changes objects."""
     if id(tensor) not in walk._made:
-        walk._made[id(tensor)] = alias(tensor)
+        walk._made[id(tensor)] = tracked_twin(tensor)
     return walk._made[id(tensor)]  # type: ignore[no-any-return]
 
 
-def collect_field(owner: object, name: str, found: list[Device]) -> None:
-    _transform(
-        owner,
-        name,
-        lambda item: item.collect_devices(found) if is_child(item) else add_devices(item, found),
-    )
+def visit_with_paths(module: object, walk: Visit, *names: str) -> None:
+    """Visit these fields of `module`, each between `enter_module` and `exit_module`."""
+    assert walk._trail is not None
+    along(walk._trail, module, names, methodcaller("visit", walk), id)
 
 
-def record_field(owner: object, name: str) -> Any:
-    persistent = schema_of(owner).by_name[name].options.persistent
-
-    def entry(item: Any) -> _Entry:
-        if is_child(item):
-            return _Entry(item.into_record())
-        return _Entry(twin(item) if persistent else None)
-
-    marked = _transform(owner, name, entry)
-    if persistent:
-        check_persistent(f"{type(owner).__name__}.{name}", getattr(owner, name))
-    return None if schema_of(owner).by_name[name].kind.is_constant else _unmarked(marked)
+def map_with_paths(module: M, walk: Map) -> M:
+    """Map the fields of `module`, each between `enter_module` and `exit_module`."""
+    assert walk._trail is not None
+    names, child = tuple(schema_of(module).by_name), methodcaller("map", walk)
+    return walk.make(module, along(walk._trail, module, names, child, lambda x: carried(x, walk)))
 
 
-class _Entry:
-    """Tells a record from the constants around it."""
+def along(
+    trail: Trail, module: object, names: tuple[str, ...], child: _Change, tensor: _Change
+) -> dict[str, Any]:
+    """`_transform` for these fields, telling `trail` of each step that may lead to a parameter."""
+    trail.arrive(module)
+    schema, fields = schema_of(module), {}
+    struct = f"Struct:{type(module).__name__}"
+    with checked(module):
+        for name in names:
+            if name in schema.constants or schema.by_name[name].kind is Kind.TENSOR:
+                fields[name] = _transform(module, name, child, tensor)
+            else:
+                step = (trail, f"{schema.name}.{name}", child, tensor)
+                fields[name] = _entered(name, struct, value_of(module, name), *step)
+    return fields
 
-    def __init__(self, record: Any) -> None:
-        self.record = record
 
-
-def _unmarked(value: Any) -> Any:
-    if isinstance(value, _Entry):
-        return value.record
-    if (found := entries(value)) is None:
-        return None
-    items = [_unmarked(item) for _, item in found]
-    only_constants = all(x is None for x in items) and any(x is not None for _, x in found)
-    return None if only_constants else like(value, items)
+def _entered(
+    name: str, holder: str, value: Any, trail: Trail, place: str, child: _Change, tensor: _Change
+) -> Any:
+    trail.enter(name, holder, value)
+    if isinstance(value, list | tuple | dict):
+        kind = "Vec" if isinstance(value, list) else "Dict" if isinstance(value, dict) else "Tuple"
+        inner, step = contents(place, value) or (), (trail, place, child, tensor)
+        new = like(value, [_entered(str(key), kind, item, *step) for key, item in inner])
+    else:
+        new = descend(place, value, child, tensor)
+    trail.exit(name, holder)
+    return new

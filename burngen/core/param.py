@@ -11,16 +11,18 @@ import numpy as np
 
 from burngen.backend import Array, Device, DeviceLike, default_device, is_tracer, trace_level
 from burngen.core import scope
+from burngen.core.builders import Rebuild
 from burngen.core.classes import refuse_subclass
-from burngen.core.held import FLOAT, category, devices_of, independent, moved, seal, twin
 from burngen.core.ids import ParamId
 from burngen.core.lazy import LazyTensor, Recipe, pending
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
 from burngen.core.schema import is_module
+from burngen.core.tensors import FLOAT, category, devices_of, independent, moved, seal, twin
 from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit
 from burngen.errors import ArgumentError, GradientError, TraceError
 from burngen.tensor import Tensor, wrap
-from burngen.tensor.tape import Relay
+from burngen.tensor.convert import place
+from burngen.tensor.tape import Relay, leaf, mode
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -31,6 +33,7 @@ else:
 
 # Why a parameter takes no gradient. `train` clears one reason, and `unfreeze` the other.
 FROZEN, INFERENCE = 1, 2
+FORMS = 12  # Four combinations of those, times three categories.
 _new = object.__new__
 
 
@@ -94,9 +97,9 @@ class Param(Tensor, Generic[T]):
             sizes = (-1,)
         if any(size < 0 for size in sizes):
             raise ArgumentError(f"Param.lazy: shape must be sizes of 0 or more, got {shape!r}.")
-        place = default_device() if device is None else Device(device)
-        kind = np.dtype("float32") if dtype is None else Tensor.empty((), dtype, place).dtype
-        return Param(LazyTensor.of(Recipe(sizes, kind, init), place))
+        home = default_device() if device is None else Device(device)
+        kind = np.dtype("float32") if dtype is None else Tensor.empty((), dtype, home).dtype
+        return Param(LazyTensor.of(Recipe(sizes, kind, init), home))
 
     def val(self) -> Tensor:
         """The value as a plain tensor."""
@@ -139,10 +142,10 @@ class Param(Tensor, Generic[T]):
 
     def map(self, mapper: Mapper) -> Param[T]:
         walk = mapper if type(mapper) is Map else Map(mapper)
-        made, key = walk._made, id(self)
-        if key in made:
-            return made[key]  # type: ignore[no-any-return]
-        old, function = self._tensor, walk._function
+        made = walk._params
+        if self in made:
+            return made[self]  # type: ignore[no-any-return]
+        old, function, calls = self._tensor, walk._function, mode.require_grad_calls
         if function is None:
             result = walk._hooks[self._category](self.id, old)
         else:
@@ -154,8 +157,17 @@ class Param(Tensor, Generic[T]):
             new._tensor = old
             new._category = self._category
         else:
-            new._hold(result if type(result) is Tensor else walk._checked(result, old))
-        made[key] = new
+            result = result if type(result) is Tensor else walk._checked(result, old)
+            if mode.require_grad_calls != calls:  # The mapper decides whether this one trains.
+                new._off = 0 if result.is_require_grad else self._off | FROZEN
+            new._hold(result)
+        made[self] = new
+        return new
+
+    def __rebuild__(self, walk: Rebuild) -> Param[T]:
+        new: Param[T] | None = walk._params.get(self)
+        if new is None:
+            new = walk._params[self] = walk._change(self)
         return new
 
     def collect_devices(self, found: list[Device]) -> list[Device]:
@@ -168,18 +180,38 @@ class Param(Tensor, Generic[T]):
         return record
 
     def load_record(self, record: ParamRecord) -> Param[T]:
-        value = fitted(record, self._tensor)
-        new: Param[T] = _new(Param)
+        new = self._like(fitted(record, self._tensor), self._off)
         new.id = record.id
-        new._off = off = self._off
-        new._category = kind = self._category
-        new._tensor = seal(value, kind == FLOAT and not off)
         walk = active_load.get()
-        return new if walk is None else walk.once(self, new)
+        if walk is None or (first := walk._params.setdefault(self, new)) is new:
+            return new
+        return walk.same(first, new)  # type: ignore[no-any-return]
 
     def _hold(self, tensor: Tensor) -> None:
         self._category = kind = category(tensor)
         self._tensor = seal(tensor, kind == FLOAT and not self._off)
+
+    def _like(self, tensor: Tensor, off: int) -> Param[T]:
+        """`_with`, for a tensor that is sure to be of this category."""
+        new: Param[T] = _new(Param)
+        new.id = self.id
+        new._off = off
+        new._category = kind = self._category
+        trains = kind == FLOAT and not off
+        if type(tensor) is Tensor:  # This is `seal`, written out.
+            new._tensor = sealed = _new(Tensor)
+            sealed._array, sealed._shared = tensor._array, True
+            sealed._node = leaf() if trains else None
+        else:
+            new._tensor = seal(tensor, trains)
+        return new
+
+    def _copied(self) -> Param[T]:
+        """A new Param with this id, value and place in the graph."""
+        new: Param[T] = _new(Param)
+        new.id, new._off = self.id, self._off
+        new._category, new._tensor = self._category, self._tensor
+        return new
 
     def _with(self, tensor: Tensor, off: int | None = None) -> Param[T]:
         """A new Param with this id, and a graph of its own."""
@@ -204,9 +236,11 @@ class Param(Tensor, Generic[T]):
     def _moved(self, device: Device) -> Param[T]:
         """A new Param on `device`, whose gradient also flows back to this one."""
         source = self._tensor
-        new = self._with(moved(source, device))
+        stays = type(source) is Tensor and place(source._array, device) is source._array
+        new = self._like(source if stays else moved(source, device), self._off)
         if source._node is not None and new._tensor._node is not None:
-            new._tensor._node = Relay(source._node, functools.partial(_carry, source.device))
+            carry = None if stays else functools.partial(_carry, source.device)
+            new._tensor._node = Relay(source._node, carry)
         return new
 
     def require_grad(self) -> Tensor:
@@ -233,6 +267,20 @@ class Param(Tensor, Generic[T]):
         return f"Param({describe(self._tensor)}{', frozen' if self._off & FROZEN else ''})"
 
 
+def take_apart(param: Param) -> tuple[ParamId, int, Tensor]:
+    """The id, a number below `FORMS` for the category and whether it trains, and the value."""
+    return param.id, param._off * 3 + param._category, param._tensor
+
+
+def put_together(id: ParamId, form: int, tensor: Tensor) -> Param:
+    """The inverse, which takes over the new object `tensor` and never looks at its array."""
+    param: Param = _new(Param)
+    param.id, param._off, param._category, param._tensor = id, form // 3, form % 3, tensor
+    tensor._node = leaf() if form == 0 and type(tensor) is Tensor else None
+    tensor._shared = True
+    return param
+
+
 def _carry(device: Device, grad: Array) -> Array:
     # A traced gradient cannot leave JAX. It stays, so that the moved parameter still gets its own.
     return grad if is_tracer(grad) else wrap(grad).to_device(device)._array
@@ -254,5 +302,6 @@ def describe(tensor: Tensor) -> str:
         array = tensor._array
         if not hasattr(array, "shape"):  # JAX's tree functions put any object in a leaf.
             return repr(array)
-    dtype = "int8" if tensor._quantized is not None else tensor.dtype.name
+    small = tensor._quantized
+    dtype = tensor.dtype.name if small is None else f"int{small.scheme.bits}"
     return f"{dtype}{list(tensor.shape)}"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from burngen.core.held import conform, twin
 from burngen.core.ids import ParamId
+from burngen.core.tensors import matched, twin
 from burngen.errors import LoadingError
 from burngen.tensor import Tensor
 
@@ -79,7 +79,7 @@ def fitted(record: Any, like: Tensor) -> Tensor:
 def fitted_tensor(value: Tensor, like: Tensor) -> Tensor:
     if value.shape != like.shape:
         raise LoadingError(f"the module has shape {like.shape}, the record has {value.shape}")
-    return conform(value, like)
+    return matched(value, like)
 
 
 # `load_record` has no argument to pass its walk in, and users may write that method themselves.

@@ -134,7 +134,7 @@ class Field:
     options: Options
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schema:
     """A module class's fields in declaration order, inherited ones first."""
 
@@ -144,23 +144,24 @@ class Schema:
     """The members that are not generated, because the user wrote them."""
     reread: Callable[[], dict[str, Annotation]] = dict
     """Reads the annotations again, for the names that were undefined at decoration."""
-    size: int = dataclasses.field(init=False)
+    has_own_setattr: bool = False
+    """Whether assignment goes unchecked, as in a frozen dataclass."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", len(self.fields))
-
-    @cached_property
-    def by_name(self) -> dict[str, Field]:
-        return {field.name: field for field in self.fields}
-
-    @cached_property
-    def holders(self) -> tuple[str, ...]:
+        # Traversals read these for every module, and a plain attribute is the fastest to read.
+        fields = self.fields
+        self.size = len(fields)
+        self.by_name = {field.name: field for field in fields}
+        self.attributes = frozenset([*self.by_name, "__inference__"])
+        self.constants = tuple(field.name for field in fields if field.kind.is_constant)
+        self.holders = tuple(name for name in self.by_name if name not in self.constants)
         """The names of the fields that can hold tensors."""
-        return tuple(field.name for field in self.fields if not field.kind.is_constant)
-
-    @cached_property
-    def constants(self) -> tuple[str, ...]:
-        return tuple(field.name for field in self.fields if field.kind.is_constant)
+        self.lists = tuple(field.name for field in fields if field.kind is Kind.LIST)
+        self.persistent = frozenset(field.name for field in fields if field.options.persistent)
+        has_defaults = any(field.options.has_default for field in fields)
+        is_plain = not (self.constants or self.lists or has_defaults or self.has_own_setattr)
+        self.plain_size = self.size if is_plain else -1
+        """The number of attributes that shows an instance to be sound, or -1 if none does."""
 
     @cached_property
     def annotations(self) -> dict[str, Annotation]:
@@ -177,6 +178,12 @@ def schema_of(module: object) -> Schema:
     """The schema of a module, or of a module class."""
     schema: Schema = module.__burngen__  # type: ignore[attr-defined]
     return schema
+
+
+def value_of(module: object, name: str) -> Any:
+    """What a field holds, even where a property of that name shows something else."""
+    fields = module.__dict__
+    return fields[name] if name in fields else getattr(module, name)
 
 
 def union(members: Iterable[Annotation]) -> Annotation:

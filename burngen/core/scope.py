@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Iterable
-from types import FrameType
 from typing import Any, Protocol, cast
 
 from burngen.backend import trace_level, tracing
@@ -41,7 +39,7 @@ _mutable: dict[int, object] = {}
 
 
 def allow_changes(owners: Iterable[object]) -> None:
-    """Let these objects change at the present trace level: the caller returns them itself."""
+    """Let these objects change at the present trace level, since they were made there."""
     if (level := trace_level()) is not None:
         for owner in owners:
             _mutable[id(owner)] = level
@@ -51,7 +49,7 @@ def allow_changes(owners: Iterable[object]) -> None:
 def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None:
     """Raise if a change in place would be lost, because JAX's own transforms cannot return it."""
     level = trace_level()
-    if level is None or _mutable.get(id(owner)) == level or _is_under_construction(owner):
+    if level is None or _mutable.get(id(owner)) == level:
         return
     scope = current()
     if scope is None or scope.level != level:
@@ -62,14 +60,3 @@ def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None
             "bg.merge(trainable, rest, mutable=True), and return it."
         )
     scope.changing(owner, what, undo)
-
-
-def _is_under_construction(owner: object) -> bool:
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        code = frame.f_code
-        is_init = code.co_name == "__init__" and code.co_argcount > 0
-        if is_init and frame.f_locals.get(code.co_varnames[0]) is owner:
-            return True
-        frame = frame.f_back
-    return False

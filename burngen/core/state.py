@@ -5,18 +5,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from burngen.backend import Device, is_tracer
+from burngen.backend.threads import Lock, restores_settings
 from burngen.backend.tracing import outside_trace
 from burngen.core import scope
+from burngen.core.builders import Rebuild
 from burngen.core.classes import refuse_subclass
-from burngen.core.held import FLOAT, category, conform, independent, moved, seal
 from burngen.core.ids import ParamId
 from burngen.core.param import add_devices, describe
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
+from burngen.core.tensors import FLOAT, category, independent, matched, moved, seal
 from burngen.core.visitors import STATE, Mapper, ModuleVisitor, mapping, visiting
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import Tensor, no_grad
@@ -48,7 +50,7 @@ class Cell:
     def __init__(self, value: Tensor) -> None:
         self.value = seal(value)
         self.held: dict[object, Tensor] = {}
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
 
 class RunningState(Generic[T]):
@@ -90,12 +92,12 @@ class RunningState(Generic[T]):
     def value(self) -> Tensor:
         """The current value. If this thread holds an update, all held ones are reduced first."""
         # A thread that waited for the lock must not go on to reduce the next round's updates.
-        with self._cell.lock:
+        with self._cell.lock():
             return self._read(sync=_thread.token in self._cell.held)
 
     def value_sync(self) -> Tensor:
         """The value after reducing the updates that any thread holds."""
-        with self._cell.lock:
+        with self._cell.lock():
             return self._read(sync=True)
 
     def update(self, value: Tensor) -> None:
@@ -107,7 +109,7 @@ class RunningState(Generic[T]):
         update = seal(update.detach())  # From jax.grad too.
         if self._reduce == "mean":
             self._check(update, "RunningState.update")
-        with cell.lock:
+        with cell.lock():
             self._before_change("Updating a RunningState")
             if _thread.token in cell.held:
                 self._sync()
@@ -134,19 +136,20 @@ class RunningState(Generic[T]):
         return value if self._device is None else seal(moved(value, self._device))
 
     def _sync(self) -> None:
-        # If the user's reduction raises, the updates stay held.
-        self._cell.value = self._reduced()
-        self._cell.held = {}
+        # In one statement, so that after an error or an interrupt no update counts twice.
+        self._cell.value, self._cell.held = self._reduced(), {}
 
     def _peek(self) -> Tensor:
         """What `value_sync` would return, leaving the updates held."""
-        with self._cell.lock:
+        with self._cell.lock():
             return self._local(self._reduced())
 
     def _reduced(self) -> Tensor:
+        return self._combined() if self._cell.held else self._cell.value
+
+    @restores_settings
+    def _combined(self) -> Tensor:
         previous, updates = self._cell.value, list(self._cell.held.values())
-        if not updates:
-            return previous
         if len(updates) > 1:
             # Float addition is not associative, so only a fixed order gives the same bits.
             updates.sort(key=lambda update: update.numpy().tobytes())
@@ -160,7 +163,7 @@ class RunningState(Generic[T]):
                 self._check(result, "The reduction of a RunningState")
             else:
                 result = _mean(updates)
-            return seal(result if result.dtype == previous.dtype else conform(result, previous))
+            return seal(result if result.dtype == previous.dtype else matched(result, previous))
 
     def _check(self, new: object, place: str) -> None:
         old = self._cell.value
@@ -185,7 +188,7 @@ class RunningState(Generic[T]):
     def _assign(self, tensor: Tensor, id: ParamId | None = None) -> None:
         """Replace the value in place, and with it the held updates."""
         cell = self._cell
-        with cell.lock:
+        with cell.lock():
             self._before_change("Changing a RunningState in place")
             cell.value = seal(tensor if self._device is None else moved(tensor, cell.value.device))
             cell.held = {}
@@ -194,15 +197,12 @@ class RunningState(Generic[T]):
 
     def _with(self, tensor: Tensor | None = None) -> RunningState[T]:
         """A new state of its own with this id, holding `tensor` or else the same value."""
-        return self._around(Cell(self._peek() if tensor is None else tensor), None)
+        value = self._peek() if tensor is None else tensor
+        return put_together(self.id, value, self._reduce, self._frozen)  # type: ignore[return-value]
 
     def _forked(self, device: Device) -> RunningState[T]:
-        return self._around(self._cell, device)
-
-    def _around(self, cell: Cell, device: Device | None) -> RunningState[T]:
-        new: RunningState[T] = object.__new__(RunningState)
-        new.id, new._reduce, new._frozen = self.id, self._reduce, self._frozen
-        new._cell, new._device = cell, device
+        new = self._with(self._cell.value)
+        new._cell, new._device = self._cell, device
         return new
 
     def visit(self, visitor: ModuleVisitor) -> None:
@@ -216,6 +216,9 @@ class RunningState(Generic[T]):
         if id(self) not in walk._made:
             walk._made[id(self)] = self._with(walk.map_state(self.id, self._peek()))
         return walk._made[id(self)]  # type: ignore[no-any-return]
+
+    def __rebuild__(self, walk: Rebuild) -> RunningState[T]:
+        return walk.leaf(self)  # type: ignore[no-any-return]
 
     def collect_devices(self, found: list[Device]) -> list[Device]:
         if self._device is None:
@@ -231,7 +234,7 @@ class RunningState(Generic[T]):
         new = self._with(fitted(record, self._local(self._cell.value)))
         new.id = record.id
         walk = active_load.get()
-        return new if walk is None else walk.once(self, new)
+        return new if walk is None else walk.same(walk._made.setdefault(id(self), new), new)
 
     def __copy__(self) -> RunningState[T]:
         return self._with()
@@ -246,10 +249,32 @@ class RunningState(Generic[T]):
         return f"RunningState({describe(self._cell.value)}{', frozen' if self._frozen else ''})"
 
 
-def _restore(id: ParamId, tensor: Tensor, reduce: Reduce, frozen: bool) -> RunningState:
-    state: RunningState = RunningState(tensor, reduce)
-    state.id, state._frozen = id, frozen
+class Parts(NamedTuple):
+    """What a running state is made of. `update` is one that is held, if there is any."""
+
+    id: ParamId
+    value: Tensor
+    reduce: Reduce
+    frozen: bool
+    update: Tensor | None
+
+
+def take_apart(state: RunningState) -> Parts:
+    update = next(iter(state._cell.held.values()), None)
+    return Parts(state.id, state._cell.value, state._reduce, state._frozen, update)
+
+
+def put_together(id: ParamId, tensor: Tensor, reduce: Reduce, frozen: bool) -> RunningState:
+    """A state of its own that holds no update. Nothing is checked."""
+    state: RunningState = object.__new__(RunningState)
+    state.id, state._cell, state._reduce, state._frozen = id, Cell(tensor), reduce, frozen
+    state._device = None
     return state
+
+
+def _restore(*parts: Any) -> RunningState:
+    """The name under which pickles know `put_together`."""
+    return put_together(*parts)
 
 
 def _mean(updates: list[Tensor]) -> Tensor:

@@ -3,80 +3,91 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from burngen.backend import Device, is_tracer, trace_level
-from burngen.core import scope, tree
-from burngen.core.held import FLOAT, alias, category, moved, twin
+from burngen.core import nested, scope, tree
+from burngen.core.builders import Rebuild
 from burngen.core.ids import ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN, INFERENCE, Param
-from burngen.core.schema import is_module, schema_of
+from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
+from burngen.core.tensors import FLOAT, category, moved, tracked_twin, twin
+from burngen.core.trail import Trail
 from burngen.core.validation import entries
-from burngen.core.visitors import Builder, ModuleVisitorMut
+from burngen.core.visitors import ModuleVisitorMut
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, no_grad
+from burngen.tensor.tape import mode
 
 M = TypeVar("M")
 
 
-def copied(path: str, leaf: Any) -> Any:
+def copied(leaf: Any) -> Any:
     """A leaf for a new module: another object with the same id, value and place in the graph."""
-    if isinstance(leaf, Param):
-        return leaf.map(lambda tensor: tensor)
-    return leaf._with() if isinstance(leaf, RunningState) else alias(leaf)
+    if type(leaf) is Param:
+        return leaf._copied()
+    return leaf._with() if isinstance(leaf, RunningState) else tracked_twin(leaf)
 
 
-def _flagged(param: Param, flag: int, on: bool) -> Param:
-    off = param._off | flag if on else param._off & ~flag
-    if off == param._off:
-        same: Param = copied("", param)
-        return same
-    return param._with(_cut(param) if on else param.val(), off)
-
-
-def _cut(leaf: Any) -> Tensor:
-    """The value of a leaf, which `jax.grad` is to pass no gradient through, as the tape won't."""
-    tensor, trace = tree.tensor_of(leaf), scope.current()
+def _cutter() -> Callable[[Any], Tensor]:
+    """What gives a leaf's value, cut off from `jax.grad` as a new leaf is from the tape."""
+    trace, level = scope.current(), trace_level()
     # Directly under bg.jit nothing differentiates, and an untouched array need not be copied out.
-    if trace_level() is None or (trace is not None and trace.level == trace_level()):
-        return tensor
+    if level is None or (trace is not None and trace.level == level):
+        return tree.tensor_of
+    return _without_jax_grad
+
+
+def _without_jax_grad(leaf: Any) -> Tensor:
+    tensor = tree.tensor_of(leaf)
     return tensor.detach() if type(tensor) is Tensor and is_tracer(tensor._array) else tensor
 
 
-def in_mode(module: M, *, inference: bool) -> M:
-    def change(path: str, leaf: Any) -> Any:
-        return (
-            _flagged(leaf, INFERENCE, inference) if isinstance(leaf, Param) else copied(path, leaf)
-        )
+def _flagging(flag: int, on: bool) -> Callable[[Any], Any]:
+    """The change that sets or clears one of a Param's reasons to take no gradient."""
+    value = _cutter() if on else tree.tensor_of
+    is_eager = scope.current() is None and value is tree.tensor_of
 
-    return tree.rebuild(module, change, inference=inference)
+    def change(leaf: Any) -> Any:
+        if type(leaf) is not Param:
+            return copied(leaf)
+        off = leaf._off | flag if on else leaf._off & ~flag
+        if off == leaf._off:
+            return leaf._copied()
+        return leaf._like(leaf._tensor if is_eager else value(leaf), off)
+
+    return change
+
+
+def in_mode(module: M, *, inference: bool) -> M:
+    return tree.rebuild(module, Rebuild(_flagging(INFERENCE, inference), inference))
 
 
 def without_grad(module: M) -> M:
-    def change(path: str, leaf: Any) -> Any:
-        return _flagged(leaf, FROZEN, True) if isinstance(leaf, Param) else copied(path, leaf)
-
-    return tree.rebuild(module, change)
+    return tree.rebuild(module, _flagging(FROZEN, True))
 
 
-def with_frozen(module: M, glob: str, *, frozen: bool) -> M:
-    named = [(p, x) for p, x in tree.leaves(module) if isinstance(x, Param | RunningState)]
+def with_frozen(module: M, glob: tree.Globs, *, frozen: bool) -> M:
+    flagged = _flagging(FROZEN, frozen)
+
+    def change(leaf: Any) -> Any:
+        new = flagged(leaf)
+        if type(new) is RunningState:
+            new._frozen = frozen
+        return new
+
+    if glob == "*":  # This needs no paths, but for the error if there is nothing to choose.
+        result = tree.rebuild(module, builder := Rebuild(change))
+        if builder._params:
+            return result
+    named = [(p, x) for p, x, _ in tree.walk(module) if type(x) in (Param, RunningState)]
     place = f"{type(module).__name__}.{'freeze' if frozen else 'unfreeze'}"
-    chosen = {id(leaf) for leaf in tree.select(named, glob, place)}
-
-    def change(path: str, leaf: Any) -> Any:
-        if id(leaf) not in chosen:
-            return copied(path, leaf)
-        if isinstance(leaf, Param):
-            return _flagged(leaf, FROZEN, frozen)
-        state = leaf._with()
-        state._frozen = frozen
-        return state
-
-    return tree.rebuild(module, change)
+    chosen = set(map(id, tree.select(named, glob, place)))
+    return tree.rebuild(module, lambda leaf: change(leaf) if id(leaf) in chosen else copied(leaf))
 
 
 def with_value(leaf: Any, tensor: Tensor) -> Any:
@@ -85,25 +96,28 @@ def with_value(leaf: Any, tensor: Tensor) -> Any:
 
 
 def detached(module: M) -> M:
-    return tree.rebuild(module, lambda _, leaf: with_value(leaf, _cut(leaf)))
+    cut = _cutter()
+    return tree.rebuild(module, lambda leaf: with_value(leaf, cut(leaf)))
 
 
 def on_device(module: M, device: Device) -> M:
-    def change(path: str, leaf: Any) -> Any:
-        if isinstance(leaf, Param):
+    def change(leaf: Any) -> Any:
+        if type(leaf) is Param:
             return leaf._moved(device)
         if isinstance(leaf, RunningState):
             return leaf._with(moved(leaf._peek(), device))
-        return alias(leaf.to_device(device))
+        return tracked_twin(leaf.to_device(device))
 
     return tree.rebuild(module, change)
 
 
 def forked(module: M, device: Device) -> M:
-    def change(path: str, leaf: Any) -> Any:
+    cut = _cutter()
+
+    def change(leaf: Any) -> Any:
         if isinstance(leaf, RunningState):
             return leaf._forked(device)
-        return with_value(leaf, moved(_cut(leaf), device))
+        return with_value(leaf, moved(cut(leaf), device))
 
     return tree.rebuild(module, change)
 
@@ -124,15 +138,38 @@ def visit_in_place(module: object, visitor: ModuleVisitorMut) -> None:
             f"visit_mut() takes an instance of a bg.ModuleVisitorMut subclass, got {visitor!r}."
         )
     changes = []
-    for _, leaf in tree.unique(tree.leaves(module)):
-        if isinstance(leaf, Param | RunningState):
-            old = tree.tensor_of(leaf)
-            tensor = alias(old)
-            visitor.visit_mut(leaf.id, tensor)
-            if not same_storage(tensor, old):
-                changes.append((leaf, tensor))
+
+    def show(leaf: Any) -> None:
+        old = tree.tensor_of(leaf)
+        tensor = tracked_twin(old)
+        calls = mode.require_grad_calls
+        visitor.visit_mut(leaf.id, tensor)
+        if mode.require_grad_calls != calls and tensor.is_require_grad != old.is_require_grad:
+            raise ArgumentError(
+                f"{type(visitor).__name__}.visit_mut calls set_require_grad, but visit_mut changes "
+                "values only. Call it in a mapper, or use model.freeze(glob)."
+            )
+        if not same_storage(tensor, old):
+            changes.append((leaf, tensor))
+
+    leaves = {id(x): x for _, x in tree.leaves(module) if isinstance(x, Param | RunningState)}
+    if trail := Trail.of(visitor, "visit_mut"):
+        _show_with_paths(trail, show, leaves, module)
+    for leaf in leaves.values():
+        show(leaf)
     for leaf, tensor in changes:
         leaf._assign(tensor)
+
+
+def _show_with_paths(
+    trail: Trail, show: Callable[[Any], None], waiting: dict[int, Any], child: Any
+) -> None:
+    """Show each leaf below `child` at its first path, and take it out of `waiting`."""
+    if is_module(child):
+        below = functools.partial(_show_with_paths, trail, show, waiting)
+        nested.along(trail, child, schema_of(child).holders, below, id)
+    elif waiting.pop(id(child), None) is not None:
+        show(child)
 
 
 def same_storage(a: Tensor, b: Tensor) -> bool:
@@ -149,8 +186,8 @@ def replace(model: M, path: str, value: Any) -> M:
     parameters.
     """
     inside = {id(x) for _, x, _ in tree.walk(model) if is_module(x) or tree.is_leaf(x)}
-    builder = Builder()
-    result = tree.rebuild(model, copied, builder=builder)
+    builder = Rebuild(copied)
+    result = tree.rebuild(model, builder)
     if any(id(x) in inside for _, x, _ in tree.walk(value)):
         value = _outside_path(model, path, value, builder)
     assign(result, path, value)
@@ -167,12 +204,13 @@ def assign(model: object, path: str, value: Any) -> None:
         value = tree.like(holder, [value if k == key else x for k, x in entries(holder) or ()])
 
 
-def _outside_path(model: object, path: str, value: Any, builder: Builder) -> Any:
+def _outside_path(model: object, path: str, value: Any, builder: Rebuild) -> Any:
     """A copy of `value` that shares the result's objects, except those that will contain it."""
-    own = Builder()
+    own = Rebuild(copied)
     containing = {id(holder) for holder, _ in _trail(model, path)}
+    own._params = builder._params
     own._made = {key: new for key, new in builder._made.items() if key not in containing}
-    return tree.rebuild(value, copied, builder=own)
+    return tree.rebuild(value, own)
 
 
 def _trail(root: Any, path: str) -> list[tuple[Any, Any]]:
@@ -180,16 +218,63 @@ def _trail(root: Any, path: str) -> list[tuple[Any, Any]]:
     trail, value, rest = [], root, f"{path}."
     while rest:
         if is_module(value):
-            inner = [(name, getattr(value, name)) for name in schema_of(value).by_name]
+            inner = [(name, value_of(value, name)) for name in schema_of(value).by_name]
         else:
             inner = entries(value) or []
-        step = next(((key, item) for key, item in inner if rest.startswith(f"{key}.")), None)
+        steps = [(key, item) for key, item in inner if rest.startswith(f"{key}.")]
+        step = max(steps, key=lambda step: len(str(step[0])), default=None)  # A key may hold a dot.
         if step is None:
             hint = tree.suggest(str(path), (known for known, _, _ in tree.walk(root)))
             raise ArgumentError(f"bg.replace: {type(root).__name__} has no path {path!r}. {hint}")
         trail.append((value, step[0]))
         value, rest = step[1], rest.removeprefix(f"{step[0]}.")
     return trail
+
+
+class _MapModules(Rebuild):
+    def __init__(self, model: object, fn: Callable[[str, Any], Any]) -> None:
+        super().__init__(copied)
+        self._fn, self._paths = fn, {id(one): path for path, one in tree.named_modules(model)}
+
+    def make(self, source: M, fields: dict[str, Any], /) -> M:
+        if (key := id(source)) not in self._made:
+            path = self._paths[key]
+            new = self._made[key] = self._fn(path, super().make(source, fields))
+            if not is_module(new):
+                raise ArgumentError(
+                    f"bg.map_modules: fn returned {type(new).__name__} for {path or 'the root'}. "
+                    "Return a module: the argument itself leaves it unchanged."
+                )
+        return self._made[key]  # type: ignore[no-any-return]
+
+    def without_originals(self, result: M) -> M:
+        """`result`, with the copy in place of each part that `fn` took from the old model.
+
+        Such a part is meant as a tie, and beside its own copy it would be a second parameter.
+        """
+        own = Rebuild(lambda leaf: leaf)
+        own._params = self._params
+        taken = [x for _, x, _ in tree.walk(result)]
+        if not any(x in self._params if type(x) is Param else id(x) in self._made for x in taken):
+            return result
+        own._made = {key: new for key, new in self._made.items() if key not in self._paths}
+        return tree.rebuild(result, own)
+
+
+def map_modules(model: M, fn: Callable[[str, Any], Any]) -> M:
+    """A new model with `fn(path, module)` in place of each module, children first.
+
+    `fn` gets a copy that already holds its new children, and may change it. The root comes last,
+    with the path "". A tied module is given once, at its first path, and stays tied. What `fn`
+    takes from `model` itself shares its parameters with that part of the result.
+    """
+    tree.check_is_module(model, "bg.map_modules")
+    if not callable(fn):
+        raise ArgumentError(f"bg.map_modules: expected a function (path, module), got {fn!r}.")
+    builder = _MapModules(model, fn)
+    result = builder.without_originals(tree.rebuild(model, builder))
+    warn_if_unused("map_modules", keep="model = bg.")
+    return result
 
 
 def zip_map(fn: Callable[[Tensor, Tensor], Tensor], a: M, b: M) -> M:
@@ -210,18 +295,17 @@ def zip_map(fn: Callable[[Tensor, Tensor], Tensor], a: M, b: M) -> M:
         raise ShapeError(
             "\n  ".join(["bg.zip_map needs two modules of one architecture.", *problems])
         )
-    partners = {id(leaf): right[path] for path, leaf in reversed(left.items())}
+    paths = {id(leaf): path for path, leaf in reversed(left.items())}
 
-    def change(path: str, leaf: Any) -> Any:
+    def change(leaf: Any) -> Any:
         tensor = tree.tensor_of(leaf)
-        if id(leaf) not in partners or category(tensor) != FLOAT:
+        if (path := paths.get(id(leaf))) is None or category(tensor) != FLOAT:
             return with_value(leaf, tensor)
-        result = fn(tensor, tree.tensor_of(partners[id(leaf)]))
+        result = fn(tensor, tree.tensor_of(right[path]))
         if not isinstance(result, Tensor):
             raise ArgumentError(
                 f"bg.zip_map: fn returned {type(result).__name__} for {path}. Return a Tensor."
             )
         return with_value(leaf, result)
 
-    with no_grad():
-        return tree.rebuild(a, change)
+    return no_grad()(tree.rebuild)(a, change)

@@ -1,37 +1,29 @@
-"""Walking and rebuilding a module by dotted path, for everything that is not generated."""
+"""Dotted paths and globs, and the two ways down a tree: `__children__` and `__rebuild__`."""
 
 from __future__ import annotations
 
 import copy
-import dataclasses
+import functools
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from operator import methodcaller
 from typing import Any, TypeAlias, TypeVar
 
-from burngen.core.assignment import assign
-from burngen.core.foreign import ATOMS
+from burngen.core.builders import Rebuild
+from burngen.core.foreign import ATOMS, is_child
 from burngen.core.param import Param
-from burngen.core.schema import Kind, is_module, schema_of
+from burngen.core.schema import is_module
 from burngen.core.state import RunningState
-from burngen.core.undeclared import check_undeclared
-from burngen.core.validation import (
-    check_constant,
-    check_container,
-    check_field,
-    check_foreign,
-    check_module,
-    cycle_error,
-    entries,
-    is_child,
-)
-from burngen.core.visitors import Builder
+from burngen.core.validation import check_container, check_foreign, checked, entries
 from burngen.errors import ArgumentError, FieldError
 from burngen.tensor import Tensor
 
 M = TypeVar("M")
 Leaf: TypeAlias = Tensor | RunningState[Any]
 """A Param, a running state or a bare tensor."""
+Globs: TypeAlias = str | Iterable[str]
+_LEAVES = (Tensor, RunningState)
 
 
 def join(prefix: str, key: object) -> str:
@@ -39,7 +31,7 @@ def join(prefix: str, key: object) -> str:
 
 
 def is_leaf(value: object) -> bool:
-    return isinstance(value, Tensor | RunningState)
+    return isinstance(value, _LEAVES)
 
 
 def tensor_of(leaf: Leaf) -> Tensor:
@@ -73,30 +65,35 @@ def copy_constant(value: Any) -> Any:
     return set(value) if type(value) is set else value
 
 
-def children(value: Any, place: str) -> list[tuple[Any, Any]]:
-    """What a module or container holds that may lead to tensors, after checking it.
+def contents(place: str, value: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and items of a container, or None for anything else that is no module or tensor.
 
-    `place` names the value in errors.
+    Raises:
+        FieldError: `value` hides a module or tensor. `place` names it.
     """
-    if is_module(value):
-        check_undeclared(value)
-        schema = schema_of(value)
-        setter: object = type(value).__setattr__
-        if setter is not assign:  # Such as a frozen dataclass's, which checked nothing.
-            check_module(value)
-        for name in schema.constants:
-            if type(held := getattr(value, name, None)) not in ATOMS:
-                check_constant(f"{schema.name}.{name}", held)
-        for field in schema.fields:
-            if field.kind is Kind.LIST and not all(map(is_child, getattr(value, field.name))):
-                check_field(value, field, getattr(value, field.name))
-        return [(name, getattr(value, name)) for name in schema.holders]
-    if (found := entries(value)) is not None:
-        check_container(place, value)
-        return found
-    if not is_leaf(value):
+    if (found := entries(value)) is None:
         check_foreign(place, value)
-    return []
+    elif type(value) is not list:
+        check_container(place, value)
+    return found
+
+
+def descend(
+    place: str, value: Any, child: Callable[[Any], Any], tensor: Callable[[Any], Any]
+) -> Any:
+    """`value` with `child` applied to each module, Param and state, and `tensor` to the rest."""
+    if type(value) is list:  # The usual case, as in Sequential, takes no call for each item.
+        return [
+            child(x) if hasattr(type(x), "__rebuild__") else descend(place, x, child, tensor)
+            for x in value
+        ]
+    if is_child(value):
+        return child(value)
+    if isinstance(value, Tensor):
+        return tensor(value)
+    if (found := contents(place, value)) is None:
+        return value
+    return like(value, [descend(place, item, child, tensor) for _, item in found])
 
 
 def walk(root: Any) -> list[tuple[str, Any, bool]]:
@@ -104,38 +101,56 @@ def walk(root: Any) -> list[tuple[str, Any, bool]]:
 
     A tied object appears once for each of its paths.
     """
-    found: list[tuple[str, Any, bool]] = []
-    _walk(type(root).__name__, "", root, False, set(), found)
+    found = [("", root, False)]
+    if not is_leaf(root):
+        with checked(root):
+            _below(type(root).__name__, "", root, False, found)
     return found
 
 
-# The recursive helpers are not closures, whose reference cycles would keep old weights alive.
-def _walk(
-    name: str, path: str, value: Any, persistent: bool, ancestors: set[int], found: list[Any]
-) -> None:
-    found.append((path, value, persistent))
-    if value is None or isinstance(value, Tensor):
-        return
-    if id(value) in ancestors:
-        raise cycle_error(join(name, path), value)
-    ancestors.add(id(value))
-    fields = schema_of(value).by_name if is_module(value) else None
-    for key, item in children(value, join(name, path)):
-        stays = fields[key].options.persistent if fields else persistent
-        _walk(name, join(path, key), item, stays, ancestors, found)
-    ancestors.remove(id(value))
+# This is no closure, whose reference cycle would keep old weights alive.
+def _below(root: str, prefix: str, value: Any, persistent: bool, found: list[Any]) -> None:
+    schema = getattr(type(value), "__burngen__", None)
+    if schema is not None:
+        inner, kept, persistent = value.__children__().items(), schema.persistent, False
+    else:
+        inner, kept = contents(f"{root}.{prefix}"[:-1], value) or (), ()
+    for key, item in inner:
+        path, stays = f"{prefix}{key}", persistent or key in kept
+        found.append((path, item, stays))
+        if type(item) is not Param and item is not None and not isinstance(item, _LEAVES):
+            _below(root, path + ".", item, stays, found)
 
 
 def leaves(root: Any) -> list[tuple[str, Leaf]]:
     """Every Param, state and bare tensor by path. A tie appears at each of its paths."""
-    return [(path, value) for path, value, _ in walk(root) if is_leaf(value)]
+    return [(path, value) for path, value, _ in walk(root) if isinstance(value, _LEAVES)]
+
+
+def named_params(root: Any) -> list[tuple[str, Param]]:
+    """Each Param under the first of its paths."""
+    return unique([(path, value) for path, value, _ in walk(root) if type(value) is Param])
+
+
+def named_modules(model: Any) -> list[tuple[str, Any]]:
+    """Each module in `model` with its dotted path, parents first. The root's path is "".
+
+    A tied module appears once, at its first path.
+    """
+    check_is_module(model, "bg.named_modules")
+    return unique([(path, value) for path, value, _ in walk(model) if is_module(value)])
+
+
+def check_is_module(value: object, place: str) -> None:
+    if not is_module(value):
+        raise ArgumentError(f"{place}: expected a module, got {type(value).__name__}.")
 
 
 def stored(root: Any) -> dict[str, Leaf]:
     """The leaves that records hold: Params, states and persistent tensors, ties at each path."""
     found: dict[str, Leaf] = {}
     for path, value, persistent in walk(root):
-        if isinstance(value, Param | RunningState) or (persistent and isinstance(value, Tensor)):
+        if type(value) in (Param, RunningState) or (persistent and isinstance(value, Tensor)):
             if path in found:
                 raise FieldError(
                     f"{type(root).__name__} has two tensors with the path {path!r}, because a "
@@ -148,23 +163,42 @@ def stored(root: Any) -> dict[str, Leaf]:
 def unique(named: Iterable[tuple[str, M]]) -> list[tuple[str, M]]:
     """Each object once, under the first of its paths."""
     first: dict[int, tuple[str, M]] = {}
-    for path, value in named:
-        first.setdefault(id(value), (path, value))
+    for pair in named:
+        first.setdefault(id(pair[1]), pair)
     return list(first.values())
 
 
-def matches(path: str, glob: str) -> bool:
-    """Whether `glob` matches `path` or one of its ancestors."""
-    return fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}.*")
+def globs_of(glob: Globs, place: str) -> list[str]:
+    """One glob or several, as a list. `place` names the caller in errors."""
+    globs = list(glob) if isinstance(glob, Iterable) and not isinstance(glob, str) else [glob]
+    if not all(isinstance(one, str) for one in globs):
+        raise ArgumentError(
+            f"{place} takes globs such as 'blocks.*', got {glob!r}. It takes a glob or a list."
+        )
+    return globs
 
 
-def select(named: list[tuple[str, M]], glob: str, place: str) -> list[M]:
-    """The values whose paths `glob` matches. No match is an error, since it is mostly a typo."""
-    if not isinstance(glob, str):
-        raise ArgumentError(f"{place} takes a glob such as 'blocks.*', got {glob!r}.")
-    if chosen := [value for path, value in named if matches(path, glob)]:
-        return chosen
-    raise ArgumentError(f"{place}: no path matches {glob!r}. {suggest(glob, dict(named))}")
+def matches(path: str, glob: Globs) -> bool:
+    """Whether a glob matches `path` or one of its ancestors."""
+    if isinstance(glob, str):
+        return bool(_pattern(glob)(path))
+    return any(_pattern(one)(path) for one in glob)
+
+
+@functools.lru_cache(maxsize=1024)
+def _pattern(glob: str) -> Callable[[str], object]:
+    return re.compile(f"{translate(glob)}|{translate(f'{glob}.*')}").match
+
+
+def select(named: list[tuple[str, M]], glob: Globs, place: str) -> list[M]:
+    """The values whose paths match. A glob that matches none is mostly a typo, so it raises."""
+    chosen: set[str] = set()
+    paths = [path for path, _ in named]
+    for one in globs_of(glob, place):
+        if not (found := paths if one == "*" else list(filter(_pattern(one), paths))):
+            raise ArgumentError(f"{place}: no path matches {one!r}. {suggest(one, dict(named))}")
+        chosen.update(found)
+    return [value for path, value in named if path in chosen]
 
 
 def suggest(wanted: str, paths: Iterable[str]) -> str:
@@ -176,51 +210,9 @@ def suggest(wanted: str, paths: Iterable[str]) -> str:
     return f"The module has paths such as {', '.join(close)}." if close else "The module is empty."
 
 
-def rebuild(
-    root: M,
-    change: Callable[[str, Any], Any],
-    *,
-    inference: bool | None = None,
-    builder: Builder | None = None,
-) -> M:
-    """A copy of `root` with `change(path, leaf)` in place of each leaf.
-
-    A tied leaf is changed once, at its first path. `inference` sets the mode of every module.
-    """
-    rebuilder = _Rebuilder(type(root).__name__, change, inference, builder or Builder())
-    result: M = rebuilder.descend("", root)
-    return result
-
-
-@dataclass
-class _Rebuilder:
-    name: str
-    change: Callable[[str, Any], Any]
-    inference: bool | None
-    builder: Builder
-    ancestors: set[int] = dataclasses.field(default_factory=set)
-
-    def descend(self, path: str, value: Any) -> Any:
-        key, made = id(value), self.builder._made
-        if key in made:
-            return made[key]
-        if is_leaf(value):
-            return made.setdefault(key, self.change(path, value))
-        place = join(self.name, path)
-        if key in self.ancestors:
-            raise cycle_error(place, value)
-        self.ancestors.add(key)
-        inner = {k: self.descend(join(path, k), item) for k, item in children(value, place)}
-        self.ancestors.remove(key)
-        if not is_module(value):
-            return value if entries(value) is None else like(value, inner.values())
-        fields = {
-            k: inner[k] if k in inner else copy_constant(getattr(value, k))
-            for k in schema_of(value).by_name
-        }
-        new = self.builder.build(value, **fields)
-        if self.inference:
-            vars(new)["__inference__"] = True
-        elif self.inference is not None:
-            vars(new).pop("__inference__", None)
-        return new
+def rebuild(root: M, change: Callable[[Any], Any] | Rebuild) -> M:
+    """A copy of `root` with `change(leaf)` in place of each leaf. A tied leaf is changed once."""
+    walk = change if isinstance(change, Rebuild) else Rebuild(change)
+    with checked(root):
+        new: M = descend(type(root).__name__, root, methodcaller("__rebuild__", walk), walk.leaf)
+    return new

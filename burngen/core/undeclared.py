@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import types
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-from burngen.core.classes import announce, check_no_fields, watch_classes
+from burngen.core.classes import announce, check_no_engine, check_no_fields
 from burngen.core.foreign import find_holder
 from burngen.core.param import Param
 from burngen.core.schema import is_module, schema_of
@@ -28,6 +26,7 @@ def check_decorated(cls: type) -> None:
         if "__burngen__" not in vars(base):
             if hasattr(base, "__burngen__"):
                 check_no_fields(base)
+            check_no_engine(base)
             for name, value in vars(base).items():
                 check_class_attribute(base, name, value)
         elif missed := [name for name in schema_of(base).by_name if name not in fields]:
@@ -57,40 +56,14 @@ def check_class_attribute(cls: type, name: str, value: object) -> None:
 
 def check_undeclared(module: object) -> None:
     """Raise if an attribute that is no field holds a parameter of its own."""
-    attributes = vars(module)
-    for name in attributes.keys() - schema_of(module).by_name.keys():
-        if name != "__inference__":
-            _check(module, name, attributes[name])
-
-
-def _guard_cached_properties(cls: type) -> None:
-    """Make each `functools.cached_property` of `cls` refuse to cache a parameter of its own."""
-    for base in cls.__mro__:
-        for name, member in vars(base).items():
-            if isinstance(member, functools.cached_property) and not hasattr(member.func, "guard"):
-                member.func = _guarded(name, member.func)
-
-
-def _guarded(name: str, compute: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(compute)
-    def guarded(owner: Any) -> Any:
-        value = compute(owner)
-        if is_module(owner):  # A mixin serves other classes too.
-            _check(owner, name, value)
-        return value
-
-    guarded.guard = True  # type: ignore[attr-defined]
-    return guarded
-
-
-def _check(module: object, name: str, value: object) -> None:
-    held = _params([value])
-    if held and held - _params([module]):
-        raise FieldError(
-            f"{type(module).__name__}.{name} holds parameters but is not a declared field, so they "
-            f"would never be trained, moved or saved. Declare it, as in `{name}: "
-            f"{type(value).__name__}`, and assign it in the constructor."
-        )
+    for name, value in vars(module).items():
+        held = name not in schema_of(module).attributes and _params([value])
+        if held and held - _params([module]):
+            raise FieldError(
+                f"{type(module).__name__}.{name} holds parameters but is not a declared field, so "
+                f"they would never be trained, moved or saved. Declare it, as in `{name}: "
+                f"{type(value).__name__}`, and assign it in the constructor."
+            )
 
 
 def _params(roots: Iterable[object]) -> set[int]:
@@ -108,6 +81,3 @@ def _params(roots: Iterable[object]) -> set[int]:
         else:
             stack += (item for _, item in entries(value) or ())
     return found
-
-
-watch_classes(_guard_cached_properties)

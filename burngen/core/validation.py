@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import GeneratorType, TracebackType
 from typing import Any
 
-from burngen.core.foreign import ATOMS, find_holder, is_holder
+from burngen.core.foreign import ATOMS, find_holder, is_child, is_holder
 from burngen.core.param import Param
 from burngen.core.schema import (
     Annotation,
@@ -19,15 +19,11 @@ from burngen.core.schema import (
     UnionOf,
     is_module,
     schema_of,
+    value_of,
 )
 from burngen.core.state import RunningState
 from burngen.errors import FieldError
 from burngen.tensor import Tensor
-
-
-def is_child(value: object) -> bool:
-    """Whether `value` has the five generated methods."""
-    return isinstance(value, Param | RunningState) or is_module(value)
 
 
 def entries(value: object) -> list[tuple[Any, Any]] | None:
@@ -42,7 +38,7 @@ def check_field(owner: object, field: Field, value: object) -> None:
     place = f"{type(owner).__name__}.{field.name}"
     if field.kind.is_constant:
         check_constant(place, value)
-    elif not (_fits(value, field.annotation) and _fits_kind(value, field.kind)):
+    elif not fits(value, field):
         raise FieldError(_misfit(place, value, field.annotation))
     else:
         _check_inside(place, value, [owner])
@@ -91,10 +87,10 @@ def check_container(place: str, value: object) -> None:
         check_foreign(place, extra)
 
 
-def _check_inside(place: str, value: object, ancestors: list[object]) -> None:
-    """Look for hidden parameters and cycles, in sub-modules too."""
+def _check_inside(place: str, value: object, ancestors: list[object]) -> int:
+    """Look for hidden parameters and cycles, in sub-modules too. Gives the depth of `value`."""
     if any(value is ancestor for ancestor in ancestors):
-        raise cycle_error(place, value)
+        raise _cycle_error(place, value)
     if is_module(value):
         fields = vars(value)
         inner = [(name, fields[name]) for name in schema_of(value).holders if name in fields]
@@ -110,19 +106,27 @@ def _check_inside(place: str, value: object, ancestors: list[object]) -> None:
     else:
         if not is_holder(value):
             check_foreign(place, value)
-        return
+        return 0
     ancestors.append(value)
+    depth = 0
     for key, item in inner:
         if not isinstance(item, Tensor):
-            _check_inside(f"{place}.{key}", item, ancestors)
+            depth = max(depth, _check_inside(f"{place}.{key}", item, ancestors))
     ancestors.pop()
+    return depth + 1
 
 
-def cycle_error(place: str, value: object) -> FieldError:
+def _cycle_error(place: str, value: object) -> FieldError:
     return FieldError(
         f"{place} leads back to the {type(value).__name__} that contains it, and a module cannot "
         "hold a cycle. Pass the outer module to forward as an argument instead of storing it."
     )
+
+
+def fits(value: object, field: Field) -> bool:
+    """Whether `value` has the type that `field` declares. Nothing inside a sub-module is read."""
+    kind = field.kind
+    return kind.is_constant or (_fits(value, field.annotation) and _fits_kind(value, kind))
 
 
 def _fits(value: Any, annotation: Annotation) -> bool:
@@ -213,22 +217,16 @@ def _named(value: object) -> str:
     return f"{'an' if name[0] in 'AEIOUaeio' or name == 'ndarray' else 'a'} {name}"
 
 
-def check_module(module: object) -> None:
-    """Check every field of one module as it is now."""
-    for field in schema_of(module).fields:
-        check_field(module, field, getattr(module, field.name))
-
-
 class checked:
-    """Explains the failure of a traversal, if a list was given a wrong item or a cycle in place.
+    """Explains the failure of a traversal, if a container was given a wrong item or a cycle.
 
     Assignment checks a field, but `append` cannot.
     """
 
-    __slots__ = ("_module",)
+    __slots__ = ("_root",)
 
     def __init__(self, module: object) -> None:
-        self._module = module
+        self._root = module
 
     def __enter__(self) -> None:
         pass
@@ -236,8 +234,16 @@ class checked:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, AttributeError | RecursionError):
+        if error is not None and isinstance(error, AttributeError | RecursionError):
+            root = self._root
             try:
-                check_module(self._module)
+                for field in schema_of(root).fields if is_module(root) else ():
+                    check_field(root, field, value_of(root, field.name))
+                depth = _check_inside(type(root).__name__, root, [])
             except FieldError as explanation:
                 raise explanation from None
+            if isinstance(error, RecursionError) and depth > 100:
+                raise FieldError(
+                    f"{type(root).__name__} nests modules and containers more than 100 deep, and "
+                    "Python's stack ran out. Keep layers side by side in one list."
+                ) from None

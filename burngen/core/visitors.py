@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from burngen.core.classes import watch_classes
-from burngen.core.held import category
+from burngen.core.builders import Builder
 from burngen.core.ids import ParamId
+from burngen.core.tensors import category
+from burngen.core.trail import PathHooks, Trail
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 
-M = TypeVar("M")
-
+_set = object.__setattr__
 _SUFFIXES = ("float", "int", "bool", "state")
 STATE = 3
-"""The place of the state hook, after the three of `held.category`."""
+"""The place of the state hook, after the three of `tensors.category`."""
 
 
-class ModuleVisitor:
+class ModuleVisitor(PathHooks):
     """Reads each tensor of a module, in field order. Override the methods that you need."""
 
     __slots__ = ()
@@ -38,7 +38,7 @@ class ModuleVisitor:
             hook(id, tensor)
 
 
-class ModuleMapper:
+class ModuleMapper(PathHooks):
     """Gives a new value for each tensor of a module. By default it gives the old one."""
 
     __slots__ = ()
@@ -61,7 +61,7 @@ class ModuleMapper:
         return hook(id, tensor) if hook else tensor
 
 
-class ModuleVisitorMut:
+class ModuleVisitorMut(PathHooks):
     """Changes the tensors of a module in place."""
 
     __slots__ = ()
@@ -89,18 +89,56 @@ def _hooks(user: object, base: type, verb: str) -> tuple[Callable[..., Any], ...
     return tuple(getattr(user, name, None) or getattr(base, name).__get__(user) for name in names)
 
 
-class Visit(ModuleVisitor):
+class _StandIn:
+    """Lets a walk pass for the user's visitor or mapper, which a hand-written method expects.
+
+    The walk is handed down the tree in place of that object, so it forwards what it lacks itself.
+    """
+
+    __slots__ = ()
+    _user: Any
+    _hooks: tuple[Callable[..., Any], ...]
+    _trail: Trail | None
+    wants_paths: bool
+    """Whether the user's object has `enter_module` or `exit_module`."""
+
+    __class__ = property(lambda self: type(self._user))  # For isinstance.
+
+    def _start(self, user: object, verb: str, hooks: tuple[Callable[..., Any], ...]) -> None:
+        trail = Trail.of(user, verb)
+        _set(self, "_user", user)
+        _set(self, "_trail", trail)
+        _set(self, "wants_paths", trail is not None)
+        _set(self, "_hooks", tuple(map(trail.checking, hooks)) if trail else hooks)
+
+    def enter_module(self, name: str, container_type: str, /) -> None:
+        if self._trail:
+            self._trail.enter(name, container_type)
+
+    def exit_module(self, name: str, container_type: str, /) -> None:
+        if self._trail:
+            self._trail.exit(name, container_type)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            return getattr(object.__getattribute__(self, "_user"), name)
+
+        def __setattr__(self, name, value):
+            if hasattr(type(self), name):
+                _set(self, name, value)
+            else:
+                setattr(self._user, name, value)
+
+
+class Visit(_StandIn, ModuleVisitor):
     """One pass of a visitor over a module. It remembers what it met, so a tie is met once."""
 
-    __slots__ = ("_hooks", "_seen", "_user")
+    __slots__ = ("_hooks", "_seen", "_trail", "_user", "wants_paths")
 
     def __init__(self, visitor: ModuleVisitor) -> None:
-        self._user = visitor
-        self._hooks = _hooks(visitor, ModuleVisitor, "visit")
+        self._start(visitor, "visit", _hooks(visitor, ModuleVisitor, "visit"))
         self._seen: set[object] = set()
-
-    # A `visit` method that the user wrote receives the walk in place of their visitor.
-    __class__ = property(lambda self: type(self._user))  # For isinstance.
 
     def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
         self._hooks[0](id, tensor)
@@ -115,52 +153,20 @@ class Visit(ModuleVisitor):
         self._hooks[STATE](id, tensor)
 
 
-class Builder:
-    """Makes the copies of one pass over a module, one for each object, so that ties survive."""
-
-    __slots__ = ("_made",)
-
-    def __init__(self) -> None:
-        self._made: dict[int, Any] = {}
-
-    def build(self, source: M, /, **fields: Any) -> M:
-        """The copy of the module `source` that has these fields. No constructor runs."""
-        cls: Any = type(source)
-        if len(fields) != cls.__burngen__.size:
-            self._complete(source, fields)
-        if source.__inference__:  # type: ignore[attr-defined]
-            fields["__inference__"] = True
-        new = _new(cls)
-        _set(new, "__dict__", fields)
-        return self._made.setdefault(id(source), new)  # type: ignore[no-any-return]
-
-    def _complete(self, source: Any, fields: dict[str, Any]) -> None:
-        """Add the fields of a subclass whose own method called a base's through `super()`."""
-        raise NotImplementedError
-
-
-_new, _set = object.__new__, object.__setattr__
-
-
-class Map(Builder, ModuleMapper):
+class Map(_StandIn, Builder, ModuleMapper):
     """One pass of a mapper, or of a plain function, over a module."""
 
-    __slots__ = ("_function", "_hooks", "_user")
-    __class__ = property(lambda self: type(self._user))  # For isinstance.
+    __slots__ = ("_function", "_hooks", "_trail", "_user", "wants_paths")
 
     def __init__(self, mapper: Mapper) -> None:
         super().__init__()
-        self._user = mapper
         self._function: Callable[[Tensor], Tensor] | None = None
         if callable(mapper) and not isinstance(mapper, type) and not hasattr(mapper, "map_float"):
             self._function = function = mapper
             keep = ModuleMapper().map_float
-            self._hooks: tuple[Callable[..., Any], ...] = (
-                lambda _, tensor: function(tensor),
-                *[keep] * 3,
-            )
+            self._start(mapper, "map", (lambda _, tensor: function(tensor), keep, keep, keep))
         else:
-            self._hooks = _hooks(mapper, ModuleMapper, "map")
+            self._start(mapper, "map", _hooks(mapper, ModuleMapper, "map"))
 
     def _complete(self, source: Any, fields: dict[str, Any]) -> None:
         for name in source.__burngen__.by_name:
@@ -199,31 +205,3 @@ def visiting(visitor: ModuleVisitor) -> Visit:
 def mapping(mapper: Mapper) -> Map:
     """The walk that is under way, or a new one if `mapper` is the user's own."""
     return mapper if type(mapper) is Map else Map(mapper)
-
-
-def _stand_in_for_user(cls: type) -> None:
-    """Let the walk pass for the user's own object, once a class has a method that may expect it.
-
-    That is a `visit` or `map` that the user wrote. It waits until then because `__getattr__` slows
-    every attribute of a class. The walks' own attributes are private, so that they hide none.
-    """
-    for name, helper, walk in (("visit", "visiting", Visit), ("map", "mapping", Map)):
-        code = getattr(getattr(cls, name, None), "__code__", None)
-        is_ours = helper in getattr(code, "co_names", ())
-        if not is_ours and "__getattr__" not in vars(walk):
-            for member, value in _FORWARDING.items():
-                setattr(walk, member, value)
-
-
-def _forward_set(walk: Visit | Map, name: str, value: object) -> None:
-    if hasattr(type(walk), name):
-        _set(walk, name, value)
-    else:
-        setattr(walk._user, name, value)
-
-
-_FORWARDING = {
-    "__getattr__": lambda walk, name: getattr(object.__getattribute__(walk, "_user"), name),
-    "__setattr__": _forward_set,
-}
-watch_classes(_stand_in_for_user)

@@ -6,9 +6,12 @@ import keyword
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from burngen.core.module import RESERVED
-from burngen.core.schema import Annotation, Field, Options, Schema, classify
-from burngen.derive.render import MEMBERS
+from burngen.base import RESERVED
+from burngen.core.classes import ENGINE
+from burngen.core.schema import Annotation, Field, Options, Schema, classify, schema_of
+from burngen.derive.recipe import Recipe
+from burngen.derive.render import MEMBERS, MODULE, stamping
+from burngen.derive.user_templates import UserTemplate
 from burngen.errors import DefinitionError
 
 
@@ -19,11 +22,13 @@ class Declared:
     fields: tuple[Field, ...]
     written: frozenset[str]
     """The names that the body defines, other than fields."""
+    templates: tuple[UserTemplate, ...]
+    """What its decorator names in `derive=`."""
 
 
 def declare_field(owner: str, name: str, annotation: Annotation, options: Options) -> Field:
     """Classify one annotated name of the class `owner`."""
-    if name in RESERVED or name in ("__burngen__", "__inference__", "__flatten__", "_bg"):
+    if name in RESERVED or name in (*ENGINE, "__burngen__", "__inference__", "__flatten__", "_bg"):
         raise DefinitionError(
             f"{owner}.{name} has the name of a Module method, which it would hide. "
             f"Rename the field, for example to {name.strip('_')}_."
@@ -45,7 +50,29 @@ def combine(name: str, own: Declared, bases: Sequence[tuple[Declared, Schema]]) 
         if _layout(schema.fields) == _layout(fields):
             custom |= body.written & unhidden
         unhidden &= schema.custom - body.written  # What this base has hides the later ones'.
-    return Schema(name, fields, frozenset(custom & MEMBERS.keys() - {"__flatten__"}))
+    return Schema(name, fields, frozenset(custom & MEMBERS.keys() - set(ENGINE)))
+
+
+def templates_of(cls: type, own: Declared | None = None) -> list[UserTemplate]:
+    """The users' templates of a module class, its bases' first."""
+    bodies = [vars(base).get("__burngen_body__") for base in reversed(cls.__mro__)]
+    return list(dict.fromkeys(one for body in (*bodies, own) if body for one in body.templates))
+
+
+def recipe_of(cls: type, schema: Schema, own: Declared) -> Recipe:
+    """What is generated for a module class. Templates' members are inherited as `combine` says."""
+    derives, templates = {MODULE: schema.custom}, templates_of(cls, own)
+    bases = [base for base in cls.__mro__[1:] if "__burngen_body__" in vars(base)]
+    for template in templates:
+        kept = own.written
+        for base in bases:
+            same_fields = _layout(schema_of(base).fields) == _layout(schema.fields)
+            if same_fields and template in templates_of(base):
+                kept |= vars(base)["__burngen_body__"].written
+        derives[template.derive] = kept
+    if templates:
+        derives[stamping([one.stamp() for one in templates])] = frozenset()
+    return Recipe(schema, derives)
 
 
 def _merged(bodies: Sequence[Declared]) -> tuple[Field, ...]:

@@ -3,36 +3,65 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
+import functools
 import sys
 import types
 import typing
-from typing import Any, TypeVar, dataclass_transform
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, dataclass_transform, overload
 
-from burngen.core.classes import announce, declared
-from burngen.core.module import Module
-from burngen.core.schema import Field, Kind, Options, Schema, field
+from burngen.base import Module
+from burngen.core.classes import ENGINE, announce, check_no_engine
+from burngen.core.schema import Kind, Options, Schema, field, schema_of
+from burngen.derive.ahead import (
+    as_generated,
+    check_none_missing,
+    check_not_shadowed,
+    check_templates,
+)
 from burngen.derive.constructor import inherits_constructor, make_constructor
+from burngen.derive.declare import recipe_of, templates_of
+from burngen.derive.hints import defining_frame
 from burngen.derive.install import install_base, install_defaults, install_members
 from burngen.derive.live import read_class
+from burngen.derive.markers import between_markers
+from burngen.derive.older_copies import bring_up_to_date, drop_if_outgrown
 from burngen.derive.overrides import check_overrides
-from burngen.derive.render import MEMBERS, between_markers, render
+from burngen.derive.recipe import Recipe
+from burngen.derive.render import CONFIG, MEMBERS, MODULE
+from burngen.derive.user_templates import templates_at
 from burngen.errors import ArgumentError, DefinitionError
+from burngen.tensor.advice import MODULE_HABITS, advise_on_attributes
 
 T = TypeVar("T")
 
 
+@overload
+def module(cls: type[T], /) -> type[T]: ...
+@overload
+def module(*, derive: Sequence[str]) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(eq_default=False, field_specifiers=(field, dataclasses.field))
-def module(cls: type[T], /) -> type[T]:
+def module(cls: Any = None, /, *, derive: Sequence[str] | None = None) -> Any:
     """Make a class a module: generate its traversal and record methods from its annotated fields.
 
     It generates `visit`, `map`, `collect_devices`, `into_record`, `load_record`, the record class
     `Record`, and `__init__` as for a dataclass. A member that the class defines itself is kept.
     `bg.source` shows the result.
 
+    Args:
+        derive: Jinja templates of your own, which render further members of this class and of
+            each decorated subclass. Each path is a literal, relative to the class's file.
+
     Returns:
         The class that it was given.
     """
+    if cls is None and derive is not None:
+        return functools.partial(_decorate, derive=derive)
+    return _decorate(cls, () if derive is None else derive)
+
+
+def _decorate(cls: type[T], derive: Sequence[str]) -> type[T]:
     if not isinstance(cls, type):
         raise DefinitionError(f"@module decorates a class, got {cls!r}. Write it as plain @module.")
     if cls is Module or "__burngen_body__" in vars(cls):
@@ -48,10 +77,24 @@ def module(cls: type[T], /) -> type[T]:
                 f"{cls.__name__}.{name} is a bg.field, which @dataclass took for its default. "
                 "Remove @dataclass: @module makes the constructor."
             )
-    schema, body = read_class(cls, _defining_frame(cls))
-    ahead = "__flatten__" in vars(cls)
+    frame = defining_frame(cls)
+    names = frame.f_globals if frame else getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    # A notebook has no file, so its templates are looked for in the working directory.
+    templates = templates_at(derive, Path(names.get("__file__") or "notebook").parent)
+    if "__flatten__" in vars(cls):
+        drop_if_outgrown(cls)
+    schema, body = read_class(cls, frame, templates)
+    is_older_copy = "__flatten__" in vars(cls)
+    ahead = is_older_copy or all(_is_generated(vars(cls).get(name)) for name in ENGINE)
     if ahead:
-        schema = _as_generated(cls, schema)
+        live, schema = schema, as_generated(cls, schema)
+        check_none_missing(cls, schema, MEMBERS.keys() - ENGINE)
+        check_templates(cls, templates_of(cls, body))
+        check_not_shadowed(cls, frame, [*MEMBERS, *vars(cls).get("__derived__", ())])
+        if templates_of(cls, body) and _kinds(live) != _kinds(schema):
+            _render_templates_again(cls, recipe_of(cls, live, body), names)
+    else:
+        check_no_engine(cls)
     keeps_init = "__init__" in vars(cls) or inherits_constructor(cls)
     check_overrides(cls, schema)
     members: dict[str, Any] = {}
@@ -63,71 +106,53 @@ def module(cls: type[T], /) -> type[T]:
         )
     if cls.__mro__[1:] != Module.__mro__:
         install_base(cls)
+    if is_older_copy:
+        bring_up_to_date(cls, schema)
+    if cls.__setattr__ is not Module.__setattr__:
+        schema = dataclasses.replace(schema, has_own_setattr=True)
+    text = None if ahead else install_members(cls, recipe_of(cls, schema, body), names)
     members |= {
         "__burngen__": schema,
         "__burngen_body__": body,
-        "__burngen_source__": None if ahead else install_members(cls, schema),
+        "__burngen_source__": text,
     }
     for name, member in members.items():
         setattr(cls, name, member)
+    if isinstance(record := vars(cls).get("Record"), type) and "_bg_module" not in vars(record):
+        record._bg_module = cls  # type: ignore[attr-defined]  # For `Recorder.record`.
     install_defaults(cls, schema, own_init=keeps_init)
+    advise_on_attributes(cls, {k: v for k, v in MODULE_HABITS.items() if k not in schema.by_name})
     announce(cls)
     return cls
 
 
-def _defining_frame(cls: type) -> types.FrameType | None:
-    """The frame that ran the class statement, whose names the annotations mean."""
-    scope = cls.__qualname__.rpartition(".")[0].removesuffix(".<locals>") or "<module>"
-    frame: types.FrameType | None = sys._getframe(2)
-    while frame is not None:
-        same_file = frame.f_globals.get("__name__", "builtins") == cls.__module__
-        if same_file and frame.f_code.co_qualname == scope:
-            return frame
-        frame = frame.f_back
-    return None
+def _kinds(schema: Schema) -> list[Kind]:
+    return [one.kind for one in schema.fields]
 
 
-def _as_generated(cls: type, schema: Schema) -> Schema:
-    """The schema of a class that `burngen gen` wrote, whose methods must still fit its fields."""
-    record = vars(cls).get("Record")
-    kinds = {name: _kind(hint) for name, hint in declared(record).items()} if record else {}
-    if record is None or None in kinds.values():
-        return schema  # The user wrote the record class.
-    fields: list[Field] = []
-    for one in schema.fields:
-        kind = kinds.get(one.name)
-        # One reader may know more than the other. Values are checked against the kind in use.
-        pair = {kind, one.kind}
-        agree = len(pair) == 1 or Kind.NESTED in pair or pair == {Kind.CONSTANT, Kind.MUTABLE}
-        if kind is None or not agree:
-            raise _stale(cls, one.name)
-        fields.append(dataclasses.replace(one, kind=kind))
-    for generated, current in itertools.zip_longest(kinds, schema.by_name):
-        if generated != current:
-            raise _stale(cls, generated)
-    return dataclasses.replace(schema, fields=tuple(fields))
+def _render_templates_again(cls: type, recipe: Recipe, names: dict[str, Any]) -> None:
+    """Replace what users' templates gave when `gen` could not tell the kind of some field.
+
+    The built-in members behave the same for either kind, but a user's template need not.
+    """
+    for name in vars(cls)["__derived__"]:
+        if name in vars(cls):
+            delattr(cls, name)
+    derives = {derive: kept for derive, kept in recipe.derives.items() if derive is not MODULE}
+    install_members(cls, dataclasses.replace(recipe, derives=derives), names)
 
 
-def _kind(hint: Any) -> Kind | None:
-    if isinstance(hint, str):
-        return next((kind for kind in Kind if hint == f"_bg.{kind.value}"), None)
-    return next((extra for extra in typing.get_args(hint) if isinstance(extra, Kind)), None)
-
-
-def _stale(cls: type, name: str) -> DefinitionError:
-    return DefinitionError(
-        f"{cls.__name__}.{name} has changed since the methods in this class were generated, so "
-        "they could leave it out. Edit the original file and run `burngen gen` again."
-    )
+def _is_generated(member: object) -> bool:
+    return isinstance(member, types.FunctionType) and "_bg" in member.__code__.co_names
 
 
 def source(target: object, /) -> str:
-    """The source that was generated for a module class, or for the class of a module."""
+    """The source that was generated for a module or config class, or for an instance's class."""
     target = typing.get_origin(target) or target
     cls = target if isinstance(target, type) else type(target)
     owner = next((base for base in cls.__mro__ if "__burngen_source__" in vars(base)), None)
     if owner is None:
-        raise ArgumentError(f"bg.source: {cls.__name__} is not decorated with @module.")
+        raise ArgumentError(f"bg.source: {cls.__name__} is not decorated with @module or @config.")
     text: str | None = vars(owner)["__burngen_source__"]
     return text if text is not None else _spliced_source(owner)
 
@@ -139,6 +164,9 @@ def _spliced_source(cls: type) -> str:
         found = between_markers(inspect.getsource(cls), cls.__name__)
     except (OSError, TypeError):
         found = None
-    schema: Schema = vars(cls)["__burngen__"]
+    if found is not None:
+        return found
+    if "__burngen_recipe__" in vars(cls):
+        return Recipe(vars(cls)["__burngen_recipe__"].schema, {CONFIG: frozenset()}).source()
     absent = frozenset(MEMBERS.keys() - vars(cls).keys())
-    return found or render(dataclasses.replace(schema, custom=absent))
+    return Recipe(dataclasses.replace(schema_of(cls), custom=absent), {MODULE: absent}).source()

@@ -12,6 +12,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
+from burngen.configs.fields import is_config_class
 from burngen.core.param import Param
 from burngen.core.schema import (
     Annotation,
@@ -38,7 +39,7 @@ MAPPINGS = (
 )
 
 
-class _UnknownMeta(type):
+class _UndefinedMeta(type):
     """Lets an undefined name take part in an annotation, so that the rest of it is still read."""
 
     def __getattr__(cls, name: str) -> Any:
@@ -50,8 +51,8 @@ class _UnknownMeta(type):
         return cls
 
 
-class _Unknown(metaclass=_UnknownMeta):
-    pass
+class Undefined(metaclass=_UndefinedMeta):
+    """The value of a name that has none."""
 
 
 class Namespace(dict[str, Any]):
@@ -72,7 +73,7 @@ class Namespace(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name in self._nearby:
             return self.setdefault(name, self._nearby[name])
-        return self._globals.get(name, vars(builtins).get(name, _Unknown))
+        return self._globals.get(name, vars(builtins).get(name, Undefined))
 
     def release(self) -> None:
         """Let go of the locals that no annotation named."""
@@ -118,7 +119,7 @@ class Namespace(dict[str, Any]):
             return Leaf.TENSOR
         if origin is self.cls or hasattr(origin, "__burngen__"):
             return ModuleType(origin.__name__, origin)
-        if origin in CONSTANTS or issubclass(origin, enum.Enum):
+        if origin in CONSTANTS or issubclass(origin, enum.Enum) or is_config_class(origin):
             return Leaf.CONSTANT
         if origin is list or origin in SEQUENCES:
             return ListOf(first, exact=origin is list)
@@ -128,6 +129,18 @@ class Namespace(dict[str, Any]):
         if origin in MAPPINGS:
             return DictOf(args[1] if len(args) == 2 else Leaf.UNKNOWN)
         return Leaf.UNKNOWN
+
+
+def defining_frame(cls: type) -> types.FrameType | None:
+    """The frame that ran the class statement, whose names the annotations mean."""
+    scope = cls.__qualname__.rpartition(".")[0].removesuffix(".<locals>") or "<module>"
+    frame: types.FrameType | None = sys._getframe(2)
+    while frame is not None:
+        same_file = frame.f_globals.get("__name__", "builtins") == cls.__module__
+        if same_file and frame.f_code.co_qualname == scope:
+            return frame
+        frame = frame.f_back
+    return None
 
 
 def _is_type(name: str, value: object, fields: Mapping[str, Any]) -> bool:

@@ -1,7 +1,10 @@
 """The writer for live classes: compile generated source and put it on the class."""
 
 from __future__ import annotations
+import __future__
 
+import abc
+import ast
 import functools
 import itertools
 import linecache
@@ -11,10 +14,13 @@ from dataclasses import MISSING
 from typing import Any
 
 from burngen import runtime
+from burngen.base import Module
+from burngen.configs.base import Config
 from burngen.core.assignment import Unassigned
-from burngen.core.module import Module
 from burngen.core.schema import Schema
-from burngen.derive.render import MEMBERS, between_markers, render
+from burngen.derive.markers import between_markers
+from burngen.derive.recipe import Recipe
+from burngen.derive.render import CONFIG, CONFIG_MEMBERS, MEMBERS
 from burngen.derive.resources import folder
 
 _NOT_COPIED = {
@@ -32,21 +38,71 @@ _NOT_COPIED = {
     "__weakref__",
     "_abc_impl",
 }
+_OF_THE_STATEMENT = {"__classcell__", "__classdictcell__", "__qualname__"}
 
 
-def install_members(cls: type, schema: Schema) -> str:
-    """Generate the members of `cls`, and return their source."""
-    text = _shipped(cls, schema) or render(schema)
+def install_members(cls: type, recipe: Recipe, names: dict[str, Any]) -> str:
+    """Generate the members of `cls` and return their source. `names` are its file's globals."""
+    base, own = (Config, CONFIG_MEMBERS) if CONFIG in recipe.derives else (Module, MEMBERS)
+    text = built_in = _shipped(cls, recipe.schema) or ""
+    if not text:
+        members = recipe.members()
+        text = "\n".join(members.values())
+        built_in = "\n".join(source for name, source in members.items() if name in own)
+    file = _register(cls, text)
     namespace: dict[str, Any] = {"_bg": runtime, "__name__": cls.__module__}
-    exec(compile(text, _register(cls, text), "exec", dont_inherit=True), namespace)
-    for name in MEMBERS.keys() & namespace.keys():
-        member = namespace[name]
-        member.__qualname__ = f"{cls.__qualname__}.{name}"
-        if isinstance(member, types.FunctionType):
-            member.__doc__ = getattr(Module, name).__doc__
-            member.__code__ = member.__code__.replace(co_qualname=member.__qualname__)
+    exec(compile(built_in, file, "exec", dont_inherit=True), namespace)
+    for name in own.keys() & namespace.keys():
+        member = _named(cls, name, namespace[name])
+        if isinstance(function := getattr(member, "__func__", member), types.FunctionType):
+            function.__doc__ = getattr(base, name).__doc__
         setattr(cls, name, member)
+    if text != built_in:
+        # The blank lines keep the numbers that the lines have in `text`.
+        _install_templated(cls, "\n" * built_in.count("\n") + text[len(built_in) :], file, names)
     return text
+
+
+def _install_templated(cls: type, text: str, file: str, names: dict[str, Any]) -> None:
+    """Run what users' templates rendered as a class body, as it would be after `burngen gen`.
+
+    So it sees the names of the class's file, and `super()` and private names work.
+    """
+    outer: Any = ast.parse("def make(_bg, _keep):\n class C(metaclass=_keep): pass\n return C")
+    statement = outer.body[0].body[0]
+    statement.name, statement.body = cls.__name__, ast.parse(text).body
+    outer.body[0].body[1].value.id = cls.__name__
+    local: dict[str, Any] = {}
+    flags = __future__.annotations.compiler_flag
+    exec(compile(outer, file, "exec", flags, dont_inherit=True), names, local)
+    members: dict[str, Any] = {}
+
+    def keep(name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:
+        members.update(body)
+        if "__classcell__" in body:
+            body["__classcell__"].cell_contents = cls
+        return cls
+
+    local["make"](runtime, keep)
+    if "__eq__" in members and "__hash__" not in vars(cls):
+        members.setdefault("__hash__", None)  # As a class statement does.
+    for name, member in members.items():
+        if name not in _NOT_COPIED and name not in _OF_THE_STATEMENT:
+            setattr(cls, name, _named(cls, name, member, f"make.<locals>.{cls.__name__}."))
+            if hasattr(type(member), "__set_name__"):
+                member.__set_name__(cls, name)
+    abc.update_abstractmethods(cls)
+
+
+def _named(cls: type, name: str, member: Any, prefix: str = "") -> Any:
+    """`member`, with the qualified name that it would have got in the body of `cls`."""
+    inner = member.__func__ if isinstance(member, classmethod | staticmethod) else member
+    # A template may also give a name to something that was defined elsewhere.
+    if getattr(inner, "__qualname__", None) == prefix + name:
+        inner.__qualname__ = f"{cls.__qualname__}.{name}"
+        if isinstance(inner, types.FunctionType):
+            inner.__code__ = inner.__code__.replace(co_qualname=inner.__qualname__)
+    return member
 
 
 def _register(cls: type, text: str) -> str:

@@ -9,7 +9,6 @@ from dataclasses import MISSING
 from typing import Any
 
 from burngen.core.classes import check_no_fields, declared, marker
-from burngen.core.held import alias
 from burngen.core.schema import (
     Annotation,
     Field,
@@ -19,9 +18,11 @@ from burngen.core.schema import (
     Schema,
     parts,
 )
+from burngen.core.tensors import tracked_twin
 from burngen.core.undeclared import check_class_attribute, has_params
 from burngen.derive.declare import Declared, combine, declare_field
 from burngen.derive.hints import Namespace, is_resolved
+from burngen.derive.user_templates import UserTemplate
 from burngen.errors import DefinitionError
 from burngen.tensor import Tensor
 
@@ -44,7 +45,9 @@ class Body(Declared):
         }
 
 
-def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
+def read_class(
+    cls: type, frame: types.FrameType | None, templates: tuple[UserTemplate, ...] = ()
+) -> tuple[Schema, Body]:
     """Read `cls`, whose class statement is running in `frame`."""
     ancestors = _ancestors(cls)
     bases = [body for body, _ in ancestors]
@@ -66,7 +69,9 @@ def read_class(cls: type, frame: types.FrameType | None) -> tuple[Schema, Body]:
     for field in fields:
         _check_declaration(cls, field.name)
     arguments |= {field.name: field.options for field in fields}
-    body = Body(tuple(fields), frozenset(vars(cls).keys() - hints.keys()), namespace, arguments)
+    # What `burngen gen` rendered from a template is not the user's, and is not inherited.
+    written = vars(cls).keys() - hints.keys() - set(vars(cls).get("__derived__", ()))
+    body = Body(tuple(fields), frozenset(written), templates, namespace, arguments)
 
     def reread() -> dict[str, Annotation]:
         return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
@@ -130,7 +135,9 @@ def _options(cls: type, name: str) -> Options:
             "instance would share. Write bg.field(default_factory=lambda: ...)."
         )
     if isinstance(default, Tensor):  # `inplace` changes the object, so each instance gets its own.
-        return dataclasses.replace(options, default=MISSING, default_factory=lambda: alias(default))
+        return dataclasses.replace(
+            options, default=MISSING, default_factory=lambda: tracked_twin(default)
+        )
     return options
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import types
 
-from burngen.core.module import Module
+from burngen.base import Module
 from burngen.core.schema import Schema, schema_of
 from burngen.errors import DefinitionError
 

@@ -1,15 +1,19 @@
-"""Schema to source: the step that the decorator and the command line share."""
+"""The built-in derives: their templates in `templates/`, and what those see of a class."""
 
 from __future__ import annotations
 
 import functools
+import json
 import re
 import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from burngen.core.schema import Field, Kind, Schema
-from burngen.derive.resources import folder
+from burngen.core.schema import Field, Kind
+from burngen.derive.markers import OVERRIDES
+from burngen.derive.recipe import Derive, Recipe
+from burngen.derive.resources import template_loader
 
 if TYPE_CHECKING:
     import jinja2
@@ -21,15 +25,37 @@ MEMBERS = {
     "collect_devices": "collect_devices",
     "into_record": "into_record",
     "load_record": "load_record",
-    "__flatten__": "flatten",
+    "__children__": "children",
+    "__rebuild__": "rebuild",
 }
-"""Each generated member, in the order of the output, with the stem of its template."""
+"""Each member of a module, in the order of the output, with the stem of its template."""
+CONFIG_MEMBERS = {"__keys__": "keys", "to_dict": "to_dict", "from_dict": "from_dict"}
+_STAMP_MEMBERS = {"__templates__": "stamp", "__derived__": "derived"}
+BUILT_IN_NAMES = frozenset([*MEMBERS, *CONFIG_MEMBERS, *_STAMP_MEMBERS])
 
-# The comments around the generated members in a file that `burngen gen` wrote.
-BEGIN, END = "# burngen: generated for {name}", "# burngen: end"
-_BLOCK = re.compile(rf"[ \t]*# fmt: off\n(.*?\n)[ \t]*# fmt: on\n[ \t]*{END}$", re.M | re.S)
 # Formatters allow 88 columns by default, and a class body takes four.
 _WIDTH = 84
+_WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+
+
+@dataclass(frozen=True)
+class _BuiltIn:
+    """A template in `templates/`, which gives one member."""
+
+    member: str
+    stem: str
+
+    def render(
+        self, context: Mapping[str, object], kept: frozenset[str], taken: Mapping[str, str]
+    ) -> dict[str, str]:
+        if self.member in kept:
+            return {}
+        template = _environment().get_template(f"{self.stem}.py.jinja")
+        return {self.member: _tidy(template.render(context))}
+
+
+def _templates(members: Mapping[str, str]) -> tuple[_BuiltIn, ...]:
+    return tuple(_BuiltIn(member, stem) for member, stem in members.items())
 
 
 @dataclass(frozen=True)
@@ -44,50 +70,67 @@ class _View:
     optional: bool
     list: bool
     constant: bool
+    mutable: bool
 
 
-def _view(field: Field, only_list: bool) -> _View:
+def _view(field: Field, only_list: bool, argument: str | None) -> _View:
+    record_type = field.kind.value
+    if argument is not None:
+        fits = len(f"        {field.name}: _bg.{record_type}[{argument}]") <= _WIDTH
+        record_type += f"[{argument}]" if fits else f"[\n        {argument}\n    ]"
     return _View(
         name=field.name,
         literal=f'"{field.name}"',
         # A type checker gives a loop variable one type, so each list needs its own.
         item="item" if only_list else f"{field.name}_item",
-        record_type=field.kind.value,
+        record_type=record_type,
         child=field.kind is Kind.CHILD,
         optional=field.kind is Kind.OPTIONAL,
         list=field.kind is Kind.LIST,
         constant=field.kind is Kind.CONSTANT,
+        mutable=field.kind is Kind.MUTABLE,
     )
 
 
-def render_members(schema: Schema) -> dict[str, str]:
-    """The source of each member that is generated for `schema`, unindented."""
+def _module_view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object]:
+    schema, types = recipe.schema, recipe.record_types
     lists = sum(field.kind is Kind.LIST for field in schema.fields)
-    views = [(field.kind, _view(field, lists == 1)) for field in schema.fields]
-    context = {
+    views = [(one.kind, _view(one, lists == 1, types.get(one.name))) for one in schema.fields]
+    holders = [(kind, view) for kind, view in views if not kind.is_constant]
+    # What a hand-written member gives may be any record, so its counterparts take any.
+    returned = "_bg.Record" if "Record" in schema.custom else "Record"
+    return {
+        "returned": returned,
+        "taken": "_bg.Record" if "into_record" in schema.custom else returned,
+        "overrides": OVERRIDES if recipe.narrows_base else "",
         "fields": [view for _, view in views],
-        "visited": [view for kind, view in views if kind not in (Kind.CONSTANT, Kind.TENSOR)],
-        "holders": [view for kind, view in views if not kind.is_constant],
-        "constants": [view for kind, view in views if kind.is_constant],
+        "visited": [view for kind, view in holders if kind is not Kind.TENSOR],
+        "holders": [view for _, view in holders],
+        "has_mutable": any(view.mutable for _, view in views),
         "has_list": lists > 0,
     }
-    return {
-        member: _tidy(_environment().get_template(f"{stem}.py.jinja").render(context))
-        for member, stem in MEMBERS.items()
-        if member not in schema.custom
-    }
 
 
-def render(schema: Schema) -> str:
-    """The text of `bg.source`."""
-    return "\n".join(render_members(schema).values())
+def _config_view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object]:
+    return {"fields": list(recipe.schema.by_name)}
 
 
-def between_markers(text: str, name: str) -> str | None:
-    """The generated members of the class `name` in a generated file, as `render` gives them."""
-    _, _, rest = text.partition(BEGIN.format(name=name) + "\n")
-    found = _BLOCK.match(rest)
-    return textwrap.dedent(found[1]) if found else None
+MODULE = Derive(_templates(MEMBERS), _module_view)
+CONFIG = Derive(_templates(CONFIG_MEMBERS), _config_view)
+RECORD_DECLARATION = Derive(_templates({"Record": "record_declaration"}), _module_view)
+"""Only the types of the record, for the files of the built-in layers."""
+
+
+def stamping(stamps: Sequence[str]) -> Derive:
+    """The derive that follows users' templates, and notes what they were and what they gave."""
+
+    def view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object]:
+        return {
+            "stamps": [json.dumps(stamp, ensure_ascii=False) for stamp in stamps],
+            "derived": [member for member in earlier if member not in MEMBERS],
+        }
+
+    return Derive(_templates(_STAMP_MEMBERS), view)
 
 
 @functools.cache
@@ -95,7 +138,7 @@ def _environment() -> jinja2.Environment:
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder("templates")),
+        loader=template_loader(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -111,21 +154,19 @@ def _checked(body: str, has_list: bool) -> str:
 
 def _tidy(source: str) -> str:
     """Lay the text out as a formatter would: short brackets on one line, long values on several."""
-    source = re.sub(r"^(.*\()\n((?:.*,\n)*?) *\)$", _joined, source, flags=re.MULTILINE)
+    source = re.sub(r"^(.*[({])\n((?:.*,\n)*?) *(\)|\}\)?)$", _joined, source, flags=re.MULTILINE)
     source = "".join(map(_wrapped, source.splitlines(keepends=True)))
     return "".join(map(_opened, source.splitlines(keepends=True)))
 
 
 def _joined(match: re.Match[str]) -> str:
     items = [line.strip() for line in match[2].splitlines()]
-    is_single = len(items) == 1 and match[1].endswith(" (")
-    inside = items[0] if is_single else " ".join(items).removesuffix(",")
-    line = f"{match[1]}{inside})"
-    return line if len(line) <= _WIDTH and (match[1].endswith(" (") or len(items) < 3) else match[0]
+    line = match[1] + " ".join(items).removesuffix(",") + match[3]
+    return line if len(line) <= _WIDTH and len(items) < 3 else match[0]
 
 
 def _wrapped(line: str) -> str:
-    found = re.fullmatch(r"( +)(\w+=)(.*),\n", line)
+    found = re.fullmatch(r'( +)(\w+=|"\w+": )(.*),\n', line)
     if found is None or len(line) <= _WIDTH + 1:
         return line
     indent, keyword, value = found.groups()
@@ -145,6 +186,6 @@ def _opened(line: str) -> str:
     if tail == ":":
         head, tail = f"{head}(", "):"
     fits = len(f"{indent}    {inside}") <= _WIDTH
-    pieces = [inside] if fits else re.split(r"(?<=,) ", inside)
+    pieces = [inside] if fits else textwrap.wrap(inside, _WIDTH - len(indent) - 4, **_WHOLE_WORDS)
     body = "".join(f"{indent}    {piece}\n" for piece in pieces)
     return f"{indent}{head}\n{body}{indent}{tail}\n"

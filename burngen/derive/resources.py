@@ -1,13 +1,35 @@
-"""The folders that lie at the top of a checkout, and inside the package in a wheel."""
+"""The folders that lie at the top of a checkout, and inside the package in a wheel or a zipapp."""
 
 from __future__ import annotations
 
+import functools
+import importlib.resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+if TYPE_CHECKING:
+    import jinja2
 
 
-def folder(name: str) -> Path:
+@functools.cache
+def folder(name: str) -> Traversable:
     """`templates` or `generated`, wherever this installation has it."""
-    installed = _PACKAGE / f"_{name}"
-    return installed if installed.is_dir() else _PACKAGE.parent / name
+    installed = importlib.resources.files("burngen") / f"_{name}"
+    return installed if installed.is_dir() else Path(__file__).resolve().parents[2] / name
+
+
+def template_loader() -> jinja2.BaseLoader:
+    """Loads from `templates`, which is no folder on disk when the package is in an archive."""
+    import jinja2
+
+    def read(name: str) -> tuple[str, str, None] | None:
+        file = folder("templates") / name
+        return (file.read_text(encoding="utf-8"), str(file), None) if file.is_file() else None
+
+    return jinja2.FunctionLoader(read)
+
+
+def pyinstaller_hooks() -> list[str]:
+    """The entry point by which PyInstaller finds `hook-burngen.py`."""
+    return [str(Path(__file__).parent)]

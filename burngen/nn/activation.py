@@ -1,10 +1,12 @@
-"""Activation functions as modules. Each keeps its input's shape, except SwiGlu."""
+"""Activation functions as modules. Each keeps its input's shape, except GLU and SwiGlu."""
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, Param, TorchName
+from burngen.base import Module
+from burngen.core import Param, TorchName
 from burngen.derive import module
 from burngen.nn import init
-from burngen.nn.blame import names_layer
+from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor, log_softmax, softmax
 from burngen.tensor.dtypes import DTypeLike
@@ -17,6 +19,14 @@ class Relu(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return activation.relu(x)
+
+
+@module
+class Relu6(Module):
+    """`min(max(x, 0), 6)`. The gradient at 0 and at 6 is 0."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return activation.relu6(x)
 
 
 @module
@@ -61,6 +71,18 @@ class PRelu(Module):
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "alpha")]
 
+    # burngen: generated for PRelu
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            alpha: _bg.Child[_bg.ParamRecord]
+            alpha_value: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 81f2c020
+
 
 @module
 class Elu(Module):
@@ -73,6 +95,14 @@ class Elu(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return activation.elu(x, self.alpha)
+
+
+@module
+class Selu(Module):
+    """Elu, with the alpha and the scale that keep a mean of 0 and a variance of 1."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return activation.selu(x)
 
 
 @module
@@ -121,6 +151,29 @@ class Tanh(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.tanh()
+
+
+@module
+class Hardtanh(Module):
+    """`x`, clipped to [`min_val`, `max_val`]. The gradient at both bounds is 0."""
+
+    min_val: float = -1.0
+    max_val: float = 1.0
+
+    def __post_init__(self) -> None:
+        low = settings.number("Hardtanh", "min_val", self.min_val)
+        settings.number("Hardtanh", "max_val", self.max_val, least=low)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return activation.hardtanh(x, self.min_val, self.max_val)
+
+
+@module
+class Mish(Module):
+    """`x * tanh(softplus(x))`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return activation.mish(x)
 
 
 @module
@@ -181,6 +234,20 @@ class LogSoftmax(Module):
 
 
 @module
+class GLU(Module):
+    """`a * sigmoid(b)`, where `a` and `b` are the two halves of axis `dim`."""
+
+    dim: int = -1
+
+    def __post_init__(self) -> None:
+        settings.integer("GLU", "dim", self.dim)
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return activation.glu(x, self.dim)
+
+
+@module
 class SwiGlu(Module):
     """`silu(linear_inner(x)) * linear_outer(x)`, from `[..., d_input]` to `[..., d_output]`.
 
@@ -210,3 +277,15 @@ class SwiGlu(Module):
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return activation.silu(self.linear_inner(x)) * self.linear_outer(x)
+
+    # burngen: generated for SwiGlu
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            linear_inner: _bg.Child["Linear.Record"]
+            linear_outer: _bg.Child["Linear.Record"]
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 617f2b92

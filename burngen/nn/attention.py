@@ -1,99 +1,48 @@
 """Multi-head attention."""
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, TorchName
+from burngen.base import Module
+from burngen.core import TorchName, field
 from burngen.derive import module
-from burngen.errors import ArgumentError, ShapeError
+from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
-from burngen.nn.attention_cache import AttentionCache, extended
+from burngen.nn.attend import attend_and_cache, expect_bias, mask_width
+from burngen.nn.attend import attention as attention  # Pickles name it by this file.
+from burngen.nn.attention_cache import AttentionCache
 from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect, expect_mask
 from burngen.nn.linear import Linear
-from burngen.tensor import Tensor, random, wrap
-from burngen.tensor.checks import broadcasts_to
+from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
-from burngen.tensor.ops.attention import attend
 
 
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    *,
-    mask: Tensor | None = None,
-    causal: bool = False,
-    cache: AttentionCache | None = None,
-    dropout: float = 0.0,
-    min_float: float = -1e4,
-    quiet_softmax: bool = False,
-) -> Tensor:
-    """`softmax(query @ key.mT / sqrt(d_k)) @ value`, on `[batch, n_heads, positions, d_k]`.
-
-    This is MultiHeadAttention without its projections, for a layer of your own. `mask` broadcasts
-    to `[batch, n_heads, queries, keys]`, and true means masked. `dropout` applies whenever it is
-    not 0. See MultiHeadAttention for the rest.
-    """
-    place = "attention"
-    batch, heads, queries, width = expect(place, "query", query, "batch", "heads", "queries", "d_k")
-    keys = expect(place, "key", key, batch, heads, "keys", width)[2]
-    expect(place, "value", value, batch, heads, keys, "d_v")
-    if mask is not None:
-        expect_mask(place, "mask", mask, query, "...")
-        scores = (batch, heads, queries, _mask_width(place, cache, keys))
-        if not broadcasts_to(mask.shape, scores):
-            raise ShapeError(
-                f"{place}: expected a mask that broadcasts to {scores}, got shape {mask.shape}."
-            )
-    dropout = settings.number(place, "dropout", dropout, least=0, most=1)
-    min_float = settings.number(place, "min_float", min_float)
-    quiet = settings.flag(place, "quiet_softmax", quiet_softmax)
-    return _attention(place, query, key, value, mask, causal, cache, dropout, min_float, quiet)
+def split_heads(x: Tensor, heads: int, width: int) -> Tensor:
+    """From `[batch, length, heads * width]` to `[batch, heads, length, width]`."""
+    return x.reshape(*x.shape[:2], heads, width).swapaxes(1, 2)
 
 
-def _mask_width(place: str, cache: AttentionCache | None, keys: int) -> int:
-    """How many keys a mask covers."""
-    if cache is None:
-        return keys
-    if not isinstance(cache, AttentionCache):
+def check_kv_heads(place: str, n_heads_kv: int, n_heads: int) -> int:
+    if n_heads % (count := settings.count(place, "n_heads_kv", n_heads_kv)):
+        raise ArgumentError(f"{place}: n_heads_kv must divide n_heads, got {count} and {n_heads}.")
+    return count
+
+
+def check_projected(
+    place: str, projected: tuple[Tensor, Tensor], batch: int, heads: int, width: int
+) -> tuple[Tensor, Tensor]:
+    """The pair that a layer's `project` gave."""
+    if not isinstance(projected, tuple | list) or len(projected) != 2:
         raise ArgumentError(
-            f"{place}: cache must be an AttentionCache, got {type(cache).__name__}."
+            f"{place}: projected must be the pair that project() returns, got "
+            f"{type(projected).__name__}."
         )
-    return cache.capacity
-
-
-def _attention(
-    place: str,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    causal: bool,
-    cache: AttentionCache | None,
-    dropout: float,
-    min_float: float,
-    quiet: bool,
-) -> Tensor:
-    queries, keys = query.shape[2], key.shape[2]
-    if keys < (least := max(queries, 1) if settings.flag(place, "causal", causal) else 1):
-        raise ShapeError(
-            f"{place}: expected {least} or more keys for {queries} queries, got {keys}."
-        )
-    width, length, kept = _mask_width(place, cache, keys), None, None
-    if cache is not None:
-        key, value, length = extended(place, cache, key, value)
-    slots = key.shape[2]
-    if mask is not None and mask.shape[-1:] > (slots,):
-        mask = mask[..., :slots]
-    if dropout:
-        kept = wrap(random.bernoulli(1 - dropout, (*query.shape[:3], slots), query.device))
-    # Fewer slots than the capacity are the filled ones alone, with none to hide.
-    inputs = (query, key, value, mask, kept, length if slots == width else None)
-    out = attend(*inputs, causal=causal, dropout=dropout, min_float=min_float, quiet=quiet)
-    if cache is not None and length is not None:
-        cache.keys, cache.values, cache.position = key, value, length
-    return out
+    keys, values = projected
+    shape = expect(place, "projected keys", keys, batch, heads, "keys", width)
+    expect(place, "projected values", values, *shape)
+    return keys, values
 
 
 @module
@@ -102,10 +51,15 @@ class MultiHeadAttention(Module):
 
     q, k and v are the inputs through `query`, `key` and `value`. All four start as Linear does.
 
-    As in Burn, a masked score is replaced by `min_float`, so a fully masked row weighs its keys
-    equally, and `quiet_softmax` adds 1 to the denominator after the row's maximum is subtracted.
+    A masked key gets no weight, unless its whole row is masked: that row weighs its keys equally.
+    A `min_float` above the default becomes the masked keys' score instead. As in Burn,
+    `quiet_softmax` adds 1 to the denominator after the row's maximum is subtracted.
     Dropout acts on the weights, as in the paper and PyTorch, where Burn drops scores. The field
     `activation` plays no part: Burn's records have it.
+
+    Burn lacks the remaining settings. `n_heads_kv` gives the keys and values fewer heads, and the
+    cache with them. `kdim` and `vdim` are the widths of the inputs `key` and `value`, if not
+    `d_model`. `scale` replaces `1 / sqrt(d_k)`.
     """
 
     query: Linear
@@ -119,6 +73,11 @@ class MultiHeadAttention(Module):
     d_k: int
     min_float: float
     quiet_softmax: bool
+    n_heads_kv: int | None = field(default=None, kw_only=True, burn=False)
+    kdim: int | None = field(default=None, kw_only=True, burn=False)
+    vdim: int | None = field(default=None, kw_only=True, burn=False)
+    # Not `scale`, which subclasses written before this setting may use for a field of their own.
+    score_scale: float | None = field(default=None, kw_only=True, burn=False)
 
     def __init__(
         self,
@@ -129,6 +88,10 @@ class MultiHeadAttention(Module):
         quiet_softmax: bool = False,
         *,
         bias: bool = True,
+        n_heads_kv: int | None = None,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        scale: float | None = None,
         initializer: init.Initializer = init.DEFAULT,
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
@@ -145,9 +108,14 @@ class MultiHeadAttention(Module):
         self.activation = Gelu()
         self.min_float = settings.number(place, "min_float", min_float)
         self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
+        self.n_heads_kv = None if n_heads_kv is None else check_kv_heads(place, n_heads_kv, n_heads)
+        self.kdim = None if kdim is None else settings.count(place, "kdim", kdim)
+        self.vdim = None if vdim is None else settings.count(place, "vdim", vdim)
+        self.score_scale = None if scale is None else settings.number(place, "scale", scale)
+        square, d_kv = (d_model, d_model), (n_heads_kv or n_heads) * self.d_k
         self.query, self.key, self.value, self.output = (
-            Linear(d_model, d_model, bias, initializer=initializer, dtype=dtype, device=device)
-            for _ in range(4)
+            Linear(*sizes, bias, initializer=initializer, dtype=dtype, device=device)
+            for sizes in (square, (kdim or d_model, d_kv), (vdim or d_model, d_kv), square)
         )
 
     def forward(
@@ -160,6 +128,8 @@ class MultiHeadAttention(Module):
         mask_attn: Tensor | None = None,
         causal: bool = False,
         cache: AttentionCache | None = None,
+        bias: Tensor | None = None,
+        projected: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
         """Attend from `query` to `key` (by default `query`) and `value` (by default `key`).
 
@@ -170,14 +140,21 @@ class MultiHeadAttention(Module):
                 with the last key.
             cache: From `new_cache`. The keys and values are appended to it, and the queries attend
                 to all that it holds. Masks then have one column for each of its `capacity` slots.
+            bias: Added to the scores. It broadcasts to `[batch, n_heads, queries, keys]`.
+            projected: From `project`, in place of `key` and `value`.
         """
-        place = "MultiHeadAttention"
-        key = query if key is None else key
-        value = key if value is None else value
+        place, kv_heads = "MultiHeadAttention", self.n_heads_kv or self.n_heads
         batch, queries, _ = expect(place, "query", query, "batch", "queries", self.d_model)
-        keys = expect(place, "key", key, batch, "keys", self.d_model)[1]
-        expect(place, "value", value, batch, keys, self.d_model)
-        width, mask = _mask_width(place, cache, keys), None
+        heads = split_heads(self.query(query), self.n_heads, self.d_k)
+        if projected is None:
+            key = query if key is None else key
+            expect(place, "key", key, batch, "keys", self.kdim or self.d_model)
+            key, value = MultiHeadAttention.project(self, key, value)  # A field may have the name.
+        elif key is None and value is None:
+            key, value = check_projected(place, projected, batch, kv_heads, self.d_k)
+        else:
+            raise ArgumentError(f"{place}: projected replaces key and value. Leave them out.")
+        width, mask = mask_width(place, cache, key.shape[2]), None
         if mask_pad is not None:
             expect_mask(place, "mask_pad", mask_pad, query, batch, width)
             mask = mask_pad.reshape(batch, 1, 1, width)
@@ -186,35 +163,71 @@ class MultiHeadAttention(Module):
             expect_mask(place, "mask_attn", mask_attn, query, *leading, queries, width)
             pairs = mask_attn.unsqueeze(-3)
             mask = pairs if mask is None else mask | pairs
-        heads = _attention(
-            place,
-            self._split(self.query(query)),
-            self._split(self.key(key)),
-            self._split(self.value(value)),
-            mask,
-            causal,
-            cache,
-            self.dropout.prob if self.dropout.training else 0.0,
-            self.min_float,
-            self.quiet_softmax,
-        )
+        if bias is not None:
+            expect_bias(place, bias, query, (batch, self.n_heads, queries, width))
+        options = {
+            "dropout": self.dropout.prob if self.dropout.training else 0.0,
+            "min_float": self.min_float,
+            "quiet": self.quiet_softmax,
+            "scale": self.score_scale,
+        }
+        heads = attend_and_cache(place, heads, key, value, bias, mask, causal, cache, options)
         return self.output(heads.swapaxes(1, 2).reshape(query.shape))
+
+    def project(self, key: Tensor, value: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The heads of `key` and `value` (by default `key`), to pass as `projected`.
+
+        This caches cross-attention: a decoder projects its memory once, for all its steps.
+        """
+        place, heads = "MultiHeadAttention", self.n_heads_kv or self.n_heads
+        value = key if value is None else value
+        batch, keys, _ = expect(place, "key", key, "batch", "keys", self.kdim or self.d_model)
+        expect(place, "value", value, batch, keys, self.vdim or self.d_model)
+        return (
+            split_heads(self.key(key), heads, self.d_k),
+            split_heads(self.value(value), heads, self.d_k),
+        )
 
     def new_cache(self, batch: int, capacity: int) -> AttentionCache:
         """An empty cache for `batch` sequences of up to `capacity` positions."""
         _, like = self.key.named_params()[0]  # An adapter may have replaced the Linear.
+        heads = self.n_heads_kv or self.n_heads
         return AttentionCache(
-            batch, self.n_heads, capacity, self.d_k, dtype=like.dtype, device=like.device
+            batch, heads, capacity, self.d_k, dtype=like.dtype, device=like.device
         )
 
-    def _split(self, x: Tensor) -> Tensor:
-        return x.reshape(*x.shape[:2], self.n_heads, self.d_k).swapaxes(1, 2)
-
     def __pytorch__(self) -> list[TorchName]:
+        paths = "query.weight", "key.weight", "value.weight"
+        weights = [TorchName("in_proj_weight", *paths, transpose=True)]
+        if {self.kdim, self.vdim} - {None, self.d_model}:
+            weights = [TorchName(f"{path[0]}_proj_weight", path, transpose=True) for path in paths]
         return [
-            TorchName(
-                "in_proj_weight", "query.weight", "key.weight", "value.weight", transpose=True
-            ),
+            *weights,
             TorchName("in_proj_bias", "query.bias", "key.bias", "value.bias"),
             TorchName("out_proj", "output"),
         ]
+
+    # burngen: generated for MultiHeadAttention
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            query: _bg.Child["Linear.Record"]
+            key: _bg.Child["Linear.Record"]
+            value: _bg.Child["Linear.Record"]
+            output: _bg.Child["Linear.Record"]
+            dropout: _bg.Child["Dropout.Record"]
+            activation: _bg.Child["Gelu.Record"]
+            d_model: _bg.Constant
+            n_heads: _bg.Constant
+            d_k: _bg.Constant
+            min_float: _bg.Constant
+            quiet_softmax: _bg.Constant
+            n_heads_kv: _bg.Constant
+            kdim: _bg.Constant
+            vdim: _bg.Constant
+            score_scale: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 75928bb1

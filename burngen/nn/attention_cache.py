@@ -1,13 +1,17 @@
 """The keys and values that attention keeps while decoding."""
 
+from collections.abc import Sequence
+
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.backend.tracing import insist_range
-from burngen.core import Module
+from burngen.base import Module
 from burngen.derive import module
-from burngen.errors import DTypeError, IndexingError
+from burngen.errors import ArgumentError, DTypeError, IndexingError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
+from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.attention import append
 
@@ -23,6 +27,7 @@ class AttentionCache(Module):
 
     `keys` and `values` are `[batch, n_heads, slots, d_k]`, and only slots before `position` count.
     JAX keeps all `capacity` slots. NumPy keeps the filled ones, and appends without copying them.
+    `n_heads` counts the heads of the keys, which may be fewer than those of the queries.
     """
 
     keys: Tensor
@@ -47,23 +52,58 @@ class AttentionCache(Module):
         self.position = Tensor.zeros((), "int32", device)
         self.capacity = shape[2]
 
+    def append(self, key: Tensor, value: Tensor) -> None:
+        """Add `[batch, n_heads, positions, d_k]` of each, in place.
+
+        `F.attention(query, cache=cache)` then attends to all that the cache holds. Code that reads
+        `keys` itself must mask the slots where `Tensor.arange(keys.shape[2]) >= position`.
+        """
+        place = "AttentionCache.append"
+        expect(place, "value", value, *expect(place, "key", key, "batch", "heads", "keys", "d_k"))
+        self.keys, self.values, self.position = extended(place, self, key, value)
+
+    # burngen: generated for AttentionCache
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            keys: _bg.BareTensor["None"]
+            values: _bg.BareTensor["None"]
+            position: _bg.BareTensor["None"]
+            capacity: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end b49a5297
+
+
+def one_for_each(
+    place: str, cache: Sequence[AttentionCache] | None, count: int
+) -> Sequence[AttentionCache | None]:
+    """The cache of each of a stack's `count` layers."""
+    if cache is None:
+        return [None] * count
+    if not (isinstance(cache, Sequence) and len(cache) == len(set(map(id, cache))) == count):
+        raise ArgumentError(
+            f"{place}: cache must be a list of {count} distinct caches, one for each layer. "
+            "Make it with new_cache(batch, capacity)."
+        )
+    return cache
+
 
 def extended(
     place: str, cache: AttentionCache, key: Tensor, value: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The cache's keys, values and position once these are appended. It is left as it was."""
     batch, heads, added, _ = key.shape
+    if autocast_dtype() is not None:  # The caller has not chosen the dtype of these.
+        key, value = key.astype(cache.keys.dtype), value.astype(cache.values.dtype)
     for name, stored, new in (("keys", cache.keys, key), ("values", cache.values, value)):
         expect(place, f"cached {name}", stored, batch, heads, "slots", new.shape[3])
         expect_backend(place, "the cache", stored, new)
         if stored.dtype != new.dtype:
             raise DTypeError(f"{place}: expected a cache of {new.dtype}, got {stored.dtype}.")
-    position, capacity = cache.position, cache.capacity
-    if position.shape or position.dtype.kind not in "iu":
-        raise DTypeError(
-            f"{place}: expected the cache's position to be one integer, got {position.dtype} of "
-            f"shape {position.shape}."
-        )
+    position, capacity = _position(place, cache), cache.capacity
     overflow = (
         f"{place}: a cache of capacity {capacity} at position {{}} has no room for {added} more. "
         "Make it with a larger capacity."
@@ -76,3 +116,21 @@ def extended(
         append(cache.values, value, position, capacity=capacity),
         position + added,
     )
+
+
+def held(place: str, cache: AttentionCache, least: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The cache's keys, values and position, which must be at least `least`."""
+    position, slots = _position(place, cache), cache.keys.shape[2]
+    message = f"{place}: expected a cache with {least} or more keys, got one at position {{}}."
+    insist_range(position._array, least, slots + 1, message)
+    return cache.keys, cache.values, position
+
+
+def _position(place: str, cache: AttentionCache) -> Tensor:
+    position = cache.position
+    if position.shape or position.dtype.kind not in "iu":
+        raise DTypeError(
+            f"{place}: expected the cache's position to be one integer, got {position.dtype} of "
+            f"shape {position.shape}."
+        )
+    return position

@@ -2,16 +2,26 @@
 
 import math
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, Param, field
+from burngen.base import Module
+from burngen.core import Param, field
 from burngen.derive import module
 from burngen.errors import ArgumentError
 from burngen.nn import init
-from burngen.nn.blame import names_layer
+from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
-from burngen.tensor.ops.conv import check_padding_out, conv1d, conv2d, conv_transpose2d
+from burngen.tensor.ops.conv import (
+    check_padding_out,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from burngen.tensor.ops.settings import Padding, Sizes
 
 
@@ -20,7 +30,8 @@ class Conv1d(Module):
     """Convolve `[batch, channels_in, length]` into `[batch, channels_out, length']`.
 
     The settings and initial values are Conv2d's, for one axis. The weight is
-    `[channels_out, channels_in / groups, kernel_size]`.
+    `[channels_out, channels_in / groups, kernel_size]`. A pair as `padding` is (left, right), so
+    `padding=(dilation * (kernel_size - 1), 0)` makes the layer causal.
     """
 
     weight: Param
@@ -62,6 +73,23 @@ class Conv1d(Module):
             x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
 
+    # burngen: generated for Conv1d
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+            stride: _bg.Constant
+            kernel_size: _bg.Constant
+            dilation: _bg.Constant
+            groups: _bg.Constant
+            padding: _bg.MutableConstant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 638fb953
+
 
 @module
 class Conv2d(Module):
@@ -70,6 +98,7 @@ class Conv2d(Module):
     An axis of size n becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
     Each setting is one integer or a (height, width) pair. `padding` adds zeros, and may also be
     "valid" (none) or "same": just enough for a size of `ceil(n / stride)`, any odd one at the end.
+    Where the sides differ, it is `((top, bottom), (left, right))`.
 
     The weight is `[channels_out, channels_in / groups, *kernel_size]`, as in PyTorch. It and the
     bias start uniform within ±1 / sqrt(fan_in), where fan_in is the size of one filter.
@@ -114,6 +143,170 @@ class Conv2d(Module):
             x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
 
+    # burngen: generated for Conv2d
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+            stride: _bg.Constant
+            kernel_size: _bg.Constant
+            dilation: _bg.Constant
+            groups: _bg.Constant
+            padding: _bg.MutableConstant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 638fb953
+
+
+@module
+class Conv3d(Module):
+    """Convolve `[batch, channels_in, depth, height, width]`.
+
+    The settings and initial values are Conv2d's, for three axes. The weight is
+    `[channels_out, channels_in / groups, *kernel_size]`.
+    """
+
+    weight: Param
+    bias: Param | None
+    stride: tuple[int, int, int]
+    kernel_size: tuple[int, int, int]
+    dilation: tuple[int, int, int]
+    groups: int
+    padding: Padding = field(constant=True)
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        self.stride = settings.triple("Conv3d", "stride", stride)
+        self.kernel_size = settings.triple("Conv3d", "kernel_size", kernel_size)
+        self.dilation = settings.triple("Conv3d", "dilation", dilation)
+        self.padding = settings.padding("Conv3d", padding, 3)
+        self.groups, c_in, c_out = _grouping("Conv3d", groups, channels_in, channels_out)
+        shape = (c_out, c_in // self.groups, *self.kernel_size)
+        param = init.maker("Conv3d", initializer, dtype, device, *_fans(shape, self.groups))
+        self.weight = param(shape)
+        self.bias = param((c_out,)) if settings.flag("Conv3d", "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return conv3d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+    # burngen: generated for Conv3d
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+            stride: _bg.Constant
+            kernel_size: _bg.Constant
+            dilation: _bg.Constant
+            groups: _bg.Constant
+            padding: _bg.MutableConstant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 638fb953
+
+
+@module
+class ConvTranspose1d(Module):
+    """The transpose of Conv1d, which enlarges `[batch, channels_in, length]`.
+
+    The settings, the weight's layout and the initial values are ConvTranspose2d's, for one axis.
+    """
+
+    weight: Param
+    bias: Param | None
+    stride: int
+    kernel_size: int
+    dilation: int
+    groups: int
+    padding: int
+    padding_out: int
+    channels: tuple[int, int]
+
+    _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        padding_out: Sizes = 0,
+        *,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "ConvTranspose1d"
+        (self.stride,) = settings.counts(place, "stride", stride, 1)
+        (self.kernel_size,) = settings.counts(place, "kernel_size", kernel_size, 1)
+        (self.dilation,) = settings.counts(place, "dilation", dilation, 1)
+        (self.padding,) = settings.counts(place, "padding", padding, 1, least=0)
+        (self.padding_out,) = settings.counts(place, "padding_out", padding_out, 1, least=0)
+        check_padding_out(place, (self.padding_out,), (self.stride,), (self.dilation,))
+        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
+        self.channels = (c_in, c_out)
+        shape = (c_in, c_out // self.groups, self.kernel_size)
+        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
+        self.weight = param(shape)
+        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return conv_transpose1d(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.padding_out,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+    # burngen: generated for ConvTranspose1d
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+            stride: _bg.Constant
+            kernel_size: _bg.Constant
+            dilation: _bg.Constant
+            groups: _bg.Constant
+            padding: _bg.Constant
+            padding_out: _bg.Constant
+            channels: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end f700e4d9
+
 
 @module
 class ConvTranspose2d(Module):
@@ -136,6 +329,8 @@ class ConvTranspose2d(Module):
     padding: tuple[int, int]
     padding_out: tuple[int, int]
     channels: tuple[int, int]
+
+    _input_axes = (-4, -2, -1)  # For a Quantizer: the weight's second axis is the output.
 
     def __init__(
         self,
@@ -179,6 +374,107 @@ class ConvTranspose2d(Module):
             dilation=self.dilation,
             groups=self.groups,
         )
+
+    # burngen: generated for ConvTranspose2d
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+            stride: _bg.Constant
+            kernel_size: _bg.Constant
+            dilation: _bg.Constant
+            groups: _bg.Constant
+            padding: _bg.Constant
+            padding_out: _bg.Constant
+            channels: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end f700e4d9
+
+
+@module
+class ConvTranspose3d(Module):
+    """The transpose of Conv3d, which enlarges `[batch, channels_in, depth, height, width]`.
+
+    The settings, the weight's layout and the initial values are ConvTranspose2d's, for three axes.
+    """
+
+    weight: Param
+    bias: Param | None
+    stride: tuple[int, int, int]
+    kernel_size: tuple[int, int, int]
+    dilation: tuple[int, int, int]
+    groups: int
+    padding: tuple[int, int, int]
+    padding_out: tuple[int, int, int]
+    channels: tuple[int, int]
+
+    _input_axes = (-5, -3, -2, -1)  # For a Quantizer: the weight's second axis is the output.
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        padding_out: Sizes = 0,
+        *,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "ConvTranspose3d"
+        self.stride = settings.triple(place, "stride", stride)
+        self.kernel_size = settings.triple(place, "kernel_size", kernel_size)
+        self.dilation = settings.triple(place, "dilation", dilation)
+        self.padding = settings.triple(place, "padding", padding, least=0)
+        self.padding_out = settings.triple(place, "padding_out", padding_out, least=0)
+        check_padding_out(place, self.padding_out, self.stride, self.dilation)
+        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
+        self.channels = (c_in, c_out)
+        shape = (c_in, c_out // self.groups, *self.kernel_size)
+        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
+        self.weight = param(shape)
+        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return conv_transpose3d(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.padding_out,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+    # burngen: generated for ConvTranspose3d
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+            stride: _bg.Constant
+            kernel_size: _bg.Constant
+            dilation: _bg.Constant
+            groups: _bg.Constant
+            padding: _bg.Constant
+            padding_out: _bg.Constant
+            channels: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end f700e4d9
 
 
 def _grouping(place: str, groups: int, channels_in: int, channels_out: int) -> tuple[int, int, int]:

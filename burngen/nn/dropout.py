@@ -1,6 +1,6 @@
 """Dropout."""
 
-from burngen.core import Module
+from burngen.base import Module
 from burngen.derive import module
 from burngen.tensor import Tensor
 from burngen.tensor.ops import settings

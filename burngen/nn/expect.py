@@ -2,6 +2,7 @@
 
 from burngen.errors import DeviceError, DTypeError, ShapeError
 from burngen.tensor import Tensor
+from burngen.tensor.advice import mask_advice
 
 
 def expect(place: str, name: str, x: object, *axes: int | str) -> tuple[int, ...]:
@@ -32,7 +33,7 @@ def expect_mask(place: str, name: str, mask: Tensor, like: Tensor, *axes: int | 
     if mask.dtype != bool:
         raise DTypeError(
             f"{place}: expected {name} to be bool, with true meaning masked, got {mask.dtype}. "
-            "For a mask with ones on the real tokens, pass `mask == 0`."
+            + mask_advice(mask.dtype)
         )
 
 

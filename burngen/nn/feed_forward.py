@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module
+from burngen.base import Module
 from burngen.derive import module
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
-from burngen.nn.blame import names_layer
 from burngen.nn.dropout import Dropout
+from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
@@ -61,3 +62,17 @@ class PositionWiseFeedForward(Module):
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return self.linear_outer(self.dropout(self.gelu(self.linear_inner(x))))
+
+    # burngen: generated for PositionWiseFeedForward
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            linear_inner: _bg.Child["Linear.Record"]
+            linear_outer: _bg.Child["Linear.Record"]
+            dropout: _bg.Child["Dropout.Record"]
+            gelu: _bg.Nested
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end bae52ec1

@@ -1,10 +1,12 @@
 """The fully connected layer."""
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, Param, TorchName
+from burngen.base import Module
+from burngen.core import Param, TorchName
 from burngen.derive import module
 from burngen.nn import init
-from burngen.nn.blame import names_layer
+from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor, linear
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
@@ -21,6 +23,8 @@ class Linear(Module):
 
     weight: Param
     bias: Param | None
+
+    _input_axes = (-2,)  # Where a Quantizer finds the weights that feed one output.
 
     def __init__(
         self,
@@ -44,3 +48,15 @@ class Linear(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "weight", transpose=True)]
+
+    # burngen: generated for Linear
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            weight: _bg.Child[_bg.ParamRecord]
+            bias: _bg.OptionalChild[_bg.ParamRecord]
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 1d3e8818

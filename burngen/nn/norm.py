@@ -1,13 +1,15 @@
-"""Normalisation layers. All divide by `sqrt(variance + epsilon)`, with the biased variance."""
+"""Normalisation layers. Those with an epsilon divide by `sqrt(biased variance + epsilon)`."""
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, Param, RunningState, TorchName
+from burngen.base import Module
+from burngen.core import Param, RunningState, TorchName
 from burngen.derive import module
 from burngen.errors import ArgumentError
 from burngen.nn import init
-from burngen.nn.blame import names_layer
+from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
-from burngen.tensor.dtypes import DTypeLike
+from burngen.tensor.dtypes import FLOAT32, DTypeLike, is_half
 from burngen.tensor.ops import inputs, norm, settings
 
 
@@ -15,11 +17,12 @@ from burngen.tensor.ops import inputs, norm, settings
 class LayerNorm(Module):
     """Standardise the last axis of `[..., d_model]`, then multiply by `gamma` and add `beta`.
 
-    `gamma` starts at 1 and `beta` at 0. PyTorch calls them `weight` and `bias`.
+    `gamma` starts at 1 and `beta` at 0. PyTorch calls them `weight` and `bias`. With `bias=False`
+    there is no `beta`.
     """
 
     gamma: Param
-    beta: Param
+    beta: Param | None
     epsilon: float
 
     def __init__(
@@ -27,12 +30,14 @@ class LayerNorm(Module):
         d_model: int,
         epsilon: float = 1e-5,
         *,
+        bias: bool = True,
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
         shape = (settings.count("LayerNorm", "d_model", d_model),)
         self.gamma = init.maker("LayerNorm", init.Ones(), dtype, device)(shape)
-        self.beta = init.maker("LayerNorm", init.Zeros(), dtype, device)(shape)
+        zeros = init.maker("LayerNorm", init.Zeros(), dtype, device)
+        self.beta = zeros(shape) if settings.flag("LayerNorm", "bias", bias) else None
         self.epsilon = settings.number("LayerNorm", "epsilon", epsilon, least=0)
 
     @names_layer
@@ -41,6 +46,19 @@ class LayerNorm(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
+
+    # burngen: generated for LayerNorm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            gamma: _bg.Child[_bg.ParamRecord]
+            beta: _bg.OptionalChild[_bg.ParamRecord]
+            epsilon: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 56af28bd
 
 
 @module
@@ -71,6 +89,18 @@ class RmsNorm(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "gamma")]
+
+    # burngen: generated for RmsNorm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            gamma: _bg.Child[_bg.ParamRecord]
+            epsilon: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end f947c3a1
 
 
 @module
@@ -118,6 +148,102 @@ class GroupNorm(Module):
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
 
+    # burngen: generated for GroupNorm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            gamma: _bg.OptionalChild[_bg.ParamRecord]
+            beta: _bg.OptionalChild[_bg.ParamRecord]
+            num_groups: _bg.Constant
+            num_channels: _bg.Constant
+            epsilon: _bg.Constant
+            affine: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 6ed84250
+
+
+@module
+class InstanceNorm(Module):
+    """Standardise each channel of each sample of `[batch, num_channels, ...]`.
+
+    If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
+    That is the default, as in Burn and unlike PyTorch. There are no running statistics.
+    """
+
+    gamma: Param | None
+    beta: Param | None
+    num_channels: int
+    epsilon: float
+    affine: bool
+
+    def __init__(
+        self,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "InstanceNorm"
+        self.num_channels = settings.count(place, "num_channels", num_channels)
+        self.epsilon = settings.number(place, "epsilon", epsilon, least=0)
+        self.affine = settings.flag(place, "affine", affine)
+        self.gamma, self.beta = (
+            init.maker(place, start, dtype, device)((self.num_channels,)) if affine else None
+            for start in (init.Ones(), init.Zeros())
+        )
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        inputs.channels("InstanceNorm", x, self.num_channels)
+        if x.ndim < 3:  # A single element would always become 0.
+            axes = ["batch", self.num_channels, "length", "..."]
+            raise inputs.misshapen("InstanceNorm", "an input", axes, x)
+        return norm.group_norm(x, self.num_channels, self.gamma, self.beta, self.epsilon)
+
+    def __pytorch__(self) -> list[TorchName]:
+        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
+
+    # burngen: generated for InstanceNorm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            gamma: _bg.OptionalChild[_bg.ParamRecord]
+            beta: _bg.OptionalChild[_bg.ParamRecord]
+            num_channels: _bg.Constant
+            epsilon: _bg.Constant
+            affine: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 5e528ec0
+
+
+@module
+class LocalResponseNorm(Module):
+    """`x / (k + alpha * mean(x^2)) ** beta`, for `[batch, channels, ...]`.
+
+    The mean is over the `size` channels around each one, and those past the ends count as zeros.
+    An even `size` reaches further after the centre, as in Burn and ONNX; in PyTorch, before it.
+    """
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def __post_init__(self) -> None:
+        norm.response_settings("LocalResponseNorm", self.size, self.alpha, self.beta, self.k)
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return norm.local_response_norm(x, self.size, self.alpha, self.beta, self.k)
+
 
 @module
 class BatchNorm(Module):
@@ -126,7 +252,8 @@ class BatchNorm(Module):
     While training it uses the batch's statistics, and moves the stored ones toward them:
     `running = (1 - momentum) * running + momentum * batch`. After `valid()`, or when frozen, it
     uses the stored ones and keeps them. `gamma` and the variance start at 1, `beta` and the mean
-    at 0.
+    at 0. The statistics of a half-precision layer are float32, where they neither overflow nor
+    stall.
 
     As in Burn, the stored variance is the biased one (PyTorch stores the unbiased), and a training
     batch with a single value per channel gives `beta` (PyTorch raises).
@@ -151,6 +278,7 @@ class BatchNorm(Module):
         shape = (settings.count("BatchNorm", "num_features", num_features),)
         self.gamma = init.maker("BatchNorm", init.Ones(), dtype, device)(shape)
         self.beta = init.maker("BatchNorm", init.Zeros(), dtype, device)(shape)
+        dtype = FLOAT32 if is_half(self.gamma.dtype) else dtype
         self.running_mean = RunningState(Tensor.zeros(shape, dtype=dtype, device=device))
         self.running_var = RunningState(Tensor.ones(shape, dtype=dtype, device=device))
         self.momentum = settings.number("BatchNorm", "momentum", momentum, least=0, most=1)
@@ -165,8 +293,26 @@ class BatchNorm(Module):
         for state, batch in ((self.running_mean, mean), (self.running_var, var)):
             # Not value_sync: replicas in other threads must all start from the same value.
             running = state.value()
+            if is_half(running.dtype):  # A mapper cast it, or it comes from an older pickle.
+                state._assign(running := running.astype(FLOAT32))
             state.update(norm.moving_average(running, batch, self.momentum))
         return out
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
+
+    # burngen: generated for BatchNorm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            gamma: _bg.Child[_bg.ParamRecord]
+            beta: _bg.Child[_bg.ParamRecord]
+            running_mean: _bg.Child[_bg.ParamRecord]
+            running_var: _bg.Child[_bg.ParamRecord]
+            momentum: _bg.Constant
+            epsilon: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end afcbbf60

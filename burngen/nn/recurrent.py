@@ -1,27 +1,38 @@
-"""Recurrent layers. All are batch first, start from zeros, and have two biases for each gate."""
+"""Recurrent layers. All are batch first, start from zeros, and have two biases for each gate.
+
+Each takes `lengths`, the number of real steps in each row of a padded batch. A row then gives what
+it would alone: its outputs past the end are 0, and its last state is that of its last real step.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, TorchName, scope
+from burngen.base import Module
+from burngen.core import TorchName, scope
 from burngen.derive import module
 from burngen.errors import ArgumentError, ShapeError
 from burngen.nn import init
+from burngen.nn.activation import Relu, Tanh
 from burngen.nn.expect import expect, expect_backend
 from burngen.nn.linear import Linear
+from burngen.nn.lora import LoraLinear
+from burngen.nn.steps import Lengths, Steps
 from burngen.tensor import Tensor, concat, linear, stack
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import recurrence, settings
 
 _XAVIER = init.XavierNormal()
+_SATURATING = 3e4  # It fits float16, and outweighs any gate's real input.
 
 
 @module
 class GateController(Module):
     """One gate before its activation: `input_transform(x) + hidden_transform(hidden)`.
 
-    Weights and biases start as XavierNormal. Lstm and Gru read the weights of their gates, to
-    multiply by all of them at once, and do not call them.
+    Weights and biases start as XavierNormal. The recurrent layers read the weights of their gates,
+    to multiply by all of them at once, and do not call them.
     """
 
     input_transform: Linear
@@ -45,6 +56,18 @@ class GateController(Module):
     def forward(self, x: Tensor, hidden: Tensor) -> Tensor:
         return self.input_transform(x) + self.hidden_transform(hidden)
 
+    # burngen: generated for GateController
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            input_transform: _bg.Child["Linear.Record"]
+            hidden_transform: _bg.Child["Linear.Record"]
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end a00ee139
+
 
 @module
 class LstmState(Module):
@@ -55,6 +78,18 @@ class LstmState(Module):
 
     cell: Tensor
     hidden: Tensor
+
+    # burngen: generated for LstmState
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            cell: _bg.BareTensor["None"]
+            hidden: _bg.BareTensor["None"]
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 21808953
 
 
 @module
@@ -91,21 +126,45 @@ class Lstm(Module):
             for _ in range(4)
         )
 
-    def forward(self, x: Tensor, state: LstmState | None = None) -> tuple[Tensor, LstmState]:
-        """The hidden state after each step, and the last state, of `[batch, d_hidden]` each."""
+    def forward(
+        self, x: Tensor, state: LstmState | None = None, *, lengths: Lengths | None = None
+    ) -> tuple[Tensor, LstmState]:
+        """The hidden state after each step, and the last state, of `[batch, d_hidden]` each.
+
+        `lengths` `[batch]` counts each row's real steps. Outputs past them are 0, and the last
+        state is that of the last real step.
+        """
         gates = (self.input_gate, self.forget_gate, self.output_gate, self.cell_gate)
         batch = _expect_sequence("Lstm", x, self.input_gate)
-        projected = _project("Lstm", x, gates, folded=4)
+        steps = Steps("Lstm", x, lengths)
+        # Padding shuts the input gate and opens the forget gate, so the cell keeps its value.
+        projected = _project("Lstm", x, gates, 4, steps, [-1, 1, 0, 0])
         if state is None:
             cell = hidden = Tensor.zeros((batch, self.d_hidden), projected.dtype, projected.device)
         else:
             _expect_state("Lstm", state, batch, self.d_hidden)
             cell, hidden = state.cell, state.hidden
         out = recurrence.lstm(projected, _hidden_weights(gates), cell, hidden)
-        return out[:-1].swapaxes(0, 1), LstmState(cell=out[-1], hidden=out[-2])
+        hiddens = out[:-1].swapaxes(0, 1)
+        return steps.cleared(hiddens), LstmState(cell=out[-1], hidden=steps.last(hiddens))
 
     def __pytorch__(self) -> list[TorchName]:
         return _torch_names(_TORCH_LSTM)
+
+    # burngen: generated for Lstm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            input_gate: _bg.Child["GateController.Record"]
+            forget_gate: _bg.Child["GateController.Record"]
+            output_gate: _bg.Child["GateController.Record"]
+            cell_gate: _bg.Child["GateController.Record"]
+            d_hidden: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end b0936135
 
 
 @module
@@ -137,23 +196,38 @@ class BiLstm(Module):
             for _ in range(2)
         )
 
-    def __call__(self, x: Tensor, state: LstmState | None = None) -> tuple[Tensor, LstmState]:
-        """Both hidden states at each step, and the last states, of `[2, batch, d_hidden]` each."""
-        if (trace := scope.current()) is not None:
-            trace.read(self)
+    def __call__(
+        self, x: Tensor, state: LstmState | None = None, *, lengths: Lengths | None = None
+    ) -> tuple[Tensor, LstmState]:
+        """Both hidden states at each step, and the last states, of `[2, batch, d_hidden]` each.
+
+        Give a padded batch its `lengths` `[batch]`, or the reverse direction starts in the padding.
+        """
         batch = _expect_sequence("BiLstm", x, self.forward.input_gate)
         starts: Sequence[LstmState | None] = (None, None)
         if state is not None:
             _expect_state("BiLstm", state, 2, batch, self.d_hidden)
             starts = [LstmState(state.cell[way], state.hidden[way]) for way in range(2)]
-        onward, end = self.forward(x, starts[0])
-        backward, start = self.reverse(x.flip(1), starts[1])
+        steps = Steps("BiLstm", x, lengths)
+        (onward, end), (backward, start) = _both_ways(self, x, starts, steps)
         last = LstmState(stack([end.cell, start.cell]), stack([end.hidden, start.hidden]))
-        return concat([onward, backward.flip(1)], 2), last
+        return concat([onward, steps.reversed(backward)], 2), last
 
     def __pytorch__(self) -> list[TorchName]:
-        onward = _torch_names([f"forward.{gate}" for gate in _TORCH_LSTM])
-        return onward + _torch_names([f"reverse.{gate}" for gate in _TORCH_LSTM], "_reverse")
+        return _torch_names_both_ways(_TORCH_LSTM)
+
+    # burngen: generated for BiLstm
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            forward: _bg.Child["Lstm.Record"]
+            reverse: _bg.Child["Lstm.Record"]
+            d_hidden: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 05fcce92
 
 
 @module
@@ -192,20 +266,310 @@ class Gru(Module):
             for _ in range(3)
         )
 
-    def forward(self, x: Tensor, state: Tensor | None = None) -> Tensor:
-        """The hidden state after each step. The last, `[:, -1]`, is the next call's `state`."""
+    def forward(
+        self, x: Tensor, state: Tensor | None = None, *, lengths: Lengths | None = None
+    ) -> Tensor:
+        """The hidden state after each step. The last, `[:, -1]`, is the next call's `state`.
+
+        `lengths` `[batch]` counts each row's real steps. Outputs past them are 0, so a row's last
+        state is then at its length less one.
+        """
         gates, recall = (self.reset_gate, self.update_gate), self.new_gate.hidden_transform
         batch = _expect_sequence("Gru", x, self.new_gate)
-        projected = _project("Gru", x, (*gates, self.new_gate), folded=2)
+        steps = Steps("Gru", x, lengths)
+        projected = _project("Gru", x, (*gates, self.new_gate), 2, steps, [0, 0, 0])
         if state is None:
             state = Tensor.zeros((batch, self.d_hidden), projected.dtype, projected.device)
         expect("Gru", "a state", state, batch, self.d_hidden)
         weights = (_hidden_weights(gates), recall.weight, recall.bias)
-        return recurrence.gru(projected, *weights, state, after=self.reset_after).swapaxes(0, 1)
+        out = recurrence.gru(projected, *weights, state, after=self.reset_after)
+        return steps.cleared(out.swapaxes(0, 1))
 
     def __pytorch__(self) -> list[TorchName]:
         # PyTorch has no GRU that resets first: its weights would load, and compute something else.
-        return _torch_names(("reset_gate", "update_gate", "new_gate")) if self.reset_after else []
+        return _torch_names(_TORCH_GRU) if self.reset_after else []
+
+    # burngen: generated for Gru
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            update_gate: _bg.Child["GateController.Record"]
+            reset_gate: _bg.Child["GateController.Record"]
+            new_gate: _bg.Child["GateController.Record"]
+            d_hidden: _bg.Constant
+            reset_after: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end e0662df7
+
+
+@module
+class BiGru(Module):
+    """A Gru each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
+
+    Like BiLstm it has no `forward` method: write `layer(x)`. With `batch_first=False`, the length
+    comes before the batch in the input and the output.
+    """
+
+    forward: Gru
+    reverse: Gru
+    d_hidden: int
+    batch_first: bool
+
+    def __init__(
+        self,
+        d_input: int,
+        d_hidden: int,
+        bias: bool = True,
+        reset_after: bool = True,
+        *,
+        batch_first: bool = True,
+        initializer: init.Initializer = _XAVIER,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        d_input = settings.count("BiGru", "d_input", d_input)
+        self.d_hidden = settings.count("BiGru", "d_hidden", d_hidden)
+        self.batch_first = settings.flag("BiGru", "batch_first", batch_first)
+        self.forward, self.reverse = (
+            Gru(
+                d_input,
+                d_hidden,
+                bias,
+                reset_after,
+                initializer=initializer,
+                dtype=dtype,
+                device=device,
+            )
+            for _ in range(2)
+        )
+
+    def __call__(  # type: ignore[override]  # Unlike a Gru, it gives the last states too.
+        self, x: Tensor, state: Tensor | None = None, *, lengths: Lengths | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Both hidden states at each step, and the last ones, as `[2, batch, d_hidden]`.
+
+        Give a padded batch its `lengths` `[batch]`, or the reverse direction starts in the padding.
+        """
+        x = _batch_first("BiGru", x, self.forward.new_gate, self.batch_first)
+        steps = Steps("BiGru", x, lengths)
+        onward, backward = _both_ways(self, x, _starts("BiGru", state, x, self.d_hidden), steps)
+        out = concat([onward, steps.reversed(backward)], 2)
+        last = stack([steps.last(onward), steps.last(backward)])
+        return out if self.batch_first else out.swapaxes(0, 1), last
+
+    def __pytorch__(self) -> list[TorchName]:
+        return _torch_names_both_ways(_TORCH_GRU) if self.forward.reset_after else []
+
+    # burngen: generated for BiGru
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            forward: _bg.Child["Gru.Record"]
+            reverse: _bg.Child["Gru.Record"]
+            d_hidden: _bg.Constant
+            batch_first: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 8fb994b5
+
+
+@module
+class Rnn(Module):
+    """Elman's recurrence, from `[batch, length, d_input]` to `[batch, length, d_hidden]`.
+
+    Each step is `hidden = hidden_activation(gate(x, hidden))`, kept within ±`clip` if that is
+    given. The activation is `nn.Tanh()` unless it is `nn.Relu()`. Weights and biases start as
+    XavierNormal. `reverse` runs from the last step to the first. With `batch_first=False`, the
+    length comes before the batch in the input and the output.
+    """
+
+    gate: GateController
+    d_hidden: int
+    batch_first: bool
+    reverse: bool
+    clip: float | None
+    hidden_activation: Tanh | Relu
+
+    def __init__(
+        self,
+        d_input: int,
+        d_hidden: int,
+        bias: bool = True,
+        *,
+        batch_first: bool = True,
+        reverse: bool = False,
+        clip: float | None = None,
+        hidden_activation: Tanh | Relu | None = None,
+        initializer: init.Initializer = _XAVIER,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        d_input = settings.count("Rnn", "d_input", d_input)
+        self.d_hidden = settings.count("Rnn", "d_hidden", d_hidden)
+        self.batch_first = settings.flag("Rnn", "batch_first", batch_first)
+        self.reverse = settings.flag("Rnn", "reverse", reverse)
+        self.clip = None if clip is None else settings.number("Rnn", "clip", clip, above=0)
+        activation = Tanh() if hidden_activation is None else hidden_activation
+        _is_relu(activation)
+        self.hidden_activation = activation
+        self.gate = GateController(
+            d_input, d_hidden, bias, initializer=initializer, dtype=dtype, device=device
+        )
+
+    def forward(
+        self, x: Tensor, state: Tensor | None = None, *, lengths: Lengths | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The hidden state after each step, and the last one, as `[batch, d_hidden]`.
+
+        `lengths` `[batch]` counts each row's real steps. Outputs past them are 0, and the last
+        state is that of the last real step.
+        """
+        x = _batch_first("Rnn", x, self.gate, self.batch_first)
+        steps = Steps("Rnn", x, lengths)
+        x = steps.reversed(x) if self.reverse else x
+        # Padding pushes the gate far below zero. Left to run on, Relu's state could overflow.
+        projected = _project("Rnn", x, [self.gate], 1, steps, [-1])
+        if state is None:
+            state = Tensor.zeros((x.shape[0], self.d_hidden), projected.dtype, projected.device)
+        expect("Rnn", "a state", state, x.shape[0], self.d_hidden)
+        relu, weight = _is_relu(self.hidden_activation), self.gate.hidden_transform.weight
+        out = recurrence.rnn(projected, weight, state, relu=relu, clip=self.clip).swapaxes(0, 1)
+        last = steps.last(out)
+        out = steps.cleared(steps.reversed(out) if self.reverse else out)
+        return out if self.batch_first else out.swapaxes(0, 1), last
+
+    def __pytorch__(self) -> list[TorchName]:
+        return _torch_names(["gate"])
+
+    # burngen: generated for Rnn
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            gate: _bg.Child["GateController.Record"]
+            d_hidden: _bg.Constant
+            batch_first: _bg.Constant
+            reverse: _bg.Constant
+            clip: _bg.Constant
+            hidden_activation: _bg.Child["Tanh.Record | Relu.Record"]
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end c4d21bed
+
+
+@module
+class BiRnn(Module):
+    """An Rnn each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
+
+    The settings are Rnn's. Like BiLstm it has no `forward` method: write `layer(x)`.
+    """
+
+    forward: Rnn
+    reverse: Rnn
+    d_hidden: int
+    batch_first: bool
+
+    def __init__(
+        self,
+        d_input: int,
+        d_hidden: int,
+        bias: bool = True,
+        *,
+        batch_first: bool = True,
+        clip: float | None = None,
+        hidden_activation: Tanh | Relu | None = None,
+        initializer: init.Initializer = _XAVIER,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        d_input = settings.count("BiRnn", "d_input", d_input)
+        self.d_hidden = settings.count("BiRnn", "d_hidden", d_hidden)
+        self.batch_first = settings.flag("BiRnn", "batch_first", batch_first)
+        self.forward, self.reverse = (
+            Rnn(
+                d_input,
+                d_hidden,
+                bias,
+                clip=clip,
+                hidden_activation=hidden_activation,
+                initializer=initializer,
+                dtype=dtype,
+                device=device,
+            )
+            for _ in range(2)
+        )
+
+    def __call__(
+        self, x: Tensor, state: Tensor | None = None, *, lengths: Lengths | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Both hidden states at each step, and the last ones, as `[2, batch, d_hidden]`.
+
+        Give a padded batch its `lengths` `[batch]`, or the reverse direction starts in the padding.
+        """
+        x = _batch_first("BiRnn", x, self.forward.gate, self.batch_first)
+        steps, starts = Steps("BiRnn", x, lengths), _starts("BiRnn", state, x, self.d_hidden)
+        (onward, end), (backward, start) = _both_ways(self, x, starts, steps)
+        out = concat([onward, steps.reversed(backward)], 2)
+        return out if self.batch_first else out.swapaxes(0, 1), stack([end, start])
+
+    def __pytorch__(self) -> list[TorchName]:
+        return _torch_names_both_ways(["gate"])
+
+    # burngen: generated for BiRnn
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            forward: _bg.Child["Rnn.Record"]
+            reverse: _bg.Child["Rnn.Record"]
+            d_hidden: _bg.Constant
+            batch_first: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 321f8274
+
+
+def _is_relu(activation: Module) -> bool:
+    if type(activation) not in (Tanh, Relu):
+        raise ArgumentError(
+            f"Rnn: hidden_activation must be nn.Tanh() or nn.Relu(), got {activation!r}. "
+            "For another, run an nn.GateController in bg.scan."
+        )
+    return type(activation) is Relu
+
+
+def _both_ways(layer: Any, x: Tensor, starts: Sequence[Any], steps: Steps) -> tuple[Any, Any]:
+    """What the two directions of `layer` give. The second's steps are still in reverse order."""
+    if (trace := scope.current()) is not None:
+        trace.read(layer)
+    # A direction may be a subclass whose `forward` takes no lengths.
+    given = {} if steps.lengths is None else {"lengths": steps.lengths}
+    onward = layer.forward(x, starts[0], **given)
+    return onward, layer.reverse(steps.reversed(x), starts[1], **given)
+
+
+def _starts(place: str, state: Tensor | None, x: Tensor, d_hidden: int) -> list[Tensor | None]:
+    """The first state of each direction."""
+    if state is None:
+        return [None, None]
+    expect(place, "a state", state, 2, x.shape[0], d_hidden)
+    return [state[0], state[1]]
+
+
+def _batch_first(place: str, x: Tensor, gate: GateController, already: bool) -> Tensor:
+    """The input, checked and with the batch first."""
+    if not already:
+        expect(place, "an input", x, "length", "batch", gate.input_transform.weight.shape[0])
+        x = x.swapaxes(0, 1)
+    _expect_sequence(place, x, gate)
+    return x
 
 
 def _expect_sequence(place: str, x: Tensor, gate: GateController) -> int:
@@ -228,15 +592,23 @@ def _expect_state(place: str, state: object, *shape: int) -> None:
     expect(place, "a hidden state", state.hidden, *shape)
 
 
-def _project(place: str, x: Tensor, gates: Sequence[GateController], folded: int) -> Tensor:
+def _project(
+    place: str,
+    x: Tensor,
+    gates: Sequence[GateController],
+    folded: int,
+    steps: Steps,
+    pushes: Sequence[int],
+) -> Tensor:
     """Every step's input to every gate in one product: `[length, batch, gates * d_hidden]`.
 
-    It includes the hidden biases of the first `folded` gates.
+    It includes the hidden biases of the first `folded` gates. In the padding, each gate is
+    saturated in the direction that `pushes` gives it, if any.
     """
     biases: list[Tensor | None] = []
     for at, gate in enumerate(gates):
         own, hidden = gate.input_transform, gate.hidden_transform
-        if type(own).forward is not Linear.forward or type(hidden).forward is not Linear.forward:
+        if not {type(own).forward, type(hidden).forward} <= {Linear.forward, LoraLinear.forward}:
             raise ArgumentError(
                 f"{place}: reads the weights of its gates and never calls them, so their "
                 "transforms must be plain nn.Linear layers."
@@ -246,6 +618,12 @@ def _project(place: str, x: Tensor, gates: Sequence[GateController], folded: int
     weight = concat([gate.input_transform.weight for gate in gates], 1)
     like = next((bias for bias in biases if bias is not None), None)
     bias = None if like is None else concat([like.zeros_like() if b is None else b for b in biases])
+    x = steps.cleared(x)
+    if steps.is_padding is not None and any(pushes):
+        # As one more input, so that the recurrence and its exported operator need not know.
+        row = Tensor([[_SATURATING * push for push in pushes]], weight.dtype, weight.device)
+        x = concat([x, steps.is_padding.astype(x.dtype)], 2)
+        weight = concat([weight, row.repeat(weight.shape[1] // len(gates), 1)])
     return linear(x.swapaxes(0, 1), weight, bias)
 
 
@@ -254,10 +632,11 @@ def _hidden_weights(gates: Sequence[GateController]) -> Tensor:
 
 
 _TORCH_LSTM = ("input_gate", "forget_gate", "cell_gate", "output_gate")
+_TORCH_GRU = ("reset_gate", "update_gate", "new_gate")
 
 
 def _torch_names(gates: Sequence[str], suffix: str = "") -> list[TorchName]:
-    """The rules for one direction of a single-layer PyTorch LSTM or GRU with these gates."""
+    """The rules for one direction of a single-layer PyTorch RNN, LSTM or GRU with these gates."""
     return [
         TorchName(
             f"{tensor}_{short}_l0{suffix}",
@@ -267,3 +646,8 @@ def _torch_names(gates: Sequence[str], suffix: str = "") -> list[TorchName]:
         for tensor in ("weight", "bias")
         for short, transform in (("ih", "input_transform"), ("hh", "hidden_transform"))
     ]
+
+
+def _torch_names_both_ways(gates: Sequence[str]) -> list[TorchName]:
+    onward = _torch_names([f"forward.{gate}" for gate in gates])
+    return onward + _torch_names([f"reverse.{gate}" for gate in gates], "_reverse")

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
-from burngen.core import Module, TorchName
+from burngen import runtime as _bg  # burngen: added
+from burngen.base import Module
+from burngen.core import TorchName
 from burngen.derive import module
 from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.tensor import Tensor
@@ -53,6 +55,17 @@ class Sequential(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("", "layers")]
+
+    # burngen: generated for Sequential
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            layers: _bg.Nested
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 21f4210f
 
 
 def _layer(position: int, item: object) -> Callable[[Any], Any]:

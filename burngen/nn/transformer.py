@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, TorchName
+from burngen.base import Module
+from burngen.core import TorchName
 from burngen.derive import module
-from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.attention import MultiHeadAttention
-from burngen.nn.attention_cache import AttentionCache
+from burngen.nn.attention_cache import AttentionCache, one_for_each
 from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
@@ -106,6 +107,22 @@ class TransformerEncoderLayer(Module):
             TorchName("norm2", second),
         ]
 
+    # burngen: generated for TransformerEncoderLayer
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            mha: _bg.Child["MultiHeadAttention.Record"]
+            pwff: _bg.Child["PositionWiseFeedForward.Record"]
+            norm_1: _bg.Child["LayerNorm.Record"]
+            norm_2: _bg.Child["LayerNorm.Record"]
+            dropout: _bg.Child["Dropout.Record"]
+            norm_first: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 1111e9d6
+
 
 @module
 class TransformerEncoder(Module):
@@ -172,19 +189,29 @@ class TransformerEncoder(Module):
     ) -> Tensor:
         """The options are those of MultiHeadAttention. A cache comes from `new_cache`."""
         expect("TransformerEncoder", "an input", x, "batch", "length", self.d_model)
-        count = len(self.layers)
-        if cache is not None and not (
-            isinstance(cache, Sequence) and len(cache) == len(set(map(id, cache))) == count
-        ):
-            raise ArgumentError(
-                f"TransformerEncoder: cache must be a list of {count} distinct caches, one for "
-                "each layer. Make it with new_cache(batch, capacity)."
-            )
-        for at, layer in enumerate(self.layers):
-            own = None if cache is None else cache[at]
+        caches = one_for_each("TransformerEncoder", cache, len(self.layers))
+        for layer, own in zip(self.layers, caches, strict=True):
             x = layer(x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own)
         return x
 
     def new_cache(self, batch: int, capacity: int) -> list[AttentionCache]:
         """An empty cache for each layer, for `batch` sequences of up to `capacity` positions."""
         return [layer.mha.new_cache(batch, capacity) for layer in self.layers]
+
+    # burngen: generated for TransformerEncoder
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            layers: _bg.ChildList["TransformerEncoderLayer.Record"]
+            d_model: _bg.Constant
+            d_ff: _bg.Constant
+            n_heads: _bg.Constant
+            n_layers: _bg.Constant
+            dropout: _bg.Constant
+            norm_first: _bg.Constant
+            quiet_softmax: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end c4e02038

@@ -7,28 +7,30 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from burngen.core import ParamId
-from burngen.core.collective import save_together
-from burngen.core.outline import as_stored
 from burngen.errors import BurngenWarning, LoadingError
-from burngen.optim.optimizer import Optimizer, OptimizerRecord
-from burngen.optim.rules import AdaGrad, Adam, AdamW, RmsProp, Sgd
-from burngen.optim.store import State
-from burngen.record.arrays import NDArray, kind_of
+from burngen.optim.store import OptimizerRecord, State
+from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
+from burngen.record.optimizer_names import ENTRY, count, for_recorders
 from burngen.record.reading import Readable, open_record
 from burngen.record.recorders import Recorder
 from burngen.record.stored import Stored
 from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant
 from burngen.record.writing import Writable, destination, write_tree
+from burngen.saving.multihost import save_together
+from burngen.saving.outline import as_stored
 from burngen.tensor import Tensor, wrap
 
+if TYPE_CHECKING:
+    from burngen.optim.optimizer import Optimizer
+
 _STEPS_KEY = "burngen.steps"
-_ENTRY = re.compile(r"([^.]+)\.V1\.Rank\d+\.(.+)")
 _MAX_RANK = 8
 _ANY_TENSOR = Stored.of(np.empty(0))
 
@@ -58,7 +60,7 @@ def load_file(optimizer: Optimizer, path: Readable, recorder: Recorder | None) -
             raise Unreadable(f"it is corrupt: '{plain(noted)}' is not a number of steps")
         steps = None if noted is None else int(noted)
         ids = [path for path, variant in contents.variants.items() if variant == "V1"]
-        record = form.record(contents.name, contents.tensors, steps, ids)
+        record = form.record(contents.name, for_recorders(contents.tensors), steps, ids)
     if steps is None and record.states and not form.has_time and _has_schedule(optimizer):
         warnings.warn(
             f"{contents.name} does not say how many steps were taken, so the schedule of "
@@ -78,6 +80,13 @@ def _has_schedule(optimizer: Optimizer) -> bool:
     return any(map(callable, lr.values() if isinstance(lr, Mapping) else [lr]))
 
 
+def _built_in_rule(optimizer: Optimizer) -> str | None:
+    """The name of the built-in optimizer whose `init` and `update` this one has, if any."""
+    own = type(optimizer)
+    bases: list[Any] = [base for base in own.__mro__ if base.__module__ == "burngen.optim.rules"]
+    return next((b.__name__ for b in bases if (b.init, b.update) == (own.init, own.update)), None)
+
+
 class StateForm:
     """How one optimizer's state for each parameter is stored.
 
@@ -87,10 +96,8 @@ class StateForm:
 
     def __init__(self, optimizer: Optimizer, *, generic: bool = False) -> None:
         self._optimizer = optimizer
-        kinds = () if generic else (Sgd, Adam, AdamW, RmsProp, AdaGrad)
-        rule = type(optimizer).init, type(optimizer).update
-        self._kind = next((kind for kind in kinds if (kind.init, kind.update) == rule), None)
-        self.has_time = self._kind not in (Sgd, RmsProp)
+        self._kind = None if generic else _built_in_rule(optimizer)
+        self.has_time = self._kind not in ("Sgd", "RmsProp", "Muon")
 
     def tree(self, record: OptimizerRecord) -> Tree:
         store, entries = self._optimizer._store, {}
@@ -119,8 +126,8 @@ class StateForm:
         found: dict[str, dict[str, Stored]] = defaultdict(dict, {id: {} for id in ids})
         problems = []
         for name, tensor in tensors.items():
-            if (entry := _ENTRY.fullmatch(name)) and entry[2] in places:
-                found[entry[1]][entry[2]] = tensor
+            if (entry := ENTRY.fullmatch(name)) and entry[3] in places:
+                found[entry[1]][entry[3]] = tensor
             else:
                 problems.append(f"{plain(name)}: unexpected, not in the optimizer's state")
         for text, given in found.items():
@@ -143,7 +150,7 @@ class StateForm:
             states[id] = {
                 name: wrap(given[place_of[mark]].values()) for name, mark in marks.items()
             }
-            times[id] = _count(given[place_of[_ANY_TENSOR]]) if self.has_time else 1
+            times[id] = count(given[place_of[_ANY_TENSOR]]) if self.has_time else 1
         if steps is None:
             steps = max(times.values(), default=0) if self.has_time else 0
         return OptimizerRecord(states, times, steps)
@@ -156,15 +163,17 @@ class StateForm:
         def optional(name: str) -> Option:
             return Option({name: state.get(name, _ANY_TENSOR)}, present=name in state)
 
-        if self._kind is Sgd:
+        if self._kind == "Sgd":
             return {"momentum": optional("velocity")}
-        if self._kind in (Adam, AdamW):
+        if self._kind == "Muon":
+            return {"momentum": {"velocity": state["velocity"]}}
+        if self._kind in ("Adam", "AdamW"):
             fields = {"time": time, "moment_1": state["moment_1"], "moment_2": state["moment_2"]}
             amsgrad = {"max_moment_2": Option(_ANY_TENSOR, present=False)}
             return {"momentum": Changed(fields, {(0, 21): fields | amsgrad})}
-        if self._kind is AdaGrad:
+        if self._kind == "AdaGrad":
             return {"lr_decay": {"time": time, "sum": state["sum"]}}
-        if self._kind is RmsProp:
+        if self._kind == "RmsProp":
             mean = Option(state.get("grad_avg", _ANY_TENSOR), present="grad_avg" in state)
             return {
                 "square_avg": {"square_avg": state["square_avg"]},
@@ -187,9 +196,3 @@ def _variance(state: dict[str, Stored]) -> Stored:
         return squares.read() if mean is None else np.asarray(squares.read() - mean.read() ** 2)
 
     return Stored.deferred(squares.shape, squares.dtype, make)
-
-
-def _count(time: Stored) -> int:
-    if time.shape or kind_of(time.dtype) != "int" or (count := int(time.read())) < 0:
-        raise Unreadable("it is corrupt: a parameter's time is not a count")
-    return count

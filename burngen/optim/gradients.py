@@ -15,6 +15,7 @@ from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
 from burngen.core.visitors import visiting
 from burngen.errors import ArgumentError, GradientError
+from burngen.optim import half_copy
 from burngen.tensor import Gradients, Tensor
 
 
@@ -62,15 +63,21 @@ def paths_by_id(module: Any) -> dict[ParamId, list[str]]:
 class GradientsParams:
     """A gradient for each parameter id.
 
-    `a + b` accumulates, `a * 0.5` and `a / 2` scale, and `sum(...)` works. An optimizer's `step`
-    consumes the object, and using it afterwards is an error.
+    `a + b` accumulates, `a * 0.5` and `a / 2` scale, and `sum(...)` works. They turn half
+    precision into float32. An optimizer's `step` consumes the object, and using it afterwards is
+    an error.
     """
 
-    __slots__ = ("__weakref__", "_consumed", "_tensors")
+    __slots__ = ("__weakref__", "_consumed", "_copy", "_tensors")
 
     def __init__(self) -> None:
         self._tensors: dict[ParamId, Tensor] = {}
         self._consumed = False
+        self._copy: half_copy.HalfCopy | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, value in {"_copy": None, **state[1]}.items():  # Older pickles lack it.
+            setattr(self, name, value)
 
     @classmethod
     def from_grads(cls, grads: Gradients, module: Any) -> GradientsParams:
@@ -97,12 +104,14 @@ class GradientsParams:
             raise GradientError(
                 f"{place}: no gradient belongs to a parameter of {type(module).__name__}. {cause}"
             )
-        return cls._of(found)
+        return cls._of(found, half_copy.remember(module, found.values()))
 
     @classmethod
-    def _of(cls, tensors: dict[ParamId, Tensor]) -> GradientsParams:
+    def _of(
+        cls, tensors: dict[ParamId, Tensor], copy: half_copy.HalfCopy | None = None
+    ) -> GradientsParams:
         new = cls()
-        new._tensors = tensors
+        new._tensors, new._copy = tensors, copy
         return new
 
     @property
@@ -113,6 +122,15 @@ class GradientsParams:
                 "them twice, pass a copy (grads * 1) to the first step."
             )
         return self._tensors
+
+    def _snapshot(self) -> Callable[[], None]:
+        """A function that makes these gradients as they are now, even if they were consumed."""
+        before = self._tensors.copy(), self._consumed
+
+        def restore() -> None:
+            self._tensors, self._consumed = before
+
+        return restore
 
     def _consume(self) -> None:
         self._tensors, self._consumed = {}, True
@@ -152,28 +170,31 @@ class GradientsParams:
         return _checked_id("__contains__", id) in self._tensors
 
     def _each(self, change: Callable[[Tensor], Tensor]) -> GradientsParams:
-        return self._of({id: _like(change(grad), grad) for id, grad in self._live.items()})
+        changed = {id: _like(change(grad), grad) for id, grad in self._live.items()}
+        return self._of(changed, self._copy)
+
+    def _widened(self) -> GradientsParams:
+        """Undoing a loss scale in half precision would lose the small gradients that it saved."""
+        return self._of({id: widened(grad) for id, grad in self._live.items()}, self._copy)
 
     def __add__(self, other: GradientsParams) -> GradientsParams:
         if not isinstance(other, GradientsParams):
             return NotImplemented
         mine, theirs = self._live, other._live
-        both = {id: mine[id] + grad for id, grad in theirs.items() if id in mine}
-        return self._of(mine | theirs | both)
+        both = {id: widened(mine[id]) + grad for id, grad in theirs.items() if id in mine}
+        return self._of(mine | theirs | both, other._copy or self._copy)
 
     def __radd__(self, other: int) -> GradientsParams:
-        return (
-            self._of(dict(self._live)) if isinstance(other, int) and other == 0 else NotImplemented
-        )
+        return self._widened() if isinstance(other, int) and other == 0 else NotImplemented
 
     def __mul__(self, factor: float | Tensor) -> GradientsParams:
-        return self._each(lambda grad: grad * factor)
+        return self._widened()._each(lambda grad: grad * factor)
 
     __rmul__ = __mul__
     __array_ufunc__ = None  # So that a NumPy scalar on the left defers to __rmul__.
 
     def __truediv__(self, divisor: float | Tensor) -> GradientsParams:
-        return self._each(lambda grad: grad / divisor)
+        return self._widened()._each(lambda grad: grad / divisor)
 
     def to_device(self, device: DeviceLike) -> GradientsParams:
         """The gradients on `device`."""
@@ -194,7 +215,7 @@ class GradientsParams:
         if per_tensor:
             return self._each(lambda grad: grad * _shrink(_norm([grad]), max_norm))
         factor = _shrink(self.norm(), max_norm)
-        return self._each(lambda grad: grad * _beside(factor, grad))
+        return self._each(lambda grad: grad * beside(factor, grad))
 
     def clip_value(self, limit: float) -> GradientsParams:
         """The gradients with each element clipped to `[-limit, limit]`."""
@@ -219,7 +240,7 @@ def _like(new: Tensor, old: Tensor) -> Tensor:
     return cast_like(new, old).detach()
 
 
-def _beside(scalar: Tensor, other: Tensor) -> Tensor:
+def beside(scalar: Tensor, other: Tensor) -> Tensor:
     """`scalar` where `other` is, for a model that spans devices."""
     return scalar if scalar.device == other.device else scalar.to_device(other.device)
 
@@ -229,10 +250,10 @@ def _norm(grads: list[Tensor]) -> Tensor:
         return Tensor(0.0)
     wide = [widened(grad) for grad in grads if grad.size] or [grads[0].sum()]
     # Exploding gradients are what clipping is for, and their squares overflow unless scaled first.
-    peaks = [_beside(abs(grad).max(), wide[0]) for grad in wide]
+    peaks = [beside(abs(grad).max(), wide[0]) for grad in wide]
     peak = functools.reduce(Tensor.maximum, peaks).clip(1e-30, 1e30)
-    scaled = [grad / _beside(peak, grad) for grad in wide]
-    squares = [_beside((grad * grad).sum(), peak) for grad in scaled]
+    scaled = [grad / beside(peak, grad) for grad in wide]
+    squares = [beside((grad * grad).sum(), peak) for grad in scaled]
     return functools.reduce(operator.add, squares).sqrt() * peak
 
 

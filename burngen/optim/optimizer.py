@@ -3,41 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
-from burngen.backend import backend_of, trace_level
+from burngen.backend import backend_of, is_tracer, threads, trace_level
+from burngen.backend.threads import override, restores_settings
 from burngen.core import ModuleMapper, Param, ParamId, RunningState, scope, tree
-from burngen.core.held import placement, twin
 from burngen.core.must_use import warn_if_unused
+from burngen.core.tensors import placement, twin
 from burngen.core.visitors import mapping
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
+from burngen.optim import half_copy
 from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, trainable, widened
 from burngen.optim.schedules import Schedule, check_number
-from burngen.optim.store import Pack, State, Store
+from burngen.optim.store import OptimizerRecord, Pack, State, Store
 from burngen.optim.targets import rate_groups, targets
 from burngen.record import Recorder
-from burngen.tensor import Tensor, no_grad, wrap
+from burngen.tensor import Tensor, no_grad, where, wrap
+from burngen.tensor.advice import OPTIMIZER_HABITS, advise_on_attributes
+from burngen.tensor.grad_mode import without_autocast
 
 M = TypeVar("M")
 Rate: TypeAlias = float | Schedule
 LearningRate: TypeAlias = Rate | Mapping[str, Rate]
 Scalar: TypeAlias = float | Tensor
 """A Python number when running eagerly, and a traced tensor of no dimensions under `bg.jit`."""
-
-
-@dataclass(frozen=True)
-class OptimizerRecord:
-    """A snapshot of an optimizer's state. As in Burn, it holds no settings."""
-
-    states: dict[ParamId, dict[str, Tensor]]
-    """What `update` keeps for each parameter."""
-    times: dict[ParamId, int]
-    """How many updates each parameter has had."""
-    steps: int
-    """How many steps the optimizer has taken: the position of its schedule."""
 
 
 class Run(Protocol):
@@ -48,7 +40,23 @@ class Run(Protocol):
     def scalars(self, pack: Pack, group: int) -> tuple[Scalar, Scalar]:
         """The learning rate, and the number of this update."""
 
-    def commit(self, states: dict[Pack, State]) -> None: ...
+    def commit(self, states: dict[Pack, State], applied: Tensor | None) -> None:
+        """Store the states. Where `applied` is false, they do not count as an update."""
+
+
+class _Condition(threading.local):
+    holds: Tensor | None = None
+
+
+_condition = threads.settings(_Condition())
+
+
+def only_if(condition: Tensor) -> override:
+    """Within a `with` block, a step changes no parameter and no state unless `condition` is true.
+
+    It is no argument of `step`, since a subclass may have overridden that.
+    """
+    return override(_condition, holds=condition)
 
 
 class Optimizer:
@@ -68,9 +76,6 @@ class Optimizer:
     def __init__(self, lr: LearningRate) -> None:
         self.lr = lr
         self._store = Store()
-        self._steps = 0
-        self._saved_with: set[ParamId] = set()
-        """The ids of the modules that one checkpoint restored together with this state."""
 
     def __init_subclass__(cls) -> None:
         # A base's promise does not cover an update that it has never seen.
@@ -109,32 +114,55 @@ class Optimizer:
     def steps(self) -> int:
         """How many steps have been taken."""
         self._report_read("Reading steps")
-        return self._steps
+        return self._store.steps
 
     def step(self, model: M, grads: GradientsParams) -> M:
         """The model after one update of each parameter that has a gradient. Consumes `grads`.
 
-        If the step raises, the optimizer and the gradients are as they were.
+        If the step raises, or is interrupted, the optimizer and the gradients are as they were.
         """
         run, values, states = self._compute(model, grads)
         stepped: M = model.map(mapping(_Stepped(values)))  # type: ignore[attr-defined]
+        if grads._copy is None:
+            half_copy.warn_if_lost(
+                type(self).__name__, model, values.values(), grads._live.values()
+            )
+        half_copy.hand_over(grads._copy, values.values(), stepped)
         warn_if_unused("step", keep="model = optimizer.")
-        run.commit(states)
-        grads._consume()
-        return stepped
+        undo = self._store.snapshot(), grads._snapshot()
+        try:
+            run.commit(states, _condition.holds)
+            grads._consume()
+            return stepped
+        except BaseException:  # An interrupt: the caller will not get the stepped model.
+            for restore in undo:
+                restore()
+            raise
 
     def _step_in_place(self, model: Any, grads: GradientsParams) -> None:
         """`step`, which a subclass may have overridden, with its result put into `model`."""
         leaves = [leaf for _, leaf in tree.unique(tree.leaves(model))]
-        values = trainable(self.step(model, grads), "update_params")
-        for leaf in leaves:
-            if isinstance(leaf, RunningState):
-                leaf.value_sync()  # A step ends a round, also for threads that have ended.
-            elif isinstance(leaf, Param) and leaf.is_require_grad:
-                value = values.get(leaf.id, leaf._tensor)
-                if value is not leaf._tensor:
-                    leaf._assign(value)
+        olds = [(x, x._tensor) for x in leaves if isinstance(x, Param) and x.is_require_grad]
+        undo = [take_apart(self).store.snapshot()]
+        if isinstance(grads, GradientsParams):  # If not, `step` says what is wrong.
+            undo.append(grads._snapshot())
+        try:
+            values = trainable(self.step(model, grads), "update_params")
+            half_copy.hand_over(grads._copy, values.values(), model)
+            for param, old in olds:
+                if (value := values.get(param.id, old)) is not old:
+                    param._assign(value)
+            for leaf in leaves:
+                if isinstance(leaf, RunningState):
+                    leaf.value_sync()  # A step ends a round, also for threads that have ended.
+        except BaseException:
+            for param, old in olds:
+                param._tensor = old
+            for restore in undo:
+                restore()
+            raise
 
+    @restores_settings
     def _compute(
         self, model: Any, grads: GradientsParams
     ) -> tuple[Run, dict[ParamId, Tensor], dict[Pack, State]]:
@@ -143,16 +171,22 @@ class Optimizer:
         params = targets(type(self).__name__, model, grads)
         groups = rate_groups(type(self).__name__, self._lr, model, params)
         if self._store.unclaimed:
-            self._check_claims(set(paths_by_id(model)), set(params))
+            self._store.check_claims(type(self).__name__, set(paths_by_id(model)), set(params))
         values: dict[ParamId, Tensor] = {}
         states: dict[Pack, State] = {}
-        with no_grad():
+        with no_grad(), without_autocast():
             for pack in run.packs(params, groups):
                 old = pack.join([params[id] for id in pack.ids])
-                grad = pack.join([cast_like(grads._tensors[id], old) for id in pack.ids])
+                wide = widened(old)
+                grad = pack.join([cast_like(grads._tensors[id], wide) for id in pack.ids])
                 lr, time = run.scalars(pack, groups[pack.ids[0]])
-                result = self._updated(widened(old), widened(grad), pack.state, lr, time)
+                result = self._updated(wide, grad, pack.state, lr, time)
                 new, states[pack] = self._checked(result, old, pack.state)
+                if (holds := _condition.holds) is not None:
+                    new = _either(holds, new, old)
+                    states[pack] = {
+                        key: _either(holds, x, pack.state[key]) for key, x in states[pack].items()
+                    }
                 values.update(zip(pack.ids, pack.split(new), strict=True))
         return run, values, states
 
@@ -168,8 +202,7 @@ class Optimizer:
             raise
 
     def _run(self) -> Run:
-        if not hasattr(self, "_store"):
-            raise ArgumentError(f"{type(self).__name__}.__init__ must call super().__init__(lr).")
+        _check_constructed(self)
         level, trace = trace_level(), scope.current()
         if level is None:
             return _EagerRun(self)
@@ -180,37 +213,6 @@ class Optimizer:
             )
         run: Run = trace.optimizer_run(self)
         return run
-
-    def _rate(self, group: int, ahead: int = 0) -> float:
-        """The learning rate of a group, for the next step or one `ahead` of it."""
-        rate = list(self._lr.values())[group] if isinstance(self._lr, Mapping) else self._lr
-        if not callable(rate):
-            return float(rate)
-        step = self._steps + ahead
-        value = rate(step)
-        value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
-        check_number(f"{type(self).__name__}: the schedule's rate at step {step}", value)
-        return float(value)
-
-    def _check_claims(self, known: set[ParamId], stepped: set[ParamId]) -> None:
-        """Loaded state without a parameter, beside parameters without state, means other ids."""
-        strangers = stepped - self._store.packs.keys() - self._saved_with
-        if strangers and (orphans := self._store.unclaimed - known):
-            raise LoadingError(
-                f"{type(self).__name__}: the loaded state of {len(orphans)} parameters matches no "
-                "parameter of the model. State is keyed by id, so load the model from the file "
-                "that was saved with it (or use bg.save_checkpoint), or start a new optimizer."
-            )
-
-    def _arrange(
-        self, key: Any, params: dict[ParamId, Tensor], groups: dict[ParamId, int]
-    ) -> list[Pack]:
-        def init(param: Tensor) -> State:
-            state = self.init(widened(twin(param)))
-            self._check_state(state, "init")
-            return state
-
-        return self._store.arrange(key, params, groups, init, self.elementwise)
 
     def _checked(self, result: Any, old: Tensor, before: State) -> tuple[Tensor, State]:
         name = type(self).__name__
@@ -249,12 +251,7 @@ class Optimizer:
     def into_record(self) -> OptimizerRecord:
         """A snapshot of the state, which later steps do not change."""
         self._report_read("Taking the record")
-        singles = [one for pack in self._store.distinct() if pack.time for one in pack.singles()]
-        return OptimizerRecord(
-            {one.ids[0]: {name: twin(t) for name, t in one.state.items()} for one in singles},
-            {one.ids[0]: one.time for one in singles},
-            self._steps,
-        )
+        return self._store.into_record()
 
     def load_record(self, record: OptimizerRecord) -> None:
         """Replace the state, in place. The next step checks that it fits the model."""
@@ -262,13 +259,9 @@ class Optimizer:
         if not isinstance(record, OptimizerRecord):
             raise LoadingError(
                 f"{type(self).__name__}.load_record takes what an optimizer's into_record "
-                f"returned, got {type(record).__name__}."
+                f"returned, got {type(record).__name__}. For a file, call load_file."
             )
-        store = Store()
-        for id, state in record.states.items():
-            store.put(Pack((id,), ((),), {k: twin(t) for k, t in state.items()}, record.times[id]))
-        store.unclaimed = set(record.states)
-        self._store, self._steps, self._saved_with = store, record.steps, set()
+        self._store = Store.of(record)
 
     @overload
     def save_file(self, path: str | os.PathLike[str], recorder: Recorder | None = None) -> Path: ...
@@ -290,22 +283,73 @@ class Optimizer:
 
         files.load_file(self, path, recorder)
 
-    def _settings(self) -> dict[str, Any]:
-        """The attributes that a compiled step has built in."""
-        moving = ("_lr", "_store", "_steps", "_saved_with")
-        return {name: value for name, value in vars(self).items() if name not in moving}
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_store": self.into_record()}
+        return {**vars(self), "_store": self.into_record(), "_saved_with": self._store.saved_with}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({k: v for k, v in state.items() if k not in ("_steps", "_saved_with")})
         self.load_record(state["_store"])
-        self._saved_with = state["_saved_with"]
+        self._store.saved_with = state["_saved_with"]
 
     def __repr__(self) -> str:
-        settings = {"lr": self._lr} | {k: v for k, v in self._settings().items() if k[0] != "_"}
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})"
+        settings, lr, _ = take_apart(self)
+        shown = {"lr": lr} | {k: v for k, v in settings.items() if k[0] != "_"}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
+
+advise_on_attributes(Optimizer, OPTIMIZER_HABITS)
+
+
+class Parts(NamedTuple):
+    """All that an optimizer holds. Code outside this package reaches it only through these."""
+
+    settings: dict[str, Any]
+    """Every other attribute. A compiled step has these built in."""
+    lr: LearningRate
+    store: Store
+
+
+def take_apart(optimizer: Optimizer) -> Parts:
+    """The parts of an optimizer. The store is its own, not a copy."""
+    _check_constructed(optimizer)
+    settings = dict(vars(optimizer))
+    return Parts(settings, settings.pop("_lr"), settings.pop("_store"))
+
+
+def put_together(optimizer: Optimizer, parts: Parts) -> None:
+    """Make `optimizer` consist of these parts, in place."""
+    optimizer.__dict__ = {**parts.settings, "_lr": parts.lr, "_store": parts.store}
+
+
+def arrange(
+    optimizer: Optimizer, key: Hashable, params: dict[ParamId, Tensor], groups: dict[ParamId, int]
+) -> list[Pack]:
+    """`Store.arrange`, with the optimizer's `init` for parameters that have no state yet."""
+
+    def init(param: Tensor) -> State:
+        state = optimizer.init(widened(twin(param)))
+        optimizer._check_state(state, "init")
+        return state
+
+    return optimizer._store.arrange(key, params, groups, init, optimizer.elementwise)
+
+
+def rate_of(optimizer: Optimizer, group: int, ahead: int = 0) -> float:
+    """The learning rate of a group, for the next step or one `ahead` of it."""
+    lr = optimizer._lr
+    rate = list(lr.values())[group] if isinstance(lr, dict) else lr
+    if not callable(rate):
+        return float(rate)
+    step = optimizer._store.steps + ahead
+    value: Any = rate(step)
+    value = value.item() if getattr(value, "shape", None) == () else value
+    check_number(f"{type(optimizer).__name__}: the schedule's rate at step {step}", value)
+    return float(value)
+
+
+def _check_constructed(optimizer: Optimizer) -> None:
+    if not hasattr(optimizer, "_store"):
+        raise ArgumentError(f"{type(optimizer).__name__}.__init__ must call super().__init__(lr).")
 
 
 class _EagerRun:
@@ -316,17 +360,18 @@ class _EagerRun:
     def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]:
         forms = [(x._array.shape, x._array.dtype, placement(x)) for x in params.values()]
         key = (tuple(groups.items()), tuple(forms))
-        return self._optimizer._store.arranged(key) or self._optimizer._arrange(key, params, groups)
+        return self._optimizer._store.arranged(key) or arrange(self._optimizer, key, params, groups)
 
     def scalars(self, pack: Pack, group: int) -> tuple[Scalar, Scalar]:
         if group not in self._rates:
-            self._rates[group] = self._optimizer._rate(group)
+            self._rates[group] = rate_of(self._optimizer, group)
         return self._rates[group], pack.time + 1
 
-    def commit(self, states: dict[Pack, State]) -> None:
+    def commit(self, states: dict[Pack, State], applied: Tensor | None) -> None:
+        updates = 1 if applied is None else int(applied)
         for pack, state in states.items():
-            pack.state, pack.time = state, pack.time + 1
-        self._optimizer._steps += 1
+            pack.state, pack.time = state, pack.time + updates
+        self._optimizer._store.steps += 1
 
 
 class _Stepped(ModuleMapper):
@@ -339,6 +384,12 @@ class _Stepped(ModuleMapper):
 
     def map_state(self, id: ParamId, tensor: Tensor, /) -> Tensor:
         return tensor
+
+
+def _either(condition: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    if is_tracer(condition._array):
+        return where(condition, new, old)
+    return new if condition else old
 
 
 def _as(new: Tensor, old: Tensor) -> Tensor:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from burngen.backend import Array, backend_of
-from burngen.errors import ArgumentError
+from burngen.errors import ArgumentError, ShapeError
 from burngen.optim.optimizer import LearningRate, Optimizer, Scalar
 from burngen.optim.schedules import check_setting
 from burngen.optim.store import State
 from burngen.tensor import Tensor, primitive
+from burngen.tensor.ops import settings
 
 
 def _zeros(param: Tensor, *names: str) -> State:
@@ -16,6 +17,12 @@ def _zeros(param: Tensor, *names: str) -> State:
 
 def _penalized(grad: Tensor, param: Tensor, weight_decay: float) -> Tensor:
     return grad + weight_decay * param if weight_decay else grad
+
+
+def _with_momentum(rule: Sgd | Muon, g: Tensor, state: State, time: Scalar) -> tuple[Tensor, State]:
+    """The direction of the step, and the new state. The first velocity is the gradient itself."""
+    v = rule.momentum * state["velocity"] + (1 - rule.dampening * (time > 1)) * g
+    return g + rule.momentum * v if rule.nesterov else v, {"velocity": v}
 
 
 # On NumPy, fresh memory for a temporary costs more than Adam's arithmetic. These two reuse theirs.
@@ -82,8 +89,8 @@ class Sgd(Optimizer):
         g = _penalized(grad, param, self.weight_decay)
         if not self.momentum:
             return param - lr * g, state
-        v = self.momentum * state["velocity"] + (1 - self.dampening * (time > 1)) * g
-        return param - lr * (g + self.momentum * v if self.nesterov else v), {"velocity": v}
+        step, state = _with_momentum(self, g, state, time)
+        return param - lr * step, state
 
 
 class Adam(Optimizer):
@@ -237,3 +244,77 @@ class AdaGrad(Optimizer):
         s = state["sum"] + g * g
         size = lr / (1 + (time - 1) * self.lr_decay)
         return param - size * g / (s.sqrt() + self.epsilon), {"sum": s}
+
+
+class Muon(Optimizer):
+    """Muon (Jordan et al.): Sgd's momentum, made nearly orthogonal, for matrices only.
+
+    `ns_steps` of the Newton-Schulz iteration bring the step's singular values near 1. For a
+    parameter of shape `[a, b]`, `adjust_lr_fn` then multiplies `lr` by `sqrt(max(1, a / b))`
+    ("original") or by `0.2 * sqrt(max(a, b))` ("match_rms_adamw", to reuse AdamW's rate).
+    `weight_decay` is decoupled as in AdamW, and defaults to Burn's 0 where PyTorch has 0.1.
+
+    Give biases, norms, embeddings and the head to another optimizer.
+    """
+
+    def __init__(
+        self,
+        lr: LearningRate,
+        *,
+        momentum: float = 0.95,
+        dampening: float = 0.0,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        ns_steps: int = 5,
+        epsilon: float = 1e-7,
+        weight_decay: float = 0.0,
+        adjust_lr_fn: str = "original",
+    ) -> None:
+        super().__init__(lr)
+        self.momentum, self.dampening = momentum, dampening
+        self.nesterov = settings.flag("Muon", "nesterov", nesterov)
+        if not isinstance(ns_coefficients, tuple | list) or len(ns_coefficients) != 3:
+            raise ArgumentError(
+                f"Muon: ns_coefficients must be three numbers, got {ns_coefficients!r}."
+            )
+        self.ns_coefficients = tuple(
+            settings.number("Muon", "ns_coefficients", each) for each in ns_coefficients
+        )
+        self.ns_steps = settings.count("Muon", "ns_steps", ns_steps, least=0)
+        self.epsilon = settings.number("Muon", "epsilon", epsilon, above=0)
+        self.weight_decay = weight_decay
+        choices = ("original", "match_rms_adamw")
+        self.adjust_lr_fn = settings.choice("Muon", "adjust_lr_fn", adjust_lr_fn, choices)
+        check_setting(self, "momentum", below=1)
+        check_setting(self, "dampening", below=1)
+        check_setting(self, "weight_decay")
+
+    def init(self, param: Tensor) -> State:
+        return _zeros(param, "velocity")
+
+    def update(
+        self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> tuple[Tensor, State]:
+        if param.ndim != 2:
+            raise ShapeError(
+                f"Muon updates only matrices, but a parameter of shape {param.shape} has a "
+                "gradient. Move such gradients to a second GradientsParams, for AdamW: "
+                "rest.register(param.id, grads.remove(param.id))."
+            )
+        step, state = _with_momentum(self, grad, state, time)
+        rows, columns = param.shape
+        # The iteration multiplies squares of the shorter side.
+        step = self._orthogonal(step.T).T if rows > columns else self._orthogonal(step)
+        if self.adjust_lr_fn == "original":
+            size = max(1, rows / max(columns, 1)) ** 0.5
+        else:
+            size = 0.2 * max(rows, columns) ** 0.5
+        return param * (1 - lr * self.weight_decay) - lr * size * step, state
+
+    def _orthogonal(self, x: Tensor) -> Tensor:
+        a, b, c = self.ns_coefficients
+        x = x / (x * x).sum().sqrt().maximum(self.epsilon)
+        for _ in range(self.ns_steps):
+            square = x @ x.T
+            x = a * x + (b * square + c * (square @ square)) @ x
+        return x

@@ -111,3 +111,24 @@ class StepDecay:
 
     def __call__(self, step: int) -> float:
         return self.lr * self.gamma ** (step // self.step_size)
+
+
+@dataclass(frozen=True)
+class Noam:
+    """The Transformer paper's rate: it rises for `warmup_steps`, and then falls as 1 / sqrt(t).
+
+    With `t = step + 1`: `factor / sqrt(model_size) * min(t ** -0.5, t / warmup_steps ** 1.5)`.
+    """
+
+    factor: float
+    warmup_steps: int = 4000
+    model_size: int = 512
+
+    def __post_init__(self) -> None:
+        check_setting(self, "factor")
+        check_setting(self, "warmup_steps", low=1)
+        check_setting(self, "model_size", low=1)
+
+    def __call__(self, step: int) -> float:
+        t = step + 1
+        return self.factor * math.sqrt(min(1 / t, t * t / self.warmup_steps**3) / self.model_size)

@@ -14,11 +14,23 @@ from typing import Any, TypeAlias
 
 from burngen.backend import backend_of
 from burngen.core import ParamId
-from burngen.core.held import FLOAT, category, devices_of
+from burngen.core.tensors import FLOAT, category, devices_of, twin
 from burngen.errors import LoadingError
 from burngen.tensor import Tensor, wrap
 
 State: TypeAlias = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class OptimizerRecord:
+    """A snapshot of an optimizer's state. As in Burn, it holds no settings."""
+
+    states: dict[ParamId, dict[str, Tensor]]
+    """What `update` keeps for each parameter."""
+    times: dict[ParamId, int]
+    """How many updates each parameter has had."""
+    steps: int
+    """How many steps the optimizer has taken: the position of its schedule."""
 
 
 @dataclass(eq=False)
@@ -58,25 +70,68 @@ class Pack:
 
 
 class Store:
-    """The packs of one optimizer. Rearranging them never changes a value."""
+    """All that an optimizer's steps change. Rearranging the packs never changes a value."""
 
     def __init__(self) -> None:
         self.packs: dict[ParamId, Pack] = {}
+        self.steps = 0
+        self.saved_with: set[ParamId] = set()
+        """The ids of the modules that one checkpoint restored together with this state."""
         self.unclaimed: set[ParamId] = set()
         """Loaded state that no step has met a parameter for yet."""
         self._arranged: tuple[Hashable, list[Pack]] = None, []
 
-    def put(self, pack: Pack) -> None:
-        self.packs.update(dict.fromkeys(pack.ids, pack))
+    @classmethod
+    def of(cls, record: OptimizerRecord) -> Store:
+        store = cls()
+        for id, state in record.states.items():
+            store.put(Pack((id,), ((),), _twins(state), record.times[id]))
+        store.steps, store.unclaimed = record.steps, set(record.states)
+        return store
+
+    def into_record(self) -> OptimizerRecord:
+        packs = [pack for pack in self.distinct() if pack.time]
+        if self.steps and not packs:  # All were skipped. Without state, a file would be refused.
+            packs = self.distinct()
+        singles = [one for pack in packs for one in pack.singles()]
+        states = {one.ids[0]: _twins(one.state) for one in singles}
+        return OptimizerRecord(states, {one.ids[0]: one.time for one in singles}, self.steps)
+
+    def check_claims(self, name: str, known: set[ParamId], stepped: set[ParamId]) -> None:
+        """Raise if loaded state fits no parameter while parameters lack state: the ids differ."""
+        strangers = stepped - self.packs.keys() - self.saved_with
+        if strangers and (orphans := self.unclaimed - known):
+            raise LoadingError(
+                f"{name}: the loaded state of {len(orphans)} parameters matches no "
+                "parameter of the model. State is keyed by id, so load the model from the file "
+                "that was saved with it (or use bg.save_checkpoint), or start a new optimizer."
+            )
+
+    def snapshot(self) -> Callable[[], None]:
+        """A function that takes back the steps from now on."""
+        # The arrangement is kept too. Packing again would compile, and JAX's caches do not survive
+        # an interrupt during that.
+        before = self.packs.copy(), self.steps, self.unclaimed.copy(), self._arranged
+        contents = [(pack, pack.state, pack.time) for pack in self.distinct()]
+
+        def restore() -> None:
+            self.packs, self.steps, self.unclaimed, self._arranged = before
+            for pack, state, time in contents:
+                pack.state, pack.time = state, time
+
+        return restore
+
+    def put(self, *packs: Pack) -> None:
+        # One update, so that an interrupt cannot leave a parameter in two packs.
         self._arranged = None, []
+        self.packs.update({id: pack for pack in packs for id in pack.ids})
 
     def distinct(self) -> list[Pack]:
         return list(dict.fromkeys(self.packs.values()))
 
     def unpack(self, pack: Pack) -> None:
         if len(pack.ids) > 1:
-            for single in pack.singles():
-                self.put(single)
+            self.put(*pack.singles())
 
     def cover(self, groups: dict[ParamId, int]) -> list[Pack]:
         """Packs that hold exactly these ids, each within one learning-rate group."""
@@ -112,8 +167,7 @@ class Store:
             kind = (param.dtype, param.device, groups[id], pack.time) if packable else id
             together.setdefault(kind, []).append(pack)
         packs = [_merged(singles) for singles in together.values()]
-        for pack in packs:
-            self.put(pack)
+        self.put(*packs)
         self.unclaimed -= params.keys()
         self._arranged = key, packs
         return packs
@@ -137,6 +191,10 @@ class Store:
             )
         placed = {name: _placed(tensor, param, fresh[name]) for name, tensor in state.items()}
         return Pack((id,), (param.shape,), placed, old.time if old else 0)
+
+
+def _twins(state: State) -> State:
+    return {name: twin(tensor) for name, tensor in state.items()}
 
 
 def _placed(tensor: Tensor, param: Tensor, fresh: Tensor) -> Tensor:

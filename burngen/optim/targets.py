@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from burngen.core import ParamId, tree
-from burngen.core.held import placement
+from burngen.core.tensors import placement
 from burngen.errors import ArgumentError, GradientError, ShapeError
 from burngen.optim.gradients import GradientsParams, paths_by_id, trainable
 from burngen.tensor import Tensor
-from burngen.tensor.dtypes import is_half
+from burngen.tensor.dtypes import FLOAT32, DType, is_half
 
 
 def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tensor]:
@@ -27,8 +27,7 @@ def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tens
         raise GradientError(f"{place}: {_unmatched(model, given.keys() - params.keys())}")
     for id, param in params.items():
         mine, theirs = param._array, given[id]._array
-        # A half-precision copy of the model gives gradients for its float32 original.
-        fits = mine.dtype == theirs.dtype or (is_half(theirs.dtype) and not is_half(mine.dtype))
+        fits = mine.dtype == theirs.dtype or _fits(mine.dtype, theirs.dtype)
         if mine.shape != theirs.shape or not fits:
             raise ShapeError(
                 f"{place}: {paths_by_id(model)[id][0]} is {mine.dtype}{list(mine.shape)}, "
@@ -40,6 +39,11 @@ def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tens
                 f"is on {given[id].device}. Move it with grads.to_device(device)."
             )
     return params
+
+
+def _fits(param: DType, grad: DType) -> bool:
+    """A half-precision copy gives gradients for its original, and their sums are float32."""
+    return grad == FLOAT32 if is_half(param) else is_half(grad)
 
 
 def rate_groups(

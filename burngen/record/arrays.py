@@ -1,5 +1,6 @@
 """Allocating, classifying and casting the NumPy arrays that files hold."""
 
+import functools
 import math
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ DType: TypeAlias = np.dtype[Any]
 
 # JAX on a CPU adopts a buffer with this alignment instead of copying it.
 _ALIGNMENT = 64
-_MAX_RANK = 32
+MAX_RANK = 32
 
 
 def dtype_named(name: str) -> DType:
@@ -26,6 +27,7 @@ def dtype_named(name: str) -> DType:
     return np.dtype(name)
 
 
+@functools.cache
 def kind_of(dtype: DType) -> str:
     """Whether `dtype` is "float", "int" or "bool". Any other goes by its own name."""
     if dtype.kind in "iu":
@@ -51,7 +53,7 @@ def checked_shape(shape: object) -> tuple[int, ...]:
     """A shape that a file declares, once it is known to be one."""
     if (
         not isinstance(shape, list)
-        or len(shape) > _MAX_RANK
+        or len(shape) > MAX_RANK
         or any(type(size) is not int or size < 0 for size in shape)
         or math.prod(size for size in shape if size) >= 1 << 56
     ):

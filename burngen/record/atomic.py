@@ -1,6 +1,5 @@
 """Replacing a file so that a reader, or a crash, finds either all of the old or all of the new."""
 
-import ctypes
 import errno
 import io
 import os
@@ -21,8 +20,11 @@ class _EagerFile(io.FileIO):
         count = super().write(data)
         if count >= 1 << 20 and sys.platform == "linux":
             # Only a hint, so its result does not matter. `os` has no such function.
-            start, size = ctypes.c_int64(self.tell() - count), ctypes.c_int64(count)
-            ctypes.CDLL(None).sync_file_range(self.fileno(), start, size, _SYNC_FILE_RANGE_WRITE)
+            with suppress(ImportError):  # A Python that was built without libffi has no ctypes.
+                from ctypes import CDLL, c_int64
+
+                start, size = c_int64(self.tell() - count), c_int64(count)
+                CDLL(None).sync_file_range(self.fileno(), start, size, _SYNC_FILE_RANGE_WRITE)
         return count
 
 

@@ -1,13 +1,12 @@
 """Burn's bincode, which stores no names: it is read against a template of what to expect."""
 
-import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 from burngen.errors import LoadingError
-from burngen.record import burn_tensors, named
+from burngen.record import burn_quantized, burn_tensors, named
 from burngen.record.faults import PastLimit, Unreadable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.source import Source
@@ -16,14 +15,17 @@ from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant, Ve
 
 METADATA = ("float", "int", "format", "version", "settings")
 
+_OWN_SCHEME = "QFloat in blocks or in 4 bits"
+"""A dtype after Burn's last, which Burn refuses. The block's rank, bits and extents follow it."""
 _DTYPES = (
     *("F64", "F32", "Flex32", "F16", "BF16", "I64", "I32", "I16", "I8"),
-    *("U64", "U32", "U16", "U8", "Bool", "QFloat"),
+    *("U64", "U32", "U16", "U8", "Bool", "QFloat", _OWN_SCHEME),
 )
 _DTYPE_SINCE = {"U16": (0, 16), "Flex32": (0, 17)}
 _VALUE_TYPES = ("Q8F", "E5M2", "E4M3", "Q4F", "E2M1", "Q2F", "Q8S", "Q4S", "Q2S")
 _SCALE_TYPES = ("F32", "F16", "BF16", "UE8M0", "UE4M3")
 _INT8_0_18 = bytes([0, 0, 0, 0, 1])
+_INT8_0_19 = bytes([_VALUE_TYPES.index("Q8S"), 0, 0, 0, 0])
 _VARINT_WIDTHS = {0xFB: 2, 0xFC: 4, 0xFD: 8}
 
 
@@ -37,10 +39,8 @@ def _dtypes(version: Version) -> list[str]:
 
 
 def _version(metadata: Mapping[str, str]) -> Version:
-    found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})\.", metadata["version"])
-    if not found:
+    if not (version := named.version_in(metadata)):
         raise Unreadable(f"it is corrupt: '{plain(metadata['version'])}' is not a version")
-    version = int(found[1]), int(found[2])
     if version < (0, 14):
         raise Unreadable(named.TOO_OLD)
     return version
@@ -147,7 +147,11 @@ class _Reader:
         data = self.source.skip(self.varint())
         shape = [self.varint() for _ in range(self.count())]
         dtype = self.choice(self.dtypes, "a dtype")
-        if dtype == "QFloat":
+        if dtype == _OWN_SCHEME:
+            bits, *block = (self.varint() for _ in range(self.count() + 1))
+            scheme = burn_quantized.in_0_22(tuple(shape), bits, tuple(block))
+            dtype = {"QFloat": scheme}
+        elif dtype == "QFloat":
             dtype = {dtype: self.scheme()}
         elif dtype == "Bool" and self.version >= (0, 21):
             dtype = {dtype: self.choice(["Native", "U8", "U32"], "a dtype")}
@@ -200,6 +204,7 @@ def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
 class _Writer:
     def __init__(self, file: BinaryIO, version: Version) -> None:
         self.file = file
+        self.version = version
         self.dtypes = _dtypes(version)
 
     def node(self, node: Tree) -> None:
@@ -225,19 +230,26 @@ class _Writer:
                 self.node(list(entries.items()))
             case Variant(variants, index):
                 self.node((index, variants[index][1]))
-            case Changed(value):
-                self.node(value)
+            case Changed():
+                self.node(node.at(self.version))
 
     def tensor(self, tensor: Stored) -> None:
         dtype = burn_tensors.dtype_name(tensor)
         if tensor.id is not None:
             self.node(id_text(tensor.id))
-        self.node(burn_tensors.byte_count(tensor))
-        for chunk in burn_tensors.chunks(tensor):
+        self.node(burn_tensors.byte_count(tensor, self.version))
+        for chunk in burn_tensors.chunks(tensor, self.version):
             self.file.write(chunk)
+        scale = tensor.scale
+        if scale is not None and not burn_quantized.is_int8(scale):
+            dtype = _OWN_SCHEME
         self.node((list(tensor.shape), self.dtypes.index(dtype)))
-        if dtype == "QFloat":
-            self.file.write(_INT8_0_18)
+        if scale is not None and dtype == _OWN_SCHEME:
+            self.node((len(scale.block), scale.bits, *scale.block))
+        elif dtype == "QFloat":
+            self.file.write(_INT8_0_19 if self.version >= (0, 19) else _INT8_0_18)
+        elif dtype == "Bool" and self.version >= (0, 21):
+            self.node(0)  # Native: a byte for each element.
 
 
 def _varint(number: int) -> bytes:

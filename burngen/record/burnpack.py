@@ -9,7 +9,8 @@ import numpy as np
 
 from burngen.record import burn_tensors
 from burngen.record.faults import Unreadable, plain
-from burngen.record.limits import check
+from burngen.record.limits import Limits, check, check_count
+from burngen.record.optimizer_names import for_burnpack
 from burngen.record.source import Source, check_disjoint
 from burngen.record.stored import Stored
 
@@ -17,6 +18,7 @@ _MAGIC = b"NRUB"
 _HEADER = struct.Struct("<4sHI")
 _VERSION = 1
 _ALIGNMENT = 256
+_BURN = (0, 21)  # Whose dtypes are written. Burn 0.22 reads them too.
 _SCALARS = {"Int": np.int64, "UInt": np.uint64, "Float": np.float64, "Bool": np.bool_}
 
 
@@ -69,6 +71,7 @@ def _lost_its_end(
 def _table(data: bytes, source: Source) -> dict[str, Any]:
     import cbor2
 
+    check_count(source.limits, data, rb"\x6cdata_offsets\x82")
     try:
         table = cbor2.loads(data)
     except Exception as error:  # The decoders of CBOR's tagged values raise what they like.
@@ -103,15 +106,21 @@ def _scalar(name: str, scalar: Any) -> Stored:
         raise Unreadable(f"it is corrupt: the scalar {plain(name)} makes no sense") from None
 
 
-def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Stored]) -> None:
+def write(
+    file: BinaryIO,
+    metadata: Mapping[str, str],
+    tensors: Mapping[str, Stored],
+    limits: Limits | None = None,
+) -> None:
     import cbor2
 
+    tensors, scalars = for_burnpack(tensors)
     entries, end = {}, 0
     for name, tensor in tensors.items():
         first = end + -end % _ALIGNMENT
-        end = first + burn_tensors.byte_count(tensor, padded=False)
+        end = first + burn_tensors.byte_count(tensor, _BURN)
         entries[name] = {
-            "dtype": _dtype(name, tensor),
+            "dtype": burn_tensors.spelled_dtype(tensor, _BURN, name),
             "shape": tensor.shape,
             "data_offsets": (first, end),
             **({} if tensor.id is None else {"param_id": int(tensor.id)}),
@@ -119,18 +128,15 @@ def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Sto
     table: dict[str, Any] = {"tensors": dict(sorted(entries.items()))}
     if metadata:
         table["metadata"] = dict(sorted(metadata.items()))
+    if scalars:
+        table["scalars"] = {name: {"UInt": value} for name, value in sorted(scalars.items())}
     encoded = cbor2.dumps(table)
+    check(limits or Limits(), "header_bytes", _HEADER.size + len(encoded))
     file.write(_HEADER.pack(_MAGIC, _VERSION, len(encoded)) + encoded)
 
     padding = -(_HEADER.size + len(encoded)) % _ALIGNMENT
     for tensor in tensors.values():
         file.write(bytes(padding))
-        for chunk in burn_tensors.chunks(tensor, padded=False):
+        for chunk in burn_tensors.chunks(tensor, _BURN):
             file.write(chunk)
-        padding = -burn_tensors.byte_count(tensor, padded=False) % _ALIGNMENT
-
-
-def _dtype(path: str, tensor: Stored) -> object:
-    name = burn_tensors.dtype_name(tensor, path)
-    payloads = {"Bool": "Native", "QFloat": burn_tensors.INT8_0_21}
-    return {name: payloads[name]} if name in payloads else name
+        padding = -burn_tensors.byte_count(tensor, _BURN) % _ALIGNMENT

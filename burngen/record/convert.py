@@ -1,17 +1,31 @@
 """Copying a record from one format to another, one tensor at a time, without its module."""
 
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from burngen.errors import RecorderError
 from burngen.record.arrays import NDArray
-from burngen.record.reading import CHECKPOINT_KEY, open_record
-from burngen.record.recorders import PathLike, Recorder, full_path, recorder_for
+from burngen.record.faults import Unreadable, plain
+from burngen.record.json import parse
+from burngen.record.limits import Limits
+from burngen.record.named import version_in
+from burngen.record.optimizer_names import for_recorders
+from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
+from burngen.record.recorders import (
+    BurnVersion,
+    PathLike,
+    Recorder,
+    TreeRecorder,
+    full_path,
+    recorder_for,
+)
 from burngen.record.stored import Stored
 from burngen.record.tree import is_optimizer_state, map_tensors
-from burngen.record.writing import write_tensors, write_tree
+from burngen.record.writing import CONFIG_KEY, write_tensors, write_tree
 
 
 def convert(
@@ -20,20 +34,27 @@ def convert(
     *,
     reader: Recorder | None = None,
     writer: Recorder | None = None,
+    item: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Path:
     """Write the tensors of `source` to `target`, with their names, ids and layout.
 
+    `item` names the module to take, if `source` is a checkpoint.
     `progress` is told how many bytes of tensor data have been read, and how many there are.
     """
     writer = writer or recorder_for(target)
     path = full_path(target, writer)
     with open_record(source, reader) as contents:
         if CHECKPOINT_KEY in contents.metadata:
+            contents = _module_in(contents, item)
+        elif item is not None:
             raise RecorderError(
-                f"cannot convert {contents.name}: it is a checkpoint, which holds more than "
-                "tensors. Load it with load_checkpoint, and save the model with save_file."
+                f"cannot convert {contents.name} by a key: only a checkpoint or a PyTorch file "
+                "has any. Leave out --key."
             )
+        contents.require_readable()
+        if contents.tree is not None and isinstance(writer, TreeRecorder):
+            writer = replace(writer, burn=_burn_of(contents.metadata))
         done, total = 0, sum(tensor.nbytes for tensor in contents.tensors.values())
 
         def counted(_: str, tensor: Stored) -> Stored:
@@ -53,11 +74,42 @@ def convert(
         if needs_ids and contents.tree is not None:
             write_tree(path, writer, map_tensors(contents.tree, counted), notes)
         else:
-            tensors = map_tensors(contents.tensors, counted)
+            tensors = map_tensors(for_recorders(contents.tensors), counted)
             if needs_ids:
                 tensors = map_tensors(tensors, _as_parameter)
             write_tensors(path, writer, tensors, notes)
     return path
+
+
+def _module_in(checkpoint: Contents, name: str | None) -> Contents:
+    """One module of a checkpoint, as a file of its own, with the config if there is just one."""
+    match parse(checkpoint.metadata[CHECKPOINT_KEY], Limits()):
+        case {"version": 1, "items": dict(found)}:
+            items = {key: one for key, one in found.items() if isinstance(one, dict)}
+        case _:
+            raise Unreadable("it is a checkpoint that is corrupt, or from a newer burngen")
+    modules = [key for key, one in items.items() if "module" in one]
+    if name not in modules:
+        problem = "it is a checkpoint, which holds more than tensors"
+        if name is not None:
+            problem = f"it has no module named {plain(name)}"
+        repair = (
+            f"Choose one with --key: {plain(', '.join(modules))}"
+            if modules
+            else "It holds no module"
+        )
+        raise RecorderError(f"cannot convert {checkpoint.name}: {problem}. {repair}.")
+    prefix, tensors = f"{name}.", checkpoint.tensors.items()
+    below = {path.removeprefix(prefix): one for path, one in tensors if path.startswith(prefix)}
+    configs = [one for one in items.values() if "config" in one]
+    notes = {CONFIG_KEY: json.dumps(configs[0])} if len(configs) == 1 else {}
+    return replace(checkpoint, tensors=below, metadata=notes)
+
+
+def _burn_of(metadata: Mapping[str, str]) -> BurnVersion:
+    """A tree keeps the fields of the Burn that wrote it, so its dtypes must stay that Burn's."""
+    _, minor = min(max(version_in(metadata) or (0, 18), (0, 18)), (0, 21))
+    return cast(BurnVersion, f"0.{minor}")
 
 
 def _as_parameter(path: str, tensor: Stored) -> Stored:

@@ -7,10 +7,9 @@ from typing import Any, BinaryIO
 
 from burngen.record import burn_tensors, named
 from burngen.record.faults import Unreadable
-from burngen.record.limits import Limits, check
+from burngen.record.limits import Limits, check, check_count
 from burngen.record.source import Source
-from burngen.record.stored import Stored
-from burngen.record.tree import Tree, children
+from burngen.record.tree import BURN_0_18, Tree, Version, children
 
 _NUMERALS = [str(byte) for byte in range(256)]
 _BYTES_AT_ONCE = 1 << 16
@@ -31,10 +30,15 @@ def parse(
     except json.JSONDecodeError as error:
         raise Unreadable(
             f"its JSON is truncated or corrupt at line {error.lineno}, column {error.colno}: "
-            f"{error.msg.removesuffix(' at').lower()}"
+            f"{_cause(error)}"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(
+            f"its JSON is corrupt or in another encoding at line {line}. Save it as UTF-8"
         ) from None
     except ValueError:
-        raise Unreadable("its JSON is corrupt: it is not text, or has an endless number") from None
+        raise Unreadable("its JSON is corrupt: it has an endless number") from None
     except RecursionError:
         check(limits, "depth", limits.depth + 1)
         raise
@@ -43,6 +47,16 @@ def parse(
         check(limits, "depth", depth := depth + 1)
         level = [child for node in level for _, child in children(node)]
     return root
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    """Names the two habits from other languages that the parser's own words leave obscure."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "JSON allows no trailing comma"
+    return error.msg.removesuffix(" at").lower()
 
 
 def read(source: Source) -> Tree:
@@ -61,35 +75,37 @@ def read(source: Source) -> Tree:
             pairs = [(k, data.span(0, data.size) if k == "bytes" else v) for k, v in pairs]
         return named.struct(pairs)
 
-    return parse(source.file.read(), source.limits, struct)
+    data = source.file.read()
+    check_count(source.limits, data, rb'"bytes"\s*:\s*\[')
+    return parse(data, source.limits, struct)
 
 
 def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree, *, pretty: bool) -> None:
     root = {"metadata": dict(metadata), "item": item, "_b": None}
-    for piece in _pieces(root, "\n" if pretty else ""):
+    for piece in _pieces(root, "\n" if pretty else "", named.version_in(metadata) or BURN_0_18):
         file.write(piece.encode())
 
 
-def _pieces(node: Tree, line: str) -> Iterator[str]:
+def _pieces(node: Tree, line: str, version: Version) -> Iterator[str]:
     """The text of `node`. `line` starts a new line at its indentation, or is empty if compact."""
-    node, inner = named.spelled(node), line and line + "  "
+    node, inner = named.spelled(node, version), line and line + "  "
     if isinstance(node, named.Data):
-        yield from _byte_pieces(node.tensor, line, inner)
+        yield from _byte_pieces(burn_tensors.chunks(node.tensor, version), line, inner)
     elif isinstance(node, dict | list | tuple) and node:
         opening, closing = "{}" if isinstance(node, dict) else "[]"
         for index, (name, member) in enumerate(children(node)):
             yield ("," if index else opening) + inner
             if isinstance(node, dict):
                 yield json.dumps(name, ensure_ascii=False) + (": " if line else ":")
-            yield from _pieces(member, inner)
+            yield from _pieces(member, inner, version)
         yield line + closing
     else:
         yield json.dumps(node, ensure_ascii=False)
 
 
-def _byte_pieces(tensor: Stored, line: str, inner: str) -> Iterator[str]:
+def _byte_pieces(chunks: Iterator[memoryview | bytes], line: str, inner: str) -> Iterator[str]:
     before, between = "[" + inner, "," + inner
-    for chunk in burn_tensors.chunks(tensor):
+    for chunk in chunks:
         for start in range(0, len(chunk), _BYTES_AT_ONCE):
             run = chunk[start : start + _BYTES_AT_ONCE]
             yield before + between.join([_NUMERALS[byte] for byte in run])

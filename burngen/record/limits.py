@@ -1,6 +1,7 @@
 """Bounds on what a file may make a reader do."""
 
 import os
+import re
 from dataclasses import dataclass, field, fields
 
 from burngen.errors import ArgumentError
@@ -69,6 +70,12 @@ def check(limits: Limits, limit: str, amount: int) -> None:
             f"trust the file, raise the limit: set {_variable(limit)} in the environment, or pass "
             f"a recorder made with limits=Limits({limit}=...)"
         )
+
+
+def check_count(limits: Limits, header: bytes, mark: bytes) -> None:
+    """Refuse too many tensors without parsing their entries, each of which matches `mark` once."""
+    if len(header) > limits.tensors:
+        check(limits, "tensors", sum(1 for _ in re.finditer(mark, header)))
 
 
 def check_decompressed(limits: Limits, size: int, compressed_size: int) -> None:

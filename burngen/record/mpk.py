@@ -12,7 +12,7 @@ from burngen.record import burn_tensors, named
 from burngen.record.faults import Unwritable
 from burngen.record.limits import check
 from burngen.record.source import Source
-from burngen.record.tree import Tree
+from burngen.record.tree import BURN_0_18, Tree, Version
 
 _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq", strict=True))
@@ -33,6 +33,7 @@ def sniff(head: bytes) -> bool:
 
 def read(source: Source) -> tuple[dict[str, str], Tree]:
     """The metadata and the item."""
+    source.tensor_mark = b"\xa5bytes"
     root = _value(source, 0)
     source.finish()
     return named.open_envelope(root)
@@ -82,23 +83,24 @@ def _key(source: Source, depth: int) -> str:
 def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
     import msgpack
 
-    _emit(file, msgpack.Packer(), {"metadata": dict(metadata), "item": item, "_b": []})
+    root = {"metadata": dict(metadata), "item": item, "_b": []}
+    _emit(file, msgpack.Packer(), root, named.version_in(metadata) or BURN_0_18)
 
 
-def _emit(file: BinaryIO, packer: Any, node: Tree) -> None:
-    node = named.spelled(node)
+def _emit(file: BinaryIO, packer: Any, node: Tree, version: Version) -> None:
+    node = named.spelled(node, version)
     if isinstance(node, dict):
         file.write(packer.pack_map_header(len(node)))
         for name, member in node.items():
             file.write(packer.pack(name))
-            _emit(file, packer, member)
+            _emit(file, packer, member, version)
     elif isinstance(node, list | tuple):
         file.write(packer.pack_array_header(len(node)))
         for member in node:
-            _emit(file, packer, member)
+            _emit(file, packer, member, version)
     elif isinstance(node, named.Data):
-        file.write(_bin_header(burn_tensors.byte_count(node.tensor)))
-        for chunk in burn_tensors.chunks(node.tensor):
+        file.write(_bin_header(burn_tensors.byte_count(node.tensor, version)))
+        for chunk in burn_tensors.chunks(node.tensor, version):
             file.write(chunk)
     else:
         file.write(packer.pack(node))

@@ -1,5 +1,6 @@
 """What MessagePack and JSON records share: the envelope, and the structs that are tensors."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.source import Span
 from burngen.record.stored import Stored
-from burngen.record.tree import Tree, unmarked
+from burngen.record.tree import Tree, Version, unmarked
 
 TOO_OLD = "Burn 0.13 or earlier wrote it. Save it again with Burn 0.14 to 0.16"
 
@@ -22,12 +23,17 @@ class Data:
     tensor: Stored
 
 
-def spelled(node: Tree) -> Any:
+def version_in(metadata: Mapping[str, str]) -> Version | None:
+    """The version of Burn that a record names."""
+    found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})\.", metadata.get("version", ""))
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def spelled(node: Tree, version: Version) -> Any:
     """The top level of `node` as it is written: a container, a scalar or `Data`."""
-    if not isinstance(node := unmarked(node), Stored):
+    if not isinstance(node := unmarked(node, version), Stored):
         return node
-    name = burn_tensors.dtype_name(node)
-    dtype = {name: burn_tensors.INT8_0_18} if name == "QFloat" else name
+    dtype = burn_tensors.spelled_dtype(node, version)
     tensor = {"bytes": Data(node), "shape": node.shape, "dtype": dtype}
     return tensor if node.id is None else {"id": id_text(node.id), "param": tensor}
 

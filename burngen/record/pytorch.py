@@ -53,11 +53,16 @@ def read(
         with open(source, "rb") as file:
             return read(file, limits, key)
     archive = Archive(source, limits, key)
+    for path, problem in archive.lacking.items():
+        raise Unreadable(f"{plain(path)} {problem}")
     return {path: archive.read(path) for path in archive.views}
 
 
 class Archive:
-    """An open PyTorch file. `views` has each tensor's shape and dtype, and `read` its values."""
+    """An open PyTorch file. `views` has each tensor's shape and dtype, and `read` its values.
+
+    `lacking` has the problem of each tensor that cannot be read.
+    """
 
     def __init__(self, file: IO[bytes], limits: Limits, key: str | None = None) -> None:
         size = file.seek(0, io.SEEK_END)
@@ -69,7 +74,9 @@ class Archive:
         with _decoding():
             kind = _Zip if head.startswith(_ZIP_MAGIC) else _Legacy
             self._container = kind(file, size, limits, TorchVocabulary(partial=key is not None))
-            self.views = named_views(self._container.root, limits, key)
+            found = named_views(self._container.root, limits, key)
+        self.views = {path: view for path, view in found.items() if isinstance(view, View)}
+        self.lacking = {path: x.reason for path, x in found.items() if not isinstance(x, View)}
         # A stride of zero lets a few bytes stand for any amount of data.
         if (unfolded := sum(view.nbytes for view in self.views.values())) > size:
             check_decompressed(limits, unfolded, size)

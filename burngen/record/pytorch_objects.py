@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from burngen.record.arrays import MAX_RANK, dtype_named
 from burngen.record.faults import Unreadable, plain
 from burngen.record.limits import Limits, check
 from burngen.record.pytorch_pickle import Pairs, Refused
 
 SAVE_STATE_DICT = "In PyTorch, save the weights alone: torch.save(model.state_dict(), path)"
 
-_MAX_RANK = 32
 _STORAGES = {
     "Double": "float64",
     "Float": "float32",
@@ -27,6 +27,10 @@ _STORAGES = {
     "Bool": "bool",
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
+    # Quantized tensors are not read, but their storages must be passed over.
+    "QInt8": "int8",
+    "QInt32": "int32",
+    **dict.fromkeys(["QUInt8", "QUInt4x2", "QUInt2x4"], "uint8"),
 }
 _NEWER_DTYPES = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
 _DTYPES = {
@@ -56,13 +60,17 @@ _METADATA = {
     for module in modules.split()
     for name in names.split()
 }
+# Tensors that cannot be read. Each blocks only itself.
 _UNSUPPORTED = {
-    ("torch._utils._rebuild_sparse",): "a sparse tensor. In PyTorch, save its to_dense()",
-    ("torch._utils._rebuild_qtensor", "torch.qint", "torch.quint", "torch.Q"): (
-        "a quantized tensor. In PyTorch, save its dequantize()"
+    ("torch._utils._rebuild_sparse",): "is a sparse tensor. In PyTorch, save its to_dense()",
+    ("torch._utils._rebuild_qtensor", "torch.qint", "torch.quint", "torch.per_"): (
+        "is a quantized tensor. In PyTorch, save its dequantize()"
     ),
-    ("torch._utils._rebuild_meta",): "a meta tensor, which has no values",
-    ("torch.float",): "a kind of float that burngen lacks. In PyTorch, save its float()",
+    ("torch._utils._rebuild_meta",): "is a meta tensor, which has no values",
+    ("torch._utils._rebuild_nested",): "is a nested tensor. In PyTorch, save its unbind()",
+    ("torch.float", "torch.complex32", "torch.bits", "torch.int", "torch.uint"): (
+        "has a dtype that burngen lacks. In PyTorch, save its float()"
+    ),
 }
 
 
@@ -107,11 +115,13 @@ class TorchVocabulary:
         if name in _BUILDERS:
             return _BUILDERS[name]
         if name in _DTYPES:
-            return _dtype(_DTYPES[name])
+            return dtype_named(_DTYPES[name])
         if name in _METADATA:
             return _skipped
-        what = next((text for starts, text in _UNSUPPORTED.items() if name.startswith(starts)), "")
-        what = what or (
+        for starts, problem in _UNSUPPORTED.items():
+            if name.startswith(starts):
+                return Refused(problem, is_tensor=True)
+        what = (
             f"the Python object {plain(name)}, as a whole pickled model does, and burngen runs no "
             f"code from a file. {SAVE_STATE_DICT}"
         )
@@ -125,6 +135,8 @@ class TorchVocabulary:
         match reference:
             case ("storage", Refused() as refused, *_):
                 return refused
+            case ("module", *_) if self._partial:
+                return Refused(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
             case ("module", *_):
                 raise Unreadable(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
             case ("storage", np.dtype() as dtype, str(key), _, count) | (
@@ -145,15 +157,6 @@ class TorchVocabulary:
         return storage
 
 
-def _dtype(name: str) -> np.dtype[Any]:
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        scalar: type[np.generic] = getattr(ml_dtypes, name)
-        return np.dtype(scalar)
-    return np.dtype(name)
-
-
 def _natural(value: object) -> int:
     if type(value) is not int or not 0 <= value < 1 << 63:
         raise ValueError("not a size")
@@ -172,7 +175,7 @@ def _dict(items: Any = ()) -> Pairs:
 def _view(
     storage: Any, offset: Any, shape: Any, strides: Any, dtype: Any = None, flags: Any = None
 ) -> View:
-    if not isinstance(storage, Storage) or not len(shape) == len(strides) <= _MAX_RANK:
+    if not isinstance(storage, Storage) or not len(shape) == len(strides) <= MAX_RANK:
         raise ValueError("not a tensor")
     dtype = storage.dtype if dtype is None else dtype
     shape, strides = tuple(map(_natural, shape)), tuple(map(_natural, strides))
@@ -229,18 +232,18 @@ _BUILDERS: dict[str, Callable[..., object]] = {
 class _Branch(NamedTuple):
     """A tensor, or a container cut down to what holds tensors, with its size once unfolded."""
 
-    content: "View | list[tuple[str, _Branch]]"
+    content: "View | Refused | list[tuple[str, _Branch]]"
     tensors: int
     name_bytes: int
     depth: int
 
 
-def named_views(root: object, limits: Limits, key: str | None) -> dict[str, View]:
+def named_views(root: Any, limits: Limits, key: str | None) -> dict[str, View | Refused]:
     """The tensors below `key` by dotted path. A file of one bare tensor names it "tensor"."""
-    if isinstance(root, View) and key is None:
+    if _is_tensor(root) and key is None:
         return {"tensor": root}
     wanted = root if key is None else _below(f"{key}.", root)
-    views: dict[str, View] = {}
+    views: dict[str, View | Refused] = {}
     for path, view in _unfold(_measure(wanted, {}, 0, limits), ""):
         if path in views:
             raise Unreadable(f"two of its tensors are both named {plain(path)}")
@@ -253,9 +256,13 @@ def named_views(root: object, limits: Limits, key: str | None) -> dict[str, View
     return views
 
 
+def _is_tensor(node: object) -> bool:
+    return isinstance(node, View) or (isinstance(node, Refused) and node.is_tensor)
+
+
 def _pairs(node: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(node, Refused):
-        raise Unreadable(node.reason)
+        raise Unreadable(f"what the key names {node.reason}" if node.is_tensor else node.reason)
     if isinstance(node, Pairs):
         return node.items
     return enumerate(node) if type(node) in (list, tuple) else ()
@@ -280,7 +287,7 @@ def _below(prefix: str, node: object) -> Pairs:
 
 def _measure(node: Any, seen: dict[int, _Branch | None], depth: int, limits: Limits) -> _Branch:
     """Visit each container once, since sharing can make the unfolded tree exponentially large."""
-    if isinstance(node, View):
+    if _is_tensor(node):
         return _Branch(node, 1, 0, 0)
     if type(node) not in (Pairs, list, tuple, Refused):
         return _Branch([], 0, 0, 0)
@@ -308,8 +315,8 @@ def _measure(node: Any, seen: dict[int, _Branch | None], depth: int, limits: Lim
     return branch
 
 
-def _unfold(branch: _Branch, prefix: str) -> Iterator[tuple[str, View]]:
-    if isinstance(branch.content, View):
+def _unfold(branch: _Branch, prefix: str) -> Iterator[tuple[str, View | Refused]]:
+    if not isinstance(branch.content, list):
         yield prefix[:-1], branch.content
     else:
         for name, child in branch.content:

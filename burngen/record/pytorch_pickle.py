@@ -6,6 +6,7 @@ gigabytes for its memo, hash a tuple of exponential size, or set attributes on w
 
 import io
 import pickletools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any, Protocol
@@ -17,10 +18,12 @@ from burngen.record.limits import Limits, check
 # limit then admits some 45,000 tensors, and stops a pickle of anything else within seconds.
 _INSTRUCTION_BYTES = 64
 _LITERALS = (
-    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINSTRING", "SHORT_BINSTRING"),
+    *("BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT", "BINSTRING", "SHORT_BINSTRING"),
     *("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
     *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 )
+# Python pickles a list a thousand items at a time. So many numbers are never part of a tensor.
+_NUMBERS = re.compile(rb"(?:G.{8}|J.{4}|M.{2}|K.){1000}e", re.DOTALL)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
@@ -38,6 +41,7 @@ class Refused:
     """Stands for an object that cannot be read, and for whatever is made of it."""
 
     reason: str
+    is_tensor: bool = False
 
 
 class Vocabulary(Protocol):
@@ -85,6 +89,12 @@ class _Source(io.RawIOBase):
         self.spend(len(line))
         return line
 
+    def skip_numbers(self) -> bool:
+        """Pass over a batch of numbers, if one comes next, as in a long list of losses."""
+        ahead = self._file.read(min(self._left, 9001))
+        self._file.seek(-len(ahead), io.SEEK_CUR)
+        return bool((found := _NUMBERS.match(ahead)) and self.read(found.end()))
+
 
 class _Machine:
     """Pickle's stack machine, for the binary instructions of protocols 2 to 5."""
@@ -118,6 +128,9 @@ class _Machine:
                 stack.append(self.memo[argument])
             case "MEMOIZE":
                 self.memo[len(self.memo)] = stack[-1]
+            case "MARK" if stack and type(stack[-1]) is list and self.source.skip_numbers():
+                stack[-1].extend([None] * 1000)
+                self.source.spend(8000)
             case "MARK":
                 self.marked.append(stack)
                 self.stack = []
@@ -136,11 +149,11 @@ class _Machine:
                 stack.append(Pairs())
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self.pop(1) if name == "APPEND" else self.pop_marked()
-                if not isinstance(self.stack[-1], Refused):
+                if not isinstance(self.stack[-1], Refused | None):
                     self.stack[-1].extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self.pop(2) if name == "SETITEM" else self.pop_marked()
-                if not isinstance(self.stack[-1], Refused):
+                if not isinstance(self.stack[-1], Refused | None):
                     self.stack[-1].items.extend(zip(items[::2], items[1::2], strict=True))
             case "STACK_GLOBAL":
                 stack.append(self.vocabulary.find(".".join(self.pop(2))))
@@ -148,6 +161,8 @@ class _Machine:
                 stack.append(self.vocabulary.persistent(stack.pop()))
             case "REDUCE" | "NEWOBJ":
                 stack.append(self.call(*self.pop(2)))
+            case "NEWOBJ_EX":
+                stack.append(self.call(*self.pop(3)[:2]))
             case "BUILD" | "POP":
                 stack.pop()
             case "POP_MARK":

@@ -5,16 +5,16 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from burngen.errors import BurngenWarning, RecorderError
 from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
-from burngen.record.limits import Limits, check, check_decompressed
+from burngen.record.limits import Limits, check
 from burngen.record.recorders import (
     PathLike,
     PyTorchFileRecorder,
@@ -26,10 +26,11 @@ from burngen.record.recorders import (
 )
 from burngen.record.source import Source
 from burngen.record.stored import Stored
-from burngen.record.streams import binary_file
-from burngen.record.tree import Flat, Tree
+from burngen.record.streams import binary_file, gunzipped
+from burngen.record.tree import UNKNOWN, Flat, Tree
 
 Readable: TypeAlias = PathLike | BinaryIO | bytes
+Template: TypeAlias = Callable[[], Tree]
 
 CHECKPOINT_KEY = "burngen.checkpoint"
 
@@ -51,6 +52,7 @@ class Contents:
     Attributes:
         tree: The record as a tree, in the formats that store one.
         variants: The variant of each enum by path, in those formats.
+        encoded: In a snapshot of a file that has no names, its bytes, in place of all the above.
     """
 
     name: str
@@ -61,36 +63,76 @@ class Contents:
     tensors: dict[str, Stored]
     tree: Tree = None
     variants: dict[str, str] = field(default_factory=dict)
+    encoded: bytes | None = None
+
+    def require_readable(self) -> None:
+        """Refuse the file if any of its tensors has a dtype that burngen lacks."""
+        for name, tensor in self.tensors.items():
+            if tensor.problem:
+                raise Unreadable(f"{plain(name)} {tensor.problem}")
 
 
 def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
     """Read a file of any format that has names, as a dict from dotted path to NumPy array.
 
     Names, layouts and dtypes are as stored. A quantized tensor gives the floats it stands for.
+    A tensor of a dtype that burngen lacks is left out, with a warning.
     """
     with open_record(path, recorder) as contents:
-        return {name: tensor.values() for name, tensor in contents.tensors.items()}
+        tensors = contents.tensors.items()
+        if lacking := [f"{plain(name)} {one.problem}" for name, one in tensors if one.problem]:
+            message = f"Leaving out what cannot be read of {contents.name}."
+            warnings.warn("\n  ".join([message, *lacking]), BurngenWarning, stacklevel=2)
+        return {name: tensor.values() for name, tensor in tensors if not tensor.problem}
+
+
+def snapshot(origin: Readable, recorder: Recorder) -> Contents:
+    """A file's contents in memory, where they stay whatever becomes of the file."""
+    with open_record(origin, recorder, lambda: UNKNOWN) as contents:
+        tensors = {name: tensor.in_memory() for name, tensor in contents.tensors.items()}
+        return replace(contents, tensors=tensors, tree=None)
 
 
 @contextmanager
 def open_record(
     origin: Readable,
     recorder: Recorder | None = None,
-    template: Callable[[], Tree] | None = None,
+    template: Template | None = None,
     *,
     exact: bool = False,
+    name: str = "the given bytes",
 ) -> Iterator[Contents]:
     """Open a path, a binary file or bytes. `template` is called if the format has no names.
 
-    Unless it is `exact`, a path may lack its extension.
+    Unless it is `exact`, a path may lack its extension. `name` is what errors call bytes.
     """
     if recorder is not None:
         checked(recorder)
     if isinstance(origin, str | os.PathLike):
+        origin = os.path.expanduser(origin)
         origin = Path(origin) if exact else _find(origin, recorder or recorder_for(origin))
-    name = plain(origin, 1000) if isinstance(origin, Path) else "the given bytes"
+    name = plain(origin, 1000) if isinstance(origin, Path) else name
     with _blaming(name), ExitStack() as files:
-        yield _Opener(files, recorder or Recorder(), template).open(origin, name)
+        contents = _Opener(files, recorder or Recorder(), template).open(origin, name)
+        if all(tensor.problem for tensor in contents.tensors.values()):
+            contents.require_readable()
+        yield contents
+
+
+def read_json(origin: Path | bytes, name: str) -> Any:
+    """The content of a plain JSON file. None if the file is a record, in whichever format."""
+    with (
+        _blaming(name),
+        origin.open("rb") if isinstance(origin, Path) else io.BytesIO(origin) as file,
+    ):
+        head = file.read(_HEAD)
+        if not head or safetensors.sniff(head) or not json.sniff(head):
+            return None
+        match json.parse(head + file.read(), Limits(), named.unique):
+            case {"metadata": {"format": str(), "settings": str()}, "item": _}:
+                return None
+            case document:
+                return document
 
 
 @contextmanager
@@ -113,7 +155,7 @@ def _find(path: PathLike, recorder: Recorder) -> Path:
             f"Loading {plain(saved)}, which saving to {plain(path)} writes, and not the file "
             f"{plain(path)} itself. Name the first in full, or pass the second as an open file.",
             BurngenWarning,
-            stacklevel=6,
+            stacklevel=7,
         )
     for candidate in (saved, Path(path), Path(f"{saved}.index.json")):
         if os.path.exists(candidate) and not os.path.isdir(candidate):
@@ -129,14 +171,15 @@ def _find(path: PathLike, recorder: Recorder) -> Path:
 class _Opener:
     files: ExitStack
     recorder: Recorder
-    template: Callable[[], Tree] | None
+    template: Template | None
 
     def open(self, origin: Path | BinaryIO | bytes, name: str, *, shard: bool = False) -> Contents:
         limits = self.recorder.limits
         source = Source(self._seekable(origin), limits)
         size, suffix = source.size, ""
         if _head(source).startswith(_GZIP) and not safetensors.sniff(_head(source)):
-            source, suffix = Source(_gunzip(source.file, limits), limits), ".gz"
+            unpacked = gunzipped(source.file, limits, lambda start: _format(start[:_HEAD]))
+            source, suffix = Source(unpacked, limits), ".gz"
 
         format = _format(_head(source))
         key = self.recorder.key if isinstance(self.recorder, PyTorchFileRecorder) else None
@@ -154,7 +197,10 @@ class _Opener:
             case "mpk":
                 metadata, tree = mpk.read(source)
             case "bin":
-                metadata, tree = bincode.read(source, self._template())
+                if (template := self._template()) is UNKNOWN:
+                    encoded = source.file.read()
+                    return Contents(name, format, size, {}, layouts.Stated(), {}, encoded=encoded)
+                metadata, tree = bincode.read(source, template)
             case _:
                 root = json.read(source)
                 if isinstance(root, dict) and "weight_map" in root and not shard:
@@ -193,6 +239,7 @@ class _Opener:
             raise Unreadable("it is an index of shards, which must be loaded by its path")
         if not isinstance(weight_map, dict) or not weight_map:
             raise Unreadable("it is an index of shards that lists none")
+        check(self.recorder.limits, "tensors", len(weight_map))
         shards: dict[str, Contents] = {}
         for file in weight_map.values():
             if not _is_below(file):
@@ -223,7 +270,7 @@ def _pytorch_tensors(source: Source, key: str | None) -> dict[str, Stored]:
     return {
         path: Stored.deferred(view.shape, view.dtype, partial(archive.read, path))
         for path, view in archive.views.items()
-    }
+    } | {path: Stored.unreadable((), problem) for path, problem in archive.lacking.items()}
 
 
 def _is_below(file: object) -> bool:
@@ -253,23 +300,8 @@ def _format(head: bytes) -> str:
         raise Unreadable("it is a Git LFS pointer, not the weights. Run `git lfs pull`")
     if text.startswith(b"<"):
         raise Unreadable("it is an HTML or XML page, as a failed download leaves. Fetch it again")
+    if text.startswith((b"//", b"/*", b"#")):
+        raise Unreadable("it is text that starts with a comment, and JSON has no comments")
     raise Unreadable(
         f"it is truncated, or in no format that burngen knows: it starts with {head[:16]!r}"
     )
-
-
-def _gunzip(file: BinaryIO, limits: Limits) -> BinaryIO:
-    import gzip
-    import zlib
-
-    unpacked = io.BytesIO()
-    try:
-        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
-            while piece := packed.read(1 << 20):
-                if not unpacked.tell():
-                    _format(piece[:_HEAD])
-                check_decompressed(limits, unpacked.tell() + len(piece), file.tell())
-                unpacked.write(piece)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise Unreadable(f"its gzip data is truncated or corrupt ({plain(error)})") from None
-    return unpacked

@@ -14,6 +14,7 @@ from burngen.record.arrays import checked_shape, dtype_named, raw_bytes
 from burngen.record.faults import Unreadable, Unwritable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.json import parse
+from burngen.record.limits import Limits, check, check_count
 from burngen.record.source import Source, Span, check_disjoint
 from burngen.record.stored import Stored
 
@@ -34,13 +35,15 @@ _IDS = "burngen.ids"
 
 def sniff(head: bytes) -> bool:
     """Whether a file starts with a plausible length and then an object."""
-    return head[4:9] == b"\0\0\0\0{"
+    return head[4:8] == bytes(4) and head[8:].lstrip().startswith(b"{")
 
 
 def read(source: Source) -> tuple[dict[str, str], dict[str, Stored]]:
     """The metadata, and the tensors in the order of the table."""
     length = int.from_bytes(source.take(8), "little")
-    table = parse(source.text(length), source.limits, named.unique)
+    header = source.text(length)
+    check_count(source.limits, header.encode(), rb'"data_offsets"\s*:\s*\[')
+    table = parse(header, source.limits, named.unique)
     found = table.pop(_METADATA, None) or {}
     if not isinstance(found, dict) or not all(isinstance(text, str) for text in found.values()):
         raise Unreadable("it is corrupt: its metadata is not text")
@@ -61,16 +64,19 @@ def read(source: Source) -> tuple[dict[str, str], dict[str, Stored]]:
 
 def _entry(source: Source, name: str, entry: Any) -> tuple[Span, Stored]:
     match entry:
-        case {"dtype": str(dtype)} if dtype not in _DTYPES:
-            raise Unreadable(f"{plain(name)} has the unknown dtype {plain(dtype)}")
         case {"dtype": str(dtype), "shape": shape, "data_offsets": [int(first), int(end)]}:
             if 0 <= first <= end < 1 << 64:
                 span = source.span(source.position + first, end - first)
+                if dtype not in _DTYPES:
+                    problem = f"has the unknown dtype {plain(dtype)}"
+                    return span, Stored.unreadable(checked_shape(shape), problem)
                 return span, span.tensor(checked_shape(shape), dtype_named(_DTYPES[dtype]))
     raise Unreadable(f"it is corrupt: the entry for {plain(name)} makes no sense")
 
 
-def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Stored]) -> None:
+def write(
+    file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Stored], limits: Limits
+) -> None:
     # The format allows no gaps, so only this order aligns every tensor to its elements.
     by_width = sorted(tensors.items(), key=lambda pair: -pair[1].dtype.itemsize)
     entries, end = {}, 0
@@ -91,6 +97,8 @@ def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Sto
     }
     encoded = _compact(table).encode()
     encoded += b" " * (-len(encoded) % 8)
+    check(limits, "header_bytes", 8 + len(encoded))
+    check(limits, "depth", 3)  # The table, an entry and its shape.
     file.write(len(encoded).to_bytes(8, "little") + encoded)
     for _, tensor in by_width:
         file.write(raw_bytes(tensor.read()))

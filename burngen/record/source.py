@@ -12,6 +12,8 @@ from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check
 from burngen.record.stored import Stored
 
+_MANY_TENSORS = 20_000
+
 
 class Source:
     """An open binary file, read forward for its structure and at random for its tensors."""
@@ -23,6 +25,8 @@ class Source:
         self.position = file.seek(0)
         self._taken = 0
         self._spans = 0
+        self.tensor_mark: bytes | None = None
+        """What comes before each tensor, in a format that has no table of them."""
 
     @property
     def remaining(self) -> int:
@@ -61,7 +65,16 @@ class Source:
         self.require(start + count)
         self._spans += 1
         check(self.limits, "tensors", self._spans)
+        if self._spans == _MANY_TENSORS and self.tensor_mark:
+            self._count_ahead(self.tensor_mark)
         return Span(self, start, count)
+
+    def _count_ahead(self, mark: bytes) -> None:
+        """Parsing all the way to the limit is slow, and searching for the marks is not."""
+        count = self._spans
+        while piece := self.file.read(1 << 24):
+            check(self.limits, "tensors", count := count + piece.count(mark))
+        self.file.seek(self.position)
 
     def require(self, size: int) -> None:
         """Refuse the file unless it is at least `size` bytes long."""

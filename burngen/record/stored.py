@@ -7,28 +7,74 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from burngen.record.arrays import DType, NDArray, aligned_empty, cast
+from burngen.record.faults import Unreadable
+from burngen.tensor.schemes import scaled
 
 _BLOCK_BYTES = 1 << 20
 _TILE = 64
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """What turns a quantized tensor's integers into floats.
+
+    Attributes:
+        factors: A float32 for each block along each axis, or a scalar for the whole tensor.
+        block: The extents of a block. The last one along an axis may be short.
+        bits: How many the integers need, 8 or 4. `fetch` gives a byte for each all the same.
+    """
+
+    factors: NDArray
+    block: tuple[int, ...] = ()
+    bits: int = 8
+
+    @staticmethod
+    def of(factor: float, bits: int = 8) -> "Scale":
+        """One scale for the whole tensor."""
+        return Scale(np.array(factor, np.float32), (), bits)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Scale)
+            and (self.block, self.bits) == (other.block, other.bits)
+            and np.array_equal(self.factors, other.factors)
+        )
+
+    def impossible(self) -> float | None:
+        """A factor that is negative or not finite, if there is one."""
+        wrong = self.factors[~((self.factors >= 0) & (self.factors < np.inf))]
+        return float(wrong[0]) if wrong.size else None
+
+    def rows(self, start: int, stop: int) -> "Scale":
+        if not self.block:
+            return self
+        factors = self.factors[np.arange(start, stop) // self.block[0]]
+        return Scale(factors, (1, *self.block[1:]), self.bits)
+
+    def transposed(self) -> "Scale":
+        return Scale(self.factors.T, self.block[::-1], self.bits)
+
+
+# Never changed, but not frozen: that would make it several times slower to build.
+@dataclass(slots=True, eq=False)
 class Stored:
     """One tensor of a record.
 
     Attributes:
         fetch: Gives the rows from `start` to `stop` along the first axis. A scalar ignores both.
         id: The parameter's id. None for a bare tensor, and in formats without ids.
-        scale: Set on a quantized tensor, whose int8 elements stand for this multiple of themselves.
+        scale: Set on a quantized tensor, whose int8 elements stand for multiples of themselves.
         fresh: Whether `fetch` gives contiguous memory that nothing else holds.
+        problem: Set on a tensor that burngen cannot read, such as "has the unknown dtype F4".
     """
 
     shape: tuple[int, ...]
     dtype: DType
     fetch: Callable[[int, int], NDArray]
     id: int | None = None
-    scale: float | None = None
+    scale: "Scale | None" = None
     fresh: bool = False
+    problem: str | None = None
 
     @staticmethod
     def of(array: NDArray, id: int | None = None) -> "Stored":
@@ -43,16 +89,30 @@ class Stored:
         dtype: DType,
         make: Callable[[], NDArray],
         id: int | None = None,
-        scale: float | None = None,
+        scale: "Scale | None" = None,
     ) -> "Stored":
         """Describe the array that `make` will give."""
         return Stored(
             shape, dtype, lambda start, stop: make()[start:stop] if shape else make(), id, scale
         )
 
+    @staticmethod
+    def unreadable(shape: tuple[int, ...], problem: str) -> "Stored":
+        """Stands for a tensor that cannot be read, so that the rest of its file can."""
+
+        def fetch(start: int, stop: int) -> NDArray:
+            raise Unreadable(f"a tensor {problem}")
+
+        return Stored(shape, np.dtype("V1"), fetch, fresh=True, problem=problem)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def type_name(self) -> str:
+        """The dtype's name, or "int4" for values that only `fetch` gives a byte each."""
+        return self.dtype.name if self.scale is None else f"int{self.scale.bits}"
 
     @property
     def nbytes(self) -> int:
@@ -67,10 +127,10 @@ class Stored:
         dtype = self.dtype if dtype is None else dtype
         if self.fresh and dtype == self.dtype and not transpose:
             return self.read()
+        if self.size <= _TILE * _TILE:  # Too small to gain from blocks, tiles or alignment.
+            array = cast(self.read(), dtype)
+            return np.array(array.T if transpose else array, order="C")
         result = aligned_empty(self.shape[::-1] if transpose else self.shape, dtype)
-        if self.size <= 1:
-            result[...] = cast(self.read(), dtype).reshape(result.shape)
-            return result
         length = self.shape[0]
         step = max(_BLOCK_BYTES * length // self.nbytes, _TILE if transpose else 1)
         for start in range(0, length, step):
@@ -86,10 +146,13 @@ class Stored:
         """Like `load`, but a quantized tensor gives the float32 numbers that it stands for."""
         if self.scale is None:
             return self.load()
-        result = self.load(np.dtype(np.float32))
+        floats = self.load(np.dtype(np.float32))
         with np.errstate(over="ignore"):
-            result *= np.float32(self.scale)
-        return result
+            return np.asarray(scaled(floats, self.scale.factors, self.scale.block))
+
+    def in_memory(self) -> "Stored":
+        """The same tensor, read now."""
+        return self if self.problem else replace(Stored.of(self.read(), self.id), scale=self.scale)
 
     def rows(self, start: int, stop: int) -> "Stored":
         """The part from `start` to `stop` along the first axis."""
@@ -97,6 +160,7 @@ class Stored:
             self,
             shape=(stop - start, *self.shape[1:]),
             fetch=lambda first, last: self.fetch(start + first, start + last),
+            scale=self.scale and self.scale.rows(start, stop),
         )
 
     def transposed(self) -> "Stored":
@@ -105,7 +169,8 @@ class Stored:
         def make() -> NDArray:
             return Stored.of(self.read()).load(transpose=True)
 
-        return Stored.deferred(self.shape[::-1], self.dtype, make, self.id, self.scale)
+        scale = self.scale and self.scale.transposed()
+        return Stored.deferred(self.shape[::-1], self.dtype, make, self.id, scale)
 
 
 def concatenate(parts: Sequence[Stored]) -> Stored:

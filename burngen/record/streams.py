@@ -1,13 +1,15 @@
-"""An open file that stands for a path."""
+"""Open files: those that stand for a path, and those that compress."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, Literal, cast
+from typing import Any, BinaryIO, Literal, cast
 
 from burngen.errors import ArgumentError
-from burngen.record.faults import plain
+from burngen.record.faults import Unreadable, plain
+from burngen.record.limits import Limits, check_decompressed
 
+_PIECE = 1 << 20
 _WANTED = {
     "rb": "a path, a binary file or bytes to load from",
     "wb": "a path or a binary file to save to",
@@ -37,3 +39,56 @@ def buffered(file: BinaryIO) -> Iterator[BinaryIO]:
         yield writer
     finally:
         writer.detach()
+
+
+class Counted:
+    """Passes writes on to a file, which may be a pipe, and adds up their sizes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.size = file, 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self.size += len(data)
+
+
+class _Compressing(Counted):
+    """Checks each piece as `gunzipped` does, so that no file is written that it would refuse."""
+
+    def __init__(self, file: Any, packed: Counted, limits: Limits) -> None:
+        super().__init__(file)
+        self._packed, self._limits = packed, limits
+
+    def write(self, data: bytes | memoryview) -> None:
+        for start in range(0, len(data), _PIECE):
+            super().write(data[start : start + _PIECE])
+            check_decompressed(self._limits, self.size, self._packed.size)
+
+
+@contextmanager
+def gzipped(file: BinaryIO, limits: Limits) -> Iterator[Counted]:
+    """A file that compresses what it is given into `file`."""
+    import gzip
+
+    packed: Any = Counted(file)
+    # With no name and no time in the header, equal records give equal files.
+    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=packed, mtime=0) as stream:
+        yield _Compressing(stream, packed, limits)
+
+
+def gunzipped(file: BinaryIO, limits: Limits, check_start: Callable[[bytes], object]) -> BinaryIO:
+    """The contents of a gzipped file, in memory. `check_start` may refuse their first piece."""
+    import gzip
+    import zlib
+
+    unpacked = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
+            while piece := packed.read(_PIECE):
+                if not unpacked.tell():
+                    check_start(piece)
+                check_decompressed(limits, unpacked.tell() + len(piece), file.tell())
+                unpacked.write(piece)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Unreadable(f"its gzip data is truncated or corrupt ({plain(error)})") from None
+    return unpacked

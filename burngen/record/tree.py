@@ -24,6 +24,8 @@ from burngen.record.stored import Stored
 Tree: TypeAlias = Any
 Version: TypeAlias = tuple[int, int]
 
+BURN_0_18: Version = (0, 18)
+
 UNKNOWN: Tree = object()
 """In a template, a place whose contents cannot be foreseen."""
 
@@ -66,14 +68,14 @@ class Changed:
         return self.since[max(applicable)] if applicable else self.value
 
 
-def unmarked(node: Tree) -> Tree:
-    """The top level of `node` as the named formats see it."""
+def unmarked(node: Tree, version: Version = BURN_0_18) -> Tree:
+    """The top level of `node` as the named formats of that version of Burn see it."""
     while True:
         match node:
             case Option(value, present):
                 node = value if present else None
-            case Changed(value):
-                node = value
+            case Changed():
+                node = node.at(version)
             case Map(entries):
                 return dict(entries)
             case Variant(variants, index):
@@ -119,9 +121,19 @@ def map_tensors(node: Tree, change: Callable[[str, Stored], Stored], path: str =
         case Variant(variants, index):
             (chosen,) = map_tensors(unmarked(node), change, path).items()
             return Variant([*variants[:index], chosen, *variants[index + 1 :]], index)
-        case Changed(value):
-            return map_tensors(value, change, path)
+        case Changed(value, since):
+            later = {first: map_tensors(sub, change, path) for first, sub in since.items()}
+            return Changed(map_tensors(value, change, path), later)
     return node
+
+
+def leaves(node: Tree, version: Version, path: str = "") -> Iterator[tuple[str, Tree]]:
+    """Each tensor, constant and empty container, with its path. `nest` is the way back."""
+    members = list(children(node := unmarked(node, version)))
+    if path and not members:
+        yield path, node
+    for name, member in members:
+        yield from leaves(member, version, join(path, name))
 
 
 @dataclass(slots=True)
@@ -149,23 +161,24 @@ class Flat:
         return self
 
 
-def nest(tensors: Mapping[str, Stored]) -> Tree:
-    """The tree that dotted names imply. Constants left no trace in them, so it has none."""
+def nest(tensors: Mapping[str, Tree]) -> Tree:
+    """The tree that dotted names imply. It has constants only where they have names too."""
     root: dict[str, Tree] = {}
     for name, tensor in tensors.items():
         *parents, last = segments = name.split(".")
         node = root
         for parent in parents:
-            if isinstance(node := node.setdefault(parent, {}), Stored | int):
+            if not isinstance(node := node.setdefault(parent, {}), dict):
                 break
         if not isinstance(node, dict) or last in node or "" in segments:
             raise Unwritable(f"the name '{plain(name)}' has no place in a tree. Use .bpk")
-        node[last] = tensor.read().item() if is_counter(name, tensor) else tensor
+        counts = isinstance(tensor, Stored) and is_counter(name, tensor)
+        node[last] = tensor.read().item() if counts else tensor
     return {name: _with_lists(child) for name, child in root.items()}
 
 
 def _with_lists(node: Tree) -> Tree:
-    if not isinstance(node, dict):
+    if not isinstance(node, dict) or not node:
         return node
     members = {name: _with_lists(child) for name, child in node.items()}
     if all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) for name in members):

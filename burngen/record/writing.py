@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -11,34 +11,40 @@ import numpy as np
 
 from burngen._version import __version__
 from burngen.errors import DTypeError, RecorderError
-from burngen.record import bincode, burnpack, json, layouts, mpk, safetensors
-from burngen.record.arrays import NDArray, cast, kind_of
+from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
+from burngen.record.arrays import MAX_RANK, NDArray, cast, kind_of
 from burngen.record.atomic import replacing
-from burngen.record.faults import Unwritable, plain
+from burngen.record.burn_tensors import byte_count
+from burngen.record.faults import PastLimit, Unwritable, plain
+from burngen.record.limits import Limits, check
 from burngen.record.recorders import (
     DefaultFileRecorder,
     PathLike,
     Precision,
     Recorder,
+    TreeRecorder,
     checked,
     full_path,
     recorder_for,
 )
 from burngen.record.stored import Stored
-from burngen.record.streams import binary_file, buffered
-from burngen.record.tree import Flat, Tree, is_counter, map_tensors, nest
+from burngen.record.streams import Counted, binary_file, buffered, gzipped
+from burngen.record.tree import (
+    Flat,
+    Tree,
+    Version,
+    children,
+    is_counter,
+    leaves,
+    map_tensors,
+    nest,
+    unmarked,
+)
 
 Writable: TypeAlias = PathLike | BinaryIO
 
-_BURN_VERSION = "0.18.0"
-_BURN_RECORDERS = {
-    ".mpk": "NamedMpkFileRecorder",
-    ".mpk.gz": "NamedMpkGzFileRecorder",
-    ".bin": "BinFileRecorder",
-    ".bin.gz": "BinGzFileRecorder",
-    ".json": "PrettyJsonFileRecorder",
-    ".json.gz": "JsonGzFileRecorder",
-}
+CONFIG_KEY = "burngen.config"
+
 _NO_NOTES: Mapping[str, str] = {}
 _BITS = {"half": 16, "full": 32, "double": 64}
 
@@ -56,18 +62,30 @@ def write_tree(
     target: Path | BinaryIO, recorder: Recorder, tree: Tree, notes: Mapping[str, str] = _NO_NOTES
 ) -> None:
     """Save a whole record. The flat formats keep only its tensors. `notes` joins the metadata."""
-    if recorder.extension not in _BURN_RECORDERS:
-        write_tensors(target, recorder, Flat().add(tree).tensors, notes)
-        return
-    metadata = {**_burn_metadata(recorder), **notes}
-    tree = map_tensors(tree, lambda path, tensor: _rounded(path, tensor, recorder.precision))
-    with _output(target) as file, _compressing(file, recorder) as stream:
-        if recorder.extension.startswith(".mpk"):
-            mpk.write(stream, metadata, tree)
-        elif recorder.extension.startswith(".bin"):
-            bincode.write(stream, metadata, tree)
-        else:
-            json.write(stream, metadata, tree, pretty=recorder.extension == ".json")
+    with _blaming(target):
+        if not isinstance(recorder, TreeRecorder):
+            write_tensors(target, recorder, Flat().add(tree).tensors, notes)
+            return
+        tree = map_tensors(tree, lambda path, tensor: _rounded(path, tensor, recorder.precision))
+        version, format = version_of(recorder), recorder.extension.removesuffix(".gz")
+        tensors = {path: x for path, x in leaves(tree, version) if isinstance(x, Stored)}
+        _check_tensors(tensors, recorder.limits)
+        if format != ".bin":
+            # The envelope is a level too, and MessagePack's reader counts those inside a tensor.
+            check(recorder.limits, "depth", 1 + _depth(tree, version, format == ".mpk"))
+        elif CONFIG_KEY in notes:
+            raise Unwritable(
+                "bincode has no place for a config. Use .bpk, .mpk or .safetensors, or write the "
+                "config to a file of its own with config.save(path)"
+            )
+        metadata = {**_burn_metadata(recorder, tensors), **notes}
+        with _output(target) as file, _stream(file, recorder) as counted:
+            if format == ".json":
+                json.write(counted, metadata, tree, pretty=recorder.extension == ".json")
+                return
+            (mpk if format == ".mpk" else bincode).write(counted, metadata, tree)
+            data = sum(byte_count(tensor, version) for tensor in tensors.values())
+            check(recorder.limits, "header_bytes", counted.size - data)
 
 
 def write_tensors(
@@ -88,32 +106,65 @@ def write_tensors(
                 "bincode stores no names, so it holds only a whole module in Burn's layout. "
                 "Use .mpk, .bpk or .safetensors"
             )
-        if recorder.extension in _BURN_RECORDERS:
+        if isinstance(recorder, TreeRecorder):
             write_tree(target, recorder, nest(tensors), notes)
             return
-    tensors = {path: _rounded(path, t, recorder.precision) for path, t in tensors.items()}
-    metadata = {"producer": "burngen", "version": __version__, **notes}
-    with _output(target) as file:
-        if recorder.extension == ".bpk":
-            burnpack.write(file, {"format": "burnpack", **metadata}, tensors)
-        else:
-            # Hugging Face's loaders insist on the name of a framework here.
-            format = "pt" if layouts.LAYOUT_KEY in notes else "safetensors"
-            safetensors.write(file, {"format": format, **metadata}, tensors)
+        _check_tensors(tensors, recorder.limits)
+        tensors = {path: _rounded(path, t, recorder.precision) for path, t in tensors.items()}
+        metadata = {"producer": "burngen", "version": __version__, **notes}
+        with _output(target) as file:
+            if recorder.extension == ".bpk":
+                burnpack.write(file, {"format": "burnpack", **metadata}, tensors, recorder.limits)
+            else:
+                # Hugging Face's loaders insist on the name of a framework here.
+                format = "pt" if layouts.LAYOUT_KEY in notes else "safetensors"
+                safetensors.write(file, {"format": format, **metadata}, tensors, recorder.limits)
 
 
-def _burn_metadata(recorder: Recorder) -> dict[str, str]:
-    """Burn loads any dtype under any settings, so a lossless record calls itself full."""
-    precision = recorder.precision or "full"
+def write_text(target: Path, text: str) -> None:
+    """Save a text file, as atomically as a record and with the same errors."""
+    with _blaming(target), _output(target) as file:
+        file.write(text.encode())
+
+
+def version_of(recorder: TreeRecorder) -> Version:
+    return 0, int(recorder.burn.removeprefix("0."))
+
+
+def _check_tensors(tensors: Mapping[str, Stored], limits: Limits) -> None:
+    """Refuse what no reader would take."""
+    check(limits, "tensors", len(tensors))
+    for path, tensor in tensors.items():
+        if len(tensor.shape) > MAX_RANK:
+            raise Unwritable(f"{plain(path)} has more than {MAX_RANK} axes. Reshape it")
+        if tensor.scale is not None and (wrong := tensor.scale.impossible()) is not None:
+            raise Unwritable(f"{plain(path)} is quantized with the scale {wrong}")
+
+
+def _depth(node: Tree, version: Version, into_tensors: bool) -> int:
+    node = named.spelled(node, version) if into_tensors else unmarked(node, version)
+    if not isinstance(node, dict | list | tuple):
+        return 0
+    return 1 + max((_depth(sub, version, into_tensors) for _, sub in children(node)), default=0)
+
+
+def _burn_metadata(recorder: TreeRecorder, tensors: Mapping[str, Stored]) -> dict[str, str]:
+    precision = recorder.precision or _precision_of(tensors)
     settings, bits = f"{precision.title()}PrecisionSettings", _BITS[precision]
+    kind = type(recorder_for(recorder.extension)).__name__
     return {
         "float": "half::binary16::f16" if bits == 16 else f"f{bits}",
         "int": f"i{bits}",
-        "format": f"burn_core::record::file::{_BURN_RECORDERS[recorder.extension]}"
-        f"<burn_core::record::settings::{settings}>",
-        "version": _BURN_VERSION,
+        "format": f"burn_core::record::file::{kind}<burn_core::record::settings::{settings}>",
+        "version": f"{recorder.burn}.0",
         "settings": settings,
     }
+
+
+def _precision_of(tensors: Mapping[str, Stored]) -> str:
+    """The precision that every float has, or else "full". Burn loads any dtype under any label."""
+    floats = {t.dtype for t in tensors.values() if kind_of(t.dtype) == "float"}
+    return next((name for name, n in _BITS.items() if floats == {np.dtype(f"float{n}")}), "full")
 
 
 def _rounded(path: str, tensor: Stored, precision: Precision | None) -> Stored:
@@ -141,23 +192,21 @@ def _blaming(target: Path | BinaryIO) -> Iterator[None]:
         yield
     except Unwritable as error:
         raise RecorderError(f"cannot write {name}: {error}.") from None
+    except PastLimit as error:
+        raise RecorderError(f"cannot write {name}, which a load would refuse: {error}.") from None
+    except RecursionError:
+        raise RecorderError(f"cannot write {name}: it nests deeper than Python can.") from None
     except UnicodeEncodeError as error:
         raise RecorderError(f"cannot write {name}: {plain(error.object)} is not Unicode.") from None
     except OSError as error:
         raise RecorderError(f"cannot write {name}: {error.strerror or error}.") from error
 
 
-@contextmanager
-def _output(target: Path | BinaryIO) -> Iterator[BinaryIO]:
-    opened = replacing(target) if isinstance(target, Path) else buffered(target)
-    with _blaming(target), opened as file:
-        yield file
+def _output(target: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:
+    return replacing(target) if isinstance(target, Path) else buffered(target)
 
 
-def _compressing(file: BinaryIO, recorder: Recorder) -> Any:
-    if not recorder.extension.endswith(".gz"):
-        return nullcontext(file)
-    import gzip
-
-    # With no name and no time in the header, equal records give equal files.
-    return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+def _stream(file: BinaryIO, recorder: Recorder) -> AbstractContextManager[Any]:
+    if recorder.extension.endswith(".gz"):
+        return gzipped(file, recorder.limits)
+    return nullcontext(Counted(file))

@@ -1,24 +1,25 @@
 """Tensors, their operations with gradient rules, and the tape."""
 
-# First, because it imports the operations in the order that their cycle with it needs.
-from burngen.tensor.tensor import Tensor, wrap
-
-# isort: split
+from burngen.tensor import methods as methods
+from burngen.tensor.grad_mode import no_grad
 from burngen.tensor.gradients import Gradients
 from burngen.tensor.ops.arithmetic import maximum, minimum, where
+from burngen.tensor.ops.einsum import einsum
 from burngen.tensor.ops.linalg import linear, matmul
 from burngen.tensor.ops.reductions import log_softmax, softmax
 from burngen.tensor.ops.shapes import concat, stack
 from burngen.tensor.primitive import primitive
 from burngen.tensor.quantized import QuantizedTensor, quantize
 from burngen.tensor.random import seed, use_key
-from burngen.tensor.tape import leaf, no_grad
+from burngen.tensor.tape import leaf
+from burngen.tensor.tensor import Tensor, wrap
 
 __all__ = [
     "Gradients",
     "QuantizedTensor",
     "Tensor",
     "concat",
+    "einsum",
     "leaf",
     "linear",
     "log_softmax",

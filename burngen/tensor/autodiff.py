@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer
 from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
 from burngen.tensor import tape
-from burngen.tensor import tensor as base
 from burngen.tensor.convert import check_fits, place
 from burngen.tensor.dtypes import DTypeLike, as_dtype, is_float
 from burngen.tensor.gradients import Gradients
 from burngen.tensor.primitive import convert_dtype
-
-if TYPE_CHECKING:
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.tensor import Tensor, wrap
 
 _Args = TypeVar("_Args")
 
 
-def alias(x: Tensor) -> Tensor:
+def unchanged(x: Tensor) -> Tensor:
     """The result of an operation that changes nothing: a new object, because of `inplace`."""
     if x._quantized is not None or tape.mode.paused:
         return detach(x)
-    return base.wrap(x._array, x._node)
+    return wrap(x._array, x._node)
 
 
 def require_grad(x: Tensor) -> Tensor:
@@ -41,9 +38,19 @@ def require_grad(x: Tensor) -> Tensor:
     node = x._node
     if node is None:
         node = tape.leaf()
-    elif isinstance(node, tape.Step | tape.Barrier):
+    elif isinstance(node, tape.Recorded | tape.Result | tape.Barrier):
         node = tape.Relay(node)
-    return base.wrap(x._array, node)
+    return wrap(x._array, node)
+
+
+def set_require_grad(x: Tensor, flag: bool) -> Tensor:
+    """This tensor as one that does or does not require a gradient.
+
+    Where a mapper calls this for a parameter, the new parameter trains exactly if the mapper's
+    result requires a gradient. Other mappers keep what trained.
+    """
+    tape.mode.require_grad_calls += 1
+    return require_grad(x) if flag else detach(x)
 
 
 def detach(x: Tensor) -> Tensor:
@@ -51,7 +58,7 @@ def detach(x: Tensor) -> Tensor:
     if (quantized := x._quantized) is not None:
         return quantized.with_values(quantized.values)
     array = x._array
-    return base.wrap(backend_of(array).stop_gradient(array))
+    return wrap(backend_of(array).stop_gradient(array))
 
 
 def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
@@ -72,7 +79,9 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
     backend = backend_of(array)
     backend.check_operands("backward", [array])
     gradients = Gradients()
-    gradients._arrays = tape.backward(node, backend.xp.ones_like(array), retain_graph)
+    gradients._arrays = backend.run(
+        lambda root: tape.backward({node: backend.xp.ones_like(root)}, retain_graph), [array], {}
+    )
     return gradients
 
 
@@ -94,18 +103,20 @@ def _checked(name: str, grads: Gradients) -> Gradients:
     return grads
 
 
-def to_device(x: Tensor, device: DeviceLike) -> Tensor:
+def to_device(x: Tensor, device: DeviceLike, *, stream: None = None) -> Tensor:
     """This tensor on `device`. Both the result and this tensor get their gradients."""
+    if stream is not None:  # Code for the array standard passes None.
+        raise ArgumentError(f"to_device: tensors have no streams, got {stream!r}. Leave it out.")
     target = Device(device)
     if (quantized := x._quantized) is not None:
         return quantized.moved(target)
     array, node = x._array, x._node
     moved = place(array, target)
     if moved is array:
-        return alias(x)
+        return unchanged(x)
     if node is None or tape.mode.paused:
-        return base.wrap(moved)
-    return base.wrap(moved, tape.Relay(node, _way_back(array)))
+        return wrap(moved)
+    return wrap(moved, tape.Relay(node, _way_back(array)))
 
 
 def _way_back(array: Array) -> Callable[[Array], Array]:
@@ -124,17 +135,17 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """This tensor in `dtype`. Floats are cut towards 0, and an integer that does not fit raises."""
     target = as_dtype(dtype)
     if target == x.dtype:
-        return alias(x)
+        return unchanged(x)
     array = x._array
     backend_of(array).check_dtype(target)
     with np.errstate(all="ignore"):
         check_fits(array, target)
-    return convert_dtype(base.wrap(array, x._node), dtype=target)
+    return convert_dtype(wrap(array, x._node), dtype=target)
 
 
 def dequantize(x: Tensor) -> Tensor:
     """This tensor stored as floats, if it is quantized."""
-    return alias(x) if x._quantized is None else base.wrap(x._array)
+    return unchanged(x) if x._quantized is None else wrap(x._array)
 
 
 def inplace(x: Tensor, args: _Args, fn: Callable[[Tensor, _Args], Tensor]) -> None:
@@ -144,8 +155,8 @@ def inplace(x: Tensor, args: _Args, fn: Callable[[Tensor, _Args], Tensor]) -> No
             "inplace: this tensor is a parameter that other modules may share. "
             "Change it inside model.visit_mut(visitor), or make a new module with model.map(fn)."
         )
-    result = fn(alias(x), args)
-    if not isinstance(result, base.Tensor):
+    result = fn(unchanged(x), args)
+    if not isinstance(result, Tensor):
         raise DTypeError(f"inplace: fn must return a Tensor, got {type(result).__name__}.")
     array, node = result._array, result._node
     if tape.mode.paused and x._node is not None and node is None and is_float(array.dtype):

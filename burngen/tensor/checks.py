@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from burngen.backend import Array
 from burngen.backend.protocol import Shape
+from burngen.backend.registry import is_symbolic
 from burngen.errors import ArgumentError, BurngenError, DTypeError, ShapeError
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
+_SEVERAL = (tuple, list, range)  # Writing `tuple | list` in a check would build it on each call.
+
 
 def integer(name: str, what: str, value: Any) -> int:
-    """`value` as an int."""
+    """`value` as an int, or as it is if it is a symbolic size of `jax.export`."""
     try:
         return operator.index(value)
     except BurngenError:
         raise
     except TypeError:
+        if is_symbolic(value):
+            return cast(int, value)
         raise DTypeError(f"{name}: {what} must be an integer, got {value!r}.") from None
 
 
@@ -41,9 +46,9 @@ def many_axes(name: str, axis: Axes, shape: Shape, extra: int = 0) -> tuple[int,
     """Distinct axes counted from the front. None means all."""
     if axis is None:
         return tuple(range(len(shape)))
-    if not isinstance(axis, tuple | list | range):
+    if type(axis) is int or not isinstance(axis, _SEVERAL):
         return (one_axis(name, axis, shape, extra),)  # type: ignore[arg-type]
-    axes = tuple(one_axis(name, each, shape, extra) for each in axis)
+    axes = tuple([one_axis(name, each, shape, extra) for each in axis])
     if len(set(axes)) != len(axes):
         raise ArgumentError(f"{name}: expected distinct axes, got {tuple(axis)}.")
     return axes
@@ -51,7 +56,9 @@ def many_axes(name: str, axis: Axes, shape: Shape, extra: int = 0) -> tuple[int,
 
 def integers(name: str, values: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    if not isinstance(values, tuple | list | range) and not getattr(values, "ndim", 0):
+    if type(values) is int:
+        return (values,)
+    if not isinstance(values, _SEVERAL) and not getattr(values, "ndim", 0):
         values = (values,)
     return tuple([each if type(each) is int else integer(name, "a size", each) for each in values])
 

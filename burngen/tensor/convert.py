@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from burngen.backend import Array, Device, DeviceLike, backend_named, backend_of, default_device
 from burngen.backend.tracing import require_range
 from burngen.errors import DTypeError, ShapeError
-from burngen.tensor.dtypes import DType, default_for, is_float
+from burngen.tensor.dtypes import DType, as_dtype, default_for, is_float
 
 
 def device_or_default(device: DeviceLike | None) -> Device:
@@ -23,10 +24,29 @@ def place(array: Array, device: Device) -> Array:
     return backend_named(device.backend).put(array, device)
 
 
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to, if `array` is NumPy's; other arrays are immutable."""
+    if type(array) is np.ndarray:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
 def read_host(data: Any) -> np.ndarray[Any, Any]:
     """`data` as NumPy reads it, in a dtype that tensors can have. Memory may be shared."""
+    if type(data) is not np.ndarray and _has_masked_entries(data):
+        raise DTypeError(
+            "Cannot make a tensor of a masked array: its hidden values would count. "
+            "Pass data.filled(value), and keep np.ma.getmaskarray(data) for mask_fill()."
+        )
     try:
         array = np.asarray(data)
+    except TypeError:
+        name = str(getattr(data, "dtype", ""))
+        if not name.startswith(("torch.bfloat16", "torch.float8")):
+            raise
+        # PyTorch gives NumPy none of these, and float32 holds each of their values exactly.
+        array = np.asarray(data.float()).astype(as_dtype(name.removeprefix("torch.")))
     except ValueError as error:
         raise ShapeError(
             f"Cannot make a tensor of {reprlib.repr(data)}: its rows differ in length."
@@ -38,6 +58,15 @@ def read_host(data: Any) -> np.ndarray[Any, Any]:
         )
     default_for(array.dtype)
     return array
+
+
+def _has_masked_entries(data: Any) -> bool:
+    masked = sys.modules.get("numpy.ma")  # NumPy imports it on first use, and that is slow.
+    if masked is None:
+        return False
+    if type(data) in (list, tuple) and data and isinstance(data[0], np.ndarray):
+        return any(map(masked.is_masked, data))
+    return isinstance(data, masked.MaskedArray) and bool(masked.is_masked(data))
 
 
 def check_fits(array: Array, dtype: DType) -> None:

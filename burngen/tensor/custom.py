@@ -11,23 +11,15 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError
-from burngen.tensor import tensor as base
-from burngen.tensor.convert import check_fits
+from burngen.tensor.convert import check_fits, read_only
 from burngen.tensor.dtypes import default_for, is_float
-from burngen.tensor.tape import Rule, conform, missing_rule, wrong_count
+from burngen.tensor.tape import Rule, fit_gradient, missing_rule, wrong_count
+from burngen.tensor.tensor import Tensor
 
 
 def takes_needs(rule: Callable[..., Any]) -> bool:
     """Whether a gradient rule asks which inputs need a gradient."""
     return "needs" in inspect.signature(rule).parameters
-
-
-def read_only(array: Array) -> Array:
-    """A view that cannot be written to, if `array` is NumPy's; other arrays are immutable."""
-    if type(array) is np.ndarray:
-        array = array.view()
-        array.flags.writeable = False
-    return array
 
 
 def guard(forward: Callable[..., Any], rule: Rule, saves: bool) -> Callable[..., Any]:
@@ -43,8 +35,11 @@ def guard(forward: Callable[..., Any], rule: Rule, saves: bool) -> Callable[...,
         out, saved = result if saves else (result, None)
         return _checked_output(rule.name, out, arrays), saved
 
+    derived = _rule_from_jax(checked, rule, saves)
+    rule.function, rule.takes_needs = derived, True  # Until the user registers one.
+
     def guarded(*arrays: Array, **options: Any) -> Any:
-        if any(map(is_tracer, arrays)):
+        if rule.function is not derived and any(map(is_tracer, arrays)):
             out, saved = _with_rule_for_jax(checked, rule, saves, options)(*arrays)
         else:
             out, saved = checked(*arrays, **options)
@@ -60,7 +55,7 @@ def guard_rule(function: Callable[..., Any]) -> Callable[..., Any]:
         results = function(*map(read_only, arrays), **options)
         if not isinstance(results, tuple | list):
             results = (results,)
-        return tuple(each._array if isinstance(each, base.Tensor) else each for each in results)
+        return tuple(each._array if isinstance(each, Tensor) else each for each in results)
 
     return guarded
 
@@ -74,6 +69,29 @@ def _checked_output(name: str, out: Any, inputs: Sequence[Array]) -> Array:
         check_fits(out, dtype)
         out = out.astype(dtype)  # NumPy widens where JAX does not.
     return (backend_of(inputs[0]) if inputs else NUMPY).xp.asarray(out)
+
+
+def _rule_from_jax(checked: Callable[..., Any], rule: Rule, saves: bool) -> Callable[..., Any]:
+    """The rule of an operation that has none: JAX differentiates the function, run once more."""
+
+    def derived(grad: Array, out: Array, *arrays: Array, needs: list[bool], **options: Any) -> Any:
+        if backend_of(out) is NUMPY:
+            raise missing_rule(rule)
+        import jax
+
+        if saves:
+            del options["saved"]
+
+        def run(varied: dict[int, Array]) -> Array:
+            return checked(*(varied.get(at, x) for at, x in enumerate(arrays)), **options)[0]
+
+        try:
+            pull_back = jax.vjp(run, {at: x for at, x in enumerate(arrays) if needs[at]})[1]
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise missing_rule(rule) from error  # The function leaves JAX, as by calling NumPy.
+        return tuple(map(pull_back(grad)[0].get, range(len(arrays))))
+
+    return derived
 
 
 def _with_rule_for_jax(
@@ -93,8 +111,7 @@ def _with_rule_for_jax(
         arrays, (out, saved) = kept
         if not is_float(out.dtype):
             return (None,) * len(arrays)
-        if rule.function is None:
-            raise missing_rule(rule)
+        assert rule.function is not None
         needs = [array is not None and is_float(array.dtype) for array in arrays]
         extras = {"saved": saved} if saves else {}
         if rule.takes_needs:
@@ -103,7 +120,7 @@ def _with_rule_for_jax(
         if len(results) != len(arrays):
             raise wrong_count(rule, len(arrays), len(results))
         return tuple(
-            conform(result, arrays[position], rule.name, position) if needs[position] else None
+            fit_gradient(result, arrays[position], rule.name, position) if needs[position] else None
             for position, result in enumerate(results)
         )
 

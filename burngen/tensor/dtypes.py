@@ -12,11 +12,16 @@ from burngen.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = np.dtype[Any] | type[Any] | str
-Promotion: TypeAlias = Literal["common", "number", "float"]
-"""What an operation computes in: its operands' common dtype, made at least a number or a float."""
+Promotion: TypeAlias = Literal["common", "number", "float", "wide"]
+"""What an operation computes in: its operands' common dtype, made at least a number or a float.
+
+"wide" is "float" for the library's operations whose counts, sums or settings may not fit half
+precision: JAX too then computes in float32, as NumPy always does.
+"""
 
 BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
@@ -105,7 +110,7 @@ def promote(promotion: Promotion, *operands: DType | str) -> DType:
     The result has 64 bits only if an operand has.
     """
     names = [each[3:] if isinstance(each, str) else as_dtype(each).name for each in operands]
-    floor = {"common": "bool", "number": "int", "float": "float"}[promotion]
+    floor = {"common": "bool", "number": "int", "float": "float", "wide": "float"}[promotion]
     bounds = set.intersection(*map(_at_least, [floor, *names]))
     least = next(name for name in bounds if _at_least(name) == bounds)
     least = {"int": "int64", "float": "float64"}.get(least, least)

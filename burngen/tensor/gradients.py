@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from burngen.backend import Array
 from burngen.errors import GradientError, ShapeError
-from burngen.tensor import tensor as base
-
-if TYPE_CHECKING:
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.tensor import Tensor, wrap
 
 
 class Gradients:
@@ -29,12 +24,12 @@ class Gradients:
     def get(self, key: Tensor | int | None) -> Tensor | None:
         """The gradient held for `key`, or None."""
         array = self._arrays.get(_id_of(key))
-        return None if array is None else base.wrap(array)
+        return None if array is None else wrap(array)
 
     def remove(self, key: Tensor | int | None) -> Tensor | None:
         """Take out the gradient held for `key`, or return None."""
         array = self._arrays.pop(_id_of(key), None)
-        return None if array is None else base.wrap(array)
+        return None if array is None else wrap(array)
 
     def register(self, key: Tensor | int | None, gradient: Tensor) -> None:
         """Hold `gradient` for `key`, in place of any that is there, such as an unclipped one."""
@@ -43,10 +38,10 @@ class Gradients:
             raise GradientError(
                 "Gradients.register: this tensor takes no gradient. Call require_grad() on it."
             )
-        if not isinstance(gradient, base.Tensor):
-            gradient = base.Tensor(gradient)
+        if not isinstance(gradient, Tensor):
+            gradient = Tensor(gradient)
         for other in (key, self.get(node_id)):
-            if isinstance(other, base.Tensor) and other.shape != gradient.shape:
+            if isinstance(other, Tensor) and other.shape != gradient.shape:
                 raise ShapeError(
                     f"Gradients.register: expected shape {other.shape}, got {gradient.shape}."
                 )
@@ -74,5 +69,5 @@ _NO_NODE = -1
 
 
 def _id_of(key: Tensor | int | None) -> int:
-    node_id = key.node_id if isinstance(key, base.Tensor) else key
+    node_id = key.node_id if isinstance(key, Tensor) else key
     return _NO_NODE if node_id is None else node_id

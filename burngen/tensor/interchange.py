@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
+import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from types import FrameType, ModuleType
+from typing import Any
 
 import numpy as np
 
 from burngen.backend import NUMPY, Array, Device, backend_of, is_tracer
-from burngen.errors import DTypeError, GradientError, ShapeError
+from burngen.errors import (
+    ArgumentError,
+    BurngenError,
+    BurngenWarning,
+    DTypeError,
+    GradientError,
+    ShapeError,
+)
 from burngen.tensor import autodiff, tape
-from burngen.tensor import tensor as base
-from burngen.tensor.convert import place
-from burngen.tensor.custom import read_only
+from burngen.tensor.convert import place, read_only
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops import arithmetic, elementwise, linalg
-
-if TYPE_CHECKING:
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.tensor import Tensor, wrap
 
 
 def _host(x: Tensor) -> np.ndarray[Any, Any]:
@@ -88,17 +95,63 @@ def describe(x: Tensor) -> str:
 
 
 def as_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    _warn_if_jax_reads(x)
     return np.array(read_only(_host(x)), dtype, copy=copy)
 
 
-def dlpack(x: Tensor, **options: Any) -> Any:
+def _warn_if_jax_reads(x: Tensor) -> None:
+    """Warn if JAX is converting a tracked tensor, as `jnp.asarray` does, which cuts the tape.
+
+    Only the caller shows this: JAX asks as `np.asarray` does. Defining `__jax_array__` would make
+    `jax_array * tensor` convert the tensor too, which would leave the tape.
+    """
+    if x._node is None or tape.mode.paused:
+        return
+    frame, level = sys._getframe(2), 3
+    while _is_in_jax(frame) and frame.f_back is not None:
+        frame, level = frame.f_back, level + 1
+    if level > 3 and not is_tracer(x._array):  # A traced tensor raises instead.
+        warnings.warn(
+            "A JAX function reads a tensor that is on the tape, and no gradient will flow back "
+            "through its result. Use the tensor's own methods, or give the function a gradient "
+            "with bg.primitive. If only the values matter, pass t.array or t.detach().",
+            BurngenWarning,
+            stacklevel=level,
+        )
+
+
+def _is_in_jax(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("jax.")
+
+
+def dlpack(
+    x: Tensor,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    given = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
+    options = {name: value for name, value in given.items() if value is not None}  # For NumPy 2.0.
+    _warn_if_jax_reads(x)
     array = x._array
     if is_tracer(array):
         _host(x)
     if backend_of(array) is NUMPY:
         # Not every consumer respects a read-only flag, so share memory only on request.
-        array = read_only(array) if options.get("copy") is False else np.array(array, order="C")
-    return array.__dlpack__(**options)
+        array = read_only(array) if copy is False else np.array(array, order="C")
+    try:
+        return array.__dlpack__(**options)
+    except BufferError as error:
+        raise _CannotShare(
+            f"DLPack cannot share this {x.dtype} tensor: {error} For a dtype that it lacks, "
+            'convert with astype("float32") first.'
+        ) from None
+
+
+class _CannotShare(BurngenError, BufferError):
+    """DLPack's consumers expect a BufferError."""
 
 
 def dlpack_device(x: Tensor) -> tuple[int, int]:
@@ -111,18 +164,25 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
 
 
 def _restore(array: Array, device: Device, require_grad: bool) -> Tensor:
-    return base.wrap(place(array, device), tape.leaf() if require_grad else None)
+    return wrap(place(array, device), tape.leaf() if require_grad else None)
 
 
 def shallow_copy(x: Tensor) -> Tensor:
-    return autodiff.detach(x) if x._quantized is not None else base.wrap(x._array, x._node)
+    return autodiff.detach(x) if x._quantized is not None else wrap(x._array, x._node)
 
 
 def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
     # Arrays never change, but JAX's can be donated, which a copy must survive.
     if (quantized := x._quantized) is not None:
-        return quantized.of(quantized.values.copy(), quantized.scale.copy(), quantized.dtype)
-    return base.wrap(x._array.copy(), tape.leaf() if x.is_require_grad else None)
+        return quantized.with_values(quantized.values.copy(), quantized.scale.copy())
+    return wrap(x._array.copy(), tape.leaf() if x.is_require_grad else None)
+
+
+def array_namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleType:
+    """`burngen.xp`, the functions of the Python array API standard."""
+    if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+        raise ArgumentError(f"burngen.xp follows the standard of 2024.12, not {api_version!r}.")
+    return importlib.import_module("burngen.xp")  # By name, since it is built on this package.
 
 
 _UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
@@ -146,12 +206,27 @@ def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options
     """Serves `ndarray * tensor` and `np.exp(tensor)`, which give tensors on the tape."""
     if method == "__call__" and not options and ufunc in _UFUNCS:
         return _UFUNCS[ufunc](*inputs)
-    return _on_host(ufunc.__name__, getattr(ufunc, method), inputs, options)
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    return _call_numpy(ufunc.__name__, function, inputs, options)
 
 
 def array_function(x: Tensor, function: Any, types: Any, args: Any, options: Any) -> Any:
-    """Serves NumPy's other functions, which give NumPy's own results."""
-    return _on_host(function.__name__, function, args, options)
+    """Serves NumPy's other functions, which give NumPy's own results unless a gradient is due."""
+    return _call_numpy(function.__name__, function, args, options)
+
+
+def _call_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    if not tape.mode.paused and _is_tracked([*args, *options.values()]):
+        result = importlib.import_module("burngen.xp._numpy").on_tape(function, args, options)
+        if result is not None:
+            return result
+    return _on_host(name, function, args, options)
+
+
+def _is_tracked(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_is_tracked, value))
+    return isinstance(value, Tensor) and value.is_require_grad
 
 
 _SHAPE_ONLY = {"empty_like", "full_like", "ones_like", "zeros_like"}
@@ -163,7 +238,7 @@ def _on_host(name: str, function: Any, args: Any, options: dict[str, Any]) -> An
 
     def unwrap(value: Any) -> Any:
         nonlocal tracked
-        if isinstance(value, base.Tensor):
+        if isinstance(value, Tensor):
             tracked |= value.is_require_grad and not tape.mode.paused
             return as_array(value)
         return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
@@ -174,7 +249,7 @@ def _on_host(name: str, function: Any, args: Any, options: dict[str, Any]) -> An
         if not (tracked and _has_floats(result)) or name in _SHAPE_ONLY:
             return result
     raise GradientError(
-        f"np.{name} would drop this tensor's gradient. Use the tensor's own methods, "
+        f"np.{name} would drop this tensor's gradient. Use burngen.xp or the tensor's methods, "
         "or pass t.numpy() or t.detach() if only the values matter."
     )
 

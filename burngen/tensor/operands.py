@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+import math
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from burngen.backend import NUMPY, Array, Backend, backend_named, backend_of, default_device
-from burngen.backend.registry import is_jax_array
+from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.errors import DeviceError
-from burngen.tensor import tensor as base
 from burngen.tensor.convert import host_copy, read_host
-from burngen.tensor.dtypes import DType, Promotion, default_for, promote
+from burngen.tensor.dtypes import FLOAT16, FLOAT32, DType, Promotion, default_for, promote
+from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 if TYPE_CHECKING:
     import jax
 
-    from burngen.tensor.tensor import Tensor
 
 Operand: TypeAlias = (
     "Tensor | float | np.ndarray[Any, Any] | np.generic | jax.Array | Sequence[Any]"
@@ -27,22 +27,25 @@ Operand: TypeAlias = (
 _WEAK = {bool: "py:bool", int: "py:int", float: "py:float"}
 
 
-def holds_tensors(data: object) -> bool:
-    """Whether `data` is a list or tuple with a tensor or a JAX array in it, at any depth."""
-    if not isinstance(data, list | tuple) or set(map(type, data)) <= _WEAK.keys():
-        return False
-    return any(
-        isinstance(item, base.Tensor) or is_jax_array(item) or holds_tensors(item) for item in data
-    )
-
-
-def as_tensor(value: Operand, like: Tensor | None = None) -> Tensor:
+def as_tensor(value: Operand, like: Tensor | None = None, dtype: DType | None = None) -> Tensor:
     """`value` itself if it is a tensor, else a new one, on the backend of `like` if given."""
-    if isinstance(value, base.Tensor):
+    if isinstance(value, Tensor):
         return value
     if like is None or is_jax_array(value) or holds_tensors(value):
-        return base.Tensor(value)
-    return base.wrap(backend_named(like.device.backend).xp.asarray(host_copy(value)))
+        return Tensor(value, dtype)
+    return wrap(backend_named(like.device.backend).xp.asarray(host_copy(value, dtype)))
+
+
+def promoted(*values: Operand, promotion: Promotion = "common") -> list[Tensor]:
+    """The operands as tensors of one dtype. Host data goes straight to it, and keeps its digits."""
+    like = next((x for x in values if isinstance(x, Tensor)), None)
+    given: list[Any] = [Tensor(x) if is_jax_array(x) or holds_tensors(x) else x for x in values]
+    kinds = [
+        x.dtype if isinstance(x, Tensor) else _WEAK.get(type(x)) or default_for(read_host(x).dtype)
+        for x in given
+    ]
+    dtype = promote(promotion, *kinds)
+    return [x.astype(dtype) if isinstance(x, Tensor) else as_tensor(x, like, dtype) for x in given]
 
 
 def mixed_backends(name: str, first: Array, second: Array) -> DeviceError:
@@ -59,17 +62,22 @@ def unify(
     arrays: list[Any],
     promotion: Promotion | None,
     keep: Container[int],
+    recast: Callable[[DType], DType] | None,
 ) -> tuple[Backend, DType | None]:
     """Replace the scalars and host data in `arrays` by arrays on the tensors' backend.
 
-    Returns that backend and the dtype to compute in. The tensors' own arrays are left as they
-    are, because casting them belongs on the tape.
+    Returns that backend and the dtype to compute in, which `recast` may change. The tensors' own
+    arrays are left as they are, because casting them belongs on the tape.
     """
     backend, first = None, None
     kinds: list[DType | str] = []
-    loose = []
+    loose, symbolic = [], []
     for position, array in enumerate(arrays):
         if array is None:
+            continue
+        if array is inputs[position] and type(array) not in _WEAK and is_symbolic(array):
+            kinds.append("py:int")
+            symbolic.append(position)
             continue
         kind: DType | str | None = _WEAK.get(type(array))
         if kind is not None:
@@ -90,6 +98,8 @@ def unify(
     if backend is None:
         backend = backend_named(default_device().backend)
     dtype = None if promotion is None else promote(promotion, *kinds)
+    if dtype is not None and recast is not None:
+        dtype = recast(dtype)
     for position, kind in loose:
         if dtype is not None and position not in keep:
             target = dtype
@@ -97,9 +107,20 @@ def unify(
             target = promote("common", first.dtype, kind)
         else:
             target = promote("common", kind)
+        if target == FLOAT16 and beyond_float16(arrays[position]):
+            target = FLOAT32
         array = _private(arrays[position], target)
         arrays[position] = array if backend is NUMPY else backend.xp.asarray(array)
+    for position in symbolic:
+        arrays[position] = backend.xp.asarray(arrays[position], dtype)
     return backend, dtype
+
+
+def beyond_float16(value: object) -> bool:
+    """Whether `value` is a Python number that float16 would turn into inf, 0 or a subnormal."""
+    return (type(value) is float or type(value) is int) and (
+        0 < abs(value) < 2**-14 or 65504 < abs(value) < math.inf
+    )
 
 
 def _private(value: Any, dtype: DType) -> Array:

@@ -4,28 +4,37 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
+from typing import Any, Protocol, TypeVar, cast, overload
 
 import numpy as np
 
-from burngen.backend import NUMPY, Array, Backend
+from burngen.backend import NUMPY, Array, Backend, backend_of
 from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import ArgumentError, BurngenError
-from burngen.tensor import custom, operands
-from burngen.tensor import tensor as base
+from burngen.tensor import custom, operands, retention
 from burngen.tensor.convert import check_fits
-from burngen.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, Promotion, is_float, is_half
-from burngen.tensor.tape import Node, Rule, Step, mode, next_id
-
-if TYPE_CHECKING:
-    from burngen.tensor.operands import Operand
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    DType,
+    Promotion,
+    is_float,
+    is_half,
+)
+from burngen.tensor.grad_mode import autocast_dtype
+from burngen.tensor.operands import Operand
+from burngen.tensor.tape import Node, Recorded, Rule, Values, mode, next_id
+from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # The dtypes in which NumPy operands that agree need no preparing.
 _READY = {
     "float": frozenset({FLOAT32, FLOAT64}),
+    "wide": frozenset({FLOAT32, FLOAT64}),
     "number": frozenset({FLOAT32, FLOAT64, INT32}),
     "common": frozenset({FLOAT32, FLOAT64, INT32, BOOL}),
 }
@@ -71,6 +80,8 @@ def primitive(forward: Callable[..., Any] | None = None, /, **settings: Any) -> 
     dtype is restored for it. A rule with a keyword parameter `needs` is told, by a list of bools,
     which inputs need a gradient. Neither function may write to its arguments.
 
+    Without a rule, JAX differentiates the function; on NumPy, `backward` raises.
+
     Args:
         promote: Cast the inputs to their common dtype first: `"common"`, or at least a
             `"number"`, or at least a `"float"`. NumPy then computes 16-bit floats in float32.
@@ -105,9 +116,14 @@ class _Operation:
         # The library's own kernels are tested; a user's are checked each time they run.
         self.trusted = (getattr(forward, "__module__", None) or "").startswith("burngen.")
         self.forward = forward if self.trusted else custom.guard(forward, self.rule, saves)
+        if self.trusted:  # A user's may draw random numbers, or read what changes.
+            self.rule.replay = self.replay
+        self.autocast: Callable[[DType], DType] | None = None
+        """Under `autocast`, from the operands' dtype to the one to compute in."""
 
     def vjp(self, rule: _Function, /) -> _Function:
         self.rule.takes_needs = custom.takes_needs(rule)
+        self.rule.reads = getattr(rule, "reads", None) if self.trusted else None
         self.rule.function = rule if self.trusted else custom.guard_rule(rule)
         return rule
 
@@ -118,12 +134,12 @@ class _Operation:
 
         @functools.wraps(self.original)
         def apply(*inputs: Any, **options: Any) -> Tensor:
-            tensor_type = base.Tensor
             arrays: list[Any] = []
             parents: list[Node | None] = []
-            tracked, ready, scalars, dtype = False, True, False, None
+            tracked, scalars, dtype = False, False, None
+            ready = self.autocast is None or not mode.autocasts
             for value in inputs:
-                if isinstance(value, tensor_type):
+                if isinstance(value, Tensor):
                     array, node = value._array, value._node
                     if node is not None:
                         tracked = True
@@ -146,18 +162,22 @@ class _Operation:
                 parents.append(node)
 
             backend, narrow_to = NUMPY, None
-            token = ERROR_STATE.set(SILENT)
+            errors = ERROR_STATE.get()
             try:
+                ERROR_STATE.set(SILENT)  # Inside the `try`, since Ctrl-C can arrive as it returns.
                 if not ready or (scalars and not _fill_scalars(arrays, dtype, keep)):
                     backend, narrow_to = self.prepare(inputs, arrays, parents)
                     tracked = any(parents)
                 try:
-                    out = forward(*arrays, **options)
+                    if backend is NUMPY:
+                        out = forward(*arrays, **options)
+                    else:
+                        out = backend.run(forward, arrays, options)
                 except Exception as error:
                     self.diagnose(error, backend, arrays, options)
                     raise
             finally:
-                ERROR_STATE.reset(token)
+                ERROR_STATE.set(errors)
             if saves:
                 out, options["saved"] = out
             if type(out) is not _ndarray:
@@ -166,11 +186,19 @@ class _Operation:
                 elif mode.paused:
                     out = backend.stop_gradient(out)
 
-            result = _new(tensor_type)
+            result = _new(Tensor)
             result._array = out
             if tracked and not mode.paused and (out.dtype is FLOAT32 or is_float(out.dtype)):
-                result._node = step = Step()
-                step.id, step.rule, step.record = next_id(), rule, (parents, arrays, out, options)
+                values: Values = arrays, out, options
+                if (
+                    (read := rule.reads) is not None
+                    and backend is NUMPY
+                    and (out.size >= retention.LARGE or arrays[0].size >= retention.LARGE)
+                    and not mode.keeps_all
+                ):
+                    values = retention.trimmed(read, parents, *values)
+                result._node = node = Recorded()
+                node.id, node.rule, node.record = next_id(), rule, (parents, values)
             else:
                 result._node = None
             if narrow_to is not None and out.dtype == FLOAT32:
@@ -185,22 +213,38 @@ class _Operation:
     ) -> tuple[Backend, DType | None]:
         """Convert `arrays` and `parents` in place. Gives the backend, and a dtype to return to."""
         for position, value in enumerate(inputs):
-            if type(value) in (list, tuple) and operands.holds_tensors(value):
-                stacked = base.Tensor(value)
+            if type(value) in (list, tuple) and holds_tensors(value):
+                stacked = Tensor(value)
                 arrays[position], parents[position] = stacked._array, stacked._node
-        backend, dtype = operands.unify(self.rule.name, inputs, arrays, self.promote, self.keep)
+        recast = None if autocast_dtype() is None else self.autocast
+        backend, dtype = operands.unify(
+            self.rule.name, inputs, arrays, self.promote, self.keep, recast
+        )
         if dtype is None:
             return backend, None
         # NumPy has no BLAS for 16-bit floats, and would accumulate in them; JAX does not.
-        widen = backend is NUMPY and is_half(dtype)
+        half = is_half(dtype)
+        beyond = [*map(operands.beyond_float16, inputs)] if half and dtype == FLOAT16 else []
+        widen = half and (backend is NUMPY or self.promote == "wide" or any(beyond))
         for target in (dtype, FLOAT32) if widen else (dtype,):
             for position, array in enumerate(arrays):
                 if array is not None and array.dtype != target and position not in self.keep:
+                    if beyond and beyond[position]:  # It is float32 already.
+                        continue
                     if array.dtype.kind == "u":  # Beside int32, uint32 is not widened.
                         check_fits(array, target)
-                    cast = convert_dtype(base.wrap(array, parents[position]), dtype=target)
+                    cast = convert_dtype(wrap(array, parents[position]), dtype=target)
                     arrays[position], parents[position] = cast._array, cast._node
         return backend, dtype if widen else None
+
+    def replay(self, arrays: list[Array], options: dict[str, Any]) -> Values:
+        """Compute again what the tape recorded for these prepared inputs."""
+        backend = backend_of(next(array for array in arrays if array is not None))
+        out = backend.run(self.forward, arrays, options)
+        if self.saves:
+            out, saved = out
+            options = {**options, "saved": saved}
+        return arrays, np.asarray(out) if backend is NUMPY else out, options
 
     def diagnose(
         self, error: Exception, backend: Backend, arrays: list[Any], options: dict[str, Any]
@@ -217,13 +261,19 @@ class _Operation:
 
 
 def _fill_scalars(arrays: list[Any], dtype: DType | None, keep: Sequence[int]) -> bool:
-    """The common case of `prepare`, done quickly: Python numbers beside NumPy floats."""
-    if dtype is None or dtype.kind != "f" or keep:
+    """The common case of `prepare`, done quickly: Python numbers that take the tensors' dtype."""
+    if dtype is None or keep:
+        return False
+    if dtype.kind != "f" and not (dtype is INT32 and all(map(_suits_int32, arrays))):
         return False
     for position, value in enumerate(arrays):
         if type(value) is float or type(value) is int:
             arrays[position] = np.array(value, dtype)
     return True
+
+
+def _suits_int32(value: object) -> bool:
+    return -(2**31) <= value < 2**31 if type(value) is int else type(value) is not float
 
 
 @primitive(name="astype")
@@ -233,5 +283,6 @@ def convert_dtype(x: Array, *, dtype: DType) -> Array:
 
 
 @convert_dtype.vjp
+@retention.reads()
 def _convert_dtype_vjp(grad: Array, out: Array, x: Array, *, dtype: DType) -> Array:
     return grad

@@ -6,10 +6,11 @@ that pair as a ticket, draws exactly what the same function draws eagerly.
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,23 +19,15 @@ import numpy as np
 from burngen.backend import Array, Device, is_tracer, trace_level, tracing
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_jax_array
+from burngen.backend.threads import Lock, override, settings
 from burngen.errors import ArgumentError, TraceError
 from burngen.tensor.convert import place
 from burngen.tensor.dtypes import FLOAT32, DType
 
 _WORD = 0xFFFFFFFF
 
-_lock = threading.Lock()
+_lock = Lock()
 _seed, _counter = int.from_bytes(os.urandom(8)), 0
-
-
-def _unlock_after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 def seed(n: int) -> None:
@@ -44,7 +37,7 @@ def seed(n: int) -> None:
 
 def get_state() -> tuple[int, int]:
     """The seed, and how many draws have been made."""
-    with _lock:
+    with _lock():
         return _seed, _counter
 
 
@@ -58,7 +51,7 @@ def set_state(state: tuple[int, int]) -> None:
     for value in state:
         if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
             raise ArgumentError(f"seed: expected an integer from 0 to 2**64 - 1, got {value!r}.")
-    with _lock:
+    with _lock():
         _seed, _counter = map(int, state)
 
 
@@ -68,7 +61,7 @@ def take(n: int = 1) -> tuple[int, int]:
     if (private := _keys.private) is not None:
         _keys.private = private[0], private[1] + n
         return private
-    with _lock:
+    with _lock():
         _counter += n
         return _seed, _counter - n
 
@@ -77,7 +70,7 @@ def initializer_seed() -> tuple[int, int]:
     """The draw for a value that is made later, on the host."""
     if (stream := _keys.stream) is None:
         return take()
-    if is_tracer(stream.key):
+    if is_tracer(key := stream.key()):
         raise TraceError(
             "A layer or Param.lazy is constructed under a traced key, but its weights are made on "
             "the host, so every key would give the same ones. Construct the modules outside; for "
@@ -87,7 +80,7 @@ def initializer_seed() -> tuple[int, int]:
 
     stream.count += 1
     with tracing.outside_trace():
-        key = jax.random.fold_in(stream.key, stream.count - 1)
+        key = jax.random.fold_in(key, stream.count - 1)
         high, low = jax.random.bits(key, (2,), np.uint32).tolist()
     return high << 32 | low, 0
 
@@ -104,7 +97,8 @@ def host_generator(seed: int, counter: int) -> np.random.Generator:
 
 @dataclass
 class _KeyStream:
-    key: Array
+    key: Callable[[], Array]
+    """Called at each draw, so that code which draws nothing needs no key."""
     level: object | None
     count: int = 0
 
@@ -114,7 +108,7 @@ class _Keys(threading.local):
     private: tuple[int, int] | None = None
 
 
-_keys = _Keys()
+_keys = settings(_Keys())
 
 
 @contextmanager
@@ -125,11 +119,28 @@ def use_key(key: Array) -> Iterator[None]:
     """
     if not is_jax_array(key):
         raise ArgumentError(f"use_key: expected a jax.random.key(), got {type(key).__name__}.")
-    previous, _keys.stream = _keys.stream, _KeyStream(key, trace_level())
+    previous, _keys.stream = _keys.stream, _KeyStream(lambda: key, trace_level())
     try:
         yield
     finally:
         _keys.stream = previous
+
+
+def keys_from(key: Callable[[], Array]) -> AbstractContextManager[None]:
+    """As `use_key`, with a function that gives the key if a draw needs it."""
+    return override(_keys, stream=_KeyStream(key, trace_level()))
+
+
+def deferred_key() -> Callable[[], Array]:
+    """What makes one JAX key from the present source of draws, when it is first called."""
+    stream = _keys.stream
+
+    @functools.cache
+    def key() -> Array:
+        with override(_keys, stream=stream):
+            return _next_key()
+
+    return key
 
 
 def has_key() -> bool:
@@ -137,17 +148,10 @@ def has_key() -> bool:
     return _keys.stream is not None
 
 
-@contextmanager
-def private_stream(seed: int, counter: int) -> Iterator[None]:
-    """Within a `with` block, this thread draws eagerly from a stream that one draw seeds."""
-    previous = _keys.stream, _keys.private
+def private_stream(seed: int, counter: int) -> AbstractContextManager[None]:
+    """Within a `with` block, this thread draws from a stream that one draw seeds."""
     derived = np.random.SeedSequence(ticket(seed, counter), spawn_key=[1])
-    _keys.stream, _keys.private = None, (int(derived.generate_state(1, np.uint64)[0]), 0)
-    try:
-        with tracing.outside_trace():
-            yield
-    finally:
-        _keys.stream, _keys.private = previous
+    return override(_keys, stream=None, private=(int(derived.generate_state(1, np.uint64)[0]), 0))
 
 
 def _next_key() -> Array:
@@ -156,7 +160,7 @@ def _next_key() -> Array:
     level, stream, trace = trace_level(), _keys.stream, tracing.current()
     if stream is not None and stream.level == level:
         stream.count += 1
-        return jax.random.fold_in(stream.key, stream.count - 1)
+        return jax.random.fold_in(stream.key(), stream.count - 1)
     if stream is None and level is None:
         words: Array = ticket(*take())
     elif stream is None and trace is not None and trace.level == level:
@@ -183,13 +187,18 @@ def _next_generator() -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(_next_key())))
 
 
+def _on(array: Array, device: Device) -> Array:
+    # Within `jax.set_mesh` a draw is on the whole mesh, which stands for the default device.
+    return array if device is Device("jax") else place(array, device)
+
+
 def uniform(shape: Shape, dtype: DType, device: Device) -> Array:
     """A raw float32 or float64 array, uniform on [0, 1)."""
     if device.backend == "numpy":
         return _next_generator().random(shape, dtype)
     import jax
 
-    return place(jax.random.uniform(_next_key(), shape, dtype), device)
+    return _on(jax.random.uniform(_next_key(), shape, dtype), device)
 
 
 def normal(shape: Shape, dtype: DType, device: Device) -> Array:
@@ -198,7 +207,7 @@ def normal(shape: Shape, dtype: DType, device: Device) -> Array:
         return _next_generator().standard_normal(shape, dtype)
     import jax
 
-    return place(jax.random.normal(_next_key(), shape, dtype), device)
+    return _on(jax.random.normal(_next_key(), shape, dtype), device)
 
 
 def integers(low: int, high: int, shape: Shape, dtype: DType, device: Device) -> Array:
@@ -213,7 +222,7 @@ def integers(low: int, high: int, shape: Shape, dtype: DType, device: Device) ->
         offsets = jax.random.bits(_next_key(), shape, unsigned)
     else:
         offsets = jax.random.randint(_next_key(), shape, 0, unsigned.type(span), unsigned)
-    return place(offsets.astype(dtype) + dtype.type(low), device)
+    return _on(offsets.astype(dtype) + dtype.type(low), device)
 
 
 def bernoulli(p: float, shape: Shape, device: Device) -> Array:

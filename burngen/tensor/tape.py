@@ -6,21 +6,21 @@ Node ids grow with time, which makes them a topological order that costs nothing
 
 from __future__ import annotations
 
-import functools
 import itertools
-import threading
-from collections.abc import Callable
-from heapq import heappop, heappush
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from heapq import heapify, heappop, heappush
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.kernels import sums
 from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import GradientError
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
+from burngen.tensor.accumulation import Part, Total
+from burngen.tensor.grad_mode import mode as mode
+from burngen.tensor.grad_mode import no_grad as no_grad
+from burngen.tensor.retention import Reads
 
 next_id = itertools.count(1).__next__
 
@@ -32,13 +32,47 @@ class Node:
     id: int
 
 
-class Step(Node):
+Values: TypeAlias = tuple[list[Array], Array, dict[str, Any]]
+"""What a rule is given: the inputs, the output, and the keyword arguments."""
+
+
+class Forgotten(Protocol):
+    """Stands in a record for values that were dropped, and can be computed again."""
+
+    def recall(self, node_id: int, grad: Array) -> Values:
+        """The values of that node, at which `grad` has just arrived."""
+
+
+class Recorded(Node):
     """One recorded operation. `backward` empties it, unless the graph is retained."""
 
     __slots__ = ("record", "rule")
     rule: Rule
-    record: tuple[list[Node | None], list[Array], Array, dict[str, Any]] | None
-    """The inputs' nodes, the inputs, the output, and the rule's keyword arguments."""
+    record: tuple[list[Node | None], Values | Forgotten] | None
+    """The inputs' nodes, and the rule's values."""
+
+
+Pull: TypeAlias = Callable[[dict[int, Array]], list[Array | None]]
+"""From the gradients of some results, by position, to those of the parents, or None for none."""
+
+
+class Joint(Node):
+    """An operation with several results, each of which has a `Result` node that leads here."""
+
+    __slots__ = ("name", "record")
+
+    def __init__(self, name: str, parents: list[Node | None], pull: Pull) -> None:
+        self.id, self.name = next_id(), name
+        self.record: tuple[list[Node | None], Pull] | None = parents, pull
+
+
+class Result(Node):
+    """One result of a `Joint`."""
+
+    __slots__ = ("parent", "position")
+
+    def __init__(self, parent: Joint, position: int) -> None:
+        self.id, self.parent, self.position = next_id(), parent, position
 
 
 class Relay(Node):
@@ -62,12 +96,16 @@ class Barrier(Node):
 class Rule:
     """An operation's gradient rule, which is attached after the operation is defined."""
 
-    __slots__ = ("function", "name", "takes_needs")
+    __slots__ = ("function", "name", "reads", "replay", "takes_needs")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.function: Callable[..., Any] | None = None
         self.takes_needs = False
+        self.reads: Reads | None = None
+        """The values that the function reads, if it has said so."""
+        self.replay: Callable[[list[Array], dict[str, Any]], Values] | None = None
+        """Runs the operation again, if that is sure to give the same values."""
 
 
 def leaf() -> Node:
@@ -82,65 +120,85 @@ def barrier(message: str) -> Node:
     return Barrier(message)
 
 
-class _Mode(threading.local):
-    paused = 0
-    """How many `no_grad` blocks this thread is in."""
+def upstream(roots: Iterable[Node | None], since: int = 0) -> list[Node]:
+    """The roots and every node below them, oldest first. It stops at nodes older than `since`."""
+    pending = [*{root for root in roots if root is not None}]
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        parents: Iterable[Node | None] = ()
+        if node.id >= since and isinstance(node, Relay | Result):
+            parents = [node.parent]
+        elif node.id >= since and isinstance(node, Recorded | Joint) and node.record is not None:
+            parents = node.record[0]
+        new = {parent for parent in parents if parent is not None and parent not in seen}
+        seen |= new
+        pending += new
+    return sorted(seen, key=lambda node: node.id)
 
 
-mode = _Mode()
+def backward(seeds: dict[Node, Array], retain_graph: bool, since: int = 0) -> dict[int, Array]:
+    """The gradients, by node id, of the leaves and relays below these nodes, given their own.
 
-
-class no_grad:
-    """Record nothing in this thread: `with bg.no_grad():`, or `@bg.no_grad()` on a function."""
-
-    def __enter__(self) -> None:
-        mode.paused += 1
-
-    def __exit__(self, *exception: object) -> None:
-        mode.paused -= 1
-
-    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
-        @functools.wraps(function)
-        def without_gradients(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            with self:
-                return function(*args, **kwargs)
-
-        return without_gradients
-
-
-def backward(root: Node, seed: Array, retain_graph: bool) -> dict[int, Array]:
-    """The gradients, by node id, of the leaves and relays below `root`, whose own is `seed`."""
-    token = ERROR_STATE.set(SILENT)
+    Nodes that are older than `since` count as leaves.
+    """
+    errors = ERROR_STATE.get()
     try:
-        return _walk(root, seed, retain_graph)
+        ERROR_STATE.set(SILENT)
+        return _walk(seeds, retain_graph, since)
     finally:
-        ERROR_STATE.reset(token)
+        ERROR_STATE.set(errors)
 
 
-def _walk(root: Node, seed: Array, retain_graph: bool) -> dict[int, Array]:
-    grads = {root.id: seed}
-    waiting: list[tuple[int, Any]] = [] if type(root) is Node else [(-root.id, root)]
+def _walk(seeds: dict[Node, Array], retain_graph: bool, since: int) -> dict[int, Array]:
+    grads = {node.id: seed for node, seed in seeds.items()}
+    waiting: list[tuple[int, Any]] = [(-node.id, node) for node in seeds if type(node) is not Node]
+    heapify(waiting)
     parents: Any
     while waiting:
         node = heappop(waiting)[1]
-        if type(node) is Step:
+        if node.id < since:
+            break
+        incoming = grads.pop(node.id)
+        if type(incoming) is Total:
+            incoming = incoming.value()
+        if type(node) is Recorded:
             rule, record = node.rule, node.record
             if rule.function is None:
                 raise missing_rule(rule)
             if record is None:
-                raise _freed(rule)
-            parents, inputs, out, options = record
+                raise _freed(rule.name)
+            parents, values = record
+            inputs, out, options = (
+                values if isinstance(values, tuple) else values.recall(node.id, incoming)
+            )
             if rule.takes_needs:
                 options = {**options, "needs": [parent is not None for parent in parents]}
-            results = rule.function(grads.pop(node.id), out, *inputs, **options)
+            results = rule.function(incoming, out, *inputs, **options)
             if type(results) is not tuple:
                 results = (results,)
             if len(results) != len(parents):
                 raise wrong_count(rule, len(parents), len(results))
             if not retain_graph:
                 node.record = None
+        elif type(node) is Result:
+            if node.parent.id not in grads:
+                heappush(waiting, (-node.parent.id, node.parent))
+            grads.setdefault(node.parent.id, {})[node.position] = incoming
+            continue
+        elif type(node) is Joint:
+            if node.record is None:
+                raise _freed(node.name)
+            inputs = results = node.record[1](incoming)
+            parents = [
+                None if grad is None else parent
+                for parent, grad in zip(node.record[0], results, strict=True)
+            ]
+            if not retain_graph:
+                node.record = None
         elif type(node) is Relay:
-            grad = grads[node.id] if node.carry is None else node.carry(grads[node.id])
+            grads[node.id] = incoming
+            grad = incoming if node.carry is None else node.carry(incoming)
             parents, inputs, results = [node.parent], [grad], (grad,)
         else:
             raise GradientError(node.message)
@@ -150,16 +208,30 @@ def _walk(root: Node, seed: Array, retain_graph: bool) -> dict[int, Array]:
                 continue
             grad, like = results[position], inputs[position]
             if type(grad) is not type(like) or grad.shape != like.shape or grad.dtype != like.dtype:
-                grad = conform(grad, like, node.rule.name, position)
+                if type(grad) is Part:
+                    if parent.id not in grads and type(parent) is not Node:
+                        heappush(waiting, (-parent.id, parent))
+                    _total(grads, parent.id, like).add(grad)
+                    continue
+                grad = fit_gradient(grad, like, node.rule.name, position)
             key = parent.id
-            if key in grads:
-                total = grads[key] + grad
-                grads[key] = np.asarray(total) if isinstance(total, np.generic) else total
-            else:
+            if key not in grads:
                 grads[key] = grad
                 if type(parent) is not Node:
                     heappush(waiting, (-key, parent))
-    return grads
+            elif type(earlier := grads[key]) is Total or grad.itemsize < 4:
+                _total(grads, key, like).add(grad)
+            else:
+                total = earlier + grad
+                grads[key] = np.asarray(total) if isinstance(total, np.generic) else total
+    return {key: grad.value() if type(grad) is Total else grad for key, grad in grads.items()}
+
+
+def _total(grads: dict[int, Any], key: int, like: Array) -> Total:
+    """The node's gradients so far as a `Total`, which takes their place until they are read."""
+    if type(total := grads.get(key)) is not Total:
+        total = grads[key] = Total(like, total)
+    return total
 
 
 def missing_rule(rule: Rule) -> GradientError:
@@ -178,14 +250,14 @@ def wrong_count(rule: Rule, expected: int, got: int) -> GradientError:
     )
 
 
-def _freed(rule: Rule) -> GradientError:
+def _freed(name: str) -> GradientError:
     return GradientError(
-        f"backward() reached {rule.name} in a graph that an earlier backward() has freed. Pass "
+        f"backward() reached {name} in a graph that an earlier backward() has freed. Pass "
         "retain_graph=True to the earlier call, or detach() what is carried from step to step."
     )
 
 
-def conform(grad: Array, like: Array, name: str, position: int) -> Array:
+def fit_gradient(grad: Array, like: Array, name: str, position: int) -> Array:
     """What rule `name` returned for an input, summed to that input's shape and in its dtype."""
     place = f"The gradient rule of {name} returned"
     if not hasattr(grad, "shape"):
@@ -202,8 +274,9 @@ def conform(grad: Array, like: Array, name: str, position: int) -> Array:
                 f"{like.shape}, or one that it broadcasts to."
             )
         spread = [extra + axis for axis, (size, got) in enumerate(sizes) if size != got]
-        wide = np.float32 if grad.dtype.itemsize < 4 else None
-        grad = grad.sum((*range(extra), *spread), dtype=wide).reshape(like.shape)
+        if grad.dtype.itemsize < 4:
+            grad = grad.astype(np.float32)
+        grad = sums.total(grad, (*range(extra), *spread)).reshape(like.shape)
     if grad.dtype != like.dtype:
         grad = grad.astype(like.dtype)
     backend = backend_of(like)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import inspect
 import operator
@@ -17,6 +18,7 @@ from burngen.core.schema import is_module
 from burngen.errors import DeviceError, FieldError, TraceError
 from burngen.tensor import Tensor
 from burngen.tensor.convert import host_copy
+from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.random import has_key
 from burngen.tensor.tape import mode
 from burngen.transforms.flat import Flattener, Skeleton
@@ -36,6 +38,7 @@ class Call:
         self.flat = flat = Flattener(everything=True)
         self.skeletons: list[Skeleton] = []
         self._ends: list[tuple[int, int]] = []
+        self._narrowed: list[int] = []
         for value in (*args, *kwargs.values()):
             try:
                 self.skeletons.append(flat.flatten(value))
@@ -59,9 +62,13 @@ class Call:
             (repeats or any(flat.graphs)) and Graphs(flat.objects, flat.graphs).key(),
             has_key(),
             mode.paused > 0,
+            autocast_dtype(),
             default_device(),
             number_dtype(),
             jax.default_matmul_precision.value,
+            jax.numpy_dtype_promotion.value,
+            jax.numpy_rank_promotion.value,
+            jax.sharding.get_abstract_mesh(),
         )
 
     def _form(self, position: int, array: Any) -> Hashable:
@@ -70,7 +77,9 @@ class Call:
         # Without a copy, later writes would reach the program, which may still be running; and
         # JAX would cut an integer that does not fit 32 bits without a word.
         fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
-        array = self.flat.arrays[position] = array.copy() if fits else host_copy(array)
+        self.flat.arrays[position] = array.copy() if fits else host_copy(array)
+        if not fits:
+            self._narrowed.append(position)
         return array.shape, array.dtype, None
 
     def arguments(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -93,6 +102,11 @@ class Call:
         for position, (_, end) in enumerate(self._ends):
             labels += [self.name(position)] * (end - len(labels))
         return labels
+
+    def narrowed(self) -> dict[int, str]:
+        """For the position of each 64-bit NumPy array that became 32-bit, its argument's name."""
+        ends = [end for end, _ in self._ends]
+        return {at: self.name(bisect.bisect(ends, at)) for at in self._narrowed}
 
     def by_argument(self) -> dict[str, Hashable]:
         """The part of the key that each argument gives."""

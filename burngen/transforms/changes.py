@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from burngen.backend.registry import is_jax_array
-from burngen.core import Param, ParamId, RunningState
-from burngen.core.schema import is_module, schema_of
+from burngen.core import Param, ParamId, RunningState, param, state
+from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.validation import entries
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
+from burngen.optim.optimizer import put_together, take_apart
 from burngen.tensor import Tensor
 from burngen.transforms.flat import Flattener
 from burngen.transforms.statics import Identity, static_key
@@ -33,18 +35,19 @@ class Nth(NamedTuple):
 def _parts(owner: Any) -> dict[Any, Any]:
     """The parts of an argument that can be changed in place."""
     if isinstance(owner, Param):
-        return {"id": owner.id, "value": owner._tensor}
+        id, _, value = param.take_apart(owner)
+        return {"id": id, "value": value}
     if isinstance(owner, RunningState):
-        held = next(iter(owner._cell.held.values()), None)
-        return {"id": owner.id, "value": owner._cell.value, "held": held}
+        parts = state.take_apart(owner)
+        return {"id": parts.id, "value": parts.value, "held": parts.update}
     if isinstance(owner, Tensor):
         return {"array": None if owner._quantized is not None else owner._array}
     if isinstance(owner, GradientsParams):
         return dict([("consumed", owner._consumed), *owner.items()])
     if isinstance(owner, Optimizer):
-        return owner._settings()
+        return take_apart(owner).settings
     if is_module(owner):
-        return {name: getattr(owner, name) for name in schema_of(owner).by_name}
+        return {name: value_of(owner, name) for name in schema_of(owner).by_name}
     if dataclasses.is_dataclass(owner):
         fields = {field.name: getattr(owner, field.name) for field in dataclasses.fields(owner)}
         return getattr(owner, "__dict__", {}) | fields
@@ -97,9 +100,7 @@ class Snapshot:
         """Optimizers are not copied for a trace, so a setting changed in it is put back."""
         for owner, parts in zip(self._objects, self._parts, strict=True):
             if isinstance(owner, Optimizer):
-                for name in owner._settings().keys() - parts.keys():
-                    del vars(owner)[name]
-                vars(owner).update(parts)
+                put_together(owner, take_apart(owner)._replace(settings=parts))
 
     def changes(self) -> tuple[list[Change], list[Any]]:
         """Each change with its new value.
@@ -144,6 +145,25 @@ class Snapshot:
             "or the structure. Keep what changes in a Tensor or RunningState that exists before "
             "the call (zeros in place of None), or change it outside."
         )
+
+
+def undoer(owner: Any, key: Any) -> Callable[[], None]:
+    """A function that takes back what `apply` is about to do."""
+    if isinstance(owner, GradientsParams):
+        return owner._snapshot()
+    if isinstance(owner, Param | RunningState):
+        return functools.partial(owner._assign, _parts(owner)["value"])
+    if isinstance(owner, Tensor):
+        before = owner._array, owner._node
+
+        def restore() -> None:
+            owner._array, owner._node = before
+
+        return restore
+    parts = _parts(owner)
+    return functools.partial(
+        apply, owner, key, [*parts.values()][key.place] if isinstance(key, Nth) else parts[key]
+    )
 
 
 def apply(owner: Any, key: Any, value: Any) -> None:

@@ -16,15 +16,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from burngen.backend import Array
-from burngen.core import Param, ParamId, RunningState, tree
+from burngen.core import Param, ParamId, RunningState, param, state, tree
 from burngen.core.foreign import ATOMS, find_holder
-from burngen.core.held import FLOAT
-from burngen.core.schema import is_module
-from burngen.core.state import Cell
-from burngen.core.validation import check_constant, check_foreign
-from burngen.errors import BurngenError, FieldError
+from burngen.core.validation import check_foreign
+from burngen.errors import FieldError
 from burngen.optim import GradientsParams, Optimizer
-from burngen.tensor import Gradients, QuantizedTensor, Tensor, leaf, wrap
+from burngen.optim.optimizer import take_apart
+from burngen.tensor import Gradients, QuantizedTensor, Tensor, wrap
 from burngen.tensor.tape import Node
 from burngen.transforms.graphs import Cut
 from burngen.transforms.statics import atom_key, atom_of, static_key
@@ -34,6 +32,8 @@ Skeleton: TypeAlias = tuple[Any, ...]
 ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
 SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
 _PLAIN = (TENSOR,)
+# Skeletons are compared on every call, and a shared tuple is equal to itself at once.
+_PLAIN_PARAMS = [(PARAM, form, _PLAIN) for form in range(param.FORMS)]
 _new, _set = object.__new__, object.__setattr__
 
 
@@ -91,21 +91,11 @@ class Flattener:
         kind = type(value)
         if kind in ATOMS:
             return ATOM, atom_key(value)
-        key, positions = id(value), self._positions
-        if key in positions:
-            return REF, positions[key]
         if kind is Param:
-            # Written out, because most values of a large model end here.
-            arrays, objects, tensor = self.arrays, self.objects, value._tensor
-            positions[key] = len(objects)
-            objects.append(value)
-            self.ids.append(value.id)
-            self._param_arrays.append(len(arrays))
-            if type(tensor) is not Tensor:
-                return PARAM, value._off, value._category, self._tensor(tensor)
-            arrays.append(tensor._array)
-            return PARAM, value._off, value._category, _PLAIN
-        if is_module(value):
+            return self._param(value)
+        if id(value) in self._positions:
+            return REF, self._positions[id(value)]
+        if hasattr(kind, "__burngen__"):
             return self._module(value)
         if isinstance(value, Tensor):
             if self.everything:
@@ -123,9 +113,10 @@ class Flattener:
             return self._dict(value, outside)
         if isinstance(value, RunningState):
             self._meet(value)
-            self.ids.append(value.id)
             inner = self._tensor(value.value() if self.everything else value._peek())
-            return STATE, value._frozen, self._opaque(value._reduce), inner
+            parts = state.take_apart(value)
+            self.ids.append(parts.id)
+            return STATE, parts.frozen, self._opaque(parts.reduce), inner
         if outside and (skeleton := self._argument(value)) is not None:
             return skeleton
         if outside and self.everything and (held := find_holder(value)) is not None:
@@ -146,29 +137,35 @@ class Flattener:
     def _tensor(self, tensor: Tensor) -> Skeleton:
         if (int8 := tensor._quantized) is not None:
             self.arrays += int8.values, int8.scale
-            return INT8, int8.dtype
+            return INT8, int8.dtype, int8.scheme
         self.arrays.append(tensor._array)
         return _PLAIN
 
-    def _module(self, module: Any) -> Skeleton:
-        holders, constants = module.__flatten__()
-        inner = tuple([self._any(value, False) for value in holders])
-        fixed = tuple([self._constant(module, value) for value in constants]) if constants else ()
-        self._meet(module)  # Last, so that a cycle is not taken for a tie.
-        return MODULE, type(module), module.__inference__, inner, fixed
+    # The next two run for every node of a large model on every call, so they avoid calls.
 
-    def _constant(self, module: Any, value: Any) -> Skeleton:
-        kind = type(value)
-        if kind in ATOMS:
-            return ATOM, atom_key(value)
-        if kind is tuple:
-            return SEQUENCE, kind, tuple([self._constant(module, item) for item in value])
-        try:
-            check_constant("", value)
-        except BurngenError:
-            tree.walk(module)  # The same error, with the field's name.
-            raise
-        return self._any(value, False)
+    def _param(self, value: Param) -> Skeleton:
+        arrays, position = self.arrays, len(self.objects)
+        if (first := self._positions.setdefault(id(value), position)) != position:
+            return REF, first
+        name, form, tensor = param.take_apart(value)
+        self.objects.append(value)
+        self.ids.append(name)
+        self._param_arrays.append(len(arrays))
+        if type(tensor) is not Tensor:
+            return PARAM, form, self._tensor(tensor)
+        arrays.append(tensor._array)
+        return _PLAIN_PARAMS[form]
+
+    def _module(self, module: Any) -> Skeleton:
+        inner = [
+            self._param(value) if type(value) is Param else self._any(value, False)
+            for value in module.__children__().values()
+        ]
+        names = module.__burngen__.constants
+        fixed = tuple([self._any(getattr(module, name), False) for name in names]) if names else ()
+        self._positions[id(module)] = len(self.objects)  # Last, or a cycle would pass for a tie.
+        self.objects.append(module)
+        return MODULE, type(module), module.__inference__, tuple(inner), fixed
 
     def _dict(self, value: dict[Any, Any], outside: bool) -> Skeleton:
         keys = tuple([self._key(key) for key in value])
@@ -192,9 +189,10 @@ class Flattener:
     def _argument(self, value: Any) -> Skeleton | None:
         """The things that only occur outside modules."""
         if isinstance(value, GradientsParams):
-            self._meet(value)
             self.ids += value._tensors
-            return GRADS, value._consumed, tuple(map(self._tensor, value._tensors.values()))
+            inner = (*map(self._tensor, value._tensors.values()), self._any(value._copy, False))
+            self._meet(value)
+            return GRADS, value._consumed, inner
         if not self.everything:
             return None
         jax = sys.modules["jax"]
@@ -211,8 +209,9 @@ class Flattener:
         if isinstance(value, Optimizer):
             self._meet(value)
             self.opaque.append(value)
-            groups = tuple(value._lr) if isinstance(value._lr, dict) else None
-            return OPTIMIZER, type(value), static_key(value._settings()), groups
+            settings, lr, _ = take_apart(value)
+            groups = tuple(lr) if isinstance(lr, dict) else None
+            return OPTIMIZER, type(value), static_key(settings), groups
         children, treedef = jax.tree_util.tree_flatten(value, lambda x: x is not value)
         if not (len(children) == 1 and children[0] is value):
             return PYTREE, treedef, tuple([self._any(child, True) for child in children])
@@ -275,23 +274,20 @@ class Assembler:
         return [self.build(skeleton) for skeleton in skeletons]
 
     def _param(self, skeleton: Skeleton) -> Param:
-        param: Param = _new(Param)
-        _, param._off, param._category, inner = skeleton
-        if inner[0] == TENSOR:
+        _, form, inner = skeleton
+        if inner is _PLAIN:
             tensor = _new(Tensor)
             tensor._array = next(self._arrays)
-            tensor._node = leaf() if not param._off and param._category == FLOAT else None
         else:
             tensor = self._tensor(inner)
-        tensor._shared = True
-        param.id, param._tensor = next(self._ids), tensor
-        self.objects.append(param)
-        return param
+        new = param.put_together(next(self._ids), form, tensor)
+        self.objects.append(new)
+        return new
 
     def _tensor(self, skeleton: Skeleton) -> Tensor:
         if skeleton[0] == TENSOR:
             return wrap(next(self._arrays))
-        return QuantizedTensor.of(next(self._arrays), next(self._arrays), skeleton[1])
+        return QuantizedTensor.of(next(self._arrays), next(self._arrays), *skeleton[1:])
 
     def _module(self, skeleton: Skeleton) -> Any:
         _, cls, inference, inner, fixed = skeleton
@@ -326,13 +322,11 @@ class Assembler:
             mapping.update(pairs)
             return mapping
         if tag == STATE:
-            state: RunningState = object.__new__(RunningState)
-            state.id, state._frozen, state._device = next(self._ids), skeleton[1], None
-            state._cell = Cell(self._tensor(skeleton[3]))
-            state._reduce = next(self._opaque)
-            return state
+            tensor = self._tensor(skeleton[3])
+            return state.put_together(next(self._ids), tensor, next(self._opaque), skeleton[1])
         if tag == GRADS:
-            grads = GradientsParams._of({next(self._ids): self._tensor(x) for x in skeleton[2]})
+            tensors = {next(self._ids): self._tensor(x) for x in skeleton[2][:-1]}
+            grads = GradientsParams._of(tensors, self.build(skeleton[2][-1]))
             grads._consumed = skeleton[1]
             return grads
         if tag == OPTIMIZER:

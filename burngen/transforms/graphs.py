@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from typing import Any
 
 from burngen.core import Param, ParamId
 from burngen.tensor import Tensor, leaf
-from burngen.tensor.tape import Barrier, Node, Relay, Step, barrier
+from burngen.tensor.tape import Barrier, Node, Relay, barrier, upstream
 
 _RESULT = (
     "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
@@ -70,7 +70,7 @@ class Graphs:
         return type(last) is not Node and any(
             (x is not last and x in self._places)
             or (isinstance(x, Cut) and not self._ids.isdisjoint(x.ids))
-            for x in _upstream(last)
+            for x in upstream([last])
         )
 
 
@@ -80,14 +80,3 @@ def _relayed(node: Node) -> list[Node]:
     while isinstance(node, Relay):
         chain.append(node := node.parent)
     return chain
-
-
-def _upstream(node: Node) -> Iterator[Node]:
-    pending, seen = [node], {node}
-    while pending:
-        yield (node := pending.pop())
-        parents = _relayed(node)[1:2]
-        if isinstance(node, Step) and node.record is not None:
-            parents = [parent for parent in node.record[0] if parent is not None]
-        pending += set(parents) - seen
-        seen.update(parents)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
-import threading
 import warnings
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from burngen.backend import backend_of, default_device, trace_level
 from burngen.backend.registry import is_jax_array
+from burngen.backend.threads import Lock
 from burngen.core import Param, RunningState
 from burngen.core.schema import is_module
 from burngen.core.validation import entries
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.optim import GradientsParams
 from burngen.tensor import Tensor
-from burngen.transforms.reach import Reach
+from burngen.transforms import interrupts
 
 if TYPE_CHECKING:
     from burngen.transforms.call import Call
@@ -40,10 +41,12 @@ def jit(
 def jit(fn: Any = None, /, *, check: bool = False, donate: bool = False) -> Any:
     """Compile `fn` to one XLA program on JAX. On NumPy it stays a plain call.
 
-    The result is what `fn` gives eagerly, or an error. Changes to the running state and tensor
-    fields of the arguments, to their optimizers and to the random state are written back. Tensors,
-    arrays and learning rates are traced; other values are static, and compared by type and value.
-    A module or optimizer that `fn` closes over may be read but must never change.
+    Changes to the running state and tensor fields of the arguments, to their optimizers and to the
+    random state are written back. Tensors, arrays and learning rates are traced; other values are
+    static, and compared by type and value. A module or optimizer that `fn` closes over may be read
+    but must never change. Another closed-over value that changes recompiles, but what a library
+    function returns is fixed. With `BURNGEN_VERIFY_JIT=1` in the environment, every call traces
+    `fn` again, and raises if its program is stale.
 
     Args:
         fn: The function. Left out, `jit(...)` is a decorator.
@@ -63,7 +66,7 @@ def jit(fn: Any = None, /, *, check: bool = False, donate: bool = False) -> Any:
     def compiled(*args: Any, **kwargs: Any) -> Any:
         # Inside another trace the function simply becomes a part of it.
         if trace_level() is not None or not cache.is_for_jax(args, kwargs):
-            return fn(*args, **kwargs)
+            return interrupts.call(fn, args, kwargs)
         return cache.call(args, kwargs)
 
     return compiled
@@ -77,40 +80,64 @@ class _Cache:
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._latest: tuple[Hashable, Program | None] = None, None
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._traces = 0
         self._last: dict[str, Hashable] = {}
         self._causes: Counter[str] = Counter()
+        self._warned: set[str] = set()
+        self._verifies = os.environ.get("BURNGEN_VERIFY_JIT", "") not in ("", "0")
 
     def is_for_jax(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """The first tensor decides, of the arguments or else of the closure; else the default."""
-        found = _first_backend([*args, *kwargs.values()])
+        found = first_backend([*args, *kwargs.values()])
         if found is None and "jax" in sys.modules:
-            bindings = Reach(self._function, self._name).bindings
-            found = _first_backend([binding.value for binding in bindings])
-        return (found or default_device().backend) == "jax"
+            from burngen.watch.reach import Reach
+
+            reach = Reach(self._function, self._name, [], None)
+            found = first_backend([value for _, value in reach.holders.values()])
+        is_jax = (found or default_device().backend) == "jax"
+        return is_jax and not sys.modules["jax"].config.jax_disable_jit
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = _call_type()(self._function, self._name, args, kwargs)
-        # Comparing with the last key is much quicker than hashing this one.
+        # Comparing with the last key is much quicker than hashing this one, above all where the two
+        # hold the same objects, as the shardings of one program's results are.
         key, program = self._latest
         if key != call.key:
-            with self._lock:
+            with self._lock():
                 if (program := self._programs.get(call.key)) is not None:
                     self._programs.move_to_end(call.key)
-                self._latest = call.key, program
+        self._latest = call.key, program
         if program is None or (packs := program.gather(call)) is None:
-            program = self._trace(call)
+            program = self._trace(call, program.watch.cause if program else None)
             packs = program.packs(call)
+        elif self._verifies:
+            from burngen.transforms.verify import verify
+
+            verify(self._name, program, self._program(call))
         return program.run(call, packs)
 
-    def _trace(self, call: Call) -> Program:
+    def _program(self, call: Call) -> Program:
         from burngen.transforms.program import Program
 
         call.check()
-        program = Program(self._function, self._name, call, **self._options)
+        return Program(self._function, self._name, call, **self._options)
+
+    def _trace(self, call: Call, changed: str | None) -> Program:
+        """Compile anew, perhaps because the closed-over value of this name has `changed`."""
+        program = self._program(call)
+        for place, what in program.watch.unwatched.items():
+            if place not in self._warned:
+                warnings.warn(
+                    f"bg.jit({self._name}) uses `{place}`, and cannot watch {what}: every call "
+                    "will get what the first one got. Take what you need of it outside the "
+                    "function, and pass that as an argument.",
+                    BurngenWarning,
+                    stacklevel=4,
+                )
+                self._warned.add(place)
         parts = call.by_argument()
-        with self._lock:
+        with self._lock():
             self._programs[call.key] = program
             self._latest = call.key, program
             if len(self._programs) > CACHE_SIZE:
@@ -118,11 +145,12 @@ class _Cache:
             self._causes.update(k for k, part in parts.items() if self._last.get(k, part) != part)
             self._last, self._traces = parts, self._traces + 1
         if self._traces == WARN_AT:
-            self._warn()
+            self._warn(changed)
         return program
 
-    def _warn(self) -> None:
-        cause = "a value that it closes over keeps changing. Pass it as a Tensor argument"
+    def _warn(self, changed: str | None) -> None:
+        what = f"`{changed}`, which it closes over," if changed else "a value that it closes over"
+        cause = f"{what} keeps changing. Pass it as a Tensor argument"
         for name, _ in self._causes.most_common(1):
             cause = (
                 f"the argument `{name}` keeps changing in shape, dtype, structure or constant "
@@ -139,20 +167,22 @@ def _call_type() -> type[Call]:
     return Call
 
 
-def _first_backend(values: list[Any]) -> str | None:
+def first_backend(values: list[Any]) -> str | None:
     """The backend of the first tensor among `values`, or inside them."""
     pending, seen = values[::-1], set()
     has_jax_array = False
     while pending:
         value = pending.pop()
-        if isinstance(value, Tensor | RunningState):
+        if isinstance(value, (Tensor, RunningState)):
             held = value._tensor if isinstance(value, Param) else value
             return backend_of(held._array).name if type(held) is Tensor else held.device.backend
         if id(value) in seen:
             continue
         seen.add(id(value))
         if is_module(value):
-            pending += reversed(value.__flatten__()[0])
+            pending += reversed(value.__children__().values())
+        elif type(value) is list:  # The usual container, without the cost of its keys.
+            pending += reversed(value)
         elif isinstance(value, GradientsParams):
             pending += value._tensors.values()
         elif (found := entries(value)) is not None:

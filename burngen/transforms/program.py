@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import checkify
 
-from burngen.backend import Array, is_tracer, tracing
+from burngen.backend import Array, is_tracer, jax_modes, tracing
+from burngen.backend.threads import restores_settings
 from burngen.core import ParamId
 from burngen.errors import IndexingError, TraceError
+from burngen.optim import Optimizer
 from burngen.optim.store import Pack
-from burngen.tensor import random
-from burngen.transforms import changes, late
+from burngen.tensor import random, wrap
+from burngen.transforms import changes, extra_inputs, interrupts, narrowing
 from burngen.transforms.call import Call, number_dtype
-from burngen.transforms.closure import Watch
 from burngen.transforms.flat import Assembler, Flattener, Skeleton
 from burngen.transforms.graphs import Cut, Graphs
-from burngen.transforms.stepping import Steps
+from burngen.transforms.stepping import OptimizerPlan
 from burngen.transforms.successors import match_by_id
 from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
+from burngen.watch.closure import Watch
 
-_UNKNOWN_VALUE = (
+UNKNOWN_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
@@ -62,31 +64,49 @@ class Program:
         self, function: Callable[..., Any], name: str, call: Call, *, check: bool, donate: bool
     ) -> None:
         self._name, self._check = name, check
-        self._watch = Watch(function, name, call.flat)
+        self.watch = Watch(function, name, call.flat, flatten_closed_over)
         trace = JitTrace(call.flat, name, check)
         self._shardings: list[Any] = []
-        self._renewed: set[int] = set()
-        with self._guarded(trace):
+        self._renewed: dict[int, int] = {}
+        """For the position of a parameter's array, that of the output which replaces it."""
+        # Gradient rules cannot name the layouts that explicit axes need, so a step is automatic.
+        trains = any(isinstance(value, Optimizer) for value in call.flat.objects)
+        self._is_mixed = jax_modes.mixes_modes(call.flat.arrays, automatic=trains)
+        with self._guarded(trace), self._sharding_mode(call):
             jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
                 *call.flat.arrays
             )
         if any(map(is_tracer, jaxpr.consts)):
             raise self._leak()
-        self._watch.settle(trace.closed_over(), call.flat, self._result.changes)
-        self._late_count, self._numbers = trace.late_count, trace.number_count
+        narrowing.warn_of_arithmetic(name, jaxpr.jaxpr, call.narrowed())
+        changed = [call.flat.objects[change.position] for change in self._result.changes]
+        self.watch.settle(function, call.flat, trace.closed_over(), changed)
+        self._extra_count, self._numbers = trace.extra_count, trace.number_count
         self._draws = trace.draws
         # A call that can still fail after it has run must leave its inputs whole.
         self._donated = None
         if donate and not check and not self._demands:
-            self._donated = sorted(self._renewed - set(self._result.arrays))
+            self._donated = sorted(self._renewed.keys() - set(self._result.arrays))
         self._run = self._compile(jaxpr)
+        self.jaxpr = jaxpr
+
+    def plan(self) -> Any:
+        """All that decides a call's result and effects, apart from the jaxpr."""
+        steps = [(one.position, one.rates, one.exports, one.count) for one in self._plans]
+        # The skeleton describes the opaque values, which may be equal only to themselves.
+        return replace(self._result, opaque=[]), steps, self._draws, self._demands
+
+    def _sharding_mode(self, call: Call) -> contextlib.AbstractContextManager[Any]:
+        if not self._is_mixed:
+            return contextlib.nullcontext()
+        return jax_modes.made_automatic(call.flat.arrays)
 
     @contextlib.contextmanager
     def _guarded(self, trace: JitTrace) -> Iterator[None]:
         """Undo what the trace did to closed-over objects, and raise if it did anything."""
         try:
             yield
-        except _UNKNOWN_VALUE as error:
+        except UNKNOWN_VALUE as error:
             raise TraceError(
                 f"bg.jit({self._name}) needs the value of an array while it is traced, for an "
                 "`if`, a shape or a NumPy call. Pass such a value as a Python number, which is "
@@ -102,8 +122,7 @@ class Program:
                 "a Tensor of it, use slice_assign, and return the result."
             ) from error
         finally:
-            changed, stored = trace.undo(), self._watch.undo()
-            cached = self._watch.clear_memos()
+            changed, (stored, cached) = trace.undo(), self.watch.undo()
         if cached is not None:
             raise TraceError(
                 f"bg.jit({self._name}) calls `{cached}`, whose cache would keep a traced tensor "
@@ -111,7 +130,7 @@ class Program:
                 "call it outside and pass the result."
             )
         if changed is not None or stored is not None:
-            name = changed and self._watch.name_of(changed[0])
+            name = changed and self.watch.name_of(changed[0])
             what = f"`{name or stored}`" if name or stored else "an object"
             how = f" ({changed[1]})" if changed else ""
             raise TraceError(
@@ -127,6 +146,7 @@ class Program:
             "inside."
         )
 
+    @restores_settings
     def _trace(
         self, function: Callable[..., Any], call: Call, trace: JitTrace, arrays: Sequence[Array]
     ) -> list[Array]:
@@ -150,7 +170,7 @@ class Program:
         outputs = self._plan(call, trace, arrays, out, skeleton, changed)
         olds = [snapshot.old_value(change) for change in changed]
         self._find_successors(flat, trace, out, outputs, zip(olds, values, strict=True))
-        self._steps = [run.steps for run in trace.runs.values()]
+        self._plans = [run.plan for run in trace.runs.values()]
         for run in trace.runs.values():
             for array, sharding in run.finish():
                 outputs.append(array)
@@ -158,6 +178,7 @@ class Program:
         self._demands = [(error, text, len(values)) for error, text, values in trace.demands]
         demanded = [array for _, _, values in trace.demands for array in values]
         self._shardings += [None] * len(demanded)
+        trace.release()
         return outputs + demanded
 
     def _plan(
@@ -215,14 +236,14 @@ class Program:
         news = {id(out.arrays[at]): param for at, param in out.params().items()}
         news = {key: param for key, param in news.items() if key not in known}
         replaces |= match_by_id(olds, news, {*replaces.values()}, {*updates.values()})
-        for array in outputs:
+        for position, array in enumerate(outputs):
             home = replaces.get(id(array))
             if home is None or flat.arrays[home].shape != array.shape:
                 self._shardings.append(None)
                 continue
             self._shardings.append(getattr(flat.arrays[home], "sharding", None))
             if home in olds:
-                self._renewed.add(home)
+                self._renewed[home] = position
 
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
         donated, count = self._donated or [], self._numbers
@@ -234,7 +255,7 @@ class Program:
             for position, array in zip(donated, spent, strict=True):
                 arrays[position] = array
             numbers = [host[NUMBERS][place] for place in reversed(range(count))]
-            return late.replay(jaxpr, arrays, [*host, *state, *numbers])
+            return extra_inputs.replay(jaxpr, arrays, [*host, *state, *numbers])
 
         program.__name__ = self._name
         # Left to itself, XLA may lay a new parameter out differently from the old one.
@@ -249,50 +270,68 @@ class Program:
 
     def gather(self, call: Call) -> list[list[Pack]] | None:
         """The optimizers' state for a call, or None if this program cannot serve the call."""
-        if not self._watch.is_current(call.flat):
+        if not self.watch.is_current(call.flat):
             return None
         packs = self.packs(call)
-        return packs if all(map(Steps.fits, self._steps, packs)) else None
+        return packs if all(map(OptimizerPlan.fits, self._plans, packs)) else None
 
     def packs(self, call: Call) -> list[list[Pack]]:
-        return [steps.packs(call.flat) for steps in self._steps]
+        if self._is_mixed:
+            jax_modes.make_automatic(call.flat.arrays)
+        return [plan.packs(call.flat) for plan in self._plans]
 
     def run(self, call: Call, packs: list[list[Pack]]) -> Any:
+        """The function's result. If this raises, the arguments are as they were.
+
+        The exception is an interrupt after donation, when the old values are gone. Then the call
+        is completed, and the arguments' parameters take their new values in place.
+        """
         flat = call.flat
-        extra: list[Array] = [None] * self._late_count
+        extra: list[Array] = [None] * self._extra_count
         if self._numbers:
             extra[NUMBERS] = np.empty(self._numbers, number_dtype())
-        for steps, own in zip(self._steps, packs, strict=True):
-            steps.supply(flat, own, extra, extra[NUMBERS])
-        if not self._draws:
-            outputs = self._execute(call, extra)
-        else:
-            seed, counter = random.take(self._draws)
-            extra[TICKET] = random.ticket(seed, counter)
-            try:
-                outputs = self._execute(call, extra)
-            except BaseException:
-                if random.get_state() == (seed, counter + self._draws):
-                    random.set_state((seed, counter))
-                raise
-        state = iter(outputs[self._computed :])
-        for steps, own in zip(self._steps, packs, strict=True):
-            steps.commit(flat, own, state.__next__)
-        return self._assemble(flat, outputs)
+        for plan, own in zip(self._plans, packs, strict=True):
+            plan.supply(flat, own, extra, extra[NUMBERS])
+        returned: list[Any] = []
+        undo: list[Callable[[], None]] = []
+        seed, counter = random.get_state() if self._draws else (0, 0)
+        try:
+            if self._draws:
+                extra[TICKET] = random.ticket(*random.take(self._draws))
+            with self._sharding_mode(call):
+                self._execute(call, extra, returned)
+            return self._write_back(flat, packs, self._checked(*returned), undo)
+        except BaseException:
+            for restore in reversed(undo):
+                restore()
+            if returned and self._donated is not None:
+                params = flat.params()
+                for position in self._donated:
+                    params[position]._assign(wrap(returned[0][self._renewed[position]]))
+                self._write_back(flat, packs, returned[0], [])
+            elif self._draws and random.get_state() == (seed, counter + self._draws):
+                random.set_state((seed, counter))
+            raise
 
-    def _execute(self, call: Call, extra: list[Array]) -> list[Array]:
-        kept, spent, state = call.flat.arrays, [], extra[STATE:]
-        if self._donated is not None:
-            kept = list(kept)
+    def _execute(self, call: Call, extra: list[Array], returned: list[Any]) -> None:
+        kept, host, state = call.flat.arrays, extra[:STATE], extra[STATE:]
+        try:
+            if self._donated is None:
+                returned.append(self._run(kept, [], host, state))
+                return
+            kept, spent = list(kept), []
             for position in self._donated:
                 spent.append(kept[position])
                 kept[position] = None
             _separate(kept, spent, state)
-        try:
-            returned = self._run(kept, spent, extra[:STATE], state)
+            interrupts.call_into(returned, self._run, kept, spent, host, state)
         except (RuntimeError, ValueError):
-            call.check_arrays()
+            if not returned:
+                call.check_arrays()
             raise
+
+    def _checked(self, returned: Any) -> list[Array]:
+        """The program's outputs, unless they say that one of its checks failed."""
         outputs: list[Array] = returned[1] if self._check else returned
         if self._check and (failure := returned[0].get()) is not None:
             raise IndexingError(failure.partition(" (`check` failed")[0])
@@ -303,6 +342,23 @@ class Program:
                 if not ok:
                     raise error(message.format(*shown))
         return outputs
+
+    def _write_back(
+        self,
+        flat: Flattener,
+        packs: list[list[Pack]],
+        outputs: list[Array],
+        undo: list[Callable[[], None]],
+    ) -> Any:
+        """Change the arguments and give the result. Before each change, `undo` gets its inverse."""
+        state = iter(outputs[self._computed :])
+        for plan, own in zip(self._plans, packs, strict=True):
+            plan.commit(flat, own, state.__next__, undo)
+        result, *values = self._assemble(flat, outputs)
+        for change, value in zip(self._result.changes, values, strict=True):
+            undo.append(changes.undoer(flat.objects[change.position], change.key))
+            changes.apply(flat.objects[change.position], change.key, value)
+        return result
 
     def _assemble(self, flat: Flattener, outputs: list[Array]) -> Any:
         plan = self._result
@@ -318,10 +374,12 @@ class Program:
             everything=True,
             objects=flat.objects,
         )
-        result, *values = assembler.build(plan.skeleton)
-        for change, value in zip(plan.changes, values, strict=True):
-            changes.apply(flat.objects[change.position], change.key, value)
-        return result
+        return assembler.build(plan.skeleton)
+
+
+def flatten_closed_over(value: Any) -> tuple[Skeleton, Flattener]:
+    flat = Flattener(everything=True)
+    return flat.flatten(value), flat
 
 
 def _separate(kept: list[Array], *donated: list[Array]) -> None:

@@ -23,10 +23,10 @@ from burngen.core.schema import is_module
 from burngen.errors import ArgumentError
 from burngen.optim import GradientsParams
 from burngen.tensor import QuantizedTensor, Tensor
-from burngen.tensor.custom import read_only
+from burngen.tensor.convert import read_only
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.tape import barrier, mode, next_id
-from burngen.transforms import reuse
+from burngen.transforms import treedef_guard
 from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
 
 M = TypeVar("M")
@@ -55,7 +55,7 @@ class Structure:
             return False
         older, newer = (self, other) if self.birth < other.birth else (other, self)
         if any(map(operator.gt, newer.tracked, older.tracked)):
-            reuse.mark_call()
+            treedef_guard.mark_call()
         return True
 
     def __hash__(self) -> int:
@@ -66,7 +66,7 @@ class Structure:
 
 
 def flatten(value: Any) -> tuple[list[Array], Structure]:
-    reuse.before_input()
+    treedef_guard.before_input()
     flat = Flattener(everything=False)
     return flat.arrays, _structure(flat, flat.flatten(value))
 
@@ -78,7 +78,11 @@ def _structure(flat: Flattener, skeleton: Skeleton) -> Structure:
 
 def unflatten(structure: Structure, arrays: Any) -> Any:
     value = _assemble(structure, arrays)
-    if (reuse.is_marked_result() or structure.is_blind) and structure.tracked and not mode.paused:
+    if (
+        (treedef_guard.is_marked_result() or structure.is_blind)
+        and structure.tracked
+        and not mode.paused
+    ):
         for _, leaf in tree.leaves(value):
             if type(leaf) is Tensor and is_jax_array(leaf._array) and is_float(leaf.dtype):
                 leaf._node = barrier(_CUT)

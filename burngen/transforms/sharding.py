@@ -16,7 +16,8 @@ from burngen.core.schema import is_module
 from burngen.core.surgery import with_value
 from burngen.errors import ArgumentError, ShapeError
 from burngen.optim import Optimizer
-from burngen.tensor import QuantizedTensor, Tensor, wrap
+from burngen.optim.optimizer import arrange, take_apart
+from burngen.tensor import Tensor, wrap
 from burngen.tensor.autodiff import _way_back
 from burngen.tensor.tape import Relay, mode
 
@@ -33,17 +34,19 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
     Args:
         target: A module, a tensor, or lists, tuples and dicts of these.
         mesh: The mesh.
-        rules: A dict from globs on dotted paths to `PartitionSpec`s, in which the first match
-            wins and the rest is replicated; or one `PartitionSpec` for every tensor.
+        rules: A dict from globs on dotted paths, or tuples of them, to `PartitionSpec`s, in which
+            the first match wins and the rest is replicated; or one spec for every tensor.
         optimizer: Its state is placed like the parameters, in place. Left out, the state follows
             at the next step.
     """
     load_jax()
     from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+    from burngen.backend.jax_modes import automatic_twin
+
     if not isinstance(mesh, Mesh):
         raise ArgumentError(f"bg.shard: expected a jax.sharding.Mesh, got {type(mesh).__name__}.")
-    mesh = Mesh(mesh.devices, mesh.axis_names)
+    mesh = automatic_twin(mesh)
     named = tree.leaves(target)
     if not named:
         raise ArgumentError(
@@ -59,7 +62,10 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
 
     digests: dict[str, int] = {}
 
-    def place(path: str, leaf: Any) -> Any:
+    paths = {id(leaf): path for path, leaf in tree.unique(named)}
+
+    def place(leaf: Any) -> Any:
+        path = paths[id(leaf)]
         tensor, spec = tree.tensor_of(leaf), specs.get(id(leaf), _spec())
         _check(path or "the tensor", tensor, spec, mesh)
         if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, spec, mesh)):
@@ -67,17 +73,20 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         if (int8 := tensor._quantized) is None:
             array = _put(tensor._array, NamedSharding(mesh, spec))
             return _linked(with_value(leaf, wrap(array)), tensor)
-        values = _put(int8.values, NamedSharding(mesh, spec))
-        scale = _put(int8.scale, NamedSharding(mesh, _spec()))
-        return with_value(leaf, QuantizedTensor.of(values, scale, int8.dtype))
+        values, scale = (
+            _put(array, NamedSharding(mesh, _where_it_divides(array, spec, mesh)))
+            for array in (int8.values, int8.scale)
+        )
+        return with_value(leaf, int8.with_values(values, scale))
 
     placed = tree.rebuild(target, place)
     if digests:
         _check_same(digests, mesh)
     if optimizer is not None:
         params = [leaf for _, leaf in tree.leaves(placed) if isinstance(leaf, Param)]
-        known = {p.id: p.val() for p in params if p.id in optimizer._store.packs}
-        optimizer._arrange(None, known, dict.fromkeys(known, 0))
+        packs = take_apart(optimizer).store.packs
+        known = {p.id: p.val() for p in params if p.id in packs}
+        arrange(optimizer, None, known, dict.fromkeys(known, 0))
     return placed
 
 
@@ -95,6 +104,20 @@ def _spec(*axes: Any) -> Any:
     from jax.sharding import PartitionSpec
 
     return PartitionSpec(*axes)  # type: ignore[no-untyped-call]
+
+
+def _where_it_divides(array: Array, spec: Any, mesh: Any) -> Any:
+    """`spec` for a quantized tensor's scales or packed values, which are shorter than it."""
+    return _spec(
+        *(
+            None if size % math.prod(mesh.shape[name] for name in _names(entry)) else entry
+            for size, entry in zip(array.shape, spec, strict=False)
+        )
+    )
+
+
+def _names(entry: Any) -> tuple[str, ...]:
+    return (entry,) if isinstance(entry, str) else entry or ()
 
 
 def _put(array: Array, sharding: Any) -> Array:
@@ -150,7 +173,7 @@ def _check(path: str, tensor: Tensor, spec: Any, mesh: Any) -> None:
             "Narrow the glob, or give it a rule of its own first."
         )
     for size, entry in zip(tensor.shape, spec, strict=False):
-        names = (entry,) if isinstance(entry, str) else entry or ()
+        names = _names(entry)
         for name in names:
             if name not in mesh.shape:
                 raise ArgumentError(

@@ -11,6 +11,7 @@ import numpy as np
 
 from burngen.core.foreign import ATOMS, OPAQUE, referents
 from burngen.optim import Optimizer
+from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
 
 
@@ -41,7 +42,7 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
     if isinstance(value, Tensor):
         return kind, Identity(value._array)
     if isinstance(value, Optimizer):
-        return kind, static_key(value._settings(), seen)
+        return kind, static_key(take_apart(value).settings, seen)
     seen = {} if seen is None else seen
     if not isinstance(value, tuple):
         if id(value) in seen:

@@ -14,13 +14,13 @@ from burngen.backend import Array, trace_level
 from burngen.backend.tracing import Trace
 from burngen.core import ParamId
 from burngen.errors import BurngenError, TraceError
-from burngen.transforms import late
+from burngen.transforms import extra_inputs
 from burngen.transforms.call import number_dtype
 from burngen.transforms.flat import Flattener
 from burngen.transforms.stepping import TracedRun
 
 NUMBERS, TICKET, STATE = range(3)
-"""The late inputs: the optimizers' rates and counts, the random ticket, then all their state."""
+"""The extra inputs: the optimizers' rates and counts, the random ticket, then all their state."""
 
 
 class JitTrace(Trace):
@@ -33,15 +33,20 @@ class JitTrace(Trace):
         self._read: dict[int, weakref.ref[Any]] = {}
         self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
         self.runs: dict[int, TracedRun] = {}
-        self.new_ids: set[ParamId] = set()
+        self.new_ids: list[ParamId] = []
         self.demands: list[tuple[type[BurngenError], str, list[Array]]] = []
-        self.late_count, self.number_count, self.draws = STATE, 0, 0
+        self.extra_count, self.number_count, self.draws = STATE, 0, 0
 
     def begin(self, copies: list[Any], arrays: Sequence[Array]) -> None:
         """The function is about to run on these copies of the arguments' objects and arrays."""
         self.positions = {id(array): at for at, array in enumerate(arrays)}
         self.level = trace_level()
         self._own = set(map(id, copies))
+
+    def release(self) -> None:
+        """Let go of the tracers, which JAX's leak checker would find here."""
+        self.runs, self.demands = {}, []
+        self._journal = [entry for entry in self._journal if entry[0]() is not None]
 
     def read(self, owner: Any) -> None:
         if id(owner) not in self._own:
@@ -52,14 +57,14 @@ class JitTrace(Trace):
             self._journal.append((weakref.ref(owner), what, undo))
 
     def new_id(self, id: ParamId) -> None:
-        self.new_ids.add(id)
+        self.new_ids.append(id)
 
     def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
         self.demands.append((error, message, [ok, *values]))
 
     def next_ticket(self) -> Array:
         self.draws += 1
-        first = late.placeholder(TICKET, jax.core.ShapedArray((3,), np.dtype("uint32")))
+        first = extra_inputs.placeholder(TICKET, jax.core.ShapedArray((3,), np.dtype("uint32")))
         return first + np.array([0, 0, self.draws - 1], np.uint32)
 
     def is_argument(self, owner: Any) -> bool:
@@ -74,19 +79,21 @@ class JitTrace(Trace):
             )
         if position not in self.runs:
             self.runs[position] = TracedRun(
-                self._flat, position, self.positions, self._late, self._number
+                self._flat, position, self.positions, self._extra, self._number
             )
         return self.runs[position]
 
-    def _late(self, example: Array) -> tuple[int, Array]:
-        self.late_count += 1
-        return self.late_count - 1, late.placeholder(self.late_count - 1, jax.typeof(example))
+    def _extra(self, example: Array) -> tuple[int, Array]:
+        self.extra_count += 1
+        return self.extra_count - 1, extra_inputs.placeholder(
+            self.extra_count - 1, jax.typeof(example)
+        )
 
     def _number(self) -> tuple[int, Array]:
         self.number_count += 1
         aval = jax.core.ShapedArray((), number_dtype())
-        # Counted from the end, since the numbers follow the late inputs, however many those become.
-        return self.number_count - 1, late.placeholder(-self.number_count, aval)
+        # Counted from the end, since the numbers follow however many extra inputs there will be.
+        return self.number_count - 1, extra_inputs.placeholder(-self.number_count, aval)
 
     # Whatever the function made itself is gone once the trace is over. So an object that is still
     # alive then, and is no argument, was closed over.

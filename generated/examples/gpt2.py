@@ -6,8 +6,9 @@ python examples/gpt2.py "Once upon a time" --backend jax --int8
 """
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import Literal
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
@@ -20,11 +21,19 @@ from burngen.nn import functional as F
 NAME = "distilbert/distilgpt2"
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 50257, 1024, 768, 12, 6
 END_OF_TEXT = VOCABULARY - 1
+# The file is PyTorch's, but GPT-2's projections are [in, out], as Burn's are.
+LAYOUT: dict[str, Literal["burn", "pytorch"]] = {
+    "*": "pytorch",
+    "h.*.attn": "burn",
+    "h.*.mlp": "burn",
+}
+# The table of positions stays in floats: a few large values in each row would drown the rest.
+INT8 = bg.Quantizer(block="channel", only=["wte", "h"])
 
 
 @module
 class Attention(Module):
-    c_attn: Callable[[Tensor], Tensor]  # A Linear, or an adapter in its place.
+    c_attn: nn.Linear
     c_proj: nn.Linear
 
     def forward(self, x: Tensor, cache: nn.AttentionCache | None) -> Tensor:
@@ -36,46 +45,57 @@ class Attention(Module):
 
     # burngen: generated for Attention
     # fmt: off
-    class Record(_bg.Record):
-        c_attn: _bg.Nested
-        c_proj: _bg.Child
+    class Record(_bg.TypedRecord):
+        c_attn: _bg.Child["nn.Linear.Record"]
+        c_proj: _bg.Child["nn.Linear.Record"]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
-        _bg.visit_field(self, "c_attn", walk)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "c_attn", "c_proj")
+        self.c_attn.visit(walk)
         self.c_proj.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            c_attn=_bg.map_field(self, "c_attn", walk),
-            c_proj=self.c_proj.map(walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "c_attn": self.c_attn.map(walk),
+            "c_proj": self.c_proj.map(walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
-        _bg.collect_field(self, "c_attn", found)
+        _bg.guard(self)
+        self.c_attn.collect_devices(found)
         self.c_proj.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
-            c_attn=_bg.record_field(self, "c_attn"),
+            c_attn=self.c_attn.into_record(),
             c_proj=self.c_proj.into_record(),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                c_attn=_bg.load_field(self, "c_attn", record.c_attn, walk),
-                c_proj=self.c_proj.load_record(record.c_proj),
-            )
+            return walk.make(self, {
+                "c_attn": self.c_attn.load_record(saved.c_attn),
+                "c_proj": self.c_proj.load_record(saved.c_proj),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.c_attn, self.c_proj)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"c_attn": self.c_attn, "c_proj": self.c_proj}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "c_attn": self.c_attn.__rebuild__(walk),
+            "c_proj": self.c_proj.__rebuild__(walk),
+        })
     # fmt: on
     # burngen: end
 
@@ -99,37 +119,42 @@ class Block(Module):
 
     # burngen: generated for Block
     # fmt: off
-    class Record(_bg.Record):
-        ln_1: _bg.Child
-        attn: _bg.Child
-        ln_2: _bg.Child
-        mlp: _bg.Child
+    class Record(_bg.TypedRecord):
+        ln_1: _bg.Child["nn.LayerNorm.Record"]
+        attn: _bg.Child["Attention.Record"]
+        ln_2: _bg.Child["nn.LayerNorm.Record"]
+        mlp: _bg.Child["nn.PositionWiseFeedForward.Record"]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "ln_1", "attn", "ln_2", "mlp")
         self.ln_1.visit(walk)
         self.attn.visit(walk)
         self.ln_2.visit(walk)
         self.mlp.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            ln_1=self.ln_1.map(walk),
-            attn=self.attn.map(walk),
-            ln_2=self.ln_2.map(walk),
-            mlp=self.mlp.map(walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "ln_1": self.ln_1.map(walk),
+            "attn": self.attn.map(walk),
+            "ln_2": self.ln_2.map(walk),
+            "mlp": self.mlp.map(walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.ln_1.collect_devices(found)
         self.attn.collect_devices(found)
         self.ln_2.collect_devices(found)
         self.mlp.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             ln_1=self.ln_1.into_record(),
             attn=self.attn.into_record(),
@@ -137,20 +162,33 @@ class Block(Module):
             mlp=self.mlp.into_record(),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                ln_1=self.ln_1.load_record(record.ln_1),
-                attn=self.attn.load_record(record.attn),
-                ln_2=self.ln_2.load_record(record.ln_2),
-                mlp=self.mlp.load_record(record.mlp),
-            )
+            return walk.make(self, {
+                "ln_1": self.ln_1.load_record(saved.ln_1),
+                "attn": self.attn.load_record(saved.attn),
+                "ln_2": self.ln_2.load_record(saved.ln_2),
+                "mlp": self.mlp.load_record(saved.mlp),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.ln_1, self.attn, self.ln_2, self.mlp)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "ln_1": self.ln_1,
+            "attn": self.attn,
+            "ln_2": self.ln_2,
+            "mlp": self.mlp,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "ln_1": self.ln_1.__rebuild__(walk),
+            "attn": self.attn.__rebuild__(walk),
+            "ln_2": self.ln_2.__rebuild__(walk),
+            "mlp": self.mlp.__rebuild__(walk),
+        })
     # fmt: on
     # burngen: end
 
@@ -182,15 +220,17 @@ class Gpt2(Module):
 
     # burngen: generated for Gpt2
     # fmt: off
-    class Record(_bg.Record):
-        wte: _bg.Child
-        wpe: _bg.Child
-        h: _bg.ChildList
-        ln_f: _bg.Child
-        head: _bg.Child
+    class Record(_bg.TypedRecord):
+        wte: _bg.Child["nn.Embedding.Record"]
+        wpe: _bg.Child["nn.Embedding.Record"]
+        h: _bg.ChildList["Block.Record"]
+        ln_f: _bg.Child["nn.LayerNorm.Record"]
+        head: _bg.Child[_bg.ParamRecord]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "wte", "wpe", "h", "ln_f", "head")
         with _bg.checked(self):
             self.wte.visit(walk)
             self.wpe.visit(walk)
@@ -200,18 +240,20 @@ class Gpt2(Module):
             self.head.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
         with _bg.checked(self):
-            return walk.build(
-                self,
-                wte=self.wte.map(walk),
-                wpe=self.wpe.map(walk),
-                h=[item.map(walk) for item in self.h],
-                ln_f=self.ln_f.map(walk),
-                head=self.head.map(walk),
-            )
+            return walk.make(self, {
+                "wte": self.wte.map(walk),
+                "wpe": self.wpe.map(walk),
+                "h": [item.map(walk) for item in self.h],
+                "ln_f": self.ln_f.map(walk),
+                "head": self.head.map(walk),
+            })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         with _bg.checked(self):
             self.wte.collect_devices(found)
             self.wpe.collect_devices(found)
@@ -221,7 +263,8 @@ class Gpt2(Module):
             self.head.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
                 wte=self.wte.into_record(),
@@ -231,31 +274,41 @@ class Gpt2(Module):
                 head=self.head.into_record(),
             )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                wte=self.wte.load_record(record.wte),
-                wpe=self.wpe.load_record(record.wpe),
-                h=[
-                    item.load_record(saved)
-                    for item, saved in _bg.paired(self.h, record.h)
+            return walk.make(self, {
+                "wte": self.wte.load_record(saved.wte),
+                "wpe": self.wpe.load_record(saved.wpe),
+                "h": [
+                    item.load_record(one)
+                    for item, one in _bg.paired(self.h, saved.h)
                 ],
-                ln_f=self.ln_f.load_record(record.ln_f),
-                head=self.head.load_record(record.head),
-            )
+                "ln_f": self.ln_f.load_record(saved.ln_f),
+                "head": self.head.load_record(saved.head),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.wte, self.wpe, self.h, self.ln_f, self.head)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "wte": self.wte,
+            "wpe": self.wpe,
+            "h": self.h,
+            "ln_f": self.ln_f,
+            "head": self.head,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "wte": self.wte.__rebuild__(walk),
+            "wpe": self.wpe.__rebuild__(walk),
+            "h": [item.__rebuild__(walk) for item in self.h],
+            "ln_f": self.ln_f.__rebuild__(walk),
+            "head": self.head.__rebuild__(walk),
+        })
     # fmt: on
     # burngen: end
-
-
-def suits_int8(id: bg.ParamId, weight: Tensor) -> bool:
-    """One scale serves a whole matrix. Three of GPT-2's have outliers that would drown the rest."""
-    return weight.ndim == 2 and bool(weight.abs().max() < 64 * weight.std())
 
 
 def load(int8: bool = False) -> Gpt2:
@@ -266,11 +319,10 @@ def load(int8: bool = False) -> Gpt2:
             "mlp.c_fc": "mlp.linear_inner",
             "mlp.c_proj": "mlp.linear_outer",
         },
-        # The file is PyTorch's, but GPT-2's projections are [in, out], as Burn's are.
-        layout={"*": "pytorch", "h.*.attn": "burn", "h.*.mlp": "burn"},
+        layout=LAYOUT,
         ignore=["h.*.attn.bias"],  # A stored causal mask.
     )
-    return (model.quantize_weights(bg.Quantizer(suits_int8)) if int8 else model).valid()
+    return (model.quantize_weights(INT8) if int8 else model).valid()
 
 
 def load_tokenizer() -> Tokenizer:
@@ -313,7 +365,7 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
     parser.add_argument("--tokens", type=int, default=40, help="how many to generate")
     parser.add_argument("--temperature", type=float, default=0.7, help="0 for the likeliest text")
-    parser.add_argument("--int8", action="store_true", help="keep the weights as int8")
+    parser.add_argument("--int8", action="store_true", help="int8 weights, scaled by channel")
     parser.add_argument("--backend", choices=["numpy", "jax"], default="numpy")
     args = parser.parse_args()
     bg.set_backend(args.backend)

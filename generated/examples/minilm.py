@@ -58,15 +58,19 @@ class MiniLm(Module):
 
     # burngen: generated for MiniLm
     # fmt: off
-    class Record(_bg.Record):
-        words: _bg.Child
-        positions: _bg.Child
-        token_types: _bg.Child
-        norm: _bg.Child
-        encoder: _bg.Child
+    class Record(_bg.TypedRecord):
+        words: _bg.Child["nn.Embedding.Record"]
+        positions: _bg.Child["nn.Embedding.Record"]
+        token_types: _bg.Child["nn.Embedding.Record"]
+        norm: _bg.Child["nn.LayerNorm.Record"]
+        encoder: _bg.Child["nn.TransformerEncoder.Record"]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(
+                self, walk, "words", "positions", "token_types", "norm", "encoder"
+            )
         self.words.visit(walk)
         self.positions.visit(walk)
         self.token_types.visit(walk)
@@ -74,17 +78,19 @@ class MiniLm(Module):
         self.encoder.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            words=self.words.map(walk),
-            positions=self.positions.map(walk),
-            token_types=self.token_types.map(walk),
-            norm=self.norm.map(walk),
-            encoder=self.encoder.map(walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "words": self.words.map(walk),
+            "positions": self.positions.map(walk),
+            "token_types": self.token_types.map(walk),
+            "norm": self.norm.map(walk),
+            "encoder": self.encoder.map(walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.words.collect_devices(found)
         self.positions.collect_devices(found)
         self.token_types.collect_devices(found)
@@ -92,7 +98,8 @@ class MiniLm(Module):
         self.encoder.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             words=self.words.into_record(),
             positions=self.positions.into_record(),
@@ -101,27 +108,36 @@ class MiniLm(Module):
             encoder=self.encoder.into_record(),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                words=self.words.load_record(record.words),
-                positions=self.positions.load_record(record.positions),
-                token_types=self.token_types.load_record(record.token_types),
-                norm=self.norm.load_record(record.norm),
-                encoder=self.encoder.load_record(record.encoder),
-            )
+            return walk.make(self, {
+                "words": self.words.load_record(saved.words),
+                "positions": self.positions.load_record(saved.positions),
+                "token_types": self.token_types.load_record(saved.token_types),
+                "norm": self.norm.load_record(saved.norm),
+                "encoder": self.encoder.load_record(saved.encoder),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (
-            self.words,
-            self.positions,
-            self.token_types,
-            self.norm,
-            self.encoder,
-        )
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "words": self.words,
+            "positions": self.positions,
+            "token_types": self.token_types,
+            "norm": self.norm,
+            "encoder": self.encoder,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "words": self.words.__rebuild__(walk),
+            "positions": self.positions.__rebuild__(walk),
+            "token_types": self.token_types.__rebuild__(walk),
+            "norm": self.norm.__rebuild__(walk),
+            "encoder": self.encoder.__rebuild__(walk),
+        })
     # fmt: on
     # burngen: end
 

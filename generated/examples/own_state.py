@@ -34,45 +34,56 @@ class PeakScaler(Module):
 
     # burngen: generated for PeakScaler
     # fmt: off
-    class Record(_bg.Record):
-        peak: _bg.Child
-        rows: _bg.BareTensor
+    class Record(_bg.TypedRecord):
+        peak: _bg.Child[_bg.ParamRecord]
+        rows: _bg.BareTensor[_bg.Tensor]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "peak")
         self.peak.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            peak=self.peak.map(walk),
-            rows=_bg.map_field(self, "rows", walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "peak": self.peak.map(walk),
+            "rows": _bg.map_field(self, "rows", walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.peak.collect_devices(found)
         _bg.collect_field(self, "rows", found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             peak=self.peak.into_record(),
             rows=_bg.record_field(self, "rows"),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                peak=self.peak.load_record(record.peak),
-                rows=_bg.load_field(self, "rows", record.rows, walk),
-            )
+            return walk.make(self, {
+                "peak": self.peak.load_record(saved.peak),
+                "rows": _bg.load_field(self, "rows", saved.rows, walk),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.peak, self.rows)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"peak": self.peak, "rows": self.rows}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "peak": self.peak.__rebuild__(walk),
+            "rows": _bg.rebuild_field(self, "rows", walk),
+        })
     # fmt: on
     # burngen: end
 

@@ -47,15 +47,19 @@ class Block(Module):
 
     # burngen: generated for Block
     # fmt: off
-    class Record(_bg.Record):
-        conv1: _bg.Child
-        bn1: _bg.Child
-        conv2: _bg.Child
-        bn2: _bg.Child
-        downsample: _bg.OptionalChild
+    class Record(_bg.TypedRecord):
+        conv1: _bg.Child["nn.Conv2d.Record"]
+        bn1: _bg.Child["nn.BatchNorm.Record"]
+        conv2: _bg.Child["nn.Conv2d.Record"]
+        bn2: _bg.Child["nn.BatchNorm.Record"]
+        downsample: _bg.OptionalChild["nn.Sequential.Record"]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(
+                self, walk, "conv1", "bn1", "conv2", "bn2", "downsample"
+            )
         self.conv1.visit(walk)
         self.bn1.visit(walk)
         self.conv2.visit(walk)
@@ -64,17 +68,23 @@ class Block(Module):
             self.downsample.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            conv1=self.conv1.map(walk),
-            bn1=self.bn1.map(walk),
-            conv2=self.conv2.map(walk),
-            bn2=self.bn2.map(walk),
-            downsample=None if self.downsample is None else self.downsample.map(walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "conv1": self.conv1.map(walk),
+            "bn1": self.bn1.map(walk),
+            "conv2": self.conv2.map(walk),
+            "bn2": self.bn2.map(walk),
+            "downsample": (
+                None
+                if self.downsample is None
+                else self.downsample.map(walk)
+            ),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.conv1.collect_devices(found)
         self.bn1.collect_devices(found)
         self.conv2.collect_devices(found)
@@ -83,7 +93,8 @@ class Block(Module):
             self.downsample.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             conv1=self.conv1.into_record(),
             bn1=self.bn1.into_record(),
@@ -96,25 +107,44 @@ class Block(Module):
             ),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                conv1=self.conv1.load_record(record.conv1),
-                bn1=self.bn1.load_record(record.bn1),
-                conv2=self.conv2.load_record(record.conv2),
-                bn2=self.bn2.load_record(record.bn2),
-                downsample=(
-                    walk.absent(record.downsample)
+            return walk.make(self, {
+                "conv1": self.conv1.load_record(saved.conv1),
+                "bn1": self.bn1.load_record(saved.bn1),
+                "conv2": self.conv2.load_record(saved.conv2),
+                "bn2": self.bn2.load_record(saved.bn2),
+                "downsample": (
+                    walk.absent(saved.downsample)
                     if self.downsample is None
-                    else self.downsample.load_record(record.downsample)
+                    else self.downsample.load_record(saved.downsample)
                 ),
-            )
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.conv1, self.bn1, self.conv2, self.bn2, self.downsample)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "conv1": self.conv1,
+            "bn1": self.bn1,
+            "conv2": self.conv2,
+            "bn2": self.bn2,
+            "downsample": self.downsample,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "conv1": self.conv1.__rebuild__(walk),
+            "bn1": self.bn1.__rebuild__(walk),
+            "conv2": self.conv2.__rebuild__(walk),
+            "bn2": self.bn2.__rebuild__(walk),
+            "downsample": (
+                None
+                if self.downsample is None
+                else self.downsample.__rebuild__(walk)
+            ),
+        })
     # fmt: on
     # burngen: end
 
@@ -146,17 +176,21 @@ class ResNet18(Module):
 
     # burngen: generated for ResNet18
     # fmt: off
-    class Record(_bg.Record):
-        conv1: _bg.Child
-        bn1: _bg.Child
-        layer1: _bg.Child
-        layer2: _bg.Child
-        layer3: _bg.Child
-        layer4: _bg.Child
-        fc: _bg.Child
+    class Record(_bg.TypedRecord):
+        conv1: _bg.Child["nn.Conv2d.Record"]
+        bn1: _bg.Child["nn.BatchNorm.Record"]
+        layer1: _bg.Child["nn.Sequential.Record"]
+        layer2: _bg.Child["nn.Sequential.Record"]
+        layer3: _bg.Child["nn.Sequential.Record"]
+        layer4: _bg.Child["nn.Sequential.Record"]
+        fc: _bg.Child["nn.Linear.Record"]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(
+                self, walk, "conv1", "bn1", "layer1", "layer2", "layer3", "layer4", "fc"
+            )
         self.conv1.visit(walk)
         self.bn1.visit(walk)
         self.layer1.visit(walk)
@@ -166,19 +200,21 @@ class ResNet18(Module):
         self.fc.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            conv1=self.conv1.map(walk),
-            bn1=self.bn1.map(walk),
-            layer1=self.layer1.map(walk),
-            layer2=self.layer2.map(walk),
-            layer3=self.layer3.map(walk),
-            layer4=self.layer4.map(walk),
-            fc=self.fc.map(walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "conv1": self.conv1.map(walk),
+            "bn1": self.bn1.map(walk),
+            "layer1": self.layer1.map(walk),
+            "layer2": self.layer2.map(walk),
+            "layer3": self.layer3.map(walk),
+            "layer4": self.layer4.map(walk),
+            "fc": self.fc.map(walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.conv1.collect_devices(found)
         self.bn1.collect_devices(found)
         self.layer1.collect_devices(found)
@@ -188,7 +224,8 @@ class ResNet18(Module):
         self.fc.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             conv1=self.conv1.into_record(),
             bn1=self.bn1.into_record(),
@@ -199,31 +236,42 @@ class ResNet18(Module):
             fc=self.fc.into_record(),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                conv1=self.conv1.load_record(record.conv1),
-                bn1=self.bn1.load_record(record.bn1),
-                layer1=self.layer1.load_record(record.layer1),
-                layer2=self.layer2.load_record(record.layer2),
-                layer3=self.layer3.load_record(record.layer3),
-                layer4=self.layer4.load_record(record.layer4),
-                fc=self.fc.load_record(record.fc),
-            )
+            return walk.make(self, {
+                "conv1": self.conv1.load_record(saved.conv1),
+                "bn1": self.bn1.load_record(saved.bn1),
+                "layer1": self.layer1.load_record(saved.layer1),
+                "layer2": self.layer2.load_record(saved.layer2),
+                "layer3": self.layer3.load_record(saved.layer3),
+                "layer4": self.layer4.load_record(saved.layer4),
+                "fc": self.fc.load_record(saved.fc),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (
-            self.conv1,
-            self.bn1,
-            self.layer1,
-            self.layer2,
-            self.layer3,
-            self.layer4,
-            self.fc,
-        )
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "conv1": self.conv1,
+            "bn1": self.bn1,
+            "layer1": self.layer1,
+            "layer2": self.layer2,
+            "layer3": self.layer3,
+            "layer4": self.layer4,
+            "fc": self.fc,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "conv1": self.conv1.__rebuild__(walk),
+            "bn1": self.bn1.__rebuild__(walk),
+            "layer1": self.layer1.__rebuild__(walk),
+            "layer2": self.layer2.__rebuild__(walk),
+            "layer3": self.layer3.__rebuild__(walk),
+            "layer4": self.layer4.__rebuild__(walk),
+            "fc": self.fc.__rebuild__(walk),
+        })
     # fmt: on
     # burngen: end
 

@@ -3,17 +3,26 @@
 
 import math
 
-from burngen import runtime as _bg
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, Param, field
+from burngen.base import Module
+from burngen.core import Param, field
 from burngen.derive import module
 from burngen.errors import ArgumentError
 from burngen.nn import init
-from burngen.nn.blame import names_layer
+from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
-from burngen.tensor.ops.conv import check_padding_out, conv1d, conv2d, conv_transpose2d
+from burngen.tensor.ops.conv import (
+    check_padding_out,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from burngen.tensor.ops.settings import Padding, Sizes
 
 
@@ -22,7 +31,8 @@ class Conv1d(Module):
     """Convolve `[batch, channels_in, length]` into `[batch, channels_out, length']`.
 
     The settings and initial values are Conv2d's, for one axis. The weight is
-    `[channels_out, channels_in / groups, kernel_size]`.
+    `[channels_out, channels_in / groups, kernel_size]`. A pair as `padding` is (left, right), so
+    `padding=(dilation * (kernel_size - 1), 0)` makes the layer causal.
     """
 
     weight: Param
@@ -66,9 +76,9 @@ class Conv1d(Module):
 
     # burngen: generated for Conv1d
     # fmt: off
-    class Record(_bg.Record):
-        weight: _bg.Child
-        bias: _bg.OptionalChild
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
         kernel_size: _bg.Constant
         dilation: _bg.Constant
@@ -76,32 +86,36 @@ class Conv1d(Module):
         padding: _bg.MutableConstant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
         self.weight.visit(walk)
         if self.bias is not None:
             self.bias.visit(walk)
-        _bg.visit_field(self, "padding", walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            weight=self.weight.map(walk),
-            bias=None if self.bias is None else self.bias.map(walk),
-            stride=self.stride,
-            kernel_size=self.kernel_size,
-            dilation=self.dilation,
-            groups=self.groups,
-            padding=_bg.map_field(self, "padding", walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.map_field(self, "padding", walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.weight.collect_devices(found)
         if self.bias is not None:
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
             bias=None if self.bias is None else self.bias.into_record(),
@@ -109,36 +123,41 @@ class Conv1d(Module):
             kernel_size=None,
             dilation=None,
             groups=None,
-            padding=_bg.record_field(self, "padding"),
+            padding=None,
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                weight=self.weight.load_record(record.weight),
-                bias=(
-                    walk.absent(record.bias)
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
                     if self.bias is None
-                    else self.bias.load_record(record.bias)
+                    else self.bias.load_record(saved.bias)
                 ),
-                stride=self.stride,
-                kernel_size=self.kernel_size,
-                dilation=self.dilation,
-                groups=self.groups,
-                padding=_bg.load_field(self, "padding", record.padding, walk),
-            )
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": _bg.load_field(self, "padding", saved.padding, walk),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.weight, self.bias)
-        constants = (
-            self.stride,
-            self.kernel_size,
-            self.dilation,
-            self.groups,
-            self.padding,
-        )
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.rebuild_field(self, "padding", walk),
+        })
     # fmt: on
     # burngen: end
 
@@ -150,6 +169,7 @@ class Conv2d(Module):
     An axis of size n becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
     Each setting is one integer or a (height, width) pair. `padding` adds zeros, and may also be
     "valid" (none) or "same": just enough for a size of `ceil(n / stride)`, any odd one at the end.
+    Where the sides differ, it is `((top, bottom), (left, right))`.
 
     The weight is `[channels_out, channels_in / groups, *kernel_size]`, as in PyTorch. It and the
     bias start uniform within ±1 / sqrt(fan_in), where fan_in is the size of one filter.
@@ -196,9 +216,9 @@ class Conv2d(Module):
 
     # burngen: generated for Conv2d
     # fmt: off
-    class Record(_bg.Record):
-        weight: _bg.Child
-        bias: _bg.OptionalChild
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
         kernel_size: _bg.Constant
         dilation: _bg.Constant
@@ -206,32 +226,36 @@ class Conv2d(Module):
         padding: _bg.MutableConstant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
         self.weight.visit(walk)
         if self.bias is not None:
             self.bias.visit(walk)
-        _bg.visit_field(self, "padding", walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            weight=self.weight.map(walk),
-            bias=None if self.bias is None else self.bias.map(walk),
-            stride=self.stride,
-            kernel_size=self.kernel_size,
-            dilation=self.dilation,
-            groups=self.groups,
-            padding=_bg.map_field(self, "padding", walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.map_field(self, "padding", walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.weight.collect_devices(found)
         if self.bias is not None:
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
             bias=None if self.bias is None else self.bias.into_record(),
@@ -239,36 +263,336 @@ class Conv2d(Module):
             kernel_size=None,
             dilation=None,
             groups=None,
-            padding=_bg.record_field(self, "padding"),
+            padding=None,
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                weight=self.weight.load_record(record.weight),
-                bias=(
-                    walk.absent(record.bias)
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
                     if self.bias is None
-                    else self.bias.load_record(record.bias)
+                    else self.bias.load_record(saved.bias)
                 ),
-                stride=self.stride,
-                kernel_size=self.kernel_size,
-                dilation=self.dilation,
-                groups=self.groups,
-                padding=_bg.load_field(self, "padding", record.padding, walk),
-            )
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": _bg.load_field(self, "padding", saved.padding, walk),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.weight, self.bias)
-        constants = (
-            self.stride,
-            self.kernel_size,
-            self.dilation,
-            self.groups,
-            self.padding,
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.rebuild_field(self, "padding", walk),
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module
+class Conv3d(Module):
+    """Convolve `[batch, channels_in, depth, height, width]`.
+
+    The settings and initial values are Conv2d's, for three axes. The weight is
+    `[channels_out, channels_in / groups, *kernel_size]`.
+    """
+
+    weight: Param
+    bias: Param | None
+    stride: tuple[int, int, int]
+    kernel_size: tuple[int, int, int]
+    dilation: tuple[int, int, int]
+    groups: int
+    padding: Padding = field(constant=True)
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        self.stride = settings.triple("Conv3d", "stride", stride)
+        self.kernel_size = settings.triple("Conv3d", "kernel_size", kernel_size)
+        self.dilation = settings.triple("Conv3d", "dilation", dilation)
+        self.padding = settings.padding("Conv3d", padding, 3)
+        self.groups, c_in, c_out = _grouping("Conv3d", groups, channels_in, channels_out)
+        shape = (c_out, c_in // self.groups, *self.kernel_size)
+        param = init.maker("Conv3d", initializer, dtype, device, *_fans(shape, self.groups))
+        self.weight = param(shape)
+        self.bias = param((c_out,)) if settings.flag("Conv3d", "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return conv3d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
-        return holders, constants
+
+    # burngen: generated for Conv3d
+    # fmt: off
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        dilation: _bg.Constant
+        groups: _bg.Constant
+        padding: _bg.MutableConstant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
+        self.weight.visit(walk)
+        if self.bias is not None:
+            self.bias.visit(walk)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.map_field(self, "padding", walk),
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        self.weight.collect_devices(found)
+        if self.bias is not None:
+            self.bias.collect_devices(found)
+        return found
+
+    def into_record(self) -> Record:
+        _bg.guard(self)
+        return self.Record(
+            weight=self.weight.into_record(),
+            bias=None if self.bias is None else self.bias.into_record(),
+            stride=None,
+            kernel_size=None,
+            dilation=None,
+            groups=None,
+            padding=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
+                    if self.bias is None
+                    else self.bias.load_record(saved.bias)
+                ),
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": _bg.load_field(self, "padding", saved.padding, walk),
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.rebuild_field(self, "padding", walk),
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module
+class ConvTranspose1d(Module):
+    """The transpose of Conv1d, which enlarges `[batch, channels_in, length]`.
+
+    The settings, the weight's layout and the initial values are ConvTranspose2d's, for one axis.
+    """
+
+    weight: Param
+    bias: Param | None
+    stride: int
+    kernel_size: int
+    dilation: int
+    groups: int
+    padding: int
+    padding_out: int
+    channels: tuple[int, int]
+
+    _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        padding_out: Sizes = 0,
+        *,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "ConvTranspose1d"
+        (self.stride,) = settings.counts(place, "stride", stride, 1)
+        (self.kernel_size,) = settings.counts(place, "kernel_size", kernel_size, 1)
+        (self.dilation,) = settings.counts(place, "dilation", dilation, 1)
+        (self.padding,) = settings.counts(place, "padding", padding, 1, least=0)
+        (self.padding_out,) = settings.counts(place, "padding_out", padding_out, 1, least=0)
+        check_padding_out(place, (self.padding_out,), (self.stride,), (self.dilation,))
+        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
+        self.channels = (c_in, c_out)
+        shape = (c_in, c_out // self.groups, self.kernel_size)
+        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
+        self.weight = param(shape)
+        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return conv_transpose1d(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.padding_out,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+    # burngen: generated for ConvTranspose1d
+    # fmt: off
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        dilation: _bg.Constant
+        groups: _bg.Constant
+        padding: _bg.Constant
+        padding_out: _bg.Constant
+        channels: _bg.Constant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
+        self.weight.visit(walk)
+        if self.bias is not None:
+            self.bias.visit(walk)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        self.weight.collect_devices(found)
+        if self.bias is not None:
+            self.bias.collect_devices(found)
+        return found
+
+    def into_record(self) -> Record:
+        _bg.guard(self)
+        return self.Record(
+            weight=self.weight.into_record(),
+            bias=None if self.bias is None else self.bias.into_record(),
+            stride=None,
+            kernel_size=None,
+            dilation=None,
+            groups=None,
+            padding=None,
+            padding_out=None,
+            channels=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
+                    if self.bias is None
+                    else self.bias.load_record(saved.bias)
+                ),
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": self.padding,
+                "padding_out": self.padding_out,
+                "channels": self.channels,
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
     # fmt: on
     # burngen: end
 
@@ -294,6 +618,8 @@ class ConvTranspose2d(Module):
     padding: tuple[int, int]
     padding_out: tuple[int, int]
     channels: tuple[int, int]
+
+    _input_axes = (-4, -2, -1)  # For a Quantizer: the weight's second axis is the output.
 
     def __init__(
         self,
@@ -340,9 +666,9 @@ class ConvTranspose2d(Module):
 
     # burngen: generated for ConvTranspose2d
     # fmt: off
-    class Record(_bg.Record):
-        weight: _bg.Child
-        bias: _bg.OptionalChild
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
         kernel_size: _bg.Constant
         dilation: _bg.Constant
@@ -352,33 +678,38 @@ class ConvTranspose2d(Module):
         channels: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
         self.weight.visit(walk)
         if self.bias is not None:
             self.bias.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            weight=self.weight.map(walk),
-            bias=None if self.bias is None else self.bias.map(walk),
-            stride=self.stride,
-            kernel_size=self.kernel_size,
-            dilation=self.dilation,
-            groups=self.groups,
-            padding=self.padding,
-            padding_out=self.padding_out,
-            channels=self.channels,
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.weight.collect_devices(found)
         if self.bias is not None:
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
             bias=None if self.bias is None else self.bias.into_record(),
@@ -391,37 +722,202 @@ class ConvTranspose2d(Module):
             channels=None,
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                weight=self.weight.load_record(record.weight),
-                bias=(
-                    walk.absent(record.bias)
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
                     if self.bias is None
-                    else self.bias.load_record(record.bias)
+                    else self.bias.load_record(saved.bias)
                 ),
-                stride=self.stride,
-                kernel_size=self.kernel_size,
-                dilation=self.dilation,
-                groups=self.groups,
-                padding=self.padding,
-                padding_out=self.padding_out,
-                channels=self.channels,
-            )
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": self.padding,
+                "padding_out": self.padding_out,
+                "channels": self.channels,
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.weight, self.bias)
-        constants = (
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module
+class ConvTranspose3d(Module):
+    """The transpose of Conv3d, which enlarges `[batch, channels_in, depth, height, width]`.
+
+    The settings, the weight's layout and the initial values are ConvTranspose2d's, for three axes.
+    """
+
+    weight: Param
+    bias: Param | None
+    stride: tuple[int, int, int]
+    kernel_size: tuple[int, int, int]
+    dilation: tuple[int, int, int]
+    groups: int
+    padding: tuple[int, int, int]
+    padding_out: tuple[int, int, int]
+    channels: tuple[int, int]
+
+    _input_axes = (-5, -3, -2, -1)  # For a Quantizer: the weight's second axis is the output.
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        padding_out: Sizes = 0,
+        *,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "ConvTranspose3d"
+        self.stride = settings.triple(place, "stride", stride)
+        self.kernel_size = settings.triple(place, "kernel_size", kernel_size)
+        self.dilation = settings.triple(place, "dilation", dilation)
+        self.padding = settings.triple(place, "padding", padding, least=0)
+        self.padding_out = settings.triple(place, "padding_out", padding_out, least=0)
+        check_padding_out(place, self.padding_out, self.stride, self.dilation)
+        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
+        self.channels = (c_in, c_out)
+        shape = (c_in, c_out // self.groups, *self.kernel_size)
+        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
+        self.weight = param(shape)
+        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
+
+    @names_layer
+    def forward(self, x: Tensor) -> Tensor:
+        return conv_transpose3d(
+            x,
+            self.weight,
+            self.bias,
             self.stride,
-            self.kernel_size,
-            self.dilation,
-            self.groups,
             self.padding,
             self.padding_out,
-            self.channels,
+            dilation=self.dilation,
+            groups=self.groups,
         )
-        return holders, constants
+
+    # burngen: generated for ConvTranspose3d
+    # fmt: off
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        dilation: _bg.Constant
+        groups: _bg.Constant
+        padding: _bg.Constant
+        padding_out: _bg.Constant
+        channels: _bg.Constant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
+        self.weight.visit(walk)
+        if self.bias is not None:
+            self.bias.visit(walk)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        self.weight.collect_devices(found)
+        if self.bias is not None:
+            self.bias.collect_devices(found)
+        return found
+
+    def into_record(self) -> Record:
+        _bg.guard(self)
+        return self.Record(
+            weight=self.weight.into_record(),
+            bias=None if self.bias is None else self.bias.into_record(),
+            stride=None,
+            kernel_size=None,
+            dilation=None,
+            groups=None,
+            padding=None,
+            padding_out=None,
+            channels=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
+                    if self.bias is None
+                    else self.bias.load_record(saved.bias)
+                ),
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": self.padding,
+                "padding_out": self.padding_out,
+                "channels": self.channels,
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
     # fmt: on
     # burngen: end
 

@@ -2,7 +2,7 @@
 """Dropout."""
 
 from burngen import runtime as _bg
-from burngen.core import Module
+from burngen.base import Module
 from burngen.derive import module
 from burngen.tensor import Tensor
 from burngen.tensor.ops import settings
@@ -26,29 +26,34 @@ class Dropout(Module):
 
     # burngen: generated for Dropout
     # fmt: off
-    class Record(_bg.Record):
+    class Record(_bg.TypedRecord):
         prob: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(self, prob=self.prob)
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {"prob": self.prob})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(prob=None)
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
         with _bg.loading(self, record) as walk:
-            return walk.build(self, prob=self.prob)
+            return walk.make(self, {"prob": self.prob})
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = ()
-        constants = (self.prob,)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {"prob": self.prob})
     # fmt: on
     # burngen: end

@@ -3,15 +3,15 @@
 
 from collections.abc import Callable
 
-from burngen import runtime as _bg
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module
+from burngen.base import Module
 from burngen.derive import module
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
-from burngen.nn.blame import names_layer
 from burngen.nn.dropout import Dropout
+from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
@@ -66,37 +66,44 @@ class PositionWiseFeedForward(Module):
 
     # burngen: generated for PositionWiseFeedForward
     # fmt: off
-    class Record(_bg.Record):
-        linear_inner: _bg.Child
-        linear_outer: _bg.Child
-        dropout: _bg.Child
+    class Record(_bg.TypedRecord):
+        linear_inner: _bg.Child["Linear.Record"]
+        linear_outer: _bg.Child["Linear.Record"]
+        dropout: _bg.Child["Dropout.Record"]
         gelu: _bg.Nested
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(
+                self, walk, "linear_inner", "linear_outer", "dropout", "gelu"
+            )
         self.linear_inner.visit(walk)
         self.linear_outer.visit(walk)
         self.dropout.visit(walk)
         _bg.visit_field(self, "gelu", walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            linear_inner=self.linear_inner.map(walk),
-            linear_outer=self.linear_outer.map(walk),
-            dropout=self.dropout.map(walk),
-            gelu=_bg.map_field(self, "gelu", walk),
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "linear_inner": self.linear_inner.map(walk),
+            "linear_outer": self.linear_outer.map(walk),
+            "dropout": self.dropout.map(walk),
+            "gelu": _bg.map_field(self, "gelu", walk),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.linear_inner.collect_devices(found)
         self.linear_outer.collect_devices(found)
         self.dropout.collect_devices(found)
         _bg.collect_field(self, "gelu", found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             linear_inner=self.linear_inner.into_record(),
             linear_outer=self.linear_outer.into_record(),
@@ -104,19 +111,32 @@ class PositionWiseFeedForward(Module):
             gelu=_bg.record_field(self, "gelu"),
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                linear_inner=self.linear_inner.load_record(record.linear_inner),
-                linear_outer=self.linear_outer.load_record(record.linear_outer),
-                dropout=self.dropout.load_record(record.dropout),
-                gelu=_bg.load_field(self, "gelu", record.gelu, walk),
-            )
+            return walk.make(self, {
+                "linear_inner": self.linear_inner.load_record(saved.linear_inner),
+                "linear_outer": self.linear_outer.load_record(saved.linear_outer),
+                "dropout": self.dropout.load_record(saved.dropout),
+                "gelu": _bg.load_field(self, "gelu", saved.gelu, walk),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.linear_inner, self.linear_outer, self.dropout, self.gelu)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "linear_inner": self.linear_inner,
+            "linear_outer": self.linear_outer,
+            "dropout": self.dropout,
+            "gelu": self.gelu,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "linear_inner": self.linear_inner.__rebuild__(walk),
+            "linear_outer": self.linear_outer.__rebuild__(walk),
+            "dropout": self.dropout.__rebuild__(walk),
+            "gelu": _bg.rebuild_field(self, "gelu", walk),
+        })
     # fmt: on
     # burngen: end

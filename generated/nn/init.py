@@ -34,6 +34,7 @@ __all__ = [
     "Normal",
     "Ones",
     "Orthogonal",
+    "TruncatedNormal",
     "Uniform",
     "XavierNormal",
     "XavierUniform",
@@ -129,6 +130,42 @@ class Normal(Initializer):
 
 
 @dataclass(frozen=True)
+class TruncatedNormal(Initializer):
+    """`Normal(mean, std)`, drawn again wherever it falls outside [`min`, `max`].
+
+    The bounds are values, as in PyTorch's `trunc_normal_`, and not multiples of `std`: to cut at
+    two deviations, write `TruncatedNormal(0, 0.02, -0.04, 0.04)`. They must keep 1% of the draws.
+    """
+
+    mean: float = 0.0
+    std: float = 1.0
+    min: float = -2.0
+    max: float = 2.0
+
+    def __post_init__(self) -> None:
+        place = "TruncatedNormal"
+        mean = settings.number(place, "mean", self.mean)
+        scale = settings.number(place, "std", self.std, above=0) * math.sqrt(2)
+        low = settings.number(place, "min", self.min)
+        high = settings.number(place, "max", self.max, above=low)
+        if math.erf((high - mean) / scale) - math.erf((low - mean) / scale) < 2 * 0.01:
+            raise ArgumentError(
+                f"{place}: less than 1% of Normal({self.mean}, {self.std}) lies between {low} and "
+                f"{high}. Widen the bounds, or use Uniform."
+            )
+
+    def draw(self, shape: Shape, rng: Generator, fan_in: int, fan_out: int) -> NDArray[Any]:
+        values = np.empty(math.prod(shape), np.float32)
+        filled = 0
+        while missing := values.size - filled:
+            drawn = _normal((missing,), rng, self.mean, self.std)
+            kept = drawn[(drawn >= self.min) & (drawn <= self.max)]
+            values[filled : filled + kept.size] = kept
+            filled += kept.size
+        return values.reshape(shape)
+
+
+@dataclass(frozen=True)
 class _Scaled(Initializer):
     gain: float = 1.0
 
@@ -210,14 +247,18 @@ def maker(
     fan_out: int | None = None,
 ) -> Callable[[Shape], Param]:
     """Check a layer's arguments, and give the function from a shape to one of its parameters."""
+    param = checked(place, initializer).param
+    return functools.partial(param, fan_in=fan_in, fan_out=fan_out, dtype=dtype, device=device)
+
+
+def checked(place: str, initializer: object) -> Initializer:
+    """A layer's argument `initializer`, which must be one."""
     if not isinstance(initializer, Initializer):
         raise ArgumentError(
             f"{place}: initializer must be an instance such as nn.init.Normal(0, 0.02), "
             f"got {initializer!r}."
         )
-    return functools.partial(
-        initializer.param, fan_in=fan_in, fan_out=fan_out, dtype=dtype, device=device
-    )
+    return initializer
 
 
 def _uniform(shape: Shape, rng: Generator, low: float, high: float) -> NDArray[Any]:

@@ -4,16 +4,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from burngen import runtime as _bg
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.backend.tracing import insist_range
-from burngen.core import Module
+from burngen.base import Module
+from burngen.core import field
 from burngen.derive import module
-from burngen.errors import ArgumentError, DTypeError, IndexingError
+from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike, is_float
 from burngen.tensor.ops import settings
+from burngen.tensor.ops.attention import rotate
 
 
 @module
@@ -45,52 +47,63 @@ class PositionalEncoding(Module):
         self.sinusoids = Tensor(table, dtype, device)
 
     def forward(self, x: Tensor, offset: int | Tensor = 0) -> Tensor:
-        """`offset` is the first position. As a tensor, `bg.jit` compiles once for all of them."""
+        """`offset` is the first position, or `[batch]` of them.
+
+        As a tensor, `bg.jit` compiles once for all of them.
+        """
         return x + _rows_for("PositionalEncoding", self.sinusoids, x, offset)
 
     # burngen: generated for PositionalEncoding
     # fmt: off
-    class Record(_bg.Record):
-        sinusoids: _bg.BareTensor
+    class Record(_bg.TypedRecord):
+        sinusoids: _bg.BareTensor["None"]
         max_sequence_size: _bg.Constant
         max_timescale: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            sinusoids=_bg.map_field(self, "sinusoids", walk),
-            max_sequence_size=self.max_sequence_size,
-            max_timescale=self.max_timescale,
-        )
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {
+            "sinusoids": _bg.map_field(self, "sinusoids", walk),
+            "max_sequence_size": self.max_sequence_size,
+            "max_timescale": self.max_timescale,
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         _bg.collect_field(self, "sinusoids", found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             sinusoids=_bg.record_field(self, "sinusoids"),
             max_sequence_size=None,
             max_timescale=None,
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                sinusoids=_bg.load_field(self, "sinusoids", record.sinusoids, walk),
-                max_sequence_size=self.max_sequence_size,
-                max_timescale=self.max_timescale,
-            )
+            return walk.make(self, {
+                "sinusoids": _bg.load_field(self, "sinusoids", saved.sinusoids, walk),
+                "max_sequence_size": self.max_sequence_size,
+                "max_timescale": self.max_timescale,
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.sinusoids,)
-        constants = (self.max_sequence_size, self.max_timescale)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"sinusoids": self.sinusoids}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "sinusoids": _bg.rebuild_field(self, "sinusoids", walk),
+            "max_sequence_size": self.max_sequence_size,
+            "max_timescale": self.max_timescale,
+        })
     # fmt: on
     # burngen: end
 
@@ -100,7 +113,8 @@ class RotaryEncoding(Module):
     """Rotate pairs of channels of `[..., length, d_model]`, by angles that grow with position.
 
     Channels 2i and 2i + 1 turn by `position / theta^(2i / d_model)`. The pairs are adjacent, as in
-    Burn and the paper; Hugging Face's Llama pairs the two halves.
+    Burn and the paper. With `halves`, channel i pairs with i + d_model / 2 instead, as in Hugging
+    Face's Llama.
 
     For attention, `d_model` is the width of one head. `start_offset` is added to every position.
     """
@@ -108,6 +122,7 @@ class RotaryEncoding(Module):
     freq_complex: Tensor
     theta: float
     start_offset: int
+    halves: bool = field(default=False, kw_only=True, burn=False)
 
     def __init__(
         self,
@@ -116,6 +131,7 @@ class RotaryEncoding(Module):
         theta: float = 10_000,
         *,
         start_offset: int = 0,
+        halves: bool = False,
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
@@ -127,61 +143,79 @@ class RotaryEncoding(Module):
         self.start_offset = settings.count(place, "start_offset", start_offset, least=0)
         angles = _angles(start_offset, length, d_model, theta)
         signs = np.where(np.arange(d_model) % 2, 1, -1)
-        self.freq_complex = Tensor(
-            np.stack([np.cos(angles), signs * np.sin(angles)]), dtype, device
-        )
+        table = np.stack([np.cos(angles), signs * np.sin(angles)])
+        self.halves = settings.flag(place, "halves", halves)
+        if halves:
+            table = np.concatenate([table[..., ::2], table[..., 1::2]], -1)
+        self.freq_complex = Tensor(table, dtype, device)
 
     def forward(self, x: Tensor, offset: int | Tensor = 0) -> Tensor:
-        """`offset` is the first position. As a tensor, `bg.jit` compiles once for all of them."""
+        """`offset` is the first position, or `[batch]` of them: one for each row of `x`.
+
+        As a tensor, `bg.jit` compiles once for all of them. A tensor `[batch, length]` gives each
+        position outright, as packed sequences need.
+        """
         rows = _rows_for("RotaryEncoding", self.freq_complex, x, offset)
-        swapped = x.reshape(x.size // 2, 2).flip(1).reshape(x.shape)
-        return x * rows[0] + swapped * rows[1]
+        return rotate(x, rows, halves=self.halves)
 
     # burngen: generated for RotaryEncoding
     # fmt: off
-    class Record(_bg.Record):
-        freq_complex: _bg.BareTensor
+    class Record(_bg.TypedRecord):
+        freq_complex: _bg.BareTensor["None"]
         theta: _bg.Constant
         start_offset: _bg.Constant
+        halves: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            freq_complex=_bg.map_field(self, "freq_complex", walk),
-            theta=self.theta,
-            start_offset=self.start_offset,
-        )
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {
+            "freq_complex": _bg.map_field(self, "freq_complex", walk),
+            "theta": self.theta,
+            "start_offset": self.start_offset,
+            "halves": self.halves,
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         _bg.collect_field(self, "freq_complex", found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             freq_complex=_bg.record_field(self, "freq_complex"),
             theta=None,
             start_offset=None,
+            halves=None,
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                freq_complex=(
-                    _bg.load_field(self, "freq_complex", record.freq_complex, walk)
+            return walk.make(self, {
+                "freq_complex": (
+                    _bg.load_field(self, "freq_complex", saved.freq_complex, walk)
                 ),
-                theta=self.theta,
-                start_offset=self.start_offset,
-            )
+                "theta": self.theta,
+                "start_offset": self.start_offset,
+                "halves": self.halves,
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.freq_complex,)
-        constants = (self.theta, self.start_offset)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"freq_complex": self.freq_complex}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "freq_complex": _bg.rebuild_field(self, "freq_complex", walk),
+            "theta": self.theta,
+            "start_offset": self.start_offset,
+            "halves": self.halves,
+        })
     # fmt: on
     # burngen: end
 
@@ -200,19 +234,37 @@ def _rows_for(place: str, table: Tensor, x: Tensor, offset: int | Tensor) -> Ten
     if not is_float(x.dtype):
         raise DTypeError(f"{place}: expected an input of floats, got {x.dtype}.")
     if not isinstance(offset, Tensor):
-        start = np.asarray(settings.count(place, "offset", offset, least=0))
-    elif offset.shape or offset.dtype.kind not in "iu":
-        raise DTypeError(
-            f"{place}: expected offset to be one integer, got {offset.dtype} of shape "
-            f"{offset.shape}."
-        )
-    else:
-        start = offset._array
+        offset = settings.position(place, "offset", offset)
+    elif offset.dtype.kind not in "iu":
+        raise DTypeError(f"{place}: expected an offset of integers, got {offset.dtype}.")
+    elif offset.shape:
+        return _rows_by_batch(place, table, x, offset)
     message = (
         f"{place}: {length} positions from offset {{}} do not fit its {size}. "
         "Build it for longer sequences."
     )
     if length > size:
         raise IndexingError(message.format("0 or later"))
-    insist_range(start, 0, size - length + 1, message)
+    if isinstance(offset, Tensor):
+        insist_range(offset._array, 0, size - length + 1, message)
+    elif offset + length > size:
+        raise IndexingError(message.format(offset))
     return table.narrow(-2, offset, length).astype(x.dtype)
+
+
+def _rows_by_batch(place: str, table: Tensor, x: Tensor, offset: Tensor) -> Tensor:
+    """As `_rows_for`, where each row of `x` has its own first position, or all its positions."""
+    (size, d_model), batch, length = table.shape[-2:], x.shape[0], x.shape[-2]
+    expect_backend(place, "offset", offset, x)
+    if x.ndim < 3 or offset.shape not in ((batch,), (batch, length)):
+        raise ShapeError(
+            f"{place}: expected offset to be one integer, or [batch] or [batch, length] for an "
+            f"input [batch, ..., length, d_model]. Got {offset.shape} for an input of {x.shape}."
+        )
+    positions = offset.astype("int32")
+    if offset.ndim == 1:
+        positions = positions.unsqueeze(1) + Tensor.arange(length, device=x.device)
+    message = f"{place}: position {{}} is outside its {size}. Build it for longer sequences."
+    insist_range(positions._array, 0, size, message)
+    rows = table[..., positions, :].astype(x.dtype)
+    return rows.reshape(*table.shape[:-2], batch, *(1,) * (x.ndim - 3), length, d_model)

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
-from burngen import runtime as _bg
-from burngen.core import Module, TorchName
+from burngen import runtime as _bg  # burngen: added
+from burngen.base import Module
+from burngen.core import TorchName
 from burngen.derive import module
 from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.tensor import Tensor
@@ -58,35 +59,44 @@ class Sequential(Module):
 
     # burngen: generated for Sequential
     # fmt: off
-    class Record(_bg.Record):
+    class Record(_bg.TypedRecord):
         layers: _bg.Nested
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "layers")
         _bg.visit_field(self, "layers", walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(self, layers=_bg.map_field(self, "layers", walk))
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {"layers": _bg.map_field(self, "layers", walk)})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         _bg.collect_field(self, "layers", found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(layers=_bg.record_field(self, "layers"))
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                layers=_bg.load_field(self, "layers", record.layers, walk),
-            )
+            return walk.make(self, {
+                "layers": _bg.load_field(self, "layers", saved.layers, walk),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.layers,)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"layers": self.layers}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {"layers": _bg.rebuild_field(self, "layers", walk)})
     # fmt: on
     # burngen: end
 
@@ -128,39 +138,36 @@ class Flatten(Module):
 
     # burngen: generated for Flatten
     # fmt: off
-    class Record(_bg.Record):
+    class Record(_bg.TypedRecord):
         start: _bg.Constant
         end: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            start=self.start,
-            end=self.end,
-        )
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {"start": self.start, "end": self.end})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(start=None, end=None)
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                start=self.start,
-                end=self.end,
-            )
+            return walk.make(self, {"start": self.start, "end": self.end})
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = ()
-        constants = (self.start, self.end)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {"start": self.start, "end": self.end})
     # fmt: on
     # burngen: end
 
@@ -174,29 +181,34 @@ class Identity(Module):
 
     # burngen: generated for Identity
     # fmt: off
-    class Record(_bg.Record):
+    class Record(_bg.TypedRecord):
         pass
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(self)
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record()
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
         with _bg.loading(self, record) as walk:
-            return walk.build(self)
+            return walk.make(self, {})
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = ()
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {})
     # fmt: on
     # burngen: end

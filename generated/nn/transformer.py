@@ -3,14 +3,14 @@
 
 from collections.abc import Callable, Sequence
 
-from burngen import runtime as _bg
+from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.core import Module, TorchName
+from burngen.base import Module
+from burngen.core import TorchName
 from burngen.derive import module
-from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.attention import MultiHeadAttention
-from burngen.nn.attention_cache import AttentionCache
+from burngen.nn.attention_cache import AttentionCache, one_for_each
 from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
@@ -110,16 +110,20 @@ class TransformerEncoderLayer(Module):
 
     # burngen: generated for TransformerEncoderLayer
     # fmt: off
-    class Record(_bg.Record):
-        mha: _bg.Child
-        pwff: _bg.Child
-        norm_1: _bg.Child
-        norm_2: _bg.Child
-        dropout: _bg.Child
+    class Record(_bg.TypedRecord):
+        mha: _bg.Child["MultiHeadAttention.Record"]
+        pwff: _bg.Child["PositionWiseFeedForward.Record"]
+        norm_1: _bg.Child["LayerNorm.Record"]
+        norm_2: _bg.Child["LayerNorm.Record"]
+        dropout: _bg.Child["Dropout.Record"]
         norm_first: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(
+                self, walk, "mha", "pwff", "norm_1", "norm_2", "dropout"
+            )
         self.mha.visit(walk)
         self.pwff.visit(walk)
         self.norm_1.visit(walk)
@@ -127,18 +131,20 @@ class TransformerEncoderLayer(Module):
         self.dropout.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(
-            self,
-            mha=self.mha.map(walk),
-            pwff=self.pwff.map(walk),
-            norm_1=self.norm_1.map(walk),
-            norm_2=self.norm_2.map(walk),
-            dropout=self.dropout.map(walk),
-            norm_first=self.norm_first,
-        )
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "mha": self.mha.map(walk),
+            "pwff": self.pwff.map(walk),
+            "norm_1": self.norm_1.map(walk),
+            "norm_2": self.norm_2.map(walk),
+            "dropout": self.dropout.map(walk),
+            "norm_first": self.norm_first,
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         self.mha.collect_devices(found)
         self.pwff.collect_devices(found)
         self.norm_1.collect_devices(found)
@@ -146,7 +152,8 @@ class TransformerEncoderLayer(Module):
         self.dropout.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(
             mha=self.mha.into_record(),
             pwff=self.pwff.into_record(),
@@ -156,22 +163,38 @@ class TransformerEncoderLayer(Module):
             norm_first=None,
         )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                mha=self.mha.load_record(record.mha),
-                pwff=self.pwff.load_record(record.pwff),
-                norm_1=self.norm_1.load_record(record.norm_1),
-                norm_2=self.norm_2.load_record(record.norm_2),
-                dropout=self.dropout.load_record(record.dropout),
-                norm_first=self.norm_first,
-            )
+            return walk.make(self, {
+                "mha": self.mha.load_record(saved.mha),
+                "pwff": self.pwff.load_record(saved.pwff),
+                "norm_1": self.norm_1.load_record(saved.norm_1),
+                "norm_2": self.norm_2.load_record(saved.norm_2),
+                "dropout": self.dropout.load_record(saved.dropout),
+                "norm_first": self.norm_first,
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.mha, self.pwff, self.norm_1, self.norm_2, self.dropout)
-        constants = (self.norm_first,)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "mha": self.mha,
+            "pwff": self.pwff,
+            "norm_1": self.norm_1,
+            "norm_2": self.norm_2,
+            "dropout": self.dropout,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "mha": self.mha.__rebuild__(walk),
+            "pwff": self.pwff.__rebuild__(walk),
+            "norm_1": self.norm_1.__rebuild__(walk),
+            "norm_2": self.norm_2.__rebuild__(walk),
+            "dropout": self.dropout.__rebuild__(walk),
+            "norm_first": self.norm_first,
+        })
     # fmt: on
     # burngen: end
 
@@ -241,16 +264,8 @@ class TransformerEncoder(Module):
     ) -> Tensor:
         """The options are those of MultiHeadAttention. A cache comes from `new_cache`."""
         expect("TransformerEncoder", "an input", x, "batch", "length", self.d_model)
-        count = len(self.layers)
-        if cache is not None and not (
-            isinstance(cache, Sequence) and len(cache) == len(set(map(id, cache))) == count
-        ):
-            raise ArgumentError(
-                f"TransformerEncoder: cache must be a list of {count} distinct caches, one for "
-                "each layer. Make it with new_cache(batch, capacity)."
-            )
-        for at, layer in enumerate(self.layers):
-            own = None if cache is None else cache[at]
+        caches = one_for_each("TransformerEncoder", cache, len(self.layers))
+        for layer, own in zip(self.layers, caches, strict=True):
             x = layer(x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own)
         return x
 
@@ -260,8 +275,8 @@ class TransformerEncoder(Module):
 
     # burngen: generated for TransformerEncoder
     # fmt: off
-    class Record(_bg.Record):
-        layers: _bg.ChildList
+    class Record(_bg.TypedRecord):
+        layers: _bg.ChildList["TransformerEncoderLayer.Record"]
         d_model: _bg.Constant
         d_ff: _bg.Constant
         n_heads: _bg.Constant
@@ -271,33 +286,38 @@ class TransformerEncoder(Module):
         quiet_softmax: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "layers")
         with _bg.checked(self):
             for item in self.layers:
                 item.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
         with _bg.checked(self):
-            return walk.build(
-                self,
-                layers=[item.map(walk) for item in self.layers],
-                d_model=self.d_model,
-                d_ff=self.d_ff,
-                n_heads=self.n_heads,
-                n_layers=self.n_layers,
-                dropout=self.dropout,
-                norm_first=self.norm_first,
-                quiet_softmax=self.quiet_softmax,
-            )
+            return walk.make(self, {
+                "layers": [item.map(walk) for item in self.layers],
+                "d_model": self.d_model,
+                "d_ff": self.d_ff,
+                "n_heads": self.n_heads,
+                "n_layers": self.n_layers,
+                "dropout": self.dropout,
+                "norm_first": self.norm_first,
+                "quiet_softmax": self.quiet_softmax,
+            })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         with _bg.checked(self):
             for item in self.layers:
                 item.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
                 layers=[item.into_record() for item in self.layers],
@@ -310,34 +330,38 @@ class TransformerEncoder(Module):
                 quiet_softmax=None,
             )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                layers=[
-                    item.load_record(saved)
-                    for item, saved in _bg.paired(self.layers, record.layers)
+            return walk.make(self, {
+                "layers": [
+                    item.load_record(one)
+                    for item, one in _bg.paired(self.layers, saved.layers)
                 ],
-                d_model=self.d_model,
-                d_ff=self.d_ff,
-                n_heads=self.n_heads,
-                n_layers=self.n_layers,
-                dropout=self.dropout,
-                norm_first=self.norm_first,
-                quiet_softmax=self.quiet_softmax,
-            )
+                "d_model": self.d_model,
+                "d_ff": self.d_ff,
+                "n_heads": self.n_heads,
+                "n_layers": self.n_layers,
+                "dropout": self.dropout,
+                "norm_first": self.norm_first,
+                "quiet_softmax": self.quiet_softmax,
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.layers,)
-        constants = (
-            self.d_model,
-            self.d_ff,
-            self.n_heads,
-            self.n_layers,
-            self.dropout,
-            self.norm_first,
-            self.quiet_softmax,
-        )
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"layers": self.layers}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "layers": [item.__rebuild__(walk) for item in self.layers],
+            "d_model": self.d_model,
+            "d_ff": self.d_ff,
+            "n_heads": self.n_heads,
+            "n_layers": self.n_layers,
+            "dropout": self.dropout,
+            "norm_first": self.norm_first,
+            "quiet_softmax": self.quiet_softmax,
+        })
     # fmt: on
     # burngen: end

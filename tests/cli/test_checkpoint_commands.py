@@ -58,6 +58,11 @@ def test_inspect_prints_json(run):
     }
 
 
+def test_inspect_names_the_bits_and_the_block(run):
+    file = FOLDER / "wide-v22-int4-blocks.bpk"
+    assert "(16, 8) int4 (blocks of 4x1) 64 B" in " ".join(run("inspect", file).out.split())
+
+
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_names_are_printed_as_plain_text(run, tmp_path, flags):
     name = "[red]a\x1b[2J\nb\u202e\x9b"

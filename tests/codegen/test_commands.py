@@ -12,7 +12,9 @@ from tests.codegen.project import HEAD, NET, ROOT, burngen, python
 TWO = NET + "\n\n@module\nclass Own(Net):\n    def visit(self, visitor):\n        pass\n"
 VISIT = """\
 def visit(self, visitor: _bg.ModuleVisitor) -> None:
-    walk = _bg.visiting(visitor)
+    walk = _bg.visit_walk(self, visitor)
+    if walk.wants_paths:
+        return _bg.visit_with_paths(self, walk, "weight")
     self.weight.visit(walk)
 """
 
@@ -52,7 +54,9 @@ def test_show_selects_classes_and_methods(project):
         (["model.py", "--method", "forward"], "invalid choice: 'forward'"),
         (["plain.py"], "plain.py:1: no class in this file is decorated with @module"),
         (["absent.py:Net"], "absent.py:1: cannot read this file: No such file"),
-        (["."], ":1: cannot read this file"),
+        (["model.Nett"], "model.Nett:1: there is no such file or folder, and no such module"),
+        (["plain.Net"], "plain.py:1: no class in this file is decorated"),
+        ([".:Nett"], "no @module class named Nett. The folder has: Net, Own"),
     ],
 )
 def test_show_explains_what_it_cannot_show(project, argv, message):
@@ -60,6 +64,29 @@ def test_show_explains_what_it_cannot_show(project, argv, message):
     result = burngen("show", *argv)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+def test_show_takes_folders_and_dotted_names_and_runs_nothing(project):
+    trap = "open('ran', 'w')\n"
+    project.write(
+        {
+            "pyproject.toml": "",
+            "src/app/__init__.py": trap + "from .parts.net import Net as Model\n",
+            "src/app/parts/__init__.py": trap,
+            "src/app/parts/net.py": trap + NET,
+            "src/app/twin.py": NET.replace("Net", "Twin"),
+        }
+    )
+    names = ["app.parts.net", "app.parts.net.Net", "app.parts.net:Net", "app.parts", "app:Net"]
+    for target in (*names, "app.Model", "app:Model", "src/app/parts", "src:Twin"):
+        assert burngen("show", target, "--method", "visit") == (0, VISIT, ""), target
+    titles = ("# class Net in src/app/parts/net.py\n", "# class Twin in src/app/twin.py\n")
+    for target in ("src/app", "app", "."):
+        shown = burngen("show", target, "--method", "visit").out
+        assert shown == "\n\n".join(title + VISIT for title in titles)
+    assert burngen("show", "burngen.nn.Linear").out == bg.source(bg.nn.Linear)
+    assert not (project.root / "ran").exists()
+    assert "app" not in sys.modules
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
@@ -73,7 +100,7 @@ def test_show_highlights_on_a_terminal(project):
     os.close(reading)
     os.close(terminal)
     assert b"\x1b[" in shown
-    assert b"visiting" in shown
+    assert b"visit_walk" in shown
 
 
 BAD = {

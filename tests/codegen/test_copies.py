@@ -144,7 +144,7 @@ def test_a_traceback_shows_the_generated_line():
         Debugged(bg.Param([1]), bg.Param([1.0])).map(lambda tensor: 1 / 0)
     text = "".join(traceback.format_exception(caught.value))
     assert f'File "<burngen {__name__}.Debugged>"' in text
-    assert "second=self.second.map(walk)," in text
+    assert '"second": self.second.map(walk)' in text
 
 
 def test_getsource_shows_a_generated_method():

@@ -22,7 +22,7 @@ def kinds(schema):
 
 def static_kinds(path):
     reader = Reader([path])
-    (cls,) = [one for one in reader.modules_in(reader.open(path)) if one.name == "Net"]
+    (cls,) = [one for one in reader.derived_in(reader.open(path)) if one.name == "Net"]
     return kinds(reader.schema(cls))
 
 
@@ -39,7 +39,7 @@ def test_source_decorator_and_copy_agree(project, case, future):
     with imported(project.root / "generated", "model") as copy:
         assert kinds(schema_of(copy.Net)) == expected.split()
         assert bg.source(copy.Net) == source
-        assert copy.Net.__flatten__.__code__.co_filename == copy.__file__
+        assert copy.Net.__rebuild__.__code__.co_filename == copy.__file__
 
 
 def test_type_parameters_and_type_statements(project):
@@ -125,7 +125,7 @@ def test_every_built_in_layer():
     reader = Reader([ROOT / "burngen" / "nn"])
     read = {}
     for path in sorted((ROOT / "burngen" / "nn").glob("*.py")):
-        read |= {cls.name: reader.schema(cls) for cls in reader.modules_in(reader.open(path))}
+        read |= {cls.name: reader.schema(cls) for cls in reader.derived_in(reader.open(path))}
     layers = [getattr(bg.nn, name) for name in bg.nn.__all__]
     layers = [layer for layer in layers if "__burngen__" in getattr(layer, "__dict__", ())]
     assert len(layers) > 20

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import BurngenError, Module, Param, RunningState, Tensor, module, nn
+from burngen import BurngenError, Module, Param, RunningState, Tensor, module, nn, optim
+from burngen.errors import FieldError
 from tests.core.helpers import Collect
 
 
@@ -124,19 +125,12 @@ def test_a_cached_property_may_not_own_parameters():
             return [self.head, Tensor([1.0])]
 
     model = Cached(nn.Linear(2, 2))
-    with pytest.raises(BurngenError, match=r"Cached\.hidden holds parameters but is not a decl"):
-        model.hidden  # noqa: B018
     assert model.view is model.view
     assert list(model.state_dict()) == ["head.weight", "head.bias"]
-
-
-@pytest.mark.parametrize("method", ["state_dict", "named_params", "valid", "clone"])
-def test_a_parameter_that_went_around_setattr_is_found(method):
-    inner = Holder(1)
-    model = Holder([inner])
-    object.__setattr__(inner, "stray", Param([1.0]))
-    with pytest.raises(BurngenError, match=r"Holder\.stray holds parameters"):
-        getattr(model, method)()
+    loss = model.hidden[0](model.head(Tensor.ones((1, 2)))).sum()
+    with pytest.raises(FieldError, match=r"Cached\.hidden holds parameters but is not a declared"):
+        optim.GradientsParams.from_grads(loss.backward(), model)
+    assert not hasattr(Cached.hidden.func, "__wrapped__")
 
 
 def test_layers_may_not_wait_in_an_iterator():

@@ -6,6 +6,7 @@ import pytest
 import burngen as bg
 
 pytest.importorskip("jax", reason="JAX is not installed")
+pytest.importorskip("onnxruntime", reason="onnxruntime is not installed")
 pytest.importorskip("sklearn", reason="scikit-learn is not installed")
 
 
@@ -26,6 +27,8 @@ def test_the_tour(example, capsys, monkeypatch):
 
     assert int(re.search(r"(\d+) of 450 held-out digits are right", out)[1]) >= 0.97 * 450
     assert "450 of 450 predictions on numpy are the same" in out
+    assert "450 of 450 predictions in onnxruntime are the same" in out
+    assert "pub struct ConvNet {" in out and "for block in &self.blocks {" in out
 
 
 def test_no_held_out_digit_is_trained_on(example):

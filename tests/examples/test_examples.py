@@ -108,7 +108,7 @@ def test_an_ensemble_trains_as_its_members_do_alone(example, jax):
 def test_scanned_blocks_train_as_a_loop_does(example, jax):
     own, x = example("scanned_blocks"), normal(5, 4)
     blocks = [own.Block(4) for _ in range(3)]
-    scanned, loss = own.step(own.Scanned(blocks), Tensor(x), Tensor(-x))
+    scanned, loss = own.step(own.Scanned(blocks), optim.Sgd(0.5), Tensor(x), Tensor(-x))
     with bg.use_backend("numpy"):
         looped = nn.Sequential(blocks).fork("numpy")
         expected = F.mse_loss(looped(Tensor(x)), Tensor(-x))

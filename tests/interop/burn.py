@@ -4,12 +4,17 @@ import json
 import os
 import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from burngen.record.recorders import recorder_for
+
 JUDGE = Path(__file__).parent / "judge"
+# One folder for every crate that the tests build, so that each Burn is compiled once.
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or JUDGE / "target").absolute()
+WORKSPACES = dict.fromkeys(["0.18", "0.19", "0.20", "0.21"], JUDGE) | {"0.22": JUDGE / "v22"}
 
 
 def _output(command, **options):
@@ -23,23 +28,28 @@ class ProgramError(Exception):
     """Cargo or Burn failed. The message has the command and what it printed."""
 
 
-def _write_lock():
-    """Cargo.pins fixes every version and checksum, and leaves it to cargo to name its registry."""
-    metadata = _output(["cargo", "metadata", "--no-deps", "--format-version=1"], cwd=JUDGE)
+def write_lock(folder, workspace=WORKSPACES["0.22"]):
+    """Give the crate in `folder` a Cargo.lock with the versions of `workspace`.
+
+    Cargo.pins fixes every version and checksum, and leaves it to cargo to name its registry.
+    """
+    metadata = _output(["cargo", "metadata", "--no-deps", "--format-version=1"], cwd=workspace)
     source = json.loads(metadata)["packages"][0]["dependencies"][0]["source"]
-    pins = (JUDGE / "Cargo.pins").read_text()
+    pins = (workspace / "Cargo.pins").read_text()
     lock = re.sub(r"^(?=checksum = )", f'source = "{source}"\n', pins, flags=re.MULTILINE)
-    (JUDGE / "Cargo.lock").write_text(lock)
+    (folder / "Cargo.lock").write_text(lock)
 
 
-def build():
-    """Compile both programs. Gives a `Burn` for "0.18" and one for "0.21"."""
-    _write_lock()
-    messages = _output(
-        ["cargo", "build", "--locked", "--message-format=json-render-diagnostics"], cwd=JUDGE
-    )
-    programs = [json.loads(line).get("executable") for line in messages.splitlines()]
-    return {f"0.{Path(path).stem[-2:]}": Burn(path) for path in programs if path}
+class Judges(dict):
+    """A `Burn` for each version in WORKSPACES, compiled when it is first asked for."""
+
+    def __missing__(self, version):
+        workspace, name = WORKSPACES[version], f"judge-v{version[2:]}"
+        write_lock(workspace, workspace)
+        command = ["cargo", "build", "--locked", "--package", name, "--target-dir", TARGET]
+        _output(command, cwd=workspace)
+        self[version] = Burn(TARGET / "debug" / name)
+        return self[version]
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,17 @@ class File:
     def path(self):
         return Path(f"{self.stem}.{self.format}")
 
+    def recorder(self, version="0.18"):
+        """Ours, for a file that this version of Burn is to read."""
+        recorder = recorder_for(self.path, self.precision)
+        return replace(recorder, burn=version) if hasattr(recorder, "burn") else recorder
+
 
 @dataclass(frozen=True)
 class Burn:
     """Call it with the words that judge/src/main.rs describes. Gives the outputs of `run`."""
 
-    program: str
+    program: Path
 
     def __call__(self, *actions):
         return arrays(json.loads(self.text(*actions) or "{}"))

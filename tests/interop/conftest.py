@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.interop.burn import build
+from tests.interop.burn import Judges
 
 
 @pytest.fixture(scope="session")
@@ -13,4 +13,4 @@ def burn():
         if os.environ.get("CI"):
             pytest.fail("cargo is not installed")
         pytest.skip("cargo is not installed")
-    return build()
+    return Judges()

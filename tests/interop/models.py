@@ -39,6 +39,74 @@ class Mlp(Module):
         return {"y": self.head(self.activation(self.hidden(wave(4, 3))))}
 
 
+@module
+class Wide(Module):
+    """The twin of judge/v22/src/quantized.rs."""
+
+    table: nn.Embedding
+    mix: nn.Linear
+    conv: nn.Conv2d
+    tall: nn.Linear
+
+    def __init__(self):
+        self.table, self.mix = nn.Embedding(4, 16), nn.Linear(16, 8)
+        self.conv, self.tall = nn.Conv2d(4, 2, (1, 8)), nn.Linear(256, 3)
+
+    def outputs(self):
+        return {
+            "mix": self.mix(self.table(Tensor([[3, 0, 1]]))),
+            "conv": self.conv(wave(1, 4, 2, 9)),
+            "tall": self.tall(wave(2, 256)),
+        }
+
+
+@module
+class Later(Module):
+    """The twin of judge/src/later_models.rs."""
+
+    conv: nn.Conv3d
+    line_up: nn.ConvTranspose1d
+    volume_up: nn.ConvTranspose3d
+    pool: nn.MaxPool1d
+    resize: nn.Interpolate2d
+    instance_norm: nn.InstanceNorm
+    layer_norm: nn.LayerNorm
+    rnn: nn.Rnn
+    bi_rnn: nn.BiRnn
+    bi_gru: nn.BiGru
+    embedding: nn.Embedding
+
+    def __init__(self):
+        self.conv = nn.Conv3d(2, 3, (1, 2, 3))
+        self.line_up = nn.ConvTranspose1d(3, 2, 3, stride=2)
+        self.volume_up = nn.ConvTranspose3d(2, 1, (2, 1, 2))
+        self.pool = nn.MaxPool1d(3, ceil_mode=True)
+        self.resize = nn.Interpolate2d((5, 3), mode="linear")
+        self.instance_norm, self.layer_norm = nn.InstanceNorm(3), nn.LayerNorm(4, bias=False)
+        self.rnn = nn.Rnn(4, 3, reverse=True, clip=0.7, hidden_activation=nn.Relu())
+        self.bi_rnn, self.bi_gru = nn.BiRnn(4, 2, bias=False), nn.BiGru(4, 2)
+        self.embedding = nn.Embedding(3, 2, padding_idx=0)
+
+    def outputs(self):
+        line, volume = wave(2, 3, 4), wave(1, 2, 2, 3, 4)
+        (steps, last), (both, lasts) = self.rnn(line), self.bi_gru(line)
+        return {
+            "conv": self.conv(volume),
+            "line_up": self.line_up(line),
+            "volume_up": self.volume_up(volume),
+            "pool": self.pool(line),
+            "resize": self.resize(wave(1, 2, 3, 4)),
+            "instance_norm": self.instance_norm(line),
+            "layer_norm": self.layer_norm(line),
+            "rnn": steps,
+            "rnn_last": last,
+            "bi_rnn": self.bi_rnn(line)[0],
+            "bi_gru": both,
+            "bi_gru_last": lasts,
+            "embedding": self.embedding(Tensor.arange(3)),
+        }
+
+
 OPTIMIZERS = {
     "adam": lambda: optim.Adam(lr=0.01),
     "adamw": lambda: optim.AdamW(lr=0.01, weight_decay=0.1),

@@ -5,9 +5,25 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.interop.burn import File, arrays, build
+from tests.interop.burn import File, Judges, arrays
 
 FOLDER = Path(__file__).parent / "written_by_burn"
+
+
+def blocks(*extents, dtype="F32"):
+    storage = [*extents, 1, 1, 1, 1, 1][:5]
+    return {"block": {"size": {"storage": storage, "len": len(extents)}, "dtype": dtype}}
+
+
+def scheme_of(changes):
+    """A scheme of Burn 0.22, as its judge takes one."""
+    return json.dumps({"value": "Q8S", "store": "Native", "mode": "Symmetric"} | changes)
+
+
+SCHEMES = {
+    "int4-blocks": {"value": "Q4S"} | blocks(4, 1),
+    "two-levels": blocks(2, 4, dtype="F16") | {"tensor": "F32"},
+}
 
 
 class Sample(NamedTuple):
@@ -15,11 +31,17 @@ class Sample(NamedTuple):
     model: str
     format: str
     precision: str = "full"
-    quantized: bool = False
+    quantized: str | None = None  # "int8", or one of SCHEMES.
+
+    @property
+    def quantizing(self):
+        if self.quantized in SCHEMES:
+            return "quantize-as", scheme_of(SCHEMES[self.quantized])
+        return ("quantize",) if self.quantized else ()
 
     @property
     def file(self):
-        kind = "int8" if self.quantized else self.precision
+        kind = self.quantized or self.precision
         stem = f"{self.model.lower()}-v{self.version[2:]}-{kind}"
         return File(FOLDER / stem, self.format, self.precision)
 
@@ -36,7 +58,9 @@ SAMPLES = [
     Sample("0.18", "Containers", "bin"),
     Sample("0.18", "Containers", "mpk.gz"),
     Sample("0.18", "Containers", "json.gz", "half"),
-    Sample("0.18", "Mlp", "json", quantized=True),
+    Sample("0.18", "Mlp", "json", quantized="int8"),
+    Sample("0.19", "Mlp", "bpk"),
+    Sample("0.20", "Recurrent", "bin"),
     Sample("0.21", "Containers", "bpk"),
     Sample("0.21", "Containers", "safetensors"),
     Sample("0.21", "Containers", "bin"),
@@ -44,10 +68,16 @@ SAMPLES = [
     Sample("0.21", "Recurrent", "bin"),
     Sample("0.21", "Recurrent", "mpk"),
     Sample("0.21", "Zoo", "bin"),
-    Sample("0.21", "Mlp", "mpk", quantized=True),
+    Sample("0.21", "Mlp", "mpk", quantized="int8"),
+    Sample("0.22", "Containers", "bpk"),
+    Sample("0.22", "Mlp", "bpk", quantized="int8"),
+    *(Sample("0.22", "Wide", "bpk", quantized=name) for name in SCHEMES),
 ]
-# After three steps of Adam. The outputs under "adam" are those after three more.
-ADAM_MODEL, ADAM_STATE = (File(FOLDER / f"adam-v18-{part}", "mpk") for part in ("model", "state"))
+# After three steps of Adam. The outputs under "adam VERSION" are those after three more.
+ADAM = {
+    version: [File(FOLDER / f"adam-v{version[2:]}-{part}", format) for part in ("model", "state")]
+    for version, format in [("0.18", "mpk"), ("0.22", "bpk")]
+}
 
 
 def outputs(name):
@@ -56,15 +86,15 @@ def outputs(name):
 
 
 def write():
-    burn, computed = build(), {}
+    burn, computed = Judges(), {}
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     for sample in SAMPLES:
-        prepare = ("vary", "quantize") if sample.quantized else ("vary",)
-        actions = (*prepare, "save", sample.file, "load", sample.file, "run")
+        actions = ("vary", *sample.quantizing, "save", sample.file, "load", sample.file, "run")
         computed[str(sample)] = burn[sample.version].text(sample.model, *actions)
-    steps, saving = ("step",) * 3, ("save", ADAM_MODEL, "save-state", ADAM_STATE)
-    computed["adam"] = burn["0.18"].text("train", "adam", *steps, *saving, *steps, "run")
+    for version, (model, state) in ADAM.items():
+        actions = (*["step"] * 3, "save", model, "save-state", state, *["step"] * 3, "run")
+        computed[f"adam {version}"] = burn[version].text("train", "adam", *actions)
     entries = ",\n".join(f'"{name}": {line.strip()}' for name, line in computed.items())
     (FOLDER / "outputs.json").write_text(f"{{\n{entries}\n}}\n")
 

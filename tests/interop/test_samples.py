@@ -5,7 +5,7 @@ import pytest
 from burngen.record.recorders import recorder_for
 from tests.interop import models
 from tests.interop.compare import assert_agrees, content
-from tests.interop.samples import ADAM_MODEL, ADAM_STATE, SAMPLES, outputs
+from tests.interop.samples import ADAM, SAMPLES, outputs
 
 
 def load(sample):
@@ -23,8 +23,10 @@ def test_saving_again_gives_burns_bytes(sample, tmp_path):
     assert content(load(sample).save_file(tmp_path / "ours", recorder)) == content(sample.file.path)
 
 
-def test_adam_continues_as_burn_did(backend):
+@pytest.mark.parametrize("version", ADAM)
+def test_adam_continues_as_burn_did(backend, version):
+    weights, state = ADAM[version]
     adam = models.OPTIMIZERS["adam"]()
-    adam.load_file(ADAM_STATE.path)
-    model = models.Mlp().load_file(ADAM_MODEL.path)
-    assert_agrees(models.trained(model, adam, 3), outputs("adam"))
+    adam.load_file(state.path)
+    model = models.Mlp().load_file(weights.path)
+    assert_agrees(models.trained(model, adam, 3), outputs(f"adam {version}"))

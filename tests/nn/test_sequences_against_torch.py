@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from burngen import Tensor, errors, nn, record
+from burngen.nn import functional as F
 from tests.nn.sequence_support import normal
 from tests.support import assert_close
 
@@ -45,6 +46,53 @@ def test_encoder(backend, tmp_path, norm_first):
     )
     future = torch.ones(3, 3, dtype=torch.bool).triu(1)
     assert_close(ours(Tensor(X), causal=True), theirs(torch.tensor(X), future))
+
+
+def assert_same_gradients(ours, theirs, *arrays):
+    """The two functions agree in their result, and in the gradient of each input."""
+    inputs = [Tensor(array).require_grad() for array in arrays]
+    twins = [torch.tensor(array, requires_grad=True) for array in arrays]
+    out, expected = ours(*inputs), theirs(*twins)
+    assert_close(out, expected.detach())
+    grads = (out * normal(*out.shape)).sum().backward()
+    expected.backward(torch.tensor(normal(*out.shape)))
+    for x, twin in zip(inputs, twins, strict=True):
+        assert_close(x.grad(grads), twin.grad, tol=1e-4)
+
+
+@pytest.mark.parametrize("length", [5, 800])
+def test_shared_heads_with_a_bias_and_a_scale(backend, length):
+    def theirs(*inputs):
+        return torch.nn.functional.scaled_dot_product_attention(*inputs, scale=0.3, enable_gqa=True)
+
+    def ours(query, key, value, bias):
+        return F.attention(query, key, value, bias=bias, scale=0.3)
+
+    shapes = (2, 4, length, 3), (2, 2, length, 3), (2, 2, length, 5), (4, length, length)
+    assert_same_gradients(ours, theirs, *(normal(*shape) for shape in shapes))
+
+
+def test_keys_and_values_of_other_widths(backend, tmp_path):
+    theirs = torch.nn.MultiheadAttention(4, 2, kdim=3, vdim=6, batch_first=True)
+    ours, theirs = twins(nn.MultiHeadAttention(4, 2, kdim=3, vdim=6), theirs, tmp_path)
+    assert_same_gradients(ours, lambda *x: theirs(*x)[0], X, normal(2, 5, 3), normal(2, 5, 6))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_decoder(backend, tmp_path, norm_first):
+    layer = torch.nn.TransformerDecoderLayer(4, 2, 6, batch_first=True, norm_first=norm_first)
+    ours, theirs = twins(
+        nn.TransformerDecoder(4, 6, 2, 2, norm_first=norm_first, activation=nn.Relu()),
+        torch.nn.TransformerDecoder(layer, 2),
+        tmp_path,
+    )
+    future, pad = torch.ones(3, 3, dtype=torch.bool).triu(1), np.arange(5) >= np.array([[5], [2]])
+    assert_same_gradients(
+        lambda *x: ours(*x, causal=True, memory_mask_pad=Tensor(pad)),
+        lambda *x: theirs(*x, future, memory_key_padding_mask=torch.tensor(pad)),
+        X,
+        MEMORY,
+    )
 
 
 @pytest.mark.parametrize("bias", [True, False])

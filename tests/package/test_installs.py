@@ -120,3 +120,19 @@ def test_an_editable_install_reads_the_folders_of_the_checkout(repository, tmp_p
     code = "from burngen.derive.resources import folder as f; print(f('templates'), f('generated'))"
     printed = run(python, "-c", code, cwd=tmp_path)
     assert printed == f"{repository / 'templates'} {repository / 'generated'}\n"
+
+
+def test_a_pyinstaller_build_finds_the_templates_the_layers_and_the_kernels(dist, tmp_path):
+    python = install(tmp_path / "environment", dist["wheel"], "pyinstaller")
+    (tmp_path / "app.py").write_text(
+        "import sys, burngen as bg\n"
+        "layer = bg.nn.Linear(2, 3)\n"
+        "print('jinja2' in sys.modules)\n"
+        "@bg.module\n"
+        "class Net(bg.Module):\n"
+        "    layer: bg.nn.Linear\n"
+        "print(Net(layer).load_file(Net(layer).save_file('net.bpk')).num_params())\n"
+        "print(bg.nn.Relu()(bg.Tensor([-2.0, 3.0])).sum().item())\n"
+    )
+    run(python, "-m", "PyInstaller", "app.py", cwd=tmp_path)
+    assert run(tmp_path / "dist" / "app" / "app", cwd=tmp_path).split() == ["False", "9", "3.0"]

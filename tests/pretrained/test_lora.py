@@ -26,18 +26,25 @@ def test_fine_tuning(backend, lora, tmp_path, monkeypatch):
 
     bg.seed(0)
     model = lora.fine_tune(base, tokens, 6, tmp_path / "straight")
-    assert loss(lora.attach(base, lora.new_adapters())) == pytest.approx(loss(base), abs=1e-5)
+    assert loss(lora.adapted(base)) == pytest.approx(loss(base), abs=1e-5)
     assert loss(model) < loss(base) - 1
 
-    after = {path.replace(".base", ""): array for path, array in model.state_dict().items()}
+    after = model.state_dict()
     assert all(after[path].tobytes() == array.tobytes() for path, array in before.items())
     assert model.head is model.wte.weight
     assert model.num_params(trainable=True) == 6 * 8 * (768 + 3 * 768)
 
-    path = model.save_file(tmp_path / "adapters.safetensors", only="*.adapter")
+    path = model.save_file(tmp_path / "adapters.safetensors", only="*.lora")
     assert record.load_tensors(path).keys() == after.keys() - before.keys()
     assert (tmp_path / "straight").stat().st_size < 2_000_000
-    assert loss(lora.load(base, path)) == loss(model)
+    merged = lora.load(base, path)
+    assert loss(merged) == pytest.approx(loss(model), abs=1e-4)
+
+    published = record.load_tensors(lora.gpt2.hf_hub_download(lora.gpt2.NAME, "model.safetensors"))
+    ours = record.load_tensors(lora.save_for_transformers(merged, tmp_path / "model.safetensors"))
+    assert ours.keys() == {name for name in published if not name.endswith(".attn.bias")}
+    changed = [name for name in ours if not np.array_equal(ours[name], published[name])]
+    assert changed == [f"transformer.h.{layer}.attn.c_attn.weight" for layer in range(6)]
 
     steps, step = iter(range(3)), lora.step
 
@@ -51,8 +58,8 @@ def test_fine_tuning(backend, lora, tmp_path, monkeypatch):
         patch.setattr(lora, "step", interrupted)
         lora.fine_tune(base, tokens, 6, tmp_path / "broken")
     bg.seed(99)
-    resumed = lora.adapters_of(lora.fine_tune(base, tokens, 6, tmp_path / "broken")).state_dict()
-    np.testing.assert_equal(resumed, lora.adapters_of(model).state_dict())
+    resumed = lora.fine_tune(base, tokens, 6, tmp_path / "broken").state_dict()
+    np.testing.assert_equal(resumed, after)
 
     with pytest.raises(SystemExit, match="from another text"):
         lora.fine_tune(base, tokens[1:], 8, tmp_path / "broken")

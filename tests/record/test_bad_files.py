@@ -46,6 +46,10 @@ BAD = {
     "no format that burngen knows": b"\x89PNG\r\n\x1a\n" + bytes(40),
     "not a Burn record": b'{"error": "Repository not found"}',
     "line 1, column 14": b'{"metadata": ',
+    "starts with a comment": b'// Exported on Monday.\n{"metadata": {}}',
+    "line 2, column 12: JSON has no comments": b'{\n"item": 1, // one\n"metadata": {}}',
+    "trailing comma": b'{"item": [1, 2],\r\n}',
+    "line 2. Save it as UTF-8": '{\n"item": "café"}'.encode("cp1252"),
     "'item' appears twice": b'{"metadata": {}, "item": 1, "item": 2}',
     "bytes are not all 0 to 255": b'{"item": {"bytes": [256], "shape": [1], "dtype": "U8"}}',
     "0.13 or earlier": b'{"item": {"id": "x", "param": {"value": [1.0], "shape": [1]}}}',
@@ -168,7 +172,7 @@ def test_sound_encodings_of_unsound_values_raise_only_burngens_errors(format):
     outcomes = set()
     for file in files:
         try:
-            outcomes.add(type(receiver.load_file(file)))
+            outcomes.add(type(receiver.load_file(file, layout="burn")))
         except bg.BurngenError as error:
             outcomes.add(type(error))
     assert outcomes >= {bg.nn.Linear, bg.RecorderError}

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import Module, Param, Tensor, module, nn, record
+from burngen import Module, Param, Tensor, module, nn, optim, record
+from burngen.errors import ArgumentError
+from burngen.record.convert import convert
 from burngen.record.ids import id_text, parse_id
 from tests.record.models import assert_same, mixed
 from tests.record.test_bad_files import burnpack, encoded, entry
@@ -195,3 +197,100 @@ def test_how_each_sort_of_field_is_written():
 def test_json_is_laid_out_as_pythons_own():
     data = encoded(mixed(), "json").decode()
     assert data == json.dumps(json.loads(data), indent=2)
+
+
+@pytest.mark.parametrize(
+    ("version", "tail"),
+    [
+        ("0.19", b""),
+        ("0.20", b"\0\0\0\0" + b"\5\0\6\0\6\0"),
+        ("0.21", b"\0\0\0\0" + b"\6\0\7\0\7\0"),
+    ],
+)
+def test_a_recorder_writes_the_fields_of_the_burn_that_it_is_given(version, tail, tmp_path):
+    layer = nn.Lstm(2, 2, bias=True)
+    path = layer.save_file(tmp_path / "m", record.BinFileRecorder(burn=version))
+    assert path.read_bytes() == with_tail(layer, f"{version}.0", tail)
+
+
+@pytest.mark.parametrize("version", ["0.22", "0.17", "0.21.0", 0.21, None])
+def test_a_burn_without_such_recorders_is_refused(version):
+    with pytest.raises(ArgumentError, match=r'burn must be "0\.18".*save a \.bpk'):
+        record.NamedMpkFileRecorder(burn=version)
+
+
+@pytest.mark.parametrize("precision", ["half", "full", "double"])
+@pytest.mark.parametrize("version", ["0.18", "0.21"])
+def test_convert_keeps_a_records_precision_and_version(precision, version, tmp_path):
+    model = mixed()
+    source = model.save_file(tmp_path / "a", record.NamedMpkFileRecorder(precision, burn=version))
+    direct = model.save_file(tmp_path / "b", record.PrettyJsonFileRecorder(precision, burn=version))
+    assert convert(source, tmp_path / "c.json").read_bytes() == direct.read_bytes()
+    flat = convert(convert(source, tmp_path / "d.bpk"), tmp_path / "e.json")
+    settings = json.loads(flat.read_bytes())["metadata"]["settings"]
+    assert settings == f"{precision.title()}PrecisionSettings"
+
+
+def packed(data, shape, **scheme):
+    dtype = {"QFloat": {"value": "Q8S", "store": "Native", "mode": "Symmetric"} | scheme}
+    return burnpack({"tensors": {"w": entry(shape, 0, len(data), dtype)}}, data)
+
+
+def block(dtype, *extents):
+    return {"size": {"storage": [*extents, 1, 1, 1], "len": 2}, "dtype": dtype}
+
+
+FOUR, WORDS = bytes([1, 2, 3, 4]), {"PackedU32": 0}
+
+
+@pytest.mark.parametrize(
+    ("data", "scheme", "expected"),
+    [
+        (FOUR + HALF, {"tensor": None, "block": None}, [[0.5, 1], [1.5, 2]]),
+        (FOUR + np.float16(2).tobytes(), {"tensor": "F16"}, [[2, 4], [6, 8]]),
+        (b"\1\2\0\0\3\4\0\0" + HALF, {"store": WORDS}, [[0.5, 1], [1.5, 2]]),
+        (
+            b"\xf1\0\0\0\x87\0\0\0" + HALF,
+            {"value": "Q4F", "store": WORDS},
+            [[0.5, -0.5], [3.5, -4]],
+        ),
+        (b"\x0d\0\0\0\x02\0\0\0" + HALF, {"value": "Q2F", "store": WORDS}, [[0.5, -0.5], [-1, 0]]),
+        (FOUR + np.float32([1, 10]).tobytes(), {"block": block("F32", 2, 1)}, [[1, 20], [3, 40]]),
+        (
+            FOUR + np.float16([2, 20]).tobytes() + HALF,
+            {"block": block("F16", 1, 2), "tensor": "F32"},
+            [[1, 2], [30, 40]],
+        ),
+    ],
+)
+def test_the_schemes_of_0_22(data, scheme, expected):
+    assert record.load_tensors(packed(data, [2, 2], **scheme))["w"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "scheme", "words"),
+    [
+        (bytes([1, 2, 3, 9]) + HALF, {"value": "Q4S"}, "values that exceed its bits"),
+        (FOUR + HALF, {"value": "Q4S", "store": WORDS}, "cannot have 8 bytes"),
+        (FOUR + HALF, {"block": block("F32", 1, 1)}, "cannot have 8 bytes"),
+        (FOUR + HALF, {"block": block("F32", 0, 1)}, "does not read"),
+        (FOUR + np.float32([1, np.nan]).tobytes(), {"block": block("F32", 2, 1)}, "scale nan"),
+    ],
+)
+def test_damaged_blocks_are_refused(data, scheme, words):
+    with pytest.raises(bg.RecorderError, match=words):
+        record.load_tensors(packed(data, [2, 2], **scheme))
+
+
+def test_an_optimizers_burnpack_is_named_as_in_0_22():
+    layer, adam = nn.Linear(2, 2, bias=False), optim.Adam(0.1)
+    for _ in range(3):
+        loss = layer(Tensor.ones((1, 2))).sum()
+        layer = adam.step(layer, optim.GradientsParams.from_grads(loss.backward(), layer))
+    data, id = encoded(adam, "bpk"), int(layer.weight.id)
+    table = cbor2.loads(data[10 : 10 + int.from_bytes(data[6:10], "little")])
+    assert {name: found["param_id"] for name, found in table["tensors"].items()} == {
+        f"{id}.momentum.moment_1": id,
+        f"{id}.momentum.moment_2": id,
+    }
+    assert table["scalars"] == {f"{id}.__rank": {"UInt": 2}, f"{id}.momentum.time": {"UInt": 3}}

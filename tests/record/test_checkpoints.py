@@ -283,3 +283,16 @@ def test_dropping_a_checkpoints_modules_warns(tmp_path, recwarn):
     warning = recwarn.pop(bg.BurngenWarning)
     assert "items = bg.load_checkpoint(" in str(warning.message)
     assert warning.filename == __file__
+
+
+def test_reading_a_checkpoint_leaves_the_random_state_alone(backend, tmp_path):
+    values = {"epoch": 3, "heat": bg.Param([2.0]), "log": {"loss": [0.5]}}
+    path = bg.save_checkpoint(tmp_path / "run", model=mlp(), adam=optim.Adam(0.1), **values)
+    bg.seed(5)
+    before = bg.tensor.random.get_state()
+    found = bg.read_checkpoint(path)
+    assert bg.tensor.random.get_state() == before
+    assert found.pop("heat").tolist() == [2]
+    assert found == {"epoch": 3, "log": {"loss": [0.5]}}
+    with pytest.raises(bg.RecorderError, match="save_checkpoint did not write it"):
+        bg.read_checkpoint(mlp().save_file(tmp_path / "m.bpk"))

@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 import pytest
 
-from burngen.errors import RecorderError
-from burngen.record import pytorch
+from burngen.errors import BurngenWarning, RecorderError
+from burngen.record import PyTorchFileRecorder, load_tensors, pytorch
 from burngen.record.limits import Limits
 
 KNOWN = {
@@ -136,3 +136,25 @@ def test_programs_are_refused_with_the_repair(torch, tmp_path):
     ]:
         with pytest.raises(RecorderError, match=rf"{cause}.*state_dict\(\)"):
             pytorch.read(tmp_path / f"{name}.pt", Limits())
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_pytorchs_own_unreadable_tensors_block_only_themselves(is_zip, tmp_path):
+    torch = pytest.importorskip("torch")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ones = torch.ones(2, 2)
+        odd = {
+            "sparse": ones.to_sparse(),
+            "rows": ones.to_sparse_csr(),
+            "int8": torch.quantize_per_tensor(ones, 0.5, 0, torch.qint8),
+            "channels": torch.quantize_per_channel(ones, ones[0], ones[0].long(), 0, torch.quint8),
+            "meta": torch.nn.Parameter(ones.to("meta")),
+        }
+        if is_zip:
+            odd["narrow"] = ones.to(torch.float8_e4m3fnuz)
+        saved = {"model": {**odd, "w": ones}, "whole": torch.nn.Linear(1, 1)}
+        torch.save(saved, tmp_path / "m.pt", _use_new_zipfile_serialization=is_zip)
+    with pytest.warns(BurngenWarning, match="(?s)" + ".*".join(odd)):
+        found = load_tensors(tmp_path / "m.pt", PyTorchFileRecorder(key="model"))
+    assert {name: array.tolist() for name, array in found.items()} == {"w": [[1, 1], [1, 1]]}

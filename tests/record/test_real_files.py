@@ -7,9 +7,9 @@ import pytest
 
 import burngen as bg
 from burngen import Module, Tensor, module, nn, record
-from burngen.core.outline import Outline
 from burngen.record import bincode, burnpack, mpk
 from burngen.record.reading import open_record
+from burngen.saving.outline import Outline
 from tests.record.mnist_models import ModelA, ModelB, ModelC
 
 MNIST = {
@@ -82,7 +82,8 @@ def test_the_chunker_loads_and_saves_to_burns_bytes(fixtures, tmp_path):
     assert ours == path.read_bytes().replace(b"0.17.1", b"0.18.0")
 
 
-def test_the_half_precision_joint_model_of_burn_0_21_loads(fixtures):
+def test_the_half_precision_joint_model_loads_and_goes_back_to_burn_0_21(fixtures, tmp_path):
+    path = fixtures / "burn" / "harper-joint-v0.21.0.mpk"
     model = Joint(
         nn.Embedding(218, 24),
         nn.Conv1d(24, 64, 3),
@@ -91,11 +92,13 @@ def test_the_half_precision_joint_model_of_burn_0_21_loads(fixtures):
         nn.BiLstm(160, 128, bias=True),
         nn.Linear(256, 17),
         nn.Linear(256, 1),
-    ).load_file(fixtures / "burn" / "harper-joint-v0.21.0.mpk")
+    ).load_file(path)
     assert model.num_params() == 383_266
     assert model.char_embed.weight.dtype == np.float32
     first = model.char_embed.weight.numpy()[0, :3]
     assert first.tolist() == [-0.11053466796875, 0.8193359375, -1.0771484375]
+    recorder = record.NamedMpkFileRecorder("half", burn="0.21")
+    assert model.save_file(tmp_path / "again", recorder).read_bytes() == path.read_bytes()
 
 
 @pytest.mark.parametrize(

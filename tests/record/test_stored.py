@@ -1,5 +1,6 @@
 """Files that released versions wrote must keep opening. Never write them again: add a folder."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from burngen.tensor.random import get_state
 from tests.record.models import FORMATS, assert_same_arrays
 
 V1 = Path(__file__).parents[1] / "stored" / "v1"
+LATER_BURNS = V1.with_name("later_burns")
+LOW_BITS = V1.with_name("low_bits1")
 
 
 @module
@@ -101,3 +104,49 @@ def test_a_checkpoints_parameters_and_named_tuples_open_whole(backend):
     heat, state = items["heat"], items["state"]
     assert (heat.id, heat.tolist(), heat.is_require_grad) == (12, [2], True)
     assert (state.count, state.fixed.id, state.fixed.is_require_grad) == (3, 13, False)
+
+
+@pytest.mark.parametrize("version", ["0.19", "0.20", "0.21"])
+@pytest.mark.parametrize("format", ["mpk", "bin"])
+def test_a_quantized_record_for_a_later_burn_opens_whole(version, format):
+    model = receiver().load_file(LATER_BURNS / f"int8-{version}.{format}")
+    assert_whole(model)
+    assert model.tied._quantized.values.tolist() == [[127, -64, 1], [0, 3, -127]]
+
+
+# For each layer: the bits, the extents of a block, the integers, and each one's scale.
+FORMS = [
+    (4, (2, 1), [[7, -7] * 4, [-3, 1] * 4] * 2, [[0.5]] * 2 + [[2]] * 2),  # Packed in the file.
+    (4, (), [[7, -1, 0], [-7, 2, 3], [4, 5, -6]], 0.25),  # Its rows do not fill Burn's words.
+    (8, (2, 1), [[127, 5], [-64, -127]], [1, 0.125]),
+    (8, (2, 1), [[127], [-1], [-127]], [[1], [1], [4]]),  # The last block is short.
+]
+
+
+@pytest.mark.parametrize("format", ["bpk", "mpk", "bin", "json", "ckpt", "pkl"])
+def test_blocks_and_four_bits_open_whole(format):
+    path = LOW_BITS / f"model.{format}"
+    model = nn.Sequential(*(nn.Linear(*np.shape(form[2]), bias=False) for form in FORMS))
+    if format == "pkl":
+        model = pickle.loads(path.read_bytes())
+    elif format == "ckpt":
+        model = bg.load_checkpoint(path, model=model)["model"]
+    else:
+        model = model.load_file(path)
+    for layer, (bits, block, integers, scales) in zip(model.layers, FORMS, strict=True):
+        small = layer.weight._quantized
+        assert (small.scheme.bits, small.scheme.block) == (bits, block)
+        assert small.integers.tolist() == integers
+        assert small.tolist() == np.multiply(integers, scales).tolist()
+
+
+def test_an_optimizer_for_burn_0_22_opens_whole():
+    sgd = optim.Sgd(lambda step: 0.1, momentum=0.9)
+    sgd.load_file(LATER_BURNS / "optimizer.bpk")
+    assert_resumes(sgd)
+
+
+def test_a_converted_file_remembers_that_its_layout_was_guessed():
+    with pytest.warns(bg.BurngenWarning, match="does not say which layout"):
+        layer = nn.Linear(2, 2, bias=False).load_file(LATER_BURNS / "guessed.bpk")
+    assert layer.weight.tolist() == [[1, 3], [2, 4]]

@@ -1,10 +1,11 @@
+import contextlib
 import copy
 import pickle
 
 import numpy as np
 import pytest
 
-from burngen import Tensor
+from burngen import BurngenError, Tensor
 from burngen.errors import GradientError
 
 
@@ -29,7 +30,7 @@ def test_jax_operands_on_the_left_stay_on_the_tape(jax):
     assert x.grad((jax.numpy.arange(2) * x).sum().backward()).tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("function", [np.sum, np.arctan, np.linalg.norm, lambda x: np.hstack([x])])
+@pytest.mark.parametrize("function", [np.median, np.cbrt, np.add.reduce, lambda x: np.hstack([x])])
 def test_numpy_never_drops_a_gradient(backend, function):
     x = Tensor([1.0, 2.0]).require_grad()
     with pytest.raises(GradientError, match="detach"):
@@ -64,3 +65,34 @@ def test_creation(backend):
     assert (Tensor.full((1, 2), 7).dtype, Tensor.full(2, 7).tolist()) == ("int32", [7, 7])
     assert Tensor.arange(1, 2, 0.5).tolist() == [1, 1.5]
     assert Tensor.cat([Tensor.eye(2), Tensor.ones((1, 2))]).tolist() == [[1, 0], [0, 1], [1, 1]]
+
+
+class FromPyTorch:
+    """Behaves as PyTorch's bfloat16 tensor does, for machines that lack PyTorch."""
+
+    dtype = "torch.bfloat16"
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Got unsupported ScalarType BFloat16")
+
+    def float(self):
+        return np.float32([1.5, 2.0**127])
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_a_tensor_is_made_of_pytorchs_bfloat16(backend, real):
+    data = FromPyTorch()
+    if real:
+        data = pytest.importorskip("torch").tensor(data.float()).bfloat16()
+    x = Tensor(data)
+    assert (x.dtype.name, x.tolist()) == ("bfloat16", [1.5, 2.0**127])
+
+
+def test_what_dlpack_cannot_share_is_a_buffer_error_with_a_repair():
+    x = Tensor([1.0], dtype="bfloat16", device="numpy")
+    with contextlib.suppress(BufferError):
+        x.numpy().__dlpack__()
+        pytest.skip("this NumPy shares bfloat16")
+    with pytest.raises(BufferError, match=r"DLPack cannot share this bfloat16.*astype") as caught:
+        x.__dlpack__()
+    assert isinstance(caught.value, BurngenError)

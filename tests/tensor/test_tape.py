@@ -142,7 +142,7 @@ def test_jax_obeys_a_users_rule(jax):
     ],
 )
 def test_a_bad_rule_is_named(backend, rule, text):
-    double = primitive(name="double")(lambda x: 2 * x)
+    double = primitive(name="double")(lambda x: 2 * np.asarray(x))  # JAX cannot differentiate it.
     if rule is not None:
         double.vjp(rule)
     with pytest.raises(GradientError, match=text):

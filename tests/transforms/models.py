@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 
 import burngen as bg
@@ -67,4 +69,5 @@ def counted(function, **options):
         traces.append(1)
         return function(*args, **kwargs)
 
-    return bg.jit(traced, **options), traces
+    with mock.patch.dict("os.environ", BURNGEN_VERIFY_JIT="0"):  # It would trace on every call.
+        return bg.jit(traced, **options), traces

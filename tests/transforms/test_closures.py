@@ -1,15 +1,18 @@
 """What a compiled function reads without being passed it never goes stale."""
 
 import argparse
+import array
 import collections
 import contextvars
 import copy
 import dataclasses
 import functools
+import os
 import random
+import sys
 import threading
 import time
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -17,6 +20,7 @@ import pytest
 
 import burngen as bg
 from burngen import BurngenError, Tensor, nn, optim
+from burngen.errors import TraceError
 from tests.core import zoo
 from tests.core.helpers import ids, leaf
 from tests.transforms.models import counted
@@ -192,9 +196,121 @@ def through_a_partial_in_a_module():
     return layers, lambda: config.update(factor=3.0)
 
 
+def through_a_match():
+    config = Slotted(2.0)
+
+    def scale(x):
+        match config:
+            case Slotted(factor=factor):
+                return x * factor
+
+    return scale, lambda: setattr(config, "factor", 3.0)
+
+
+def through_hasattr():
+    config = SimpleNamespace()
+    return lambda x: x * (2 + hasattr(config, "more")), lambda: setattr(config, "more", None)
+
+
+def through_a_comparison():
+    config, default = Slotted(2.0), Slotted(2.0)
+    return lambda x: x * (2 + (config != default)), lambda: setattr(config, "factor", 3.0)
+
+
+def through_a_pytree():
+    import jax
+
+    config = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Tree", ["a"]))(2.0)
+    return lambda x: x * jax.tree.leaves(config)[0], lambda: setattr(config, "a", 3.0)
+
+
+def through_a_computed_name():
+    config, name = type("Config", (), {"factor": 2.0}), "FACTOR".lower()
+    return lambda x: x * getattr(config, name), lambda: setattr(config, name, 3.0)
+
+
+def through_a_mapper():
+    config = {"factor": 2.0}
+
+    class Scale(bg.ModuleMapper):
+        def map_float(self, id, tensor):
+            return tensor * config["factor"]
+
+    model = leaf(zoo, 1)
+    return lambda x: model.map(Scale())(x), lambda: config.update(factor=3.0)
+
+
+def through_a_compiled_helper():
+    config = {"factor": 2.0}
+    helper = bg.jit(lambda x: x * config["factor"])
+    helper(Tensor(0.0))
+    return lambda x: helper(x), lambda: config.update(factor=3.0)
+
+
+def through_a_cached_object():
+    config = functools.cache(lambda: Slotted(2.0))
+    config()  # A trace that fills the cache is followed by one more.
+    return lambda x: x * config().factor, lambda: setattr(config(), "factor", 3.0)
+
+
+def in_the_order_of_a_dict():
+    table = {"a": 2.0, "b": 3.0}
+    return lambda x: x * next(iter(table.values())), lambda: table.update(a=table.pop("a"))
+
+
+def in_a_dict_in_a_deque():
+    queue = collections.deque([{"factor": 2.0}])
+    return lambda x: x * queue[0]["factor"], lambda: queue[0].update(factor=3.0)
+
+
+def in_a_frozen_object_in_a_list():
+    frozen = dataclasses.make_dataclass("Frozen", ["sizes"], frozen=True, slots=True)([2.0])
+    items = [frozen]
+    return lambda x: x * max(items).sizes[0], lambda: frozen.sizes.insert(0, 3.0)
+
+
+def in_a_buffer():
+    numbers = array.array("f", [2])
+    return lambda x: x * numbers[0], lambda: numbers.insert(0, 3)
+
+
+def far_into_a_long_list():
+    items = [2.0] * 5000
+    return lambda x: x * items[4000], lambda: items.__setitem__(4000, 3.0)
+
+
+def in_reloaded_code():
+    def scale(x):
+        return x * 2
+
+    return scale, lambda: setattr(scale, "__code__", (lambda x: x * 3).__code__)
+
+
+def in_reloaded_defaults():
+    def scale(x, factor=2.0):
+        return x * factor
+
+    return scale, lambda: setattr(scale, "__defaults__", (3.0,))
+
+
 @pytest.mark.parametrize(
     "case",
     [
+        through_a_match,
+        through_hasattr,
+        through_a_comparison,
+        through_a_pytree,
+        through_a_computed_name,
+        through_a_mapper,
+        through_a_compiled_helper,
+        through_a_cached_object,
+        in_the_order_of_a_dict,
+        in_a_dict_in_a_deque,
+        in_a_frozen_object_in_a_list,
+        in_a_buffer,
+        far_into_a_long_list,
+        in_reloaded_code,
+        in_reloaded_defaults,
         through_vars,
         through_a_new_attribute,
         through_asdict,
@@ -234,6 +350,130 @@ def test_a_global_that_an_argument_reads_is_seen(callee, monkeypatch):
     assert compiled(callee, x).item() == 3
 
 
+def test_a_reloaded_method_of_an_argument_is_seen(monkeypatch):
+    compiled, x = bg.jit(lambda model, x: model(x)), Tensor(1.0)
+    assert compiled(Scaled(), x).item() == 2
+    monkeypatch.setattr(Scaled.forward, "__code__", (lambda self, x: x + 5).__code__)
+    assert compiled(Scaled(), x).item() == 6
+
+
+def test_the_environment_is_seen(monkeypatch):
+    compiled = bg.jit(lambda x: x * int(os.environ.get("TEST_FACTOR", "2")))
+    assert compiled(Tensor(1.0)).item() == 2
+    monkeypatch.setenv("TEST_FACTOR", "3")
+    assert compiled(Tensor(1.0)).item() == 3
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "from shop.settings import FACTOR as factor",
+        "from .settings import FACTOR as factor",
+        "from . import settings; factor = settings.FACTOR",
+        "import shop.settings; factor = shop.settings.FACTOR",
+        "import math, shop.settings as s; factor = math.fabs(s.FACTOR)",
+    ],
+)
+def test_what_the_function_imports_is_seen(body, tmp_path, monkeypatch):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / "settings.py").write_text("FACTOR = 2.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    space = {"__name__": "shop.steps", "__package__": "shop"}
+    exec(f"def scale(x): {body}; return x * factor", space)
+    try:
+        compiled, traces = counted(space["scale"])
+        assert [compiled(Tensor(1.0)).item() for _ in range(4)] == [2] * 4 and len(traces) <= 2
+        sys.modules["shop.settings"].FACTOR = 3.0
+        assert compiled(Tensor(1.0)).item() == 3
+    finally:
+        del sys.modules["shop"], sys.modules["shop.settings"]
+
+
+@pytest.mark.parametrize(
+    "body, expected",
+    [
+        ("if not count:\n  count = 1\n  return x * 0", [0, 1, 1, 1]),
+        ("if not table['n']:\n  table['n'] = 1\n  return x * 0", [0, 1, 1, 1]),
+        ("if counter.count:\n  counter.count = 0\n  return -x\n counter.count = 1", [1, -1, 1, -1]),
+        ("try:\n  table['k'] += 1\n except KeyError:\n  table['k'] = 0\n  x = -x", [-1, 1, 1, 1]),
+        ("while not log:\n  log.append(1)\n  x = -x", [-1, 1, 1, 1]),
+    ],
+)
+def test_a_flag_that_is_read_and_then_set_takes_effect(body, expected):
+    (compiled, _), _ = with_tallies(f"{body}\n return x")
+    assert [compiled(Tensor(1.0)).item() for _ in range(4)] == expected
+
+
+def test_repeated_compilation_names_the_closed_over_value():
+    (compiled, _), _ = with_tallies("table['n'] += 1; return x * table['n']")
+    with pytest.warns(bg.BurngenWarning, match=r"`table\['n'\]`, which it closes over, keeps"):
+        for _ in range(8):
+            compiled(Tensor(1.0))
+
+
+@pytest.mark.parametrize(
+    "expression, value, place",
+    [
+        ("globals()['value']", "1", "globals"),
+        ("eval('value')", "1", "eval"),
+        ("next(value)", "itertools.repeat(1)", "value"),
+        ("next(value['batches'])", "{'batches': (1 for _ in range(9))}", "value['batches']"),
+        ("value.get()", "contextvars.ContextVar('value', default=1)", "value"),
+        ("1 + value.qsize()", "queue.Queue()", "value"),
+        ("sum(value)", "{'a': 1}.values()", "value"),
+        ("value().real", "weakref.ref(type('One', (), {'real': 1}))", "value"),
+        ("max(row[0] for row in value)", "[[1] for _ in range(65)]", "value"),
+        ("1 + (value.random() > 1)", "random.SystemRandom()", "value"),
+    ],
+)
+def test_what_cannot_be_watched_warns_once(expression, value, place):
+    space = {"__name__": __name__}
+    exec(f"import contextvars, itertools, queue, random, weakref; value = {value}", space)
+    compiled = bg.jit(eval(f"lambda x: x.sum() * ({expression})", space))
+    with pytest.warns(bg.BurngenWarning, match="cannot watch .* pass that as an argument") as seen:
+        assert [compiled(Tensor.ones((size,))).item() for size in (1, 1, 2)] == [1, 1, 2]
+    assert [(f"uses `{place}`" in str(x.message), x.filename) for x in seen] == [(True, __file__)]
+
+
+def test_the_users_own_extension_module_warns(monkeypatch, tmp_path):
+    fast = ModuleType("fast")
+    fast.__file__ = str(tmp_path / "fast.so")
+    fast.factor = mock.Mock(return_value=2, __module__="fast")
+    monkeypatch.setitem(sys.modules, "fast", fast)
+    with pytest.warns(bg.BurngenWarning, match="`fast.factor`, .* what this compiled code reads"):
+        assert bg.jit(lambda x: x * fast.factor())(Tensor(1.0)).item() == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "with lock: log.append(1)",
+        "logger.info('tracing %s', x.shape)",
+        "print('tracing', file=sys.stderr if x.ndim else sys.stdout)",
+        "print(f'tracing at {count:3d}')",
+        "events.put(x.shape)",
+        "import math; import jax.numpy as jnp; x = x * math.cos(0) * jnp.ones(())",
+        "x = x * len(path.name) * bool(pattern.match('a')) * float(half * 2) * len(range(1))",
+        "x = x * (mode is Mode.TRAIN) * Mode.TRAIN.value * point.x",
+        "x = x * words['5'] * len(pairs) / 100",
+    ],
+)
+def test_ordinary_things_are_quiet_and_compile_once(body):
+    (compiled, traces), space = with_tallies(f"{body}\n return x")
+    setup = """
+import collections, enum, fractions, logging, pathlib, queue, re, sys, threading
+lock, logger, events = threading.Lock(), logging.getLogger("steps"), queue.Queue()
+path, pattern, half = pathlib.Path("a"), re.compile("a"), fractions.Fraction(1, 2)
+Mode, point = enum.Enum("Mode", "TRAIN"), collections.namedtuple("Point", "x")(1)
+mode, words, pairs = Mode.TRAIN, {str(n): 1 for n in range(5000)}, [(n, n) for n in range(100)]
+"""
+    exec(setup, space)
+    for space["count"] in range(3):
+        assert compiled(Tensor(1.0)).item() == 1
+    assert len(traces) == 1
+
+
+@pytest.mark.counts_traces
 @pytest.mark.parametrize("counts", [{"a": 0, "b": 0}, collections.Counter(), [0, 0]], ids=type)
 def test_functions_that_share_a_tally_do_not_retrace_each_other(counts):
     def counting(key):
@@ -360,7 +600,15 @@ def test_an_attribute_that_nothing_can_read_may_change():
 
 def test_a_host_generator_would_repeat_itself():
     rng, x = np.random.default_rng(0), Tensor(1.0)
-    for draw in (lambda: rng.normal(), lambda: np.random.normal(), lambda: random.random()):
+    uniform, normal = random.uniform, np.random.normal
+
+    def imported():
+        from random import random
+
+        return random()
+
+    spellings = [lambda: rng.normal(), lambda: np.random.normal(), lambda: random.random()]
+    for draw in (*spellings, lambda: uniform(0, 1), lambda: normal(), imported, random.random):
         with pytest.raises(BurngenError, match="every call would get the same ones"):
             bg.jit(lambda x, draw: x * draw())(x, draw)
     with pytest.raises(BurngenError, match="every call would get the same ones"):
@@ -402,6 +650,18 @@ def test_no_tracer_leaks_into_a_functions_cache(cache, wrap):
     assert [compiled(Tensor.ones((rows, 2))).item() for rows in (1, 2)] == [3, 3]
 
 
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache])
+def test_a_count_in_what_the_trace_itself_cached_moves_on(cache):
+    state = cache(lambda: {"n": 0})
+
+    @bg.jit
+    def scale(x):
+        state()["n"] += 1
+        return x * state()["n"]
+
+    assert [scale(Tensor(1.0)).item() for _ in range(3)] == [1, 2, 3]
+
+
 def test_a_cache_may_gain_numpy_arrays():
     mask = functools.lru_cache(lambda size: np.tri(size))
     compiled = bg.jit(lambda x: (x * Tensor(mask(2))).sum())
@@ -416,7 +676,8 @@ def test_a_tracer_that_was_kept_out_of_sight_is_named():
         kept.set(kept.get(x.sum()))
         return x + kept.get()
 
-    total(Tensor.ones((1,)))
+    with pytest.warns(bg.BurngenWarning, match="uses `kept`, and cannot watch"):
+        total(Tensor.ones((1,)))
     with pytest.raises(BurngenError, match="an earlier trace left behind"):
         total(Tensor.ones((2,)))
 
@@ -446,6 +707,23 @@ def test_closed_over_gradients_cannot_be_consumed():
     with pytest.raises(BurngenError, match="changes `grads`, which it only closed over"):
         bg.jit(lambda model, sgd: sgd.step(model, grads))(model, optim.Sgd(0.5))
     assert optim.Sgd(0.5).step(model, grads).weight.item() == 0.5
+
+
+def test_a_module_that_was_read_from_a_list_may_not_be_replaced():
+    models = [leaf(zoo, 1), leaf(zoo, 2)]
+    compiled = bg.jit(lambda x: sum(model(x) for model in models))
+    assert compiled(Tensor(1.0)).item() == 3
+    models[1] = leaf(zoo, 5)
+    with pytest.raises(TraceError, match="closed over `models`, which has changed"):
+        compiled(Tensor(1.0))
+
+
+def test_the_code_of_modules_in_a_long_list_is_followed(monkeypatch):
+    layers = [Scaled() for _ in range(100)]
+    compiled = bg.jit(lambda x: [*layers][70](x))
+    assert compiled(Tensor(1.0)).item() == 2
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert compiled(Tensor(1.0)).item() == 3
 
 
 def test_a_module_that_lies_unread_beside_a_setting_may_change():
@@ -482,6 +760,7 @@ def test_a_key_that_is_given_outside_is_not_ignored(jax):
         draw()
 
 
+@pytest.mark.counts_traces
 def test_a_trainers_own_loop_is_no_part_of_the_method_that_it_compiles():
     class Trainer:
         def __init__(self):

@@ -68,6 +68,27 @@ def test_int8_weights_shard_and_a_sharded_model_moves_back(mesh, P):
     assert_close(sharded(bg.shard(x, mesh)), model(x))
 
 
+@pytest.mark.parametrize("block", ["channel", 4])
+@pytest.mark.parametrize("axes", [("model",), (None, "model")])
+def test_scales_and_packed_values_are_split_where_they_divide(mesh, P, block, axes):
+    ways = mesh.shape["model"]
+    model = nn.Linear(4 * ways, ways).quantize_weights(bg.Quantizer(bits=4, block=block))
+    sharded, x = bg.shard(model, mesh, {"weight": P(*axes)}), Tensor.ones((2, 4 * ways))
+    scale = sharded.weight.val().scale
+    assert scale.is_fully_replicated == (block == "channel" and len(axes) == 1)
+    assert_close(bg.jit(nn.Linear.forward)(sharded, bg.shard(x, mesh)), model(x))
+    assert sharded.load_record(model.into_record()).weight.val().scale.sharding == scale.sharding
+
+
+@pytest.mark.parametrize("axes", [("model",), (None, "model")])
+def test_a_few_rows_times_a_large_sharded_matrix_of_few_bits(mesh, P, axes):
+    layer, x = nn.Linear(512, 1024, bias=False), Tensor.ones((2, 512))
+    model = layer.quantize_weights(bg.Quantizer(bits=4, block=32))
+    sharded = bg.shard(model, mesh, {"weight": P(*axes)})
+    expected = x.numpy() @ model.weight.numpy()
+    assert_close(bg.jit(nn.Linear.forward)(sharded, bg.shard(x, mesh)), expected, tol=1e-4)
+
+
 def test_wrong_rules(mesh, P):
     for target, rules, message in [
         (net(), {"head": P(None, "model")}, r"head\.bias has shape \(2,\), too few axes"),

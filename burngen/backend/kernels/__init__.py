@@ -10,7 +10,17 @@ from types import ModuleType
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels.window import Window
 
-__all__ = ["Window", "pointwise", "sequences", "windows"]
+__all__ = ["Window", "attention_of", "lstm_of", "pointwise", "sequences", "windows"]
+
+
+def attention_of(array: Array) -> ModuleType:
+    """The attention of this array's backend."""
+    return _kernels(backend_of(array).name, "attention")
+
+
+def lstm_of(array: Array) -> ModuleType:
+    """The LSTM's loop of this array's backend."""
+    return _kernels(backend_of(array).name, "lstm")
 
 
 def pointwise(array: Array) -> ModuleType:
@@ -19,7 +29,7 @@ def pointwise(array: Array) -> ModuleType:
 
 
 def sequences(array: Array) -> ModuleType:
-    """The attention, caches and loops of this array's backend."""
+    """The caches and loops of this array's backend."""
     return _kernels(backend_of(array).name, "sequences")
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from burngen.backend.jax_modes import varying_like
 from burngen.backend.kernels.window import Window
 
 _FEW_TAPS = 9
@@ -52,7 +53,10 @@ def max_pool(x: Array, window: Window) -> Array:
 
 @functools.partial(jax.jit, static_argnums=3, inline=True)
 def max_pool_grad(grad: Array, out: Array, x: Array, window: Window) -> Array:
-    """Give each window's gradient to the first of its largest elements, in row-major order."""
+    """Give each window's gradient to the first of its largest elements. A nan is the largest."""
+    # Ranked like this, nan beats everything, and even -inf beats the padding.
+    limit = jnp.finfo(x.dtype).max
+    x = jnp.where(jnp.isnan(x), np.inf, jnp.clip(x, -limit, limit))
     if math.prod(window.size) > _FEW_TAPS:
         result: Array = jax.vjp(lambda x: max_pool(x, window), x)[1](grad)[0]
         return result
@@ -104,5 +108,6 @@ def _reduce(x: Array, identity: float, combine: Callable[..., Array], window: Wi
 
 
 def _transpose(linear: Callable[[Array], Array], shape: tuple[int, ...], grad: Array) -> Array:
-    result: Array = jax.vjp(linear, jnp.zeros(shape, grad.dtype))[1](grad)[0]
+    source = varying_like(jnp.zeros(shape, grad.dtype), grad)
+    result: Array = jax.vjp(linear, source)[1](grad)[0]
     return result

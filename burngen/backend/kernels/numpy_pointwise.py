@@ -1,6 +1,6 @@
 """Activations and reductions on NumPy that need more than a ufunc to be fast or stable.
 
-All take float32 or float64.
+Floats are float32 or float64. Operations and their rules run with NumPy's warnings off.
 """
 
 import functools
@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.kernels import sums
+from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
+
 Array = np.ndarray[Any, Any]
 
 # Elements in a block: its few temporaries stay in the cache from one pass to the next.
 _BLOCK = 1 << 15
+_LONG = 1 << 13
 
 # Both forms of Gelu are x * sigmoid(x * p(x^2)); these are the coefficients of p, lowest first.
 # The exact form's are a minimax fit, within 3e-8 of the normal distribution function everywhere.
@@ -34,15 +38,17 @@ _GRID, _REACH, _TERMS = 128, 9, 7
 
 def relu(x: Array) -> Array:
     """max(x, 0)."""
-    out: Array = np.maximum(x, 0)
+    # On long arrays `clip` takes half the time, but it is slower to start.
+    is_long = x.size > _LONG and x.dtype.kind == "f"
+    out: Array = x.clip(0, math.inf) if is_long else np.maximum(x, 0)
     return out
 
 
-def sigmoid(x: Array) -> Array:
+def sigmoid(x: Array, out: Array | None = None) -> Array:
     """1 / (1 + exp(-x))."""
-    out: Array = np.negative(x, out=np.empty_like(x))
-    with np.errstate(over="ignore"):
-        np.exp(out, out=out)
+    if out is None:
+        out = np.empty_like(x)
+    np.exp(np.negative(x, out=out), out=out)
     out += 1
     np.divide(1, out, out=out)
     return out
@@ -88,26 +94,74 @@ def gelu_grad(grad: Array, x: Array, approximate: bool) -> Array:
 
 def mean(x: Array, axes: tuple[int, ...], times: Array | None = None) -> Array:
     """The mean of `x`, or of `x * times`, over ascending `axes`, which are kept."""
+    if axes == (x.ndim - 1,):  # The common case, which a decoder meets twice in each layer.
+        other = np.ones(x.shape[-1], x.dtype) if times is None else times
+        along_rows: Array = sums.dot(x, other)[..., None] / x.shape[-1]
+        return along_rows
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
     first = x.ndim
     while first - 1 in axes:
         first -= 1
     run = math.prod(x.shape[first:])
-    if run == 1:
-        total = (x if times is None else x * times).sum(axes)
+    if is_channels_last(x) and axes == (0, *range(2, x.ndim)):
+        total = _channel_totals(x, times)
+    elif run == 1:
+        total = sums.total(x if times is None else x * times, axes)
     else:
         # Dot products along the trailing axes are faster than `sum`, and need no temporary.
         shape = (*x.shape[:first], run)
         other = np.ones(run, x.dtype) if times is None else times.reshape(shape)
-        total = np.vecdot(x.reshape(shape), other)
+        total = sums.dot(x.reshape(shape), other)
         if axes[0] < first:
-            total = total.sum(tuple(axis for axis in axes if axis < first))
+            total = sums.total(total, tuple(axis for axis in axes if axis < first))
     result: Array = np.reshape(total / math.prod(x.shape[axis] for axis in axes), kept)
     return result
 
 
+def _channel_totals(x: Array, times: Array | None) -> Array:
+    """Each channel's sum of `x`, or of `x * times`, when the channels are last in memory."""
+    if times is not None:
+        # Adding long rows to one another is fast, and leaves a small array in place of the product.
+        rows = math.gcd(x.size // x.shape[1], 32)
+        factors = (channels_last(array).reshape(rows, -1) for array in (x, times))
+        terms = np.einsum("ij,ij->j", *factors)
+    else:
+        terms = channels_last(x)
+    totals: Array = sums.total(terms.reshape(-1, x.shape[1]), (0,))
+    return totals
+
+
+def gated(gate: Array, x: Array) -> Array:
+    """`gate * x`, but 0 where `gate` is 0, even if `x` is infinite or nan there."""
+    out: Array = gate * x
+    # `where` is slow, and needed only if a nan came of it. The maximum finds one in a quick pass.
+    return np.where(gate == 0, 0, out) if math.isnan(out.max(initial=0)) else out
+
+
+def erf(x: Array) -> Array:
+    """The error function, which NumPy lacks."""
+
+    def block(out: Array, x: Array) -> None:
+        x = x.astype(np.float64)
+        # Near 0 the subtraction would lose digits, so the series takes over.
+        terms = [(-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(6, -1, -1)]
+        series = np.polyval(terms, x * x) * x * (2 / math.sqrt(math.pi))
+        far = np.copysign(1 - 2 * _normal_cdf(-math.sqrt(2) * abs(x)), x)
+        out[...] = np.where(abs(x) > 0.125, far, series)
+
+    return _blockwise(block, x)
+
+
+def integer_power(a: Array, b: Array) -> Array:
+    """`a ** b` for integers, wrapping around."""
+    out: Array = a**b
+    return out
+
+
 def _blockwise(block: Callable[..., None], *arrays: Array) -> Array:
     """Fill a new array by calling `block(out, *arrays)` on flat pieces."""
+    if is_channels_last(arrays[0]) and channels_last(arrays[0]).flags.c_contiguous:
+        return channels_first(_blockwise(block, *map(channels_last, arrays)))
     out = np.empty(arrays[0].shape, arrays[0].dtype)
     flat = [array.reshape(-1) for array in (out, *arrays)]
     with np.errstate(over="ignore", invalid="ignore"):

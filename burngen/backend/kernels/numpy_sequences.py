@@ -1,33 +1,14 @@
-"""Attention weights, decoding caches and loops over time on NumPy."""
+"""Decoding caches and loops over time on NumPy."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from burngen.backend.threads import Lock
+
 Array = np.ndarray[Any, Any]
 Arrays = tuple[Array, ...]
-
-
-def attention_weights(
-    query: Array, key: Array, mask: Array | None, unseen: Array | None, low: float, quiet: bool
-) -> Array:
-    """The softmax of `query @ key.mT`. Scores are `low` under `mask`, and -inf under `unseen`."""
-    # With the keys first in memory, each pass below runs along one long contiguous axis.
-    *batch, queries, _ = query.shape
-    keys = key.shape[-2]
-    store = np.empty((keys, *batch, queries), query.dtype)
-    scores = store.transpose(1, 2, 3, 0)
-    np.matmul(key, query.mT, out=scores.mT)
-    if mask is not None:
-        np.copyto(scores, low, where=mask)
-    if unseen is not None:
-        np.copyto(scores, -np.inf, where=unseen)
-    store -= store.max(0)
-    np.exp(store, out=store)
-    store *= 1 / (store.sum(0) + quiet)
-    return scores
 
 
 class _Room(np.ndarray[Any, Any]):
@@ -36,7 +17,7 @@ class _Room(np.ndarray[Any, Any]):
     filled: int
 
 
-_claiming = threading.Lock()
+_claiming = Lock()
 
 
 def append(stored: Array, block: Array, position: Array, capacity: int) -> Array:
@@ -67,7 +48,7 @@ def _claim(stored: Array, start: int, stop: int) -> _Room | None:
         return None
     if stored.shape != (*room.shape[:2], start, room.shape[3]):
         return None
-    with _claiming:
+    with _claiming():
         if room.filled != start:
             return None
         room.filled = stop

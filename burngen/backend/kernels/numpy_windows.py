@@ -2,7 +2,8 @@
 
 A convolution copies the windows of one block of the input into a matrix and leaves the arithmetic
 to BLAS. Within a block the batch axis goes last, so that small images are still copied in long
-runs. Python loops only over blocks and over the taps of the window.
+runs. Python loops only over blocks and over the taps of the window. Convolutions with many
+positions and one group go to `numpy_channels_last`.
 """
 
 import itertools
@@ -13,6 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from burngen.backend.kernels import numpy_channels_last as large
+from burngen.backend.kernels import sums
+from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
 from burngen.backend.kernels.window import Window
 
 Array = np.ndarray[Any, Any]
@@ -21,11 +25,15 @@ Array = np.ndarray[Any, Any]
 _SCRATCH = 1 << 20
 # An image with this many output positions keeps BLAS busy without the rest of its batch.
 _LARGE_IMAGE = 512
+_MANY_SAMPLES = 256
+_CACHED = 1 << 17
 
 
 def conv(x: Array, weight: Array, window: Window, groups: int) -> Array:
     """Correlate `x` [batch, in, ...] with `weight` [out, in / groups, ...]."""
     positions = window.positions(x.shape[2:])
+    if groups == 1 and large.suits(x, math.prod(positions), len(weight), window):
+        return large.conv(x, weight, window)
     out = np.empty((len(x), len(weight), *positions), x.dtype)
     filters = weight.reshape(groups, len(weight) // groups, -1)
     for samples, bands in _blocks(x.shape, window):
@@ -45,11 +53,13 @@ def conv_input_grad(
 ) -> Array:
     """The transpose of `conv` in its input, which had this shape."""
     positions = grad.shape[2:]
+    if groups == 1 and large.suits(grad, math.prod(positions), shape[1], window):
+        return large.conv_input_grad(grad, weight, shape, window)
     out = np.zeros(shape, grad.dtype)
     filters = weight.reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)
     # One output per group makes an outer product, for which matmul would not use BLAS.
     product = np.multiply if filters.shape[2] == 1 else np.matmul
-    inside, kept = _overlap(shape[2:], window)
+    inside, kept = window.overlap(shape[2:])
     for samples, bands in _blocks(shape, window):
         target = _batch_last(out[samples])
         padded = np.zeros((shape[1], *window.padded(shape[2:]), target.shape[-1]), grad.dtype)
@@ -66,14 +76,18 @@ def conv_input_grad(
 
 def conv_weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Array:
     """The transpose of `conv` in its weight."""
+    if groups == 1 and large.suits(x, math.prod(grad.shape[2:]), grad.shape[1], window):
+        return large.conv_weight_grad(grad, x, window)
     depth = x.shape[1] // groups
     out = np.zeros((groups, grad.shape[1] // groups, depth * math.prod(window.size)), x.dtype)
+    if len(x) > _MANY_SAMPLES and math.prod(grad.shape[2:]) >= _LARGE_IMAGE:
+        out = out.astype(np.float64)  # Each sample adds a term, and float32 would drift.
     for samples, bands in _blocks(x.shape, window):
         windows = _windows(_padded(_batch_last(x[samples]), window), window, grad.shape[2:])
         for rows in bands:
             patches = _patches(windows, rows, groups)
-            out += _grouped(grad[samples, :, rows], groups) @ patches.swapaxes(1, 2)
-    return out.reshape(grad.shape[1], depth, *window.size)
+            out += sums.product(_grouped(grad[samples, :, rows], groups), patches.swapaxes(1, 2))
+    return out.astype(x.dtype, copy=False).reshape(grad.shape[1], depth, *window.size)
 
 
 def max_pool(x: Array, window: Window) -> Array:
@@ -82,17 +96,40 @@ def max_pool(x: Array, window: Window) -> Array:
 
 
 def max_pool_grad(grad: Array, out: Array, x: Array, window: Window) -> Array:
-    """Give each window's gradient to the first of its largest elements, in row-major order."""
-    # With the batch last, every pass below runs over long contiguous stretches.
-    x, out, grad = (np.ascontiguousarray(_batch_last(a)) for a in (x, out, grad))
-    result = np.zeros_like(x)
+    """Give each window's gradient to the first of its largest elements. A nan is the largest."""
+    # Each pass runs along the axis that is last in memory, so that must be the channels or the
+    # batch. With the channels last, a few samples at a time stay in the cache.
+    if not is_channels_last(x):
+        x, out, grad = (np.ascontiguousarray(_batch_last(a)) for a in (x, out, grad))
+        result = np.zeros_like(x)
+        _share_among_winners(result, grad, out, x, window)
+        return np.ascontiguousarray(np.moveaxis(result, -1, 0))
+    x, out, grad = map(channels_last, (x, out, grad))
+    result, step = np.zeros(x.shape, x.dtype), max(1, _CACHED // math.prod(x.shape[1:]))
+    for start in range(0, len(x), step):
+        part = slice(start, start + step)
+        grads, largest, inputs = (np.ascontiguousarray(a[part]) for a in (grad, out, x))
+        _share_among_winners(result[part], grads, largest, inputs, window)
+    return channels_first(result)
+
+
+def _share_among_winners(result: Array, grad: Array, out: Array, x: Array, window: Window) -> None:
+    """`max_pool_grad` for arrays whose spatial axes lie between the first and the last."""
     unclaimed = np.ones(out.shape, bool)
+    has_nan, is_finite = np.isnan(out).any(), np.isfinite(grad).all()
+    overlaps = any(span > stride for span, stride in zip(window.span, window.stride, strict=True))
     for source, target in _taps(x.shape[1:-1], window):
         wins = x[:, *source] == out[:, *target]
+        if has_nan:
+            wins |= np.isnan(x[:, *source])
         wins &= unclaimed[:, *target]
         unclaimed[:, *target] ^= wins
-        result[:, *source] += grad[:, *target] * wins
-    return np.ascontiguousarray(np.moveaxis(result, -1, 0))
+        share = grad[:, *target]
+        share = wins.astype(share.dtype) * share if is_finite else np.where(wins, share, 0)
+        if overlaps:
+            result[:, *source] += share
+        else:
+            result[:, *source] = share
 
 
 def sum_pool(x: Array, window: Window) -> Array:
@@ -102,7 +139,7 @@ def sum_pool(x: Array, window: Window) -> Array:
 
 def sum_pool_grad(grad: Array, shape: tuple[int, ...], window: Window) -> Array:
     """The transpose of `sum_pool`, whose input had this shape."""
-    result = np.zeros(shape, grad.dtype)
+    result = np.zeros_like(grad, shape=shape, order="K" if is_channels_last(grad) else "C")
     for source, target in _taps(shape[2:], window):
         result[:, :, *source] += grad[:, :, *target]
     return result
@@ -118,10 +155,10 @@ def _pool(combine: np.ufunc, x: Array, window: Window) -> Array:
         if len(whole) > 1:
             out = combine(whole[0], whole[1])
         elif whole:
-            out = whole[0].copy()
+            out = whole[0].copy("K")
         else:
             shape = (*x.shape[: axis + 2], count, *x.shape[axis + 3 :])
-            out = np.full(shape, 0 if combine is np.add else -np.inf, x.dtype)
+            out = np.full_like(x, 0 if combine is np.add else -np.inf, shape=shape)
         for part in whole[2:]:
             combine(out, part, out=out)
         for source, target in partial:
@@ -169,19 +206,11 @@ def _grouped(x: Array, groups: int) -> Array:
     return np.ascontiguousarray(_batch_last(x)).reshape(groups, x.shape[1] // groups, -1)
 
 
-def _overlap(spatial: tuple[int, ...], window: Window) -> tuple[list[slice], list[slice]]:
-    """Where the padded and the unpadded array hold the same elements, as an index of each."""
-    axes = list(zip(spatial, window.padding, strict=True))
-    inside = [slice(max(before, 0), before + n + min(after, 0)) for n, (before, after) in axes]
-    kept = [slice(max(-before, 0), n + min(after, 0)) for n, (before, after) in axes]
-    return inside, kept
-
-
 def _padded(x: Array, window: Window) -> Array:
     """[channels, ..., batch], contiguous and with its zeros around it."""
     if not any(before or after for before, after in window.padding):
         return np.ascontiguousarray(x)
-    inside, kept = _overlap(x.shape[1:-1], window)
+    inside, kept = window.overlap(x.shape[1:-1])
     padded = np.zeros((len(x), *window.padded(x.shape[1:-1]), x.shape[-1]), x.dtype)
     padded[:, *inside] = x[:, *kept]
     return padded

@@ -19,6 +19,7 @@ from typing import Any
 import libcst as cst
 
 from burngen.core.schema import Options, field
+from burngen.derive.config_class import config
 from burngen.derive.decorator import module
 from burngen.derive.static.names import Names
 from burngen.derive.static.scopes import Class, Place, name_of
@@ -26,7 +27,7 @@ from burngen.derive.static.values import Either, Opaque, alternatives, either
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
 _TYPE_FORMS = {"collections.abc", "dataclasses", "types", "typing"}
-_TRANSPARENT = (module, dataclasses.dataclass, typing.final, enum.unique, Opaque.FOREIGN)
+_TRANSPARENT = (module, config, dataclasses.dataclass, typing.final, enum.unique, Opaque.FOREIGN)
 _FLAGS = {
     field: ("constant", "persistent", "init", "kw_only", "burn"),
     dataclasses.field: ("init", "kw_only"),
@@ -37,6 +38,10 @@ SOME_FIELD = Options(default=..., kw_only=True)
 
 class _AnyModule:
     __burngen__ = None
+
+
+class _AnyConfig:
+    __burngen_forms__ = None
 
 
 class Evaluator(Names):
@@ -103,7 +108,9 @@ class Evaluator(Names):
                 return first if modules or all(one == first for one in others) else Any
             case None | types.EllipsisType() | type():
                 return value
-        return value if type(value).__module__ in _TYPE_FORMS else Any
+        # From Python 3.15, KW_ONLY is an instance of the built-in `sentinel`.
+        is_form = type(value).__module__ in _TYPE_FORMS or value is dataclasses.KW_ONLY
+        return value if is_form else Any
 
     def decorators(self, cls: Class) -> list[object]:
         """The decorators of a class, outermost first. `dataclass(...)` counts as `dataclass`."""
@@ -116,6 +123,9 @@ class Evaluator(Names):
     def is_decorated(self, cls: Class) -> bool:
         """Whether `@module` is among the decorators of a class, under whatever name."""
         return any(module in alternatives(one) for one in self.decorators(cls))
+
+    def is_config(self, cls: Class) -> bool:
+        return any(config in alternatives(one) for one in self.decorators(cls))
 
     def decorated(self, cls: Class) -> object:
         known = all(
@@ -131,16 +141,20 @@ class Evaluator(Names):
         return self.evaluate(node, None, owner)
 
     def _placeholder(self, cls: Class) -> type:
-        """An empty class that is a module or an enum if `cls` is."""
+        """An empty class that is a module, a config or an enum if `cls` is."""
         if cls not in self._placeholders:
             self._placeholders[cls] = Any  # Also the answer if it is its own base.
             if self.is_decorated(cls):
-                bases = [_AnyModule]
+                bases: list[type] = [_AnyModule]
+            elif self.is_config(cls):
+                bases = [_AnyConfig]
             else:
                 found = (self.evaluate(base.value, cls.header) for base in cls.node.bases)
                 bases = [self.as_type(base, None) for base in found]
             if any(hasattr(base, "__burngen__") for base in bases):
-                self._placeholders[cls] = type(cls.name, (_AnyModule,), {})
+                self._placeholders[cls] = type(cls.name, (_AnyModule,), {"__statement__": cls})
+            elif _AnyConfig in bases:
+                self._placeholders[cls] = _AnyConfig
             elif any(isinstance(base, enum.EnumType) for base in bases):
                 self._placeholders[cls] = enum.Enum
         return self._placeholders[cls]

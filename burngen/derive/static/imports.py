@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import libcst as cst
 
+from burngen.derive.static.additions import IMPORT
 from burngen.derive.static.finder import is_local
 from burngen.derive.static.scopes import name_of
 from burngen.derive.static.source import Source
 from burngen.derive.static.values import is_standard
-
-IMPORT = "from burngen import runtime as _bg"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import abc
 import bisect
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from burngen.derive.static.source import Source
 from burngen.derive.static.values import Either, Opaque, Trusted, either
 
 # The layers are read like anybody's code: they are an input of `burngen gen` too.
-_LAYERS = Path(__file__).resolve().parents[2] / "nn"
+LAYERS = Path(__file__).resolve().parents[2] / "nn"
 
 
 class Names(abc.ABC):
@@ -33,6 +34,7 @@ class Names(abc.ABC):
         self._files: dict[Source, File] = {}
         self._unread_stars: dict[Scope, list[Place]] = {}
         self._active: set[Hashable] = set()
+        self._as_checker = False
 
     @abc.abstractmethod
     def evaluate(self, node: cst.BaseExpression, at: Place, owner: Class | None = None) -> object:
@@ -43,15 +45,48 @@ class Names(abc.ABC):
         """What a class statement binds, after its decorators."""
 
     def open(self, path: Path) -> Source:
-        path = path.parent.resolve() / path.name
-        if path not in self._sources:
-            self._sources[path] = Source(path)
+        if path not in self._sources:  # Resolving is slow, and every use of an import comes here.
+            real = path.parent.resolve() / path.name
+            self._sources[path] = self._sources[real] = self._sources.get(real) or Source(real)
         return self._sources[path]
 
     def file(self, source: Source) -> File:
         if source not in self._files:
             self._files[source] = File(source)
         return self._files[source]
+
+    def resolve(self, dotted: str) -> object:
+        """What a dotted name would be to a program in the working directory that imported it."""
+        first, *rest = dotted.split(".")
+        value = self._top_level(first, Path.cwd() / "__main__.py")
+        for name in rest:
+            value = self.attribute(value, name, None)
+        return value
+
+    @contextmanager
+    def as_type_checker(self) -> Iterator[None]:
+        """Also see the names that are bound later, or only under `if TYPE_CHECKING`."""
+        self._as_checker = True
+        try:
+            yield
+        finally:
+            self._as_checker = False
+
+    def checked_name(self, dotted: str, cls: Class) -> object:
+        """What a type checker takes a dotted name for, inside a class that is nested in `cls`."""
+        first, *rest = dotted.split(".")
+        scopes = [one for one in cls.header.scope.outward() if one.kind != "class"]
+        value = self._anywhere(first, scopes, cls)
+        for name in rest:
+            value = self.attribute(value, name, cls)
+        return value
+
+    def _anywhere(self, name: str, scopes: list[Scope], owner: Class | None) -> object:
+        for scope in (*scopes, *(one.file.typing_only for one in scopes[-1:])):
+            self._expand_stars(scope)
+            if name in scope.bindings:
+                return either(self._bound(binding, owner) for binding in scope.bindings[name])
+        return Opaque.UNBOUND
 
     def lookup(self, name: str, at: Place, owner: Class | None) -> object:
         """The value of a name, by Python's rules of scope."""
@@ -81,7 +116,7 @@ class Names(abc.ABC):
             case Either():
                 return either(self.attribute(one, name, owner) for one in value.values)
             case Trusted("burngen") if name == "nn":
-                return Location(_LAYERS / "__init__.py", (_LAYERS,))
+                return Location(LAYERS / "__init__.py", (LAYERS,))
             case Trusted():
                 return value.attribute(name)
             case Location():
@@ -101,7 +136,9 @@ class Names(abc.ABC):
             found.append(value)
             if certain:
                 return either(found)
-        return either([*found, Trusted("builtins").attribute(name)])
+        value = either([*found, Trusted("builtins").attribute(name)])
+        is_missing = value is Opaque.UNBOUND and self._as_checker
+        return self._anywhere(name, scopes, owner) if is_missing else value
 
     def _in_scope(
         self, name: str, scope: Scope, at: Place, owner: Class | None, later: bool = False

@@ -13,13 +13,15 @@ import itertools
 import json
 import os
 import stat
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from burngen.derive.static.copies import MANIFEST, Copy, Input, files_in
-from burngen.derive.static.source import NOTICE, SourceError, fault, read_bytes
+from burngen.derive.static.additions import NOTICE
+from burngen.derive.static.copies import Copy, Input
+from burngen.derive.static.inputs import MANIFEST, files_in
+from burngen.derive.static.source import SourceError, fault, read_bytes
+from burngen.derive.static.staging import write_all
 
 
 class State(enum.Enum):
@@ -74,7 +76,7 @@ class Plan:
         manifest, text = self._folder / MANIFEST, _manifest_text(self._entries)
         if text != (manifest.read_bytes() if manifest.exists() else _manifest_text({})):
             writes[manifest] = (text, 0o666)
-        _write_all(writes)
+        write_all(writes)
         for change in self.changes:
             if change.copy is None:
                 _remove(change.path, self._folder)
@@ -202,25 +204,6 @@ def _is_sound(name: str, entry: _Entry) -> bool:
 def _manifest_text(entries: dict[str, _Entry]) -> bytes:
     plain = {name: vars(entry) for name, entry in entries.items()}
     return json.dumps(plain, indent=2, sort_keys=True).encode() + b"\n"
-
-
-def _write_all(files: dict[Path, tuple[bytes, int]]) -> None:
-    """Write every file beside its target first, so that a failure leaves the folder as it was."""
-    staged = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in files}
-    with contextlib.ExitStack() as undo:
-        for path, (data, mode) in files.items():
-            try:
-                for folder in reversed([one for one in path.parents if not one.exists()]):
-                    folder.mkdir()
-                    undo.callback(folder.rmdir)
-                staged[path].touch(mode, exist_ok=False)
-                undo.callback(staged[path].unlink)
-                staged[path].write_bytes(data)
-            except OSError as error:
-                raise fault(path, f"cannot write this file: {error.strerror}.") from None
-        undo.pop_all()
-    for path, temporary in staged.items():
-        temporary.replace(path)
 
 
 def _remove(path: Path, top: Path) -> None:

@@ -9,23 +9,29 @@ from __future__ import annotations
 import dataclasses
 import re
 import typing
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import libcst as cst
 
-from burngen.core.classes import OF_THE_CLASS, marker
-from burngen.core.module import Module
-from burngen.core.schema import Options, Schema, schema_of
+from burngen.base import Module
+from burngen.core.classes import ENGINE, OF_THE_CLASS, declared, engine_error, marker
+from burngen.core.schema import Annotation, Options, Schema, schema_of
+from burngen.derive.config_class import config, read_config
 from burngen.derive.constructor import inherits_constructor, make_constructor
+from burngen.derive.declare import recipe_of
 from burngen.derive.decorator import module
+from burngen.derive.hints import Namespace
 from burngen.derive.live import read_class
-from burngen.derive.render import MEMBERS
+from burngen.derive.recipe import Recipe
+from burngen.derive.render import CONFIG_MEMBERS, MEMBERS
 from burngen.derive.static.evaluate import SOME_FIELD, Evaluator, default_like
 from burngen.derive.static.scopes import Binding, Class, Place, name_of
-from burngen.derive.static.source import Source, SourceError
+from burngen.derive.static.source import Source, SourceError, fault
 from burngen.derive.static.values import Opaque, alternatives
+from burngen.derive.user_templates import TemplateError, UserTemplate, templates_at
 from burngen.errors import DefinitionError
 
 _CONTAINERS = (tuple, list, dict, set)
@@ -48,15 +54,42 @@ class Reader(Evaluator):
     def __init__(self, inputs: Iterable[Path]) -> None:
         super().__init__(inputs)
         self._stand_ins: dict[Class, type | None] = {}
+        self._statements: dict[type, Class] = {}
 
-    def modules_in(self, source: Source) -> list[Class]:
-        """The classes of a file that are decorated with `@module`, in order."""
-        if not source.may_have_modules():
-            return []
-        return [cls for cls in self.file(source).classes if self.is_decorated(cls)]
+    def derived_in(self, source: Source) -> list[Class]:
+        """The classes of a file that are decorated with `@module` or `@config`, in order."""
+        classes = self.file(source).classes if source.may_have_modules() else []
+        return [cls for cls in classes if self.is_decorated(cls) or self.is_config(cls)]
 
     def schema(self, cls: Class) -> Schema:
         return schema_of(self._stand_in(cls))
+
+    def recipe(self, cls: Class) -> Recipe:
+        """What is generated for a module or a config."""
+        stand_in: Any = self._stand_in(cls)
+        if not self.is_decorated(cls):
+            return typing.cast(Recipe, stand_in.__burngen_recipe__)
+        with _locating(cls):
+            return recipe_of(stand_in, self.schema(cls), stand_in.__burngen_body__)
+
+    def members(self, cls: Class, recipe: Recipe | None = None) -> dict[str, str]:
+        """The source of each generated member of `cls`."""
+        with _locating(cls):
+            return (recipe or self.recipe(cls)).members()
+
+    def has_base(self, cls: Class) -> bool:
+        """Whether a module class inherits from another that is decorated."""
+        return any("__burngen_body__" in vars(base) for base in self._stand_in(cls).__mro__[1:])
+
+    def checked_as(self, cls: Class, field: str) -> tuple[Annotation, str]:
+        """The annotation of a field as a type checker reads it, and its text."""
+        stand_in = self._stand_in(cls)
+        owner = self._statements[next(x for x in stand_in.__mro__ if field in declared(x))]
+        annotated = {_mangled(owner, name_of(name)): rest for name, *rest in owner.body.annotated}
+        node, place = typing.cast(tuple[cst.BaseExpression, Place], annotated[field])
+        with self.as_type_checker():
+            hint = self._annotation(owner, node, place)
+        return Namespace(stand_in, {}, None).read(hint), owner.source.tree.code_for_node(node)
 
     def _stand_in(self, cls: Class) -> type:
         if cls not in self._stand_ins:
@@ -77,8 +110,9 @@ class Reader(Evaluator):
         bases = tuple(dict.fromkeys(base for base in found if base is not None))
         if is_module:
             self._check_module(cls, bases)
-        annotations = self._annotations(cls, is_module)
-        members = self._members(cls, annotations) if is_module else {}
+        is_derived = is_module or self.is_config(cls)
+        annotations = self._annotations(cls, is_derived)
+        members = self._members(cls, annotations) if is_derived else {}
         members |= {"__annotations__": annotations, "__module__": __name__}
         try:
             stand_in = type(cls.name, bases, members)
@@ -87,12 +121,23 @@ class Reader(Evaluator):
                 f"the bases of {cls.name} have no consistent order. Name each subclass before "
                 "its own bases."
             ) from None
-        try:
-            return self._decorate(cls, stand_in) if is_module else stand_in
-        except DefinitionError as error:
-            raise _located(cls, str(error)) from None
+        self._statements[stand_in] = cls
+        with _locating(cls):
+            if is_module:
+                self._decorate(cls, stand_in)
+            elif is_derived:
+                self._decorate_config(cls, stand_in)
+        return stand_in
 
-    def _decorate(self, cls: Class, stand_in: Any) -> type:
+    def _decorate_config(self, cls: Class, stand_in: type) -> None:
+        for node, value in zip(cls.node.decorators, self.decorators(cls), strict=True):
+            if value is config and isinstance(node.decorator, cst.Call):
+                message = "@config takes no arguments. Write it as plain @config."
+                raise cls.place.error(node.decorator, message)
+        _check_unconditional(cls, CONFIG_MEMBERS)
+        read_config(stand_in)
+
+    def _decorate(self, cls: Class, stand_in: Any) -> None:
         """Do to a stand-in as much of what the decorators do as the schema depends on."""
         decorators = self.decorators(cls)
         position = max(i for i, one in enumerate(decorators) if module in alternatives(one))
@@ -101,27 +146,40 @@ class Reader(Evaluator):
                 dataclasses.dataclass(stand_in, kw_only=True, repr=False, eq=False)
             except (TypeError, ValueError) as error:
                 raise DefinitionError(f"{cls.name}: {error}.") from None
-        schema, body = stand_in.__burngen__, stand_in.__burngen_body__ = read_class(stand_in, None)
+        schema, body = read_class(stand_in, None, self._templates(cls, position))
+        # A stand-in has no special methods, but a template may give one that the user wrote.
+        special = {name for name in cls.body.bindings if name.endswith("__")}
+        body = dataclasses.replace(body, written=body.written | special)
+        stand_in.__burngen__, stand_in.__burngen_body__ = schema, body
         if "__init__" not in vars(stand_in) and not inherits_constructor(stand_in):
             stand_in.__init__ = make_constructor(stand_in, schema, body)
-        return typing.cast(type, stand_in)
+
+    def _templates(self, cls: Class, position: int) -> tuple[UserTemplate, ...]:
+        """What the `@module` at `position` among the decorators names in `derive=`."""
+        node = cls.node.decorators[position].decorator
+        match node:
+            case cst.Call(args=[cst.Arg(keyword=cst.Name("derive"), value=paths)]):
+                try:
+                    found = templates_at(self.evaluate(paths, cls.place), cls.source.path.parent)
+                    for template in found:
+                        template.check_exists()
+                except DefinitionError as error:
+                    raise cls.place.error(node, str(error)) from None
+                return found
+            case cst.Call():
+                message = "@module takes only derive=[...]. Without it, write plain @module."
+                raise cls.place.error(node, message)
+        return ()
 
     def _check_module(self, cls: Class, bases: tuple[type, ...]) -> None:
-        for node, value in zip(cls.node.decorators, self.decorators(cls), strict=True):
-            if value is module and isinstance(node.decorator, cst.Call):
-                message = "@module takes no arguments. Write it as plain @module."
-                raise cls.place.error(node.decorator, message)
         if any(issubclass(base, _CONTAINERS) for base in bases):
             raise cls.error(
                 f"{cls.name} cannot be a module, because it is a container. Make it a plain "
                 "class, and keep containers in its fields."
             )
-        if "__flatten__" in cls.body.bindings:
-            raise cls.error(f"{cls.name}.__flatten__ is always generated. Remove the method.")
-        for name in MEMBERS:
-            bindings, certain = cls.body.reaching(name, cls.end)
-            if bindings and not certain:
-                raise cls.error(_conditional(cls, name))
+        for name in filter(cls.body.bindings.__contains__, (*ENGINE, "__flatten__")):
+            raise cls.error(str(engine_error(cls.name, name)))
+        _check_unconditional(cls, MEMBERS)
 
     def _base(self, cls: Class, base: cst.Arg) -> type | None:
         """The stand-in for a base, or None for one that has no bearing on fields."""
@@ -145,14 +203,14 @@ class Reader(Evaluator):
             "of this project or of an installed package.",
         )
 
-    def _annotations(self, cls: Class, is_module: bool) -> dict[str, Any]:
+    def _annotations(self, cls: Class, is_derived: bool) -> dict[str, Any]:
         file = cls.place.scope.file
         annotations = {}
         for target, node, place in cls.body.annotated:
             name = _mangled(cls, name_of(target))
             if target.lpar or marker(file.source.tree.code_for_node(node)) in OF_THE_CLASS:
                 continue
-            if is_module and place.arms != cls.place.arms:
+            if is_derived and place.arms != cls.place.arms:
                 raise place.error(target, _conditional(cls, name))
             annotations[name] = self._annotation(cls, node, place)
         return annotations
@@ -203,11 +261,30 @@ def _mangled(cls: Class, name: str) -> str:
     )
 
 
+def _check_unconditional(cls: Class, members: Iterable[str]) -> None:
+    for name in members:
+        bindings, certain = cls.body.reaching(name, cls.end)
+        if bindings and not certain:
+            raise cls.error(_conditional(cls, name))
+
+
 def _conditional(cls: Class, name: str) -> str:
     return (
         f"{cls.name}.{name} is declared under a condition, so only running the code would tell "
         "whether it exists. Declare it at the top level of the class body."
     )
+
+
+@contextmanager
+def _locating(cls: Class) -> Iterator[None]:
+    """Give the errors of the live reader and of templates their file and line."""
+    try:
+        yield
+    except TemplateError as error:
+        path, line, cause = error.args
+        raise fault(path, cause, line) from None
+    except DefinitionError as error:
+        raise _located(cls, str(error)) from None
 
 
 def _located(cls: Class, message: str) -> SourceError:

@@ -65,6 +65,10 @@ class Class:
     def qualname(self) -> str:
         return self.body.prefix.removesuffix(".")
 
+    @property
+    def source(self) -> Source:
+        return self.place.scope.file.source
+
     def error(self, message: str) -> SourceError:
         return self.place.error(self.node.name, message)
 

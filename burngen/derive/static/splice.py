@@ -6,55 +6,95 @@ written on a single line, whose body has to move down.
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 
 import libcst as cst
 
-from burngen.core.schema import Schema
-from burngen.derive.render import BEGIN, END, render
+from burngen.derive.markers import BEGIN, END
+from burngen.derive.render import BUILT_IN_NAMES, RECORD_DECLARATION
+from burngen.derive.static.additions import MOVED, NOTICE, checksum, line_end, marked_import
 from burngen.derive.static.imports import place_import
+from burngen.derive.static.names import LAYERS
+from burngen.derive.static.reader import Reader
+from burngen.derive.static.record_types import record_types
 from burngen.derive.static.scopes import Class, Imported
-from burngen.derive.static.source import NOTICE, Source
+from burngen.derive.static.source import Source
 
 _RUNTIME = Imported("burngen", "runtime")
 _COOKIE = re.compile(r"[ \t\f]*#.*?coding[:=]")
 
 
-def splice(source: Source, schemas: Mapping[Class, Schema]) -> str:
-    """The text of `source`, with the members of each class at the end of its body."""
+def spliced(reader: Reader, source: Source, *, in_place: bool = False) -> str | None:
+    """The text of `source` with the members of each class at the end of its body, if it has any.
+
+    A copy gets a notice at its top. In place, each addition is marked so that it can be undone.
+    """
+    with source.deep():
+        found = {cls: _members(reader, cls, in_place) for cls in reader.derived_in(source)}
+        members = {cls: one for cls, one in found.items() if one}
+        return _splice(source, members, in_place) if members else None
+
+
+def _members(reader: Reader, cls: Class, in_place: bool) -> dict[str, str]:
+    """The members of a class as a file has them: with what type checkers need to know."""
+    recipe = reader.recipe(cls)
+    if reader.is_decorated(cls):
+        types = record_types(reader, cls)
+        recipe = dataclasses.replace(recipe, record_types=types, narrows_base=reader.has_base(cls))
+    if in_place and cls.source.path.parent == LAYERS:
+        # The layers take their methods from generated/nn, so that their files stay short.
+        derives = {RECORD_DECLARATION: frozenset[str]()} if recipe.schema.holders else {}
+        recipe = dataclasses.replace(recipe, derives=derives)
+    return reader.members(cls, recipe)
+
+
+def _splice(source: Source, members: dict[Class, dict[str, str]], in_place: bool) -> str:
     lines = list(source.lines)
-    newline = _line_end(lines[0]) or "\n"
+    usual_end = line_end(lines[0]) or "\n"
     below: dict[int, list[str]] = defaultdict(list)  # The new lines after each line number.
-    if not any(line.rstrip() == NOTICE for line in lines[:3]):
+    if not (in_place or source.is_copy):
         below[_preamble(lines)].append(NOTICE)
-    first = next(iter(schemas))
+    first = next(iter(members))
     if "_bg" not in first.place.scope.file.scope.bindings:
         line, statement = place_import(source, first.place.top)
-        below[line] += statement
+        below[line] += marked_import(statement) if in_place else statement
     # A class that ends with an inner class ends on the same line, and its members come second.
-    for cls in sorted(schemas, key=lambda cls: cls.end.order):
+    for cls in sorted(members, key=lambda cls: cls.end.order):
         _check_name_is_free(cls)
         indent, step = _indentation(source, cls)
         if isinstance(cls.node.body, cst.SimpleStatementSuite):
             line, column = source.start(cls.place.top, cls.node.body)
-            head, body = lines[line - 1][:column], lines[line - 1][column:].lstrip(" \t")
-            lines[line - 1] = head + newline + indent + body
+            head, body = lines[line - 1][:column], lines[line - 1][column:].lstrip(" \t\f")
+            if in_place:
+                head = f"{lines[line - 1].removesuffix(body)} {MOVED}"
+            lines[line - 1] = head + usual_end + indent + body
         end = source.last_line(cls.place.top, cls.node)
-        below[end] += _block(schemas[cls], indent, step)
-    if below[len(lines)] and not _line_end(lines[-1]):
-        lines[-1] += newline
-    return "".join(
-        line + "".join(new + newline for new in below.get(number, ()))
-        for number, line in enumerate(["", *lines])
+        below[end] += _block(cls.name, members[cls], indent, step, in_place)
+
+    text = ""
+    for number, line_text in enumerate(["", *lines]):
+        if added := below.get(number):
+            # New lines end as the line above them does, so that no CR meets another line's LF.
+            newline = line_end(line_text) or usual_end
+            line_text += newline * bool(number and not line_end(line_text))
+            line_text += "".join(new + newline for new in added)
+        text += line_text
+    return text.rstrip("\r\n") if in_place and not line_end(lines[-1]) else text
+
+
+def _block(name: str, members: dict[str, str], indent: str, step: str, in_place: bool) -> list[str]:
+    # What a user's template renders may be indented in any way, so it is left as it is.
+    texts = (
+        re.sub(r"(?m)^(?:    )+", lambda run: step * (len(run[0]) // 4), text)
+        if member in BUILT_IN_NAMES
+        else text
+        for member, text in members.items()
     )
-
-
-def _block(schema: Schema, indent: str, step: str) -> list[str]:
-    members = re.sub(r"(?m)^(?:    )+", lambda run: step * (len(run[0]) // 4), render(schema))
-    lines = ["", BEGIN.format(name=schema.name), "# fmt: off", *members.splitlines()]
-    return [line and indent + line for line in (*lines, "# fmt: on", END)]
+    inside = ["# fmt: off", *"\n".join(texts).split("\n")[:-1], "# fmt: on"]
+    end = f"{END} {checksum(inside)}" if in_place else END
+    return [line and indent + line for line in ("", BEGIN.format(name=name), *inside, end)]
 
 
 def _indentation(source: Source, cls: Class) -> tuple[str, str]:
@@ -64,10 +104,6 @@ def _indentation(source: Source, cls: Class) -> tuple[str, str]:
         return step, step
     header = source.lines[source.start(cls.place.top, cls.node.name)[0] - 1]
     return header[: len(header) - len(header.lstrip())] + step, step
-
-
-def _line_end(line: str) -> str:
-    return line[len(line.rstrip("\r\n")) :]
 
 
 def _preamble(lines: list[str]) -> int:

@@ -1,9 +1,14 @@
-"""Activation functions. Each works on every element alone."""
+"""Activation functions. Each but `glu` works on every element alone."""
 
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise
+from burngen.errors import ShapeError
 from burngen.tensor import Tensor, primitive
+from burngen.tensor.checks import one_axis
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.retention import reads
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def relu(x: Tensor) -> Tensor:
@@ -17,6 +22,7 @@ def _relu(x: Array) -> Array:
 
 
 @_relu.vjp
+@reads("out")
 def _relu_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * (out > 0)
 
@@ -49,6 +55,7 @@ def _leaky_relu(x: Array, slope: Array) -> Array:
 
 
 @_leaky_relu.vjp
+@reads("x", "slope")
 def _leaky_relu_vjp(
     grad: Array, out: Array, x: Array, slope: Array, *, needs: list[bool]
 ) -> tuple[Array, Array]:
@@ -63,7 +70,7 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return _elu(x, alpha=settings.number("elu", "alpha", alpha))
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _elu(x: Array, *, alpha: float) -> Array:
     xp = backend_of(x).xp
     return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
@@ -85,6 +92,7 @@ def _gelu(x: Array, *, approximate: bool) -> Array:
 
 
 @_gelu.vjp
+@reads("x")
 def _gelu_vjp(grad: Array, out: Array, x: Array, *, approximate: bool) -> Array:
     return pointwise(x).gelu_grad(grad, x, approximate)
 
@@ -100,6 +108,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 @_sigmoid.vjp
+@reads("out")
 def _sigmoid_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * out * (1 - out)
 
@@ -116,6 +125,7 @@ def _silu(x: Array) -> tuple[Array, Array]:
 
 
 @_silu.vjp
+@reads("out")
 def _silu_vjp(grad: Array, out: Array, x: Array, *, saved: Array) -> Array:
     return grad * (saved + out * (1 - saved))
 
@@ -125,12 +135,13 @@ def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
     return _softplus(x, beta=settings.number("softplus", "beta", beta, above=0))
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _softplus(x: Array, *, beta: float) -> Array:
     return backend_of(x).xp.logaddexp(beta * x, 0) / beta
 
 
 @_softplus.vjp
+@reads("x")
 def _softplus_vjp(grad: Array, out: Array, x: Array, *, beta: float) -> Array:
     return grad * pointwise(x).sigmoid(beta * x)
 
@@ -146,12 +157,13 @@ def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return _hard_sigmoid(x, alpha=alpha, beta=settings.number("hard_sigmoid", "beta", beta))
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Array:
     return backend_of(x).xp.clip(alpha * x + beta, 0, 1)
 
 
 @_hard_sigmoid.vjp
+@reads("out")
 def _hard_sigmoid_vjp(grad: Array, out: Array, x: Array, *, alpha: float, beta: float) -> Array:
     return alpha * grad * ((out > 0) & (out < 1))
 
@@ -159,3 +171,45 @@ def _hard_sigmoid_vjp(grad: Array, out: Array, x: Array, *, alpha: float, beta: 
 def hard_swish(x: Tensor) -> Tensor:
     """`x * clip(x / 6 + 1 / 2, 0, 1)`."""
     return x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+def selu(x: Tensor) -> Tensor:
+    """`elu`, with the alpha and the scale that keep a mean of 0 and a variance of 1."""
+    return _SELU_SCALE * _elu(x, alpha=_SELU_ALPHA)
+
+
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return x * softplus(x).tanh()
+
+
+def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`x`, clipped to [`min_val`, `max_val`]. The gradient at both bounds is 0."""
+    low = settings.number("hardtanh", "min_val", min_val)
+    return _hardtanh(x, low=low, high=settings.number("hardtanh", "max_val", max_val, least=low))
+
+
+def relu6(x: Tensor) -> Tensor:
+    """`min(max(x, 0), 6)`. The gradient at 0 and at 6 is 0."""
+    return _hardtanh(x, low=0.0, high=6.0)
+
+
+@primitive(promote="wide")
+def _hardtanh(x: Array, *, low: float, high: float) -> Array:
+    return backend_of(x).xp.clip(x, low, high)
+
+
+@_hardtanh.vjp
+@reads("x")
+def _hardtanh_vjp(grad: Array, out: Array, x: Array, *, low: float, high: float) -> Array:
+    return grad * ((x > low) & (x < high))
+
+
+def glu(x: Tensor, dim: int = -1) -> Tensor:
+    """`a * sigmoid(b)`, where `a` and `b` are the two halves of axis `dim`."""
+    x = inputs.floats("glu", x)
+    axis = one_axis("glu", dim, x.shape)
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise ShapeError(f"glu: expected an even size along axis {dim}, got shape {x.shape}.")
+    return x.narrow(axis, 0, half) * sigmoid(x.narrow(axis, half, half))

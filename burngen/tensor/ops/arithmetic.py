@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burngen.backend import Array, backend_of
+from burngen.backend.kernels import pointwise
 from burngen.backend.tracing import require
 from burngen.errors import ArgumentError, DTypeError, ShapeError
+from burngen.tensor.advice import mask_advice
 from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
 from burngen.tensor.dtypes import BOOL, is_float
-from burngen.tensor.operands import as_tensor
+from burngen.tensor.operands import Operand, as_tensor
 from burngen.tensor.primitive import Primitive, primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.operands import Operand
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor
 
 Pair = tuple[Array, Array]
 
@@ -27,6 +27,7 @@ def add(a: Array, b: Array) -> Array:
 
 
 @add.vjp
+@reads()
 def _add_vjp(grad: Array, out: Array, a: Array, b: Array) -> Pair:
     return grad, grad
 
@@ -43,6 +44,7 @@ def subtract(a: Array, b: Array) -> Array:
 
 
 @subtract.vjp
+@reads()
 def _subtract_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
     return grad, -grad if needs[1] else None
 
@@ -53,6 +55,7 @@ def multiply(a: Array, b: Array) -> Array:
 
 
 @multiply.vjp
+@reads(a="b", b="a")
 def _multiply_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
     return grad * b if needs[0] else None, grad * a if needs[1] else None
 
@@ -63,6 +66,7 @@ def divide(a: Array, b: Array) -> Array:
 
 
 @divide.vjp
+@reads("b", out="b")
 def _divide_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
     scaled = grad / b
     return scaled, -scaled * out if needs[1] else None
@@ -116,6 +120,7 @@ def _small_power(x: Array, *, exponent: int) -> Array:
 
 
 @_small_power.vjp
+@reads("x")
 def _small_power_vjp(grad: Array, out: Array, x: Array, *, exponent: int) -> Array:
     grad = grad * exponent
     for _ in range(exponent - 1):
@@ -128,6 +133,7 @@ def _power(a: Array, b: Array) -> Array:
     if not is_float(b.dtype):
         message = "power: an integer has no negative powers. Make the base or exponent a float."
         require(b >= 0, message, error=ArgumentError)
+        return pointwise(a).integer_power(a, b)
     return a**b
 
 
@@ -187,6 +193,7 @@ def _where(condition: Array, a: Array, b: Array) -> Array:
 
 
 @_where.vjp
+@reads("condition")
 def _where_vjp(
     grad: Array, out: Array, condition: Array, a: Array, b: Array, *, needs: list[bool]
 ) -> tuple[Array, ...]:
@@ -203,7 +210,8 @@ def mask_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
     mask = as_tensor(mask, like=x)
     if mask.dtype != BOOL:
         raise DTypeError(
-            f"mask_fill: expected a bool mask, got {mask.dtype}. Compare it, as in `mask == 0`."
+            f"mask_fill: expected a bool mask, true where to fill, got {mask.dtype}. "
+            + mask_advice(mask.dtype)
         )
     if not broadcasts_to(mask.shape, x.shape):
         raise ShapeError(

@@ -1,30 +1,20 @@
-"""Scaled dot-product attention, and appending to its cache. The layers check the shapes."""
+"""Scaled dot-product attention, its cache and its rotary encoding. The layers check the shapes."""
 
-import math
+from typing import Any
 
 from burngen.backend import Array, backend_of
-from burngen.backend.kernels import sequences
+from burngen.backend.kernels import attention_of, sequences
+from burngen.backend.kernels.attention import Inputs, Settings, gradients, weighted, weights_of
 from burngen.tensor.primitive import primitive
+from burngen.tensor.retention import reads
 
 
-def _unseen(query: Array, key: Array, length: Array, causal: bool) -> Array:
-    """Which keys each query cannot see: those from `length` on, and later ones if `causal`."""
-    queries, keys = query.shape[2], key.shape[2]
-    causal = causal and queries > 1
-    if length is None and not causal:
-        return None
-    xp = backend_of(query).xp
-    reach = xp.arange(keys)
-    if causal:  # Each query before the last sees one key fewer.
-        reach = reach + xp.arange(queries - 1, -1, -1).reshape(queries, 1)
-    return reach >= (keys if length is None else length)
-
-
-@primitive(promote="float", keep=[3, 4, 5], saves=True, name="attention")
-def attend(
+@primitive(promote="float", keep=[3, 4, 5, 6], saves=True, name="attention")
+def attend_heads(
     query: Array,
     key: Array,
     value: Array,
+    bias: Array,
     mask: Array,
     kept: Array,
     length: Array,
@@ -33,57 +23,31 @@ def attend(
     dropout: float,
     min_float: float,
     quiet: bool,
+    scale: float | None,
 ) -> tuple[Array, Array]:
     """Attend over `[batch, heads, positions, channels]`, to the first `length` keys if given.
 
-    Scores under `mask` become `min_float`. Weights outside `kept` are dropped.
+    Scores under `mask` become `min_float`. Weights outside `kept` are dropped. Short inputs save
+    their weights for the gradient. Long ones never hold them all, and compute them again there.
     """
-    scaled = query * (1 / math.sqrt(query.shape[3]))
-    unseen = _unseen(query, key, length, causal)
-    weights = sequences(query).attention_weights(scaled, key, mask, unseen, min_float, quiet)
-    return _dropped(weights, kept, dropout) @ value, weights
+    inputs = Inputs(query, key, value, bias, mask, kept, length)
+    settings = Settings(causal, dropout, min_float, quiet, scale)
+    if (kernels := attention_of(query)).is_long(query, key):
+        return kernels.in_blocks(inputs, settings), None
+    weights = weights_of(inputs, settings)
+    return weighted(weights, inputs, settings), weights
 
 
-@attend.vjp
-def _attend_vjp(
-    grad: Array,
-    out: Array,
-    query: Array,
-    key: Array,
-    value: Array,
-    mask: Array,
-    kept: Array,
-    length: Array,
-    *,
-    causal: bool,
-    dropout: float,
-    min_float: float,
-    quiet: bool,
-    saved: Array,
+@attend_heads.vjp
+def _attend_heads_vjp(
+    grad: Array, out: Array, *arrays: Array, needs: list[bool], saved: Array, **options: Any
 ) -> tuple[Array, ...]:
-    weights = saved
-    # The sum over keys of weight times gradient, taken over the channels, which are fewer.
-    mean = (grad * out).sum(-1, keepdims=True)
-    scores = _dropped(grad @ value.mT, kept, dropout)
-    scores -= mean
-    scores *= weights
-    if quiet:  # The row's maximum does not cancel here. Ties share its gradient.
-        peaks = (weights == weights.max(-1, keepdims=True)).astype(weights.dtype)
-        spare = 1 - weights.sum(-1, keepdims=True)
-        scores -= peaks * (mean * spare / peaks.sum(-1, keepdims=True))
-    if mask is not None:
-        scores *= ~mask
-    scale = 1 / math.sqrt(query.shape[3])
-    for_value = _dropped(weights, kept, dropout).mT @ grad
-    return scores @ key * scale, scores.mT @ query * scale, for_value, None, None, None
-
-
-def _dropped(weights: Array, kept: Array, dropout: float) -> Array:
-    if kept is None:
-        return weights
-    weights = weights * kept
-    weights *= 1 / (1 - dropout) if dropout < 1 else 0.0
-    return weights
+    inputs, settings = Inputs(*arrays), Settings(**options)
+    if saved is None:
+        found = attention_of(out).gradients_in_blocks(grad, out, inputs, settings, needs[3])
+    else:
+        found = gradients(grad, out, saved, inputs, settings)
+    return *found[:3], found[3] if needs[3] else None, None, None, None
 
 
 @primitive(name="attention")
@@ -101,3 +65,32 @@ def _append_vjp(
     earlier = backend.write_slice(grad, starts, backend.xp.zeros_like(block))[:, :, :slots]
     for_stored = backend.write_slice(backend.xp.zeros_like(stored), [0, 0, 0, 0], earlier)
     return for_stored, backend.read_slice(grad, starts, block.shape), None
+
+
+@primitive(promote="float", name="RotaryEncoding")
+def rotate(x: Array, turns: Array, *, halves: bool) -> Array:
+    """Turn each pair of channels. `turns` stacks the cosines and the signed sines.
+
+    As seven operations, this would be a tenth of a small language model's decoding step.
+    """
+    return x * turns[0] + _partners(x, halves) * turns[1]
+
+
+@rotate.vjp
+@reads("turns", x="turns")
+def _rotate_vjp(
+    grad: Array, out: Array, x: Array, turns: Array, *, halves: bool, needs: list[bool]
+) -> tuple[Array, Array]:
+    for_x = grad * turns[0] + _partners(grad * turns[1], halves)
+    if not needs[1]:
+        return for_x, None
+    both = backend_of(x).xp.stack([grad * x, grad * _partners(x, halves)], -turns.ndim)
+    return for_x, both
+
+
+def _partners(x: Array, halves: bool) -> Array:
+    """`x` with the two channels of each pair swapped."""
+    *leading, width = x.shape
+    if halves:
+        return x.reshape(*leading, 2, width // 2)[..., ::-1, :].reshape(x.shape)
+    return x.reshape(*leading, width // 2, 2)[..., ::-1].reshape(x.shape)

@@ -1,15 +1,17 @@
 """Convolutions. As everywhere in deep learning, the kernel is not flipped."""
 
 from burngen.backend import Array
-from burngen.backend.kernels import Window, windows
+from burngen.backend.kernels import Window, sums, windows
+from burngen.backend.kernels.layout import per_channel
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, primitive
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.settings import Padding, Sizes
+from burngen.tensor.retention import reads
 
 Shape = tuple[int, ...]
 
-_SPATIAL = {1: ["length"], 2: ["height", "width"]}
+_SPATIAL = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
 def conv1d(
@@ -38,6 +40,19 @@ def conv2d(
     return _checked_conv(2, x, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolve `[batch, in, d, h, w]` with `weight` `[out, in / groups, ...]`. See `nn.Conv3d`."""
+    return _checked_conv(3, x, weight, bias, stride, padding, dilation, groups)
+
+
 def _checked_conv(
     axes: int,
     x: Tensor,
@@ -64,6 +79,7 @@ def _conv(x: Array, weight: Array, bias: Array, *, window: Window, groups: int) 
 
 
 @_conv.vjp
+@reads(x="weight", weight="x")
 def _conv_vjp(
     grad: Array,
     out: Array,
@@ -83,6 +99,24 @@ def _conv_vjp(
     )
 
 
+def conv_transpose1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    padding_out: Sizes = 0,
+    *,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with `weight` `[in, out / groups, k]`.
+
+    See `nn.ConvTranspose1d`.
+    """
+    return _checked_transpose(1, x, weight, bias, stride, padding, padding_out, dilation, groups)
+
+
 def conv_transpose2d(
     x: Tensor,
     weight: Tensor,
@@ -98,22 +132,54 @@ def conv_transpose2d(
 
     See `nn.ConvTranspose2d`.
     """
-    place = "conv_transpose2d"
-    groups = _check_weight(place, 2, weight, groups)
-    x = images(place, x, 2, weight.shape[0], like=weight)
+    return _checked_transpose(2, x, weight, bias, stride, padding, padding_out, dilation, groups)
+
+
+def conv_transpose3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    padding_out: Sizes = 0,
+    *,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, with `weight` `[in, out / groups, kd, kh, kw]`.
+
+    See `nn.ConvTranspose3d`.
+    """
+    return _checked_transpose(3, x, weight, bias, stride, padding, padding_out, dilation, groups)
+
+
+def _checked_transpose(
+    axes: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    padding_out: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    place = f"conv_transpose{axes}d"
+    groups = _check_weight(place, axes, weight, groups)
+    x = images(place, x, axes, weight.shape[0], like=weight)
     inputs.vectors(place, weight.shape[1] * groups, bias=bias)
-    stride = settings.pair(place, "stride", stride)
-    dilation = settings.pair(place, "dilation", dilation)
-    padding = settings.pair(place, "padding", padding, least=0)
-    padding_out = settings.pair(place, "padding_out", padding_out, least=0)
+    stride = settings.counts(place, "stride", stride, axes)
+    dilation = settings.counts(place, "dilation", dilation, axes)
+    padding = settings.counts(place, "padding", padding, axes, least=0)
+    padding_out = settings.counts(place, "padding_out", padding_out, axes, least=0)
     check_padding_out(place, padding_out, stride, dilation)
 
     # This is the window of the convolution that would take the output back to the input.
     sides = tuple((pad, pad - extra) for pad, extra in zip(padding, padding_out, strict=True))
     window = Window(weight.shape[2:], stride, sides, dilation)
-    axes = zip(x.shape[2:], stride, window.span, sides, strict=True)
-    spatial = tuple((n - 1) * step + span - sum(pad) for n, step, span, pad in axes)
-    if min(spatial) < 1:
+    sizes = zip(x.shape[2:], stride, window.span, sides, strict=True)
+    spatial = tuple((n - 1) * step + span - sum(pad) for n, step, span, pad in sizes)
+    if any(size < 1 for size in spatial):
         raise ShapeError(
             f"{place}: a padding of {padding} leaves nothing of an input of shape {x.shape}."
         )
@@ -129,6 +195,7 @@ def _conv_transpose(
 
 
 @_conv_transpose.vjp
+@reads(x="weight", weight="x")
 def _conv_transpose_vjp(
     grad: Array,
     out: Array,
@@ -180,8 +247,8 @@ def fit_window(
         axes = zip(spatial, stride, window.span, strict=True)
         totals = [max((n - 1) // step * step + span - n, 0) for n, step, span in axes]
         return window._replace(padding=tuple((total // 2, total - total // 2) for total in totals))
-    window = window._replace(padding=tuple((amount, amount) for amount in amounts))
-    if min(window.positions(spatial)) < 1:
+    window = window._replace(padding=settings.sides(amounts))
+    if any(count < 1 for count in window.positions(spatial)):
         raise ShapeError(
             f"{place}: expected an input at least as large as the window {window.span}, "
             f"got shape {shape}, which is {window.padded(spatial)} with its padding."
@@ -202,9 +269,9 @@ def _check_weight(place: str, axes: int, weight: Tensor, groups: int) -> int:
 
 def _biased(out: Array, bias: Array) -> Array:
     if bias is not None:
-        out += bias.reshape(bias.shape + (1,) * (out.ndim - 2))
+        out += per_channel(bias, out)
     return out
 
 
 def _bias_gradient(grad: Array) -> Array:
-    return grad.sum((0, *range(2, grad.ndim)))
+    return sums.total(grad, (0, *range(2, grad.ndim)))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from burngen.backend import DeviceLike, backend_named, trace_level
+from burngen.backend.registry import is_symbolic
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import random as draws
-from burngen.tensor import tensor as base
+from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import ShapeLike, integer, new_shape
 from burngen.tensor.convert import device_or_default, host_copy, place
 from burngen.tensor.dtypes import FLOAT32, DTypeLike, as_dtype, is_float
-
-if TYPE_CHECKING:
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.tensor import Tensor, wrap
 
 
 def _check_single(name: str, shape: tuple[int, ...]) -> None:
@@ -34,9 +33,10 @@ def _filled(
     backend.check_dtype(fill.dtype)
     # In a trace, a host array would be stored in the program; outside, JAX would compile a fill.
     xp = np if trace_level() is None else backend.xp
-    return base.wrap(place(xp.full(sizes, fill, fill.dtype), target))
+    return wrap(place(xp.full(sizes, fill, fill.dtype), target))
 
 
+@advise_on_arguments
 def full(
     shape: ShapeLike,
     value: float | Tensor,
@@ -44,12 +44,13 @@ def full(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """A tensor filled with `value`, whose type gives the default dtype."""
-    if isinstance(value, base.Tensor):
+    if isinstance(value, Tensor):
         _check_single("full", value.shape)
-        return base.Tensor(value, dtype, device).broadcast_to(new_shape("full", shape))
+        return Tensor(value, dtype, device).broadcast_to(new_shape("full", shape))
     return _filled("full", shape, value, dtype, device)
 
 
+@advise_on_arguments
 def zeros(
     shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
@@ -57,6 +58,7 @@ def zeros(
     return _filled("zeros", shape, 0.0, dtype, device)
 
 
+@advise_on_arguments
 def ones(
     shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
@@ -64,6 +66,7 @@ def ones(
     return _filled("ones", shape, 1.0, dtype, device)
 
 
+@advise_on_arguments
 def empty(
     shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
@@ -90,19 +93,25 @@ def arange(
 ) -> Tensor:
     """Evenly spaced values from `start` up to but not including `stop`, or from 0 up to `start`."""
     given = (0, start, step) if stop is None else (start, stop, step)
-    bounds = [at.item() if isinstance(at, base.Tensor) else at for at in given]
+    bounds = [at.item() if isinstance(at, Tensor) else at for at in given]
+    if any(map(is_symbolic, bounds)):
+        return Tensor(backend_named("jax").xp.arange(*bounds), dtype, device)
     if bounds[2] == 0 or not all(map(math.isfinite, bounds)):
         raise ArgumentError(
             f"arange: expected finite bounds and a step other than 0, got {bounds}."
         )
-    return base.Tensor(np.arange(*bounds), dtype, device)
+    return Tensor(np.arange(*bounds), dtype, device)
 
 
 def eye(n: int, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
     """The `n` by `n` identity matrix."""
-    return base.Tensor(np.eye(*new_shape("eye", (n, n)), dtype=FLOAT32), dtype, device)
+    if isinstance(dtype, int | np.integer):
+        raise DTypeError(f"eye: expected one size, got two. Use Tensor(np.eye({n}, {dtype})).")
+    xp = backend_named("jax").xp if is_symbolic(n) else np
+    return Tensor(xp.eye(*new_shape("eye", (n, n)), dtype=FLOAT32), dtype, device)
 
 
+@advise_on_arguments
 def random(
     shape: ShapeLike,
     distribution: Literal["uniform", "normal", "bernoulli"] = "uniform",
@@ -129,7 +138,7 @@ def random(
     if distribution == "bernoulli":
         if not 0 <= settings["p"] <= 1:
             raise ArgumentError(f"random: expected p from 0 to 1, got {p}.")
-        return base.wrap(draws.bernoulli(settings["p"], sizes, target)).astype(kind)
+        return wrap(draws.bernoulli(settings["p"], sizes, target)).astype(kind)
     if distribution == "uniform":
         if high is None and kind.kind in "iu":
             raise ArgumentError(f"random: {kind} needs high=, since [0, 1) holds only 0.")
@@ -141,7 +150,7 @@ def random(
         if kind.kind in "iu":
             first, stop = integer("random", "low", low), integer("random", "high", high)
             host_copy([first, stop - 1], kind)
-            return base.wrap(draws.integers(first, stop, sizes, kind, target))
+            return wrap(draws.integers(first, stop, sizes, kind, target))
     if not is_float(kind):
         raise DTypeError(f"random: the {distribution} distribution cannot have dtype {kind}.")
 
@@ -149,10 +158,10 @@ def random(
     if distribution == "normal":
         if not settings["std"] >= 0:
             raise ArgumentError(f"random: std cannot be negative, got {std}.")
-        unit = base.wrap(draws.normal(sizes, wide, target))
+        unit = wrap(draws.normal(sizes, wide, target))
         return (unit * settings["std"] + settings["mean"]).astype(kind)
     low, high = settings["low"], settings["high"]
-    values = (base.wrap(draws.uniform(sizes, wide, target)) * (high - low) + low).astype(kind)
+    values = (wrap(draws.uniform(sizes, wide, target)) * (high - low) + low).astype(kind)
     # Rounding can reach `high`, which the interval leaves out.
     return values.minimum(np.nextafter(host_copy(high, kind), host_copy(low, kind)))
 

@@ -4,6 +4,7 @@ from burngen.backend import Array
 from burngen.tensor import Tensor, primitive
 from burngen.tensor.operands import as_tensor
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.retention import reads
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
@@ -27,6 +28,7 @@ def _dropout(x: Array, kept: Array, *, scale: float) -> Array:
 
 
 @_dropout.vjp
+@reads("kept")
 def _dropout_vjp(
     grad: Array, out: Array, x: Array, kept: Array, *, scale: float
 ) -> tuple[Array, None]:

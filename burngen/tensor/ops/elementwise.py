@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
 
 from burngen.backend import Array, backend_of
+from burngen.backend.kernels import pointwise
 from burngen.errors import DTypeError
 from burngen.tensor.dtypes import BOOL, is_float
 from burngen.tensor.primitive import primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor
 
 
 def _explain_negative(name: str, x: Array) -> None:
@@ -24,6 +24,7 @@ def negative(x: Array) -> Array:
 
 
 @negative.vjp
+@reads()
 def _negative_vjp(grad: Array, out: Array, x: Array) -> Array:
     return -grad
 
@@ -39,6 +40,7 @@ def _exp(x: Array) -> Array:
 
 
 @_exp.vjp
+@reads("out")
 def _exp_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * out
 
@@ -69,6 +71,7 @@ def _log(x: Array) -> Array:
 
 
 @_log.vjp
+@reads("x")
 def _log_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad / x
 
@@ -99,8 +102,29 @@ def _sqrt(x: Array) -> Array:
 
 
 @_sqrt.vjp
+@reads("out")
 def _sqrt_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad / (2 * out)
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    """`1 / sqrt(x)`."""
+    return 1 / _sqrt(x)
+
+
+def erf(x: Tensor) -> Tensor:
+    """The error function."""
+    return _erf(x)
+
+
+@primitive(promote="wide")
+def _erf(x: Array) -> Array:
+    return pointwise(x).erf(x)
+
+
+@_erf.vjp
+def _erf_vjp(grad: Array, out: Array, x: Array) -> Array:
+    return grad * backend_of(x).xp.exp(-x * x) * (2 / math.sqrt(math.pi))
 
 
 def sin(x: Tensor) -> Tensor:
@@ -144,6 +168,7 @@ def _tanh(x: Array) -> Array:
 
 
 @_tanh.vjp
+@reads("out")
 def _tanh_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * (1 - out * out)
 
@@ -159,6 +184,7 @@ def _abs(x: Array) -> Array:
 
 
 @_abs.vjp
+@reads("x")
 def _abs_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * backend_of(x).xp.sign(x)
 

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from burngen.backend import Array, backend_of
+from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.protocol import Shape
-from burngen.backend.registry import is_jax_array
+from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.backend.tracing import require_range
 from burngen.errors import ArgumentError, IndexingError, ShapeError
-from burngen.tensor import tensor as base
+from burngen.tensor import retention
+from burngen.tensor.accumulation import Part
+from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import integer, one_axis
 from burngen.tensor.convert import read_host
-from burngen.tensor.dtypes import BOOL, INT32
-from burngen.tensor.operands import holds_tensors, mixed_backends
+from burngen.tensor.dtypes import BOOL, INT32, is_half
+from burngen.tensor.operands import Operand, mixed_backends
+from burngen.tensor.ops.narrow_products import is_large_on_jax, jax_products
 from burngen.tensor.primitive import primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.operands import Operand
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.quantized import QuantizedTensor
+from burngen.tensor.retention import reads
+from burngen.tensor.schemes import Scheme
+from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 Key = tuple[Any, ...]
 
@@ -30,9 +33,26 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """Index as NumPy does. Repeated indices accumulate their gradients."""
     key = key if isinstance(key, tuple) else (key,)
     if (quantized := x._quantized) is not None:
-        taken = _index(base.wrap(quantized.values), key=_checked_key(quantized.values, key))
-        return base.wrap(quantized.with_values(taken._array)._array)
+        return _index_quantized(quantized, key)
     return _index(x, key=_checked_key(x._array, key))
+
+
+def _index_quantized(x: QuantizedTensor, key: Key) -> Tensor:
+    """Convert only what is taken: anything under one scale, or else whole rows."""
+    if x.scheme == Scheme():
+        taken = _index(wrap(x.values), key=_checked_key(x.values, key))
+        return wrap(x.with_values(taken._array)._array)
+    if x.ndim and len(key) == 1 and _takes_rows(key[0]):
+        numbers = backend_of(x.values).xp.arange(x.shape[0])
+        rows = _index(wrap(numbers), key=_checked_key(numbers, key, x.shape))._array
+        return wrap(x.rows(rows.reshape(-1)).reshape((*rows.shape, *x.shape[1:])))
+    floats = x._array
+    return _index(wrap(floats), key=_checked_key(floats, key))
+
+
+def _takes_rows(entry: Any) -> bool:
+    dtype = getattr(entry, "dtype", None)
+    return type(entry) in (int, slice) or getattr(dtype, "kind", None) in ("i", "u")
 
 
 def _explain_index(name: str, x: Array, *, key: Key) -> None:
@@ -48,17 +68,32 @@ def _explain_index(name: str, x: Array, *, key: Key) -> None:
 
 @primitive(explain=_explain_index)
 def _index(x: Array, *, key: Key) -> Array:
+    is_lookup = type(x) is not np.ndarray and len(key) == 1 and hasattr(key[0], "shape")
+    if is_lookup and is_half(x.dtype) and is_large_on_jax(x, x.shape):
+        return jax_products().rows_of_half(x, key[0])
     return x[key]
 
 
 @_index.vjp
+@reads()
 def _index_vjp(grad: Array, out: Array, x: Array, *, key: Key) -> Array:
+    if x.ndim and all(map(_is_contiguous, key)):
+        return Part(key, grad)
+    takes_rows = type(x) is np.ndarray and len(key) == 1 and type(key[0]) is np.ndarray
+    if takes_rows and x.size > max(2 * grad.size, retention.LARGE):  # A few, of a large table.
+        rows, places = np.unique(key[0].astype(np.intp) % len(x), return_inverse=True)
+        shape = (len(rows), *x.shape[1:])
+        return Part((rows,), NUMPY.scatter_add(shape, (places.reshape(key[0].shape),), grad))
     return backend_of(x).scatter_add(x.shape, key, grad)
 
 
-def _checked_key(x: Array, key: Key) -> Key:
+def _is_contiguous(entry: Any) -> bool:
+    return entry.step in (None, 1) if type(entry) is slice else not hasattr(entry, "shape")
+
+
+def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:
     """`key` in range, made of ints, slices, None, Ellipsis and private integer arrays."""
-    shape = x.shape
+    shape = shape or x.shape
     entries, used, ellipses = [], 0, 0
     for entry in key:
         if type(entry) is int or type(entry) is slice:
@@ -101,8 +136,8 @@ def _checked_key(x: Array, key: Key) -> Key:
 
 def index_array(name: str, index: Any, x: Array) -> Array:
     """`index` as a raw array of integers or bools that can index `x`."""
-    if isinstance(index, base.Tensor) or holds_tensors(index) or is_jax_array(index):
-        array = (index if isinstance(index, base.Tensor) else base.Tensor(index))._array
+    if isinstance(index, Tensor) or holds_tensors(index) or is_jax_array(index):
+        array = (index if isinstance(index, Tensor) else Tensor(index))._array
         if backend_of(array) is not backend_of(x):
             raise mixed_backends(name, x, array)
     elif isinstance(index, int | list | tuple | range | np.ndarray | np.generic):
@@ -149,6 +184,7 @@ def _true_positions(mask: Array, axis: int, shape: Shape) -> tuple[Array, ...]:
     return backend_of(mask).to_numpy(mask).nonzero()
 
 
+@advise_on_arguments
 def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
     """Pick along `axis`, as NumPy's `take_along_axis`: for axis 1, `x[i, indices[i, j]]`."""
     array = x._array
@@ -164,16 +200,20 @@ def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
             f"gather: expected indices shaped like {shape} except along axis {axis}, "
             f"got {index.shape}."
         )
-    key = list(np.indices((*shape[:axis], 1, *shape[axis + 1 :]), INT32, sparse=True))
+    others = [1 if at == axis else size for at, size in enumerate(shape)]
+    xp = backend_of(array).xp if any(map(is_symbolic, others)) else np
+    key = list(xp.ix_(*[xp.arange(size, dtype=INT32) for size in others]))
     key[axis] = _in_range("gather", index, axis, shape)
     return _index(x, key=tuple(key))
 
 
+@advise_on_arguments
 def take_along_axis(x: Tensor, indices: Operand, axis: int = -1) -> Tensor:
     """`gather`, with NumPy's name and order of arguments."""
     return gather(x, axis, indices)
 
 
+@advise_on_arguments
 def argsort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The int32 positions that sort `axis`. Equal values keep their order; nan is the largest."""
     return _argsort(x, axis=one_axis("argsort", axis, x.shape), descending=descending)
@@ -188,12 +228,14 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     return x.shape[axis] - 1 - xp.flip(backwards, axis)
 
 
+@advise_on_arguments
 def sort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The values in order along `axis`."""
     axis = one_axis("sort", axis, x.shape)
     return gather(x, axis, _argsort(x, axis=axis, descending=descending))
 
 
+@advise_on_arguments
 def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest values along `axis`, largest first, and their positions."""
     axis = one_axis("topk", axis, x.shape)

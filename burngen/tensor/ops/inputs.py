@@ -28,10 +28,12 @@ def integers(place: str, x: Operand, like: Tensor | None, what: str) -> Tensor:
     raise DTypeError(f"{place}: expected integer {what}, got {x.dtype}. Use astype(int).")
 
 
-def misshapen(place: str, what: str, axes: Sequence[object], got: Tensor) -> ShapeError:
+def misshapen(
+    place: str, what: str, axes: Sequence[object], got: Tensor, repair: str = ""
+) -> ShapeError:
     """The error for a tensor whose shape is not `axes`."""
     expected = ", ".join(map(str, axes))
-    return ShapeError(f"{place}: expected {what} of shape [{expected}], got {got.shape}.")
+    return ShapeError(f"{place}: expected {what} of shape [{expected}], got {got.shape}.{repair}")
 
 
 def vectors(place: str, size: int, **named: Tensor | None) -> None:

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.kernels.sums import product, total
 from burngen.errors import ShapeError
-from burngen.tensor import tensor as base
 from burngen.tensor.checks import check_present
-from burngen.tensor.dtypes import promote
-from burngen.tensor.operands import as_tensor
+from burngen.tensor.dtypes import FLOAT32, is_half, promote
+from burngen.tensor.grad_mode import autocast_dtype
+from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.ops.narrow_products import SLAB, is_few_on_jax, jax_products, times_quantized
 from burngen.tensor.primitive import primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.operands import Operand
-    from burngen.tensor.quantized import QuantizedTensor
-    from burngen.tensor.tensor import Tensor
-
-_BLOCK = 1 << 17
-"""How many int8 values become floats at a time: few enough to stay in a core's cache."""
+from burngen.tensor.quantized import QuantizedTensor
+from burngen.tensor.retention import reads
+from burngen.tensor.schemes import Scheme
+from burngen.tensor.tensor import Tensor, wrap
 
 
 def _rows(x: Array) -> Array:
@@ -29,14 +26,18 @@ def _rows(x: Array) -> Array:
 
 
 def _times_matrix(x: Array, matrix: Array) -> Array:
-    if x.ndim > 2 and type(x) is np.ndarray:  # NumPy would call BLAS once for each batch entry.
-        return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
-    return x @ matrix
+    if type(x) is not np.ndarray:
+        if is_half(matrix.dtype) and is_few_on_jax(x, matrix):
+            return jax_products().times_half(x, matrix)
+    elif x.ndim > 2:  # NumPy would call BLAS once for each batch entry.
+        return product(_rows(x), matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    return product(x, matrix)
 
 
 def _matrix_gradient(x: Array, grad: Array) -> Array:
     """The gradient of `matrix` in `x @ matrix`, summed over the batch by the product itself."""
-    return _rows(x).T @ _rows(grad)  # XLA too is faster on matrices than over two batch axes.
+    # XLA too is faster on matrices than over two batch axes.
+    return product(_rows(x).T, _rows(grad))
 
 
 def _check_product(name: str, a: Array, b: Array) -> None:
@@ -54,12 +55,12 @@ def _check_product(name: str, a: Array, b: Array) -> None:
 
 def matmul(a: Operand, b: Operand) -> Tensor:
     """The matrix product `a @ b`, over the last two axes; those before them broadcast."""
-    if isinstance(b, base.Tensor) and (matrix := b._quantized) is not None and _in_blocks(matrix):
+    if isinstance(b, Tensor) and (matrix := b._quantized) is not None and _in_slabs(matrix, a):
         return _times_quantized("matmul", as_tensor(a, like=b), matrix)
-    if isinstance(a, base.Tensor) and (matrix := a._quantized) is not None and _in_blocks(matrix):
+    if isinstance(a, Tensor) and (matrix := a._quantized) is not None and _in_slabs(matrix):
         b = as_tensor(b, like=a)
         _check_product("matmul", a, b)
-        flipped = matrix.with_values(matrix.values.T)
+        flipped = matrix.permuted((1, 0))
         if b.ndim == 1:
             return _times_quantized("matmul", b, flipped)
         return _times_quantized("matmul", b.mT, flipped).mT
@@ -68,10 +69,11 @@ def matmul(a: Operand, b: Operand) -> Tensor:
 
 @primitive(promote="common", explain=_check_product)
 def _matmul(a: Array, b: Array) -> Array:
-    return _times_matrix(a, b) if b.ndim == 2 else a @ b
+    return _times_matrix(a, b) if b.ndim == 2 else product(a, b)
 
 
 @_matmul.vjp
+@reads(a="b", b="a")
 def _matmul_vjp(
     grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]
 ) -> tuple[Array, Array]:
@@ -84,8 +86,8 @@ def _matmul_vjp(
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     grad = grad[..., None] if b.ndim == 1 else grad
     grad = grad[..., None, :] if a.ndim == 1 else grad
-    for_a = grad @ right.mT if needs[0] else None
-    for_b = left.mT @ grad if needs[1] else None
+    for_a = product(grad, right.mT) if needs[0] else None
+    for_b = product(left.mT, grad) if needs[1] else None
     return for_a, for_b[..., 0] if for_b is not None and b.ndim == 1 else for_b
 
 
@@ -94,12 +96,21 @@ def linear(x: Operand, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     As in Burn, `weight` is `[d_input, d_output]`, the transpose of PyTorch's.
     """
-    if (matrix := getattr(weight, "_quantized", None)) is not None and _in_blocks(matrix):
+    if (matrix := getattr(weight, "_quantized", None)) is not None and _in_slabs(matrix, x):
         x = as_tensor(x, like=weight)
         _check_linear("linear", x, weight, bias)
         out = _times_quantized("linear", x, matrix)
-        return out if bias is None else out + bias
+        if bias is None:
+            return out
+        return out + (bias if autocast_dtype() is None else bias.astype(out.dtype))
+    if type(x) is Tensor and type(x._array) is not np.ndarray and _is_one_wide_row(x, weight):
+        return _linear_of_half(x, weight, bias)
     return _linear(x, weight, bias)
+
+
+def _is_one_wide_row(x: Tensor, weight: Tensor) -> bool:
+    is_mixed = x.dtype == FLOAT32 and isinstance(weight, Tensor) and is_half(weight.dtype)
+    return is_mixed and is_few_on_jax(x._array, weight._array, 1)
 
 
 def _check_linear(name: str, x: Array, weight: Array, bias: Array) -> None:
@@ -117,8 +128,7 @@ def _check_linear(name: str, x: Array, weight: Array, bias: Array) -> None:
         raise ShapeError(f"{name}: expected a bias of shape {weight.shape[1:]}, got {bias.shape}.")
 
 
-@primitive(promote="number", explain=_check_linear)
-def _linear(x: Array, weight: Array, bias: Array) -> Array:
+def _affine(x: Array, weight: Array, bias: Array) -> Array:
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[1:]):
         _check_linear("linear", x, weight, bias)  # These would broadcast in silence.
     out = _times_matrix(x, weight)
@@ -127,60 +137,59 @@ def _linear(x: Array, weight: Array, bias: Array) -> Array:
     return out
 
 
+@primitive(promote="number", explain=_check_linear)
+def _linear(x: Array, weight: Array, bias: Array) -> Array:
+    return _affine(x, weight, bias)
+
+
+@primitive(promote="number", keep=[1], name="linear", explain=_check_linear)
+def _linear_of_half(x: Array, weight: Array, bias: Array) -> Array:
+    """`_linear` on JAX with a weight of 16 bits, which is not widened beforehand."""
+    return _affine(x, weight, bias)
+
+
 @_linear.vjp
+@_linear_of_half.vjp
+@reads(x="weight", weight="x")
 def _linear_vjp(
     grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, needs: list[bool]
 ) -> tuple[Array, Array, Array]:
     return (
         _times_matrix(grad, weight.T) if needs[0] else None,
         _matrix_gradient(x, grad) if needs[1] else None,
-        grad.sum(tuple(range(grad.ndim - 1))) if needs[2] else None,
+        total(grad, tuple(range(grad.ndim - 1))) if needs[2] else None,
     )
 
 
-def _in_blocks(matrix: QuantizedTensor) -> bool:
-    """Whether a float copy is worth avoiding. On JAX that is left to the compiler."""
-    values = matrix.values
-    return values.ndim == 2 and values.size > _BLOCK and backend_of(values) is NUMPY
+def _in_slabs(matrix: QuantizedTensor, x: Operand | None = None) -> bool:
+    """Whether `x @ matrix` is worth taking without a float copy of the matrix."""
+    if backend_of(matrix.values) is NUMPY:
+        return matrix.ndim == 2 and matrix.size > SLAB
+    return type(x) is Tensor and is_few_on_jax(x._array, matrix)
 
 
 def _times_quantized(name: str, x: Tensor, matrix: QuantizedTensor) -> Tensor:
     _check_product(name, x, matrix)
     x = x.astype(promote("float", x.dtype, matrix.dtype))
-    return _quantized_product(x, base.wrap(matrix.values), base.wrap(matrix.scale))
+    values, scale = wrap(matrix.values), wrap(matrix.scale)
+    return _quantized_product(x, values, scale, scheme=matrix.scheme, flipped=matrix.flipped)
 
 
-def _blockwise(x: Array, values: Array, scale: Array) -> Array:
-    """`x @ (values * scale)` on NumPy, converting one block of `values` at a time."""
-    rows, (inner, outer) = _rows(x), values.shape
-    if values.flags.c_contiguous and len(rows) <= 16:
-        # Few rows make partial sums cheap, so follow the order of memory.
-        step = max(_BLOCK // outer, 1)
-        buffer = np.empty((step, outer), x.dtype)
-        out = np.zeros((len(rows), outer), x.dtype)
-        for at in range(0, inner, step):
-            block = buffer[: inner - at]
-            block[...] = values[at : at + step]
-            out += rows[:, at : at + step] @ block
-    else:
-        step = max(_BLOCK // inner, min(len(rows), 256), 1)
-        buffer = np.empty((inner, step), x.dtype, "C" if values.flags.c_contiguous else "F")
-        out = np.empty((len(rows), outer), x.dtype)
-        for at in range(0, outer, step):
-            block = buffer[:, : outer - at]
-            block[...] = values[:, at : at + step]
-            np.matmul(rows, block, out=out[:, at : at + step])
-    out *= scale
-    return out.reshape(*x.shape[:-1], outer)
+def _product_by_parts(x: Array, matrix: QuantizedTensor, flipped: bool) -> Array:
+    return times_quantized(_rows(x), matrix, flipped).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 @primitive(promote="float", keep=[1, 2], name="matmul")
-def _quantized_product(x: Array, values: Array, scale: Array) -> Array:
-    return _blockwise(x, values, scale)
+def _quantized_product(
+    x: Array, values: Array, scale: Array, *, scheme: Scheme, flipped: bool
+) -> Array:
+    return _product_by_parts(x, QuantizedTensor.of(values, scale, scheme=scheme), flipped)
 
 
 @_quantized_product.vjp
+@reads("values", "scale")
 def _quantized_product_vjp(
-    grad: Array, out: Array, x: Array, values: Array, scale: Array
+    grad: Array, out: Array, x: Array, values: Array, scale: Array, *, scheme: Scheme, flipped: bool
 ) -> tuple[Array, None, None]:
-    return _blockwise(grad, values.T, scale), None, None
+    transposed = QuantizedTensor.of(values, scale, scheme=scheme).permuted((1, 0))
+    return _product_by_parts(grad, transposed, not flipped), None, None

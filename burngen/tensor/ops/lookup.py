@@ -4,17 +4,34 @@ from __future__ import annotations
 
 from burngen.backend import Array, backend_of
 from burngen.backend.tracing import require_range
-from burngen.tensor import Tensor, primitive
+from burngen.errors import ArgumentError
+from burngen.tensor import Tensor, primitive, where
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, DTypeLike, as_dtype
 from burngen.tensor.operands import Operand
 from burngen.tensor.ops import inputs, settings
 
 
-def embedding(indices: Operand, weight: Tensor) -> Tensor:
-    """The rows of `weight` `[n, d]` at `indices` `[...]`, as `[..., d]`. Indices run from 0."""
+def embedding(indices: Operand, weight: Tensor, *, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` `[n, d]` at `indices` `[...]`, as `[..., d]`. Indices run from 0.
+
+    The row `padding_idx` gets no gradient from this.
+    """
     if weight.ndim != 2:
         raise inputs.misshapen("embedding", "a weight", ["n_embedding", "d_model"], weight)
-    return weight[_indices("embedding", indices, weight, weight.shape[0])]
+    checked = _indices("embedding", indices, weight, weight.shape[0])
+    rows = weight[checked]
+    if padding_idx is None:
+        return rows
+    is_padding = checked.astype(INT32) == padding_row("embedding", padding_idx, weight.shape[0])
+    return where(is_padding.unsqueeze(-1), rows.detach(), rows)
+
+
+def padding_row(place: str, padding_idx: int, count: int) -> int:
+    """`padding_idx` as one of `count` rows. A negative one counts from the end."""
+    row = settings.integer(place, "padding_idx", padding_idx)
+    if not -count <= row < count:
+        raise ArgumentError(f"{place}: padding_idx must be one of the {count} rows, got {row}.")
+    return row % count
 
 
 def one_hot(indices: Operand, num_classes: int, dtype: DTypeLike = FLOAT32) -> Tensor:

@@ -1,18 +1,25 @@
-"""Losses. Each takes `reduction`: "mean", "sum", or "none" for one loss per element."""
+"""Losses. Each takes `reduction`: "mean", "sum", or "none" for one loss per element.
+
+An element that is ignored, weighted by 0 or masked out of the result gets a gradient of 0 on the
+tape, even if it holds nan or an infinity.
+"""
 
 from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from burngen.backend import Array, backend_of
+import numpy as np
+
+from burngen.backend import Array, backend_of, is_tracer
+from burngen.backend.kernels import pointwise, sums
 from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, log_softmax, primitive, where
 from burngen.tensor.checks import broadcasts_to
-from burngen.tensor.dtypes import FLOAT32, INT32, is_half
+from burngen.tensor.dtypes import FLOAT32, INT32, is_float, is_half
 from burngen.tensor.operands import Operand, as_tensor
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.activation import softplus
+from burngen.tensor.retention import reads
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -31,6 +38,9 @@ def cross_entropy(
     The classes are on the last axis, where PyTorch has them on the second. 16-bit logits give a
     float32 loss. A label out of range raises; under `bg.jit` without `check=True` it gives nan.
 
+    Float `labels` of the logits' shape are soft targets: the probability of each class, as mixup
+    and distillation give. With them, the mean divides by the number of rows, whatever `weight` is.
+
     Args:
         ignore_index: A label that adds nothing to the loss, nor to the count that the mean divides
             by. If all are ignored, the loss is 0. By default none is, not even PyTorch's -100.
@@ -38,16 +48,26 @@ def cross_entropy(
         weight: A factor for each class. The mean then divides by the labels' summed weights.
     """
     place = "cross_entropy"
-    logits = _wide(inputs.floats(place, logits, what="logits"))
-    labels = inputs.integers(place, labels, logits, "labels")
+    logits = widened(inputs.floats(place, logits, what="logits"))
     if logits.ndim == 0 or logits.shape[-1] == 0:
         raise inputs.misshapen(place, "logits", ["...", "classes"], logits)
+    smoothing = settings.number(place, "label_smoothing", label_smoothing, least=0, most=1)
+    if weight is not None:
+        weight = as_tensor(weight, logits).astype(logits.dtype)
+        inputs.vectors(place, logits.shape[-1], weight=weight)
+    if is_float((given := as_tensor(labels, logits)).dtype) and given.shape == logits.shape:
+        if ignore_index is not None:
+            raise ArgumentError(
+                f"{place}: ignore_index needs integer labels. To skip a row of soft targets, "
+                "fill it with zeros."
+            )
+        return reduce_losses(place, _soft_losses(logits, labels, smoothing, weight), reduction)
+    labels = inputs.integers(place, given, logits, "labels")
     if labels.shape != logits.shape[:-1]:
         raise ShapeError(
             f"{place}: expected labels of shape {logits.shape[:-1]} for logits of shape "
             f"{logits.shape}, got {labels.shape}. The classes are the logits' last axis."
         )
-    smoothing = settings.number(place, "label_smoothing", label_smoothing, least=0, most=1)
     classes, counted = logits.shape[-1], None
     if ignore_index is not None:
         labels = labels if labels.dtype.itemsize == 8 else labels.astype(INT32)
@@ -56,31 +76,46 @@ def cross_entropy(
     message = f"expected labels from 0 to {classes - 1}, got {{}}. To skip one, set ignore_index."
     require_range(labels._array, 0, classes, f"{place}: {message}")
 
+    if counted is not None and (smoothing or is_tracer(logits._array)):
+        # An ignored row may hold anything. `_cross_entropy`'s rule knows that, but neither
+        # `log_softmax` nor `jax.grad` does. Compiled, this costs no pass of its own.
+        logits = where(counted.unsqueeze(-1), logits, 0)
     losses, shares = _cross_entropy(logits, labels), None
     if weight is not None:
-        weight = as_tensor(weight, logits).astype(logits.dtype)
-        inputs.vectors(place, classes, weight=weight)
         shares = weight[labels]
-        losses = losses * shares
+        losses = _weighted(shares, losses)
     if smoothing:
-        spread = log_softmax(logits) if weight is None else log_softmax(logits) * weight
+        spread = log_softmax(logits) if weight is None else _weighted(weight, log_softmax(logits))
         losses = (1 - smoothing) * losses - smoothing * spread.mean(-1)
     if counted is not None:
         losses = where(counted, losses, 0)
         shares = counted if shares is None else shares * counted
     if shares is None or reduction != "mean":
-        return _reduce(place, losses, reduction)
+        return reduce_losses(place, losses, reduction)
     total = shares.sum()
     return losses.sum() / where(total == 0, 1, total)
+
+
+def _soft_losses(
+    logits: Tensor, targets: Operand, smoothing: float, weight: Tensor | None
+) -> Tensor:
+    logits, shares = _paired("cross_entropy", logits, targets)
+    _require_probabilities("cross_entropy", "soft targets", shares)
+    if smoothing:
+        shares = (1 - smoothing) * shares + smoothing / logits.shape[-1]
+    return -_weighted(shares if weight is None else shares * weight, log_softmax(logits)).sum(-1)
 
 
 @primitive(promote="float", keep=[1], saves=True)
 def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, tuple[Array, Array]]:
     backend = backend_of(logits)
     xp = backend.xp
-    shifted = logits - backend.stop_gradient(logits.max(-1, keepdims=True))
+    # As in `log_softmax`, a row that is all -inf has probabilities of 0, not nan.
+    peak = backend.stop_gradient(logits).max(-1, keepdims=True, initial=np.finfo(logits.dtype).min)
+    shifted = logits - peak
     exps = xp.exp(shifted)
-    total = exps.sum(-1)
+    total = sums.total(exps, (exps.ndim - 1,))
+    total += total == 0
     # Where a label could not be checked, send a negative one past the end: JAX reads nan there.
     index = labels.astype(INT32, copy=False)
     index = xp.where(index < 0, logits.shape[-1], index)
@@ -88,14 +123,34 @@ def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, tuple[Array, Ar
 
 
 @_cross_entropy.vjp
+@reads("labels")
 def _cross_entropy_vjp(
     grad: Array, out: Array, logits: Array, labels: Array, *, saved: tuple[Array, Array]
 ) -> tuple[Array, None]:
     exps, total = saved
     result = exps / total[..., None]
     result -= labels[..., None] == backend_of(logits).xp.arange(logits.shape[-1], dtype=INT32)
-    result *= grad[..., None]
-    return result, None
+    if type(result) is np.ndarray and np.isfinite(total).all():
+        result *= grad[..., None]  # In place, since the logits can be large.
+        return result, None
+    return _gated(grad[..., None], result), None
+
+
+def _gated(gate: Array, x: Array) -> Array:
+    """`gate * x`, where a gate of 0 wins over inf and nan: what is not counted adds nothing."""
+    return pointwise(x).gated(gate, x)
+
+
+@primitive(promote="float")
+def _weighted(weight: Array, losses: Array) -> Array:
+    return _gated(weight, losses)
+
+
+@_weighted.vjp
+def _weighted_vjp(
+    grad: Array, out: Array, weight: Array, losses: Array, *, needs: list[bool]
+) -> tuple[Array, Array]:
+    return _gated(grad, losses) if needs[0] else None, _gated(grad, weight)
 
 
 def binary_cross_entropy_with_logits(
@@ -119,8 +174,34 @@ def binary_cross_entropy_with_logits(
         if not broadcasts_to(pos_weight.shape, logits.shape):
             raise inputs.misshapen(place, "pos_weight", logits.shape[-1:], pos_weight)
         positive = targets * pos_weight
-    losses = positive * softplus(-logits) + (1 - targets) * softplus(logits)
-    return _reduce(place, losses, reduction)
+    return reduce_losses(place, _logistic_loss(logits, positive, 1 - targets), reduction)
+
+
+@primitive(promote="float", saves=True, name="binary_cross_entropy_with_logits")
+def _logistic_loss(x: Array, positive: Array, negative: Array) -> tuple[Array, tuple[Array, Array]]:
+    """`-positive * log(sigmoid(x)) - negative * log(1 - sigmoid(x))`."""
+    softplus = backend_of(x).xp.logaddexp
+    if_yes, if_no = softplus(-x, 0), softplus(x, 0)
+    return _gated(positive, if_yes) + _gated(negative, if_no), (if_yes, if_no)
+
+
+@_logistic_loss.vjp
+def _logistic_loss_vjp(
+    grad: Array,
+    out: Array,
+    x: Array,
+    positive: Array,
+    negative: Array,
+    *,
+    saved: tuple[Array, Array],
+    needs: list[bool],
+) -> tuple[Array, Array, Array]:
+    exp, (if_yes, if_no) = backend_of(x).xp.exp, saved
+    return (
+        _gated(grad, negative * exp(-if_yes) - positive * exp(-if_no)) if needs[0] else None,
+        _gated(grad, if_yes) if needs[1] else None,
+        _gated(grad, if_no) if needs[2] else None,
+    )
 
 
 def binary_cross_entropy(
@@ -136,7 +217,7 @@ def binary_cross_entropy(
     repair = " For logits, use binary_cross_entropy_with_logits."
     _require_probabilities(place, "probabilities", probabilities, repair)
     _require_probabilities(place, "targets", targets)
-    return _reduce(place, _binary_cross_entropy(probabilities, targets), reduction)
+    return reduce_losses(place, _binary_cross_entropy(probabilities, targets), reduction)
 
 
 @primitive(promote="float", saves=True)
@@ -152,14 +233,24 @@ def _binary_cross_entropy(p: Array, targets: Array) -> tuple[Array, Array]:
 def _binary_cross_entropy_vjp(
     grad: Array, out: Array, p: Array, targets: Array, *, saved: Array
 ) -> tuple[Array, Array]:
-    return grad * (p - targets) / backend_of(p).xp.maximum(p * (1 - p), 1e-12), grad * saved
+    slope = (p - targets) / backend_of(p).xp.maximum(p * (1 - p), 1e-12)
+    return _gated(grad, slope), _gated(grad, saved)
 
 
 def mse_loss(prediction: Tensor, target: Operand, *, reduction: Reduction = "mean") -> Tensor:
     """`(prediction - target)^2`. The two must have the same shape."""
     prediction, target = _paired("mse_loss", prediction, target)
-    error = prediction - target
-    return _reduce("mse_loss", error * error, reduction)
+    return reduce_losses("mse_loss", _squared(prediction - target), reduction)
+
+
+@primitive(promote="float", name="mse_loss")
+def _squared(error: Array) -> Array:
+    return error * error
+
+
+@_squared.vjp
+def _squared_vjp(grad: Array, out: Array, error: Array) -> Array:
+    return _gated(grad, 2 * error)
 
 
 def huber_loss(
@@ -168,7 +259,7 @@ def huber_loss(
     """`e^2 / 2` while the error `e` is within ±`delta`, and `delta * (|e| - delta / 2)` beyond."""
     delta = settings.number("huber_loss", "delta", delta, above=0)
     prediction, target = _paired("huber_loss", prediction, target)
-    return _reduce("huber_loss", _huber(prediction - target, delta=delta), reduction)
+    return reduce_losses("huber_loss", _huber(prediction - target, delta=delta), reduction)
 
 
 @primitive(promote="float", saves=True)
@@ -179,16 +270,71 @@ def _huber(error: Array, *, delta: float) -> tuple[Array, Array]:
 
 @_huber.vjp
 def _huber_vjp(grad: Array, out: Array, error: Array, *, delta: float, saved: Array) -> Array:
-    return grad * saved
+    return _gated(grad, saved)
 
 
-def _wide(x: Tensor) -> Tensor:
+def l1_loss(prediction: Tensor, target: Operand, *, reduction: Reduction = "mean") -> Tensor:
+    """`|prediction - target|`. The gradient is 0 where the two are equal."""
+    prediction, target = _paired("l1_loss", prediction, target)
+    return reduce_losses("l1_loss", _absolute(prediction - target), reduction)
+
+
+@primitive(promote="float", name="l1_loss")
+def _absolute(error: Array) -> Array:
+    return error * backend_of(error).xp.sign(error)  # JAX's own `abs` has a slope of 1 at 0.
+
+
+@_absolute.vjp
+def _absolute_vjp(grad: Array, out: Array, error: Array) -> Array:
+    return _gated(grad, backend_of(error).xp.sign(error))
+
+
+def smooth_l1_loss(
+    prediction: Tensor, target: Operand, *, beta: float = 1.0, reduction: Reduction = "mean"
+) -> Tensor:
+    """`e^2 / (2 * beta)` while the error `e` is within ±`beta`, and `|e| - beta / 2` beyond."""
+    beta = settings.number("smooth_l1_loss", "beta", beta, least=0)
+    prediction, target = _paired("smooth_l1_loss", prediction, target)
+    error = prediction - target
+    losses = _huber(error, delta=beta) / beta if beta else _absolute(error)
+    return reduce_losses("smooth_l1_loss", losses, reduction)
+
+
+def kl_div(
+    log_probs: Tensor,
+    target: Operand,
+    *,
+    log_target: bool = False,
+    reduction: Reduction | Literal["batchmean"] = "mean",
+) -> Tensor:
+    """`target * (log(target) - log_probs)`, which is 0 where the target is.
+
+    The first argument holds logarithms, as `log_softmax` gives. The target holds probabilities,
+    or with `log_target` their logarithms. As in PyTorch, "mean" is over all elements. For the
+    divergence of each row of `[batch, classes]`, averaged, pass `reduction="batchmean"`.
+    """
+    place = "kl_div"
+    settings.choice(place, "reduction", reduction, ("mean", "batchmean", "sum", "none"))
+    log_probs, target = _paired(place, log_probs, target)
+    if settings.flag(place, "log_target", log_target):
+        shares, logs = target.exp(), target
+    else:
+        _require_probabilities(place, "targets", target, " For logarithms, pass log_target=True.")
+        shares, logs = target, where(target == 0, 1, target).log()
+    losses = _weighted(shares, where(shares == 0, 0, logs - log_probs))
+    if reduction == "batchmean":
+        return losses.sum() / (losses.shape[0] if losses.ndim else 1)
+    return reduce_losses(place, losses, reduction)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in at least float32."""
     return x.astype(FLOAT32) if is_half(x.dtype) else x
 
 
 def _paired(place: str, prediction: Tensor, target: Operand) -> tuple[Tensor, Tensor]:
     """Both as floats of at least 32 bits. Broadcasting [n, 1] with [n] would train in silence."""
-    prediction = _wide(inputs.floats(place, prediction))
+    prediction = widened(inputs.floats(place, prediction))
     if not isinstance(target, Tensor):
         target = Tensor(target, prediction.dtype, prediction.device)
     if target.shape != prediction.shape:
@@ -205,7 +351,8 @@ def _require_probabilities(place: str, what: str, x: Tensor, repair: str = "") -
     require(~((x._array < 0) | (x._array > 1)), message, error=ArgumentError)
 
 
-def _reduce(place: str, losses: Tensor, reduction: Reduction) -> Tensor:
+def reduce_losses(place: str, losses: Tensor, reduction: Reduction) -> Tensor:
+    """The mean of `losses`, their sum, or they themselves."""
     if reduction == "mean":
         return losses.mean()
     if reduction == "sum":

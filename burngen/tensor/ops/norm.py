@@ -1,4 +1,4 @@
-"""Normalisations. All divide by `sqrt(variance + epsilon)`, with the biased variance.
+"""Normalisations. Those with an epsilon divide by `sqrt(biased variance + epsilon)`.
 
 The kernels use `*=` and its like on their own temporaries: in place on NumPy, and plain on JAX.
 """
@@ -6,11 +6,14 @@ The kernels use `*=` and its like on their own temporaries: in place on NumPy, a
 import math
 
 from burngen.backend import Array, backend_of
-from burngen.backend.kernels import pointwise
+from burngen.backend.kernels import pointwise, sums
+from burngen.backend.kernels.layout import per_channel
 from burngen.errors import ShapeError
 from burngen.tensor import Tensor, primitive, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
+from burngen.tensor.grad_mode import statistic_dtype
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.retention import reads
 
 Axes = tuple[int, ...]
 
@@ -66,6 +69,32 @@ def group_norm(
     return _normalize(grouped, *affine, axes=(2, 3), epsilon=epsilon, centre=True).reshape(x.shape)
 
 
+def local_response_norm(
+    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide by a power of the mean square of nearby channels. See `nn.LocalResponseNorm`."""
+    size, alpha, beta, k = response_settings("local_response_norm", size, alpha, beta, k)
+    x = inputs.floats("local_response_norm", x)
+    channels = inputs.channels("local_response_norm", x)
+    wide = x.astype(FLOAT32) if is_half(x.dtype) else x
+    squares = (wide * wide).pad([(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    first, *others = (squares.narrow(1, start, channels) for start in range(size))
+    out = wide * (sum(others, first) * (alpha / size) + k) ** -beta
+    return out.astype(statistic_dtype(x.dtype))
+
+
+def response_settings(
+    place: str, size: int, alpha: float, beta: float, k: float
+) -> tuple[int, float, float, float]:
+    """The settings of `local_response_norm`, checked."""
+    return (
+        settings.count(place, "size", size),
+        settings.number(place, "alpha", alpha, least=0),
+        settings.number(place, "beta", beta),
+        settings.number(place, "k", k, least=0),
+    )
+
+
 @primitive(promote="float", saves=True)
 def _normalize(
     x: Array, gamma: Array, beta: Array, *, axes: Axes, epsilon: float, centre: bool
@@ -88,6 +117,7 @@ def _normalize(
 
 
 @_normalize.vjp
+@reads("gamma")
 def _normalize_vjp(
     grad: Array,
     out: Array,
@@ -129,12 +159,13 @@ def _stored_batch_norm(
     x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, *, epsilon: float
 ) -> Array:
     scale = gamma * _inverse_deviation(_wide(variance), epsilon)
-    out = x * _per_channel(scale, x)
-    out += _per_channel(beta - mean * scale, x)
+    out = x * per_channel(scale, x)
+    out += per_channel(beta - mean * scale, x)
     return out.astype(x.dtype, copy=False)
 
 
 @_stored_batch_norm.vjp
+@reads("variance", "gamma", x="gamma", mean="gamma")
 def _stored_batch_norm_vjp(
     grad: Array,
     out: Array,
@@ -149,11 +180,11 @@ def _stored_batch_norm_vjp(
 ) -> tuple[Array, None, None, Array, Array]:
     scale, grad, axes = _inverse_deviation(_wide(variance), epsilon), _wide(grad), _batch_axes(x)
     return (
-        grad * _per_channel(gamma * scale, x) if needs[0] else None,
+        grad * per_channel(gamma * scale, x) if needs[0] else None,
         None,
         None,
-        (grad * (x - _per_channel(mean, x))).sum(axes) * scale if needs[3] else None,
-        grad.sum(axes) if needs[4] else None,
+        sums.total(grad * (x - per_channel(mean, x)), axes) * scale if needs[3] else None,
+        sums.total(grad, axes) if needs[4] else None,
     )
 
 
@@ -178,16 +209,17 @@ def _batch_norm(
     """A primitive has one output, so the mean and the variance are appended to `statistics`."""
     mean, axes, wide = pointwise(x).mean, _batch_axes(x), _wide(x)
     centre = mean(wide, axes)
-    centred = wide - centre
+    centred = wide - per_channel(centre, x)
     variance = mean(centred, axes, centred)
     statistics += centre.ravel(), variance.ravel()
     scale = _inverse_deviation(variance, epsilon)
-    out = centred * (scale * _per_channel(gamma, x))
-    out += _per_channel(beta, x)
+    out = centred * per_channel(scale.ravel() * gamma, x)
+    out += per_channel(beta, x)
     return out.astype(x.dtype, copy=False), (centred, scale)
 
 
 @_batch_norm.vjp
+@reads("gamma")
 def _batch_norm_vjp(
     grad: Array,
     out: Array,
@@ -203,10 +235,10 @@ def _batch_norm_vjp(
     shift, tilt = mean(grad, axes), mean(grad, axes, centred) * scale
     for_x = None
     if needs[0]:
-        for_x = centred * (-tilt * scale)
+        for_x = centred * per_channel(-tilt * scale, x)
         for_x += grad
-        for_x -= shift
-        for_x *= scale * _per_channel(gamma, x)
+        for_x -= per_channel(shift, x)
+        for_x *= per_channel(scale.ravel() * gamma, x)
     count = x.size // x.shape[1]
     return for_x, tilt.ravel() * count, shift.ravel() * count
 
@@ -232,7 +264,3 @@ def _inverse_deviation(variance: Array, epsilon: float) -> Array:
 
 def _batch_axes(x: Array) -> Axes:
     return (0, *range(2, x.ndim))
-
-
-def _per_channel(vector: Array, x: Array) -> Array:
-    return vector.reshape(vector.shape + (1,) * (x.ndim - 2))

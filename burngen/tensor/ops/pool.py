@@ -1,34 +1,75 @@
-"""Pooling over the last two axes of `[batch, channels, height, width]`."""
+"""Pooling over the trailing axes of `[batch, channels, *spatial]`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from burngen.backend import Array
 from burngen.backend.kernels import Window, windows
+from burngen.backend.registry import backend_of, is_symbolic
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor, primitive, stack
 from burngen.tensor.ops import settings
-from burngen.tensor.ops.conv import fit_window, images
+from burngen.tensor.ops.conv import Shape, fit_window, images
 from burngen.tensor.ops.settings import Padding, Sizes
+from burngen.tensor.retention import reads
 
-Pair = tuple[int, int]
+Sides = tuple[tuple[int, int], ...]
 
 
 def pool_settings(
-    place: str, kernel_size: Sizes, stride: Sizes | None, padding: Padding, dilation: Sizes = 1
-) -> tuple[Pair, Pair, Padding, Pair]:
-    """These four settings, checked and as pairs."""
-    size = settings.pair(place, "kernel_size", kernel_size)
-    stride = size if stride is None else settings.pair(place, "stride", stride)
-    dilation = settings.pair(place, "dilation", dilation)
-    padding = settings.padding(place, padding, 2)
+    place: str,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    dilation: Sizes = 1,
+    axes: int = 2,
+) -> tuple[Any, Any, Padding, Any]:
+    """These four settings, checked and with an entry for each axis."""
+    size = settings.counts(place, "kernel_size", kernel_size, axes)
+    stride = size if stride is None else settings.counts(place, "stride", stride, axes)
+    dilation = settings.counts(place, "dilation", dilation, axes)
+    amounts = settings.padding(place, padding, axes)
     span = Window(size, stride, (), dilation).span
-    if padding != "same" and any(2 * pad > n for pad, n in zip(padding, span, strict=True)):
+    if amounts != "same" and any(
+        2 * max(pad) > n for pad, n in zip(settings.sides(amounts), span, strict=True)
+    ):
         raise ArgumentError(
-            f"{place}: padding must be at most half the window {span}, got {padding}."
+            f"{place}: padding must be at most half the window {span}, got {amounts}."
         )
-    return size, stride, padding, dilation
+    return size, stride, amounts, dilation
+
+
+def _fit(
+    place: str, x: Tensor, checked: tuple[Any, Any, Any, Any], ceil_mode: bool
+) -> tuple[Window, Sides]:
+    """The window, and the part of its padding that `ceil_mode` did not add."""
+    size, stride, padding, dilation = checked
+    if not settings.flag(place, "ceil_mode", ceil_mode) or padding == "same":
+        window = fit_window(place, x.shape, *checked)
+        return window, window.padding
+    # With stride - 1 more at the end, rounding down gives what rounding up would have. With less
+    # than the span there, no window starts beyond the input.
+    given = settings.sides(padding)
+    axes = zip(given, stride, Window(size, stride, (), dilation).span, strict=True)
+    longer = [(before, min(after + step, span) - 1) for (before, after), step, span in axes]
+    return fit_window(place, x.shape, size, stride, longer, dilation), given
+
+
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    *,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest element of each window. See `nn.MaxPool1d`."""
+    checked = pool_settings("max_pool1d", kernel_size, stride, padding, dilation, axes=1)
+    x = images("max_pool1d", x, 1)
+    return _max_pool(x, window=_fit("max_pool1d", x, checked, ceil_mode)[0])
 
 
 def max_pool2d(
@@ -37,21 +78,36 @@ def max_pool2d(
     stride: Sizes | None = None,
     padding: Padding = 0,
     dilation: Sizes = 1,
+    *,
+    ceil_mode: bool = False,
 ) -> Tensor:
     """The largest element of each window. See `nn.MaxPool2d`."""
     checked = pool_settings("max_pool2d", kernel_size, stride, padding, dilation)
     x = images("max_pool2d", x, 2)
-    return _max_pool2d(x, window=fit_window("max_pool2d", x.shape, *checked))
+    return _max_pool(x, window=_fit("max_pool2d", x, checked, ceil_mode)[0])
 
 
 @primitive(promote="float")
-def _max_pool2d(x: Array, *, window: Window) -> Array:
+def _max_pool(x: Array, *, window: Window) -> Array:
     return windows(x).max_pool(x, window)
 
 
-@_max_pool2d.vjp
-def _max_pool2d_vjp(grad: Array, out: Array, x: Array, *, window: Window) -> Array:
+@_max_pool.vjp
+def _max_pool_vjp(grad: Array, out: Array, x: Array, *, window: Window) -> Array:
     return windows(x).max_pool_grad(grad, out, x, window)
+
+
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    *,
+    count_include_pad: bool = True,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The mean of each window. See `nn.AvgPool1d`."""
+    return _checked_average(1, x, kernel_size, stride, padding, count_include_pad, ceil_mode)
 
 
 def avg_pool2d(
@@ -61,42 +117,86 @@ def avg_pool2d(
     padding: Padding = 0,
     *,
     count_include_pad: bool = True,
+    ceil_mode: bool = False,
 ) -> Tensor:
     """The mean of each window. See `nn.AvgPool2d`."""
-    checked = pool_settings("avg_pool2d", kernel_size, stride, padding)
-    x = images("avg_pool2d", x, 2)
-    window = fit_window("avg_pool2d", x.shape, *checked)
-    if settings.flag("avg_pool2d", "count_include_pad", count_include_pad):
-        return _avg_pool2d(x, window=window, count=math.prod(window.size))
-    ones = np.ones((1, 1, *x.shape[2:]), np.float32)
-    return _avg_pool2d(x, window=window, count=windows(ones).sum_pool(ones, window))
+    return _checked_average(2, x, kernel_size, stride, padding, count_include_pad, ceil_mode)
 
 
-@primitive(promote="float")
-def _avg_pool2d(x: Array, *, window: Window, count: Array) -> Array:
-    # Sums of 16-bit floats would lose too much.
-    total = windows(x).sum_pool(x.astype(np.float32) if x.itemsize == 2 else x, window)
+def _checked_average(
+    axes: int,
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    count_include_pad: bool,
+    ceil_mode: bool,
+) -> Tensor:
+    place = f"avg_pool{axes}d"
+    checked = pool_settings(place, kernel_size, stride, padding, axes=axes)
+    x = images(place, x, axes)
+    window, counted = _fit(place, x, checked, ceil_mode)
+    if not settings.flag(place, "count_include_pad", count_include_pad):
+        counted = ((0, 0),) * axes
+    return _average(x, window, counted)
+
+
+def uncounted(window: Window, counted: Sides) -> Window:
+    """The same window over an input that already has the padding `counted`."""
+    pairs = zip(window.padding, counted, strict=True)
+    return window._replace(padding=tuple((a - c, b - d) for (a, b), (c, d) in pairs))
+
+
+def _average(x: Tensor, window: Window, counted: Sides) -> Tensor:
+    """The mean of each window, in which the part `counted` of the padding counts as zeros."""
+    if counted == window.padding:
+        return _avg_pool(x, window=window, count=math.prod(window.size))
+    xp = backend_of(x._array).xp if any(map(is_symbolic, x.shape[2:])) else np
+    ones = xp.ones((1, 1, *window._replace(padding=counted).padded(x.shape[2:])), np.float32)
+    count = windows(ones).sum_pool(ones, uncounted(window, counted))
+    return _avg_pool(x, window=window, count=count)
+
+
+@primitive(promote="wide")
+def _avg_pool(x: Array, *, window: Window, count: Array) -> Array:
+    total = windows(x).sum_pool(x, window)
     total /= count
-    return total.astype(x.dtype, copy=False)
+    return total
 
 
-@_avg_pool2d.vjp
-def _avg_pool2d_vjp(grad: Array, out: Array, x: Array, *, window: Window, count: Array) -> Array:
+@_avg_pool.vjp
+@reads()
+def _avg_pool_vjp(grad: Array, out: Array, x: Array, *, window: Window, count: Array) -> Array:
     return windows(x).sum_pool_grad(grad / count, x.shape, window)
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: Sizes) -> Tensor:
+    """Average a sequence of any length to `output_size`. See `nn.AdaptiveAvgPool1d`."""
+    counts = settings.counts("adaptive_avg_pool1d", "output_size", output_size, 1)
+    return _adaptive_average(images("adaptive_avg_pool1d", x, 1), counts)
 
 
 def adaptive_avg_pool2d(x: Tensor, output_size: Sizes) -> Tensor:
     """Average an image of any size to `output_size`. See `nn.AdaptiveAvgPool2d`."""
-    rows, columns = settings.pair("adaptive_avg_pool2d", "output_size", output_size)
-    x = images("adaptive_avg_pool2d", x, 2)
-    height, width = x.shape[2:]
-    if rows == columns == 1:
-        return x.mean((2, 3), keepdims=True)
-    if height % rows == width % columns == 0:
-        return avg_pool2d(x, (height // rows, width // columns))
-    x = stack([x[:, :, part].mean(2) for part in _parts(height, rows)], 2)
-    return stack([x[..., part].mean(3) for part in _parts(width, columns)], 3)
+    counts = settings.pair("adaptive_avg_pool2d", "output_size", output_size)
+    return _adaptive_average(images("adaptive_avg_pool2d", x, 2), counts)
 
 
-def _parts(length: int, count: int) -> list[slice]:
-    return [slice(i * length // count, math.ceil((i + 1) * length / count)) for i in range(count)]
+def _adaptive_average(x: Tensor, counts: Shape) -> Tensor:
+    if set(counts) == {1}:
+        return x.mean(tuple(range(2, x.ndim)), keepdims=True)
+    if (size := _even_parts(x.shape[2:], counts)) is not None:
+        return _checked_average(len(size), x, size, None, 0, True, False)
+    for axis, count in enumerate(counts, 2):
+        n = x.shape[axis]
+        edges = [(at * n // count, ((at + 1) * n + count - 1) // count) for at in range(count)]
+        x = stack([x.narrow(axis, start, stop - start).mean(axis) for start, stop in edges], axis)
+    return x
+
+
+def _even_parts(spatial: Shape, counts: Shape) -> Shape | None:
+    """The size of each part, if the sizes are plain numbers that `counts` divide."""
+    axes = list(zip(spatial, counts, strict=True))
+    if all(type(n) is int and n % count == 0 for n, count in axes):
+        return tuple(n // count for n, count in axes)
+    return None

@@ -1,12 +1,14 @@
-"""The LSTM and GRU recurrences, each one operation over all steps, with time as the first axis.
+"""The layers' recurrences, each one operation over all steps, with time as the first axis.
 
 As single operations they keep the tape short, and compile on JAX to a loop of any length.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 from burngen.backend import Array, backend_of
-from burngen.backend.kernels import pointwise, sequences
+from burngen.backend.kernels import lstm_of, pointwise, sequences
+from burngen.backend.kernels.sums import product, total
 from burngen.tensor.primitive import primitive
 
 Arrays = tuple[Array, ...]
@@ -23,7 +25,7 @@ def _before(first: Array, after: Array) -> Array:
 
 
 def _weight_gradient(inputs: Array, grad: Array) -> Array:
-    return backend_of(grad).xp.tensordot(inputs, grad, ([0, 1], [0, 1]))
+    return product(inputs.reshape(-1, inputs.shape[2]).T, grad.reshape(-1, grad.shape[2]))
 
 
 @primitive(promote="float", saves=True)
@@ -33,22 +35,8 @@ def lstm(projected: Array, weight: Array, cell: Array, hidden: Array) -> tuple[A
     `projected` is each step's input to the input, forget, output and cell gates, side by side and
     with all biases. `weight` takes the hidden state to the same columns.
     """
-    scan = sequences(projected).scan
-    (last, _), (hiddens, *saved) = scan(_lstm_step, (weight,), (cell, hidden), (projected,), False)
-    return backend_of(last).xp.concatenate([hiddens, last[None]]), tuple(saved)
-
-
-def _lstm_step(weight: Array, cell: Array, hidden: Array, x: Array) -> tuple[Arrays, Arrays]:
-    xp, width = backend_of(x).xp, hidden.shape[-1]
-    sums = hidden @ weight
-    sums += x
-    gates = pointwise(x).sigmoid(sums[:, : 3 * width])
-    candidate = xp.tanh(sums[:, 3 * width :])
-    admit, forget, emit = _columns(gates, 3)
-    new_cell = forget * cell + admit * candidate
-    squashed = xp.tanh(new_cell)
-    hidden = emit * squashed
-    return (new_cell, hidden), (hidden, gates, candidate, cell, squashed)
+    out, saved = lstm_of(projected).forward(projected, weight, cell, hidden)
+    return out, saved
 
 
 @lstm.vjp
@@ -62,29 +50,8 @@ def _lstm_vjp(
     *,
     saved: Arrays,
 ) -> Arrays:
-    last = (grad[-1], backend_of(grad).xp.zeros_like(hidden))
-    first, (sums,) = sequences(grad).scan(_lstm_back, (weight,), last, (grad[:-1], *saved), True)
+    sums, *first = lstm_of(grad).backward(grad, weight, saved)
     return sums, _weight_gradient(_before(hidden, out[:-1]), sums), *first
-
-
-def _lstm_back(
-    weight: Array,
-    for_cell: Array,
-    for_hidden: Array,
-    grad: Array,
-    gates: Array,
-    candidate: Array,
-    cell: Array,
-    squashed: Array,
-) -> tuple[Arrays, Arrays]:
-    xp = backend_of(grad).xp
-    admit, forget, emit = _columns(gates, 3)
-    for_hidden = for_hidden + grad
-    for_cell = for_cell + for_hidden * emit * (1 - squashed * squashed)
-    for_gates = xp.concatenate([for_cell * candidate, for_cell * cell, for_hidden * squashed], 1)
-    for_gates *= gates * (1 - gates)
-    sums = xp.concatenate([for_gates, for_cell * admit * (1 - candidate * candidate)], 1)
-    return (for_cell * forget, sums @ weight.T), (sums,)
 
 
 @primitive(promote="float", saves=True)
@@ -141,7 +108,7 @@ def _gru_vjp(
         xp.concatenate([for_gates, for_new], 2),
         _weight_gradient(before, for_gates),
         _weight_gradient(source, for_recalled),
-        None if bias is None else for_recalled.sum((0, 1)),
+        None if bias is None else total(for_recalled, (0, 1)),
         for_hidden,
     )
 
@@ -173,3 +140,49 @@ def _gru_back(
 # Made once, because JAX compiles a loop again for each new step function.
 _gru_after_step, _gru_before_step = partial(_gru_step, True), partial(_gru_step, False)
 _gru_after_back, _gru_before_back = partial(_gru_back, True), partial(_gru_back, False)
+
+
+@primitive(promote="float")
+def rnn(projected: Array, weight: Array, hidden: Array, *, relu: bool, clip: float | None) -> Array:
+    """The hidden state after each step: `[steps, batch, d_hidden]`.
+
+    `projected` is each step's input with both biases. The activation is tanh unless `relu`.
+    """
+    scan = sequences(hidden).scan
+    return scan(_rnn_step(relu, clip), (weight,), (hidden,), (projected,), False)[1][0]
+
+
+@cache
+def _rnn_step(relu: bool, clip: float | None) -> Callable[..., tuple[Arrays, Arrays]]:
+    def step(weight: Array, hidden: Array, x: Array) -> tuple[Arrays, Arrays]:
+        xp = backend_of(x).xp
+        hidden = (pointwise(x).relu if relu else xp.tanh)(x + hidden @ weight)
+        if clip is not None:
+            hidden = xp.clip(hidden, -clip, clip)
+        return (hidden,), (hidden,)
+
+    return step
+
+
+@rnn.vjp
+def _rnn_vjp(
+    grad: Array,
+    out: Array,
+    projected: Array,
+    weight: Array,
+    hidden: Array,
+    *,
+    relu: bool,
+    clip: float | None,
+) -> Arrays:
+    slopes = out > 0 if relu else 1 - out * out
+    if clip is not None:
+        slopes = slopes * (abs(out) < clip)
+    last = (backend_of(grad).xp.zeros_like(hidden),)
+    first, (sums,) = sequences(grad).scan(_rnn_back, (weight,), last, (grad, slopes), True)
+    return sums, _weight_gradient(_before(hidden, out), sums), *first
+
+
+def _rnn_back(weight: Array, for_hidden: Array, grad: Array, slope: Array) -> tuple[Arrays, Arrays]:
+    sums = (for_hidden + grad) * slope
+    return (sums @ weight.T,), (sums,)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import TYPE_CHECKING
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.kernels import pointwise, sums
 from burngen.backend.protocol import Shape
 from burngen.errors import ShapeError
+from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import Axes, many_axes, one_axis
-from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_half
+from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_float, is_half
+from burngen.tensor.grad_mode import statistic_dtype
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.primitive import primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor
 
 
 def _kept(reduced: Array, x: Array, axes: Shape) -> Array:
@@ -36,6 +37,7 @@ def _filled_axes(name: str, x: Tensor, axis: Axes) -> Shape:
     return axes
 
 
+@advise_on_arguments
 def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The sum. Bools and small integers are summed in 32 bits."""
     return _sum(x, axes=many_axes("sum", axis, x.shape), keepdims=keepdims)
@@ -43,53 +45,72 @@ def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 @primitive(promote="common")
 def _sum(x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    wide = None if is_half(x.dtype) else accumulator(x.dtype)
-    return x.sum(axes, dtype=wide, keepdims=keepdims)
+    if is_float(x.dtype):
+        return sums.total(x, axes, keepdims)
+    return x.sum(axes, dtype=accumulator(x.dtype), keepdims=keepdims)
 
 
 @_sum.vjp
+@reads()
 def _sum_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return backend_of(x).xp.broadcast_to(_kept(grad, x, axes), x.shape)
 
 
+@advise_on_arguments
 def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The mean, as a float. That of no elements is nan."""
     return _mean(x, axes=many_axes("mean", axis, x.shape), keepdims=keepdims)
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _mean(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     if backend_of(x) is NUMPY:  # Faster than NumPy's `mean`, which also warns on no elements.
-        return x.sum(axes, keepdims=keepdims) / _count(x.shape, axes)
+        return sums.total(x, axes, keepdims) / _count(x.shape, axes)
     return x.mean(axes, keepdims=keepdims)
 
 
 @_mean.vjp
+@reads()
 def _mean_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
     share = 1 / builtins.max(_count(x.shape, axes), 1)
     return backend_of(x).xp.broadcast_to(_kept(grad * share, x, axes), x.shape)
 
 
+@advise_on_arguments
 def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance: squared deviations over `n - ddof`. Burn's and PyTorch's is `ddof=1`."""
     axes = many_axes("var", axis, x.shape)
     if is_half(x.dtype):
-        return var(x.astype(FLOAT32), axes, ddof=ddof, keepdims=keepdims).astype(x.dtype)
+        wide = var(x.astype(FLOAT32), axes, ddof=ddof, keepdims=keepdims)
+        return wide.astype(statistic_dtype(x.dtype))
     squares = (x - mean(x, axes, keepdims=True)) ** 2
     return sum(squares, axes, keepdims=keepdims) / builtins.max(_count(x.shape, axes) - ddof, 0)
 
 
+@advise_on_arguments
 def std(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
-    variance = var(x, many_axes("std", axis, x.shape), ddof=ddof, keepdims=keepdims)
-    # The root's gradient at 0 is infinite, and one constant feature would make every weight nan.
-    flat = variance == 0
-    return where(flat, 0, where(flat, 1, variance).sqrt())
+    axes = many_axes("std", axis, x.shape)
+    if is_half(x.dtype):  # The variance may be out of range where its root is not.
+        wide = std(x.astype(FLOAT32), axes, ddof=ddof, keepdims=keepdims)
+        return wide.astype(statistic_dtype(x.dtype))
+    return safe_sqrt(var(x, axes, ddof=ddof, keepdims=keepdims))
 
 
+def safe_sqrt(x: Tensor) -> Tensor:
+    """The root, with a gradient of 0 at 0. An infinite one would make every weight nan."""
+    zero = x == 0
+    return where(zero, 0, where(zero, 1, x).sqrt())
+
+
+@advise_on_arguments
 def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The product. Its gradient is exact at zeros too."""
-    return _prod(x, axes=many_axes("prod", axis, x.shape), keepdims=keepdims)
+    axes = many_axes("prod", axis, x.shape)
+    if is_half(x.dtype):
+        wide = _prod(x.astype(FLOAT32), axes=axes, keepdims=keepdims)
+        return wide.astype(statistic_dtype(x.dtype))
+    return _prod(x, axes=axes, keepdims=keepdims)
 
 
 @primitive(promote="common")
@@ -110,29 +131,39 @@ def _prod_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool)
     return _kept(grad, x, axes) * xp.moveaxis((before * after).reshape(moved.shape), front, axes)
 
 
+@advise_on_arguments
 def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
     """Running sums along `axis`, or of all elements in order. Only bools are widened."""
     if axis is None:
         x, axis = x.reshape(-1), 0
-    return _cumsum(x, axis=one_axis("cumsum", axis, x.shape))
+    axis = one_axis("cumsum", axis, x.shape)
+    if is_half(x.dtype):
+        wide = _cumsum(x.astype(FLOAT32), axis=axis)
+        return wide.astype(statistic_dtype(x.dtype))
+    return _cumsum(x, axis=axis)
 
 
 @primitive(promote="common")
 def _cumsum(x: Array, *, axis: int) -> Array:
+    if is_float(x.dtype):
+        return sums.running_total(x, axis)
     return x.cumsum(axis, dtype=INT32 if x.dtype == BOOL else x.dtype)
 
 
 @_cumsum.vjp
+@reads()
 def _cumsum_vjp(grad: Array, out: Array, x: Array, *, axis: int) -> Array:
     flip = backend_of(x).xp.flip
-    return flip(flip(grad, axis).cumsum(axis), axis)
+    return flip(sums.running_total(flip(grad, axis), axis), axis)
 
 
+@advise_on_arguments
 def max(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The largest value. Ties share the gradient evenly."""
     return _max(x, axes=_filled_axes("max", x, axis), keepdims=keepdims)
 
 
+@advise_on_arguments
 def min(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The smallest value. Ties share the gradient evenly."""
     return _min(x, axes=_filled_axes("min", x, axis), keepdims=keepdims)
@@ -151,15 +182,21 @@ def _min(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 @_max.vjp
 @_min.vjp
 def _extreme_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    winners = (x == _kept(out, x, axes)).astype(x.dtype)
-    return winners * (_kept(grad, x, axes) / winners.sum(axes, keepdims=True))
+    winners = x == _kept(out, x, axes)
+    if backend_of(x) is not NUMPY or math.isnan(out.max(initial=0)):
+        winners |= x != x  # Where there is a nan, it is the result.
+    winners = winners.astype(FLOAT32 if x.itemsize < 4 else x.dtype)  # Ties may be many.
+    share = _kept(grad, x, axes).astype(winners.dtype) / sums.total(winners, axes, True)
+    return pointwise(x).gated(winners, share)
 
 
+@advise_on_arguments
 def argmax(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first largest value, as int32."""
     return _position("argmax", x, axis, keepdims)
 
 
+@advise_on_arguments
 def argmin(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first smallest value, as int32."""
     return _position("argmin", x, axis, keepdims)
@@ -176,11 +213,13 @@ def _arg_extreme(x: Array, *, which: str, axis: int | None, keepdims: bool) -> A
     return getattr(x, which)(axis, keepdims=keepdims).astype(INT32)
 
 
+@advise_on_arguments
 def any(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether any element is non-zero."""
     return _any(x, axes=many_axes("any", axis, x.shape), keepdims=keepdims)
 
 
+@advise_on_arguments
 def all(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether every element is non-zero."""
     return _all(x, axes=many_axes("all", axis, x.shape), keepdims=keepdims)
@@ -205,7 +244,7 @@ def _peak(x: Array, axes: Shape) -> Array:
 
 def _total(exps: Array, axes: Shape) -> Array:
     """The sum, but 1 for a row of -inf, so that neither it nor its gradient is nan."""
-    total = exps.sum(axes, keepdims=True)
+    total = sums.total(exps, axes, True)
     return total + (total == 0)
 
 
@@ -215,29 +254,32 @@ def _softmax_of(x: Array, axes: Shape) -> Array:
     return exps
 
 
+@advise_on_arguments
 def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     """`exp(x) / sum(exp(x))`, without overflow. A row that is all -inf gives zeros."""
     return _softmax(x, axes=many_axes("softmax", axis, x.shape))
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _softmax(x: Array, *, axes: Shape) -> Array:
     return _softmax_of(x, axes)
 
 
 @_softmax.vjp
+@reads("out")
 def _softmax_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
     weighted = grad * out
-    weighted -= out * weighted.sum(axes, keepdims=True)
+    weighted -= out * sums.total(weighted, axes, True)
     return weighted
 
 
+@advise_on_arguments
 def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     """The logarithm of `softmax`, without overflow. A row that is all -inf stays so."""
     return _log_softmax(x, axes=many_axes("log_softmax", axis, x.shape))
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _log_softmax(x: Array, *, axes: Shape) -> Array:
     xp = backend_of(x).xp
     shifted = x - _peak(x, axes)
@@ -246,19 +288,21 @@ def _log_softmax(x: Array, *, axes: Shape) -> Array:
 
 
 @_log_softmax.vjp
+@reads("out")
 def _log_softmax_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
-    return grad - backend_of(x).xp.exp(out) * grad.sum(axes, keepdims=True)
+    return grad - backend_of(x).xp.exp(out) * sums.total(grad, axes, True)
 
 
+@advise_on_arguments
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow. A row that is all -inf gives -inf and no gradient."""
     return _logsumexp(x, axes=many_axes("logsumexp", axis, x.shape), keepdims=keepdims)
 
 
-@primitive(promote="float")
+@primitive(promote="wide")
 def _logsumexp(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     xp, peak = backend_of(x).xp, _peak(x, axes)
-    total = xp.exp(x - peak).sum(axes, keepdims=True)
+    total = sums.total(xp.exp(x - peak), axes, True)
     out = xp.where(total == 0, -math.inf, xp.log(total + (total == 0)) + peak)
     return out if keepdims else out.squeeze(axes)
 

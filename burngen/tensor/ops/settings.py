@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,7 +11,9 @@ from burngen.errors import ArgumentError
 
 Sizes: TypeAlias = int | Sequence[int]
 """One integer for each spatial axis, or one for all."""
-Padding: TypeAlias = int | Sequence[int] | Literal["same", "valid"]
+Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
+"""As `Sizes`, where an axis may also have a (before, after) pair."""
+Amount: TypeAlias = int | tuple[int, int]
 
 
 def count(place: str, name: str, value: object, least: int = 1) -> int:
@@ -32,10 +34,26 @@ def counts(place: str, name: str, value: object, axes: int, least: int = 1) -> t
     return tuple(count(place, name, item, least) for item in value)
 
 
+def extents(place: str, name: str, value: object, axes: int) -> tuple[int, ...]:
+    """`counts` for the size of a result, which in an export may be that of a dynamic axis."""
+    return counts(place, name, value, axes)
+
+
+def position(place: str, name: str, value: object) -> int:
+    """A `count` from 0, which in an export may be the size of a dynamic axis."""
+    return count(place, name, value, least=0)
+
+
 def pair(place: str, name: str, value: object, least: int = 1) -> tuple[int, int]:
     """`counts` for height and width."""
     height, width = counts(place, name, value, 2, least)
     return height, width
+
+
+def triple(place: str, name: str, value: object, least: int = 1) -> tuple[int, int, int]:
+    """`counts` for depth, height and width."""
+    depth, height, width = counts(place, name, value, 3, least)
+    return depth, height, width
 
 
 def number(
@@ -72,12 +90,30 @@ def integer(place: str, name: str, value: object) -> int:
     raise ArgumentError(f"{place}: {name} must be an integer, got {value!r}.")
 
 
-def padding(place: str, value: object, axes: int) -> tuple[int, ...] | Literal["same"]:
-    """The padding on both sides of each axis, or "same"."""
-    if not isinstance(value, str):
+def choice(place: str, name: str, value: object, options: Iterable[str]) -> str:
+    """One of `options`."""
+    if isinstance(value, str) and value in options:
+        return value
+    listed = ", ".join(f'"{option}"' for option in options)
+    raise ArgumentError(f"{place}: {name} must be one of {listed}, got {value!r}.")
+
+
+def padding(place: str, value: object, axes: int) -> tuple[Amount, ...] | Literal["same"]:
+    """The padding of each axis, which is a pair only where its sides differ; or "same"."""
+    if isinstance(value, str):
+        if value == "same":
+            return "same"
+        if value == "valid":
+            return (0,) * axes
+        raise ArgumentError(f'{place}: padding must be "same", "valid" or integers, got {value!r}.')
+    if isinstance(value, Sequence) and axes == 1 and len(value) == 2:
+        value = [value]
+    if not isinstance(value, Sequence) or len(value) != axes:
         return counts(place, "padding", value, axes, least=0)
-    if value == "same":
-        return "same"
-    if value == "valid":
-        return (0,) * axes
-    raise ArgumentError(f'{place}: padding must be "same", "valid" or integers, got {value!r}.')
+    pairs = (pair(place, "padding", amount, least=0) for amount in value)
+    return tuple(before if before == after else (before, after) for before, after in pairs)
+
+
+def sides(amounts: Iterable[Amount]) -> tuple[tuple[int, int], ...]:
+    """Checked padding as (before, after) for each axis."""
+    return tuple(each if isinstance(each, tuple) else (each, each) for each in amounts)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.protocol import Shape
 from burngen.errors import ArgumentError, ShapeError
-from burngen.tensor import tensor as base
+from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import (
     Axes,
     ShapeLike,
@@ -24,20 +24,19 @@ from burngen.tensor.checks import (
     one_axis,
 )
 from burngen.tensor.convert import host_copy
+from burngen.tensor.operands import Operand
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.primitive import primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.operands import Operand
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor
 
 
 def reshape(x: Tensor, *shape: ShapeLike) -> Tensor:
     """The same elements in `shape`, given as one tuple or as several sizes. One may be -1."""
     sizes = integers("reshape", shape[0] if len(shape) == 1 else shape)
     count, known = math.prod(x.shape), math.prod(sizes)
-    if sizes and min(sizes) < 0:
-        fits = min(sizes) == -1 and sizes.count(-1) == 1 and known != 0 and count % known == 0
+    if negative := [size for size in sizes if size < 0]:
+        fits = negative == [-1] and known != 0 and count % -known == 0
     else:
         fits = count == known
     if not fits:
@@ -51,10 +50,12 @@ def _reshape(x: Array, *, shape: Shape) -> Array:
 
 
 @_reshape.vjp
+@reads()
 def _reshape_vjp(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
     return grad.reshape(x.shape)
 
 
+@advise_on_arguments
 def flatten(x: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     """Merge the axes from `start_axis` to `end_axis`, both included: all of them by default."""
     shape = x.shape or (1,)
@@ -65,6 +66,7 @@ def flatten(x: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     return _reshape(x, shape=(*shape[:first], merged, *shape[last + 1 :]))
 
 
+@advise_on_arguments
 def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     """Drop the given axes, which have size 1, or all such axes."""
     shape = x.shape
@@ -75,6 +77,7 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     return _reshape(x, shape=tuple(kept))
 
 
+@advise_on_arguments
 def unsqueeze(x: Tensor, axis: int | Sequence[int] = 0) -> Tensor:
     """Add axes of size 1, at these positions of the result."""
     new = integers("unsqueeze", axis)
@@ -98,6 +101,7 @@ def transpose(x: Tensor, *axes: int | Sequence[int]) -> Tensor:
     return _permuted(x, many_axes("transpose", given, shape))
 
 
+@advise_on_arguments
 def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     shape = x.shape
@@ -109,7 +113,7 @@ def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
 
 def _permuted(x: Tensor, order: Shape) -> Tensor:
     if (quantized := x._quantized) is not None:
-        return quantized.with_values(quantized.values.transpose(order))
+        return quantized.permuted(order)
     return _transpose(x, order=order)
 
 
@@ -119,6 +123,7 @@ def _transpose(x: Array, *, order: Shape) -> Array:
 
 
 @_transpose.vjp
+@reads()
 def _transpose_vjp(grad: Array, out: Array, x: Array, *, order: Shape) -> Array:
     return grad.transpose([order.index(axis) for axis in range(len(order))])
 
@@ -137,10 +142,12 @@ def _broadcast_to(x: Array, *, shape: Shape) -> Array:
 
 
 @_broadcast_to.vjp
+@reads()
 def _broadcast_to_vjp(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
     return grad
 
 
+@advise_on_arguments
 def repeat(x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`, as NumPy does: `[a, b]` becomes `[a, a, b, b]`."""
     if (repeats := integer("repeat", "repeats", repeats)) < 0:
@@ -153,6 +160,7 @@ def repeat(x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
     return _reshape(stretched, shape=(*before, size * repeats, *after))
 
 
+@advise_on_arguments
 def flip(x: Tensor, axis: Axes = None) -> Tensor:
     """Reverse the order along the given axes, or along all."""
     return _flip(x, axes=many_axes("flip", axis, x.shape))
@@ -164,15 +172,18 @@ def _flip(x: Array, *, axes: Shape) -> Array:
 
 
 @_flip.vjp
+@reads()
 def _flip_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
     return backend_of(x).xp.flip(grad, axes)
 
 
+@advise_on_arguments
 def tril(x: Tensor, k: int = 0) -> Tensor:
     """Zero what lies above diagonal `k` of the last two axes."""
     return _triangle(x, which="tril", k=integer("tril", "k", k))
 
 
+@advise_on_arguments
 def triu(x: Tensor, k: int = 0) -> Tensor:
     """Zero what lies below diagonal `k` of the last two axes."""
     return _triangle(x, which="triu", k=integer("triu", "k", k))
@@ -186,15 +197,23 @@ def _triangle(x: Array, *, which: str, k: int) -> Array:
 
 
 @_triangle.vjp
+@reads()
 def _triangle_vjp(grad: Array, out: Array, x: Array, *, which: str, k: int) -> Array:
     return getattr(backend_of(x).xp, which)(grad, k)
 
 
 def pad(
-    x: Tensor, widths: int | Sequence[int] | Sequence[Sequence[int]], value: float | Tensor = 0
+    x: Tensor,
+    widths: int | Sequence[int] | Sequence[Sequence[int]],
+    value: float | Tensor = 0,
+    *,
+    mode: Literal["constant", "reflect", "edge"] = "constant",
 ) -> Tensor:
     """Surround with `value`. As in NumPy, `widths` is a `(before, after)` pair for each axis,
-    one pair for all axes, or one number."""
+    one pair for all axes, or one number.
+
+    The mode `"reflect"` mirrors the tensor about its border instead, and `"edge"` repeats that.
+    """
     try:
         pairs = np.broadcast_to(np.asarray(widths), (x.ndim, 2))
     except ValueError:
@@ -204,12 +223,39 @@ def pad(
             f"pad: expected a (before, after) pair of counts for each axis of {x.shape}, "
             f"got {widths!r}."
         )
-    if not isinstance(value, base.Tensor):
+    if mode not in ("constant", "reflect", "edge"):
+        raise ArgumentError(f"pad: mode must be 'constant', 'reflect' or 'edge', got {mode!r}.")
+    if mode != "constant":
+        if isinstance(value, Tensor) or value != 0:
+            raise ArgumentError(f"pad: the mode {mode!r} takes no value.")
+        return continued(x, pairs.tolist(), mode)
+    if not isinstance(value, Tensor):
         return _pad(x, widths=pairs.tolist(), value=host_copy(value, x.dtype))
     if value.shape:
         raise ShapeError(f"pad: expected one value, got shape {value.shape}.")
     border = np.pad(np.zeros(x.shape, bool), pairs, constant_values=True) if x.ndim else False
     return where(border, value.astype(x.dtype), pad(x, widths))
+
+
+def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
+    """`x` padded with its own elements, by the mode "reflect" or "edge"."""
+    for axis, (before, after) in enumerate(widths):
+        if not (before or after):
+            continue
+        size, whole = x.shape[axis], (slice(None),) * axis
+        if size <= (needed := max(before, after) if mode == "reflect" else 0):
+            raise ShapeError(
+                f"pad: to {mode} by {(before, after)}, axis {axis} needs more than {needed} "
+                f"elements, got shape {x.shape}."
+            )
+        if mode == "reflect":
+            first = flip(x[(*whole, slice(1, before + 1))], axis)
+            last = flip(x[(*whole, slice(-after - 1, -1))], axis)
+        else:
+            first = repeat(x[(*whole, slice(1))], before, axis)
+            last = repeat(x[(*whole, slice(-1, None))], after, axis)
+        x = concat([first] * bool(before) + [x] + [last] * bool(after), axis)
+    return +x
 
 
 def _interior(shape: Shape, widths: list[list[int]]) -> tuple[slice, ...]:
@@ -222,10 +268,12 @@ def _pad(x: Array, *, widths: list[list[int]], value: Array) -> Array:
 
 
 @_pad.vjp
+@reads()
 def _pad_vjp(grad: Array, out: Array, x: Array, *, widths: list[list[int]], value: Array) -> Array:
     return grad[_interior(x.shape, widths)]
 
 
+@advise_on_arguments
 def split(x: Tensor, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut along `axis`, as NumPy does: into `sections` equal parts, or at a list of positions."""
     axis = one_axis("split", axis, x.shape)
@@ -247,6 +295,7 @@ def _several(name: str, tensors: Iterable[Any]) -> list[Any]:
     return parts
 
 
+@advise_on_arguments
 def concat(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     """Join tensors along an axis that they have."""
     return _concat(*_several("concat", tensors), axis=axis)
@@ -271,11 +320,13 @@ def _concat(*parts: Array, axis: int) -> Array:
 
 
 @_concat.vjp
+@reads()
 def _concat_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
     edges = itertools.accumulate(part.shape[axis] for part in parts[:-1])
     return tuple(backend_of(grad).xp.split(grad, list(edges), axis))
 
 
+@advise_on_arguments
 def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return _stack(*_several("stack", tensors), axis=axis)
@@ -296,5 +347,6 @@ def _stack(*parts: Array, axis: int) -> Array:
 
 
 @_stack.vjp
+@reads()
 def _stack_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
     return tuple(backend_of(grad).xp.moveaxis(grad, axis, 0))

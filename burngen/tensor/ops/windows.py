@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from burngen.backend import Array, backend_of
+from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.protocol import Shape
-from burngen.backend.registry import is_jax_array
+from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.backend.tracing import require_range
 from burngen.errors import DTypeError, IndexingError, ShapeError
-from burngen.tensor import tensor as base
+from burngen.tensor.accumulation import Part
+from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import broadcasts_to, integer, one_axis
 from burngen.tensor.convert import host_copy, read_host
 from burngen.tensor.dtypes import BOOL, is_float
-from burngen.tensor.operands import as_tensor, holds_tensors
+from burngen.tensor.operands import Operand, as_tensor
 from burngen.tensor.ops.indexing import index_array
 from burngen.tensor.primitive import primitive
-
-if TYPE_CHECKING:
-    from burngen.tensor.operands import Operand
-    from burngen.tensor.tensor import Tensor
+from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 
 def _is_dynamic(position: object) -> bool:
-    return isinstance(position, base.Tensor) or is_jax_array(position)
+    return isinstance(position, Tensor) or is_jax_array(position)
 
 
 def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> Array:
@@ -47,6 +46,7 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
     return array.reshape(()) if array.ndim else array
 
 
+@advise_on_arguments
 def narrow(x: Tensor, axis: int, start: int | Tensor, length: int) -> Tensor:
     """`length` elements of `axis` from `start`, which may be a tensor, also under `bg.jit`."""
     axis = one_axis("narrow", axis, x.shape)
@@ -63,7 +63,12 @@ def _narrow(x: Array, *, starts: list[Array], shape: Shape) -> Array:
 
 
 @_narrow.vjp
+@reads()
 def _narrow_vjp(grad: Array, out: Array, x: Array, *, starts: list[Array], shape: Shape) -> Array:
+    if not any(is_tracer(at) or is_symbolic(at) for at in starts):
+        spans = zip(map(int, starts), shape, x.shape, strict=True)
+        key = (slice(None) if size == full else slice(at, at + size) for at, size, full in spans)
+        return Part(tuple(key), grad)
     backend = backend_of(x)
     return backend.write_slice(backend.xp.zeros_like(x), starts, grad)
 
@@ -126,9 +131,9 @@ def _block_for(x: Tensor, value: Operand) -> Tensor:
     source = read_host(value) if on_host else as_tensor(value)
     if is_float(source.dtype) and not is_float(x.dtype):
         raise DTypeError(f"slice_assign: cannot put floats in a tensor of {x.dtype}. Use astype().")
-    if isinstance(source, base.Tensor):
+    if isinstance(source, Tensor):
         return source.astype(x.dtype)
-    return base.wrap(backend_of(x._array).xp.asarray(host_copy(source, x.dtype)))
+    return wrap(backend_of(x._array).xp.asarray(host_copy(source, x.dtype)))
 
 
 def _span(x: Tensor, axis: int, entry: Any, given: int) -> tuple[Array, int]:
@@ -159,6 +164,7 @@ def _slice_assign(x: Array, block: Array, *, starts: list[Array]) -> Array:
 
 
 @_slice_assign.vjp
+@reads()
 def _slice_assign_vjp(
     grad: Array, out: Array, x: Array, block: Array, *, starts: list[Array], needs: list[bool]
 ) -> tuple[Array, Array]:

@@ -13,30 +13,35 @@ class Empty(bg.Module):
 
     # burngen: generated for Empty
     # fmt: off
-    class Record(_bg.Record):
+    class Record(_bg.TypedRecord):
         pass
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(self)
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record()
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
         with _bg.loading(self, record) as walk:
-            return walk.build(self)
+            return walk.make(self, {})
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = ()
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {})
     # fmt: on
     # burngen: end
 
@@ -47,30 +52,35 @@ class Settings(bg.Module):
 
     # burngen: generated for Settings
     # fmt: off
-    class Record(_bg.Record):
+    class Record(_bg.TypedRecord):
         rate: _bg.Constant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visiting(visitor)
+        _bg.visit_walk(self, visitor)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
-        return walk.build(self, rate=self.rate)
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {"rate": self.rate})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         return self.Record(rate=None)
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
         with _bg.loading(self, record) as walk:
-            return walk.build(self, rate=self.rate)
+            return walk.make(self, {"rate": self.rate})
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = ()
-        constants = (self.rate,)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {"rate": self.rate})
     # fmt: on
     # burngen: end
 
@@ -82,55 +92,66 @@ class Encoder(bg.Module):
 
     # burngen: generated for Encoder
     # fmt: off
-    class Record(_bg.Record):
-        layers: _bg.ChildList
-        settings: _bg.Child
+    class Record(_bg.TypedRecord):
+        layers: _bg.ChildList[bg.nn.Linear.Record]
+        settings: _bg.Child[Settings.Record]
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "layers", "settings")
         with _bg.checked(self):
             for item in self.layers:
                 item.visit(walk)
             self.settings.visit(walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
         with _bg.checked(self):
-            return walk.build(
-                self,
-                layers=[item.map(walk) for item in self.layers],
-                settings=self.settings.map(walk),
-            )
+            return walk.make(self, {
+                "layers": [item.map(walk) for item in self.layers],
+                "settings": self.settings.map(walk),
+            })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         with _bg.checked(self):
             for item in self.layers:
                 item.collect_devices(found)
             self.settings.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
                 layers=[item.into_record() for item in self.layers],
                 settings=self.settings.into_record(),
             )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                layers=[
-                    item.load_record(saved)
-                    for item, saved in _bg.paired(self.layers, record.layers)
+            return walk.make(self, {
+                "layers": [
+                    item.load_record(one)
+                    for item, one in _bg.paired(self.layers, saved.layers)
                 ],
-                settings=self.settings.load_record(record.settings),
-            )
+                "settings": self.settings.load_record(saved.settings),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (self.layers, self.settings)
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"layers": self.layers, "settings": self.settings}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "layers": [item.__rebuild__(walk) for item in self.layers],
+            "settings": self.settings.__rebuild__(walk),
+        })
     # fmt: on
     # burngen: end
 
@@ -146,31 +167,33 @@ class Translator(Encoder):
 
     # burngen: generated for Translator
     # fmt: off
-    class Record(_bg.Record):
-        layers: _bg.ChildList
-        settings: _bg.Child
-        decoder_layers_with_a_rather_long_name: _bg.ChildList
-        optional_projection_with_a_long_name: _bg.OptionalChild
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
+        layers: _bg.ChildList[bg.nn.Linear.Record]
+        settings: _bg.Child[Settings.Record]
+        decoder_layers_with_a_rather_long_name: _bg.ChildList[bg.nn.Linear.Record]
+        optional_projection_with_a_long_name: _bg.OptionalChild[bg.nn.Linear.Record]
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
         with _bg.checked(self):
-            return walk.build(
-                self,
-                layers=[item.map(walk) for item in self.layers],
-                settings=self.settings.map(walk),
-                decoder_layers_with_a_rather_long_name=[
+            return walk.make(self, {
+                "layers": [item.map(walk) for item in self.layers],
+                "settings": self.settings.map(walk),
+                "decoder_layers_with_a_rather_long_name": [
                     item.map(walk)
                     for item in self.decoder_layers_with_a_rather_long_name
                 ],
-                optional_projection_with_a_long_name=(
+                "optional_projection_with_a_long_name": (
                     None
                     if self.optional_projection_with_a_long_name is None
                     else self.optional_projection_with_a_long_name.map(walk)
                 ),
-            )
+            })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         with _bg.checked(self):
             for layers_item in self.layers:
                 layers_item.collect_devices(found)
@@ -183,7 +206,8 @@ class Translator(Encoder):
                 self.optional_projection_with_a_long_name.collect_devices(found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
+        _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
                 layers=[item.into_record() for item in self.layers],
@@ -199,39 +223,58 @@ class Translator(Encoder):
                 ),
             )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                layers=[
-                    item.load_record(saved)
-                    for item, saved in _bg.paired(self.layers, record.layers)
+            return walk.make(self, {
+                "layers": [
+                    item.load_record(one)
+                    for item, one in _bg.paired(self.layers, saved.layers)
                 ],
-                settings=self.settings.load_record(record.settings),
-                decoder_layers_with_a_rather_long_name=[
-                    item.load_record(saved)
-                    for item, saved in _bg.paired(
+                "settings": self.settings.load_record(saved.settings),
+                "decoder_layers_with_a_rather_long_name": [
+                    item.load_record(one)
+                    for item, one in _bg.paired(
                         self.decoder_layers_with_a_rather_long_name,
-                        record.decoder_layers_with_a_rather_long_name
+                        saved.decoder_layers_with_a_rather_long_name
                     )
                 ],
-                optional_projection_with_a_long_name=(
-                    walk.absent(record.optional_projection_with_a_long_name)
+                "optional_projection_with_a_long_name": (
+                    walk.absent(saved.optional_projection_with_a_long_name)
                     if self.optional_projection_with_a_long_name is None
                     else self.optional_projection_with_a_long_name.load_record(
-                        record.optional_projection_with_a_long_name
+                        saved.optional_projection_with_a_long_name
                     )
                 ),
-            )
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (
-            self.layers,
-            self.settings,
-            self.decoder_layers_with_a_rather_long_name,
-            self.optional_projection_with_a_long_name,
-        )
-        constants = ()
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "layers": self.layers,
+            "settings": self.settings,
+            "decoder_layers_with_a_rather_long_name": (
+                self.decoder_layers_with_a_rather_long_name
+            ),
+            "optional_projection_with_a_long_name": (
+                self.optional_projection_with_a_long_name
+            ),
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "layers": [item.__rebuild__(walk) for item in self.layers],
+            "settings": self.settings.__rebuild__(walk),
+            "decoder_layers_with_a_rather_long_name": [
+                item.__rebuild__(walk)
+                for item in self.decoder_layers_with_a_rather_long_name
+            ],
+            "optional_projection_with_a_long_name": (
+                None
+                if self.optional_projection_with_a_long_name is None
+                else self.optional_projection_with_a_long_name.__rebuild__(walk)
+            ),
+        })
     # fmt: on
     # burngen: end

@@ -26,19 +26,23 @@ class Block(Module):
 
     # burngen: generated for Block
     # fmt: off
-    class Record(_bg.Record):
-        scale: _bg.Child
-        mean: _bg.Child
-        head: _bg.OptionalChild
-        layers: _bg.ChildList
-        branches: _bg.Nested
+    class Record(_bg.TypedRecord):
+        scale: _bg.Child[_bg.ParamRecord]
+        mean: _bg.Child[_bg.ParamRecord]
+        head: _bg.OptionalChild["nn.Linear.Record"]
+        layers: _bg.ChildList["nn.Linear.Record"]
+        branches: _bg.Nested["dict[_bg.Any, list[nn.Linear.Record]]"]
         activation: _bg.Nested
-        mask: _bg.BareTensor
+        mask: _bg.BareTensor[_bg.Tensor]
         repeat: _bg.Constant
         sizes: _bg.MutableConstant
 
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visiting(visitor)
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(
+                self, walk, "scale", "mean", "head", "layers", "branches", "activation"
+            )
         with _bg.checked(self):
             self.scale.visit(walk)
             self.mean.visit(walk)
@@ -48,25 +52,26 @@ class Block(Module):
                 item.visit(walk)
             _bg.visit_field(self, "branches", walk)
             _bg.visit_field(self, "activation", walk)
-            _bg.visit_field(self, "sizes", walk)
 
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.mapping(mapper)
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
         with _bg.checked(self):
-            return walk.build(
-                self,
-                scale=self.scale.map(walk),
-                mean=self.mean.map(walk),
-                head=None if self.head is None else self.head.map(walk),
-                layers=[item.map(walk) for item in self.layers],
-                branches=_bg.map_field(self, "branches", walk),
-                activation=_bg.map_field(self, "activation", walk),
-                mask=_bg.map_field(self, "mask", walk),
-                repeat=self.repeat,
-                sizes=_bg.map_field(self, "sizes", walk),
-            )
+            return walk.make(self, {
+                "scale": self.scale.map(walk),
+                "mean": self.mean.map(walk),
+                "head": None if self.head is None else self.head.map(walk),
+                "layers": [item.map(walk) for item in self.layers],
+                "branches": _bg.map_field(self, "branches", walk),
+                "activation": _bg.map_field(self, "activation", walk),
+                "mask": _bg.map_field(self, "mask", walk),
+                "repeat": self.repeat,
+                "sizes": _bg.map_field(self, "sizes", walk),
+            })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
         with _bg.checked(self):
             self.scale.collect_devices(found)
             self.mean.collect_devices(found)
@@ -79,7 +84,8 @@ class Block(Module):
             _bg.collect_field(self, "mask", found)
         return found
 
-    def into_record(self) -> _bg.Record:
+    def into_record(self) -> Record:
+        _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
                 scale=self.scale.into_record(),
@@ -90,42 +96,57 @@ class Block(Module):
                 activation=_bg.record_field(self, "activation"),
                 mask=_bg.record_field(self, "mask"),
                 repeat=None,
-                sizes=_bg.record_field(self, "sizes"),
+                sizes=None,
             )
 
-    def load_record(self, record: _bg.Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
-            return walk.build(
-                self,
-                scale=self.scale.load_record(record.scale),
-                mean=self.mean.load_record(record.mean),
-                head=(
-                    walk.absent(record.head)
+            return walk.make(self, {
+                "scale": self.scale.load_record(saved.scale),
+                "mean": self.mean.load_record(saved.mean),
+                "head": (
+                    walk.absent(saved.head)
                     if self.head is None
-                    else self.head.load_record(record.head)
+                    else self.head.load_record(saved.head)
                 ),
-                layers=[
-                    item.load_record(saved)
-                    for item, saved in _bg.paired(self.layers, record.layers)
+                "layers": [
+                    item.load_record(one)
+                    for item, one in _bg.paired(self.layers, saved.layers)
                 ],
-                branches=_bg.load_field(self, "branches", record.branches, walk),
-                activation=_bg.load_field(self, "activation", record.activation, walk),
-                mask=_bg.load_field(self, "mask", record.mask, walk),
-                repeat=self.repeat,
-                sizes=_bg.load_field(self, "sizes", record.sizes, walk),
-            )
+                "branches": _bg.load_field(self, "branches", saved.branches, walk),
+                "activation": (
+                    _bg.load_field(self, "activation", saved.activation, walk)
+                ),
+                "mask": _bg.load_field(self, "mask", saved.mask, walk),
+                "repeat": self.repeat,
+                "sizes": _bg.load_field(self, "sizes", saved.sizes, walk),
+            })
 
-    def __flatten__(self) -> _bg.Flat:
-        holders = (
-            self.scale,
-            self.mean,
-            self.head,
-            self.layers,
-            self.branches,
-            self.activation,
-            self.mask,
-        )
-        constants = (self.repeat, self.sizes)
-        return holders, constants
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {
+            "scale": self.scale,
+            "mean": self.mean,
+            "head": self.head,
+            "layers": self.layers,
+            "branches": self.branches,
+            "activation": self.activation,
+            "mask": self.mask,
+        }
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "scale": self.scale.__rebuild__(walk),
+            "mean": self.mean.__rebuild__(walk),
+            "head": None if self.head is None else self.head.__rebuild__(walk),
+            "layers": [item.__rebuild__(walk) for item in self.layers],
+            "branches": _bg.rebuild_field(self, "branches", walk),
+            "activation": _bg.rebuild_field(self, "activation", walk),
+            "mask": _bg.rebuild_field(self, "mask", walk),
+            "repeat": self.repeat,
+            "sizes": _bg.rebuild_field(self, "sizes", walk),
+        })
     # fmt: on
     # burngen: end

@@ -1,14 +1,9 @@
-//! A file named on the command line, and the recorder that handles it.
+//! The recorder that handles a file.
 
 use burn::prelude::*;
 use burn::record::*;
 
-pub struct File {
-    pub format: String,
-    pub precision: String,
-    /// Without the extension, which recorders add.
-    pub stem: String,
-}
+use crate::words::File;
 
 /// Evaluates `$body` with `$recorder` bound to the recorder of `$file`.
 macro_rules! with_recorder {
@@ -23,7 +18,7 @@ macro_rules! with_recorder {
     };
 }
 
-/// Each recorder is compiled for each record type, so optimizers and Burn 0.21 get one per encoding.
+/// Each recorder is compiled for each record type, so optimizers and later Burns get only a few.
 macro_rules! with_common_recorder {
     ($file:expr, $recorder:ident => $body:expr) => {
         with_recorder!($file, $recorder => $body;

@@ -6,40 +6,23 @@
 
 #[macro_use]
 mod files;
+#[cfg(feature = "v21")]
+mod later_models;
 mod models;
 mod training;
-#[cfg_attr(feature = "v18", path = "../v18/version.rs")]
-#[cfg_attr(feature = "v21", path = "../v21/version.rs")]
+#[cfg_attr(feature = "v18", path = "v18.rs")]
+#[cfg_attr(not(feature = "v18"), path = "since_v19.rs")]
 mod version;
+mod words;
 
 use burn::module::Quantizer;
 use burn::prelude::*;
 use burn::tensor::{Distribution, quantization::Calibration};
 
-use files::File;
 use models::*;
+use words::Words;
 
 type Cpu = burn::backend::NdArray;
-
-pub struct Words(std::iter::Skip<std::env::Args>);
-
-impl Words {
-    fn action(&mut self) -> Option<String> {
-        self.0.next()
-    }
-
-    fn next(&mut self) -> String {
-        self.0.next().expect("an argument is missing")
-    }
-
-    fn file(&mut self) -> File {
-        File {
-            format: self.next(),
-            precision: self.next(),
-            stem: self.next(),
-        }
-    }
-}
 
 /// Moves every tensor off its initial value, so that no two fields can be swapped unseen.
 struct Vary;
@@ -81,7 +64,7 @@ fn perform<M: Model<Cpu>>(mut words: Words) {
 
 fn main() {
     version::seed();
-    let mut words = Words(std::env::args().skip(1));
+    let mut words = Words::given();
     match words.next().as_str() {
         "Mlp" => perform::<Mlp<Cpu>>(words),
         "ConvNet" => perform::<ConvNet<Cpu>>(words),
@@ -89,6 +72,8 @@ fn main() {
         "Recurrent" => perform::<Recurrent<Cpu>>(words),
         "Containers" => perform::<Containers<Cpu>>(words),
         "Zoo" => perform::<Zoo<Cpu>>(words),
+        #[cfg(feature = "v21")]
+        "Later" => perform::<later_models::Later<Cpu>>(words),
         "train" => training::train(words),
         other => panic!("unknown model {other}"),
     }

@@ -29,7 +29,7 @@ pub fn wave<B: Backend, const D: usize>(shape: [usize; D]) -> Tensor<B, D> {
     )
 }
 
-fn report<B: Backend, const D: usize>(tensor: Tensor<B, D>) -> Value {
+pub fn report<B: Backend, const D: usize>(tensor: Tensor<B, D>) -> Value {
     let shape = tensor.dims().to_vec();
     json!({"shape": shape, "values": tensor.into_data().iter::<f32>().collect::<Vec<_>>()})
 }
@@ -40,9 +40,9 @@ fn linear<B: Backend>(d_input: usize, d_output: usize) -> Linear<B> {
 
 #[derive(Module, Debug)]
 pub struct Mlp<B: Backend> {
-    hidden: Linear<B>,
+    pub hidden: Linear<B>,
     activation: Tanh,
-    head: Linear<B>,
+    pub head: Linear<B>,
 }
 
 impl<B: Backend> Mlp<B> {

@@ -5,9 +5,9 @@ use burn::module::AutodiffModule;
 use burn::optim::momentum::MomentumConfig;
 use burn::optim::*;
 
-use crate::files::File;
+use crate::Cpu;
 use crate::models::{Mlp, Model, wave};
-use crate::{Cpu, Words};
+use crate::words::{File, Words};
 
 type Training = Autodiff<Cpu>;
 

@@ -1,0 +1,100 @@
+"""What both backends' attention shares. Arrays are `[batch, heads, positions, channels]`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from burngen.backend.kernels import attention_of
+from burngen.backend.kernels.sums import product, total
+from burngen.backend.protocol import Array
+
+LOWEST = float(np.finfo(np.float32).min)
+"""The score of a key that gets no weight. It is finite, which keeps a fully masked row uniform."""
+
+
+class Inputs(NamedTuple):
+    query: Array
+    key: Array
+    value: Array
+    bias: Array
+    mask: Array
+    kept: Array
+    length: Array
+
+
+class Settings(NamedTuple):
+    causal: bool
+    dropout: float
+    min_float: float
+    quiet: bool
+    scale: float | None
+
+
+def grouped(x: Array, key: Array) -> Array:
+    """`x` with the heads of `key`: neighbours that share a key head become one longer head.
+
+    A product with the keys or values then needs no copy of them for each query head.
+    """
+    if x.shape[1] == (kv_heads := key.shape[1]):
+        return x
+    batch, heads, positions, channels = x.shape
+    return x.reshape(batch, kv_heads, heads // kv_heads * positions, channels)
+
+
+def ungrouped(x: Array, query: Array) -> Array:
+    """The reverse of `grouped`: `x` with the heads and positions of `query`."""
+    return x if x.shape[1] == query.shape[1] else x.reshape(*query.shape[:3], x.shape[3])
+
+
+def _scale(query: Array, settings: Settings) -> float:
+    return 1 / math.sqrt(query.shape[3]) if settings.scale is None else settings.scale
+
+
+def weights_of(inputs: Inputs, settings: Settings) -> Array:
+    """How much each query attends to each key."""
+    query, key, _, bias, mask, _, length = inputs
+    causal = settings.causal and query.shape[2] != 1
+    scaled, low = query * _scale(query, settings), settings.min_float
+    kernel = attention_of(query).softmax_of_scores
+    return kernel(scaled, key, bias, mask, length, causal, low, settings.quiet)
+
+
+def weighted(weights: Array, inputs: Inputs, settings: Settings) -> Array:
+    """The result: the values, mixed by `weights`."""
+    weights = grouped(_dropped(weights, inputs.kept, settings.dropout), inputs.key)
+    return ungrouped(product(weights, inputs.value), inputs.query)
+
+
+def gradients(
+    grad: Array, out: Array, weights: Array, inputs: Inputs, settings: Settings
+) -> tuple[Array, Array, Array, Array]:
+    """Those of the query, the key, the value and the scores."""
+    query, key, value, bias, mask, kept, _ = inputs
+    # The sum over keys of weight times gradient, taken over the channels, which are fewer.
+    mean = (grad * out).sum(-1, keepdims=True)
+    grad = grouped(grad, key)
+    scores = _dropped(ungrouped(grad @ value.mT, query), kept, settings.dropout)
+    scores -= mean
+    scores *= weights
+    if settings.quiet:  # The row's maximum does not cancel here. Ties share its gradient.
+        peaks = (weights == weights.max(-1, keepdims=True)).astype(weights.dtype)
+        spare = 1 - total(weights, (3,), True)
+        scores -= peaks * (mean * spare / peaks.sum(-1, keepdims=True))
+    if mask is not None:
+        scores *= ~mask
+    if bias is not None:
+        scores *= bias != -math.inf
+    scale, by_key = _scale(query, settings), grouped(scores, key)
+    for_query = ungrouped(product(by_key, key), query) * scale
+    for_key = product(by_key.mT, grouped(query, key)) * scale
+    for_value = product(grouped(_dropped(weights, kept, settings.dropout), key).mT, grad)
+    return for_query, for_key, for_value, scores
+
+
+def _dropped(weights: Array, kept: Array, dropout: float) -> Array:
+    if kept is None:
+        return weights
+    weights = weights * kept
+    weights *= 1 / (1 - dropout) if dropout < 1 else 0.0
+    return weights

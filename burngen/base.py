@@ -1,0 +1,408 @@
+"""`Module`: the methods that every module has."""
+
+from __future__ import annotations
+
+import abc
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    BinaryIO,
+    ClassVar,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    overload,
+)
+
+from burngen.backend import Device, DeviceLike
+from burngen.core import display, nested, records, scope, surgery, tree
+from burngen.core.assignment import assign, unassign
+from burngen.core.builders import Rebuild
+from burngen.core.classes import announce
+from burngen.core.forward_errors import name_the_layer
+from burngen.core.guard import guard, map_walk, visit_walk
+from burngen.core.ids import ParamId
+from burngen.core.loading import load_field, loading
+from burngen.core.must_use import warn_if_unused
+from burngen.core.param import Param
+from burngen.core.quantization import Quantizer, quantized, warn_if_wiped_out
+from burngen.core.schema import Schema, value_of
+from burngen.core.undeclared import check_decorated
+from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, visiting
+from burngen.errors import ArgumentError, DefinitionError
+from burngen.saving import files
+from burngen.tensor import Tensor
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from burngen.record import Recorder
+    from burngen.record.layouts import Layout
+
+P = ParamSpec("P")
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+
+
+class Forward(Protocol[In, Out]):
+    """Anything whose `forward` takes an `In` and returns an `Out`."""
+
+    def forward(self, x: In, /) -> Out: ...
+
+
+class _HasForward(Protocol[P, Out]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> Out: ...
+
+
+class Module(metaclass=abc.ABCMeta):  # noqa: B024
+    """The methods of a class decorated with `@module`.
+
+    Subclassing is optional, since the decorator adds the methods anyway: it shows them to type
+    checkers. A method that returns a module leaves the receiver as it was and shares its arrays.
+    One that works in place returns None.
+    """
+
+    __burngen__: ClassVar[Schema] = Schema("Module", ())
+    __inference__: ClassVar[bool] = False
+
+    class Record(records.Record):
+        """What `into_record` returns. Each module class has its own."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        announce(cls)
+
+    if not TYPE_CHECKING:  # Type checkers would take these for permission to pass or set anything.
+
+        def __new__(cls, /, *args, **kwargs):
+            if "__burngen__" not in vars(cls):
+                check_decorated(cls)
+            if (args or kwargs) and cls.__init__ is object.__init__:
+                raise DefinitionError(f"{cls.__name__}() takes no arguments: it has no fields.")
+            new = object.__new__(cls)
+            scope.allow_changes([new])
+            return new
+
+        __setattr__ = assign
+        __delattr__ = unassign
+
+    def __call__(self: _HasForward[P, Out], /, *args: P.args, **kwargs: P.kwargs) -> Out:
+        """Call `forward`."""
+        if (trace := scope.current()) is not None:
+            trace.read(self)
+        try:
+            forward = self.forward
+        except AttributeError:
+            raise DefinitionError(
+                f"{type(self).__name__} cannot be called. Give it a forward method."
+            ) from None
+        try:
+            return forward(*args, **kwargs)
+        except Exception as error:
+            name_the_layer(error)
+            raise
+
+    # @module generates the next seven for each class. These versions decide from each field's
+    # value. They serve `super()` in a hand-written method, and copies that lack the last two.
+
+    def visit(self, visitor: ModuleVisitor) -> None:
+        """Show `visitor` each parameter and running state once, in field order."""
+        walk = visit_walk(self, visitor)
+        if walk.wants_paths:
+            return nested.visit_with_paths(self, walk, *self.__burngen__.holders)
+        for name in self.__burngen__.holders:
+            nested.visit_field(self, name, walk)
+
+    def map(self, mapper: Mapper) -> Self:
+        """A new module holding what `mapper` gives for each tensor. What trained still trains.
+
+        A plain function maps the float parameters only. No gradient flows back through a map.
+        """
+        walk, names = map_walk(self, mapper), self.__burngen__.by_name
+        if walk.wants_paths:
+            return nested.map_with_paths(self, walk)
+        return walk.make(self, {name: nested.map_field(self, name, walk) for name in names})
+
+    def collect_devices(self, found: list[Device]) -> list[Device]:
+        """Append the module's devices that `found` lacks, and return it."""
+        guard(self)
+        for name in self.__burngen__.holders:
+            nested.collect_field(self, name, found)
+        return found
+
+    def into_record(self) -> records.Record:
+        """A snapshot of the ids and values, which later changes do not reach."""
+        guard(self)
+        names = self.__burngen__.by_name
+        return self.Record(**{name: nested.record_field(self, name) for name in names})
+
+    def load_record(self, record: Any) -> Self:
+        """A new module with the record's values and ids, on this one's devices and in its dtypes.
+
+        Raises:
+            LoadingError: The record does not fit. The message lists every difference.
+        """
+        with loading(self, record) as walk:
+            fields = {
+                name: load_field(self, name, getattr(record, name), walk)
+                for name in self.__burngen__.by_name
+            }
+            return walk.make(self, fields)
+
+    def __children__(self) -> dict[str, Any]:
+        """The fields that can hold tensors, by name."""
+        guard(self)
+        return {name: value_of(self, name) for name in self.__burngen__.holders}
+
+    def __rebuild__(self, walk: Rebuild) -> Self:
+        """A new module with the leaves that `walk` gives."""
+        guard(self)
+        names = self.__burngen__.by_name
+        return walk.make(self, {name: nested.rebuild_field(self, name, walk) for name in names})
+
+    def visit_mut(self, visitor: ModuleVisitorMut) -> None:
+        """Let `visitor` change each parameter and running state in place, all or nothing."""
+        surgery.visit_in_place(self, visitor)
+
+    def devices(self) -> list[Device]:
+        """The devices of all tensors, without duplicates, in order of first sight."""
+        found: list[Device] = []
+        self.collect_devices(found)
+        return found
+
+    def to_device(self, device: DeviceLike) -> Self:
+        """The module on `device`. It trains, and its gradients also flow back to this one."""
+        moved = surgery.on_device(self, Device(device))
+        warn_if_unused("to_device")
+        return moved
+
+    def fork(self, device: DeviceLike) -> Self:
+        """A replica on `device` with a graph of its own, which feeds the same running states."""
+        replica = surgery.forked(self, Device(device))
+        warn_if_unused("fork")
+        return replica
+
+    @property
+    def training(self) -> bool:
+        """False for a module that `valid` returned. Each sub-module has its own mode."""
+        return not self.__inference__
+
+    def valid(self) -> Self:
+        """A twin for inference: no parameter gradients, no dropout, stored statistics."""
+        warn_if_unused("valid")
+        return surgery.in_mode(self, inference=True)
+
+    def train(self) -> Self:
+        """A twin for training. What was frozen is still frozen."""
+        warn_if_unused("train")
+        return surgery.in_mode(self, inference=False)
+
+    def no_grad(self) -> Self:
+        """A twin in which no parameter requires a gradient, until `unfreeze`."""
+        warn_if_unused("no_grad")
+        return surgery.without_grad(self)
+
+    def detach(self) -> Self:
+        """A twin in which every tensor is cut from its graph. What trained still trains."""
+        warn_if_unused("detach")
+        return surgery.detached(self)
+
+    def freeze(self, glob: str | Iterable[str] = "*") -> Self:
+        """A twin in which the matching parameters and running states stay as they are.
+
+        `glob` is an `fnmatch` pattern on dotted paths, or a list of them. A match takes its
+        subtree, and a glob that matches nothing is an error.
+        """
+        frozen = surgery.with_frozen(self, glob, frozen=True)
+        warn_if_unused("freeze")
+        return frozen
+
+    def unfreeze(self, glob: str | Iterable[str] = "*") -> Self:
+        """A twin in which the matching parameters and running states train again."""
+        thawed = surgery.with_frozen(self, glob, frozen=False)
+        warn_if_unused("unfreeze")
+        return thawed
+
+    def num_params(self, *, trainable: bool = False) -> int:
+        """The float elements that `visit` meets, running statistics included, as Burn counts.
+
+        With `trainable=True`, only those that require a gradient, as PyTorch users count.
+        """
+        counter = _Counter(trainable)
+        self.visit(visiting(counter))
+        return counter.total
+
+    def named_params(self) -> list[tuple[str, Param]]:
+        """Each `Param` with its dotted path, in field order. A tie appears at its first path."""
+        return tree.named_params(self)
+
+    def update_params(self, grads: Any, optimizer: Any) -> None:
+        """Take one optimizer step in place, consuming `grads`."""
+        if not hasattr(optimizer, "_step_in_place"):
+            raise ArgumentError(
+                "update_params takes the gradients and then an optimizer, "
+                f"got {type(optimizer).__name__} second."
+            )
+        optimizer._step_in_place(self, grads)
+
+    def quantize_weights(self, quantizer: Quantizer | None = None) -> Self:
+        """A module with weights of 8 or 4 bits, which stay so in memory and in files.
+
+        It warns, with their paths, of tensors in which most weights are rounded to 0.
+        """
+        warn_if_unused("quantize_weights")
+        small: Self = quantized(self, quantizer or Quantizer())
+        warn_if_wiped_out(self.named_params(), small.named_params())
+        return small
+
+    def clone(self, new_ids: bool = False) -> Self:
+        """An independent copy, as `copy.deepcopy` makes.
+
+        Give `new_ids=True` to train the copy beside the original in one model.
+        """
+        return surgery.cloned(self, new_ids=new_ids)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of each parameter, running state and persistent tensor, by dotted path.
+
+        A tie appears at each of its paths, and a quantized weight as the floats it stands for.
+        """
+        return files.state_dict(self)
+
+    def load_state_dict(
+        self,
+        state: Mapping[str, Any],
+        *,
+        layout: Layout | None = None,
+        rename: Mapping[str, str] | None = None,
+        ignore: str | Iterable[str] = (),
+        strict: bool = True,
+        only: str | Iterable[str] | None = None,
+    ) -> None:
+        """Take the arrays of a `state_dict` in place, all or nothing. Ids stay as they are.
+
+        The options are those of `load_file`. Left out, the layout is PyTorch's if the values are
+        PyTorch's tensors, and else Burn's.
+        """
+        options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
+        files.load_state_dict(self, state, layout, options)
+
+    @overload
+    def save_file(
+        self,
+        path: str | os.PathLike[str],
+        recorder: Recorder | None = None,
+        *,
+        layout: Layout | None = None,
+        only: str | Iterable[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        config: object = None,
+    ) -> Path: ...
+    @overload
+    def save_file(
+        self,
+        path: BinaryIO,
+        recorder: Recorder | None = None,
+        *,
+        layout: Layout | None = None,
+        only: str | Iterable[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        config: object = None,
+    ) -> None: ...
+    def save_file(
+        self,
+        path: str | os.PathLike[str] | BinaryIO,
+        recorder: Recorder | None = None,
+        *,
+        layout: Layout | None = None,
+        only: str | Iterable[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        config: object = None,
+    ) -> Path | None:
+        """Write the module's record to a file, atomically, and return the file's path.
+
+        Args:
+            path: The recorder's extension is appended if it is missing. A binary file, such as
+                an `io.BytesIO`, is written to as it is, and nothing is returned.
+            recorder: One from `burngen.record`. Left out, the extension picks it, or else `.mpk`.
+            layout: Whose names and weight layouts to write: "burn" (the default), "pytorch", or
+                `{glob: layout}` for a mix.
+            only: Save just the paths that these globs match.
+            rename: Regular expressions and their replacements, which lead from the module's names
+                in this layout to the file's. That is the opposite way to `load_file`'s.
+            config: An instance of a `@config` class to keep in the file, where the class's `load`
+                finds it. Every format but `.bin` can hold one.
+        """
+        return files.save_file(self, path, recorder, layout, only, rename, config)
+
+    def load_file(
+        self,
+        path: str | os.PathLike[str] | BinaryIO | bytes,
+        recorder: Recorder | None = None,
+        device: DeviceLike | None = None,
+        *,
+        layout: Layout | None = None,
+        rename: Mapping[str, str] | None = None,
+        ignore: str | Iterable[str] = (),
+        strict: bool = True,
+        only: str | Iterable[str] | None = None,
+    ) -> Self:
+        """A new module with the values and ids in a file, in this module's dtypes.
+
+        Args:
+            path: Found as `save_file` names it, or else as it is. The content tells the format.
+            recorder: Gives the extension to look for, the limits, and the key in a PyTorch file.
+            device: Where the result goes. Left out, each tensor goes where this module's is.
+            layout: "burn", "pytorch" or `{glob: layout}`. Left out, it is what the file says. If
+                it does not say, burngen guesses, and warns unless a name or shape confirms it.
+            rename: Regular expressions and their replacements, applied in turn to each name.
+            ignore: Globs for names in the file that the module has no place for.
+            strict: False loads what fits, and warns about the rest.
+            only: Load just the paths that these globs match.
+
+        Raises:
+            LoadingError: Lists every missing, unexpected and misshapen path.
+            RecorderError: The file cannot be read.
+        """
+        options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
+        loaded = files.load_file(self, path, recorder, device, layout, options)
+        warn_if_unused("load_file")
+        return loaded
+
+    def __flatten__(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The fields that can hold tensors, then the constants."""
+        schema = self.__burngen__
+        return (
+            tuple(value_of(self, name) for name in schema.holders),
+            tuple(getattr(self, name) for name in schema.constants),
+        )
+
+    _bg_map_field = nested.map_field  # For a `map` that a base generated, to add this one's fields.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Without this, copy and pickle would ask a delegating __getattr__ before any field is set.
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+
+class _Counter(ModuleVisitor):
+    def __init__(self, trainable: bool) -> None:
+        self.total, self._trainable = 0, trainable
+
+    def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
+        if tensor.is_require_grad or not self._trainable:
+            self.total += math.prod(tensor.shape)
+
+
+RESERVED = frozenset(name for name in vars(Module) if not name.startswith("_"))
+"""The names that no field may have. The list is closed: later additions are functions."""

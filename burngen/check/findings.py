@@ -1,0 +1,101 @@
+"""Every rule, on every file."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import libcst as cst
+
+from burngen.check import constructors, declarations, uses
+from burngen.check.inference import Inference
+from burngen.check.statements import Finding, Statements
+from burngen.derive.decorator import module
+from burngen.derive.static.inputs import each_file, python_files
+from burngen.derive.static.scopes import Class, name_of
+from burngen.derive.static.source import SourceError
+from burngen.errors import DefinitionError
+
+
+def check(paths: Sequence[Path]) -> tuple[int, list[str]]:
+    """How many files there are, and each mistake as `file:line: message`."""
+    reader = Inference(paths)
+    heirs: dict[Class, list[Class]] = defaultdict(list)
+
+    def read(path: Path) -> Statements:
+        source = reader.open(path)
+        with source.deep():
+            file = reader.file(source)
+            for cls in file.classes:
+                for base in (reader.lineage(cls) or ())[1:]:
+                    heirs[base].append(cls)
+        return file
+
+    def judge(file: Statements) -> list[str]:
+        with file.source.deep():
+            return _mistakes(reader, file, heirs)
+
+    files = each_file(python_files(paths), read)
+    return len(files), list(dict.fromkeys(x for found in each_file(files, judge) for x in found))
+
+
+def _mistakes(reader: Inference, file: Statements, heirs: Mapping[Class, list[Class]]) -> list[str]:
+    findings = [
+        *uses.undeclared_attributes(reader, file, heirs),
+        *uses.discarded_results(reader, file),
+    ]
+    refusals = []
+    for cls in file.classes:
+        if cls.node not in file.expected and reader.lineage(cls) and reader.is_module(cls):
+            findings += (own := list(_in_class(reader, cls, heirs.get(cls, []))))
+            if not own and (refusal := _refusal(reader, cls)):
+                refusals.append((file.source.start(cls.place.top, cls.node.name), refusal))
+    located = [
+        (file.source.start(one.place.top, one.node), str(one.place.error(one.node, one.message)))
+        for one in findings
+        if one.node not in file.expected
+    ]
+    return [text for _, text in sorted(located + refusals)]
+
+
+def _in_class(reader: Inference, cls: Class, heirs: list[Class]) -> Iterator[Finding]:
+    if not _may_be_decorated_otherwise(reader, cls):
+        yield from declarations.missing_decorator(reader, cls)
+    yield from declarations.shared_parameters(reader, cls)
+    yield from declarations.hidden_by_a_container(reader, cls)
+    yield from constructors.unset_fields(reader, cls, heirs)
+
+
+def _may_be_decorated_otherwise(reader: Inference, cls: Class) -> bool:
+    """By a decorator that calls `module`, by a base's hook, or by a call further down."""
+    if reader.decorated(cls) is not cls or reader.bindings_of(cls, "__init_subclass__"):
+        return True
+    scope = cls.place.scope
+    values = [binding.meaning for found in scope.bindings.values() for binding in found]
+    return any(
+        isinstance(call, cst.Call)
+        and [name_of(argument.value) for argument in call.args] == [cls.name]
+        and reader.evaluate(call.func, cls.place) is module
+        for call in (*values, *(call for call, _ in reader.file(cls.source).discarded))
+    )
+
+
+def _refusal(reader: Inference, cls: Class) -> str | None:
+    """What else `@module` would raise for `cls`, unless the fault lies with a base."""
+    bases = (reader.lineage(cls) or [cls])[1:]
+    if not reader.is_decorated(cls) or any(any(_in_class(reader, one, [])) for one in bases):
+        return None
+    try:
+        reader.schema(cls)
+    except SourceError as error:
+        # The reader's other errors are about what it cannot know, which is no mistake.
+        if isinstance(error.__context__, DefinitionError):
+            return str(error)
+        return None
+    try:
+        if any(isinstance(one.decorator, cst.Call) for one in cls.node.decorators):
+            reader.members(cls)  # This renders the user's own templates.
+    except SourceError as error:
+        return str(error)
+    return None

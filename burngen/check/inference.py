@@ -1,0 +1,256 @@
+"""Which values are modules, as far as constructors and annotations show."""
+
+from __future__ import annotations
+
+import collections.abc
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import libcst as cst
+
+from burngen.base import Module
+from burngen.check.statements import Declared, ItemOf, SelfOf, Statements, decorators_of
+from burngen.core.classes import OF_THE_CLASS, marker
+from burngen.core.param import Param
+from burngen.core.state import RunningState
+from burngen.derive.static.reader import Reader
+from burngen.derive.static.scopes import Binding, Class, Place, name_of
+from burngen.derive.static.source import Source
+from burngen.derive.static.values import Opaque, alternatives, either
+
+RETURNS_A_NEW_MODULE = frozenset(
+    {"valid", "train", "no_grad", "detach", "freeze", "unfreeze", "to_device", "fork"}
+    | {"load_file", "load_record", "quantize_weights", "clone"}
+)
+_SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """An object of a class in the source, or of one of burngen's own.
+
+    Attributes:
+        given_params: Whether its constructor was passed parameters.
+    """
+
+    cls: Class | type
+    given_params: bool = False
+
+
+@dataclass(frozen=True)
+class Many:
+    """A container whose items may be `item`."""
+
+    item: object
+    is_sequence: bool = True
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function or a method of `owner`, known by what it is declared to return."""
+
+    node: cst.FunctionDef | None
+    place: Place | None
+    owner: Instance | None = None
+
+
+class Inference(Reader):
+    """A reader that also gives calls, parameters and attributes their values."""
+
+    def __init__(self, inputs: Iterable[Path]) -> None:
+        super().__init__(inputs)
+        self._classes: dict[type, Class] = {}
+        self._lineages: dict[Class, list[Class] | None] = {}
+        self._rooted: set[Class] = set()
+
+    def file(self, source: Source) -> Statements:
+        if source not in self._files:
+            self._files[source] = Statements(source)
+        return typing.cast(Statements, self._files[source])
+
+    def lineage(self, cls: Class) -> list[Class] | None:
+        """`cls` and its bases in the source, or None if a base could declare anything."""
+        if cls not in self._lineages:
+            self._lineages[cls] = None
+            found = [cls]
+            for node in cls.node.bases:
+                base = self.evaluate(node.value, cls.header)
+                origin = typing.get_origin(base) or base
+                if isinstance(base, Class) and (above := self.lineage(base)) and not node.star:
+                    found += above
+                elif base is Module:
+                    self._rooted.add(cls)
+                elif not _adds_nothing(origin, node.value):
+                    return None
+            self._lineages[cls] = list(dict.fromkeys(found))
+        return self._lineages[cls]
+
+    def is_module(self, cls: Class | type) -> bool:
+        if isinstance(cls, type):
+            return hasattr(cls, "__burngen__")
+        return any(self.is_decorated(x) or x in self._rooted for x in self.lineage(cls) or [cls])
+
+    def annotations(self, cls: Class) -> Iterator[tuple[cst.Name, Any, Place]]:
+        """The annotated names of one class body that concern instances, with their types."""
+        tree = cls.source.tree
+        for target, node, place in cls.body.annotated:
+            if not target.lpar and marker(tree.code_for_node(node)) not in OF_THE_CLASS:
+                hint = self._annotation(cls, node, place)
+                if marker(hint) not in OF_THE_CLASS:
+                    yield target, hint, place
+
+    def fields(self, cls: Class) -> dict[str, Any]:
+        """The type of each name that `cls` or a base annotates."""
+        return {
+            name_of(target): hint
+            for one in reversed(self.lineage(cls) or [cls])
+            for target, hint, _ in self.annotations(one)
+            if marker(hint) is None
+        }
+
+    def bindings_of(self, cls: Class | type, name: str) -> list[Binding]:
+        """Each statement in the body of `cls` or of a base that binds `name`."""
+        lineage = [] if isinstance(cls, type) else self.lineage(cls) or [cls]
+        return [binding for one in lineage for binding in one.body.bindings.get(name, ())]
+
+    def holds_params(self, value: object, enclosing: tuple[Class, ...] = ()) -> bool:
+        """Whether `value` surely holds a parameter or a running state."""
+        match value:
+            case Many(item):
+                return any(self.holds_params(one, enclosing) for one in alternatives(item))
+            case Instance(cls, given_params) if given_params or cls in (Param, RunningState):
+                return True
+            case Instance(Class() as cls) if cls not in enclosing and self.is_module(cls):
+                inside = (self._of_type(hint, optional=False) for hint in self.fields(cls).values())
+                return any(self.holds_params(one, (*enclosing, cls)) for one in inside)
+        return False
+
+    def evaluate(
+        self, node: cst.BaseExpression, at: Place | None, owner: Class | None = None
+    ) -> object:
+        match node:
+            case _ if at is None or owner is not None:  # An annotation.
+                pass
+            case cst.Subscript(value, [cst.SubscriptElement(index)]):
+                if isinstance(whole := self.value(value, at), Many):
+                    return whole if isinstance(index, cst.Slice) else whole.item
+            # Only of a call: a plain name may be the comprehension's own.
+            case cst.ListComp(elt=cst.Call() as item) | cst.DictComp(value=cst.Call() as item):
+                return Many(self.evaluate(item, at), isinstance(node, cst.ListComp))
+            case cst.Set(elements) | cst.Dict(elements) if elements:
+                items = (self.value(element.value, at) for element in elements)
+                return Many(either(items), is_sequence=False)
+        return super().evaluate(node, at, owner)
+
+    def value(self, node: cst.BaseExpression, at: Place) -> object:
+        """Like `evaluate`, but a list or a tuple is known by its items alone."""
+        return _as_many(self.evaluate(node, at))
+
+    def attribute(self, value: object, name: str, owner: Class | None) -> object:
+        match value:
+            case Instance(cls):
+                if isinstance(cls, Class) and name in (fields := self.fields(cls)):
+                    return self._of_type(fields[name])
+                for binding in self.bindings_of(cls, name)[:1]:
+                    if isinstance(node := binding.meaning, cst.FunctionDef) and not node.decorators:
+                        return Function(node, binding.place, value)
+                    return Opaque.UNKNOWN
+                if name in RETURNS_A_NEW_MODULE and self.is_module(cls):
+                    return Function(None, None, value)
+            case Class() if name in ("load", "from_dict") and self.is_config(value):
+                return value  # These make an instance, as the class does.
+            case type() if value is Param and name == "lazy":
+                return Param
+        return super().attribute(value, name, owner)
+
+    def _call(
+        self, function: object, node: cst.Call, at: Place | None, owner: Class | None
+    ) -> object:
+        match function:
+            case Function(None, _, instance):
+                return instance
+            case Function(
+                cst.FunctionDef(returns=cst.Annotation(returns)), Place() as place, self_
+            ):
+                if name_of(returns) in ("Self", "typing.Self") and self_:
+                    return self_
+                return self._declared(returns, place)
+            case Class() if at is not None:
+                given = (self.value(argument.value, at) for argument in node.args)
+                return Instance(
+                    function, self.is_module(function) and any(map(self.holds_params, given))
+                )
+            case type() if function.__module__.startswith("burngen."):
+                return Instance(function)
+        return super()._call(function, node, at, owner)
+
+    def _bound(self, binding: Binding, owner: Class | None) -> object:
+        file = typing.cast(Statements, binding.place.scope.file)
+        if (binding, None) not in self._active and binding in file.origins:
+            self._active.add((binding, None))
+            try:
+                if (value := self._of_origin(binding, file)) is not Opaque.UNKNOWN:
+                    return value
+            finally:
+                self._active.remove((binding, None))
+        if isinstance(node := binding.meaning, cst.FunctionDef):
+            is_plain = not node.asynchronous and decorators_of(node) <= {"jit", "cache"}
+            return Function(node, binding.place) if is_plain else Opaque.UNKNOWN
+        return super()._bound(binding, owner)
+
+    def _of_origin(self, binding: Binding, file: Statements) -> object:
+        match file.origins[binding]:
+            case SelfOf(body):
+                return Instance(next(cls for cls in file.classes if cls.body is body))
+            case Declared(annotation):
+                return self._declared(annotation, binding.place)
+            case ItemOf(iterable):
+                many = self.value(iterable, binding.place)
+                if isinstance(many, Many) and many.is_sequence:
+                    return many.item
+        return Opaque.UNKNOWN
+
+    def _declared(self, annotation: cst.BaseExpression, at: Place) -> object:
+        """A value of the annotated type. An annotation may name a class further down."""
+        at = replace(at, order=at.scope.file.end.order)
+        if isinstance(annotation, cst.SimpleString):
+            try:
+                annotation = cst.parse_expression(str(annotation.evaluated_value).strip())
+            except (cst.ParserSyntaxError, cst.CSTValidationError):
+                return Opaque.UNKNOWN
+        return self._of_type(self.as_type(self.evaluate(annotation, at), None))
+
+    def _of_type(self, hint: Any, *, optional: bool = True) -> object:
+        origin, inside = typing.get_origin(hint), typing.get_args(hint)
+        if origin in (typing.Union, types.UnionType):
+            present = [one for one in inside if one is not types.NoneType or not optional]
+            return either(self._of_type(one, optional=optional) for one in present)
+        if origin in _SEQUENCES and inside:
+            items = (self._of_type(one, optional=optional) for one in inside if one is not ...)
+            return Many(either(items))
+        cls = origin or hint
+        if isinstance(cls, type) and cls in self._classes:
+            return Instance(self._classes[cls])
+        is_ours = isinstance(cls, type) and cls.__module__.startswith("burngen.")
+        return Instance(cls) if is_ours else Opaque.UNKNOWN
+
+    def _placeholder(self, cls: Class) -> type:
+        placeholder = super()._placeholder(cls)
+        if hasattr(placeholder, "__burngen__"):
+            self._classes[placeholder] = cls
+        return placeholder
+
+
+def _adds_nothing(base: object, node: cst.BaseExpression) -> bool:
+    is_standard = getattr(base, "__module__", None) in ("builtins", "typing")
+    return is_standard or name_of(node) in ("ABC", "abc.ABC")
+
+
+def _as_many(value: object) -> object:
+    if isinstance(value, list | tuple) and value:
+        return Many(either(map(_as_many, value)))
+    return value

@@ -1,0 +1,110 @@
+"""A file's statements with their places, which the reader of classes has no use for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import libcst as cst
+
+from burngen.derive.static.scopes import Binding, File, Meaning, Place, Scope, name_of
+from burngen.derive.static.source import Source
+
+_EXPECTING = {"raises", "warns", "assertRaises", "assertRaisesRegex", "assertWarns"}
+_WITHOUT_SELF = {"staticmethod", "classmethod", "__new__", "__init_subclass__", "__class_getitem__"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    place: Place
+    node: cst.CSTNode
+    message: str
+
+
+@dataclass(frozen=True)
+class Declared:
+    annotation: cst.BaseExpression
+
+
+@dataclass(frozen=True)
+class ItemOf:
+    iterable: cst.BaseExpression
+
+
+@dataclass(frozen=True)
+class SelfOf:
+    body: Scope
+
+
+Origin: TypeAlias = Declared | ItemOf | SelfOf
+
+
+class Statements(File):
+    """Scopes and classes, and also what the statements in them assign and throw away.
+
+    Attributes:
+        origins: What is known of the names that get no plain value: parameters, loop variables
+            and annotated names.
+        stores: Each attribute that is assigned, with its value if it has one to itself.
+        discarded: Each call that is a statement of its own.
+        expected: The statements and classes that a test expects to fail.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.origins: dict[Binding, Origin] = {}
+        self.stores: list[tuple[cst.Attribute, Meaning, Place]] = []
+        self.discarded: list[tuple[cst.Call, Place]] = []
+        self.expected: set[cst.CSTNode] = set()
+        self._named: dict[cst.CSTNode, Origin] = {}
+        super().__init__(source)
+
+    def _statement(self, node: cst.CSTNode, at: Place) -> None:
+        match node:
+            case cst.With(items=items) if any(_last(one.item) in _EXPECTING for one in items):
+                self.expected.update(walk(node.body))
+            case cst.FunctionDef(params=given):
+                positional = (*given.posonly_params, *given.params)
+                for one in (*positional, *given.kwonly_params):
+                    if one.annotation:
+                        self._named[one.name] = Declared(one.annotation.annotation)
+                if at.scope.kind == "class" and (name := self_in(node)):
+                    self._named[name] = SelfOf(at.scope)
+            case cst.For(target=cst.Name() as name):
+                self._named[name] = ItemOf(node.iter)
+            case cst.AnnAssign(target=cst.Name() as name):
+                self._named[name] = Declared(node.annotation.annotation)
+            case cst.AnnAssign(target=cst.Attribute() as target) if node.value:
+                self._assign(target, node.value, at)
+            case cst.Expr(value=cst.Call() as call):
+                self.discarded.append((call, self._now(at)))
+        super()._statement(node, at)
+
+    def _assign(self, target: cst.CSTNode | None, meaning: Meaning, at: Place) -> None:
+        super()._assign(target, meaning, at)
+        if isinstance(target, cst.Attribute) and not isinstance(meaning, cst.Del):
+            self.stores.append((target, meaning, self._now(at)))
+        elif target in self._named:
+            self.origins[at.scope.bindings[name_of(target)][-1]] = self._named[target]
+
+
+def self_in(method: cst.FunctionDef) -> cst.Name | None:
+    """The parameter through which a method gets its instance."""
+    positional = (*method.params.posonly_params, *method.params.params)
+    is_plain = _WITHOUT_SELF.isdisjoint({method.name.value, *decorators_of(method)})
+    return positional[0].name if positional and is_plain else None
+
+
+def decorators_of(function: cst.FunctionDef) -> set[str]:
+    return {_last(one.decorator) for one in function.decorators}
+
+
+def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack += node.children
+
+
+def _last(node: cst.CSTNode) -> str:
+    return name_of(node).rpartition(".")[2]

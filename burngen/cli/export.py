@@ -1,0 +1,154 @@
+"""`burngen export`: a model as an ONNX file, or as a Rust crate for Burn."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import inspect
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from burngen import export
+from burngen.cli.paths import user_path
+from burngen.core import tree
+from burngen.core.lazy import pending
+from burngen.core.schema import is_module
+from burngen.errors import ArgumentError
+from burngen.record.faults import plain
+from burngen.tensor import Tensor
+from burngen.tensor.dtypes import as_dtype, is_float
+
+_INPUT = re.compile(r"\s*(\w+)\s*=\s*(\w+)\s*\[(.*)\]\s*")
+_AXIS = re.compile(r"\s*(?:(\d+)|([^\W\d]\w*)(?:\s*=\s*(\d+))?)\s*", re.ASCII)
+_EXAMPLE_SIZE = 2
+_MOST_ELEMENTS = 1 << 28
+
+
+def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser(
+        "export",
+        help="export a model to ONNX, or to Rust for Burn (runs your code)",
+        description="Import MODULE, call its FACTORY for a model, and export that. Unlike the "
+        "other commands, this one runs your code.",
+        epilog="Example: burngen export models:Net -o net.onnx --weights net.bpk "
+        "--input 'tokens=int32[batch, length=16]'",
+    )
+    parser.add_argument(
+        "factory",
+        metavar="MODULE:FACTORY",
+        help="a module's name or file, and a class or function in it that takes no arguments",
+    )
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="PATH", help="an .onnx file, or a crate's folder"
+    )
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=DTYPE[SHAPE]",
+        help="a parameter of forward, once for each. An axis is a fixed size, or a label for one "
+        f"that may vary: `length` is tried at size {_EXAMPLE_SIZE}, and `length=16` at 16",
+    )
+    parser.add_argument("--weights", metavar="FILE", help="load this file into the model first")
+    parser.add_argument("--method", default="forward", help="the method to export")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    inputs, dynamic = _examples(args.input)
+    suffix = Path(args.output).suffix.lower()
+    if suffix not in ("", ".onnx") and not user_path(args.output).is_dir():
+        raise ArgumentError(
+            f"cannot write {plain(args.output)}: name an .onnx file, or a folder for a Burn crate."
+        )
+    if suffix == ".onnx" and not inputs:
+        raise ArgumentError("ONNX needs the model's inputs, as in --input 'x=float32[batch, 784]'.")
+    model = _model(args.factory)
+    if args.weights is not None:
+        model = model.load_file(args.weights)
+    untrained = [path for path, leaf in tree.leaves(model) if pending(tree.tensor_of(leaf))]
+    write = export.to_onnx if suffix == ".onnx" else export.to_burn
+    path = write(model, args.output, inputs or None, dynamic=dynamic or None, method=args.method)
+    if untrained:
+        print(
+            f"warning: {len(untrained)} of the model's tensors, such as {plain(untrained[0])}, "
+            "have their initial values. For trained ones, pass --weights FILE.",
+            file=sys.stderr,
+        )
+    print(f"wrote {plain(path, 1000)}")
+    return 0
+
+
+def _examples(texts: list[str]) -> tuple[dict[str, Tensor], dict[str, dict[int, str]]]:
+    parsed = {}
+    for text in texts:
+        match = _INPUT.fullmatch(text)
+        parts = match[3].split(",") if match and match[3].strip() else []
+        axes = [axis.groups() for part in parts if (axis := _AXIS.fullmatch(part))]
+        if match is None or len(axes) != len(parts):
+            raise ArgumentError(
+                f"--input {plain(text)}: expected NAME=DTYPE[SHAPE], "
+                "as in 'x=float32[batch, 3, height=224, width=224]'."
+            )
+        if match[1] in parsed:
+            raise ArgumentError(f"--input {match[1]} is given twice.")
+        parsed[match[1]] = match[2], axes
+    sizes = {label: size for _, axes in parsed.values() for _, label, size in axes if size}
+    inputs, dynamic = {}, {}
+    for name, (dtype, axes) in parsed.items():
+        shape = [int(fixed or own or sizes.get(label, _EXAMPLE_SIZE)) for fixed, label, own in axes]
+        inputs[name] = _values(name, dtype, shape)
+        dynamic[name] = {at: label for at, (_, label, _) in enumerate(axes) if label}
+    return inputs, dynamic
+
+
+def _values(name: str, dtype: str, shape: list[int]) -> Tensor:
+    """Values that most models accept: 0 and 1 are in every vocabulary, and make a mask too."""
+    if np.prod(shape, dtype=object) > _MOST_ELEMENTS:
+        raise ArgumentError(
+            f"--input {name}: an example of shape {shape} has over {_MOST_ELEMENTS} elements."
+        )
+    if is_float(as_dtype(dtype)):
+        return Tensor(np.random.default_rng(0).standard_normal(shape, np.float32), dtype, "numpy")
+    return Tensor(sum(np.indices(shape, sparse=True)) % 2, dtype, "numpy")
+
+
+def _model(text: str) -> Any:
+    where, _, name = text.rpartition(":")
+    if not where or not name:
+        raise ArgumentError(f"{plain(text)}: expected MODULE:FACTORY, as in models.py:Net.")
+    folder, module = Path(), where
+    if where.endswith(".py"):
+        folder, module = user_path(where).parent, Path(where).stem
+    missing = ArgumentError(f"{plain(where)}: no such module or file, from this folder.")
+    if where.endswith(".py") and not user_path(where).is_file():
+        raise missing
+    sys.path.insert(0, str(folder.absolute()))
+    try:
+        found: Any = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # The module is there, and its own import failed: the traceback says where.
+        raise missing from None
+    if where.endswith(".py") and not user_path(where).samefile(found.__file__):
+        raise ArgumentError(f"{plain(where)} has the name of the module {module}. Rename the file.")
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise ArgumentError(f"{plain(where)} has no {plain(name)}.")
+        found = getattr(found, part)
+    if callable(found) and (isinstance(found, type) or not is_module(found)):
+        try:
+            inspect.signature(found).bind()
+        except TypeError as error:
+            raise ArgumentError(
+                f"{plain(text)} takes arguments ({error}). Write a function that takes none and "
+                "returns the model, and name that."
+            ) from None
+        found = found()
+    if not is_module(found):
+        raise ArgumentError(f"{plain(text)} gives {type(found).__name__}, not a module.")
+    return found

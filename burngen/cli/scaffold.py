@@ -1,0 +1,47 @@
+"""`burngen scaffold`: module classes that load a weights file."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from burngen.cli.paths import user_path
+from burngen.errors import ArgumentError
+
+
+def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser(
+        "scaffold",
+        help="write @module classes for a weights file",
+        description="Write a class Model with the layers that a file holds, and a function "
+        "load(path) that loads it strictly. Comments mark each guess; forward is yours to write.",
+    )
+    parser.add_argument(
+        "file", metavar="FILE", help="a .safetensors, .pt, .bpk, .mpk or .json file"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE.py", type=user_path, help="a new file (default: print)"
+    )
+    parser.add_argument("--key", help="take only what a PyTorch file has under this key")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from burngen.record.atomic import replacing
+    from burngen.record.faults import plain
+    from burngen.scaffold.source import scaffold
+
+    source = scaffold(args.file, args.key).encode()
+    if args.output is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(source)  # Python source is UTF-8, whatever the terminal is.
+        return 0
+    if os.path.isfile(args.output) and args.output.read_bytes() not in (b"", source):
+        raise ArgumentError(
+            f"{plain(args.output, 1000)}: the file exists, and may hold your own work. "
+            "Name a new file, or delete this one."
+        )
+    with replacing(args.output) as file:
+        file.write(source)
+    return 0

@@ -1,0 +1,1 @@
+"""Configs: frozen settings that are saved as the JSON of Burn's `derive(Config)`."""

@@ -1,0 +1,147 @@
+"""Making, moving and converting the tensors that modules hold, lazy and quantized ones included."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from burngen.backend import Device, backend_of, is_tracer
+from burngen.core.lazy import LazyTensor, pending
+from burngen.errors import DTypeError
+from burngen.tensor import Tensor, leaf, wrap
+from burngen.tensor.quantized import QuantizedTensor, quantize
+
+FLOAT, INT, BOOL = range(3)
+_new = object.__new__
+_CATEGORIES = {"b": BOOL, "i": INT, "u": INT}
+
+
+def category(tensor: Tensor) -> int:
+    """FLOAT, INT or BOOL: which of a visitor's methods takes the tensor."""
+    return _CATEGORIES.get(tensor.dtype.kind, FLOAT)
+
+
+def twin(tensor: Tensor) -> Tensor:
+    """A new tensor object with the same value and no graph. Nothing is computed or copied."""
+    if type(tensor) is not Tensor:
+        if (plan := pending(tensor)) is not None:
+            return LazyTensor.of(*plan)
+        if (int8 := tensor._quantized) is not None:
+            return int8.with_values(int8.values)
+    return wrap(tensor._array)
+
+
+def seal(tensor: Tensor, trains: bool = False) -> Tensor:
+    """A twin that modules can share, because it refuses `inplace`. `trains` starts a graph."""
+    if type(tensor) is Tensor:
+        sealed = _new(Tensor)
+        sealed._array = tensor._array
+        sealed._node = leaf() if trains else None
+    else:
+        sealed = twin(tensor)
+        if trains and sealed._quantized is None:
+            sealed._node = leaf()
+    sealed._shared = True
+    return sealed
+
+
+def tracked_twin(tensor: Tensor) -> Tensor:
+    """A twin that keeps its place in the graph."""
+    new = twin(tensor)
+    new._node = tensor._node
+    return new
+
+
+def independent(tensor: Tensor) -> Tensor:
+    """A twin that outlives the original. Nothing writes to an array, but JAX's can be donated."""
+    if pending(tensor) is not None or type(_stored_array(tensor)) is np.ndarray:
+        return twin(tensor)
+    return copy.deepcopy(twin(tensor))
+
+
+def moved(tensor: Tensor, device: Device) -> Tensor:
+    """`tensor` on `device`, outside any graph. A lazy tensor stays lazy."""
+    if (plan := pending(tensor)) is not None:
+        return LazyTensor.of(plan[0], device)
+    return twin(tensor).to_device(device)
+
+
+def devices_of(tensor: Tensor) -> tuple[Device, ...]:
+    """Every device that holds a part of `tensor`."""
+    if (plan := pending(tensor)) is not None:
+        return (plan[1],)
+    array = _stored_array(tensor)
+    return tuple(backend_of(array).devices_of(array))
+
+
+def _stored_array(tensor: Tensor) -> Any:
+    int8 = tensor._quantized
+    return tensor._array if int8 is None else int8.values
+
+
+def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor:
+    """`value` in the dtype of `like` and on its devices (or on `device`), outside any graph.
+
+    The result is quantized if either is: as `value` is, or else as `like` is.
+
+    Raises:
+        DTypeError: The dtype cannot hold the values.
+    """
+    if type(value) is Tensor and type(like) is Tensor and device is None:
+        new, old = value._array, like._array
+        if type(new) is np.ndarray and type(old) is np.ndarray and new.dtype == old.dtype:
+            return value
+    if problem := dtype_problem(value, like):
+        raise DTypeError(problem)
+    target = device or (pending(like) or (None, None))[1]
+    if pending(value) and value.dtype == like.dtype and like._quantized is None:
+        found = devices_of(like)
+        if target or len(found) == 1:
+            return moved(value, target or found[0])
+
+    def place(array: Any) -> Any:
+        if target is not None:
+            return wrap(array).to_device(target)._array
+        home = _stored_array(like)
+        return backend_of(home).put_like(array, home)
+
+    if (int8 := value._quantized) is None and (model := like._quantized) is not None:
+        int8 = quantize(twin(value), model.scheme.bits, model.scheme.extents(like.ndim))
+    if int8 is None:
+        return wrap(place(_cast(value._array, like.dtype)))
+    values, old = place(int8.values), like._quantized
+    home = old.scale if old is not None and target is None else values
+    scale = backend_of(values).put_like(int8.scale, home)
+    return QuantizedTensor.of(values, scale, like.dtype, int8.scheme)
+
+
+def dtype_problem(value: Tensor, like: Tensor) -> str | None:
+    """Why `value` is the wrong sort of tensor to replace `like`, if it is."""
+    if category(value) == category(like):
+        return None
+    return f"the module has dtype {like.dtype}, the record has {value.dtype}"
+
+
+def _cast(array: Any, dtype: np.dtype[Any]) -> Any:
+    if array.dtype == dtype:
+        return array
+    if is_tracer(array):
+        return array.astype(dtype)
+    source = backend_of(array).to_numpy(array)
+    with np.errstate(all="ignore"):
+        result = source.astype(dtype)
+        lost = result != source if dtype.kind in "iu" else np.isinf(result) & ~np.isinf(source)
+    if lost.any():
+        raise DTypeError(
+            f"the record holds {source[lost].flat[0]}, which the module's {dtype} cannot hold"
+        )
+    return result
+
+
+def placement(tensor: Tensor) -> Hashable:
+    """A cheap token that is equal for tensors that are laid out alike on the same devices."""
+    array = _stored_array(tensor)
+    return None if type(array) is np.ndarray or is_tracer(array) else array.sharding

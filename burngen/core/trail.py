@@ -1,0 +1,94 @@
+"""Telling a visitor or mapper where it is, through `enter_module` and `exit_module`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from burngen.core.schema import is_module
+from burngen.errors import DefinitionError
+
+
+class PathHooks:
+    """The two optional methods that visitors and mappers share."""
+
+    __slots__ = ()
+
+    def enter_module(self, name: str, container_type: str, /) -> None:
+        """Go into the field, position or key `name`. The names entered so far spell the path.
+
+        `container_type` says what holds it: "Struct:" and a class name, "Vec", "Tuple" or "Dict".
+        """
+
+    def exit_module(self, name: str, container_type: str, /) -> None:
+        """Come out of what `enter_module` went into with the same arguments."""
+
+
+class Trail:
+    """Calls those two methods, and raises if a hand-written method would spoil the path."""
+
+    def __init__(self, user: object, verb: str) -> None:
+        self._user, self._verb = user, verb
+        self._enter, self._exit = (getattr(user, name, None) for name in _HOOKS)
+        self._inside: list[object] = []
+
+    @staticmethod
+    def of(user: object, verb: str) -> Trail | None:
+        """A trail, if `user` has either method. `verb` is "visit" or "map"."""
+        for name in _HOOKS:
+            hook = getattr(user, name, None)
+            if hook and getattr(hook, "__func__", None) is not getattr(PathHooks, name):
+                return Trail(user, verb)
+        return None
+
+    def enter(self, name: str, container_type: str, value: object = None) -> None:
+        """Go into `value`, which is None where a hand-written method keeps the path itself."""
+        self._inside.append(value)
+        if self._enter:
+            self._enter(name, container_type)
+
+    def exit(self, name: str, container_type: str) -> None:
+        del self._inside[-1:]
+        if self._exit:
+            self._exit(name, container_type)
+
+    def arrive(self, module: object = None) -> None:
+        """The walk has reached `module`, or a tensor. Raise if nothing entered it."""
+        parent = self._inside[-1] if self._inside else self._hand_written_root()
+        if parent is not module and is_module(parent):
+            name, verb = type(parent).__name__, self._verb
+            raise DefinitionError(
+                f"{name}.{verb} is hand-written and does not call enter_module, so "
+                f"{type(self._user).__name__} would get wrong paths. Have it call "
+                f'bg.Module.{verb}(self, ...), or put enter_module(field, "Struct:{name}") and '
+                "exit_module(...) around each field."
+            )
+
+    def checking(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        """A visitor's or mapper's method for tensors, which first checks the path."""
+
+        def checked(*arguments: Any) -> Any:
+            self.arrive()
+            return hook(*arguments)
+
+        return checked
+
+    def _hand_written_root(self) -> object:
+        """The module whose own method was given the user's object, and handed it down unawares.
+
+        Such a method runs before any walk exists, so only the call stack shows it.
+        """
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            code = frame.f_code
+            if code.co_name == self._verb and code.co_argcount == 2:
+                owner, argument = map(frame.f_locals.get, code.co_varnames[:2])
+                is_unaware = _KEEPS_THE_PATH.isdisjoint(code.co_names)
+                if argument is self._user and is_unaware and is_module(owner):
+                    return owner
+        return None
+
+
+_HOOKS = ("enter_module", "exit_module")
+_KEEPS_THE_PATH = frozenset({"enter_module", "wants_paths"})

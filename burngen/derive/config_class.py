@@ -1,0 +1,173 @@
+"""The `@config` decorator."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, dataclass_transform
+
+from burngen.configs.base import Config
+from burngen.configs.fields import checked_fields, hash_of
+from burngen.configs.forms import Form
+from burngen.core.classes import declared, marker
+from burngen.core.schema import Field, Kind, Leaf, Options, Schema, field
+from burngen.derive.ahead import check_not_shadowed, stale
+from burngen.derive.config_types import FormReader, UndefinedName
+from burngen.derive.hints import Namespace, defining_frame
+from burngen.derive.install import install_members
+from burngen.derive.recipe import Recipe
+from burngen.derive.render import CONFIG
+from burngen.errors import DefinitionError
+
+T = TypeVar("T")
+
+_METHODS = ("to_dict", "from_dict", "save", "load")
+_GENERATED = frozenset(["to_dict", "from_dict"])
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field, dataclasses.field))
+def config(cls: type[T], /) -> type[T]:
+    """Make a class a config: a frozen, hashable dataclass that is saved as Burn's JSON.
+
+    It generates `to_dict` and `from_dict` from the annotated fields, and adds `save` and `load`.
+    The constructor checks each value against its annotation. `bg.source` shows the result.
+
+    Returns:
+        The class that it was given.
+    """
+    if not isinstance(cls, type):
+        raise DefinitionError(f"@config decorates a class, got {cls!r}. Write it as plain @config.")
+    if cls is Config or "__burngen_forms__" in vars(cls):
+        return cls
+    frame = defining_frame(cls)
+    members: dict[str, Any] = {} if vars(cls).get("__hash__") else {"__hash__": hash_of}
+    ahead = "__keys__" in vars(cls)
+    recipe = read_config(cls)
+    if ahead:
+        check_not_shadowed(cls, frame, _GENERATED)
+        if changed := set(vars(cls)["__keys__"]) ^ recipe.schema.by_name.keys():
+            raise stale(cls, min(changed))
+    members |= {
+        "__burngen_source__": None if ahead else install_members(cls, recipe, {}),
+        "__burngen_forms__": _forms(cls, frame),
+        "__init__": _checking(vars(cls)["__init__"]),
+    }
+    members |= {name: vars(Config)[name] for name in ("save", "load") if not hasattr(cls, name)}
+    for name, member in members.items():
+        setattr(cls, name, member)
+    Config.register(cls)
+    return cls
+
+
+def read_config(cls: Any) -> Recipe:
+    """Make `cls` a frozen dataclass, and say what to generate for it. Both readers call this."""
+    _check_class(cls)
+    for name, hint in declared(cls).items():
+        if marker(hint) != "KW_ONLY":
+            _prepare_field(cls, name, hint)
+    written = _GENERATED.intersection(vars(cls))
+    try:
+        dataclasses.dataclass(cls, frozen=True)
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"{cls.__name__}: {error}.") from None
+    names = [one.name for one in dataclasses.fields(cls)]
+    base = getattr(cls, "__burngen_recipe__", None)
+    if base is not None and list(base.schema.by_name) == names:
+        written |= base.derives[CONFIG]  # As in a module, a base's method serves the same fields.
+    fields = tuple(Field(name, Leaf.CONSTANT, Kind.CONSTANT, Options()) for name in names)
+    recipe = cls.__burngen_recipe__ = Recipe(Schema(cls.__name__, fields), {CONFIG: written})
+    return recipe
+
+
+def _check_class(cls: type) -> None:
+    name, own = cls.__name__, declared(cls)
+    if hasattr(cls, "__burngen__") or issubclass(cls, tuple | list | dict | set):
+        raise DefinitionError(
+            f"{name} cannot be a config, because it is a module or a container. Make it a plain "
+            "class, or a subclass of bg.Config."
+        )
+    if "__dataclass_fields__" in vars(cls):
+        raise DefinitionError(f"{name} is a dataclass twice. Remove @dataclass: @config makes one.")
+    for base in cls.__mro__[1:]:
+        missed = [one for one in declared(base) if one not in own]
+        if missed and "__burngen_recipe__" not in vars(base):
+            raise DefinitionError(
+                f"{base.__name__}.{missed[0]} is declared without @config, so it would never be "
+                f"saved. Put @config above class {base.__name__}."
+            )
+    inherited = (
+        {one.name for one in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else ()
+    )
+    for attribute, value in vars(cls).items():
+        if attribute not in own and (attribute in inherited or isinstance(value, Options)):
+            raise DefinitionError(
+                f"{name}.{attribute} has no annotation, so the constructor would not see it. "
+                f"Write `{attribute}: Type = ...`."
+            )
+
+
+def _prepare_field(cls: type, name: str, hint: Any) -> None:
+    """Check one field, and turn a `bg.field` into the `dataclasses.field` that means the same."""
+    place, value = f"{cls.__name__}.{name}", vars(cls).get(name)
+    if name in _METHODS:
+        raise DefinitionError(
+            f"{place} has the name of a Config method, which it would hide. Rename the field, for "
+            f"example to {name}_."
+        )
+    has_options = isinstance(value, Options | dataclasses.Field)
+    if marker(hint) == "InitVar" or (has_options and not getattr(value, "init", True)):
+        raise DefinitionError(
+            f"{place} would not come back from JSON, since a config's fields are exactly its "
+            "constructor's arguments. Make it a plain field, or a property."
+        )
+    if isinstance(
+        default := getattr(value, "default", value) if has_options else value, list | dict
+    ):
+        raise DefinitionError(
+            f"{place} has a {type(default).__name__} as its default, which every instance would "
+            "share. Write bg.field(default_factory=lambda: ...)."
+        )
+    if isinstance(value, Options):
+        if value.persistent or not value.burn:
+            raise DefinitionError(f"{place} has an option that only a module's field takes.")
+        options = {"default": value.default, "default_factory": value.default_factory}
+        options["kw_only"] = value.kw_only or dataclasses.MISSING  # Left out, KW_ONLY decides.
+        setattr(cls, name, dataclasses.field(**options))
+
+
+def _forms(cls: type, frame: types.FrameType | None) -> Callable[[], dict[str, Form]]:
+    """Gives the type of each field. One that names a class defined later is read at first use."""
+    hints = {name: hint for name, hint in declared(cls).items() if marker(hint) is None}
+    namespace = Namespace(cls, hints, frame)
+
+    def read(name: str) -> Form:
+        return FormReader(f"{cls.__name__}.{name}", namespace).read(hints[name])
+
+    for name in hints:
+        with suppress(UndefinedName):
+            read(name)
+    namespace.release()
+
+    @functools.cache
+    def forms() -> dict[str, Form]:
+        found: dict[str, Form] = {}
+        for base in reversed(cls.__mro__[1:]):
+            found |= vars(base).get("__burngen_forms__", dict)()
+        return found | {name: read(name) for name in hints}
+
+    return forms
+
+
+def _checking(init: Callable[..., None]) -> Callable[..., None]:
+    """`init`, followed by the check that lets every config be saved and loaded unchanged."""
+
+    @functools.wraps(init)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        for name, value in checked_fields(self, {}).items():
+            object.__setattr__(self, name, value)
+
+    return __init__

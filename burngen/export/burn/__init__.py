@@ -1,0 +1,1 @@
+"""The Burn target: from a model and its graph to a Rust crate."""

@@ -1,0 +1,180 @@
+"""From a model to the files of its crate."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from burngen.base import Module
+from burngen.core import surgery, tree
+from burngen.derive.resources import template_loader
+from burngen.errors import BurngenError, BurngenWarning
+from burngen.export.burn import names
+from burngen.export.burn.body import NeedsStruct, type_of
+from burngen.export.burn.library import library
+from burngen.export.burn.methods import Contradiction, Translation
+from burngen.export.burn.parity import parity
+from burngen.export.burn.results import Results, parameters
+from burngen.export.burn.structure import Part, Structure, is_builtin
+from burngen.export.graph import Graph, refusal
+
+if TYPE_CHECKING:
+    import jinja2
+
+# Cargo refuses these for a package, or the crate would hide one that it uses.
+_RESERVED = {"alloc", "build", "burn", "core", "deps", "examples", "parity", "std", "test"}
+_MOST_CAPTURES = 15  # For each class: every combination of four switches.
+
+
+@dataclass(frozen=True)
+class Crate:
+    files: dict[str, bytes]
+    """By path, every file but the weights."""
+    weights: dict[str, Part]
+    """By their paths in Burn."""
+
+
+def crate(model: Module, folder: str, capture: Callable[[Module], Graph] | None) -> Crate:
+    """The crate for a folder of this name. Without `capture`, its structs have no methods."""
+    package = _package(folder)
+    files: dict[str, bytes] = {}
+    details: dict[str, Any]
+    if capture is None:
+        structure = Structure(model)
+        details = library(structure, {}, Results("", set())) | {"samples": [], "method": None}
+    else:
+        graph = capture(model)
+        translation = _translated(model, graph, capture)
+        _warn_of_modes(translation)
+        structure, method = translation.structure, translation.root
+        test, files = parity(graph, method)
+        files |= {f"src/constant_{at}.bin": data for at, data in enumerate(translation.files)}
+        inputs = [
+            {"name": one.text, "type": type_of(x), "dtype": x.dtype, "shape": list(x.shape or [1])}
+            for one, x in zip(method.params, parameters(graph.root.args), strict=True)
+        ]
+        details = library(structure, translation.methods, translation.results) | test
+        details |= {"method": method.name, "inputs": inputs}
+    weights = dict(structure.stored())
+    details |= {
+        "package": package,
+        "library": package.replace("-", "_"),
+        "root": structure.root.struct.name,
+        "load": _loading(weights),
+    }
+    for path in ("Cargo.toml", "README.md", "src/lib.rs", "tests/parity.rs"):
+        template = _environment().get_template(f"rust/{path.rpartition('/')[2]}.jinja")
+        files[path] = template.render(details).encode()
+    return Crate(files, weights)
+
+
+def _package(folder: str) -> str:
+    name = re.sub(r"[^a-z0-9_]+", "-", folder.lower()).strip("-_")
+    is_usable = re.match("[a-z]", name) and (name in ("", names.identifier(name)) or "-" in name)
+    return name if is_usable and name not in _RESERVED else f"model-{name}".rstrip("-")
+
+
+def _translated(model: Module, graph: Graph, capture: Callable[[Module], Graph]) -> Translation:
+    """Start with Burn's layers and shared methods everywhere, and give up each that fails."""
+    local: set[str] = set()
+    apart: set[type | None] = set()
+    while True:
+        try:
+            translation = Translation(Structure(model, local), graph, apart)
+        except NeedsStruct as error:
+            assert error.path not in local
+            local.add(error.path)
+            continue
+        if (contradicted := _learn_branches(translation, model, capture)) <= apart:
+            return translation
+        apart |= contradicted
+
+
+def _learn_branches(
+    translation: Translation, model: Module, capture: Callable[[Module], Graph]
+) -> set[type | None]:
+    """Capture the model again with optional children set to None, and with flags flipped.
+
+    So a `match` or an `if` has the arm that the example did not take. Where the model does not
+    run that way, the Rust keeps to what it was seen to do. Gives the classes for which the new
+    captures contradict a branch.
+    """
+    contradicted = set()
+    for struct, methods in translation.methods.items():
+        mentioned = {name for method in methods for name in method.mentioned}
+        switches = [
+            key
+            for key, part in struct.instances[0].children.items()
+            if key in mentioned and part.name in struct.fields and not is_builtin(struct.cls)
+            if _is_switch([one.children[key] for one in struct.instances])
+        ]
+        counts = range(1, len(switches) + 1)
+        subsets = (chosen for count in counts for chosen in itertools.combinations(switches, count))
+        for chosen in itertools.islice(subsets, _MOST_CAPTURES):
+            try:
+                other = tree.rebuild(model, surgery.copied)
+                for part in (one.children[key] for one in struct.instances for key in chosen):
+                    surgery.assign(other, part.path, None if part.optional else not part.value)
+                if (graph := _attempt(capture, other)) is not None:
+                    translation.learn(graph)
+            except Contradiction as error:
+                contradicted.add(error.cls)
+            except (BurngenError, NeedsStruct):
+                continue
+    return contradicted
+
+
+def _is_switch(parts: Sequence[Part]) -> bool:
+    """Whether a field is a flag, or an option that some module has."""
+    if any(part.is_pooled for part in parts):
+        return False
+    if parts[0].optional:
+        return any(part.is_held for part in parts)
+    return str(parts[0].type) == "bool"
+
+
+def _attempt(capture: Callable[[Module], Graph], model: Module) -> Graph | None:
+    try:
+        return capture(model)
+    except Exception:  # The user's code may fail in any way on a model that it was not meant for.
+        return None
+
+
+def _warn_of_modes(translation: Translation) -> None:
+    for name, places in translation.modal.items():
+        message = (
+            f"{name} reads self.training, and its Rust always does what it does in inference. "
+            "To train it the same way in Burn, leave that to a plain nn.Dropout or nn.BatchNorm."
+        )
+        warnings.warn(str(refusal(message, places)), BurngenWarning, stacklevel=4)
+
+
+def _loading(weights: dict[str, Part]) -> str:
+    """The call by which Python reads a file that Burn wrote."""
+    renames = {}
+    for part in (one for weight in weights.values() for one in weight.lineage()):
+        if part.parent and (there := tree.join(part.parent.path, part.name)) != part.path:
+            renames[f"^{re.escape(there)}(?=[.]|$)"] = part.path.replace("\\", r"\\")
+    options: dict[str, Any] = {
+        "rename": renames,
+        "ignore": [part.path for part in weights.values() if not part.persistent],
+    }
+    given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+    return f'model.load_file("trained.bpk"{given})'
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    import jinja2
+
+    return jinja2.Environment(
+        loader=template_loader(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )

@@ -1,0 +1,110 @@
+"""`to_burn`: write a crate, and put it in place."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from burngen.core import tree
+from burngen.core.schema import is_module
+from burngen.errors import ArgumentError
+from burngen.export.output import check_free, staging
+
+if TYPE_CHECKING:
+    from burngen.base import Module
+    from burngen.export.burn.structure import Part
+    from burngen.export.examples import Dynamic
+
+MANIFEST = ".burngen-export.json"
+"""The checksum of each file that the last export wrote, which the next one may replace."""
+_WEIGHTS = "model.bpk"
+
+
+def to_burn(
+    model: Module,
+    path: str | os.PathLike[str],
+    inputs: Any = None,
+    *,
+    dynamic: Dynamic | None = None,
+    method: str = "forward",
+) -> Path:
+    """Write a Rust crate for Burn 0.22 that computes what `model.valid()` does. Return its path.
+
+    Each class becomes a struct with `new` and `forward`, the weights go into `model.bpk`, and
+    `cargo test` compares the crate with Python. Writing it needs no Rust.
+
+    Args:
+        path: The folder, which names the crate. An earlier export's files are replaced, unless
+            they were changed since. Other files stay.
+        inputs: Example tensors by the names of the method's parameters, or one for the first.
+            Any other value, such as `causal=True`, is a setting that the export keeps. Left
+            out, the structs have `new` and the weights, but no `forward`.
+        dynamic: The axes whose size may vary, as `{"tokens": {0: "batch", 1: "length"}}`. Axes
+            with one label have one size. Left out, axis 0 of every input is the `"batch"`.
+        method: The method to export.
+
+    Raises:
+        ExportError: The crate would not compute what Python does. Nothing was written.
+    """
+    from burngen.export.burn.crate import crate
+    from burngen.export.capture import capture
+
+    if not is_module(model):
+        raise ArgumentError(f"Expected a module to export, got {type(model).__name__}.")
+    if inputs is None and (dynamic is not None or method != "forward"):
+        raise ArgumentError("to_burn: `dynamic` and `method` need example inputs. Pass `inputs`.")
+    folder = Path(path).expanduser()
+    earlier = _checksums(folder / MANIFEST)
+
+    def is_ours(file: Path) -> bool:
+        name = file.relative_to(folder).as_posix()
+        return bool(earlier) if name == MANIFEST else earlier.get(name) == _checksum(file)
+
+    for name in ("Cargo.toml", "src/lib.rs"):
+        check_free(folder / name, is_ours)
+    trace = functools.partial(capture, inputs=inputs, dynamic=dynamic, method=method)
+    made = crate(model, folder.resolve().name, None if inputs is None else trace)
+    with staging(folder, is_ours) as staged:
+        for name, content in made.files.items():
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged / name).write_bytes(content)
+        _write_weights(staged / _WEIGHTS, made.weights)
+        written = {name: _checksum(staged / name) for name in sorted([*made.files, _WEIGHTS])}
+        (staged / MANIFEST).write_text(json.dumps({"sha256": written}, indent=2) + "\n")
+    for file in [*folder.glob("src/constant_*.bin"), *folder.glob("tests/samples/*/*.bin")]:
+        if file.relative_to(folder).as_posix() not in written and is_ours(file):
+            file.unlink()
+    return folder
+
+
+def _checksums(manifest: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(manifest.read_bytes())["sha256"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _write_weights(file: Path, weights: Mapping[str, Part]) -> None:
+    from burngen.record.recorders import recorder_for
+    from burngen.record.stored import Stored
+    from burngen.record.writing import write_tensors
+
+    stored, ids = {}, set()
+    for name, part in weights.items():
+        tensor, id = tree.tensor_of(part.value), getattr(part.value, "id", None)
+        shape = tensor.shape or (1,)
+        fetch = functools.partial(lambda x, shape: x.numpy().reshape(shape), tensor, shape)
+        # A clone has its original's id, and Burn's optimizers would take the two for one.
+        stored[name] = Stored.deferred(shape, tensor.dtype, fetch, None if id in ids else id)
+        ids.add(id)
+    write_tensors(file, recorder_for(file), stored)

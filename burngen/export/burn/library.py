@@ -1,0 +1,189 @@
+"""What goes into `src/lib.rs`: each struct with its fields and functions, as text."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from burngen.export.burn import names, statements
+from burngen.export.burn.constructors import Constructor, constructors
+from burngen.export.burn.layers import DEVICE
+from burngen.export.burn.methods import Method
+from burngen.export.burn.printer import Printer, changes
+from burngen.export.burn.results import Results
+from burngen.export.burn.structure import Part, Struct, Structure, is_builtin
+from burngen.export.burn.syntax import ITEM, SELF, Expr, block, free, prefix
+
+HELPERS = (
+    "from_start",
+    "masked_log_softmax",
+    "masked_softmax",
+    "repeat_heads",
+    "safe_sqrt",
+    "stable_argsort",
+)
+"""Functions with a template of their own, which a crate has if it calls them."""
+_MOST_PARAMS = 7  # Clippy's limit.
+_MOST_NESTED = 5  # Tuples and generics in one type, past which Clippy may call it too complex.
+# Clippy takes a number that starts like pi, e or their kin for a mistake.
+_FAMOUS = r"\b(3\.14|6\.28|2\.71|1\.41|0\.707|0\.693|2\.30|1\.44|0\.434|1\.57|0\.785|0\.318|0\.636)"
+
+
+@dataclass(frozen=True)
+class Function:
+    doc: list[str]
+    signature: str
+    body: str
+
+
+def library(
+    structure: Structure, methods: Mapping[Struct, Sequence[Method]], results: Results
+) -> dict[str, Any]:
+    """The variables of the template."""
+    made = constructors(structure.structs)
+    code = [block([*m.params, *m.body]) for known in methods.values() for m in known]
+    variables = {x.text for x in block(code).walk() if x.kind == "var" or x.type == ITEM}
+    taken = (
+        variables | {one.name for one in structure.structs} | {*HELPERS, *results.structs.values()}
+    )
+    printer = Printer(taken)
+    structs = [
+        {
+            "name": one.name,
+            "doc": _struct_doc(one),
+            "fields": [_field(one, name, methods.get(one, ()), printer) for name in one.fields],
+            "functions": [
+                _new(made[one], printer, is_root=one is structure.root.struct),
+                *(_method(one, method, methods[one], printer) for method in methods.get(one, ())),
+                *_accessors(one, structure, methods.get(one, ()), printer),
+            ],
+        }
+        for one in structure.structs
+    ]
+    called = {one.text for one in block(code).walk() if one.kind == "call"}
+    counts = [len(new.params) + 1 for new in made.values()]
+    counts += [len(method.params) + 1 for known in methods.values() for method in known]
+    texts = [one.text for one in block([*code, *(new.body for new in made.values())]).walk()]
+    types = [method.result for known in methods.values() for method in known]
+    types += [str(kind) for one in structure.structs for kind in one.fields.values()]
+    lints = {
+        "non_camel_case_types": any(
+            re.search("^[a-z]|[^_]_[^_]", s.name) for s in structure.structs
+        ),
+        "non_snake_case": any(
+            name != name.lower() or "__" in name.strip("_")
+            for s in structure.structs
+            for name in s.fields
+        ),
+        "clippy::approx_constant": any(re.match(_FAMOUS, text.lstrip("-")) for text in texts),
+        "clippy::type_complexity": any(
+            len(re.findall("[<(]", kind)) > _MOST_NESTED for kind in types
+        ),
+        "clippy::collapsible_match": any(
+            arm.parts[0].kind == "if"
+            for one in block(code).walk()
+            if one.kind == "match"
+            for arm in one.parts[1:]
+        ),
+        "clippy::disallowed_names": bool(variables & {"foo", "baz", "quux"}),
+        "clippy::too_many_arguments": max(counts) > _MOST_PARAMS,
+    }
+    return {
+        "structs": structs,
+        "outputs": {
+            name: [f"{key}: {printer.short(kind)}" for key, kind in fields]
+            for (_, fields), name in results.structs.items()
+        },
+        "imports": printer.imports(),
+        "helpers": [name for name in HELPERS if name in called],
+        "allowed": ", ".join(name for name, is_needed in lints.items() if is_needed),
+    }
+
+
+def _struct_doc(struct: Struct) -> list[str]:
+    if struct.cls is None:
+        return []
+    if not is_builtin(struct.cls):
+        return names.doc_lines(vars(struct.cls).get("__doc__"))
+    ties = [one.name for one in struct.instances[0].children.values() if one.kind == "tie"]
+    tied = f", whose `{ties[0]}` is tied to another place of the model" if ties else ""
+    return [f"burngen's `nn.{struct.cls.__name__}`{tied}."]
+
+
+def _parts(struct: Struct, name: str) -> list[Part]:
+    return [part for one in struct.instances for part in one.children.values() if part.name == name]
+
+
+def _field(
+    struct: Struct, name: str, methods: Sequence[Method], printer: Printer
+) -> dict[str, str]:
+    kind, parts = struct.fields[name], _parts(struct, name)
+    members = [str(member) for member in kind.args] if kind.head == "()" else []
+    declaration = printer.field(name, str(kind), members)
+    if not any(part.is_held for part in parts):
+        doc = "`None` in the exported model, so nothing here uses it."
+        return {"doc": doc, "declaration": declaration}
+    if any(part.is_pooled for part in parts):
+        doc = "Shared: one module holds it, and each takes it as an argument."
+        return {"doc": doc, "declaration": f"pub {declaration}"}
+    is_baked = any(_reads(method, name) < method.mentioned[name] for method in methods)
+    where = "parts of " * any(_reads(method, name) for method in methods)
+    doc = f"Its value at export is built into {where}the methods."
+    doc *= parts[0].kind == "setting" and is_baked
+    return {"doc": doc, "declaration": f"pub {declaration}"}
+
+
+def _reads(method: Method, name: str) -> int:
+    """How often a method reads a field."""
+    return sum(one.text == name and one.parts == (SELF,) for one in block(method.body).walk())
+
+
+def _new(new: Constructor, printer: Printer, *, is_root: bool) -> Function:
+    device = "device" if DEVICE in new.body.walk() else "_device"
+    params = [*(f"{name}: {kind}" for name, kind in new.params.items()), f"{device}: &Device"]
+    doc = ["Builds the layers. `load_file` then gives them their weights."] * is_root
+    return Function(
+        doc, printer.signature("pub fn new", params, "Self"), printer.body([new.body], 8)
+    )
+
+
+def _method(struct: Struct, method: Method, known: Sequence[Method], printer: Printer) -> Function:
+    code = statements.finished(method.body, Printer(printer.taken))
+    read = free(code)
+    params = [
+        f"{'mut ' if changes(one.text, code) else '' if one in read else '_'}{one.text}: {one.type}"
+        for one in method.params
+    ]
+    function = None if is_builtin(struct.cls) else getattr(struct.cls, method.original, None)
+    doc = names.doc_lines(function.__doc__ if inspect.isfunction(function) else None)
+    if sum(one.original == method.original for one in known) > 1:
+        place = f", first met at `{names.printable(method.paths[0])}`" * bool(method.paths[0])
+        form = f"One form of `{method.original}`{place}."
+        doc += [""] * bool(doc) + [form, "Other ranks or settings have their own."]
+    signature = printer.signature(f"pub fn {method.name}", ["&self", *params], method.result)
+    return Function(doc, signature, printer.body(code, 8))
+
+
+def _accessors(
+    struct: Struct, structure: Structure, methods: Sequence[Method], printer: Printer
+) -> list[Function]:
+    """A function for each tied field whose home is in the same struct."""
+    found = []
+    for tie in struct.instances[0].children.values():
+        if tie.kind != "tie" or tie.name in {*names.METHODS, *(one.name for one in methods)}:
+            continue
+        ways: set[Expr | None] = {
+            structure.home(part).reach(part.parent, SELF) if part.kind == "tie" else None
+            for part in _parts(struct, tie.name)
+            if part.parent is not None
+        }
+        home, way = structure.home(tie), ways.pop()
+        if way is not None and not ways and home.type is not None and tie.name.isidentifier():
+            doc = [f"Tied to `{printer.flat(way).removeprefix('self.')}`, which holds it."]
+            signature = printer.signature(f"pub fn {tie.name}", ["&self"], f"&{home.type}")
+            borrowed = way if way.kind == "unwrap" else prefix("&", way)
+            found.append(Function(doc, signature, printer.body([borrowed], 8)))
+    return found

@@ -1,0 +1,137 @@
+"""Puts back the lists that a loop fills, which a capture sees only as separate values.
+
+While each round's value has a variable of its own, the rounds differ and cannot be a loop.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from burngen.export.burn import names
+from burngen.export.burn.body import Body, Step
+from burngen.export.burn.syntax import Expr, block, call, items, let, pushed, variables
+
+
+def gathered(body: Body, steps: Sequence[Step]) -> list[Step]:
+    """`steps`, with a `Vec` for what a loop leaves to a `cat`, a `stack` or a later loop."""
+    done = list(steps)
+    while changed := _joined(body, done) or _popped(body, done):
+        done = changed
+    return done
+
+
+def is_rolled(statements: Sequence[Expr]) -> bool:
+    """Whether every list is filled and emptied in loops, and so has been of some use."""
+    for scope in (one.parts for one in block(statements).walk() if one.kind == "block"):
+        made = {one.parts[0] for one in scope if one.kind == "let"}
+        uses = (part for one in scope if one.kind != "for" for part in one.walk())
+        if any(part.text in ("push", "pop") and part.parts[0] in made for part in uses):
+            return False
+    return True
+
+
+def without_idle_loops(steps: Sequence[Step]) -> list[Step]:
+    """A comprehension that fills no `Vec` counts as no loop, so that its steps may be nested."""
+    filling = {loop for step in steps if step.statement.text == "push" for loop in step.loops}
+    kept = ([x for x in step.loops if x in filling or not x.is_comprehension] for step in steps)
+    return [replace(step, loops=tuple(loops)) for step, loops in zip(steps, kept, strict=True)]
+
+
+def _makers(steps: Sequence[Step]) -> dict[Expr, int]:
+    """The position of the step that sets each variable."""
+    lets = ((at, step.statement) for at, step in enumerate(steps) if step.statement.kind == "let")
+    return {one: at for at, statement in lets for one in variables(statement.parts[0])}
+
+
+def _depth(maker: Step, reader: Step) -> int:
+    """How many loops two steps share."""
+    pairs = zip(maker.loops, reader.loops, strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _is_series(made: Sequence[int], steps: Sequence[Step], reader: Step) -> bool:
+    """Whether one line made these steps, in this order, in a loop that ends before `reader`."""
+    first = steps[made[0]]
+    return (
+        len(made) > 1
+        and list(made) == sorted(set(made))
+        and len({(steps[at].loops, steps[at].origin) for at in made}) == 1
+        and _depth(first, reader) < len(first.loops)
+    )
+
+
+def _joined(body: Body, steps: list[Step]) -> list[Step] | None:
+    """The first `vec![a, b, c]` that ends with a loop's values, as a list that the loop fills."""
+    makers = _makers(steps)
+    for at, step in enumerate(steps):
+        for whole in (one for one in step.statement.walk() if one.text == "vec!["):
+            for count in (0, 1):  # As in `states = [x]`, one value may come before the loop's.
+                before, members = whole.parts[:count], whole.parts[count:]
+                made = [makers.get(one, -1) for one in members]
+                if min(made, default=-1) < 0 or not _is_series(made, steps, step):
+                    continue
+                start = _start(steps, made[0], _depth(steps[made[0]], step))
+                if all(makers.get(one, -1) < start for one in variables(block(before))):
+                    vector = _vector(body, steps[made[0]], members[0])
+                    changed = list(steps)
+                    changed[at] = replace(step, statement=step.statement.swap(whole, vector))
+                    return _filling(changed, vector, before, members, step)
+    return None
+
+
+def _popped(body: Body, steps: list[Step]) -> list[Step] | None:
+    """The values that one loop makes and a later one reads backwards, as a U-Net does."""
+    makers = _makers(steps)
+    series: dict[object, dict[Expr, int]] = {}
+    for at, step in enumerate(steps):
+        for one in variables(step.statement):
+            maker = steps[makers.get(one, at)]
+            if one.is_tensor and _depth(maker, step) < min(len(maker.loops), len(step.loops)):
+                series.setdefault((maker.loops, maker.origin), {}).setdefault(one, at)
+    for readers in series.values():
+        members, first = list(readers)[::-1], steps[min(readers.values())]
+        is_apart = len(set(readers.values())) == len(readers)
+        if not (is_apart and _is_series([makers[one] for one in members], steps, first)):
+            continue
+        vector, changed = _vector(body, steps[makers[members[0]]], members[0]), list(steps)
+        for member in members:  # From the last reader back, so that the positions stay.
+            at = readers[member]
+            taken = body.variable(member.type, names.singular(body.hints[vector.text]))
+            body.named.add(taken.text)  # Or it might be moved past another `pop`.
+            later = [replace(s, statement=s.statement.swap(member, taken)) for s in changed[at:]]
+            pop = Step(let(taken, vector.method("pop").method("unwrap")), steps[at].loops)
+            changed[at:] = [pop, *later]
+        return _filling(changed, vector, (), members, first)
+    return None
+
+
+def _vector(body: Body, maker: Step, member: Expr) -> Expr:
+    """A variable for the list, under the name that the source gives it."""
+    lists = maker.loops[-1].lists
+    name = lists.get(body.hints[member.text]) or next(iter(lists.values()), "parts")
+    return body.variable(f"Vec<{member.type}>", name)
+
+
+def _start(steps: Sequence[Step], at: int, depth: int) -> int:
+    """Where the loop begins that is around the step `at`, at this depth."""
+    loops = steps[at].loops[: depth + 1]
+    while at and steps[at - 1].loops[: depth + 1] == loops:
+        at -= 1
+    return at
+
+
+def _filling(
+    steps: list[Step], vector: Expr, before: Sequence[Expr], members: Sequence[Expr], reader: Step
+) -> list[Step]:
+    """`steps`, with `vector` made ahead of the loop, and each member pushed once it is made."""
+    makers, done = _makers(steps), list(steps)
+    for member in reversed(members):
+        at = makers[member]
+        done.insert(at + 1, Step(pushed(vector, member), steps[at].loops))
+    first = makers[members[0]]
+    depth = _depth(steps[first], reader)
+    made = let(vector, items("vec![", before) if before else call("Vec::new"))
+    done.insert(_start(steps, first, depth), Step(made, steps[first].loops[:depth]))
+    return done

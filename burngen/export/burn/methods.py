@@ -1,0 +1,324 @@
+"""From the calls of a graph to the methods of the structs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from burngen import nn
+from burngen.core import tree
+from burngen.export.burn import branches, lists, loops, names, source, statements
+from burngen.export.burn.body import Body, NeedsStruct, Step, type_of
+from burngen.export.burn.infinities import unbounded
+from burngen.export.burn.layers import LAYERS, Unfit, require_one_dtype
+from burngen.export.burn.operations import RULES
+from burngen.export.burn.results import Results, entries, parameters
+from burngen.export.burn.structure import Part, Struct, Structure
+from burngen.export.burn.syntax import SELF, Expr, items, variables
+from burngen.export.graph import Call, Graph, Node, Place, Value, refusal, values_in
+from burngen.export.nesting import fields_of
+
+_LAYER = "layer"
+"""Marks a call of one of Burn's layers, until it gets its real type."""
+_CHAINS = (nn.Sequential.forward, nn.TransformerEncoder.forward, nn.TransformerDecoder.forward)
+"""burngen's methods that pass one tensor through their `layers`. Only users' source is read."""
+_NOUNS = {
+    **{name: name for name in ("sum", "mean", "max", "min", "var", "std")},
+    "softmax": "weights",
+    "attend_heads": "heads",
+    "arange": "range",
+    "matmul": "product",
+}
+"""What to call the result of an operation that needs a variable, if the source has none."""
+
+
+class Contradiction(Exception):
+    """The switches of `cls` do not explain how its calls differ, whatever they seemed to."""
+
+    def __init__(self, cls: type | None) -> None:
+        self.cls = cls
+
+
+@dataclass(eq=False)
+class Method:
+    """A method of a struct. Calls that no one body can serve get a method each."""
+
+    name: str
+    original: str
+    """Its name in Python."""
+    params: list[Expr]
+    result: str
+    paths: list[str]
+    """Those of the modules that run it."""
+    runs: list[branches.Run]
+    body: tuple[Expr, ...]
+    mentioned: Counter[str] = field(default_factory=Counter)
+    """How often its source names each attribute."""
+
+
+class Translation:
+    """The methods of every struct that `graph` runs."""
+
+    def __init__(self, structure: Structure, graph: Graph, apart: Container[type | None]) -> None:
+        """The modules of a class in `apart` share a method only if they ran the same code."""
+        self.structure, self._apart = structure, apart
+        taken = {*names.PRELUDE, *(one.name for one in structure.structs)}
+        self.results = Results(structure.root.struct.name, taken)
+        self.methods: dict[Struct, list[Method]] = {one: [] for one in structure.structs}
+        self.files: list[bytes] = []
+        """The contents of the constants that are too long to write out."""
+        self.modal: dict[str, tuple[Place, ...]] = {}
+        """What reads `self.training` for something that the Rust lacks, and where."""
+        self._may_add = True
+        self._learned: list[Method] = []
+        """The methods that only a branch calls which the example did not take."""
+        self.root = self._translate(graph)
+
+    def learn(self, graph: Graph) -> None:
+        """Add the branches that the same model takes with other optional children or flags.
+
+        Raises:
+            Contradiction: A method would need more than a branch.
+        """
+        self._may_add = False
+        self._translate(graph)
+
+    def _translate(self, graph: Graph) -> Method:
+        self._root, self._unbounded = graph.root, unbounded(graph)
+        self._paths: dict[int, list[str]] = {}
+        for path, value, _ in tree.walk(graph.root.module):
+            self._paths.setdefault(id(value), []).append(path)
+        method, extras = self._method(graph.root, self.structure.root, ())
+        if extras:
+            raise refusal(
+                "A tensor leaves a module other than as its result, such as through a list that "
+                "it appends to. Return the tensor.",
+                next((node.places for node in graph.root.body if node.places), ()),
+            )
+        return method
+
+    def _method(
+        self, node: Call, owner: Part, outer: tuple[Place, ...]
+    ) -> tuple[Method, list[Any]]:
+        """The method for a call, and the extras to pass after its arguments."""
+        body = Body(self.structure, owner, self.files, self._unbounded, outer)
+        for value, name in parameters(node.args).items():
+            body.add_param(value, name.removeprefix("kwargs_"))
+        self._block(body, node)
+        body.loops = ()
+        result, kind = self.results.pack(node.result, body.tensor, named=node is self._root)
+        steps = statements.pruned([*body.opening, *body.steps, Step(result)])
+        used = {one for step in steps for one in variables(step.statement)}
+        extras = {key: one for key, one in body.extras.items() if one in used}
+        if isinstance(node.module, nn.BatchNorm) and not node.module.running_mean.is_frozen:
+            self.modal.setdefault(f"The BatchNorm at {owner.path or 'the root'}", outer)
+        codes = [] if node.builtin else _codes(node)
+        for code in filter(source.reads_mode, codes):
+            self.modal.setdefault(type(node.module).__name__, (Place(code, 0, 0),))
+        params, rolled = _written(body, steps, [*body.params, *extras.values()], codes)
+        fields = [part for part in owner.children.values() if part.name in owner.struct.fields]
+        fields = [part for part in fields if not part.is_pooled]
+        held = fields_of(node.module) or {}
+        values = {part.name: held[key] for key, part in owner.children.items()}
+        run = branches.Run(
+            tuple(rolled),
+            tuple((one.name, values[one.name] is not None) for one in fields if one.optional),
+            tuple(
+                (one.name, bool(values[one.name]))
+                for one in fields
+                if str(one.field_type) == "bool"
+            ),
+        )
+        return self._file(node, owner, params, kind, run), list(extras)
+
+    def _file(
+        self, node: Call, owner: Part, params: list[Expr], result: str, run: branches.Run
+    ) -> Method:
+        """The method that does `run`: one that the struct has, if need be with another branch."""
+        codes = _codes(node)
+        mentioned = functools.reduce(operator.or_, map(source.mentions, codes), Counter[str]())
+        known = self.methods[owner.struct]
+        for method in known:
+            if (method.original, method.params, method.result) != (node.method, params, result):
+                continue
+            seen = method.mentioned | mentioned
+            fields = {part.name for key, part in owner.children.items() if key in seen}
+            switches = [name for name, _ in run.present + run.flags if name in fields]
+            runs = list(dict.fromkeys([*method.runs, run]))
+            if owner.struct.cls in self._apart and self._may_add:
+                switches = []
+            is_open = self._may_add or owner.path in method.paths or method in self._learned
+            if is_open and (body := branches.merged(runs, switches)):
+                method.runs, method.body, method.mentioned = runs, body, seen
+                method.paths += [owner.path] * (owner.path not in method.paths)
+                return method
+        if not self._may_add and any(one.original == node.method for one in known):
+            raise Contradiction(owner.struct.cls)
+        has_forward = inspect.isfunction(getattr(type(node.module), "forward", None))
+        is_forward = node.method == "__call__" and not has_forward
+        name = "forward" if is_forward else names.snake(node.method)
+        name = names.unused(name, {*names.METHODS, *(one.name for one in known)})
+        method = Method(
+            name, node.method, params, result, [owner.path], [run], run.statements, mentioned
+        )
+        known.append(method)
+        self._learned += [method] * (not self._may_add)
+        return method
+
+    def _block(self, body: Body, call: Call) -> None:
+        """The nodes of a call, named as the source names them."""
+        is_chain = getattr(type(call.module), call.method, None) in _CHAINS
+        for _, group in itertools.groupby(call.body, _origin):
+            nodes = list(group)
+            places = nodes[0].places
+            body.loops = (source.Loop((), 0, {"layers": "layer"}),) * is_chain + source.loops(
+                places
+            )
+            for node in nodes:
+                body.enter(places)
+                body.operation = node.op
+                self._node(body, node)
+            made = [list(values_in(node.result)) for node in nodes if node.op != "shape"]
+            wanted = source.targets(places)
+            if is_chain:
+                for value in itertools.chain(*made):
+                    _name(body, [value], ["target" if "target" in call.args else "x"])
+            elif len(wanted) == len(made) > 1 and all(len(values) == 1 for values in made):
+                _name(body, [*itertools.chain(*made)], wanted)
+            else:
+                # The rounds of a loop with one instruction are all in this group.
+                is_repeated = body.loops and len({node.op for node in nodes}) == 1
+                for values in made if is_repeated else made[-1:]:
+                    _name(body, values, wanted)
+
+    def _node(self, body: Body, node: Node) -> None:
+        if node.op == "shape":
+            body.note_shape(node.args["x"])
+            return
+        if isinstance(node.result, Value) and 0 in node.result.shape:
+            return  # Burn has no such tensor, and only `concat` may use it.
+        if isinstance(node, Call):
+            expr, hint = self._call(body, node)
+        else:
+            # A public operation may have the name of a core one, and then has a body.
+            lowering = RULES.get(node.op)
+            if lowering is None and node.body is None:
+                body.refuse(f"Burn 0.22 has no `{node.op}`. Write it with other operations.")
+            expr, hint = lowering and lowering(body, node, **node.args), _NOUNS.get(node.op, "")
+        if expr is None:
+            for inner in node.body or ():
+                self._node(body, inner)
+        elif not isinstance(node.result, Value):
+            self._unpack(body, node, expr, hint)
+        elif expr.kind == "var":
+            body.values[node.result] = expr
+        else:
+            body.values[node.result] = body.kept(expr, type_of(node.result), expr.hint or hint)
+
+    def _unpack(self, body: Body, node: Node, expr: Expr, hint: str) -> None:
+        """Give each tensor of a call's result a variable."""
+        result = node.result
+        layer = (
+            LAYERS[type(node.module)] if isinstance(node, Call) and expr.type == _LAYER else None
+        )
+        if layer is None or layer.state is None:
+            body.bind(_pattern(body, result, hint), expr)
+            return
+        kind, opened = layer.state
+        output, state = result[0], body.variable(kind, "state")
+        body.bind(items("(", [_pattern(body, output, hint), state]), expr)
+        body.bind(_pattern(body, result[1], hint), opened(state))
+
+    def _call(self, body: Body, node: Call) -> tuple[Expr | None, str]:
+        """A call of a module. None if the model does not hold it, so that its body is lowered."""
+        places = (self.structure.parts.get(path) for path in self._paths.get(id(node.module), ()))
+        held = [part for part in places if part is not None and part.kind in ("layer", "struct")]
+        if not held:
+            return None, ""
+        part = next((one for one in held if body.owner in one.lineage()), held[0])
+        hint = node.method if part is body.owner else part.name if part.name.isidentifier() else ""
+        receiver = body.part(part)
+        if part.kind == "struct":
+            method, extras = self._method(node, part, body.outer + node.places)
+            given = [*map(body.tensor, parameters(node.args)), *map(body.supply, extras)]
+            return receiver.method(method.name, *given), hint
+        try:
+            require_one_dtype(node)
+            return LAYERS[type(node.module)].forward(body, receiver, node).typed(_LAYER), hint
+        except Unfit:
+            raise NeedsStruct(
+                next(up.path for up in part.lineage() if up.kind == "layer")
+            ) from None
+
+
+def _written(
+    body: Body, steps: list[Step], params: list[Expr], codes: Sequence[CodeType]
+) -> tuple[list[Expr], list[Expr]]:
+    """A method's parameters and statements, with the names and loops of its source."""
+
+    def written(steps: list[Step]) -> tuple[list[Expr], list[Expr]]:
+        steps = statements.nested(lists.without_idle_loops(steps), body.named)
+        for code in codes:
+            steps = statements.with_aliases(body, steps, source.aliases(code))
+        named, steps = statements.with_names(params, steps, body.hints, body.named)
+        taken = {one.text for step in steps for one in variables(step.statement)}
+        return named, loops.rolled(steps, dict(_lengths(body.owner, body.owner)), set(), taken)
+
+    listed = lists.gathered(body, steps)
+    if len(listed) > len(steps) and lists.is_rolled((found := written(listed))[1]):
+        return found
+    return written(steps)
+
+
+def _codes(node: Call) -> list[CodeType]:
+    """The code of a call's method, and of the user's helper functions that it ran."""
+    function = inspect.unwrap(getattr(type(node.module), node.method, None) or (lambda: None))
+    own = [function.__code__] if inspect.isfunction(function) else []
+    return list(dict.fromkeys(own + [one.code for inner in node.body for one in inner.places]))
+
+
+def _origin(node: Node) -> object:
+    """Equal for the nodes that one instruction made, as in `a, b = x`."""
+    return node.places if node.places and not isinstance(node, Call) else node
+
+
+def _name(body: Body, values: Sequence[Value], wanted: Sequence[str]) -> None:
+    """Give `values` the names of the variables that received them, if it is clear which did."""
+    if not 0 < len(wanted) <= len(values):
+        return
+    *first, last = wanted
+    rest = [body.values[one].text for one in values[len(first) :] if one in body.values]
+    if len(wanted) < len(values):  # As in `out, state = lstm(x)`, whose last target holds several.
+        wanted = [*first, *(last and f"{last}_{body.hints[one]}" for one in rest)]
+    for value, name in zip(values, wanted, strict=False):
+        body.name(value, name)
+
+
+def _pattern(body: Body, result: Any, hint: str) -> Expr:
+    """What takes a result apart, with a new variable for each tensor."""
+    if isinstance(result, Value):
+        body.values[result] = body.variable(type_of(result), hint)
+        return body.values[result]
+    parts = {
+        key: _pattern(body, part, key if isinstance(key, str) else hint)
+        for key, part in entries(result)
+    }
+    return next(iter(parts.values())) if len(parts) == 1 else items("(", parts.values())
+
+
+def _lengths(owner: Part, part: Part) -> Iterator[tuple[Expr, int]]:
+    """Each `Vec` below `owner` with its length, and each field that may count rounds."""
+    if part.parent is owner and str(part.field_type) == "usize":
+        yield SELF.dot(part.name).typed("usize"), part.value
+    if part.kind == "vec" and (place := part.reach(owner, SELF)):
+        held = [int(child.name) for child in part.children.values() if child.is_held]
+        yield place, max(held, default=-1) + 1
+    for child in part.children.values():
+        yield from _lengths(owner, child)

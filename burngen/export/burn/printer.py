@@ -1,0 +1,301 @@
+"""Lays code out as rustfmt does with its default settings, and collects the imports."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Container, Sequence
+
+from burngen.export.burn.syntax import Expr, bound
+
+# rustfmt's limits: a line, arguments or a chain of calls, an `if`, and a struct's fields.
+LINE, SHORT, BRANCH, FIELDS = 100, 60, 50, 18
+_PATH = re.compile(r"\b(burn(?:::[a-z_]\w*)+)::(\w+)")
+_LINKS = ("method", "field", "unwrap")
+_CLOSING = {"[": "]", "(": ")"}
+_BINDING = {"..": 0, "|": 1, "^": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "%": 5, "as": 6}
+
+
+class Printer:
+    """`taken` holds the names that an import would collide with."""
+
+    def __init__(self, taken: Container[str]) -> None:
+        self.taken = taken
+        self.paths: dict[str, str] = {}
+
+    def short(self, text: str) -> str:
+        """`text`, with each of Burn's paths cut down to the name that is imported for it."""
+
+        def imported(path: re.Match[str]) -> str:
+            module, name = path.groups()
+            is_free = name not in self.taken and self.paths.setdefault(name, module) == module
+            return name if is_free else path[0]
+
+        return _PATH.sub(imported, text)
+
+    def imports(self) -> list[str]:
+        modules: dict[str, list[str]] = {"burn::prelude": ["*"]}
+        for name, module in self.paths.items():
+            modules.setdefault(module, []).append(name)
+        lines = []
+        for module, names in modules.items():
+            listed = ", ".join(sorted(names, key=_import_order))
+            line = f"use {module}::{listed};" if len(names) == 1 else f"use {module}::{{{listed}}};"
+            if len(line) > LINE - 2:
+                filled = textwrap.indent(textwrap.fill(listed + ",", LINE - 5), "    ")
+                line = f"use {module}::{{\n{filled}\n}};"
+            # rustfmt puts a path before the list in braces that starts at the same module.
+            lines.append(([*module.split("::"), names[0] if len(names) == 1 else "{"], line))
+        return [line for _, line in sorted(lines)]
+
+    def signature(self, head: str, params: Sequence[str], result: str, indent: int = 4) -> str:
+        params = [self.short(param) for param in params]
+        tail = f") -> {_long_tuple(self.short(result))} {{"
+        line = f"{head}({', '.join(params)}{tail}"
+        if indent + len(line) <= LINE and "\n" not in line:
+            return line
+        return f"{head}(\n" + "".join(f"    {param},\n" for param in params) + tail
+
+    def body(self, statements: Sequence[Expr], indent: int) -> str:
+        """Statements, each on lines of its own."""
+        lines = []
+        for at, statement in enumerate(statements):
+            if statement.kind == "let":
+                statement = _with_mut(statement, statements[at + 1 :])
+            lines.append(" " * indent + self.code(statement, indent, indent))
+        return "\n".join(lines)
+
+    def code(self, expr: Expr, indent: int, column: int, after: int = 0) -> str:
+        """`expr`, which starts at `column` and has `after` characters behind it."""
+        line = None if expr.kind == "block" else self.line(expr)
+        if line is not None and (column + len(line) + after <= LINE or not expr.parts):
+            return line
+        pad, inner, parts = " " * indent, indent + 4, expr.parts
+        text = self.short(expr.text)
+        match expr.kind:
+            case "assign" if text:
+                return f"{self.code(parts[1], indent, column, 1)};"
+            case "let" | "assign":
+                head = "let " * (expr.kind == "let") + f"{self.flat(parts[0])} ="
+                value = self.line(parts[1])
+                if value is not None and inner + len(value) < LINE:
+                    return f"{head}\n{pad}    {value};"
+                return f"{head} {self.code(parts[1], indent, column + len(head) + 1, 1)};"
+            case "block":
+                return f"{{\n{self.body(parts, inner)}\n{pad}}}"
+            case "for":
+                head = f"for {self.flat(parts[0])} in {self.flat(parts[1])}"
+                return f"{head} {self.code(parts[2], indent, 0)}"
+            case "if":
+                yes, no = (self.code(arm, indent, 0) for arm in parts[1:])
+                return f"if {self.flat(parts[0])} {yes} else {no}"
+            case "match":
+                arms = self._arm(f"Some({text})", parts[1], inner) + self._arm(
+                    "None", parts[2], inner
+                )
+                return f"match &{self.flat(parts[0])} {{\n{arms}{pad}}}"
+            case "struct":
+                return f"{text} {{{self._column(parts, indent)}}}"
+            case "call":
+                return self._arguments(f"{text}(", parts, indent, column, after)
+            case "list":
+                return self._arguments(text, parts, indent, column, after)
+            case "prefix":
+                value = self.line(parts[0])
+                if text.endswith(": ") and value is not None and parts[0].kind == "atom":
+                    return f"{text.rstrip()}\n{pad}    {value}"
+                return text + self._operand(expr, 0, indent, column + len(text), after)
+            case "binary":
+                left = self._operand(expr, 0, indent, column, 0)
+                right = self._operand(expr, 1, inner, inner + len(text) + 1, after)
+                return f"{left}\n{pad}    {text} {right}"
+            case "method" | "field" | "unwrap":
+                return self._chain(expr, indent, column, after)
+        return self.flat(expr)
+
+    def line(self, expr: Expr) -> str | None:
+        """`expr` on one line, or None if rustfmt would break it however much room there is."""
+        return None if any(map(self._breaks, expr.walk())) else self.flat(expr)
+
+    def field(self, name: str, type: str, members: Sequence[str]) -> str:
+        """A field of a struct. `members` are those of its type, if that is a tuple."""
+        members = [self.short(member) for member in members]
+        if len(", ".join(members)) <= SHORT:
+            return f"{name}: {self.short(type)}"
+        return f"{name}: (\n" + "".join(f"    {member},\n" for member in members) + ")"
+
+    def flat(self, expr: Expr) -> str:
+        if expr.kind == "string":
+            return expr.text
+        text = self.short(expr.text)
+        parts = [
+            f"({self.flat(part)})" if _bracketed(expr, at) else self.flat(part)
+            for at, part in enumerate(expr.parts)
+        ]
+        match expr.kind:
+            case "call":
+                return f"{text}({', '.join(parts)})"
+            case "method":
+                return f"{parts[0]}.{text}({', '.join(parts[1:])})"
+            case "field":
+                return f"{parts[0]}.{text}"
+            case "index":
+                return f"{parts[0]}[{parts[1]}]"
+            case "unwrap":
+                return f"{parts[0]}.as_ref().unwrap()"
+            case "binary":
+                return (text if text == ".." else f" {text} ").join(parts)
+            case "prefix":
+                return parts[0] if text == f"{parts[0]}: " else text + parts[0]
+            case "list":
+                lone = "," * (text == "(" and len(parts) == 1)
+                return text + ", ".join(parts) + lone + _CLOSING[text[-1]]
+            case "struct":
+                return f"{text} {{ {', '.join(parts)} }}" if parts else f"{text} {{}}"
+            case "assign" if text:
+                return f"{parts[1]};"
+            case "let" | "assign":
+                return "let " * (expr.kind == "let") + f"{parts[0]} = {parts[1]};"
+            case "if":
+                return f"if {parts[0]} {{ {parts[1]} }} else {{ {parts[2]} }}"
+        return text + " ".join(parts)
+
+    def _breaks(self, expr: Expr) -> bool:
+        if expr.kind in ("for", "match"):
+            return True
+        if expr.kind == "if":
+            return (
+                any(len(arm.parts) > 1 for arm in expr.parts[1:]) or len(self.flat(expr)) > BRANCH
+            )
+        if expr.kind in _LINKS and len(_links(expr)[1]) > 1 and len(self.flat(expr)) > SHORT:
+            return True
+        if expr.kind not in ("call", "method", "list", "struct"):
+            return False
+        args = expr.parts[expr.kind == "method" :]
+        width = len(", ".join(map(self.flat, args)))
+        if expr.kind == "struct":
+            return width > FIELDS
+        return width > SHORT and (len(args) > 1 or args[0].kind == "call")
+
+    def _operand(self, expr: Expr, at: int, indent: int, column: int, after: int) -> str:
+        if _bracketed(expr, at):
+            return f"({self.code(expr.parts[at], indent, column + 1, after + 1)})"
+        return self.code(expr.parts[at], indent, column, after)
+
+    def _arm(self, pattern: str, arm: Expr, indent: int) -> str:
+        head = f"{' ' * indent}{pattern} => "
+        if len(arm.parts) == 1 and (arm.parts[0].kind != "if" or self.line(arm.parts[0])):
+            return f"{head}{self.code(arm.parts[0], indent, len(head), 1)},\n"
+        return f"{head}{self.code(arm, indent, 0)}\n"
+
+    def _column(self, parts: Sequence[Expr], indent: int) -> str:
+        inner = indent + 4
+        words = [self.flat(part) for part in parts]
+        if all(part.kind in ("atom", "var") for part in parts) and max(map(len, words)) <= 10:
+            rows = textwrap.wrap(", ".join(words) + ",", LINE - 1 - inner, break_on_hyphens=False)
+        else:
+            # No comma may follow the `..Default::default()` of a struct.
+            commas = ["," * ((part.kind, part.text) != ("prefix", "..")) for part in parts]
+            rows = [
+                self.code(x, inner, inner, 1) + end for x, end in zip(parts, commas, strict=True)
+            ]
+        return "".join(f"\n{' ' * inner}{row}" for row in rows) + "\n" + " " * indent
+
+    def _arguments(
+        self, opening: str, args: Sequence[Expr], indent: int, column: int, after: int
+    ) -> str:
+        closing = _CLOSING[opening[-1]]
+        if not args:
+            return opening + closing
+        if len(args) == 1 and opening == "(":
+            return f"({self._column(args, indent)})"
+        # A lone argument may start on the line of its call.
+        if len(args) == 1 and args[0].kind in ("call", "list", "struct", "prefix"):
+            text = self.code(args[0], indent, max(column + len(opening), LINE - SHORT), after + 1)
+            if column + len(opening) + len(text.partition("\n")[0]) <= LINE:
+                return opening + text + closing
+        return opening + self._column(args, indent) + closing
+
+    def _chain(self, expr: Expr, indent: int, column: int, after: int) -> str:
+        first, links = _links(expr)
+        text = self._operand(first, 0, indent, column, 0)
+        stays = len(links) == 1 or (column == indent and len(text) <= 4)
+        inner = indent if "\n" in text else indent + 4
+        for at, link in enumerate(links):
+            joined = stays and at == 0 and "\n" not in text
+            start = column + len(text) if joined else inner
+            piece = self.code(link, indent if joined else inner, start, after)
+            text += piece if joined else f"\n{' ' * inner}{piece}"
+        return text
+
+
+def _long_tuple(type: str) -> str:
+    """A type, with a line for each member if it is a tuple that is too long for one."""
+    if not type.startswith("(") or len(type) - 2 <= SHORT:
+        return type
+    members, depth = [""], 0
+    for letter in type[1:-1]:
+        depth += (letter in "(<") - (letter in ")>")
+        if letter == "," and depth == 0:
+            members.append("")
+        else:
+            members[-1] += letter
+    lines = "".join(f"{_long_tuple(member.strip())},\n" for member in members)
+    return f"(\n{textwrap.indent(lines, '    ')})"
+
+
+def changes(name: str, statements: Sequence[Expr]) -> bool:
+    """Whether `statements` assign to the variable `name`, before a `let` hides it."""
+    for statement in statements:
+        if statement.kind == "assign" and name in bound(statement):
+            return True
+        inside = [statement.parts] if statement.kind == "block" else [[p] for p in statement.parts]
+        if any(changes(name, parts) for parts in inside):
+            return True
+        if statement.kind == "let" and name in bound(statement):
+            break
+    return False
+
+
+def _with_mut(statement: Expr, later: Sequence[Expr]) -> Expr:
+    def mutable(part: Expr) -> Expr | None:
+        is_changed = part.kind == "var" and changes(part.text, later)
+        return Expr("atom", f"mut {part.text}") if is_changed else None
+
+    return statement.having([statement.parts[0].rewrite(mutable), statement.parts[1]])
+
+
+def _links(expr: Expr) -> tuple[Expr, list[Expr]]:
+    """The first link of a chain of fields and methods, and every link without its receiver."""
+    links: list[Expr] = []
+    while True:
+        if expr.kind == "unwrap":
+            links[:0] = [Expr("call", ".as_ref"), Expr("call", ".unwrap")]
+        else:
+            kind = Expr("call" if expr.kind == "method" else "atom", f".{expr.text}")
+            links.insert(0, kind.having(expr.parts[1:]))
+        if expr.parts[0].kind not in _LINKS:
+            return expr, links
+        expr = expr.parts[0]
+
+
+def _bracketed(parent: Expr, at: int) -> bool:
+    """Whether a part needs parentheses."""
+    part = parent.parts[at]
+    if parent.kind in (*_LINKS, "index"):
+        return at == 0 and part.kind in ("binary", "prefix")
+    if parent.kind == "prefix" and not parent.text.endswith(" "):
+        return part.kind in ("binary", "prefix")
+    if parent.kind != "binary" or part.kind != "binary":
+        return False
+    outer, inner = _BINDING[parent.text], _BINDING[part.text]
+    mixes_bits = (
+        parent.text in "|^&" and part.text != parent.text
+    )  # Clippy wants these spelled out.
+    return inner < outer or (inner == outer and at == 1) or mixes_bits
+
+
+def _import_order(name: str) -> list[str]:
+    """As rustfmt sorts: an underscore comes before a digit, and numbers go by their value."""
+    parts = re.findall(r"_|\d+|[^\d_]+", name)
+    return [" " if part == "_" else part.zfill(9) if part.isdigit() else part for part in parts]

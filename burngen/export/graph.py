@@ -1,0 +1,220 @@
+"""What a capture gives, and all that a target reads: values, operations and module calls.
+
+Each `Value` is made once, by one node or as an input, weight or constant. A node may use any value
+that was made before it, at any depth. A target must lower the operations in `CORE`. Every other
+node has a `body` that computes the same, so a target either knows it by name or lowers the body.
+"""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from burngen.base import Module
+from burngen.errors import ExportError
+from burngen.export.sizes import Dim
+from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DType
+
+INVERSES = ("asin", "acos", "atan", "asinh", "acosh")
+UNARY = (
+    *("identity", "cast", "negative", "abs", "sign", "invert", "floor", "ceil", "round"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "relu", "sigmoid"),
+    *INVERSES,
+)
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+BINARY = (
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
+    *("maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", *COMPARISONS),
+)
+REDUCTIONS = ("sum", "mean", "prod", "max", "min")
+
+CORE: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(UNARY, ("x",)),
+    "gelu": ("x", "approximate"),
+    # One of `a` and `b` may be a Python number or a `Size`; in `where`, both may.
+    **dict.fromkeys(BINARY, ("a", "b")),
+    "where": ("condition", "a", "b"),
+    "matmul": ("a", "b"),  # Each has two or more axes, and the leading ones broadcast.
+    **dict.fromkeys(REDUCTIONS, ("x", "axes", "keepdims")),  # There is at least one axis.
+    **dict.fromkeys(("argmax", "argmin"), ("x", "axis", "keepdims")),  # The first, among equals.
+    **dict.fromkeys(("cumsum", "softmax", "log_softmax"), ("x", "axis")),
+    "argsort": ("x", "axis", "descending"),  # Equal values keep their order.
+    "full": ("value",),  # A Python number or a `Size`.
+    "arange": ("start", "stop", "step"),  # Integers. The bounds may be `Size`s.
+    "reshape": ("x", "shape"),  # As it was written, so one size may be -1.
+    "broadcast_to": ("x",),
+    "transpose": ("x", "axes"),
+    "flip": ("x", "axes"),
+    "concat": ("tensors", "axis"),
+    "pad": ("x", "widths", "value"),  # For each axis, (before, after) ints or `Size`s.
+    "slice": ("x", "axis", "start", "stop", "step"),  # 0 <= start <= stop <= size, and step > 0.
+    "take": ("x", "axis", "indices"),  # As NumPy's. An index may be negative.
+    "gather": ("x", "axis", "indices"),  # The other axes of both are equal. So may an index here.
+    # Each setting has an entry for each spatial axis. That of `padding` is (before, after).
+    "conv": ("x", "weight", "bias", "stride", "padding", "dilation", "groups"),
+    "conv_transpose": (
+        *("x", "weight", "bias", "stride", "padding", "padding_out", "dilation", "groups"),
+    ),
+    "max_pool": ("x", "kernel_size", "stride", "padding", "dilation"),
+    "avg_pool": ("x", "kernel_size", "stride", "padding", "count_include_pad"),
+    # These are met only in the recurrent layers. See `tensor/ops/recurrence.py`.
+    "lstm": ("projected", "weight", "cell", "hidden"),
+    "gru": ("projected", "gate_weight", "weight", "bias", "hidden", "after"),
+    "rnn": ("projected", "weight", "hidden", "relu", "clip"),
+}
+"""The names of each core operation's arguments.
+
+They mean what burngen's operations mean, with NumPy's broadcasting. Axes are never negative.
+Promotion is spelled out as `cast`, so operands have one dtype, which a Python number takes too.
+What is not an argument, such as the dtype of `cast` or the shape of `full`, is the result's.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in the graph. Values compare by identity."""
+
+    dtype: DType
+    shape: tuple[Dim, ...]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Weight(Value):
+    """A parameter, running state or bare tensor of the model. A tie has several paths."""
+
+    paths: tuple[str, ...]
+    tensor: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Value):
+    """Any other tensor that no input went into, such as a global or `Tensor([1, 2])`."""
+
+    data: np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class Place:
+    """An instruction of Python that was running."""
+
+    code: CodeType
+    offset: int
+    """The frame's `f_lasti`."""
+    run: int
+    """A number for each run of a function, which tells two calls of one helper apart."""
+
+    @property
+    def span(self) -> tuple[int | None, int | None, int | None, int | None]:
+        """The first line, last line, first column and end column, as `ast` counts them."""
+        return next(itertools.islice(self.code.co_positions(), self.offset // 2, None))
+
+
+@dataclass(eq=False)
+class Node:
+    """An operation: one of `CORE`, or a public one under its name in the registry.
+
+    The latter has the arguments of its Python function, defaults included, and a `body`. A node
+    `"shape"`, with an empty body, marks where the user's code read the shape of `x`.
+    """
+
+    op: str
+    args: dict[str, Any]
+    """`Value`s, `Size`s and Python's own values, alone or in tuples, lists, dicts and `Struct`s."""
+    result: Any
+    """A `Value`, or several, held as in `args`."""
+    places: tuple[Place, ...]
+    """The user's frames, from the enclosing call's method down to the one that ran this node.
+
+    There are several under a helper function, and none in the body of burngen's own code.
+    """
+    body: list[Node] | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Call(Node):
+    """A call of a module, whose `op` is `"call"`. Each value in `result` is made in its body."""
+
+    body: list[Node]
+    module: Module
+    method: str
+    path: str | None
+    """The module's first path, `""` for the root, or None if the model does not hold it."""
+
+    @property
+    def builtin(self) -> bool:
+        """Whether the module's class is one of `burngen.nn`, and not a subclass of one."""
+        return type(self.module).__module__.startswith("burngen.nn.")
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A module, dataclass or named tuple that carries values, such as `nn.LstmState`."""
+
+    kind: type
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What plain Python computed, by the names of `Graph.inputs` and `Graph.outputs`."""
+
+    inputs: dict[str, np.ndarray[Any, Any]]
+    outputs: dict[str, np.ndarray[Any, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """One method of a model in inference mode, for every size of its dynamic axes."""
+
+    root: Call
+    inputs: dict[str, Value]
+    """By parameter name. An axis is an `int` or a lone label."""
+    outputs: dict[str, Value]
+    """The values of `root.result`, in order."""
+    samples: tuple[Sample, ...] = ()
+    """The user's example first, and then other sizes if any axis is dynamic."""
+
+    @property
+    def tolerance(self) -> float:
+        """The share of an output's largest magnitude by which rounding may move it."""
+        shares = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3}
+        made = (x for node in walk([self.root]) for x in values_in(node.result))
+        return max(shares.get(x.dtype.name, 1e-6) for x in made)
+
+
+def values_in(tree: Any) -> Iterator[Value]:
+    """The values in a node's `args` or `result`, in order."""
+    if isinstance(tree, Value):
+        yield tree
+    elif isinstance(tree, Struct):
+        yield from values_in(tree.fields)
+    elif isinstance(tree, Mapping | tuple | list):
+        for item in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from values_in(item)
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Every node at every depth, each before its body."""
+    for node in nodes:
+        yield node
+        yield from walk(node.body or ())
+
+
+def refusal(message: str, places: Iterable[Place]) -> ExportError:
+    """An error that starts with the last of `places`: pass those of the enclosing nodes first."""
+    for place in list(places)[-1:]:
+        file, line = place.code.co_filename, place.span[0] or place.code.co_firstlineno
+        text = linecache.getline(file, line).strip()
+        message = f"{file}:{line}: {message}" + (f"\n    {text}" if text else "")
+    return ExportError(message)

@@ -1,0 +1,61 @@
+"""`to_onnx`: capture, lower, check, and put in place."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from burngen.errors import ExportError
+from burngen.export.output import check_free, staging
+
+if TYPE_CHECKING:
+    from burngen.base import Module
+    from burngen.export.examples import Dynamic
+
+
+def to_onnx(
+    model: Module,
+    path: str | os.PathLike[str],
+    inputs: Any,
+    *,
+    dynamic: Dynamic | None = None,
+    method: str = "forward",
+) -> Path:
+    """Write what `model.valid()` computes as an ONNX file, and return its path.
+
+    If onnxruntime is installed, the file is first compared with Python, at the example's sizes
+    and at others. Weights of more than 2 GB go into a second file, named as `path` plus `.data`.
+
+    Args:
+        path: A new file, or one that an export wrote and that nothing has changed since.
+        inputs: Example tensors by the names of the method's parameters, or one for the first.
+            Any other value, such as `causal=True`, is a setting that the export keeps.
+        dynamic: The axes whose size may vary, as `{"tokens": {0: "batch", 1: "length"}}`. Axes
+            with one label have one size. Left out, axis 0 of every input is the `"batch"`.
+        method: The method to export.
+
+    Raises:
+        ExportError: The file would not compute what Python does. Nothing was written.
+    """
+    try:
+        from burngen.export.onnx import check, files
+        from burngen.export.onnx.model import build
+    except ImportError as error:
+        if (error.name or "").startswith("burngen"):
+            raise
+        raise ExportError(
+            f"Export to ONNX needs the onnx package: pip install 'burngen[onnx]' ({error})."
+        ) from error
+    from burngen.export.capture import capture
+
+    path = Path(path).expanduser()
+    check_free(path, files.is_ours)
+    graph = capture(model, inputs, dynamic=dynamic, method=method)
+    with staging(path.parent, files.is_ours) as folder:
+        files.write(*build(graph), folder / path.name)
+        check.check(folder / path.name, graph)
+        has_data = files.data_file(folder / path.name).exists()
+    if not has_data and (stale := files.data_file(path)).is_file() and files.is_ours(stale):
+        stale.unlink()
+    return path

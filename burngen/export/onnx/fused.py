@@ -1,0 +1,202 @@
+"""The public operations for which ONNX has one operator. Any other is lowered through its body."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from burngen.export.graph import Node, Value, values_in
+from burngen.export.onnx.builder import INT64, Builder
+from burngen.export.onnx.core import Operation, per_channel, sides, top
+from burngen.export.resizing import shared_method
+from burngen.export.sizes import Dim, Size, at_least
+from burngen.tensor.dtypes import FLOAT32, INT32, is_float
+
+Fusion = Callable[..., "str | list[str] | None"]
+"""Gives the names of the results, or None if the operator does not cover these arguments."""
+
+FUSIONS: dict[str, Fusion] = {}
+
+# Far enough below any score to absorb it in a sum, and still no mark for "leave this key out".
+_MASKED = -1e30
+
+
+def fuse(builder: Builder, node: Node) -> list[str] | None:
+    """The names of the node's results, if one operator computes exactly what its body does."""
+    fusion = FUSIONS.get(node.op)
+    floats = {x.dtype.name for x in values_in([node.args, node.result]) if is_float(x.dtype)}
+    if fusion is None or floats not in ({"float32"}, {"float16"}):
+        return None
+    # An argument that the fusion does not know might change the result.
+    if list(inspect.signature(fusion).parameters)[1:] != list(node.args):
+        return None
+    if not is_float(next(values_in(node.result)).dtype) or _has_raw_operand(node):
+        return None
+    names = fusion(Operation(builder, node), **node.args)
+    return [names] if isinstance(names, str) else names
+
+
+def _has_raw_operand(node: Node) -> bool:
+    """Whether an array or a list stands where a tensor could."""
+    settings = ("size", "scale_factor", "widths")
+    operands = (each for name, each in node.args.items() if name not in settings)
+    return any(isinstance(each, np.ndarray | list | tuple) for each in operands)
+
+
+def _fuses(fusion: Fusion) -> Fusion:
+    FUSIONS[fusion.__name__.lstrip("_")] = fusion
+    return fusion
+
+
+FUSIONS |= {
+    "leaky_relu": lambda o, x, negative_slope: o("LeakyRelu", x, alpha=float(negative_slope)),
+    "elu": lambda o, x, alpha: o("Elu", x, alpha=float(alpha)),
+    "softplus": lambda o, x, beta: o("Softplus", x) if beta == 1 else None,
+    "safe_sqrt": lambda o, x: o("Sqrt", x),
+    "hard_swish": lambda o, x: o("HardSwish", x),
+    "hard_sigmoid": lambda o, x, alpha, beta: o(
+        "HardSigmoid", x, alpha=float(alpha), beta=float(beta)
+    ),
+    "tril": lambda o, x, k: o("Trilu", x, o.builder.operand(k, INT64), upper=0),
+    "triu": lambda o, x, k: o("Trilu", x, o.builder.operand(k, INT64), upper=1),
+}
+
+
+@_fuses
+def _clip(o: Operation, x: Value, min: Any, max: Any) -> str | None:
+    bounds = -math.inf if min is None else min, math.inf if max is None else max
+    return None if any(isinstance(at, Value) for at in bounds) else o("Clip", x, *bounds)
+
+
+@_fuses
+def _continued(o: Operation, x: Value, widths: Any, mode: str) -> str:
+    return o("Pad", x, o.builder.shape(sides(widths)), mode=mode)
+
+
+@_fuses
+def _prelu(o: Operation, x: Value, alpha: Value) -> str | None:
+    return o("PRelu", x, per_channel(o, alpha, x.ndim)) if x.ndim else None
+
+
+@_fuses
+def _topk(o: Operation, x: Value, k: Dim, axis: int) -> list[str]:
+    values, indices = top(o, x, k if isinstance(k, Size) else int(k), axis)
+    return [values, o.builder.cast(indices, INT64, INT32)]
+
+
+@_fuses
+def _linear(o: Operation, x: Value, weight: Value, bias: Value | None) -> str | None:
+    return o("Gemm", x, weight, bias) if x.ndim == 2 and bias is not None else None
+
+
+@_fuses
+def _interpolate(
+    o: Operation, x: Value, size: Any, scale_factor: Any, mode: str, align_corners: bool
+) -> str | None:
+    method = shared_method(scale_factor, mode)
+    if method is None or x.ndim != 4:
+        return None
+    placing = "align_corners" if align_corners else "half_pixel"
+    sizes = o.builder.shape(o.result.shape)
+    return o("Resize", x, "", "", sizes, mode=method, coordinate_transformation_mode=placing)
+
+
+def _or_filled(o: Operation, vector: Value | None, fill: float, size: Dim) -> Value | str:
+    return vector or o("Expand", fill, o.builder.size(size))
+
+
+@_fuses
+def _layer_norm(o: Operation, x: Value, gamma: Any, beta: Any, epsilon: float) -> str:
+    affine = _or_filled(o, gamma, 1, x.shape[-1]), _or_filled(o, beta, 0, x.shape[-1])
+    return o("LayerNormalization", x, *affine, axis=-1, epsilon=float(epsilon))
+
+
+@_fuses
+def _rms_norm(o: Operation, x: Value, gamma: Any, epsilon: float) -> str:
+    scale = _or_filled(o, gamma, 1, x.shape[-1])
+    return o("RMSNormalization", x, scale, axis=-1, epsilon=float(epsilon))
+
+
+@_fuses
+def _batch_norm(
+    o: Operation, x: Value, mean: Value, variance: Value, gamma: Value, beta: Value, epsilon: float
+) -> str:
+    return o("BatchNormalization", x, gamma, beta, mean, variance, epsilon=float(epsilon))
+
+
+@_fuses
+def _group_norm(
+    o: Operation, x: Value, num_groups: int, gamma: Any, beta: Any, epsilon: float
+) -> str:
+    """Not GroupNormalization: its `mean(x^2) - mean(x)^2` loses a variance beside a large mean."""
+    grouped = o("Reshape", x, o.constant([0, num_groups, -1]))
+    plain = (o.constant([fill] * num_groups, o.dtype) for fill in (1, 0))
+    unit = o("InstanceNormalization", grouped, *plain, epsilon=float(epsilon))
+    out = o("Reshape", unit, o.builder.shape(x.shape))
+    for kind, vector in (("Mul", gamma), ("Add", beta)):
+        if vector is not None:
+            out = o(kind, out, per_channel(o, vector, x.ndim))
+    return out
+
+
+@_fuses
+def _attend_heads(
+    o: Operation,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    mask: Value | None,
+    kept: None,
+    length: None,
+    causal: bool,
+    dropout: float,
+    min_float: float,
+    quiet: bool,
+    scale: float | None,
+) -> str | None:
+    """Attention adds its mask to the scores, which replaces them only if it is low enough."""
+    queries, keys = query.shape[2], key.shape[2]
+    plain = mask is None and bias is None
+    if quiet or (mask is not None and min_float > _MASKED) or not (plain or o.dtype == FLOAT32):
+        return None
+    if scale is not None and scale <= 0:  # The operator takes its square root.
+        return None
+    heads = query.shape[1], key.shape[1]
+    if heads[0] != heads[1] and any(isinstance(count, Size) for count in heads):
+        return None
+    scaling = {} if scale is None else {"scale": scale}
+    # onnxruntime's fails on an empty tensor. Python has checked that there are keys.
+    if not all(size == keys or at_least(size, 1) for size in (*query.shape, value.shape[3])):
+        return None
+    if plain and (not causal or queries == keys):
+        return _attention(o, (query, key, value), is_causal=int(causal), **scaling)
+    added = o.operand(0) if bias is None else o("Max", bias, _MASKED)
+    if mask is not None:
+        added = o("Where", o.builder.value(mask), _MASKED, added)
+    if causal:  # The operator would line up the first query with the first key, not the last.
+        later = o("Expand", -math.inf, o.builder.shape([queries, keys]))
+        added = o("Add", added, o("Trilu", later, o.builder.operand(keys - queries + 1, INT64)))
+    added = o("Expand", added, o.builder.shape([1, 1, queries, keys]))
+    return _attention(o, (query, key, value), added, **scaling)
+
+
+def _attention(o: Operation, parts: Sequence[Value], *mask: str, **settings: float) -> str:
+    """Where the heads were only just moved to the front, let the operator split them itself."""
+    swap, heads = (0, 2, 1, 3), [part.shape[1] for part in parts]
+    if heads[0] != heads[1]:
+        # onnxruntime 1.23 pairs shared heads with the wrong queries, so each query gets its own.
+        assert isinstance(heads[0], int) and isinstance(heads[1], int)
+        owners = o.constant(np.arange(heads[1]).repeat(heads[0] // heads[1]))
+        repeated = (o("Gather", part, owners, axis=1) for part in parts[1:])
+        return o("Attention", parts[0], *repeated, *mask, **settings)
+    unmoved = [o.builder.input_of(o.operand(part), "Transpose", perm=swap) for part in parts]
+    if None in unmoved or any(isinstance(count, Size) for count in heads):
+        return o("Attention", *parts, *mask, **settings)
+    merged = (o("Reshape", each, o.constant([0, 0, -1])) for each in unmoved)
+    out = o("Attention", *merged, *mask, q_num_heads=heads[0], kv_num_heads=heads[1], **settings)
+    return o("Transpose", o("Reshape", out, o.constant([0, 0, heads[0], -1])), perm=swap)

@@ -1,0 +1,76 @@
+"""From a captured graph to an ONNX model that lacks only its tensors' bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+
+from burngen._version import __version__
+from burngen.export.graph import Call, Graph, Node, Place, Value, refusal, values_in
+from burngen.export.onnx import core, fused
+from burngen.export.onnx.builder import Array, Builder
+
+# A model asks for the oldest operator set that has all it uses, so that most runtimes take it.
+_OLDEST_OPSET = 18
+_SINCE = {"Gelu": 20, "Attention": 23, "RMSNormalization": 23}
+
+
+def build(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
+    """The model, and the tensors that are to be its initializers."""
+    builder = Builder(graph)
+    _lower(builder, [graph.root], ())
+    for name, value in graph.outputs.items():
+        builder.nodes.append(helper.make_node("Identity", [builder.value(value)], [name], name))
+    nodes, used = _needed(builder.nodes, graph.outputs)
+    made = {name for node in nodes for name in node.output}
+    inner = {name: value for value, name in builder.names.items() if name in made}
+    proto = helper.make_graph(
+        nodes,
+        type(graph.root.module).__name__,
+        [_info(*each) for each in graph.inputs.items()],
+        [_info(*each) for each in graph.outputs.items()],
+        value_info=[_info(*each) for each in inner.items()],
+    )
+    opsets = [helper.make_opsetid("", max(_SINCE.get(n.op_type, _OLDEST_OPSET) for n in nodes))]
+    model = helper.make_model(
+        proto,
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name="burngen",
+        producer_version=__version__,
+    )
+    return model, {name: array for name, array in builder.tensors.items() if name in used}
+
+
+def _lower(builder: Builder, nodes: Iterable[Node], places: tuple[Place, ...]) -> None:
+    for node in nodes:
+        if node.body is None:
+            if reason := core.lack(node):
+                raise refusal(reason, places + node.places)
+            builder.names[node.result] = core.lower(builder, node)
+        elif (names := fused.fuse(builder, node)) is not None:
+            builder.names.update(zip(values_in(node.result), names, strict=True))
+        else:
+            outer = builder.path
+            if isinstance(node, Call) and node.path is not None:
+                builder.path = node.path
+            _lower(builder, node.body, places + node.places)
+            builder.path = outer
+        if node.body and not isinstance(node, Call):
+            builder.makers.update(dict.fromkeys(values_in(node.result), node))
+
+
+def _needed(nodes: list[NodeProto], outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that the outputs depend on, and the names that those read."""
+    kept, used = [], set(outputs)
+    for node in reversed(nodes):
+        if not used.isdisjoint(node.output):
+            kept.append(node)
+            used.update(node.input)
+    return kept[::-1], used
+
+
+def _info(name: str, value: Value) -> ValueInfoProto:
+    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)

@@ -1,0 +1,181 @@
+"""Sizes that depend on dynamic axes, as exact expressions of those axes' labels.
+
+A `Size` is a polynomial in a normal form, so sizes that are equal usually compare equal, and what
+does not depend on a label is a plain `int`. Every label is taken to be 1 or more.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Dim: TypeAlias = "int | Size"
+Factor: TypeAlias = "str | Apply"
+Term: TypeAlias = "tuple[int, tuple[Factor, ...]]"
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A factor that is no polynomial. `//` rounds down, as Python's does."""
+
+    function: Literal["//", "min", "max"]
+    a: Dim
+    b: Dim
+
+    def __str__(self) -> str:
+        if self.function != "//":
+            return f"{self.function}({self.a}, {self.b})"
+        a, b = (text if text.isalnum() else f"({text})" for text in (str(self.a), str(self.b)))
+        return f"({a} // {b})"
+
+
+@dataclass(frozen=True)
+class Size:
+    """A sum of terms, each a coefficient times factors. A factor is a label or an `Apply`."""
+
+    terms: tuple[Term, ...]
+
+    @staticmethod
+    def of(factor: Factor) -> Size:
+        return Size(((1, (factor,)),))
+
+    def __add__(self, other: Dim) -> Dim:
+        return _normal(self.terms + _terms(other))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _normal((c * d, f + g) for c, f in self.terms for d, g in _terms(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _quotient(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _quotient(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        text = " + ".join(
+            " * ".join(map(str, factors if count == 1 and factors else (count, *factors)))
+            for count, factors in self.terms
+        )
+        return text.replace("+ -1 * ", "- ").replace("+ -", "- ")
+
+
+def evaluate(size: Dim, labels: Mapping[str, int]) -> int:
+    """The number that `size` is, given the size of each label."""
+
+    def value(factor: Factor) -> int:
+        if isinstance(factor, str):
+            return labels[factor]
+        return _FUNCTIONS[factor.function](evaluate(factor.a, labels), evaluate(factor.b, labels))
+
+    return sum(count * math.prod(map(value, factors)) for count, factors in _terms(size))
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for size in sizes:
+        total = total * size
+    return total
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if at_least(b, a):
+        return a
+    return b if at_least(a, b) else Size.of(Apply("min", *sorted((a, b), key=str)))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if at_least(a, b):
+        return a
+    return b if at_least(b, a) else Size.of(Apply("max", *sorted((a, b), key=str)))
+
+
+def at_least(a: Dim, b: Dim) -> bool:
+    """Whether `a >= b` is sure to hold. False means that it may not."""
+    return _lowest(a - b) >= 0
+
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "min": min, "max": max}
+
+
+def _terms(size: Dim) -> tuple[Term, ...]:
+    return size.terms if isinstance(size, Size) else ((size, ()),)
+
+
+def _normal(terms: Iterable[Term]) -> Dim:
+    counts: Counter[tuple[Factor, ...]] = Counter()
+    for count, factors in terms:
+        counts[tuple(sorted(factors, key=str))] += count
+    kept = [(count, factors) for factors, count in counts.items() if count]
+    if not any(factors for _, factors in kept):
+        return counts[()]
+    return Size(tuple(sorted(kept, key=lambda term: (-len(term[1]), list(map(str, term[1]))))))
+
+
+def _quotient(a: Dim, b: Dim) -> Dim:
+    """Long division. What it cannot divide stays under a `//`."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    lead, needed = _terms(b)[0]
+    for count, factors in _terms(a):
+        if count and count % lead == 0 and Counter(needed) <= Counter(factors):
+            part = _normal(
+                [(count // lead, tuple((Counter(factors) - Counter(needed)).elements()))]
+            )
+            return part + _quotient(a - part * b, b)
+    return 0 if a == 0 else Size.of(Apply("//", a, b))
+
+
+@functools.lru_cache(maxsize=4096)
+def _lowest(size: Dim) -> float:
+    """A number that `size` is never below, which may be minus infinity."""
+    if isinstance(size, int):
+        return size
+    for count, factors in size.terms:
+        for at, factor in enumerate(factors):
+            if isinstance(factor, Apply):
+                others = factors[:at] + factors[at + 1 :]
+                rest = size - _normal([(count, factors)])
+                return _lowest_around(rest, _normal([(count, others)]), factor)
+    # With each label written as 1 + t, a polynomial with no negative term is least at t = 0.
+    shifted: Dim = 0
+    for count, factors in size.terms:
+        shifted = shifted + count * product(Size.of(label) + 1 for label in factors)
+    if any(count < 0 for count, factors in _terms(shifted) if factors):
+        return -math.inf
+    return sum(count for count, _ in size.terms)
+
+
+def _lowest_around(rest: Dim, scale: Dim, factor: Apply) -> float:
+    """`_lowest` of `rest + scale * factor`."""
+    a, b = factor.a, factor.b
+    rises, falls = at_least(scale, 0), at_least(0, scale)
+    if factor.function != "//":
+        either = _lowest(rest + scale * a), _lowest(rest + scale * b)
+        return max(either) if (rises if factor.function == "max" else falls) else min(either)
+    if not (rises or falls) or not at_least(b, 1):
+        return -math.inf
+    if isinstance(b, int):  # b * (a // b) lies from a - b + 1 to a.
+        low = _lowest(rest * b + scale * (a - b + 1 if rises else a))
+        return math.ceil(low / b) if low > -math.inf else low
+    return _lowest(rest if rises else rest + scale * a) if at_least(a, 0) else -math.inf

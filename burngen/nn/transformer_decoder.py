@@ -1,0 +1,253 @@
+"""The transformer decoder, which also attends to an encoder's output."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from burngen import runtime as _bg  # burngen: added
+from burngen.backend import DeviceLike
+from burngen.base import Module
+from burngen.core import TorchName
+from burngen.derive import module
+from burngen.errors import ArgumentError
+from burngen.nn import init
+from burngen.nn.attention import MultiHeadAttention
+from burngen.nn.attention_cache import AttentionCache, one_for_each
+from burngen.nn.dropout import Dropout
+from burngen.nn.expect import expect
+from burngen.nn.feed_forward import PositionWiseFeedForward
+from burngen.nn.norm import LayerNorm
+from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DTypeLike
+from burngen.tensor.ops import settings
+
+
+@module
+class TransformerDecoderLayer(Module):
+    """Self-attention, attention to `memory`, then a feed-forward block, each added to its input.
+
+    By default `norm_1`, `norm_2` and `norm_3` follow the three sums. With `norm_first`, as in Burn,
+    `norm_3`, `norm_1` and `norm_2` start the three branches instead. Files in PyTorch's layout
+    account for that. The other settings are those of TransformerEncoderLayer.
+    """
+
+    cross_attn: MultiHeadAttention
+    self_attn: MultiHeadAttention
+    pwff: PositionWiseFeedForward
+    norm_1: LayerNorm
+    norm_2: LayerNorm
+    norm_3: LayerNorm
+    dropout: Dropout
+    norm_first: bool
+
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        n_heads: int,
+        dropout: float = 0.1,
+        norm_first: bool = False,
+        quiet_softmax: bool = False,
+        *,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        epsilon: float = 1e-5,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
+        self.cross_attn, self.self_attn = (
+            MultiHeadAttention(d_model, n_heads, dropout, quiet_softmax=quiet_softmax, **shared)
+            for _ in range(2)
+        )
+        self.pwff = PositionWiseFeedForward(d_model, d_ff, dropout, activation=activation, **shared)
+        self.norm_1, self.norm_2, self.norm_3 = (
+            LayerNorm(d_model, epsilon, dtype=dtype, device=device) for _ in range(3)
+        )
+        self.dropout = Dropout(dropout)
+        self.norm_first = settings.flag("TransformerDecoderLayer", "norm_first", norm_first)
+
+    def forward(
+        self,
+        target: Tensor,
+        memory: Tensor | None = None,
+        *,
+        target_mask_pad: Tensor | None = None,
+        target_mask_attn: Tensor | None = None,
+        memory_mask_pad: Tensor | None = None,
+        memory_mask_attn: Tensor | None = None,
+        causal: bool = False,
+        cache: AttentionCache | None = None,
+        projected: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """As TransformerDecoder, with `self_attn.new_cache` and `cross_attn.project`."""
+        place, d_model = "TransformerDecoderLayer", self.self_attn.d_model
+        batch, _, _ = expect(place, "target", target, "batch", "length", d_model)
+        if (memory is None) == (projected is None):
+            raise ArgumentError(f"{place}: pass either memory or projected.")
+        if memory is not None:
+            expect(place, "memory", memory, batch, "keys", self.cross_attn.kdim or d_model)
+        first = self.norm_first
+        attended = self.self_attn(
+            self.norm_3(target) if first else target,
+            mask_pad=target_mask_pad,
+            mask_attn=target_mask_attn,
+            causal=causal,
+            cache=cache,
+        )
+        x = target + self.dropout(attended)
+        normed = self.norm_1(x)
+        attended = self.cross_attn(
+            normed,
+            memory,
+            mask_pad=memory_mask_pad,
+            mask_attn=memory_mask_attn,
+            projected=projected,
+        )
+        x = (x if first else normed) + self.dropout(attended)
+        normed = self.norm_2(x)
+        x = (x if first else normed) + self.dropout(self.pwff(normed))
+        return x if first else self.norm_3(x)
+
+    def __pytorch__(self) -> list[TorchName]:
+        order = (3, 1, 2) if self.norm_first else (1, 2, 3)
+        return [
+            TorchName("multihead_attn", "cross_attn"),
+            TorchName("linear1", "pwff.linear_inner"),
+            TorchName("linear2", "pwff.linear_outer"),
+            *(TorchName(f"norm{theirs}", f"norm_{ours}") for theirs, ours in enumerate(order, 1)),
+        ]
+
+    # burngen: generated for TransformerDecoderLayer
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            cross_attn: _bg.Child["MultiHeadAttention.Record"]
+            self_attn: _bg.Child["MultiHeadAttention.Record"]
+            pwff: _bg.Child["PositionWiseFeedForward.Record"]
+            norm_1: _bg.Child["LayerNorm.Record"]
+            norm_2: _bg.Child["LayerNorm.Record"]
+            norm_3: _bg.Child["LayerNorm.Record"]
+            dropout: _bg.Child["Dropout.Record"]
+            norm_first: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 2ef8ec4f
+
+
+@module
+class TransformerDecoder(Module):
+    """`n_layers` of TransformerDecoderLayer on `[batch, length, d_model]`, with no final norm."""
+
+    layers: list[TransformerDecoderLayer]
+    d_model: int
+    d_ff: int
+    n_heads: int
+    n_layers: int
+    dropout: float
+    norm_first: bool
+    quiet_softmax: bool
+
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        n_heads: int,
+        n_layers: int,
+        dropout: float = 0.1,
+        norm_first: bool = False,
+        quiet_softmax: bool = False,
+        *,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        epsilon: float = 1e-5,
+        initializer: init.Initializer = init.DEFAULT,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        place = "TransformerDecoder"
+        self.d_model = settings.count(place, "d_model", d_model)
+        self.d_ff = settings.count(place, "d_ff", d_ff)
+        self.n_heads = settings.count(place, "n_heads", n_heads)
+        self.n_layers = settings.count(place, "n_layers", n_layers)
+        self.dropout = settings.number(place, "dropout", dropout, least=0, most=1)
+        self.norm_first = settings.flag(place, "norm_first", norm_first)
+        self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
+        sizes = d_model, d_ff, n_heads, dropout, norm_first, quiet_softmax
+        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
+        self.layers = [
+            TransformerDecoderLayer(*sizes, activation=activation, epsilon=epsilon, **shared)
+            for _ in range(n_layers)
+        ]
+
+    def forward(
+        self,
+        target: Tensor,
+        memory: Tensor | None = None,
+        *,
+        target_mask_pad: Tensor | None = None,
+        target_mask_attn: Tensor | None = None,
+        memory_mask_pad: Tensor | None = None,
+        memory_mask_attn: Tensor | None = None,
+        causal: bool = False,
+        cache: Sequence[AttentionCache] | None = None,
+        projected: Sequence[tuple[Tensor, Tensor]] | None = None,
+    ) -> Tensor:
+        """Decode `target`, attending to `memory` `[batch, keys, d_model]`.
+
+        The masks are those of MultiHeadAttention, for the target's keys and for the memory's. As in
+        Burn and PyTorch, the target sees its own future unless you pass `causal=True`.
+
+        Args:
+            cache: From `new_cache`. It keeps the target's earlier positions.
+            projected: From `project`, in place of `memory`, which each call would project again.
+        """
+        place, count = "TransformerDecoder", len(self.layers)
+        expect(place, "target", target, "batch", "length", self.d_model)
+        caches = one_for_each(place, cache, count)
+        if projected is not None and not (
+            isinstance(projected, Sequence) and len(projected) == count
+        ):
+            raise ArgumentError(
+                f"{place}: projected must be a list of {count} pairs, one for each layer. "
+                "Make it with project(memory)."
+            )
+        for at, layer in enumerate(self.layers):
+            target = layer(
+                target,
+                memory,
+                target_mask_pad=target_mask_pad,
+                target_mask_attn=target_mask_attn,
+                memory_mask_pad=memory_mask_pad,
+                memory_mask_attn=memory_mask_attn,
+                causal=causal,
+                cache=caches[at],
+                projected=None if projected is None else projected[at],
+            )
+        return target
+
+    def new_cache(self, batch: int, capacity: int) -> list[AttentionCache]:
+        """An empty cache for each layer, for `batch` targets of up to `capacity` positions."""
+        return [layer.self_attn.new_cache(batch, capacity) for layer in self.layers]
+
+    def project(self, memory: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's keys and values of `memory`, to compute once for all decoding steps."""
+        return [layer.cross_attn.project(memory) for layer in self.layers]
+
+    # burngen: generated for TransformerDecoder
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            layers: _bg.ChildList["TransformerDecoderLayer.Record"]
+            d_model: _bg.Constant
+            d_ff: _bg.Constant
+            n_heads: _bg.Constant
+            n_layers: _bg.Constant
+            dropout: _bg.Constant
+            norm_first: _bg.Constant
+            quiet_softmax: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end 185cc1ca

@@ -1,0 +1,101 @@
+"""Loss scaling, which keeps small gradients from becoming 0 in float16."""
+
+import functools
+import math
+import operator
+from typing import Any, TypeVar
+
+from burngen.backend import DeviceLike
+from burngen.backend.threads import restores_settings
+from burngen.base import Module
+from burngen.core import field
+from burngen.core.must_use import warn_if_unused
+from burngen.derive import module
+from burngen.errors import ArgumentError, DeviceError
+from burngen.optim.gradients import GradientsParams, beside
+from burngen.optim.optimizer import Optimizer, only_if, take_apart
+from burngen.tensor import Tensor, where
+from burngen.tensor.ops import settings
+
+M = TypeVar("M")
+
+# Neither 0 nor inf could be left again by halving or doubling.
+_LEAST, _MOST = 2.0**-24, 2.0**64
+
+
+@module
+class LossScaler(Module):
+    """Scales a loss up for `backward`, and skips each step whose gradients are not finite.
+
+        grads = scaler.gradients(loss, model)
+        model = scaler.step(optimizer, model, grads)
+
+    It changes in place. Pass it to `bg.jit` and `bg.save_checkpoint` as any other module.
+
+    Args:
+        scale: The first factor. A skipped step halves it.
+        growth_interval: After so many steps in a row without a skip, it doubles.
+    """
+
+    scale: Tensor = field(persistent=True)
+    good_steps: Tensor = field(persistent=True)
+    growth_interval: int
+
+    def __init__(
+        self,
+        scale: float = 65536.0,
+        *,
+        growth_interval: int = 2000,
+        device: DeviceLike | None = None,
+    ) -> None:
+        scale = settings.number("LossScaler", "scale", scale, least=_LEAST, most=_MOST)
+        self.scale, self.good_steps = Tensor(scale, "float32", device), Tensor(0, "int32", device)
+        self.growth_interval = settings.count("LossScaler", "growth_interval", growth_interval)
+
+    def gradients(self, loss: Tensor, model: Any) -> GradientsParams:
+        """The gradients of `loss`, with the scale taken out again. What overflowed is nan."""
+        if loss.device.backend != self.scale.device.backend:
+            raise DeviceError(
+                f"LossScaler: the loss is on {loss.device}, and the scaler on {self.scale.device}. "
+                "Move the scaler with to_device()."
+            )
+        grads = GradientsParams.from_grads((loss * beside(self.scale, loss)).backward(), model)
+        # `clip_value` would pass an infinity off as a finite gradient, and leaves nan as it is.
+        return grads._widened()._each(
+            lambda grad: where(grad.isfinite(), grad / beside(self.scale, grad), math.nan)
+        )
+
+    def step(self, optimizer: Optimizer, model: M, grads: GradientsParams) -> M:
+        """`optimizer.step(model, grads)`, and then the next scale.
+
+        Unless all gradients are finite, the parameters and the optimizer's state stay as they
+        were. Its schedule still moves on.
+        """
+        if not isinstance(optimizer, Optimizer) or not isinstance(grads, GradientsParams):
+            raise ArgumentError(
+                "LossScaler.step takes an optimizer, the model and the gradients, got "
+                f"{', '.join(type(x).__name__ for x in (optimizer, model, grads))}."
+            )
+        warn_if_unused("step", keep="model = scaler.")
+        checks = (beside(grad.isfinite().all(), self.scale) for grad in grads._live.values())
+        finite = functools.reduce(operator.and_, checks, self.scale.isfinite())
+        good = where(finite, self.good_steps + 1, 0)
+        grows = good >= self.growth_interval
+        scale = self.scale * where(finite, where(grows, 2.0, 1.0), 0.5)
+        before = self.scale, self.good_steps
+        undo = take_apart(optimizer).store.snapshot(), grads._snapshot()
+        try:
+            stepped = _step_if(finite, optimizer, model, grads)
+            self.scale, self.good_steps = scale.clip(_LEAST, _MOST), where(grows, 0, good)
+            return stepped
+        except BaseException:  # After an interrupt, the caller will not get the stepped model.
+            self.scale, self.good_steps = before
+            for restore in undo:
+                restore()
+            raise
+
+
+@restores_settings
+def _step_if(finite: Tensor, optimizer: Optimizer, model: M, grads: GradientsParams) -> M:
+    with only_if(finite):
+        return optimizer.step(model, grads)

@@ -1,0 +1,193 @@
+"""Saving and loading a module: what `Module`'s methods of the same names do."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from burngen.backend import Device, DeviceLike
+from burngen.configs.files import config_notes
+from burngen.core import surgery, tree
+from burngen.core.param import Param
+from burngen.core.state import RunningState
+from burngen.core.tensors import twin
+from burngen.core.tree import Globs
+from burngen.errors import ArgumentError, LoadingError
+from burngen.record.arrays import NDArray
+from burngen.record.bincode import Misfit
+from burngen.record.faults import plain
+from burngen.record.layouts import Layout, LayoutName, Stated, checked_layout
+from burngen.record.reading import CHECKPOINT_KEY, Contents, Readable, Template, open_record
+from burngen.record.recorders import Recorder, TreeRecorder
+from burngen.record.stored import Stored
+from burngen.record.tree import leaves as tree_leaves
+from burngen.record.writing import Writable, destination, version_of, write_tensors, write_tree
+from burngen.saving.fitting import Fitting, Offer, Options, chosen
+from burngen.saving.layout import completed, laid_out, spellings
+from burngen.saving.multihost import save_together
+from burngen.saving.outline import Outline, Slot, as_stored
+from burngen.saving.renaming import renamed_for_saving
+from burngen.tensor import Tensor
+
+__all__ = ["Options", "load_file", "load_state_dict", "save_file", "state_dict"]
+
+M = TypeVar("M")
+
+
+def save_file(
+    module: object,
+    path: Writable,
+    recorder: Recorder | None,
+    layout: Layout | None,
+    only: Globs | None,
+    rename: Mapping[str, str] | None = None,
+    config: object = None,
+) -> Path | None:
+    target, recorder = destination(path, recorder)
+    layout = checked_layout("burn" if layout is None else layout)
+    if not isinstance(layout, str):
+        layout = completed(layout, "burn" if "pytorch" in layout.values() else "pytorch")
+    outline = Outline(module)
+    slots = chosen(outline.slots, only)
+    is_whole = layout == "burn" and only is None
+    write: Callable[..., None] = write_tree
+    record, stated = outline.tree, Stated("burn")
+    if rename and is_whole and isinstance(recorder, TreeRecorder):
+        # Burn needs the constants too, so they move with the tensors beside them.
+        write, record = write_tensors, dict(tree_leaves(record, version_of(recorder)))
+    elif rename or not is_whole:
+        write = write_tensors
+        record, stated = laid_out(slots, spellings(module, outline.slots, layout))
+    if rename:
+        record, stated = renamed_for_saving(record, stated, rename)
+    notes = stated.notes() | config_notes(config)
+    save_together(
+        lambda file, record: write(file, recorder, record, notes),
+        target,
+        record,
+        (slot.tensor for slot in slots.values()),
+    )
+    return target if isinstance(target, Path) else None
+
+
+def load_file(
+    module: M,
+    path: Readable,
+    recorder: Recorder | None,
+    device: DeviceLike | None,
+    layout: Layout | None,
+    options: Options,
+) -> M:
+    if device is not None:
+        module = surgery.on_device(module, Device(device))
+    record, fitting = decoded(module, partial(open_record, path, recorder), layout, options)
+    loaded: M = module.load_record(record)  # type: ignore[attr-defined]
+    fitting.warn(stacklevel=3)
+    return loaded
+
+
+def decoded(
+    module: object,
+    opener: Callable[[Template], AbstractContextManager[Contents]],
+    layout: Layout | None,
+    options: Options,
+) -> tuple[Any, Fitting]:
+    """The module's record with a file's ids and values, and the fitting, which may have to warn."""
+    outline = Outline(module)
+    try:
+        with opener(lambda: outline.tree) as contents:
+            offer = _offer(contents, layout)
+            fitting = Fitting(module, outline.slots, outline.variants, offer, options)
+            return outline.record_with(fitting.values()), fitting
+    except Misfit as error:
+        raise LoadingError(
+            f"this bincode file does not fit {type(module).__name__}.\n  {error}\n"
+            "Build the module as it was when saved."
+        ) from None
+
+
+def _offer(contents: Contents, layout: Layout | None) -> Offer:
+    stated = contents.layout
+    usual = stated.usual or "pytorch"
+    given = None if layout is None else checked_layout(layout)
+    overruled = isinstance(given, str) or "*" in (given or ())
+    nesting = None
+    if contents.format == "pt":
+        nesting = "pass PyTorchFileRecorder(key='{}')"
+    elif CHECKPOINT_KEY in contents.metadata:
+        nesting = "this is a checkpoint, so call bg.load_checkpoint(path, {}=...)"
+    return Offer(
+        name=contents.name,
+        tensors=contents.tensors,
+        layout=completed(given or usual, usual, known=stated.usual is not None),
+        variants=contents.variants,
+        burn_names=() if overruled else stated.burn_names,
+        part_ids=stated.part_ids,
+        nesting=nesting,
+        guessed=stated.guessed and given is None,
+    )
+
+
+def state_dict(module: object) -> dict[str, NDArray]:
+    arrays: dict[int, NDArray] = {}
+    leaves = tree.stored(module)
+    for _, leaf in tree.unique(leaves.items()):
+        arrays[id(leaf)] = tree.tensor_of(leaf).numpy()
+    return {path: arrays[id(leaf)] for path, leaf in leaves.items()}
+
+
+def load_state_dict(
+    module: object, state: Mapping[str, Any], layout: Layout | None, options: Options
+) -> None:
+    if not isinstance(state, Mapping):
+        raise ArgumentError(
+            f"load_state_dict takes a dict from paths to arrays, got {type(state).__name__}. "
+            "For a file, use load_file; for a record, load_record."
+        )
+    torch = getattr(sys.modules.get("torch"), "Tensor", ())
+    usual: LayoutName = "pytorch" if any(isinstance(x, torch) for x in state.values()) else "burn"
+    offer = Offer(
+        name="this state dict",
+        noun="the dict",
+        tensors={str(path): _described(path, value, torch) for path, value in state.items()},
+        layout=completed(checked_layout(usual if layout is None else layout), usual),
+    )
+    leaves = tree.stored(module)
+    slots = {path: Slot(path, path, tree.tensor_of(x), None, x) for path, x in leaves.items()}
+    fitting = Fitting(module, slots, {}, offer, options)
+    values = fitting.values()
+    fitting.warn(stacklevel=3)  # First, so that nothing has changed if warnings are errors.
+
+    bare: dict[int, Tensor] = {}
+    for path, (_, tensor) in values.items():
+        if isinstance(leaf := leaves[path], Param | RunningState):
+            leaf._assign(tensor)
+        else:
+            surgery.assign(module, path, bare.setdefault(id(leaf), twin(tensor)))
+
+
+def _described(path: object, value: Any, torch: Any) -> Stored:
+    if isinstance(value, Tensor | RunningState):
+        return as_stored(tree.tensor_of(value))
+    try:
+        if isinstance(value, torch):  # NumPy takes no bfloat16 from it, nor a tensor in a graph.
+            is_narrow = value.is_floating_point() and value.element_size() < 4
+            value = (value.float() if is_narrow else value).numpy(force=True)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise LoadingError(
+            f"this state dict has a {type(value).__name__} at {plain(path)} that does not convert "
+            f"to a NumPy array ({error}). Convert it first."
+        ) from None
+    if array.dtype.kind in "OSU":
+        raise LoadingError(
+            f"this state dict has a {type(value).__name__} at {plain(path)}, where an array of "
+            "numbers belongs. Its keys are whole dotted paths, such as 'head.weight'."
+        )
+    return Stored.of(array)

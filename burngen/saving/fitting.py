@@ -1,0 +1,382 @@
+"""Fitting a file's tensors to a module's slots, and the one report when they do not fit."""
+
+from __future__ import annotations
+
+import functools
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from burngen.core.ids import ParamId
+from burngen.core.tensors import matched
+from burngen.core.tree import Globs, globs_of, matches, select
+from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingError
+from burngen.record.arrays import NDArray, kind_of, raw_bytes
+from burngen.record.faults import plain
+from burngen.record.layouts import Layout
+from burngen.record.stored import Scale, Stored
+from burngen.saving import layout as layouts
+from burngen.saving.layout import Spelling
+from burngen.saving.outline import Slot, as_quantized
+from burngen.saving.renaming import renamer
+from burngen.saving.renumbering import Renumbered, without_gaps
+from burngen.tensor import Tensor, wrap
+
+Values: TypeAlias = dict[str, tuple[ParamId | None, Tensor]]
+
+_TRANSPOSED = (
+    "Some weights would fit transposed. Burn stores a Linear weight as [in, out] and PyTorch as "
+    '[out, in]: pass layout="burn" or "pytorch", or {glob: layout} for a mixed file. Square '
+    "weights need it too, although they fit either way."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of a load that say how strict it is and which names go where."""
+
+    rename: Mapping[str, str] | None = None
+    ignore: Globs = ()
+    strict: bool = True
+    only: Globs | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """The tensors that a file or a dict has to give.
+
+    Attributes:
+        name: Names the source in the first line of a report.
+        noun: Names it in the other lines.
+        burn_names: The tensors that are exceptions to the layout's "*".
+        part_ids: The ids of the parts of each fused tensor.
+        nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
+        guessed: Whether neither the source nor the caller said that this is the layout.
+    """
+
+    name: str
+    noun: str = "the file"
+    tensors: Mapping[str, Stored]
+    layout: Layout = "burn"
+    variants: Mapping[str, str] = field(default_factory=dict)
+    burn_names: Collection[str] = ()
+    part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    nesting: str | None = None
+    guessed: bool = False
+    repair: str = (
+        "Build the module as it was when saved; or map names with rename=, drop surplus with "
+        "ignore=, load a part with only=, or pass strict=False."
+    )
+
+
+def chosen(slots: Mapping[str, Slot], only: Globs | None) -> Mapping[str, Slot]:
+    """The slots that `only` matches. A glob that matches none is an error."""
+    if only is None:
+        return slots
+    if not (globs := globs_of(only, "only")):
+        raise ArgumentError("only is empty, which would leave nothing. Pass None for everything.")
+    return {slot.path: slot for slot in select(list(slots.items()), globs, "only")}
+
+
+def placed(tensor: Stored, like: Tensor) -> Tensor:
+    """Read `tensor` in the dtype of `like`, and put it where `like` is."""
+    if _kind(tensor) != kind_of(like.dtype):
+        raise DTypeError(f"it holds {_kind(tensor)} values, not {like.dtype.name}")
+    return _placed(_read(tensor, like, False), tensor.scale, like)
+
+
+def _kind(tensor: Stored) -> str:
+    return kind_of(tensor.dtype) if tensor.scale is None else "float"
+
+
+def _read(tensor: Stored, like: Tensor, transpose: bool) -> NDArray:
+    return tensor.load(like.dtype if tensor.scale is None else None, transpose=transpose)
+
+
+def _scale(match: _Match) -> Scale | None:
+    scale = match.tensor.scale
+    return scale.transposed() if scale and match.option.transpose else scale
+
+
+def _placed(array: NDArray, scale: Scale | None, like: Tensor) -> Tensor:
+    if scale is None:
+        return matched(wrap(array), like)
+    largest = (2 ** (scale.bits - 1) - 1) * np.float64(scale.factors.max(initial=0))
+    with np.errstate(over="ignore"):
+        if not np.isfinite(largest.astype(like.dtype)):
+            raise DTypeError(f"the value {largest:.6g} does not fit {like.dtype.name}")
+    return matched(as_quantized(array, scale, like.dtype), like)
+
+
+@dataclass(slots=True)
+class _Match:
+    slot: Slot
+    tensor: Stored
+    option: Spelling
+
+
+class Fitting:
+    """One attempt to fill `slots` from `offer`. Data is read only once names and shapes agree."""
+
+    def __init__(
+        self,
+        module: object,
+        slots: Mapping[str, Slot],
+        variants: Mapping[str, str],
+        offer: Offer,
+        options: Options,
+    ) -> None:
+        self._title = f"{offer.name} does not fit {type(module).__name__}."
+        self._slots, self._offer, self._strict = slots, offer, options.strict
+        self._rename = renamer(options.rename)
+        self._ignore = globs_of(options.ignore or (), "ignore")
+        self._only = None if options.only is None else globs_of(options.only, "only")
+        self._problems: list[str] = []
+        self._hints: dict[str, None] = {}
+
+        self._spelled = layouts.spellings(module, slots, offer.layout)
+        self._origins, self._doubts = self._renumbered(self._renamed())
+        if stated := set(offer.burn_names):
+            names = {new for new, name in self._origins.items() if name in stated}
+            self._spelled = layouts.spellings(module, slots, offer.layout, names)
+        self._groups = layouts.grouped(self._spelled)
+        self._path_finder = functools.partial(layouts.path_finder, module, variants, offer.layout)
+        self._matches = self._match()
+        self._check_variants(variants)
+        self._unconfirmed = self._hanging_on_a_guess(module) if offer.guessed else []
+
+    def values(self) -> Values:
+        """The id and tensor for each path that fits. Raises the report if the load is strict."""
+        self._raise_if(self._strict)
+        values: Values = {}
+        for tie, found in self._matches:
+            try:
+                value = self._value(found)
+            except DTypeError as error:
+                self._problems.append(f"{found[0].slot.path}: {error}")
+            else:
+                for slot in tie:
+                    values[slot.path] = value
+        self._raise_if(self._strict)
+        return values
+
+    def warn(self, stacklevel: int) -> None:
+        """Give the report of a load that was not strict, and say where the layout is a guess."""
+        if paths := self._unconfirmed:
+            layout = self._offer.layout
+            whose = "as Burn's [in, out]" if layout == "burn" else "as PyTorch's [out, in]"
+            warnings.warn(
+                f"{self._offer.name} does not say which layout it has, and no name or shape shows "
+                f"it. Square weights fit either way, and were read {whose}: "
+                f'{plain(", ".join(paths))}. Pass layout="pytorch" or layout="burn".',
+                BurngenWarning,
+                stacklevel=stacklevel + 1,
+            )
+        if self._problems:
+            message = self._report("The rest was loaded, since strict=False.")
+            warnings.warn(message, BurngenWarning, stacklevel=stacklevel + 1)
+
+    def _report(self, last: str) -> str:
+        return "\n".join(["\n  ".join([self._title, *self._problems]), *self._hints, last])
+
+    def _raise_if(self, condition: bool, repair: str = "") -> None:
+        if condition and self._problems:
+            raise LoadingError(self._report(repair or self._offer.repair))
+
+    def _ignored(self, *names: str) -> bool:
+        return bool(self._ignore) and any(matches(name, self._ignore) for name in names)
+
+    def _wanted(self, *names: str) -> bool:
+        return self._only is None or any(matches(name, self._only) for name in names)
+
+    def _renamed(self) -> dict[str, str]:
+        """Each tensor's name in the file, by the name that it is loaded under."""
+        origins = {self._rename(name): name for name in self._offer.tensors}
+        if len(origins) == len(self._offer.tensors):
+            return origins
+        sources = defaultdict(list)
+        for name in self._offer.tensors:
+            sources[self._rename(name)].append(name)
+        for new, names in sources.items():
+            kept = [name for name in names if not self._ignored(name)] or names[:1]
+            if len(kept) > 1:
+                self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
+            origins[new] = kept[0]
+        self._raise_if(True, "Change rename= so that no two names collide, or ignore= one of them.")
+        return origins
+
+    def _renumbered(self, origins: dict[str, str]) -> Renumbered:
+        if self._offer.layout == "burn" or origins.keys() == self._preferred():
+            return Renumbered(origins, {})
+        origins, doubts = without_gaps(origins, self._spelled, self._rename)
+        # A list may match the module's only once its ignored members are out of the count.
+        ignored = {new: name for new, name in origins.items() if self._ignored(name, new)}
+        if not ignored:
+            return Renumbered(origins, doubts)
+        rest = {new: name for new, name in origins.items() if new not in ignored}
+        rest, doubts = without_gaps(rest, self._spelled, self._rename)
+        return Renumbered(ignored | rest, doubts)
+
+    def _preferred(self) -> set[str]:
+        return {options[0].name for options in self._spelled.values()}
+
+    def _match(self) -> list[tuple[list[Slot], list[_Match]]]:
+        """Each tie (most are of one slot) with the tensors that the file has for it."""
+        preferred = self._preferred()
+        used: set[str] = set()
+        ties: dict[int, list[tuple[Slot, Spelling | None]]] = defaultdict(list)
+        for path, slot in self._slots.items():
+            option: Spelling | None = (options := self._spelled[path])[0]
+            if options[0].name not in self._origins:
+                free = (o for o in options if o.name not in preferred)
+                unused = (o for o in free if o.name not in used or o.part)
+                option = next((o for o in unused if o.name in self._origins), None)
+            ties[id(slot.owner)].append((slot, option))
+            if option:
+                used.add(option.name)
+
+        wanted, result, missing = chosen(self._slots, self._only), [], []
+        for tie in ties.values():
+            if self._only and not any(slot.path in wanted for slot, _ in tie):
+                continue
+            offered = [(slot, option) for slot, option in tie if option]
+            if len(offered) > 1:  # `ignore=` can drop some of a tie's paths, but not all.
+                kept = [
+                    x for x in offered if not self._ignored(x[1].name, self._origins[x[1].name])
+                ]
+                offered = kept or offered[:1]
+            found = [self._checked(slot, option) for slot, option in offered]
+            if not found:
+                path = tie[0][0].path
+                missing.append(name := self._spelled[path][0].name)
+                sought = "" if name == path else f", where it would be {name}"
+                self._problems.append(f"{path}: missing from {self._offer.noun}{sought}")
+            elif all(found):
+                result.append(([slot for slot, _ in tie], [match for match in found if match]))
+        surplus = self._surplus(used)
+        self._problems += [f"{self._shown(new)}: unexpected, not in the module" for new in surplus]
+        self._suggest(missing, surplus)
+        return result
+
+    def _surplus(self, used: set[str]) -> list[str]:
+        """The unused names that matter. A glob may spell one as the file or the module would."""
+        unused = [
+            new
+            for new, name in self._origins.items()
+            if new not in used and not self._ignored(name, new)
+            if name.rpartition(".")[2] != "num_batches_tracked"
+        ]
+        if not unused:
+            return []
+        found = zip(unused, map(self._path_finder(), unused), strict=True)
+        return [
+            new for new, paths in found if self._wanted(new, *paths) and not self._ignored(*paths)
+        ]
+
+    def _shown(self, new: str) -> str:
+        name = self._origins[new]
+        return plain(name) if name == new else f"{plain(new)} ({plain(name)} as stored)"
+
+    def _checked(self, slot: Slot, option: Spelling) -> _Match | None:
+        """The file's tensor for `slot`, unless its shape or its sort of dtype is wrong."""
+        origin = self._origins[option.name]
+        tensor, like = self._offer.tensors[origin], slot.tensor
+        order = -1 if option.transpose else 1
+        shapes = [expected := like.shape[::order]]
+        if option.parts > 1:
+            group = sorted(self._groups[option.name].items())
+            shapes = [self._slots[path].tensor.shape[::order] for _, path in group]
+            expected = (sum(sum(shape[:1]) for shape in shapes), *shapes[0][1:])
+        stored_as = "" if origin == slot.path else f" (in {plain(origin)})"
+        noun = self._offer.noun
+
+        if tensor.problem:
+            self._problems.append(f"{slot.path}: the tensor in {noun}{stored_as} {tensor.problem}")
+            return None
+        if doubt := self._doubts.get(option.name):
+            self._problems.append(f"{slot.path}: {doubt}, so {plain(origin)} may be another layer")
+            return None
+        if (tensor.shape, expected) == ((1,), ()) and self._offer.name.endswith(".bpk"):
+            # Burn has no rank 0, so a scalar of an exported model comes back with one axis.
+            one = tensor
+            tensor = replace(one, shape=(), fetch=lambda start, stop: one.read().reshape(()))
+        if tensor.shape != expected or len(shapes) != option.parts:
+            laid = "" if expected == like.shape else f", which this layout stores as {expected}"
+            self._problems.append(
+                f"{slot.path}: the module has shape {like.shape}{laid}, "
+                f"{noun} has {tensor.shape}{stored_as}"
+            )
+            if len(expected) == 2 and tensor.shape == expected[::-1]:
+                self._hints[_TRANSPOSED] = None
+            return None
+        if _kind(tensor) != kind_of(like.dtype):
+            self._problems.append(
+                f"{slot.path}: the module has dtype {like.dtype.name}, {noun} has "
+                f"{'quantized floats' if tensor.scale else tensor.dtype.name}{stored_as}"
+            )
+            return None
+        if option.parts > 1:
+            start = sum(shape[0] for shape in shapes[: option.part])
+            ids = dict(enumerate(self._offer.part_ids.get(origin, ())))
+            rows = tensor.rows(start, start + shapes[option.part][0])
+            tensor = replace(rows, id=ids.get(option.part))
+        return _Match(slot, tensor, option)
+
+    def _hanging_on_a_guess(self, module: object) -> list[str]:
+        """The weights that the other layout would transpose, unless a tensor rules that one out."""
+        is_burn = self._offer.layout == "burn"
+        torch = layouts.spellings(module, self._slots, "pytorch") if is_burn else self._spelled
+        square = []
+        for match in (match for _, found in self._matches for match in found):
+            slot, name, shape = match.slot, match.option.name, match.tensor.shape
+            # Of Burn's names, its adapter for PyTorch changes only those of the norms.
+            if name.endswith("gamma") if is_burn else name not in (slot.path, slot.burn_name):
+                return []
+            if torch[slot.path][0].transpose and shape != shape[::-1]:
+                return []
+            if torch[slot.path][0].transpose and match.tensor.size > 1:
+                square.append(slot.path)
+        return square
+
+    def _check_variants(self, expected: Mapping[str, str]) -> None:
+        for path, variant in self._offer.variants.items():
+            new = self._rename(f"{path}.{variant}").rpartition(".")[0]
+            differs = variant[:1].isupper() and expected.get(new, variant) != variant
+            if differs and self._wanted(new) and not self._ignored(path, new):
+                self._problems.append(
+                    f"{new}: the module uses {expected[new]}, the file {plain(variant)}"
+                )
+
+    def _suggest(self, missing: list[str], surplus: list[str]) -> None:
+        if not missing:
+            return
+        prefixes = Counter(n.removesuffix(missing[0]) for n in surplus if n.endswith(missing[0]))
+        for prefix in list(prefixes)[:8]:
+            if prefix.endswith(".") and all(prefix + name in self._origins for name in missing):
+                key, how = plain(prefix[:-1]), f"pass rename={{r'^{plain(re.escape(prefix))}': ''}}"
+                how = self._offer.nesting.format(key) if self._offer.nesting else how
+                self._hints[f"All that is missing lies under '{key}': {how}."] = None
+                return
+        torch_named = {name.removesuffix("gamma") + "weight" for name in missing}
+        if torch_named.intersection(surplus):
+            self._hints['The names look like PyTorch\'s: pass layout="pytorch".'] = None
+
+    def _value(self, found: list[_Match]) -> tuple[ParamId | None, Tensor]:
+        first, *others = found
+        array = _read(first.tensor, first.slot.tensor, first.option.transpose)
+        for other in others:
+            again = _read(other.tensor, first.slot.tensor, other.option.transpose)
+            same = np.array_equal(raw_bytes(array), raw_bytes(again))
+            if not same or _scale(other) != _scale(first):
+                self._problems.append(
+                    f"{other.slot.path}: tied to {first.slot.path} in the module, but their "
+                    f"values in {self._offer.noun} differ"
+                )
+                self._raise_if(True, "Untie them, or name the one to drop in ignore=.")
+        ids = [match.tensor.id for match in found if match.tensor.id is not None]
+        return ParamId(ids[0]) if ids else None, _placed(array, _scale(first), first.slot.tensor)

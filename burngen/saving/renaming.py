@@ -1,0 +1,58 @@
+"""`rename=`: regular expressions that lead from one side's names to the other's."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from burngen.errors import ArgumentError, BurngenWarning
+from burngen.record.layouts import Stated
+from burngen.record.stored import Stored
+from burngen.record.tree import Tree
+
+
+def renamer(rename: Mapping[str, str] | None) -> Callable[[str], str]:
+    """The function that applies each rule in turn to a name."""
+    try:
+        rules = [(re.compile(old), new) for old, new in (rename or {}).items()]
+        for pattern, replacement in rules:
+            pattern.sub(replacement, "")  # A bad replacement shows even if nothing matches.
+    except (re.error, AttributeError, IndexError, TypeError) as error:
+        raise ArgumentError(
+            f"rename takes a dict from regular expressions to replacements, such as "
+            f"{{r'^model\\.': ''}}; got {rename!r} ({error})."
+        ) from None
+
+    def renamed(name: str) -> str:
+        for pattern, replacement in rules:
+            name = pattern.sub(replacement, name)
+        return name
+
+    return renamed
+
+
+def renamed_for_saving(
+    leaves: Mapping[str, Tree], stated: Stated, rename: Mapping[str, str]
+) -> tuple[dict[str, Tree], Stated]:
+    """The tensors and constants under the file's names, and the notes that go by those."""
+    new_name = renamer(rename)
+    origins: dict[str, str] = {}
+    for name in leaves:
+        if origins.setdefault(new := new_name(name), name) != name or not new:
+            clash = f"{origins[new]} and {name} both become {new}" if new else f"{name} becomes ''"
+            raise ArgumentError(f"save_file: with this rename=, {clash}. Give each its own name.")
+    tensors = [name for name, leaf in leaves.items() if isinstance(leaf, Stored)]
+    if tensors and all(origins.get(name) == name for name in tensors):
+        warnings.warn(
+            f"save_file: rename= changes no name. It maps the module's names, such as "
+            f"{tensors[0]!r}, to the file's, which is the opposite way to load_file's.",
+            BurngenWarning,
+            stacklevel=4,
+        )
+    return {new: leaves[name] for new, name in origins.items()}, replace(
+        stated,
+        burn_names=tuple(map(new_name, stated.burn_names)),
+        part_ids={new_name(name): ids for name, ids in stated.part_ids.items()},
+    )

@@ -1,0 +1,162 @@
+"""One constructor for all the blocks of a class: what differs between them becomes an argument."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from burngen.scaffold.classes import GAP, Class, annotation
+from burngen.scaffold.expressions import ABSENT, Argument, Call, Expression, Items, Maybe, Variable
+from burngen.scaffold.parts import Block, Numbered, Part
+from burngen.scaffold.renames import unused
+
+_Each: TypeAlias = Mapping[Block, Expression]
+"""One expression for each block that has the field."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument of a constructor, and what each block passes. With a default, it is a keyword."""
+
+    name: str
+    annotation: str
+    values: _Each
+    default: object = ABSENT
+
+    def gives(self, each: _Each) -> bool:
+        # By their text, since True equals 1.
+        return all(repr(self.values.get(block)) == repr(value) for block, value in each.items())
+
+
+class Constructor:
+    """The `__init__` of `cls`, given the calls that make the blocks inside it.
+
+    Attributes:
+        assignments: The expression for each field.
+        optional: The fields that some blocks lack.
+    """
+
+    def __init__(self, cls: Class, calls: Mapping[Block, Call]) -> None:
+        self._cls, self._calls = cls, calls
+        self.parameters: list[Parameter] = []
+        values = {
+            name: {b: self._made(b.fields[name]) for b in cls.blocks if name in b.fields}
+            for name in cls.fields
+        }
+        self.optional = {name for name, each in values.items() if len(each) < len(cls.blocks)}
+        # The layer with the most sizes names the arguments best. Optional fields come last, to
+        # use the arguments of the others where those fit.
+        order = sorted(values, key=lambda name: (name in self.optional, -_sizes(values[name])))
+        found = {name: self._field(name, values[name]) for name in order}
+        self.assignments = {name: found[name] for name in values}
+        self.parameters.sort(key=lambda parameter: parameter.default is not ABSENT)
+
+    def call(self, block: Block) -> Call:
+        arguments = (
+            Argument(one.name, one.values[block], one.default is not ABSENT, one.default)
+            for one in self.parameters
+        )
+        return Call(self._cls.name, tuple(arguments))
+
+    def _made(self, part: Part) -> Expression:
+        if not isinstance(part, Numbered):
+            return self._calls[part] if isinstance(part, Block) else part
+        items = [self._made(item or GAP) for item in part.items]
+        if part.is_tuple:
+            return Items(tuple((item, 1) for item in items), is_tuple=True)
+        return Items(tuple((item, len(list(run))) for item, run in itertools.groupby(items)))
+
+    def _field(self, name: str, each: _Each) -> Expression:
+        before = list(self.parameters)
+        common = self._common(each, name, name)
+        if common is not ABSENT and name not in self.optional:
+            return common
+        if common is not ABSENT and self.parameters == before:
+            flags = {block: block in each for block in self._cls.blocks}
+            return Maybe(common, self._variable(flags, name, name))
+        # The blocks differ in more than sizes, so the caller makes the field.
+        self.parameters = before
+        kind = str(annotation(self._cls.fields[name]))
+        if name in self.optional:
+            values = {block: each.get(block) for block in self._cls.blocks}
+            return self._add(Parameter(name, f"{kind} | None", values, None), name)
+        return self._add(Parameter(name, kind, each), name)
+
+    def _common(self, each: _Each, field: str, hint: str) -> Expression:
+        """What the expressions share, with variables where they differ. ABSENT if too little."""
+        values: Sequence[Expression] = list(each.values())
+        first = values[0]
+        if all(isinstance(one, Call) and _form(one) == _form(first) for one in values):
+            arguments = [
+                replace(
+                    argument,
+                    value=self._common(
+                        {block: one.arguments[at].value for block, one in each.items()},
+                        field,
+                        argument.name,
+                    ),
+                )
+                for at, argument in enumerate(first.arguments)
+            ]
+            if any(argument.value is ABSENT for argument in arguments):
+                return ABSENT
+            notes = dict.fromkeys(note for one in values for note in one.notes)
+            return Call(first.callee, tuple(arguments), tuple(notes))
+        if all(isinstance(one, Items) and _form(one) == _form(first) for one in values):
+            runs = [
+                (
+                    self._common({b: one.runs[at][0] for b, one in each.items()}, field, hint),
+                    self._common({b: one.runs[at][1] for b, one in each.items()}, field, "count"),
+                )
+                for at in range(len(first.runs))
+            ]
+            if any(item is ABSENT for item, _ in runs):
+                return ABSENT
+            return replace(first, runs=tuple(runs))
+        if any(isinstance(one, Call | Items) for one in values):
+            return ABSENT
+        # An optional field may be met once, and still follow an argument of its own name.
+        follows = any(one.name == hint and one.gives(each) for one in self.parameters)
+        return self._variable(each, field, hint) if follows or len(set(values)) > 1 else first
+
+    def _variable(self, each: _Each, field: str, hint: str) -> Variable:
+        if fitting := [one.name for one in self.parameters if one.gives(each)]:
+            return Variable(hint if hint in fitting else fitting[0])
+        values = list(each.values())
+        kinds = sorted({_literal_type(value) for value in values}, key=lambda k: (k == "None", k))
+        default: object = ABSENT
+        if kinds == ["bool"]:
+            default = hint == "bias"
+        elif "None" in kinds:
+            default = None
+        return self._add(Parameter(hint, " | ".join(kinds), each, default), field)
+
+    def _add(self, parameter: Parameter, field: str) -> Variable:
+        taken = {"self", "range", "_", *(one.name for one in self.parameters)}
+        name = parameter.name
+        if name in taken and name != field:
+            name = f"{field}_{name}"
+        self.parameters.append(replace(parameter, name=unused(name, taken)))
+        return Variable(self.parameters[-1].name)
+
+
+def _sizes(each: _Each) -> int:
+    first = next(iter(each.values()))
+    return sum(not one.keyword for one in first.arguments) if isinstance(first, Call) else 0
+
+
+def _form(expression: Expression) -> object:
+    match expression:
+        case Call(callee, arguments):
+            return callee, [argument.name for argument in arguments]
+        case Items(runs, is_tuple):
+            return len(runs), is_tuple
+    return None
+
+
+def _literal_type(value: object) -> str:
+    if isinstance(value, tuple):
+        return "tuple[int, ...]"
+    return "None" if value is None else type(value).__name__

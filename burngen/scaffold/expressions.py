@@ -1,0 +1,149 @@
+"""The few kinds of expression that a scaffold's constructors hold, and their text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+WIDTH = 88
+"""What formatters allow by default."""
+
+ABSENT = object()
+"""No value, where None is one."""
+
+Expression: TypeAlias = Any
+"""One of the classes below, or a literal."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One argument of a call. It is left out of the text where it equals its `default`."""
+
+    name: str
+    value: Expression
+    keyword: bool = False
+    default: object = ABSENT
+
+
+@dataclass(frozen=True)
+class Call:
+    """A constructor's call. Its `notes` tell the reader what was guessed."""
+
+    callee: str
+    arguments: tuple[Argument, ...] = ()
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list, as runs of equal items with their counts, or a tuple, whose counts are all 1."""
+
+    runs: tuple[tuple[Expression, Expression], ...]
+    is_tuple: bool = False
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """The value of an optional field, which is None unless `flag` is set."""
+
+    value: Expression
+    flag: Variable
+
+
+def notes_in(expression: Expression) -> Iterator[str]:
+    match expression:
+        case Call(_, arguments, notes):
+            yield from notes
+            for argument in arguments:
+                yield from notes_in(argument.value)
+        case Items(runs):
+            for item, _ in runs:
+                yield from notes_in(item)
+        case Maybe(value):
+            yield from notes_in(value)
+
+
+@dataclass(frozen=True)
+class Brackets:
+    """Text that is one line if it fits, and else one line for each item.
+
+    A broken one ends in a comma, so that a formatter with any wider limit leaves it as it is.
+
+    Attributes:
+        tail: What follows the only item in place of that comma, such as a `for` clause.
+    """
+
+    opening: str
+    items: Sequence[Brackets | str]
+    closing: str
+    tail: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        inside = " ".join([", ".join(map(str, self.items)), *self.tail])
+        return self.opening + inside + self.closing
+
+
+def around(before: str, text: Brackets | str, after: str = "") -> Brackets | str:
+    if isinstance(text, str):
+        return before + text + after
+    return Brackets(before + text.opening, text.items, text.closing + after, text.tail)
+
+
+def lines(text: Brackets | str, indent: int, *, broken: bool = False) -> list[str]:
+    margin = " " * indent
+    if isinstance(text, str) or not text.items or (indent + len(str(text)) <= WIDTH and not broken):
+        return [f"{margin}{text}"]
+    if text.tail:
+        inside = lines(text.items[0], indent + 4, broken=True)
+        inside += [f"{margin}    {clause}" for clause in text.tail]
+    else:
+        inside = [line for item in text.items for line in lines(around("", item, ","), indent + 4)]
+    return [margin + text.opening, *inside, margin + text.closing]
+
+
+def spelled(expression: Expression) -> Brackets | str:
+    match expression:
+        case Call(callee, arguments):
+            given = [
+                around(f"{one.name}=" * one.keyword, spelled(one.value))
+                for one in arguments
+                if one.value is not one.default
+            ]
+            return Brackets(f"{callee}(", given, ")")
+        case Items(runs, True):
+            return Brackets("(", [spelled(item) for item, _ in runs], ")")
+        case Items(((item, count),)) if count != 1:
+            return _repeated("[", item, count, "]")
+        case Items(runs):
+            items: list[Brackets | str] = []
+            for item, count in runs:
+                few = count in (1, 2)
+                items += [spelled(item)] * count if few else [_repeated("*(", item, count, ")")]
+            return Brackets("[", items, "]")
+        case Variable(name):
+            return name
+        case dict():
+            pairs = [f"{spelled(key)}: {spelled(value)}" for key, value in expression.items()]
+            return Brackets("{", pairs, "}")
+        case str():
+            return _quoted(expression)
+    return repr(expression).replace("e-0", "e-")
+
+
+def _repeated(opening: str, item: Expression, count: Expression, closing: str) -> Brackets:
+    return Brackets(opening, [spelled(item)], closing, [f"for _ in range({spelled(count)})"])
+
+
+def _quoted(text: str) -> str:
+    """A literal for any text, in printable ASCII."""
+    if "\\" in text and re.fullmatch(r"[ !#-~]*(?<!\\)", text):
+        return f'r"{text}"'
+    quote = "'" if text.count('"') > text.count("'") else '"'
+    return quote + text.encode("unicode_escape").decode().replace(quote, f"\\{quote}") + quote

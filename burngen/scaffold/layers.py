@@ -1,0 +1,179 @@
+"""Which built-in layer a group of tensors belongs to.
+
+Names and shapes suggest a layer. It is accepted only if, once built, it would store exactly those
+names and shapes, so a wrong guess still loads.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from burngen import nn
+from burngen.backend import use_backend
+from burngen.record.arrays import kind_of
+from burngen.record.layouts import LayoutName
+from burngen.record.stored import Stored
+from burngen.saving.layout import laid_out, spellings
+from burngen.saving.outline import Outline
+from burngen.scaffold.expressions import ABSENT, Argument, Call
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+MOST_TENSORS = 32
+"""No built-in layer that is recognised has more: this is a BiLstm."""
+
+UNKNOWN = "Not in the file: "
+"""The start of a note that lists settings."""
+
+_EMBEDDING = re.compile(r"emb|^w[tp]e$|^shared$|token|^tok$|position|vocab|lookup|attention_bias")
+_LINEAR = re.compile(
+    r"fc|lin|proj|dense|head|classifier|out|gate|query|key|value|^to_|^w?[qkvoi]*_?\d*$"
+)
+_BUFFER = re.compile(r"mask|buffer|freq|cache|^pe$")
+_HEADS = "Set n_heads: the file does not hold it, and any number loads."
+
+
+def recognise(name: str, tensors: Mapping[str, Stored], layout: LayoutName) -> Call | None:
+    """The layer called `name` that holds these tensors, by their names within it."""
+    if not all(is_float(tensor) and tensor.size for tensor in tensors.values()):
+        return None
+    shapes = {path: tensor.shape for path, tensor in tensors.items()}
+    # Old PyTorch files call a norm's tensors as Burn does, and loading takes either name.
+    spelling = "burn" if "gamma" in shapes else layout
+    for call in _candidates(name.lower(), shapes, spelling):
+        if _stored_by(call, spelling) == shapes:
+            wide = any(tensor.dtype.name == "float64" for tensor in tensors.values())
+            dtype = Argument("dtype", "float64" if wide else None, keyword=True, default=None)
+            return replace(call, arguments=(*call.arguments, dtype))
+    return None
+
+
+def lone_tensor(name: str, tensor: Stored, *, in_list: bool) -> Call:
+    """A tensor that belongs to no built-in layer."""
+    dtype = None if is_float(tensor) and tensor.dtype.name != "float64" else tensor.dtype.name
+    arguments = Argument("shape", tensor.shape), Argument("dtype", dtype, default=None)
+    zeros = Call("bg.Tensor.zeros", arguments)
+    if name.startswith("running_") and is_float(tensor):
+        note = "A guess from the name: forward updates it."
+        return Call("bg.RunningState", (Argument("value", zeros),), (note,))
+    if tensor.id is None and not in_list:
+        if not is_float(tensor):
+            return zeros
+        if _BUFFER.search(name.lower()) or (name == "bias" and len(tensor.shape) == 4):
+            return replace(zeros, notes=("A guess: a buffer, which is saved and never trained.",))
+    return Call("bg.Param", (Argument("value", zeros),))
+
+
+def is_float(tensor: Stored) -> bool:
+    return tensor.scale is not None or kind_of(tensor.dtype) == "float"
+
+
+@functools.lru_cache(maxsize=256)
+def _stored_by(call: Call, layout: LayoutName) -> Shapes:
+    with use_backend("numpy"):  # Parameters are lazy, so this allocates none.
+        build = getattr(nn, call.callee.removeprefix("nn."))
+        layer = build(**{argument.name: argument.value for argument in call.arguments})
+        slots = Outline(layer).slots
+        stored, _ = laid_out(slots, spellings(layer, slots, layout))
+    return {path: tensor.shape for path, tensor in stored.items()}
+
+
+def _layer(kind: str, sizes: dict[str, Any], *notes: str, **settings: Any) -> Call:
+    arguments = [Argument(name, size) for name, size in sizes.items()]
+    # A setting that the file does not hold is spelled out, ready to be changed.
+    for name, value in settings.items():
+        default = kind != "SwiGlu" if name == "bias" else ABSENT
+        arguments.append(Argument(name, value, keyword=True, default=default))
+    return Call(f"nn.{kind}", tuple(arguments), notes)
+
+
+def _unknown(settings: str) -> str:
+    return f"{UNKNOWN}{settings}."
+
+
+def _candidates(name: str, shapes: Shapes, layout: LayoutName) -> Iterator[Call]:
+    bias = any("bias" in path for path in shapes)
+    match shapes.get("weight") or shapes.get("gamma") or shapes.get("alpha"):
+        case (size,):
+            yield from _norms(name, size, layout)
+        case (rows, columns):
+            if _EMBEDDING.search(name) and not re.search("proj|head|out", name):
+                notes = [] if "embed" in name else ["An Embedding, going by its name."]
+                yield _layer("Embedding", {"n_embedding": rows, "d_model": columns}, *notes)
+            d_input, d_output = (rows, columns) if layout == "burn" else (columns, rows)
+            notes = [] if bias or _LINEAR.search(name) else ["This could also be an Embedding."]
+            yield _layer("Linear", {"d_input": d_input, "d_output": d_output}, *notes, bias=bias)
+        case (first, second, *kernel) if len(kernel) <= 3:
+            yield from _convolutions(name, first, second, kernel, bias)
+        case None:
+            # Each matrix as [inputs, outputs].
+            order = 1 if layout == "burn" else -1
+            matrices = {path: shape[::order] for path, shape in shapes.items() if len(shape) == 2}
+            yield from _recurrent(matrices, bias)
+            yield from _transformer_parts(matrices, bias)
+
+
+def _norms(name: str, size: int, layout: LayoutName) -> Iterator[Call]:
+    epsilon = _unknown("epsilon")
+    yield _layer("BatchNorm", {"num_features": size}, epsilon, epsilon=1e-5)
+    if re.search("group|^gn", name):
+        sizes = {"num_groups": 1, "num_channels": size}
+        yield _layer("GroupNorm", sizes, _unknown("num_groups (the 1), epsilon"), epsilon=1e-5)
+    notes = [] if re.search("layer_?norm|ln", name) else ["This could also be a GroupNorm."]
+    yield _layer("LayerNorm", {"d_model": size}, *notes, epsilon, epsilon=1e-5)
+    if layout == "burn":
+        yield _layer("PRelu", {"num_parameters": size})
+    elif re.search("relu|act", name) or size == 1:
+        yield _layer("PRelu", {"num_parameters": size}, "A guess: a lone vector.")
+    notes = [] if "rms" in name else ["A guess: a norm without a bias."]
+    yield _layer("RmsNorm", {"d_model": size}, *notes, epsilon, epsilon=1e-5)
+
+
+def _convolutions(
+    name: str, first: int, second: int, kernel: list[int], bias: bool
+) -> Iterator[Call]:
+    size = kernel[0] if len(set(kernel)) == 1 else tuple(kernel)
+    settings = {"stride": 1, "padding": 0, "bias": bias}
+    kind, unknown = f"Conv{len(kernel)}d", _unknown("stride, padding, dilation, groups")
+    sizes = {"channels_in": second, "channels_out": first, "kernel_size": size}
+    usual = _layer(kind, sizes, unknown, **settings)
+    if second == 1 < first and re.search("depthwise|dw|^dconv", name):
+        notes = "Depthwise, going by its name.", _unknown("stride, padding, dilation")
+        usual = _layer(kind, sizes | {"channels_in": first}, *notes, groups=first, **settings)
+    candidates = [usual]
+    sizes = sizes | {"channels_in": first, "channels_out": second}
+    note = "Transposed, going by its name or its bias."
+    transposed = _layer(f"ConvTranspose{len(kernel)}d", sizes, note, unknown, **settings)
+    candidates.insert(0 if re.search("deconv|transp|convt|upconv", name) else 1, transposed)
+    yield from candidates
+
+
+def _recurrent(matrices: Shapes, bias: bool) -> Iterator[Call]:
+    inputs = [s for path, s in matrices.items() if re.search("input_transform|weight_ih", path)]
+    hidden = [s for path, s in matrices.items() if re.search("hidden_transform|weight_hh", path)]
+    if inputs and hidden:
+        sizes = {"d_input": inputs[0][0], "d_hidden": hidden[0][0]}
+        order = "It is batch first."
+        yield _layer("Lstm", sizes, order, bias=bias)
+        yield _layer("BiLstm", sizes, order, bias=bias)
+        yield _layer("Gru", sizes, order, _unknown("reset_after"), bias=bias, reset_after=True)
+        yield _layer("BiGru", sizes, order, _unknown("reset_after"), bias=bias, reset_after=True)
+        for kind in ("Rnn", "BiRnn"):
+            yield _layer(kind, sizes, order, _unknown("hidden_activation"), bias=bias)
+
+
+def _transformer_parts(matrices: Shapes, bias: bool) -> Iterator[Call]:
+    if output := matrices.get("output.weight") or matrices.get("out_proj.weight"):
+        yield _layer("MultiHeadAttention", {"d_model": output[0]}, _HEADS, n_heads=1, bias=bias)
+    if inner := matrices.get("linear_inner.weight"):
+        unknown = _unknown("dropout, activation")
+        yield _layer("PositionWiseFeedForward", {"d_model": inner[0], "d_ff": inner[1]}, unknown)
+        yield _layer("SwiGlu", {"d_input": inner[0], "d_output": inner[1]}, bias=bias)
+    if inner := matrices.get("pwff.linear_inner.weight") or matrices.get("linear1.weight"):
+        sizes = {"d_model": inner[0], "d_ff": inner[1]}
+        unknown = _unknown("norm_first, dropout, epsilon, activation (here Gelu; PyTorch has Relu)")
+        yield _layer("TransformerEncoderLayer", sizes, _HEADS, unknown, n_heads=1, norm_first=False)

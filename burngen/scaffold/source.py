@@ -1,0 +1,206 @@
+"""The text of a scaffold. This file decides, and `templates/scaffold/` lays out."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from burngen.core.tree import matches
+from burngen.derive.resources import template_loader
+from burngen.record.faults import Unreadable
+from burngen.record.layouts import LayoutName
+from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
+from burngen.record.recorders import PyTorchFileRecorder
+from burngen.record.tree import is_optimizer_state
+from burngen.scaffold.classes import Class, annotation, classes_of, pattern
+from burngen.scaffold.constructors import Constructor
+from burngen.scaffold.expressions import (
+    ABSENT,
+    WIDTH,
+    Argument,
+    Brackets,
+    Call,
+    Maybe,
+    Variable,
+    around,
+    lines,
+    notes_in,
+    spelled,
+)
+from burngen.scaffold.layers import UNKNOWN, is_float
+from burngen.scaffold.parts import Block, Parts
+from burngen.scaffold.renames import Keys
+
+
+@dataclass(frozen=True)
+class _ClassView:
+    """A class as the template sees it: indented lines."""
+
+    name: str
+    doc: str
+    fields: list[str]
+    signature: list[str]
+    body: list[str]
+
+
+def scaffold(path: str, key: str | None = None) -> str:
+    """Python source whose `load` reads this file; with `key`, that part of a PyTorch file."""
+    import jinja2
+
+    with open_record(path, None if key is None else PyTorchFileRecorder(key=key)) as contents:
+        if CHECKPOINT_KEY in contents.metadata:
+            raise Unreadable("it is a checkpoint. Take its model out with `burngen convert --key`")
+        if any(map(is_optimizer_state, contents.tensors)):
+            raise Unreadable("it holds an optimizer's state, not a model")
+        contents.require_readable()
+        parts = Parts(contents)
+        ties = [f"{_attribute(later)} = {_attribute(first)}" for later, first in parts.ties()]
+        copies = [line for pair in parts.copies() for line in _copy_note(*pair)]
+
+    calls: dict[Block, Call] = {}
+    views = []
+    for cls in classes_of(parts.root):
+        constructor = Constructor(cls, calls)
+        calls |= {block: constructor.call(block) for block in cls.blocks}
+        views.append(_view(cls, constructor))
+    environment = jinja2.Environment(
+        loader=template_loader(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    text = environment.get_template("scaffold/model.py.jinja").render(
+        file=_harmless(os.path.basename(path), 48),
+        uses_layers=any(re.search(r"[ \[]nn\.", line) for view in views for line in view.fields),
+        classes=views,
+        ties=ties,
+        copies=copies,
+        guessed=contents.layout.guessed,
+        narrow=_narrow_floats(contents),
+        load=lines(around("return ", spelled(_load(parts, key, contents.layout.guessed))), 4),
+    )
+    # A long name in the file makes a line that cannot be broken.
+    is_wide = any(len(line) > 100 and " " in line.strip() for line in text.splitlines())
+    return "# ruff: noqa: E501\n" * is_wide + text
+
+
+def _view(cls: Class, constructor: Constructor) -> _ClassView:
+    fields = []
+    for name, kind in cls.fields.items():
+        after = " | None" * (name in constructor.optional)
+        after += " = bg.field(persistent=True)" * (kind == "bg.Tensor")
+        fields += lines(around(f"{name}: ", annotation(kind), after), 4)
+
+    parameters = ["self"]
+    for one in constructor.parameters:
+        if one.default is not ABSENT and "*" not in parameters:
+            parameters.append("*")
+        default = "" if one.default is ABSENT else f" = {one.default}"
+        parameters.append(f"{one.name}: {one.annotation}{default}")
+
+    body, previous = [], ""
+    for name, value in constructor.assignments.items():
+        note = _joined(notes_in(value))
+        margin = 8
+        if isinstance(value, Maybe):
+            body += [f"        self.{name} = None", f"        if {value.flag.name}:"]
+            value, margin = value.value, 12
+        statement = lines(around(f"self.{name} = ", spelled(value)), margin)
+        body += _commented(statement, note, "Likewise." if note == previous else note)
+        previous = note
+    return _ClassView(
+        name=cls.name,
+        doc=_places(block.path for block in cls.blocks),
+        fields=fields,
+        signature=lines(Brackets("def __init__(", parameters, ") -> None:"), 4),
+        body=body,
+    )
+
+
+def _joined(notes: Iterable[str]) -> str:
+    """The guesses, then one sentence for all the settings that are unknown."""
+    guesses, settings = [], []
+    for note in dict.fromkeys(notes):
+        if note.startswith(UNKNOWN):
+            settings += note.removeprefix(UNKNOWN).removesuffix(".").split(", ")
+        else:
+            guesses.append(note)
+    unknown = [f"{UNKNOWN}{', '.join(dict.fromkeys(settings))}."] if settings else []
+    return " ".join(guesses + unknown)
+
+
+def _commented(statement: list[str], note: str, brief: str) -> list[str]:
+    """`statement` with `brief` beside it if that fits, and else with `note` above it."""
+    if note and len(statement) == 1 and len(line := f"{statement[0]}  # {brief}") <= WIDTH:
+        return [line]
+    return _comment(note, statement[0].index("self")) + statement
+
+
+def _comment(note: str, indent: int) -> list[str]:
+    margin = " " * indent + "# "
+    return textwrap.wrap(note, WIDTH, initial_indent=margin, subsequent_indent=margin)
+
+
+def _places(paths: Iterable[Keys]) -> str:
+    """Where a class's blocks are, in one line. The root has no place."""
+    first, *others = dict.fromkeys(map(pattern, paths))
+    if not first:
+        return ""
+    room = WIDTH - len('    """At ."""')
+    if len(text := ", ".join([first, *others])) > room:
+        text = f"{first} and {len(others)} more" if others else first
+    return f"At {_harmless(text, room)}."
+
+
+def _harmless(text: str, longest: int) -> str:
+    """Text for a docstring, which no name can end."""
+    text = re.sub(r"[^\w .,*+-]", "?", text, flags=re.ASCII)
+    return text if len(text) <= longest else f"...{text[3 - longest :]}"
+
+
+def _copy_note(later: Keys, first: Keys) -> list[str]:
+    copy, original = (_harmless(".".join(path), 76) for path in (later, first))
+    return _comment(
+        f"{copy} equals {original}, so they were probably tied. Here they train apart.", 8
+    )
+
+
+def _attribute(path: Keys) -> str:
+    return "self" + "".join(f"[{key}]" if key.isdigit() else f".{key}" for key in path)
+
+
+def _narrow_floats(contents: Contents) -> str:
+    floats = (one.dtype for one in contents.tensors.values() if is_float(one) and not one.scale)
+    return " and ".join(sorted({dtype.name for dtype in floats if dtype.itemsize < 4}))
+
+
+def _load(parts: Parts, key: str | None, guessed: bool) -> Call:
+    layout: object = _exceptions(parts) or None
+    if guessed:
+        layout = {"*": parts.usual} | _exceptions(parts) if layout else parts.usual
+    recorder = Call("bg.record.PyTorchFileRecorder", (Argument("key", key, keyword=True),))
+    arguments = (
+        Argument("path", Variable("path")),
+        Argument("recorder", None if key is None else recorder, default=None),
+        Argument("layout", layout, keyword=True, default=None),
+        Argument("rename", parts.rename or None, keyword=True, default=None),
+    )
+    return Call("Model().load_file", arguments)
+
+
+def _exceptions(parts: Parts) -> dict[str, LayoutName]:
+    """Globs for the Linear layers that lie the other way than the file's others."""
+    paths = defaultdict(list)
+    for path, layout in parts.layouts.items():
+        if layout != parts.usual:
+            paths[pattern(path), layout].append(".".join(path))
+    usual = [".".join(path) for path, layout in parts.layouts.items() if layout == parts.usual]
+    return {
+        exact: layout
+        for (glob, layout), found in paths.items()
+        for exact in (found if any(matches(path, glob) for path in usual) else [glob])
+    }

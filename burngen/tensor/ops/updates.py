@@ -1,0 +1,102 @@
+"""`t.at[index]`: a copy of a tensor with some elements changed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from burngen.backend import NUMPY, Array, backend_of
+from burngen.errors import DTypeError, ShapeError
+from burngen.tensor.checks import broadcasts_to
+from burngen.tensor.dtypes import INT32, is_float
+from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.ops import indexing
+from burngen.tensor.ops.indexing import Key
+from burngen.tensor.primitive import primitive
+from burngen.tensor.tensor import Tensor, holds_tensors
+
+
+class At:
+    """`t.at[index].set(v)`, `.add(v)`, `.max(v)` or `.min(v)` gives a changed copy, as in JAX."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> Selection:
+        return Selection(self._x, key)
+
+
+class Selection:
+    """The elements `t[index]`. A value is broadcast to their shape, and takes their dtype."""
+
+    def __init__(self, x: Tensor, key: Any) -> None:
+        self._x, self._key = x, key if isinstance(key, tuple) else (key,)
+
+    def set(self, value: Operand) -> Tensor:
+        """Replace them. Where an index repeats, one value stays and gets the gradient."""
+        return updated(self._x, self._key, value, "set")
+
+    def add(self, value: Operand) -> Tensor:
+        """Add to them. Repeated indices accumulate."""
+        return updated(self._x, self._key, value, "add")
+
+    def max(self, value: Operand) -> Tensor:
+        """Raise them to at least `value`. Ties share the gradient evenly."""
+        return updated(self._x, self._key, value, "max")
+
+    def min(self, value: Operand) -> Tensor:
+        """Lower them to at most `value`. Ties share the gradient evenly."""
+        return updated(self._x, self._key, value, "min")
+
+
+def updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
+    name = f"at[...].{how}"
+    if x.dtype.kind in "biu" and not hasattr(value, "dtype") and not holds_tensors(value):
+        value = np.asarray(value)
+    if not is_float(x.dtype) and is_float(getattr(value, "dtype", None) or as_tensor(value).dtype):
+        raise DTypeError(f"{name}: a tensor of {x.dtype} cannot hold floats. Use astype() first.")
+    values = Tensor(value, x.dtype, None if isinstance(value, Tensor) else x.device)
+    key = indexing._checked_key(x._array, key)
+    shape = indexing._index(x.detach(), key=key).shape
+    if not broadcasts_to(values.shape, shape):
+        raise ShapeError(f"{name}: expected values that broadcast to {shape}, got {values.shape}.")
+    scatter = _scatter_floats if is_float(x.dtype) else _scatter
+    return scatter(x, values.broadcast_to(shape), key=key, how=how)
+
+
+def _scattered(x: Array, values: Array, *, key: Key, how: str) -> Array:
+    if backend_of(x) is not NUMPY:
+        return getattr(x.at[key], how)(values)
+    out = np.array(x, order="C")
+    if how == "set":
+        out[key] = values
+    elif how == "add" and is_float(x.dtype):
+        out += NUMPY.scatter_add(x.shape, key, values)
+    else:
+        ufunc: Any = {"add": np.add, "max": np.maximum, "min": np.minimum}[how]
+        ufunc.at(out.reshape(-1), np.arange(x.size).reshape(x.shape)[key], values)
+    return out
+
+
+_scatter = primitive(promote="common", name="at")(_scattered)
+# In 16 bits, a sum would stop growing after a few hundred repeats.
+_scatter_floats = primitive(promote="wide", name="at")(_scattered)
+
+
+@_scatter_floats.vjp
+def _scatter_vjp(
+    grad: Array, out: Array, x: Array, values: Array, *, key: Key, how: str
+) -> tuple[Array, Array]:
+    backend = backend_of(grad)
+    xp = backend.xp
+    if how == "add":
+        return grad, grad[key]
+    if how == "set":
+        # Scattering the values' own numbers in the same way shows which of them stayed.
+        numbers = xp.arange(values.size, dtype=INT32).reshape(values.shape)
+        stayed = _scattered(xp.full(x.shape, -1, INT32), numbers, key=key, how="set")
+        return xp.where(stayed < 0, grad, 0), xp.where(stayed[key] == numbers, grad[key], 0)
+    kept, won = (x == out) | (x != x), (values == out[key]) | (values != values)
+    share = grad / (kept + backend.scatter_add(x.shape, key, xp.asarray(won, grad.dtype)))
+    return xp.where(kept, share, 0), xp.where(won, share[key], 0)

@@ -1,0 +1,95 @@
+"""`autocast`, and the operations whose dtype it chooses."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from contextlib import nullcontext
+from typing import Any
+
+from burngen.backend.threads import settings
+from burngen.errors import DTypeError
+from burngen.tensor.dtypes import FLOAT32, DType, DTypeLike, as_dtype, is_half
+from burngen.tensor.grad_mode import autocast_dtype, mode, statistic_dtype
+from burngen.tensor.ops import (
+    activation,
+    arithmetic,
+    attention,
+    conv,
+    elementwise,
+    linalg,
+    norm,
+    reductions,
+)
+
+IN_HALF = (
+    *(linalg._matmul, linalg._linear, linalg._linear_of_half, linalg._quantized_product),
+    *(conv._conv, conv._conv_transpose, attention.attend_heads),
+)
+# The losses widen their own inputs, and so does whatever calls `statistic_dtype`.
+IN_FLOAT32 = (
+    *(norm._normalize, norm._batch_norm, norm._stored_batch_norm),
+    *(reductions._sum, reductions._mean),
+    *(reductions._softmax, reductions._log_softmax, reductions._logsumexp),
+    *(elementwise._exp, elementwise._expm1, elementwise._log, elementwise._log1p),
+    *(arithmetic._power, arithmetic._small_power, activation._softplus),
+)
+
+
+class autocast:
+    """Compute products and convolutions in half precision, within a `with` block in this thread.
+
+    Matrix products, convolutions and attention cast their inputs to `dtype`. Norms, sums and other
+    statistics, softmax, exponentials, powers and losses give float32. Other operations follow their
+    inputs, and float64 and integers are left alone. Parameters and their gradients keep their own
+    dtype, and `backward` may be called inside the block or after it.
+
+    Args:
+        dtype: `"bfloat16"`, or `"float16"`, which also needs an `optim.LossScaler` to train. None
+            turns an outer block off.
+    """
+
+    def __init__(self, dtype: DTypeLike | None) -> None:
+        self._dtype = None if dtype is None else as_dtype(dtype)
+        if self._dtype is not None and not is_half(self._dtype):
+            raise DTypeError(
+                f'autocast: expected "bfloat16" or "float16", got {self._dtype}. '
+                "To turn it off, pass None."
+            )
+
+    def __enter__(self) -> None:
+        told: Any = nullcontext()
+        if sys.modules.get("jax") is not None:
+            told = _jax_context()(None if self._dtype is None else self._dtype.name)
+        told.__enter__()
+        _open.contexts += (told,)
+        mode.autocasts += (self._dtype,)
+
+    def __exit__(self, *exception: object) -> None:
+        mode.autocasts = mode.autocasts[:-1]
+        told, _open.contexts = _open.contexts[-1], _open.contexts[:-1]
+        told.__exit__(*exception)
+
+
+class _Open(threading.local):
+    contexts: tuple[Any, ...] = ()
+
+
+_open = settings(_Open())
+
+
+@functools.cache
+def _jax_context() -> Any:
+    """What keeps `jax.jit` from replaying a program that it traced under another dtype."""
+    return sys.modules["jax"].make_user_context(None)
+
+
+def _narrowed(dtype: DType) -> DType:
+    half = autocast_dtype()
+    return half if half is not None and (dtype == FLOAT32 or is_half(dtype)) else dtype
+
+
+for _primitives, _recast in ((IN_HALF, _narrowed), (IN_FLOAT32, statistic_dtype)):
+    for _primitive in _primitives:
+        _primitive.vjp.__self__.autocast = _recast  # type: ignore[attr-defined]

@@ -1,0 +1,41 @@
+"""Inputs that a program turns out to need while it is being traced.
+
+Which optimizer state a step uses, and whether it draws random numbers, is known only once the
+function has run. A placeholder stands for each such input, and is filled in when the traced
+program is replayed for compilation. So the user's function is traced once, even on the first step
+of a new optimizer. Importing this file imports JAX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+from jax.extend.core import Primitive, jaxpr_as_fun
+
+from burngen.backend import Array
+
+_values: ContextVar[Sequence[Array] | None] = ContextVar("extra_inputs", default=None)
+
+
+class _Placeholder(Primitive):
+    def bind(self, *args: Any, **params: Any) -> Any:
+        values = _values.get()
+        return super().bind(*args, **params) if values is None else values[params["position"]]  # type: ignore[no-untyped-call]
+
+
+_PLACEHOLDER = _Placeholder("burngen_extra_input")
+_PLACEHOLDER.def_abstract_eval(lambda *, position, aval: aval)  # type: ignore[no-untyped-call]
+
+
+def placeholder(position: int, aval: Any) -> Array:
+    """A tracer of type `aval` that stands for extra input number `position`."""
+    return _PLACEHOLDER.bind(position=position, aval=aval)
+
+
+def replay(jaxpr: Any, arguments: Sequence[Array], extra: Sequence[Array]) -> list[Array]:
+    """Run a traced program with its placeholders filled in."""
+    context = copy_context()  # Nothing needs to be put back, so Ctrl-C cannot leave it set.
+    context.run(_values.set, extra)
+    return list(context.run(jaxpr_as_fun(jaxpr), *arguments))

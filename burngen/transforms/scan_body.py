@@ -1,0 +1,234 @@
+"""The function of a `bg.scan`, traced together with its gradient. Importing this imports JAX."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
+
+from burngen.backend import Array, is_tracer, trace_level, tracing
+from burngen.core import RunningState, scope
+from burngen.core.state import take_apart
+from burngen.errors import BurngenError, GradientError, TraceError
+from burngen.tensor import Tensor, random, tape, wrap
+from burngen.tensor.dtypes import is_float
+from burngen.tensor.tape import Node
+from burngen.transforms.program import UNKNOWN_VALUE, flatten_closed_over
+from burngen.transforms.scan_step import Step
+from burngen.watch.closure import Watch
+
+
+class Check(NamedTuple):
+    """A check on values that the steps make. It is judged once the loop is over."""
+
+    error: type[BurngenError]
+    message: str
+    always: bool
+    """Whether `bg.jit` makes it even without `check=True`."""
+
+
+class Outputs(NamedTuple):
+    """What one step computes."""
+
+    carry: list[Array]
+    states: list[Array]
+    y: list[Array]
+    checks: list[list[Array]]
+    """For each check, whether it passed, and then the values that its message shows."""
+    residuals: list[Array]
+    """What the gradient rules read."""
+
+
+class _BodyTrace(tracing.Trace):
+    """Hears what the function does to the objects that it closes over."""
+
+    def __init__(self) -> None:
+        self._outer = scope.current()
+        outer = tracing.current()
+        self.check = trace_level() is None if outer is None else outer.check
+        self.checks: list[tuple[Check, list[Array]]] = []
+        self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
+
+    def read(self, owner: Any) -> None:
+        if self._outer is not None:
+            self._outer.read(owner)
+        if isinstance(owner, RunningState) and take_apart(owner).update is not None:
+            owner._before_change("")  # The read reduces that update, which must be undone too.
+
+    def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
+        self._journal.append((weakref.ref(owner), what, undo))
+
+    def new_id(self, id: Any) -> None:
+        if self._outer is not None:
+            self._outer.new_id(id)
+
+    def is_argument(self, owner: Any) -> bool:
+        return self._outer is not None and self._outer.is_argument(owner)
+
+    def optimizer_run(self, optimizer: Any) -> Any:
+        raise TraceError(
+            f"bg.scan: fn steps an optimizer ({type(optimizer).__name__}), whose new state would "
+            "be lost on JAX. Add up the gradients in the carry and step afterwards, or write a "
+            "Python loop."
+        )
+
+    def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
+        self.checks.append((Check(error, message, True), [ok, *values]))
+
+    def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
+        if trace_level() == self.level:  # A value cannot leave a transform of the user's.
+            self.checks.append((Check(error, message, False), [ok, *values]))
+
+    def undo(self, known: list[RunningState]) -> list[tuple[Any, str]]:
+        """Take back all changes. Gives the other objects that changed, and what was done."""
+        journal, self._journal, self.checks = self._journal, [], []
+        for reference, _, undo in reversed(journal):
+            if (owner := reference()) is not None:
+                undo(owner)
+        owner, ids = None, set(map(id, known))
+        changes = [(ref, what) for ref, what, _ in journal if what and id(ref()) not in ids]
+        if any(reference() is not None for reference, _ in changes):
+            gc.collect()  # What the function made itself is gone after this.
+        return [*{id(x): (x, what) for ref, what in changes if (x := ref()) is not None}.values()]
+
+
+class Body:
+    """One step as two programs: the step itself, and the tape's way back through it.
+
+    Args:
+        step: The function.
+        carry: Tensors like the carry.
+        xs: The tensors of which a step gets one row.
+        states: The running states that the function updates, which go from step to step.
+    """
+
+    def __init__(
+        self, step: Step, carry: list[Tensor], xs: list[Tensor], states: list[RunningState]
+    ) -> None:
+        self.draws = False
+        self.checks: list[Check] = []
+        self.closed_over: list[Node] = []
+        """The nodes from before the loop that a result depends on."""
+        self.sources: list[set[int]] = []
+        """For the carry and then `y`, what each depends on: its positions in the carry, then `x`,
+        then `closed_over`."""
+        self.failure: str | None = None
+        """Why there is no way back, if there is none."""
+        values = [state.value()._array for state in states]
+        trace, watch = _BodyTrace(), Watch(step.fn, "fn", step.carry, flatten_closed_over)
+
+        def run(old: list[Array], values: list[Array], x: list[Array], key: Array) -> Outputs:
+            trace.level = trace_level()
+            with tracing.activate(trace), random.keys_from(lambda: self._draw(key)):
+                for state, value in zip(states, values, strict=True):
+                    state._assign(wrap(value))
+                since = tape.next_id()
+                tracked = [is_float(a.dtype) for a in old] + [t.is_require_grad for t in xs]
+                inputs = [
+                    wrap(array, tape.leaf() if is_tracked and not tape.mode.paused else None)
+                    for array, is_tracked in zip(old + x, tracked, strict=True)
+                ]
+                new, y = step(inputs[: len(old)], inputs[len(old) :])
+                values = [state.value()._array for state in states]
+            self.checks = [check for check, _ in trace.checks]
+            residuals = self._trace_gradient(inputs, new + y, since)
+            checked = [arrays for _, arrays in trace.checks]
+            return Outputs(_arrays(new), values, _arrays(y), checked, residuals)
+
+        rows = [jax.eval_shape(lambda x: x[0], x._array) for x in xs]
+        key = jax.eval_shape(jax.random.key, 0)
+        try:
+            self._jaxpr, self.shapes = jax.make_jaxpr(run, return_shape=True)(
+                _arrays(carry), values, rows, key
+            )
+        except UNKNOWN_VALUE as error:
+            raise TraceError(
+                "bg.scan: on JAX fn is traced, and it needs the value of an array for an `if`, a "
+                "shape or a NumPy call. Choose with bg.where, or write a Python loop."
+            ) from error
+        finally:
+            self.changed = trace.undo(states)
+            """The other closed-over objects that the function changes, each with what it does."""
+            stored, cached = watch.undo()
+        self.stored = stored or cached
+        """The closed-over place in which it keeps a tensor."""
+        self.moved = watch.moved()
+        """A closed-over Python value that it reads and changes."""
+
+    def _draw(self, key: Array) -> Array:
+        self.draws = True
+        return key
+
+    def _trace_gradient(self, inputs: list[Tensor], results: list[Tensor], since: int) -> list[Any]:
+        """Trace the way back while the step's tracers are alive. Gives those that it reads."""
+        below = [tape.upstream([result._node], since) for result in results]
+        found = {node: None for nodes in below for node in nodes}
+        # A barrier hides where it came from, so what lies behind it may well be from before.
+        self.closed_over = [n for n in found if n.id < since or isinstance(n, tape.Barrier)]
+        starts = [*(tensor._node for tensor in inputs), *self.closed_over]
+        places = {node: at for at, node in enumerate(starts)}
+        self.sources = [{places[node] for node in nodes if node in places} for nodes in below]
+        self._seeded = [at for at, sources in enumerate(self.sources) if sources]
+        self._reached: list[int] = []
+
+        def pull(*grads: Array) -> list[Array]:
+            seeds: dict[Any, Array] = {}
+            for at, grad in zip(self._seeded, grads, strict=True):
+                node = results[at]._node
+                seeds[node] = seeds[node] + grad if node in seeds else grad
+            found = tape.backward(seeds, False, since)
+            self._reached = [at for node, at in places.items() if node and node.id in found]
+            return [found[node.id] for node in places if node and node.id in found]
+
+        try:
+            traced = jax.make_jaxpr(pull)(*(results[at]._array for at in self._seeded))
+        except GradientError as error:
+            self.failure = str(error)
+            return []
+        self._pull = traced.jaxpr
+        self.gradient_types = dict(zip(self._reached, traced.out_avals, strict=True))
+        self._constants = [None if is_tracer(value) else value for value in traced.consts]
+        return [value for value in traced.consts if is_tracer(value)]
+
+    def __call__(self, carry: Any, states: Any, x: list[Array], key: Array) -> Outputs:
+        flat = jaxpr_as_fun(self._jaxpr)(*carry, *states, *x, key)
+        outputs: Outputs = jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
+        return outputs
+
+    def pull(self, residuals: list[Array], grads: dict[int, Array]) -> dict[int, Array]:
+        """From the gradients of some results to those of their sources, each by position.
+
+        The rules behind the other results are left out. Given zeros, they might make nan.
+        """
+        jaxpr, rest = self._pull, iter(residuals)
+        live = {var for at, var in zip(self._seeded, jaxpr.invars, strict=True) if at in grads}
+        idle, equations = {var: None for var in jaxpr.invars if var not in live}, []
+        for equation in jaxpr.eqns:
+            reads = {var for var in equation.invars if isinstance(var, Var)}
+            if reads & live:
+                live.update(equation.outvars)
+            elif reads & idle.keys():
+                idle |= dict.fromkeys(equation.outvars)
+                continue
+            equations.append(equation)
+        # Every variable that is no longer computed becomes a constant of zeros.
+        zeros = [var for var in idle if var not in jaxpr.invars]
+        pruned = jaxpr.replace(constvars=[*jaxpr.constvars, *zeros], eqns=equations)
+        constants = [next(rest) if value is None else value for value in self._constants]
+        seeds = zip(self._seeded, jaxpr.invars, strict=True)
+        found = jaxpr_as_fun(ClosedJaxpr(pruned, [*constants, *map(_zeros, zeros)]))(
+            *(grads[at] if at in grads else _zeros(var) for at, var in seeds)
+        )
+        return dict(zip(self._reached, found, strict=True))
+
+
+def _zeros(var: Any) -> Array:
+    return jax.numpy.zeros(var.aval.shape, var.aval.dtype)
+
+
+def _arrays(tensors: list[Tensor]) -> list[Array]:
+    return [tensor._array for tensor in tensors]

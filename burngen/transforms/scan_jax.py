@@ -1,0 +1,136 @@
+"""`bg.scan` on JAX: one `lax.scan` forwards, and one backwards. Importing this imports JAX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from burngen.backend import Array, is_tracer, trace_level, tracing
+from burngen.core import RunningState
+from burngen.errors import GradientError, TraceError
+from burngen.tensor import Tensor, random, tape, wrap
+from burngen.tensor.dtypes import FLOAT32, is_half
+from burngen.transforms.scan_body import Body, Check
+from burngen.transforms.scan_step import Step
+
+
+def compiled_loop(
+    step: Step, init: list[Tensor], xs: list[Tensor], count: int, reverse: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors of the last carry and of the stacked `y`s, on the tape."""
+    body, init, states = _settled(step, init, xs)
+    size, rows = len(init), [x._array for x in xs]
+    key = random.deferred_key()() if body.draws else jax.random.key(0)
+    parents = [*(tensor._node for tensor in init + xs), *body.closed_over]
+    tracked = _tracked(body.sources, size, {at for at, node in enumerate(parents) if node})
+
+    def run(carried: Any, x: list[Array], at: Array) -> Any:
+        carry, values = carried
+        return body(carry, values, x, jax.random.fold_in(key, at) if body.draws else key)
+
+    def forward(carried: Any, row: Any) -> Any:
+        out = run(carried, *row)
+        return (out.carry, out.states), (out.y, out.checks, carried if tracked else None)
+
+    first = [tensor._array for tensor in init], [state.value()._array for state in states]
+    steps = rows, jnp.arange(count)
+    (last, values), (ys, checks, history) = jax.lax.scan(forward, first, steps, reverse=reverse)
+    for check, arrays in zip(body.checks, checks, strict=True):
+        _judge(check, *(array[::-1] if reverse else array for array in arrays))
+    for state, value in zip(states, values, strict=True):
+        state._assign(wrap(value))
+
+    def pull(grads: dict[int, Array]) -> list[Array | None]:
+        if body.failure is not None:
+            raise GradientError(body.failure)
+        reached = _reached(body.sources, size, set(grads))
+        carried = [at for at in range(size) if at in reached or at in grads]
+        wanted = [at for at in sorted(reached) if at >= size and parents[at] is not None]
+
+        def back(for_carry: dict[int, Array], row: Any) -> dict[int, Array]:
+            for_y, before, x_and_at = row
+            found = body.pull(run(before, *x_and_at).residuals, for_carry | for_y)
+            return {at: jnp.zeros_like(for_carry[at]) for at in carried} | found
+
+        def backward(state: Any, row: Any) -> Any:
+            found = back(state[0], row)
+            sums = {at: total + found[at] for at, total in state[1].items()}
+            for_x = {at: found[at] for at in wanted if at not in sums}
+            return ({at: found[at] for at in carried}, sums), for_x
+
+        for_last = {at: grads[at] if at in grads else jnp.zeros_like(last[at]) for at in carried}
+        row = {at: grad for at, grad in grads.items() if at >= size}, history, steps
+        like = body.gradient_types
+        sums = {at: _zeros_for_sum(like[at]) for at in wanted if at >= size + len(xs)}
+        (found, sums), for_xs = jax.lax.scan(backward, (for_last, sums), row, reverse=not reverse)
+        found |= for_xs | {at: total.astype(like[at].dtype) for at, total in sums.items()}
+        return [found[at] if node and at in reached else None for at, node in enumerate(parents)]
+
+    joint = tape.Joint("bg.scan", parents, pull)
+    results = [
+        wrap(array, tape.Result(joint, at) if at in tracked else None)
+        for at, array in enumerate(last + ys)
+    ]
+    return results[:size], results[size:]
+
+
+def _settled(
+    step: Step, init: list[Tensor], xs: list[Tensor]
+) -> tuple[Body, list[Tensor], list[RunningState]]:
+    """Trace the function, and again if its first run has left something different.
+
+    It may have updated running states, given a number its dtype, or filled a cache.
+    """
+    body = Body(step, init, xs, [])
+    states = [owner for owner, _ in body.changed if isinstance(owner, RunningState)]
+    typed = [x.astype(new.dtype) for x, new in zip(init, body.shapes.carry, strict=True)]
+    retyped = any(x.dtype != new.dtype for x, new in zip(init, typed, strict=True))
+    if states or retyped or body.moved:
+        body, init = Body(step, typed, xs, states), typed
+    for _, what in body.changed:
+        raise TraceError(
+            f"bg.scan: fn changes an object that it closes over ({what}). On JAX that would happen "
+            "once, while tracing. Put the module in the carry, and return it."
+        )
+    if name := body.stored or body.moved:
+        raise TraceError(
+            f"bg.scan: fn changes `{name}`, which it closes over. On JAX that would happen once, "
+            "while tracing. Keep what changes in the carry, return what you collect as y, and draw "
+            "random numbers with Tensor.random."
+        )
+    return body, init, states
+
+
+def _tracked(sources: list[set[int]], size: int, starts: set[int]) -> set[int]:
+    """The results that depend on these sources, after any number of steps."""
+    while True:
+        found = {at for at, own in enumerate(sources) if own & starts}
+        if (carried := {at for at in found if at < size}) <= starts:
+            return found
+        starts = starts | carried
+
+
+def _reached(sources: list[set[int]], size: int, results: set[int]) -> set[int]:
+    """The sources that these results depend on, after any number of steps."""
+    while True:
+        found = set[int]().union(*(sources[at] for at in results))
+        if (carried := {at for at in found if at < size}) <= results:
+            return found
+        results = results | carried
+
+
+def _zeros_for_sum(like: Any) -> Array:
+    """In 16 bits, a sum stops growing after a few hundred steps."""
+    return jnp.zeros(like.shape, FLOAT32 if is_half(like.dtype) else like.dtype)
+
+
+def _judge(check: Check, passed: Array, *values: Array) -> None:
+    """Hand the first step that failed a check to whoever can raise."""
+    ok, shown = passed.all(), [value[passed.argmin()] for value in values]
+    trace = tracing.current()
+    if check.always and is_tracer(ok) and trace is not None and trace.level == trace_level():
+        trace.insist(ok, check.error, check.message, *shown)
+    else:
+        tracing.require(ok, check.message, *shown, error=check.error)

@@ -1,0 +1,153 @@
+"""One step of `bg.scan`: taking its values apart into tensors, and checking what it returns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from burngen.backend import Device
+from burngen.backend.registry import is_jax_array
+from burngen.core import Param, scope
+from burngen.errors import ArgumentError, DTypeError, FieldError, ShapeError
+from burngen.tensor import Tensor, wrap
+from burngen.tensor.dtypes import is_float, promote
+from burngen.tensor.grad_mode import autocast_dtype
+from burngen.tensor.tape import Node, Relay
+from burngen.transforms.flat import DATACLASS, Assembler, Flattener, Skeleton
+
+
+class Tree(Flattener):
+    """A value as a list of tensors, which keep their places on the tape. Numbers become tensors."""
+
+    def __init__(self, value: Any, what: str, device: Device) -> None:
+        super().__init__(everything=False)
+        self._device = device
+        self._bare: list[int] = []
+        """The position of each tensor that is no Param and no running state."""
+        self.numbers: dict[int, str] = {}
+        """By position, the kind of each Python number, whose dtype is still open."""
+        try:
+            self.skeleton = self.flatten(value)
+        except FieldError as error:
+            raise FieldError(str(error).replace(self.SOMEWHERE, f"bg.scan: {what}")) from None
+        nodes = dict(zip(self._bare, self.graphs, strict=True))
+        nodes |= {position: param._node for position, param in self.params().items()}
+        self.leaves = [wrap(array, nodes.get(at)) for at, array in enumerate(self.arrays)]
+
+    def _any(self, value: Any, outside: bool) -> Skeleton:
+        if outside and type(value) in (bool, int, float):
+            self.numbers[len(self.arrays)] = f"py:{type(value).__name__}"
+            value = Tensor(value, device=self._device)
+        elif outside and (isinstance(value, np.ndarray | np.generic) or is_jax_array(value)):
+            value = Tensor(value, device=None if is_jax_array(value) else self._device)
+        elif outside and type(value) is dict:  # The order of the keys must not matter.
+            value = {key: value[key] for key in sorted(value, key=repr)}
+        elif outside and type(value) is Param:  # A learned first state is a tensor like the next.
+            value = wrap(value._array, value._node)
+        if isinstance(value, Tensor) and type(value) is not Param:
+            self._bare.append(len(self.arrays))
+        return super()._any(value, outside)
+
+    def _argument(self, value: Any) -> Skeleton | None:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = tuple(field.name for field in dataclasses.fields(value))
+            items = tuple([self._any(getattr(value, name), True) for name in names])
+            return DATACLASS, type(value), names, items
+        return super()._argument(value)
+
+    def build(self, leaves: Sequence[Tensor]) -> Any:
+        """A value like this one, of these tensors. The modules in it are new, and may change."""
+        arrays, nodes = [leaf._array for leaf in leaves], [leaves[at]._node for at in self._bare]
+        assembler = Assembler(arrays, self.ids, self.opaque, nodes, everything=False)
+        value = assembler.build(self.skeleton)
+        params = [made for made in assembler.objects if isinstance(made, Param)]
+        for position, param in zip(self._param_arrays, params, strict=True):
+            if param._node is not None and (node := leaves[position]._node) is not None:
+                param._tensor._node = node if type(node) in (Node, Relay) else Relay(node)
+        scope.allow_changes(assembler.objects)
+        return value
+
+
+class Step:
+    """The user's function, from the tensors of the carry and of `x` to those of its results."""
+
+    def __init__(self, fn: Callable[..., Any], init: Tree, xs: Tree, device: Device) -> None:
+        self.fn, self._init, self._xs, self._device = fn, init, xs, device
+        self._open = dict(init.numbers)
+        self.carry = init
+        """How the last call's carry is put together."""
+        self.y: Tree | None = None
+
+    def __call__(self, carry: list[Tensor], x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        given = self._xs.build(x)
+        result = self.fn(self.carry.build(carry), given)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ArgumentError(
+                f"bg.scan: fn must return a pair (carry, y), got {_describe(result)}. "
+                "If there is nothing to collect, return (carry, None)."
+            )
+        if self._xs.objects:
+            now = Tree(given, "xs", self._device).arrays
+            if list(map(id, now)) != [id(leaf._array) for leaf in x]:
+                raise ArgumentError(
+                    "bg.scan: fn changes a module of xs, such as its running statistics. That is "
+                    "a slice, so the change would be lost. Scan over model.valid() or "
+                    "model.freeze(glob), or call the layers in a Python loop."
+                )
+        new, y = Tree(result[0], "the carry", self._device), Tree(result[1], "y", self._device)
+        if new.skeleton != self.carry.skeleton:
+            raise ArgumentError(
+                f"bg.scan: fn must return a carry with the structure of init, which is "
+                f"{_describe(self._init.build(self._init.leaves))}, got {_describe(result[0])}."
+            )
+        leaves = [self._fitted(at, carry[at], new) for at in range(len(carry))]
+        if self.y is not None and _form(self.y) != _form(y):
+            raise ShapeError(
+                f"bg.scan: y must have one structure and shape at every step, got "
+                f"{_describe(self.y.build(self.y.leaves))} and then {_describe(result[1])}."
+            )
+        self.carry, self.y, self._open = new, y, {}
+        return leaves, y.leaves
+
+    def _fitted(self, at: int, old: Tensor, carry: Tree) -> Tensor:
+        new = carry.leaves[at]
+        place = "the carry" if len(carry.leaves) == 1 else f"tensor {at} of the carry"
+        if new.shape != old.shape and not self._is_cache(at):
+            raise ShapeError(
+                f"bg.scan: {place} has shape {old.shape}, and fn returns {new.shape} for it. "
+                "Give init the shape that fn returns."
+            )
+        if new.dtype == old.dtype:
+            return new
+        if at in carry.numbers and promote("common", carry.numbers[at], old.dtype) == old.dtype:
+            return new.astype(old.dtype)
+        if autocast_dtype() is not None and is_float(new.dtype) and is_float(old.dtype):
+            return new.astype(old.dtype)
+        if at in self._open and promote("common", self._open[at], new.dtype) == new.dtype:
+            return new
+        raise DTypeError(
+            f"bg.scan: {place} is {old.dtype}, and fn returns {new.dtype} for it. "
+            "Give init that dtype, or cast the result with astype."
+        )
+
+    def _is_cache(self, at: int) -> bool:
+        """On NumPy a module's tensor may grow, as a cache's keys do, which on JAX have room."""
+        return self._device.backend == "numpy" and bool(self.carry.objects)
+
+
+def _form(tree: Tree) -> Any:
+    return tree.skeleton, [leaf.shape for leaf in tree.leaves]
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_describe(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        inner = ", ".join(map(_describe, value))
+        return f"[{inner}]" if isinstance(value, list) else f"({inner})"
+    return "None" if value is None else type(value).__name__

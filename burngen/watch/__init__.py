@@ -1,0 +1,1 @@
+"""Noticing when something that a compiled function closed over has changed."""

@@ -1,0 +1,149 @@
+//! `ResNet18` for Burn, written by burngen from the Python class. Its weights are in `model.bpk`.
+
+use burn::nn::conv::{Conv2d, Conv2dConfig};
+use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
+use burn::prelude::*;
+use burn::tensor::activation::relu;
+use burn::tensor::module::max_pool2d;
+use burn::tensor::ops::MaxPoolOptions;
+
+/// burngen's `nn.Sequential`.
+#[derive(Module, Debug)]
+pub struct Downsample {
+    pub layers: (Conv2d, BatchNorm),
+}
+
+impl Downsample {
+    pub fn new(channels_in: usize, channels_out: usize, device: &Device) -> Self {
+        Self {
+            layers: (
+                Conv2dConfig::new([channels_in, channels_out], [1, 1])
+                    .with_stride([2, 2])
+                    .with_bias(false)
+                    .init(device),
+                BatchNormConfig::new(channels_out).init(device),
+            ),
+        }
+    }
+
+    pub fn forward(&self, x: Tensor<4>) -> Tensor<4> {
+        let x = self.layers.0.forward(x);
+        self.layers.1.forward(x)
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Block {
+    pub conv1: Conv2d,
+    pub bn1: BatchNorm,
+    pub conv2: Conv2d,
+    pub bn2: BatchNorm,
+    pub downsample: Option<Downsample>,
+}
+
+impl Block {
+    pub fn new(
+        channels_in: usize,
+        channels_out: usize,
+        stride: usize,
+        downsample: Option<Downsample>,
+        device: &Device,
+    ) -> Self {
+        Self {
+            conv1: Conv2dConfig::new([channels_in, channels_out], [3, 3])
+                .with_stride([stride, stride])
+                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
+                .with_bias(false)
+                .init(device),
+            bn1: BatchNormConfig::new(channels_out).init(device),
+            conv2: Conv2dConfig::new([channels_out, channels_out], [3, 3])
+                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
+                .with_bias(false)
+                .init(device),
+            bn2: BatchNormConfig::new(channels_out).init(device),
+            downsample,
+        }
+    }
+
+    pub fn forward(&self, x: Tensor<4>) -> Tensor<4> {
+        let y = relu(self.bn1.forward(self.conv1.forward(x.clone())));
+        let y = self.bn2.forward(self.conv2.forward(y));
+        let downsample = match &self.downsample {
+            Some(downsample) => downsample.forward(x),
+            None => x,
+        };
+        relu(y + downsample)
+    }
+}
+
+/// burngen's `nn.Sequential`.
+#[derive(Module, Debug)]
+pub struct Layer {
+    pub layers: Vec<Block>,
+}
+
+impl Layer {
+    pub fn new(
+        channels_in: usize,
+        channels_out: usize,
+        stride: usize,
+        downsample: Option<Downsample>,
+        device: &Device,
+    ) -> Self {
+        Self {
+            layers: vec![
+                Block::new(channels_in, channels_out, stride, downsample, device),
+                Block::new(channels_out, channels_out, 1, None, device),
+            ],
+        }
+    }
+
+    pub fn forward(&self, mut x: Tensor<4>) -> Tensor<4> {
+        for layer in &self.layers {
+            x = layer.forward(x);
+        }
+        x
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct ResNet18 {
+    pub conv1: Conv2d,
+    pub bn1: BatchNorm,
+    pub layer1: Layer,
+    pub layer2: Layer,
+    pub layer3: Layer,
+    pub layer4: Layer,
+    pub fc: Linear,
+}
+
+impl ResNet18 {
+    /// Builds the layers. `load_file` then gives them their weights.
+    pub fn new(device: &Device) -> Self {
+        Self {
+            conv1: Conv2dConfig::new([3, 64], [7, 7])
+                .with_stride([2, 2])
+                .with_padding(PaddingConfig2d::Explicit(3, 3, 3, 3))
+                .with_bias(false)
+                .init(device),
+            bn1: BatchNormConfig::new(64).init(device),
+            layer1: Layer::new(64, 64, 1, None, device),
+            layer2: Layer::new(64, 128, 2, Some(Downsample::new(64, 128, device)), device),
+            layer3: Layer::new(128, 256, 2, Some(Downsample::new(128, 256, device)), device),
+            layer4: Layer::new(256, 512, 2, Some(Downsample::new(256, 512, device)), device),
+            fc: LinearConfig::new(512, 1000).init(device),
+        }
+    }
+
+    pub fn forward(&self, x: Tensor<4>) -> Tensor<2> {
+        let x = relu(self.bn1.forward(self.conv1.forward(x)));
+        let options = MaxPoolOptions::new([3, 3])
+            .with_stride([2, 2])
+            .with_padding([1, 1]);
+        let x = max_pool2d(x, options);
+        let x = self.layer2.forward(self.layer1.forward(x));
+        let x = self.layer4.forward(self.layer3.forward(x));
+        let x = x.mean_dims(&[2, 3]).squeeze_dims::<2>(&[2, 3]);
+        self.fc.forward(x)
+    }
+}
