@@ -1,0 +1,336 @@
+"""Quantization by channel and by block, in 8 and 4 bits, against a plain NumPy reference."""
+
+import copy
+import itertools
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Module, Param, Tensor, module, nn, optim, record
+from burngen.errors import ArgumentError, IndexingError
+from burngen.tensor import linear, quantize
+from tests.support import assert_close
+
+FORMS = [(8, "channel"), (8, 4), (4, None), (4, "channel"), (4, 4)]
+each_form = pytest.mark.parametrize(("bits", "block"), FORMS)
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
+
+
+def reference(weight, bits, extents):
+    """The floats that quantization leaves, one block at a time."""
+    out, top = np.empty_like(weight), 2 ** (bits - 1) - 1
+    extents = extents or weight.shape
+    starts = (range(0, size, extent) for size, extent in zip(weight.shape, extents, strict=True))
+    for corner in itertools.product(*starts):
+        at = tuple(slice(a, a + n) for a, n in zip(corner, extents, strict=True))
+        scale = np.abs(weight[at]).max() / np.float32(top)
+        ratio = (weight[at] / scale).astype(np.float64)
+        out[at] = np.sign(ratio) * np.floor(np.abs(ratio) + 0.5) * scale
+    return out
+
+
+@module
+class Net(Module):
+    table: nn.Embedding
+    mix: nn.Linear
+    head: Param
+
+    def __init__(self):
+        self.table, self.mix = nn.Embedding(7, 16), nn.Linear(16, 16)
+        self.head = self.table.weight
+
+    def forward(self, tokens):
+        return self.mix(self.table(tokens)) @ self.head.T
+
+
+def small_net(bits, block):
+    return Net().quantize_weights(bg.Quantizer(bits=bits, block=block))
+
+
+def forms(model):
+    found = {path: param.val()._quantized for path, param in model.named_params()}
+    return {
+        path: None if x is None else (x.scheme, x.values.tolist(), x.scale.tolist())
+        for path, x in found.items()
+    }
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(
+    ("layer", "block", "extents"),
+    [
+        (lambda: nn.Linear(9, 5), "channel", (9, 1)),
+        (lambda: nn.Linear(9, 6), 4, (4, 1)),
+        (lambda: nn.Embedding(5, 8), "channel", (1, 8)),
+        (lambda: nn.Embedding(6, 9), 3, (1, 3)),
+        (lambda: nn.Conv2d(4, 5, 3), "channel", (1, 4, 3, 3)),
+        (lambda: nn.Conv2d(4, 5, 3), 2, (1, 2, 1, 1)),
+        (lambda: nn.Conv2d(4, 5, (3, 4)), 8, (1, 4, 1, 2)),
+        (lambda: nn.Conv2d(4, 4, 3, groups=4), 32, (1, 1, 3, 3)),
+        (lambda: nn.ConvTranspose2d(4, 5, 3), "channel", (4, 1, 3, 3)),
+    ],
+)
+def test_a_block_holds_weights_that_feed_one_output(layer, block, extents, bits):
+    model = layer()
+    small = model.quantize_weights(bg.Quantizer(bits=bits, block=block))
+    expected = reference(model.weight.numpy(), bits, extents)
+    np.testing.assert_array_equal(small.weight.numpy(), expected)
+    assert f"int{bits}{list(expected.shape)}" in str(small)
+    assert not small.weight.is_require_grad
+
+
+@pytest.mark.parametrize(
+    ("shape", "bits", "extents"),
+    [((6, 8), 8, (1, 4)), ((6, 7), 4, (4, 1)), ((5, 7), 4, (2, 3)), ((5, 4), 4, ())],
+)
+def test_rows_and_transposes(backend, shape, bits, extents):
+    weight = normal(*shape)
+    small, expected = quantize(Tensor(weight), bits, extents), reference(weight, bits, extents)
+    assert small.values.nbytes <= (weight.size + shape[0]) * bits / 8
+    rows = np.array([[3, 0], [-1, 3]])
+    for ours, theirs in ((small, expected), (small.T, expected.T)):
+        assert ours._quantized is not None
+        for key in (rows, -2, slice(1, None, 2), (..., 1))[: 1 if backend == "jax" else None]:
+            taken = bg.jit(lambda x, key=key: x[key])(ours)
+            np.testing.assert_array_equal(taken.numpy(), theirs[key])
+    with pytest.raises(IndexingError, match=rf"9.*\({shape[0]}, {shape[1]}\)"):
+        small[9]
+
+
+@pytest.mark.parametrize(
+    ("shape", "bits", "extents"),
+    [
+        ((640, 500), 8, (640, 1)),
+        ((640, 500), 4, (64, 1)),
+        ((601, 501), 4, (75, 1)),
+        ((600, 501), 4, (1, 64)),
+        ((601, 500), 8, (100, 200)),
+        ((601, 501), 4, ()),
+        ((1202, 501), 4, (75, 1)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("backend", "count"), [("numpy", 1), ("numpy", 40), ("jax", 2)], indirect=["backend"]
+)
+def test_large_products_and_their_gradients(backend, shape, bits, extents, count):
+    weight = normal(*shape)
+    small, floats = quantize(Tensor(weight), bits, extents), reference(weight, bits, extents)
+    np.testing.assert_array_equal(small.numpy(), floats)
+    for flip, exact in ((False, floats), (True, floats.T)):
+        data, slope = normal(count, len(exact)), normal(count, exact.shape[1])
+
+        @bg.jit
+        def both(x, small, slope, flip=flip):
+            x = x.require_grad()
+            out = x @ small.T if flip else linear(x, small)
+            return out.detach(), x.grad((out * slope).sum().backward())
+
+        out, grad = both(Tensor(data), small, Tensor(slope))
+        assert_close(out, data.astype(np.float64) @ exact, tol=1e-3)
+        assert_close(grad, slope.astype(np.float64) @ exact.T, tol=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 1), ("bfloat16", 1), ("bfloat16", 2)])
+def test_few_rows_times_a_half_weight(jax, dtype, count):
+    x = Tensor(normal(1, 1, 256).repeat(count, 0)).astype(dtype).require_grad()
+    weight = Tensor(normal(256, 300) / 16).astype("bfloat16").require_grad()
+    out = linear(x, weight, Tensor.ones(300, dtype=dtype))
+    rows, matrix = (one.astype("float32").numpy() for one in (x, weight))
+    tol, grads = 1e-4 if dtype == "float32" else 0.03, out.sum().backward()
+    assert (out.dtype, weight.grad(grads).dtype) == (x.dtype, weight.dtype)
+    assert_close(out.astype("float32"), rows @ matrix + 1, tol=tol)
+    assert_close(x.grad(grads).astype("float32"), np.tile(matrix.sum(1), (count, 1, 1)), tol=tol)
+    assert_close(weight.grad(grads).astype("float32"), rows.sum(0).T.repeat(300, 1), tol=0.01)
+
+
+@pytest.mark.parametrize("form", ["bfloat16", (8, (1, 1024)), (4, (1, 32))], ids=str)
+def test_jax_decodes_without_a_float_copy(jax, form):
+    if jax.default_backend() != "cpu":
+        pytest.skip("these products are for the CPU")
+    if form == "bfloat16" and jax.__version_info__[:2] == (0, 8):
+        pytest.skip("the XLA of JAX 0.8 does not fuse this conversion")
+    table = Tensor(normal(4001, 1024))
+    table = table.astype(form) if form == "bfloat16" else quantize(table, *form)
+
+    def decode(token, table, weight):
+        return linear(table[token] @ table.T, weight)._array
+
+    program = jax.jit(decode).lower(Tensor([[3]]), table, table).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4001 * 1024
+
+
+def test_autocast_narrows_a_large_layer_and_its_bias(backend):
+    pytest.importorskip("ml_dtypes")
+    small, x = nn.Linear(400, 400).quantize_weights(bg.Quantizer(block="channel")), normal(1, 400)
+    with bg.autocast("bfloat16"):
+        out = small(Tensor(x))
+    assert out.dtype.name == "bfloat16"
+    assert_close(out.astype("float32"), x @ small.weight.numpy() + small.bias.numpy(), tol=0.03)
+
+
+def test_jax_differentiates_a_lookup_in_a_half_table(jax):
+    table, rows = Tensor(normal(300, 256)).astype("bfloat16"), Tensor([5, -1, 5])
+    np.testing.assert_array_equal(table[rows].numpy(), table.numpy()[[5, -1, 5]])
+    slope = jax.jit(jax.grad(lambda table, rows: table[rows].sum()._array))(table, rows)
+    assert slope[:, 0].tolist() == np.bincount([5, 299, 5]).tolist()
+
+
+def test_jax_differentiates_and_maps_the_loop_over_slabs(jax):
+    small, x = quantize(Tensor(normal(600, 1000)), 4, (32, 1)), normal(2, 600)
+    slope = jax.vmap(jax.grad(lambda row: linear(Tensor(row), small).sum()._array))(x)
+    assert_close(slope, np.tile(small.numpy().sum(1), (2, 1)), tol=1e-3)
+
+
+@pytest.mark.parametrize(("bits", "extents"), [(8, (2000, 1)), (4, (32, 1)), (4, (1, 32))])
+def test_no_float_copy_is_made(bits, extents):
+    small = quantize(Tensor(normal(2000, 1600), device="numpy"), bits, extents)
+    tracemalloc.start()
+    try:
+        (small[np.arange(20)] @ small.T)[:2] @ small
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 0.2 * 4 * small.size
+
+
+@each_form
+def test_the_form_survives_every_way_through_a_model(backend, bits, block):
+    small, tokens = small_net(bits, block), Tensor([[0, 6, 3]])
+    table, mix = small.table.weight.numpy(), small.mix.weight.numpy()
+    expected = (table[[[0, 6, 3]]] @ mix + small.mix.bias.numpy()) @ table.T
+    assert_close(bg.jit(Net.forward)(small, tokens), expected, tol=1e-4)
+    for other in (
+        pickle.loads(pickle.dumps(small)),
+        copy.deepcopy(small),
+        small.clone().valid().freeze().map(lambda x: x),
+        small.to_device("numpy"),
+        bg.jit(lambda model: model)(small),
+        bg.merge(*bg.split(small)),
+        Net().load_record(pickle.loads(pickle.dumps(small.into_record()))),
+        small.quantize_weights(),
+    ):
+        assert forms(other) == forms(small)
+        assert other.head is other.table.weight
+
+
+@each_form
+def test_floats_load_into_a_quantized_model_in_its_form(bits, block):
+    floats = Net()
+    loaded = small_net(bits, block).load_record(floats.into_record())
+    assert forms(loaded) == forms(floats.quantize_weights(bg.Quantizer(bits=bits, block=block)))
+
+
+@each_form
+@pytest.mark.parametrize("format", ["bpk", "mpk", "bin", "json"])
+def test_files(tmp_path, bits, block, format):
+    def model():
+        return nn.Sequential(Net(), nn.Conv2d(3, 5, 3), nn.Linear(301, 3))
+
+    small = model().quantize_weights(bg.Quantizer(bits=bits, block=block))
+    small.save_file(path := tmp_path / f"small.{format}")
+    assert forms(model().load_file(path)) == forms(small)
+    if format != "bin":
+        stored = record.load_tensors(path)
+        for name, floats in small.state_dict().items():
+            np.testing.assert_array_equal(stored[name], floats)
+
+
+def test_pytorchs_layout_transposes_the_scales(backend, tmp_path):
+    small = nn.Linear(8, 6).quantize_weights(bg.Quantizer(bits=4, block=4))
+    small.save_file(path := tmp_path / "small.bpk", layout="pytorch")
+    np.testing.assert_array_equal(record.load_tensors(path)["weight"], small.weight.numpy().T)
+    assert forms(nn.Linear(8, 6).load_file(path)) == forms(small)
+
+
+def test_a_checkpoint_keeps_a_bare_quantized_tensor(backend, tmp_path):
+    small = small_net(4, 4)
+    bg.save_checkpoint(tmp_path / "run", model=small, bare=small.mix.weight.val())
+    found = bg.load_checkpoint(tmp_path / "run", model=Net())
+    assert forms(found["model"]) == forms(small)
+    assert found["bare"].scheme == small.mix.weight.val().scheme
+    assert found["bare"].tolist() == small.mix.weight.tolist()
+
+
+def test_four_bits_take_under_a_fifth(tmp_path):
+    small = nn.Linear(256, 256, bias=False).quantize_weights(bg.Quantizer(bits=4, block=32))
+    small.save_file(tmp_path / "small.bpk")
+    weight = small.weight.val()
+    assert weight.values.nbytes + weight.scale.nbytes == 256 * 256 * 5 // 8
+    assert (tmp_path / "small.bpk").stat().st_size < 0.16 * 4 * 256 * 256
+
+
+def test_lora_trains_over_four_bits(backend):
+    small, tokens = small_net(4, 4), Tensor([0, 6, 3])
+    model, adam, losses = nn.apply_lora(small, "mix", 2), optim.Adam(0.05), []
+
+    @bg.jit
+    def step(model, adam):
+        loss = (model(tokens) ** 2).mean()
+        return adam.step(model, optim.GradientsParams.from_grads(loss.backward(), model)), loss
+
+    for _ in range(10):
+        model, loss = step(model, adam)
+        losses.append(loss.item())
+    assert losses[-1] < 0.8 * losses[0]
+    assert forms(model)["mix.weight"] == forms(small)["mix.weight"]
+    assert_close(nn.merge_lora(model)(tokens), model(tokens).numpy(), tol=1e-4)
+
+
+def test_only_chooses_by_path():
+    def taken(model, **options):
+        small = model.quantize_weights(bg.Quantizer(**options))
+        return [path for path, form in forms(small).items() if form]
+
+    assert taken(Net(), only="mix") == ["mix.weight"]
+    assert taken(Net(), only=["head"]) == ["table.weight"]
+    assert taken(Net(), only="mix", select=lambda id, x: x.ndim == 1, block=4) == ["mix.bias"]
+    layer = nn.Linear(4, 4)
+    twins = nn.Sequential(layer, layer.map(lambda x: x))  # One id and one tensor, in two Params.
+    assert taken(twins, only="*.1") == ["layers.1.weight"]
+    with pytest.raises(ArgumentError, match=r"only, among the weights: no path matches 'mix.bias'"):
+        taken(Net(), only="mix.bias")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"bits": 3}, "bits must be 8 or 4, got 3"),
+        ({"bits": 4.0}, "bits must be 8 or 4"),
+        ({"block": 0}, "block must be None"),
+        ({"block": True}, "block must be None"),
+        ({"block": "row"}, "got 'row'"),
+        ({"only": []}, "only is empty"),
+        ({"select": "mix"}, "pass only="),
+    ],
+)
+def test_bad_settings(options, words):
+    with pytest.raises(ArgumentError, match=words):
+        bg.Quantizer(**options)
+
+
+def test_map_cannot_know_the_layers():
+    with pytest.raises(ArgumentError, match=r"Call model.quantize_weights"):
+        Net().map(bg.Quantizer(block="channel"))
+
+
+def test_the_warnings_repair_works():
+    layer = nn.Linear(8, 8)
+    layer.weight = Param(normal(8, 8) * np.float32([1e4, *[1] * 7]))
+    with pytest.warns(bg.BurngenWarning, match=r'(?s)weight: \d+% .*block="channel"'):
+        _ = layer.quantize_weights()
+    small = layer.quantize_weights(bg.Quantizer(block="channel"))
+    assert_close(small.weight[:, 1:], layer.weight.numpy()[:, 1:], tol=0.02)
+
+
+def test_zeros_and_values_that_are_not_finite():
+    small = quantize(Tensor([[0.0, 7.0], [0.0, -3.5]]), 4, (2, 1))
+    assert small.tolist() == [[0, 7], [0, -4]]
+    assert quantize(Tensor.zeros((0, 3)), 4, (1, 1)).numpy().shape == (0, 3)
+    with pytest.raises(ArgumentError, match="finite"):
+        quantize(Tensor([[1.0, np.nan]]), 8, (1, 1))
