@@ -1,0 +1,124 @@
+"""NumPy's paths for large convolutions, and the layers that meet their channels-last results."""
+
+import numpy as np
+import pytest
+
+from burngen import Tensor, nn
+from burngen.backend.kernels import numpy_channels_last, numpy_winograd
+from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
+from burngen.nn import functional as F
+from tests.support import assert_close
+
+# The shape of the input and of the weight, stride, padding and dilation.
+CASES = {
+    "whole tiles": ((3, 16, 16, 16), (24, 16, 3, 3), 1, ((1, 1), (1, 1)), 1),
+    "partial tiles": ((5, 20, 13, 14), (16, 20, 3, 3), 1, ((1, 1), (1, 1)), 1),
+    "tiles without padding": ((1, 16, 31, 29), (16, 16, 3, 3), 1, ((0, 0), (0, 0)), 1),
+    "tiles of padding alone": ((2, 16, 9, 17), (16, 16, 3, 3), 1, ((11, 9), (0, 3)), 1),
+    "few channels in": ((2, 3, 41, 40), (16, 3, 7, 7), 2, ((3, 3), (3, 3)), 1),
+    "strided": ((4, 16, 28, 29), (17, 16, 3, 2), 2, ((0, 1), (1, 0)), 1),
+    "dilated": ((2, 16, 21, 22), (16, 16, 3, 3), 1, ((2, 2), (1, 3)), 2),
+    "one element": ((2, 16, 40, 41), (16, 16, 1, 1), 2, ((0, 0), (0, 0)), 1),
+    "1d": ((2, 16, 1100), (16, 16, 5), 3, ((2, 7),), 2),
+    "3d": ((1, 16, 9, 10, 11), (16, 16, 2, 3, 1), 1, ((1, 0), (1, 1), (0, 0)), 1),
+}
+
+
+def draw(shape, last=False, seed=0):
+    array = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return channels_first(channels_last(array).copy()) if last else array
+
+
+def leaf(array):
+    """A tensor with the memory layout of `array`."""
+    if not is_channels_last(array):
+        return Tensor(array, device="numpy").require_grad()
+    x = Tensor(channels_last(array).copy(), device="numpy")
+    x = x.transpose(0, -1, *range(1, x.ndim - 1)).require_grad()
+    assert is_channels_last(x.array)
+    return x
+
+
+def by_definition(x, weight, stride, padding, dilation):
+    """The result, a gradient for it, and the two gradients that follow, tap by tap in float64."""
+    padded = np.pad(x.astype(np.float64), ((0, 0), (0, 0), *padding))
+    sizes = zip(padded.shape[2:], weight.shape[2:], strict=True)
+    counts = [(n - dilation * (k - 1) - 1) // stride + 1 for n, k in sizes]
+    grad = draw((len(x), len(weight), *counts), seed=2)
+    out, for_x, for_weight = np.zeros(grad.shape), np.zeros(padded.shape), np.zeros(weight.shape)
+    others = (0, *range(2, x.ndim))
+    for tap in np.ndindex(weight.shape[2:]):
+        starts = zip(np.multiply(tap, dilation), counts, strict=True)
+        read = (..., *(slice(at, at + (n - 1) * stride + 1, stride) for at, n in starts))
+        matrix = weight[..., *tap].astype(np.float64)
+        out += np.einsum("oi,bi...->bo...", matrix, padded[read])
+        for_x[read] += np.einsum("oi,bo...->bi...", matrix, grad)
+        for_weight[..., *tap] = np.tensordot(grad, padded[read], (others, others))
+    inside = (slice(pad, pad + n) for (pad, _), n in zip(padding, x.shape[2:], strict=True))
+    return out, grad, for_x[..., *inside], for_weight
+
+
+@pytest.mark.parametrize("scratch", [1, 1 << 19])
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_follow_the_definition(monkeypatch, name, last, scratch):
+    monkeypatch.setattr(numpy_channels_last, "_SCRATCH", scratch)
+    monkeypatch.setattr(numpy_channels_last, "_MANY_BLOCKS", 3)
+    shape, kernel, *settings = CASES[name]
+    x, weight = draw(shape, last), draw(kernel, seed=1) / np.float32(np.prod(kernel[1:]) ** 0.5)
+    expected, grad, for_x, for_weight = by_definition(x, weight, *settings)
+    x, weight, bias = leaf(x), leaf(weight), leaf(draw(kernel[:1]))
+    out = getattr(F, f"conv{x.ndim - 2}d")(x, weight, bias, *settings)
+    assert is_channels_last(out.array) == (last or name != "one element")
+    assert_close(out, expected + bias.numpy().reshape(-1, *[1] * (x.ndim - 2)), dtype="float32")
+    grads = (out * leaf(grad).detach()).sum().backward()
+    assert_close(x.grad(grads), for_x, dtype="float32")
+    terms = (grad.size / len(weight)) ** 0.5
+    assert_close(weight.grad(grads) / terms, for_weight / terms, dtype="float32")
+
+
+def test_only_float32_is_computed_in_tiles(monkeypatch):
+    calls, filters = [], numpy_winograd.filters
+    monkeypatch.setattr(numpy_winograd, "filters", lambda w: calls.append(w.dtype) or filters(w))
+    for dtype in ("float32", "float64"):
+        F.conv2d(
+            *(leaf(draw(shape)).astype(dtype) for shape in CASES["whole tiles"][:2]), padding=1
+        )
+    assert calls == ["float32"]
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
+def test_a_value_that_is_not_finite_reaches_only_its_own_windows(value):
+    x, weight = draw((1, 16, 30, 30)), draw((16, 16, 3, 3)) / 12
+    x[0, 3, 0, 9] = value
+    with np.errstate(invalid="ignore"):
+        expected, grad, _, for_weight = by_definition(x, weight, 1, ((0, 0), (0, 0)), 1)
+    out = F.conv2d(leaf(x), weight := leaf(weight))
+    assert (~np.isfinite(expected)).sum() == 3 * 16
+    assert_close(out, expected)
+    assert_close(weight.grad((out * leaf(grad)).sum().backward()) / 28, for_weight / 28)
+
+
+LAYERS = {
+    "batch norm": lambda: nn.BatchNorm(6, device="numpy"),
+    "stored batch norm": lambda: nn.BatchNorm(6, device="numpy").valid(),
+    "group norm": lambda: nn.GroupNorm(2, 6, device="numpy"),
+    "depthwise": lambda: nn.Conv2d(6, 6, 3, groups=6, device="numpy"),
+    "max pool": lambda: nn.MaxPool2d(3, 2, 1),
+    "max pool of ties": lambda: lambda x: F.max_pool2d(F.relu(x), 2),
+    "average pool": lambda: nn.AvgPool2d(3, 2, 1),
+    "gelu": nn.Gelu,
+}
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 7, 9), (4, 6, 64, 96), (2, 6, 3, 3)])
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_layout_of_an_input_changes_nothing(name, shape):
+    layer, results = LAYERS[name](), []
+    for last in (False, True):
+        x = leaf(draw(shape, last))
+        out = layer(x)
+        grads = (out * leaf(draw(out.shape, last, seed=1))).sum().backward()
+        results.append((out, x.grad(grads)))
+    for first, second in zip(*results, strict=True):
+        assert_close(second, first)

@@ -1,0 +1,172 @@
+"""Adapters, against the dense formula in NumPy."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Module, Tensor, export, module, nn, optim, record
+from burngen.errors import ArgumentError
+from tests.core.test_agreement import READS, REBUILDS, seen_by
+
+pytestmark = pytest.mark.usefixtures("backend")
+X = np.linspace(-1, 1, 8, dtype="float32").reshape(2, 4)
+ADAPTERS = ["first.weight.lora.a", "first.weight.lora.b"]
+
+
+@module
+class Net(Module):
+    first: nn.Linear
+    norm: nn.BatchNorm
+    head: nn.Linear
+
+    def forward(self, x):
+        return self.head(self.norm(self.first(x)))
+
+
+def net():
+    return Net(nn.Linear(4, 3), nn.BatchNorm(3), nn.Linear(3, 2))
+
+
+def tuned(model, glob="first", **options):
+    """With adapters that are no longer zero."""
+    model = nn.apply_lora(model, glob, 2, **options)
+    return model.map(lambda x: x + Tensor.random(x.shape) if x.is_require_grad else x)
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual.numpy(), np.asarray(expected), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("alpha", "scale"), [(None, 1), (6, 3)])
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_values_and_gradients(alpha, scale, is_quantized):
+    base = nn.Linear(4, 3)
+    layer = tuned(base.quantize_weights() if is_quantized else base, "*", alpha=alpha)
+    w, a, b, bias = layer.state_dict().values()
+    y = layer(Tensor(X))
+    close(y, X @ (w + scale * a @ b) + bias)
+    grads, ones = y.sum().backward(), np.ones((2, 3))
+    close(layer.lora.a.grad(grads), scale * X.T @ ones @ b.T)
+    close(layer.lora.b.grad(grads), scale * (X @ a).T @ ones)
+    assert ("int8" in str(layer)) == is_quantized
+    close(nn.merge_lora(layer).weight, w + scale * a @ b)
+
+
+@pytest.mark.parametrize(
+    ("bits", "block"), [(8, "channel"), (8, 2), (4, None), (4, "channel"), (4, 3)]
+)
+def test_over_each_quantized_form(bits, block, tmp_path):
+    base = nn.Linear(4, 3).quantize_weights(bg.Quantizer(bits=bits, block=block))
+    layer, x = tuned(base, "*"), Tensor(X).require_grad()
+    w, a, b, bias = layer.state_dict().values()
+    np.testing.assert_array_equal(w, base.weight.numpy())
+    y = layer(x)
+    close(y, X @ (w + a @ b) + bias)
+    grads, ones = y.sum().backward(), np.ones((2, 3))
+    close(x.grad(grads), ones @ (w + a @ b).T)
+    close(layer.lora.a.grad(grads), X.T @ ones @ b.T)
+    close(layer.lora.b.grad(grads), (X @ a).T @ ones)
+
+    again = nn.apply_lora(nn.Linear(4, 3), "*", 2).load_file(layer.save_file(tmp_path / "all.bpk"))
+    assert f"int{bits}" in str(again)
+    merged = nn.merge_lora(again)
+    close(merged.weight, w + a @ b)
+    assert merged.unfreeze().weight.is_require_grad
+
+
+def test_only_the_adapters_train():
+    base = net()
+    model, adam = nn.apply_lora(base, "first.weight", 2), optim.Adam(0.1)
+    close(model(Tensor(X)), base.valid()(Tensor(X)))
+
+    @bg.jit
+    def step(model, adam):
+        loss = (model(Tensor(X)) ** 2).sum()
+        return adam.step(model, optim.GradientsParams.from_grads(loss.backward(), model))
+
+    before, after = model.state_dict(), step(step(model, adam), adam).state_dict()
+    assert [path for path in after if (after[path] != before[path]).any()] == ADAPTERS
+    assert after.keys() - base.state_dict().keys() == set(ADAPTERS)
+
+
+def test_merging_gives_a_plain_model():
+    base = net()
+    model = tuned(base).valid()
+    merged = nn.merge_lora(model)
+    close(merged(Tensor(X)), model(Tensor(X)))
+    assert str(merged.unfreeze()) == str(base.valid())
+    assert merged.first.weight.id == base.first.weight.id
+
+
+def test_a_tied_weight_is_untied_by_merging_and_a_tied_layer_is_not():
+    first, second, shared = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)
+    second.weight = first.weight
+    model = tuned(nn.Sequential(first, second, shared, shared), ["layers.0", "layers.3"])
+    merged = nn.merge_lora(model)
+    close(merged(Tensor(X)), model(Tensor(X)))
+    assert merged[2] is merged[3] and merged[2].weight.id == shared.weight.id
+    assert merged[0].weight.id != merged[1].weight.id == first.weight.id
+
+
+@pytest.mark.parametrize("layer", [lambda: nn.Lstm(4, 2), lambda: nn.Gru(4, 2)])
+def test_a_layer_that_reads_its_childrens_weights_uses_the_adapters(layer):
+    def run(model):
+        output = model(Tensor(X[None]))
+        return output[0] if isinstance(output, tuple) else output
+
+    base = layer()
+    model = tuned(base, "*")
+    close(run(model), run(nn.merge_lora(model)))
+    assert abs(run(model) - run(base)).max().item() > 1e-2
+    grads = run(model).sum().backward()
+    assert all(x.grad(grads) is not None for _, x in model.named_params() if x.is_require_grad)
+
+
+@pytest.mark.parametrize("suffix", ["bpk", "safetensors", "mpk", "json", "bin"])
+def test_files_have_burns_names(suffix, tmp_path):
+    model = tuned(net())
+    path = model.save_file(tmp_path / f"all.{suffix}")
+    assert nn.apply_lora(net(), "first", 2).load_file(path).into_record() == model.into_record()
+    if suffix != "bin":
+        assert set(ADAPTERS) < record.load_tensors(path).keys()
+    if suffix in ("bpk", "safetensors"):
+        assert list(record.load_tensors(model.save_file(path, only="*.lora"))) == ADAPTERS
+
+
+def test_every_traversal_agrees():
+    model = tuned(net()).to_device("numpy")
+    named = [(path, param.id) for path, param in model.named_params()]
+    assert [path for path, _ in named[:4]] == ["first.weight", *ADAPTERS, "first.bias"]
+    assert seen_by(model.visit)[:4] == named[:4]
+    for way in (*REBUILDS.values(), lambda m: pickle.loads(pickle.dumps(m))):
+        assert [(path, param.id) for path, param in way(model).named_params()] == named
+    for way in READS.values():
+        way(model)
+    zeroed = bg.replace(model, ADAPTERS[1], model.first.lora.b.map(lambda x: x * 0))
+    close(zeroed.first.weight, model.state_dict()["first.weight"])
+
+
+def test_misuse():
+    class Own(nn.Linear):
+        pass
+
+    for call, message in [
+        (lambda: nn.apply_lora(net(), "norm", 2), r"no path matches 'norm'.*first\.weight"),
+        (lambda: nn.apply_lora(net(), "*", 0), "rank"),
+        (lambda: nn.apply_lora(nn.Relu(), "*", 2), "Relu has no Linear"),
+        (lambda: nn.apply_lora(tuned(net()), "*", 2), "first is a LoraLinear.*merge_lora first"),
+        (lambda: nn.apply_lora(nn.Sequential(Own(1, 1)), "*", 2), r"layers\.0 is a Own"),
+        (lambda: nn.apply_lora(net(), [], 2), "nothing would train"),
+        (lambda: nn.merge_lora(net()), "Net has no adapter"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            call()
+
+
+def test_onnx_has_the_adapters(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = tuned(net())
+    session = onnxruntime.InferenceSession(export.to_onnx(model, tmp_path / "net.onnx", Tensor(X)))
+    close(model.valid()(Tensor(X[:1])), session.run(None, {"x": X[:1]})[0])
