@@ -1,0 +1,35 @@
+"""Comparing an exported file with Python, through onnxruntime's own interface."""
+
+import onnx
+import onnxruntime
+
+import burngen as bg
+from burngen import export
+from burngen.export.examples import outputs_in
+from tests.export.programs import SIZES
+from tests.support import assert_close
+
+
+def assert_matches(path, function, *examples, tol=1e-4):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # A pool's threads would spin beside the other tests.
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    for inputs in examples:
+        feed = {each.name: inputs[each.name].numpy() for each in session.get_inputs()}
+        expected = outputs_in(function(**inputs), inputs)
+        assert [each.name for each in session.get_outputs()] == list(expected)
+        for found, wanted in zip(session.run(None, feed), expected.values(), strict=True):
+            assert_close(
+                found, wanted, dtype=wanted.dtype, tol=tol if found.dtype.kind == "f" else 0
+            )
+
+
+def assert_program_matches(program, folder, tol=1e-4):
+    with bg.use_backend("numpy"):
+        model = program.model(folder)
+        path = export.to_onnx(model, folder / "net.onnx", program.inputs(), dynamic=program.dynamic)
+        assert_matches(path, model.valid(), *(program.inputs(*each) for each in SIZES), tol=tol)
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]

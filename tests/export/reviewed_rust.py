@@ -1,0 +1,95 @@
+"""The Rust of the examples, as generated/rust has it. `make generate` runs this to rewrite it."""
+
+import importlib.util
+import sys
+from functools import partial
+from unittest.mock import Mock
+
+import pytest
+
+import burngen as bg
+from burngen import Param, Tensor, nn
+from burngen.export.burn.crate import crate
+from burngen.export.capture import capture
+from tests.codegen.project import ROOT
+from tests.export.burn_models import SEQUENCE, Case, floats, sequences, tokens
+
+FOLDER = ROOT / "generated" / "rust"
+# The classes need none of these, and the dev extra does not install them all.
+UNNEEDED = [
+    "huggingface_hub",
+    "tokenizers",
+    "tokenizers.decoders",
+    "PIL",
+    "sklearn.datasets",
+    "sklearn.model_selection",
+]
+
+
+def example(name):
+    spec = importlib.util.spec_from_file_location(f"reviewed_{name}", ROOT / f"examples/{name}.py")
+    sys.modules[spec.name] = loaded = importlib.util.module_from_spec(spec)
+    with pytest.MonkeyPatch.context() as patch:
+        for package in UNNEEDED:
+            patch.setitem(sys.modules, package, Mock())
+        spec.loader.exec_module(loaded)
+    return loaded
+
+
+def mlp():
+    model = example("demo").Mlp([nn.Linear(4, 8), nn.Linear(8, 3)], Param(floats(3)))
+    return Case(model, {"x": floats(2, 4)})
+
+
+def conv_net():
+    model = example("demo").ConvNet()
+    model(floats(6, 1, 8, 8) + 1)  # Gives the norms statistics of their own.
+    return Case(model, {"x": floats(2, 1, 8, 8)})
+
+
+def gpt2(model=None):
+    return sequences(model or example("gpt2").Gpt2(), tokens=tokens(50257))
+
+
+def chat(model=None):
+    return sequences(model or example("chat").Llama(), tokens=tokens(49152))
+
+
+def translate(model=None):
+    inputs = {"source": tokens(32128), "target": tokens(32128)[:, :3]}
+    dynamic = {"source": {0: "batch", 1: "source"}, "target": SEQUENCE}
+    return Case(model or example("translate").T5(), inputs, dynamic)
+
+
+def resnet(model=None):
+    axes = {"x": {0: "batch", 2: "height", 3: "width"}}
+    return Case(model or example("resnet").ResNet18(), {"x": floats(2, 3, 40, 48)}, axes)
+
+
+def minilm(model=None):
+    padding = Tensor([[False] * 5, [False, False, False, True, True]])
+    inputs = {"tokens": tokens(30522), "padding": padding}
+    return Case(model or example("minilm").MiniLm(), inputs, dict.fromkeys(inputs, SEQUENCE))
+
+
+def unet():
+    axes = {"x": {0: "batch", 2: "height", 3: "width"}}
+    return Case(example("unet").Config().init(), {"x": floats(2, 1, 13, 11)}, axes)
+
+
+EXAMPLES = {
+    build.__name__: build for build in (mlp, conv_net, unet, gpt2, chat, translate, resnet, minilm)
+}
+
+
+def source(name):
+    with bg.use_backend("numpy"):
+        case = EXAMPLES[name]()
+    made = crate(case.model, name, partial(capture, inputs=case.inputs, dynamic=case.dynamic))
+    return made.files["src/lib.rs"]
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name in EXAMPLES:
+        (FOLDER / f"{name}.rs").write_bytes(source(name))
