@@ -11,31 +11,44 @@ PEERS := .envs/peers
 INSTALL := -m pip install --quiet --disable-pip-version-check
 # One BLAS thread for each worker, or they fight over the cores.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
+# Compiling takes most of the time of a JAX test. The other targets test with the optimizer on.
+QUICK_XLA := JAX_DISABLE_MOST_OPTIMIZATIONS=1
 GEN := $(BIN)/python -m burngen gen
 GENERATED := burngen/nn examples -o generated
 SNAPSHOTS := tests/codegen/snapshots/*.py -o tests/codegen/snapshots/reviewed
 
-.PHONY: help demo test lint generate package versions interop pretrained bench
+.PHONY: help demo test slow verify lint generate package versions interop pretrained bench
 .NOTPARALLEL:
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
 
-demo: .venv/has-demo ## Show generated code, train a small network, and reload it on NumPy
+demo: .venv/has-demo ## Show generated code, train on JAX, and ship on NumPy, ONNX and Rust
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-dev ## Run the tests that need no download, Rust or PyTorch
-	$(PYTEST) --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
-lint: .venv/has-dev ## Check style, types, and that generated/ is current
+slow: .venv/has-dev ## Run the exhaustive tests, such as Ctrl-C at every line of a step
+	$(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) -m slow $(ARGS)
+
+verify: .venv/has-dev ## Run the tests of bg.jit with every call checked against a new trace
+	BURNGEN_VERIFY_JIT=1 $(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) --dist loadfile \
+		-m 'not (counts_traces or slow)' tests/transforms $(ARGS)
+
+lint: .venv/has-dev ## Check style, types, module classes, and that generated/ is current
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m burngen check burngen examples benchmarks
+	$(GEN) --in-place burngen/nn --check
 	$(GEN) $(GENERATED) --check
 
 generate: .venv/has-dev ## Rewrite generated/, the snapshots and the API reference
+	$(GEN) --in-place burngen/nn
 	$(GEN) $(GENERATED)
 	$(GEN) $(SNAPSHOTS)
+	$(BIN)/python -m tests.export.reviewed_rust
 	$(BIN)/python -m docs.make_api
 
 package: .venv/has-dev ## Install the wheel, the sdist and a git URL, and use each with NumPy alone
@@ -44,10 +57,10 @@ package: .venv/has-dev ## Install the wheel, the sdist and a git URL, and use ea
 versions: .venv/has-dev ## Run the core tests on the newest Python and on the oldest dependencies
 	$(BIN)/python .ci/versions.py $(ARGS)
 
-interop: .venv/has-dev ## Exchange files with real Burn (needs cargo)
+interop: .venv/has-dev ## Exchange files with real Burn, and run exported crates (needs cargo)
 	$(PYTEST) -m interop tests/interop $(ARGS)
 
-pretrained: .venv/has-dev .venv/has-examples ## Test the examples that download weights
+pretrained: .venv/has-dev .venv/has-examples ## Test the examples that download weights (needs cargo)
 	$(BIN)/python -m pytest -m pretrained $(ARGS)
 
 bench: $(PEERS)/has-peers ## Measure against PyTorch, Equinox, Flax and autograd
@@ -70,7 +83,10 @@ $(PEERS)/bin/pip:
 		$(PYTHON) -m venv $(PEERS); \
 	fi
 
+# Flax 0.12.12 imports a private name that JAX 0.12.2 has dropped.
 $(PEERS)/has-peers: pyproject.toml | $(PEERS)/bin/pip
-	$(PEERS)/bin/python $(INSTALL) --editable '.[examples]' \
-		autograd equinox flax matplotlib threadpoolctl torch transformers
+	$(PEERS)/bin/python $(INSTALL) --editable '.[examples,onnx]' 'jax<0.12.2' \
+		autograd equinox flax matplotlib onnxscript safetensors threadpoolctl torch transformers
+	@# conda's PyTorch brings a NumPy built on MKL. The benchmarks measure the one that pip gives.
+	$(PEERS)/bin/python $(INSTALL) --force-reinstall --no-deps numpy
 	@touch $@

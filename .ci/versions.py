@@ -14,12 +14,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-REQUIREMENTS = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["jax"]]
+EXTRAS = PROJECT["optional-dependencies"]
+REQUIREMENTS = [*PROJECT["dependencies"], *EXTRAS["jax"], *EXTRAS["onnx"]]
 PYTHONS = [line.rpartition(" ")[2] for line in PROJECT["classifiers"] if ":: Python :: 3." in line]
+TOOLS = ["hypothesis", "optax", "pytest", "safetensors"]
 TESTS = [
     "tests/cli",
     "tests/codegen",
     "tests/core",
+    "tests/export/test_operations.py",
+    "tests/export/test_refusals.py",
     "tests/nn/test_layers.py",
     "tests/optim",
     "tests/record/test_bad_files.py",
@@ -68,7 +72,7 @@ def check(end: str) -> bool:
     pip = [python, "-m", "pip", "--disable-pip-version-check"]
     steps = [
         [python, "--version"],
-        [*pip, "install", "--quiet", "--upgrade", *wanted, "hypothesis", "optax", "pytest"],
+        [*pip, "install", "--quiet", "--upgrade", *wanted, *TOOLS],
         [*pip, "freeze"],
         [python, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", *TESTS],
     ]
