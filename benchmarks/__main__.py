@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+import os
 
 from benchmarks import report
-from benchmarks.harness import run_suite
+from benchmarks.harness import in_new_process, run_suite
 
 SUITES = (
     "traversal",
     "jax_training",
     "numpy_training",
+    "numpy_layers",
     "startup",
     "scaling",
     "files",
+    "attention",
+    "control",
     "pretrained",
+    "low_bits",
+    "exported",
 )
 
 
@@ -24,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="NAME", help=f"of: {', '.join(SUITES)}")
     parser.add_argument(
-        "--publish", action="store_true", help="rewrite the table and chart of docs/performance.md"
+        "--publish", action="store_true", help="rewrite the figures in the manual and the README"
     )
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
@@ -32,12 +36,14 @@ def main() -> None:
     if args.publish and args.suites:
         parser.error("--publish takes its figures from one run of every benchmark")
 
+    # Some machines set these, which holds NumPy to older kernels than its users get.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+
     results = []
     print(report.HEADER, flush=True)
     for suite in args.suites or SUITES:
-        # A process for each, so that no suite inherits another's threads, heap or caches.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            found = pool.submit(run_suite, suite).result()
+        found = in_new_process(run_suite, suite)
         print("\n".join(map(report.row, found)), flush=True)
         results += found
     print(f"\n{report.environment()}")

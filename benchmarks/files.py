@@ -10,7 +10,6 @@ import contextlib
 import io
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -22,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Result
+from benchmarks.harness import Result, peak_mb
 
 FORMATS = ("mpk", "bpk", "safetensors")
 PEER = "safetensors"
@@ -40,14 +39,6 @@ def _arrays(layers: int) -> dict[str, Any]:
     weight = np.random.default_rng(0).random((WIDTH, WIDTH), np.float32)
     parts = {"weight": weight, "bias": weight[0]}
     return {f"layers.{i}.{name}": a + i for i in range(layers) for name, a in parts.items()}
-
-
-def _peak_mb() -> float:
-    # On Linux, getrusage would include what the parent held when it started this process.
-    with contextlib.suppress(OSError, IndexError):
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 
 
 def _save_as_peer(arrays: dict[str, Any], path: str) -> None:
@@ -90,10 +81,10 @@ def _prepare(task: str, path: str, layers: int) -> Callable[[], Any]:
 
 def _child(task: str, path: str, layers: int) -> None:
     work = _prepare(task, path, layers)
-    before, start = _peak_mb(), time.perf_counter()
+    before, start = peak_mb(), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
         result = work()
-    seconds, peak = time.perf_counter() - start, _peak_mb()
+    seconds, peak = time.perf_counter() - start, peak_mb()
     if "load" in task:
         last = result[f"layers.{layers - 1}.weight"] if "peer" in task else result[-1].weight
         np.testing.assert_array_equal(last, _arrays(1)["layers.0.weight"] + (layers - 1))

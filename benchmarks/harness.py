@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import multiprocessing
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,21 @@ def against_best(work: str, times: Mapping[str, float], target: float | None) ->
     """The contender named burngen against the fastest of the others."""
     best = min((name for name in times if name != "burngen"), key=times.__getitem__)
     return Result(work, times["burngen"], times[best], best, target)
+
+
+def peak_mb() -> float:
+    """The most memory that this process has had resident."""
+    # On Linux, getrusage would include what the parent held when it started this process.
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    """The result of a call in a process that has no threads, heap or caches from this one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def run_suite(name: str) -> list[Result]:

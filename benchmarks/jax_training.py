@@ -89,7 +89,7 @@ def first_calls(makers: Mapping[str, Callable[[], Step]], rounds: int = 3) -> di
 def run() -> list[Result]:
     results = []
     for name, makers, calls, target, compile_target in (
-        ("32 layers of 64", deep(), 100, 1.15, None),
+        ("32 layers of 64", deep(), 100, 1.1, None),
         ("transformer", transformer(), 10, 1.05, 1.3),
         ("convolutional net", convolutional(), 10, 1.05, 1.3),
     ):

@@ -13,13 +13,7 @@ from benchmarks.harness import Result
 from benchmarks.steps import EPSILON, LR, Step, burngen_step, check_steps, data, mlp, race_steps
 
 
-def torch_step(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> Step:
-    layers: list[torch.nn.Module] = []
-    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
-        layer = torch.nn.Linear(*weight.shape)
-        layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
-        layers += [layer, torch.nn.ReLU()]
-    model = torch.nn.Sequential(*layers[:-1])
+def torch_step(model: torch.nn.Module, x: np.ndarray, y: np.ndarray) -> Step:
     adam = torch.optim.Adam(model.parameters(), LR, eps=EPSILON)
     inputs, labels = torch.tensor(x), torch.tensor(y).long()
 
@@ -31,6 +25,15 @@ def torch_step(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> Step:
         return loss.detach()
 
     return step
+
+
+def torch_mlp_step(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> Step:
+    layers: list[torch.nn.Module] = []
+    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
+        layer = torch.nn.Linear(*weight.shape)
+        layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
+        layers += [layer, torch.nn.ReLU()]
+    return torch_step(torch.nn.Sequential(*layers[:-1]), x, y)
 
 
 def autograd_step(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> Step:
@@ -63,14 +66,14 @@ def autograd_step(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> St
 def run() -> list[Result]:
     results = []
     for name, widths, size, target in (
-        ("32 layers of 64", [64] * 33, 32, 0.85),
-        ("784-256-256-10", [784, 256, 256, 10], 128, 1.1),
+        ("32 layers of 64", [64] * 33, 32, 0.5),
+        ("784-256-256-10", [784, 256, 256, 10], 128, 0.9),
     ):
         model, weights = mlp(widths)
         x, y = data((size, widths[0]), widths[-1], (size,))
         steps = {
             "burngen": burngen_step(model, x, y, "numpy"),
-            "eager PyTorch": torch_step(weights, x, y),
+            "eager PyTorch": torch_mlp_step(weights, x, y),
             "HIPS autograd": autograd_step(weights, x, y),
         }
         check_steps(steps)

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 import burngen as bg
 from benchmarks.harness import Result, race
 from burngen import Tensor
-from examples import gpt2, minilm, resnet
+from examples import chat, gpt2, minilm, resnet
 
 PROMPT, NEW_TOKENS = "The best way to learn a language is", 32
 PASSAGE = (
@@ -28,7 +28,7 @@ PASSAGE = (
 
 def run() -> list[Result]:
     with bg.use_backend("numpy"), torch.inference_mode():
-        return [decoding(), *embeddings(), *classification(), int8_memory()]
+        return [decoding(), chatting(), *embeddings(), *classification(), int8_memory()]
 
 
 def _compared(work: str, ours: Any, peer: Any, name: str, target: float, calls: int) -> Result:
@@ -51,7 +51,24 @@ def decoding() -> Result:
         return tokens[0, len(prompt) :].tolist()
 
     np.testing.assert_equal(ours(), peer())
-    return _compared(f"GPT-2: decode {NEW_TOKENS} tokens", ours, peer, "transformers", 1.0, calls=1)
+    return _compared(f"GPT-2: decode {NEW_TOKENS} tokens", ours, peer, "transformers", 0.9, calls=1)
+
+
+def chatting() -> Result:
+    model = chat.load()
+    prompt = chat.load_tokenizer().encode(chat.as_prompt(["Tell me a long story."])).ids
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(chat.NAME, dtype=torch.float32)
+    inputs = {"input_ids": torch.tensor([prompt]), "attention_mask": torch.ones(1, len(prompt))}
+
+    def ours() -> list[int]:
+        return list(chat.generate(model, prompt, NEW_TOKENS))
+
+    def peer() -> Any:
+        tokens = theirs.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False)
+        return tokens[0, len(prompt) :].tolist()
+
+    np.testing.assert_equal(ours(), peer())
+    return _compared(f"SmolLM2: decode {NEW_TOKENS} tokens", ours, peer, "transformers", 0.9, 1)
 
 
 def embeddings() -> list[Result]:
@@ -59,7 +76,7 @@ def embeddings() -> list[Result]:
     theirs = transformers.AutoModel.from_pretrained(minilm.NAME, add_pooling_layer=False).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(minilm.NAME)
 
-    def compared(work: str, sentences: list[str], calls: int) -> Result:
+    def compared(work: str, sentences: list[str], target: float, calls: int) -> Result:
         batch = tokenizer(sentences, padding=True, return_tensors="pt")
         tokens, real = batch["input_ids"], batch["attention_mask"]
         inputs = Tensor(tokens.numpy()), Tensor(real.numpy() == 0)
@@ -72,13 +89,13 @@ def embeddings() -> list[Result]:
             return F.normalize((states * real[..., None]).sum(1))
 
         np.testing.assert_allclose(ours().numpy(), peer().numpy(), rtol=0, atol=1e-4)
-        return _compared(work, ours, peer, "transformers", 1.5, calls)
+        return _compared(work, ours, peer, "transformers", target, calls)
 
     words = PASSAGE.split()
     sentences = [" ".join(words[: 20 + extra]) for extra in range(32)]
     return [
-        compared("MiniLM: embed one sentence", sentences[:1], calls=20),
-        compared("MiniLM: embed 32 sentences", sentences, calls=2),
+        compared("MiniLM: embed one sentence", sentences[:1], 1.0, calls=20),
+        compared("MiniLM: embed 32 sentences", sentences, 1.1, calls=2),
     ]
 
 
@@ -86,7 +103,7 @@ def classification() -> list[Result]:
     model = resnet.load().valid()
     weights = load_file(hf_hub_download(resnet.NAME, "model.safetensors"))
 
-    def compared(batch: int) -> Result:
+    def compared(batch: int, target: float) -> Result:
         images = np.random.default_rng(0).normal(size=(batch, 3, 224, 224)).astype(np.float32)
         for_us, for_them = Tensor(images), torch.from_numpy(images)
 
@@ -94,15 +111,16 @@ def classification() -> list[Result]:
             return model(for_us)
 
         def peer() -> Any:
-            return _torch_resnet(weights, for_them)
+            return torch_resnet(weights, for_them)
 
         np.testing.assert_allclose(ours().numpy(), peer().numpy(), rtol=0, atol=2e-3)
-        return _compared(f"ResNet-18: a batch of {batch}", ours, peer, "PyTorch", 2.5, 8 // batch)
+        work = f"ResNet-18: a batch of {batch}"
+        return _compared(work, ours, peer, "PyTorch", target, 8 // batch)
 
-    return [compared(1), compared(8)]
+    return [compared(1, 0.85), compared(8, 1.1)]
 
 
-def _torch_resnet(weights: dict[str, Any], x: Any) -> Any:
+def torch_resnet(weights: dict[str, Any], x: Any) -> Any:
     def unit(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
         kernel = weights[f"{conv}.weight"]
         x = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)

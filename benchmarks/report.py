@@ -12,7 +12,19 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 HEADER = "| Work | burngen | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|"
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+ROOT = Path(__file__).parents[1]
+PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
+HIGHLIGHTS = {
+    "Adam step on JAX, transformer": "Compiled Adam step, small transformer",
+    "Adam step on JAX, 32 layers of 64": "Compiled Adam step, 32 layers of 64",
+    "Adam step on NumPy, 32 layers of 64": "NumPy Adam step, 32 layers of 64",
+    "New process to first prediction": "New process to first prediction, on NumPy",
+    "GPT-2: decode 32 tokens": "GPT-2 decoding, on NumPy",
+    "ResNet-18: a batch of 1": "ResNet-18 on one image, on NumPy",
+    "visit, 600 tensors": "`visit` over 600 tensors",
+    "load_record, 600 tensors": "`load_record` of 600 tensors",
+}
+"""The rows that the README shows, and its words for each."""
 PACKAGES = (
     "numpy",
     "jax",
@@ -21,6 +33,7 @@ PACKAGES = (
     "flax",
     "torch",
     "transformers",
+    "onnxruntime",
     "autograd",
     "safetensors",
 )
@@ -28,7 +41,7 @@ PACKAGES = (
 
 def _amount(value: float, unit: str) -> str:
     if unit != "s":
-        return f"{value:,.0f} {unit}"
+        return f"{value:,.0f} {unit}" if unit else f"{value:.2f}"
     return f"{value:.2f} s" if value >= 1 else f"{value * 1e3:.3g} ms"
 
 
@@ -54,21 +67,43 @@ def environment() -> str:
             versions.append(f"{name} {metadata.version(name)}")
     return (
         f"Measured on {os.cpu_count()} cores of an {processor}, {platform.system()}, "
-        f"Python {platform.python_version()}, with {', '.join(versions)}."
+        f"Python {platform.python_version()}, with {', '.join(versions)}. "
+        f"NumPy's products ran on {_blas()}."
     )
 
 
+def _blas() -> str:
+    """The library behind NumPy's products, with the kernel and threads that it chose."""
+    import numpy  # noqa: F401
+    import threadpoolctl
+
+    for found in threadpoolctl.threadpool_info():
+        if found["user_api"] == "blas":
+            kernel = f"its {found['architecture']} kernel and " if "architecture" in found else ""
+            name = f"{found['internal_api']} {found['version']}"
+            return f"{name}, with {kernel}{found['num_threads']} threads"
+    return "the system's BLAS"
+
+
 def publish(results: list[Result]) -> None:
-    """Replace the figures between the page's markers, and draw its chart."""
-    before, begin, rest = PAGE.read_text().partition("<!-- results -->\n")
-    end = rest[rest.index("<!-- /results -->") :]
-    table = "\n".join([HEADER, *map(row, results)])
-    PAGE.write_text(f"{before}{begin}{environment()}\n\n{table}\n{end}")
+    """Replace the figures of the page and of the README, and draw the page's chart."""
+    _replace(PAGE, [environment(), "", HEADER, *map(row, results)])
     # The scaling rows compare burngen with itself, so they have no place beside the others.
     draw(
         [result for result in results if result.target and result.target < 10],
         PAGE.with_suffix(".svg"),
     )
+    targeted = {result.work: result for result in results if result.target}
+    shown = ((words, targeted[work]) for work, words in HIGHLIGHTS.items())
+    rows = [f"| {words} | {result.peer_name} | {result.ratio:.2f} |" for words, result in shown]
+    _replace(README, ["| Work | Against | Ratio |", "|---|---|--:|", *rows])
+
+
+def _replace(path: Path, lines: list[str]) -> None:
+    """Put these lines between the file's two markers."""
+    before, begin, rest = path.read_text(encoding="utf-8").partition("<!-- results -->\n")
+    end = rest[rest.index("<!-- /results -->") :]
+    path.write_text(before + begin + "\n".join([*lines, end]), encoding="utf-8")
 
 
 def draw(results: list[Result], path: Path) -> None:

@@ -73,12 +73,57 @@ def run() -> list[Result]:
         "Equinox combine": lambda: eqx.combine(*parts),
         "NNX update": lambda: nnx.update(flax, flax_state),
     }
+    arrays = model.state_dict()
+    on_jax = model.to_device("jax")
+    assert len(jax.tree.leaves(jax.tree.map(same, on_jax))) == 6 * BLOCKS
+    assert [path for path, _ in model.named_params()] == [
+        f"blocks.{path}" for path, _ in pytorch.named_parameters()
+    ]
+    rows = [
+        ("visit", 0.33, visits),
+        ("map", 0.45, maps),
+        ("into_record", 0.2, snapshots),
+        ("load_record", 0.45, loads),
+        ("valid", 1.0, {"burngen": lambda: model.valid(), "PyTorch eval": pytorch.eval}),
+        (
+            "named_params",
+            1.0,
+            {
+                "burngen": model.named_params,
+                "PyTorch named_parameters": lambda: list(pytorch.named_parameters()),
+            },
+        ),
+        (
+            "to_device",
+            0.5,
+            {"burngen": lambda: model.to_device("numpy"), "PyTorch to": lambda: pytorch.to("cpu")},
+        ),
+        (
+            "freeze",
+            2.0,
+            {
+                "burngen": lambda: model.freeze(),
+                "PyTorch requires_grad_": lambda: pytorch.requires_grad_(False),
+            },
+        ),
+        (
+            "load_state_dict",
+            1.0,
+            {
+                "burngen": lambda: model.load_state_dict(arrays),
+                "PyTorch load_state_dict": lambda: pytorch.load_state_dict(state),
+            },
+        ),
+        (
+            "jax.tree.map",
+            1.1,
+            {
+                "burngen": lambda: jax.tree.map(same, on_jax),
+                "Equinox tree.map": lambda: jax.tree.map(same, equinox),
+            },
+        ),
+    ]
     return [
-        against_best(f"{name}, 600 tensors", race(contenders, rounds=9, calls=20), 1 / times_faster)
-        for name, contenders, times_faster in (
-            ("visit", visits, 4),
-            ("map", maps, 2.5),
-            ("into_record", snapshots, 5),
-            ("load_record", loads, 2),
-        )
+        against_best(f"{name}, 600 tensors", race(contenders, rounds=9, calls=20), target)
+        for name, target, contenders in rows
     ]
