@@ -22,14 +22,16 @@ PREFIXES = {
     "burngen.nn.init": "nn.init",
     "burngen.optim": "optim",
     "burngen.record": "record",
+    "burngen.export": "export",
 }
 INTRODUCTION = """\
 <!-- Written from the docstrings by `make generate`. -->
 
 # API reference
 
-These are all the public names. Everything else is private, but for `burngen.runtime`, which
-generated code calls. A method that a class inherits or overrides is described under its base.
+These are all the public names, with those of [`burngen.xp`](xp.md). Everything else is private, but
+for `burngen.runtime`, which generated code calls. A method that a class inherits or overrides is
+described under its base.
 """
 # Parameters and states have these for generated code to call. `Module` describes them.
 PROTOCOL = {"visit", "map", "collect_devices", "into_record", "load_record"}
