@@ -181,6 +181,15 @@ def test_jax_differentiates_a_lookup_in_a_half_table(jax):
     assert slope[:, 0].tolist() == np.bincount([5, 299, 5]).tolist()
 
 
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("extents", [(), (768, 1), (1, 768), (32, 1), (1, 32)], ids=str)
+def test_one_row_times_a_matrix_whose_last_slab_is_short(backend, bits, extents):
+    weight, x = normal(768, 768), normal(1, 768)
+    small, floats = quantize(Tensor(weight), bits, extents), reference(weight, bits, extents)
+    assert_close(Tensor(x) @ small, x @ floats, tol=1e-3)
+    assert_close(Tensor(x) @ small.T, x @ floats.T, tol=1e-3)
+
+
 def test_jax_differentiates_and_maps_the_loop_over_slabs(jax):
     small, x = quantize(Tensor(normal(600, 1000)), 4, (32, 1)), normal(2, 600)
     slope = jax.vmap(jax.grad(lambda row: linear(Tensor(row), small).sum()._array))(x)

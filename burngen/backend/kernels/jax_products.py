@@ -74,7 +74,7 @@ def times_slabs(
     products = jax.lax.map(slab, jnp.arange(count))
     out = products.swapaxes(0, 1).reshape(len(rows), -1) if flipped else products.sum(0)
     if len(arrays[0]) > count * step[0]:
-        rest = [x[count * n :] for x, n in zip(arrays, step, strict=True)]
+        rest = [x[count * n :] if n else x for x, n in zip(arrays, step, strict=True)]
         last = times(wide if flipped else wide[:, count * length :], rest)
         out = jnp.concatenate([out, last], 1) if flipped else out + last
     return out.astype(rows.dtype)  # type: ignore[no-any-return]
