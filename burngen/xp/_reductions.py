@@ -28,7 +28,8 @@ def sum(
 ) -> Tensor:
     """The sum. Small integers widen to 32 bits, unless `dtype` is given."""
     x = _typed(x, dtype)
-    return _wrapped(x.sum(axis, keepdims=keepdims), x)
+    total = x.sum(axis, keepdims=keepdims)
+    return total if dtype is None else _wrapped(total, x)
 
 
 @converting
@@ -37,7 +38,8 @@ def prod(
 ) -> Tensor:
     """The product. Small integers widen to 32 bits, unless `dtype` is given."""
     x = _typed(x, dtype)
-    return _wrapped(x.prod(axis, keepdims=keepdims), x)
+    total = x.prod(axis, keepdims=keepdims)
+    return total if dtype is None else _wrapped(total, x)
 
 
 @converting

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import Tensor, nn, optim
+from burngen import Tensor, nn, optim, xp
 from burngen.errors import DTypeError
 from burngen.nn import functional as F
 from tests.support import assert_close
@@ -53,6 +53,14 @@ def test_the_dtype_and_value_of_each_operation(backend, half):
     for line, out in found.items():
         assert out.dtype.name == (half if line in HALF else "float32"), line
         assert_close(out, expected[line], tol=0.03)
+
+
+def test_the_standards_totals_are_float32_too(backend):
+    half = Tensor([60000.0, 60000.0], "float16")
+    with bg.autocast("float16"):
+        assert xp.sum(half).item() == np.sum(half.require_grad()).item() == 120_000
+        assert xp.prod(half).item() == 3.6e9
+        assert xp.sum(half / 4, dtype="float16").dtype == "float16"
 
 
 def test_pytorch_chooses_the_same_dtypes():
