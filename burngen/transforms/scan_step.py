@@ -27,6 +27,8 @@ class Tree(Flattener):
         self._device = device
         self._bare: list[int] = []
         """The position of each tensor that is no Param and no running state."""
+        self.in_modules: set[int] = set()
+        """The position of each tensor that a module holds."""
         self.numbers: dict[int, str] = {}
         """By position, the kind of each Python number, whose dtype is still open."""
         try:
@@ -49,6 +51,8 @@ class Tree(Flattener):
             value = wrap(value._array, value._node)
         if isinstance(value, Tensor) and type(value) is not Param:
             self._bare.append(len(self.arrays))
+        if isinstance(value, Tensor) and not outside:
+            self.in_modules.add(len(self.arrays))
         return super()._any(value, outside)
 
     def _argument(self, value: Any) -> Skeleton | None:
@@ -115,7 +119,7 @@ class Step:
     def _fitted(self, at: int, old: Tensor, carry: Tree) -> Tensor:
         new = carry.leaves[at]
         place = "the carry" if len(carry.leaves) == 1 else f"tensor {at} of the carry"
-        if new.shape != old.shape and not self._is_cache(at):
+        if new.shape != old.shape and not self._may_grow(at):
             raise ShapeError(
                 f"bg.scan: {place} has shape {old.shape}, and fn returns {new.shape} for it. "
                 "Give init the shape that fn returns."
@@ -133,9 +137,9 @@ class Step:
             "Give init that dtype, or cast the result with astype."
         )
 
-    def _is_cache(self, at: int) -> bool:
-        """On NumPy a module's tensor may grow, as a cache's keys do, which on JAX have room."""
-        return self._device.backend == "numpy" and bool(self.carry.objects)
+    def _may_grow(self, at: int) -> bool:
+        """On NumPy a module's tensor may grow, since a cache there keeps only its filled slots."""
+        return self._device.backend == "numpy" and at in self.carry.in_modules
 
 
 def _form(tree: Tree) -> Any:

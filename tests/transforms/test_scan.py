@@ -212,6 +212,15 @@ def test_mistakes_get_the_same_words_on_both_backends(backend, fn, xs, error, wo
         bg.scan(fn, Tensor.ones(2), [Tensor.ones(shape) for shape in xs])
 
 
+def test_a_tensor_beside_a_module_in_the_carry_must_keep_its_shape(backend):
+    def doubles(carry, _):
+        layer, x = carry
+        return (layer, bg.concat([x, x])), None
+
+    with pytest.raises(ShapeError, match=r"shape \(1,\), and fn returns \(2,\)"):
+        bg.scan(doubles, (nn.Linear(2, 2), Tensor.ones(1)), length=2)
+
+
 def test_a_change_to_a_slice_of_xs_raises(backend):
     stacked = nn.BatchNorm(3).map(_Stacked())
     with pytest.raises(ArgumentError, match=r"changes a module of xs.*valid\(\)"):
