@@ -51,7 +51,10 @@ class Many:
 
 @dataclass(frozen=True)
 class Function:
-    """A function or a method of `owner`, known by what it is declared to return."""
+    """A function or a method of `owner`, known by what it is declared to return.
+
+    Without a `node`, it is one of `Module`'s own methods that return a new module.
+    """
 
     node: cst.FunctionDef | None
     place: Place | None

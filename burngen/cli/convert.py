@@ -40,8 +40,11 @@ def run(args: argparse.Namespace) -> int:
     from burngen.record.recorders import PyTorchFileRecorder, full_path, recorder_for
 
     args.src, args.dst = os.path.expanduser(args.src), os.path.expanduser(args.dst)
-    item = args.key if args.key is not None and _is_burnpack(args.src) else None
-    reader = None if args.key == item else PyTorchFileRecorder(key=args.key)
+    item, reader = None, None
+    if args.key is not None and _is_burnpack(args.src):
+        item = args.key
+    elif args.key is not None:
+        reader = PyTorchFileRecorder(key=args.key)
     writer = recorder_for(args.dst, precision=args.precision)
     if not args.dst.lower().endswith((writer.extension, ".pth")):
         raise ArgumentError(

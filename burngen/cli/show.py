@@ -47,7 +47,9 @@ def run(args: argparse.Namespace) -> int:
                 else f"invalid choice: {args.method!r}. The members are: {', '.join(choices)}."
             )
         members = {
-            cls: {"": one[args.method]} for cls, one in members.items() if args.method in one
+            cls: {args.method: one[args.method]}
+            for cls, one in members.items()
+            if args.method in one
         }
 
     several_files = len({cls.source for cls in classes}) > 1

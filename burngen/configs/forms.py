@@ -163,7 +163,8 @@ class Items(Form):
         if not isinstance(items, list | tuple) or (self.fixed and len(items) != len(self.forms)):
             raise self.refuse(items)
         forms = self.forms if self.fixed else self.forms * len(items)
-        return gathered(enumerate(map(partial(partial, step), forms, items)))
+        pairs = enumerate(zip(forms, items, strict=True))
+        return gathered((at, partial(step, form, item)) for at, (form, item) in pairs)
 
 
 @dataclass(frozen=True)
@@ -234,9 +235,9 @@ class Nested(Form):
             raise self.refuse(data)
         if not self.tagged:
             return self.cls.from_dict(data, strict)
-        return gathered([(self.variant, partial(self.cls.from_dict, data[self.variant], strict))])[
-            0
-        ]
+        read = partial(self.cls.from_dict, data[self.variant], strict)
+        (config,) = gathered([(self.variant, read)])  # Puts the variant in each problem's path.
+        return config
 
 
 @dataclass(frozen=True)

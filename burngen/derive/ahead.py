@@ -90,11 +90,13 @@ def check_not_shadowed(cls: type, frame: types.FrameType | None, names: Iterable
     bodies = [
         code for code in _inner(frame and frame.f_code) if code.co_qualname == cls.__qualname__
     ]
+    if len(bodies) != 1:
+        return
     # Only the class's compiled body still has both definitions.
-    counts = collections.Counter(code.co_name for code in _inner(bodies[0] if bodies else None))
+    counts = collections.Counter(code.co_name for code in _inner(bodies[0]))
     for name in names:
         is_plain = isinstance(vars(cls).get(name), types.FunctionType | classmethod)
-        if len(bodies) == 1 and is_plain and counts[name] > 1 and not _overloads(cls, name):
+        if is_plain and counts[name] > 1 and not _overloads(cls, name):
             raise DefinitionError(
                 f"{cls.__name__}.{name} is defined both by hand and in the generated block, and "
                 f"Python would keep only the later one. {_REPAIR}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import textwrap
 
-BEGIN, END = "# burngen: generated for {name}", "# burngen: end"
+PREFIX = "# burngen:"
+BEGIN, END = PREFIX + " generated for {name}", PREFIX + " end"
 OVERRIDES = "  # type: ignore[override, unused-ignore]"
 """A subclass's record replaces its base's, which type checkers would object to."""
 

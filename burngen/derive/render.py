@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from burngen.core.schema import Field, Kind
 from burngen.derive.markers import OVERRIDES
 from burngen.derive.recipe import Derive, Recipe
-from burngen.derive.resources import template_loader
+from burngen.derive.resources import template_environment
 
 if TYPE_CHECKING:
     import jinja2
@@ -135,15 +135,7 @@ def stamping(stamps: Sequence[str]) -> Derive:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=template_loader(),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
+    environment = template_environment()
     environment.filters["checked"] = _checked
     return environment
 

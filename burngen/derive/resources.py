@@ -19,15 +19,21 @@ def folder(name: str) -> Traversable:
     return installed if installed.is_dir() else Path(__file__).resolve().parents[2] / name
 
 
-def template_loader() -> jinja2.BaseLoader:
-    """Loads from `templates`, which is no folder on disk when the package is in an archive."""
+def template_environment() -> jinja2.Environment:
+    """A new environment that loads from `templates`, even when the package is in an archive."""
     import jinja2
 
     def read(name: str) -> tuple[str, str, None] | None:
         file = folder("templates") / name
         return (file.read_text(encoding="utf-8"), str(file), None) if file.is_file() else None
 
-    return jinja2.FunctionLoader(read)
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(read),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
 
 
 def pyinstaller_hooks() -> list[str]:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from burngen.base import Module
 from burngen.core.classes import marker
 from burngen.core.schema import Kind
+from burngen.derive.markers import PREFIX
 from burngen.derive.recipe import Derive, Recipe
 from burngen.errors import DefinitionError
 from burngen.record.faults import plain
@@ -140,7 +141,7 @@ def _members(output: str, taken: Mapping[str, str]) -> dict[str, str]:
     """Split a template's output into members, each with the comments above it."""
     lines = output.split("\n")
     for number, line in enumerate(lines, 1):
-        if line.lstrip().startswith("# burngen:"):
+        if line.lstrip().startswith(PREFIX):
             raise _OutputError(number, "comments that start with `# burngen:` are burngen's own")
     members: dict[str, str] = {}
     done = 0

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from burngen.core.tree import matches
-from burngen.derive.resources import template_loader
+from burngen.derive.resources import template_environment
 from burngen.record.faults import Unreadable
 from burngen.record.layouts import LayoutName
 from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
@@ -49,7 +49,6 @@ class _ClassView:
 
 def scaffold(path: str, key: str | None = None) -> str:
     """Python source whose `load` reads this file; with `key`, that part of a PyTorch file."""
-    import jinja2
 
     with open_record(path, None if key is None else PyTorchFileRecorder(key=key)) as contents:
         if CHECKPOINT_KEY in contents.metadata:
@@ -67,13 +66,8 @@ def scaffold(path: str, key: str | None = None) -> str:
         constructor = Constructor(cls, calls)
         calls |= {block: constructor.call(block) for block in cls.blocks}
         views.append(_view(cls, constructor))
-    environment = jinja2.Environment(
-        loader=template_loader(),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    text = environment.get_template("scaffold/model.py.jinja").render(
+    template = template_environment().get_template("scaffold/model.py.jinja")
+    text = template.render(
         file=_harmless(os.path.basename(path), 48),
         uses_layers=any(re.search(r"[ \[]nn\.", line) for view in views for line in view.fields),
         classes=views,

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from burngen.derive.markers import PREFIX
 from burngen.derive.static.additions import find_blocks, restored
 from burngen.derive.static.inputs import each_file, python_files
 from burngen.derive.static.reader import Reader
@@ -43,13 +44,13 @@ def plan_rewrites(paths: Sequence[Path], *, remove: bool) -> list[Rewrite]:
 
     def rewrite(path: Path) -> Rewrite:
         source = reader.open(path)
-        if source.is_copy or (remove and b"# burngen:" not in source.data):
+        if source.is_copy or (remove and PREFIX.encode() not in source.data):
             return Rewrite(source, source.data, [])
         if remove:
             with source.deep():
                 source.tree  # noqa: B018  # Markers cannot be found in a file with a syntax error.
         text = None if remove else spliced(reader, source, in_place=True)
-        if text is None and b"# burngen:" not in source.data:
+        if text is None and PREFIX.encode() not in source.data:
             return Rewrite(source, source.data, [])
         return _checked(source, restored(source.lines) if text is None else text)
 

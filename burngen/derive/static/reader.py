@@ -58,7 +58,7 @@ class Reader(Evaluator):
 
     def derived_in(self, source: Source) -> list[Class]:
         """The classes of a file that are decorated with `@module` or `@config`, in order."""
-        classes = self.file(source).classes if source.may_have_modules() else []
+        classes = self.file(source).classes if source.may_have_decorated_classes() else []
         return [cls for cls in classes if self.is_decorated(cls) or self.is_config(cls)]
 
     def schema(self, cls: Class) -> Schema:

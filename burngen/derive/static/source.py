@@ -16,7 +16,7 @@ from pathlib import Path
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, WhitespaceInclusivePositionProvider
 
-from burngen.derive.markers import END
+from burngen.derive.markers import END, PREFIX
 from burngen.derive.static.additions import NOTICE, Block, find_blocks, without_blocks
 from burngen.errors import BurngenError
 
@@ -64,7 +64,7 @@ class Source:
         self.lines = split_lines(text)
         self._numbers = list(range(1, len(self.lines) + 2))
         self._ranges: dict[cst.CSTNode, Mapping[cst.CSTNode, CodeRange]] = {}
-        self.blocks = find_blocks(self.lines) if "# burngen:" in text else []
+        self.blocks = find_blocks(self.lines) if PREFIX in text else []
         self._drop_generated()
 
     @property
@@ -91,7 +91,7 @@ class Source:
             raise self.error(f"syntax error: {native.msg}", native.lineno or 1)
         raise self.error("syntax error: invalid syntax", line)
 
-    def may_have_modules(self) -> bool:
+    def may_have_decorated_classes(self) -> bool:
         """Whether the file is worth libcst's time. A file with a syntax error is."""
         decorates = any(line.lstrip().startswith("@") for line in self.lines)
         has_class = any(line.lstrip().startswith("class") for line in self.lines)

@@ -8,11 +8,11 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burngen.base import Module
 from burngen.core import surgery, tree
-from burngen.derive.resources import template_loader
+from burngen.derive.resources import template_environment
 from burngen.errors import BurngenError, BurngenWarning
 from burngen.export.burn import names
 from burngen.export.burn.body import NeedsStruct, type_of
@@ -22,9 +22,6 @@ from burngen.export.burn.parity import parity
 from burngen.export.burn.results import Results, parameters
 from burngen.export.burn.structure import Part, Structure, is_builtin
 from burngen.export.graph import Graph, refusal
-
-if TYPE_CHECKING:
-    import jinja2
 
 # Cargo refuses these for a package, or the crate would hide one that it uses.
 _RESERVED = {"alloc", "build", "burn", "core", "deps", "examples", "parity", "std", "test"}
@@ -168,13 +165,4 @@ def _loading(weights: dict[str, Part]) -> str:
     return f'model.load_file("trained.bpk"{given})'
 
 
-@functools.cache
-def _environment() -> jinja2.Environment:
-    import jinja2
-
-    return jinja2.Environment(
-        loader=template_loader(),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
+_environment = functools.cache(template_environment)
