@@ -118,7 +118,7 @@ def extended(
     )
 
 
-def held(place: str, cache: AttentionCache, least: int) -> tuple[Tensor, Tensor, Tensor]:
+def contents(place: str, cache: AttentionCache, least: int) -> tuple[Tensor, Tensor, Tensor]:
     """The cache's keys, values and position, which must be at least `least`."""
     position, slots = _position(place, cache), cache.keys.shape[2]
     message = f"{place}: expected a cache with {least} or more keys, got one at position {{}}."

@@ -138,7 +138,7 @@ class Lstm(Module):
         batch = _expect_sequence("Lstm", x, self.input_gate)
         steps = Steps("Lstm", x, lengths)
         # Padding shuts the input gate and opens the forget gate, so the cell keeps its value.
-        projected = _project("Lstm", x, gates, 4, steps, [-1, 1, 0, 0])
+        projected = _project("Lstm", x, gates, steps, folded=4, pushes=[-1, 1, 0, 0])
         if state is None:
             cell = hidden = Tensor.zeros((batch, self.d_hidden), projected.dtype, projected.device)
         else:
@@ -277,7 +277,7 @@ class Gru(Module):
         gates, recall = (self.reset_gate, self.update_gate), self.new_gate.hidden_transform
         batch = _expect_sequence("Gru", x, self.new_gate)
         steps = Steps("Gru", x, lengths)
-        projected = _project("Gru", x, (*gates, self.new_gate), 2, steps, [0, 0, 0])
+        projected = _project("Gru", x, (*gates, self.new_gate), steps, folded=2)
         if state is None:
             state = Tensor.zeros((batch, self.d_hidden), projected.dtype, projected.device)
         expect("Gru", "a state", state, batch, self.d_hidden)
@@ -415,7 +415,7 @@ class Rnn(Module):
         self.reverse = settings.flag("Rnn", "reverse", reverse)
         self.clip = None if clip is None else settings.number("Rnn", "clip", clip, above=0)
         activation = Tanh() if hidden_activation is None else hidden_activation
-        _is_relu(activation)
+        _is_relu(activation)  # Refuses any other activation now, and not at the first call.
         self.hidden_activation = activation
         self.gate = GateController(
             d_input, d_hidden, bias, initializer=initializer, dtype=dtype, device=device
@@ -433,7 +433,7 @@ class Rnn(Module):
         steps = Steps("Rnn", x, lengths)
         x = steps.reversed(x) if self.reverse else x
         # Padding pushes the gate far below zero. Left to run on, Relu's state could overflow.
-        projected = _project("Rnn", x, [self.gate], 1, steps, [-1])
+        projected = _project("Rnn", x, [self.gate], steps, folded=1, pushes=[-1])
         if state is None:
             state = Tensor.zeros((x.shape[0], self.d_hidden), projected.dtype, projected.device)
         expect("Rnn", "a state", state, x.shape[0], self.d_hidden)
@@ -596,9 +596,10 @@ def _project(
     place: str,
     x: Tensor,
     gates: Sequence[GateController],
-    folded: int,
     steps: Steps,
-    pushes: Sequence[int],
+    *,
+    folded: int,
+    pushes: Sequence[int] = (),
 ) -> Tensor:
     """Every step's input to every gate in one product: `[length, batch, gates * d_hidden]`.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from burngen.backend.kernels.attention import LOWEST
 from burngen.errors import ArgumentError, DTypeError, ShapeError
-from burngen.nn.attention_cache import AttentionCache, extended, held
+from burngen.nn.attention_cache import AttentionCache, contents, extended
 from burngen.nn.expect import expect, expect_backend, expect_mask
 from burngen.tensor import Tensor, random, wrap
 from burngen.tensor.checks import broadcasts_to
@@ -56,7 +56,7 @@ def attention(
     length, columns = None, None
     if key is None and value is None and cache is not None:
         columns = mask_width(place, cache, 0)
-        key, value, length = held(place, cache, max(queries, 1) if causal else 1)
+        key, value, length = contents(place, cache, max(queries, 1) if causal else 1)
         cache = None
     if key is None or value is None:
         raise ArgumentError(f"{place}: pass both key and value, or a cache that holds them.")

@@ -150,7 +150,8 @@ class MultiHeadAttention(Module):
         if projected is None:
             key = query if key is None else key
             expect(place, "key", key, batch, "keys", self.kdim or self.d_model)
-            key, value = MultiHeadAttention.project(self, key, value)  # A field may have the name.
+            # Not self.project, since a subclass may have a field of that name.
+            key, value = MultiHeadAttention.project(self, key, value)
         elif key is None and value is None:
             key, value = check_projected(place, projected, batch, kv_heads, self.d_k)
         else:

@@ -26,7 +26,7 @@ for _draw in (random.uniform, random.normal, random.integers, random.bernoulli):
     )
 for _function in (autodiff.require_grad, autodiff.backward):
     refuses(_function, "Gradients cannot be exported. Export a method that computes none.")
-for _use in (attention_cache.extended, attention_cache.held):
+for _use in (attention_cache.extended, attention_cache.contents):
     refuses(
         _use,
         "An AttentionCache is state that forward writes, which cannot be exported. "
