@@ -316,11 +316,7 @@ def _places_of(graph: Graph, position: int) -> tuple[Place, ...]:
 
 
 def _check_shapes(graph: Graph, sample: Sample) -> None:
-    sizes = {
-        str(size): number
-        for name, value in graph.inputs.items()
-        for size, number in zip(value.shape, sample.inputs[name].shape, strict=True)
-    }
+    sizes = graph.sizes_in(sample)
     found = {name: (x.dtype.name, x.shape) for name, x in sample.outputs.items()}
     expected = {
         name: (value.dtype.name, tuple(evaluate(size, sizes) for size in value.shape))

@@ -151,11 +151,6 @@ class Call(Node):
     path: str | None
     """The module's first path, `""` for the root, or None if the model does not hold it."""
 
-    @property
-    def builtin(self) -> bool:
-        """Whether the module's class is one of `burngen.nn`, and not a subclass of one."""
-        return type(self.module).__module__.startswith("burngen.nn.")
-
 
 @dataclass(frozen=True)
 class Struct:
@@ -184,6 +179,15 @@ class Graph:
     """The values of `root.result`, in order."""
     samples: tuple[Sample, ...] = ()
     """The user's example first, and then other sizes if any axis is dynamic."""
+
+    def sizes_in(self, sample: Sample) -> dict[str, int]:
+        """The size of each dynamic axis in `sample`, by its label."""
+        return {
+            str(size): number
+            for name, value in self.inputs.items()
+            for size, number in zip(value.shape, sample.inputs[name].shape, strict=True)
+            if not isinstance(size, int)
+        }
 
     @property
     def tolerance(self) -> float:

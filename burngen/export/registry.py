@@ -48,7 +48,6 @@ _ALSO_NAMED = (
     *(reductions.safe_sqrt, shapes.continued, inspect.unwrap(xp.roll)),
 )
 """Beside the public operations: what layers use, and a target may want to know by name."""
-REFUSED: dict[Any, str] = {}
 
 
 def lowers(*functions: Any, always: bool = False) -> Callable[[_Rule], _Rule]:
@@ -65,7 +64,6 @@ def lowers(*functions: Any, always: bool = False) -> Callable[[_Rule], _Rule]:
 
 def refuses(function: Any, reason: str) -> None:
     """State why a function cannot be exported, and what to do instead."""
-    REFUSED[function] = reason
     RULES[function] = lambda *args, **kwargs: refuse(reason)
 
 

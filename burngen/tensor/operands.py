@@ -12,7 +12,7 @@ from burngen.backend import NUMPY, Array, Backend, backend_named, backend_of, de
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.errors import DeviceError
 from burngen.tensor.convert import host_copy, read_host
-from burngen.tensor.dtypes import FLOAT16, FLOAT32, DType, Promotion, default_for, promote
+from burngen.tensor.dtypes import FLOAT16, FLOAT32, DType, Promotion, default_for, is_half, promote
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 if TYPE_CHECKING:
@@ -128,3 +128,8 @@ def _private(value: Any, dtype: DType) -> Array:
     if type(value) is float and dtype.kind == "f":
         return np.array(value, dtype)
     return host_copy(value, dtype)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in float32 if it is in half precision, and otherwise as it is."""
+    return x.astype(FLOAT32) if is_half(x.dtype) else x

@@ -8,8 +8,8 @@ from typing import Any
 
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.checks import Axes, many_axes, one_axis
-from burngen.tensor.dtypes import BOOL, FLOAT32, DTypeLike, accumulator, is_half
-from burngen.tensor.operands import Operand, promoted
+from burngen.tensor.dtypes import BOOL, DTypeLike, accumulator
+from burngen.tensor.operands import Operand, promoted, widened
 from burngen.tensor.ops import linalg, settings, special
 from burngen.tensor.ops.shapes import concat
 from burngen.tensor.primitive import convert_dtype
@@ -139,7 +139,7 @@ def cumulative_prod(
 ) -> Tensor:
     """Running products, which with `include_initial` start at 1. The gradient is exact at zeros."""
     axis, x = _running_axis("cumulative_prod", x, axis), _typed(x, dtype)
-    out = special.cumprod(x.astype(FLOAT32) if is_half(x.dtype) else x, axis=axis).astype(x.dtype)
+    out = special.cumprod(widened(x), axis=axis).astype(x.dtype)
     return _after(1, out, axis) if include_initial else out
 
 

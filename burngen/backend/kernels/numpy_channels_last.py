@@ -24,7 +24,9 @@ Place = tuple[slice, slice]
 _SCRATCH = 1 << 19
 """Elements in one block's matrix of windows."""
 _MANY_POSITIONS, _MANY_CHANNELS = 700, 16
+"""The least sizes at which this layout pays."""
 _MANY_BLOCKS = 256
+"""How many blocks are added up before the total moves to float64."""
 
 
 def suits(source: Array, positions: int, channels: int, window: Window) -> bool:

@@ -17,7 +17,10 @@ Array = np.ndarray[Any, Any]
 
 # Elements in a block: its few temporaries stay in the cache from one pass to the next.
 _BLOCK = 1 << 15
+# Past this many elements, `relu` is quicker with `clip`.
 _LONG = 1 << 13
+# The series of erf(x) / x in x^2, highest power first, without its factor 2 / sqrt(pi).
+_ERF_SERIES = [(-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(6, -1, -1)]
 
 # Both forms of Gelu are x * sigmoid(x * p(x^2)); these are the coefficients of p, lowest first.
 # The exact form's are a minimax fit, within 3e-8 of the normal distribution function everywhere.
@@ -144,8 +147,7 @@ def erf(x: Array) -> Array:
     def block(out: Array, x: Array) -> None:
         x = x.astype(np.float64)
         # Near 0 the subtraction would lose digits, so the series takes over.
-        terms = [(-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(6, -1, -1)]
-        series = np.polyval(terms, x * x) * x * (2 / math.sqrt(math.pi))
+        series = np.polyval(_ERF_SERIES, x * x) * x * (2 / math.sqrt(math.pi))
         far = np.copysign(1 - 2 * _normal_cdf(-math.sqrt(2) * abs(x)), x)
         out[...] = np.where(abs(x) > 0.125, far, series)
 

@@ -25,7 +25,9 @@ Array = np.ndarray[Any, Any]
 _SCRATCH = 1 << 20
 # An image with this many output positions keeps BLAS busy without the rest of its batch.
 _LARGE_IMAGE = 512
+# Past this many large images, a weight's gradient is summed in float64.
 _MANY_SAMPLES = 256
+# Elements in one pass of max pooling's gradient, so that they stay in the cache.
 _CACHED = 1 << 17
 
 

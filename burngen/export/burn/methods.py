@@ -20,7 +20,7 @@ from burngen.export.burn.infinities import unbounded
 from burngen.export.burn.layers import LAYERS, Unfit, require_one_dtype
 from burngen.export.burn.operations import RULES
 from burngen.export.burn.results import Results, entries, parameters
-from burngen.export.burn.structure import Part, Struct, Structure
+from burngen.export.burn.structure import Part, Struct, Structure, is_builtin
 from burngen.export.burn.syntax import SELF, Expr, items, variables
 from burngen.export.graph import Call, Graph, Node, Place, Value, refusal, values_in
 from burngen.export.nesting import fields_of
@@ -119,7 +119,7 @@ class Translation:
         extras = {key: one for key, one in body.extras.items() if one in used}
         if isinstance(node.module, nn.BatchNorm) and not node.module.running_mean.is_frozen:
             self.modal.setdefault(f"The BatchNorm at {owner.path or 'the root'}", outer)
-        codes = [] if node.builtin else _codes(node)
+        codes = [] if is_builtin(type(node.module)) else _codes(node)
         for code in filter(source.reads_mode, codes):
             self.modal.setdefault(type(node.module).__name__, (Place(code, 0, 0),))
         params, rolled = _written(body, steps, [*body.params, *extras.values()], codes)
@@ -136,9 +136,9 @@ class Translation:
                 if str(one.field_type) == "bool"
             ),
         )
-        return self._file(node, owner, params, kind, run), list(extras)
+        return self._method_for(node, owner, params, kind, run), list(extras)
 
-    def _file(
+    def _method_for(
         self, node: Call, owner: Part, params: list[Expr], result: str, run: branches.Run
     ) -> Method:
         """The method that does `run`: one that the struct has, if need be with another branch."""
@@ -207,7 +207,7 @@ class Translation:
         if isinstance(node, Call):
             expr, hint = self._call(body, node)
         else:
-            # A public operation may have the name of a core one, and then has a body.
+            # A public operation has a body to fall back on. A core one has none.
             lowering = RULES.get(node.op)
             if lowering is None and node.body is None:
                 body.refuse(f"Burn 0.22 has no `{node.op}`. Write it with other operations.")

@@ -30,12 +30,7 @@ def parity(graph: Graph, method: Method) -> tuple[dict[str, Any], dict[str, byte
 
 
 def _label(graph: Graph, sample: Sample) -> str:
-    sizes = {
-        str(size): number
-        for name, value in graph.inputs.items()
-        for size, number in zip(value.shape, sample.inputs[name].shape, strict=True)
-        if not isinstance(size, int)
-    }
+    sizes = graph.sizes_in(sample)
     words = "_".join(f"{names.snake(label).strip('_')}_{size}" for label, size in sizes.items())
     return f"at_{words}" if words else "on_the_example"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from burngen.export.graph import COMPARISONS, INVERSES, Node, Value, values_in
+from burngen.export.graph import COMPARISONS, INVERSES, REDUCTIONS, Node, Value, values_in
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.export.sizes import Dim, Size, at_least
 from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, is_float
@@ -172,7 +172,7 @@ def _normalized(kind: str, for_no_choice: float) -> Lowering:
 
 
 _RANKINGS = ("argmax", "argmin", "argsort")
-for _name in ("sum", "mean", "prod", "max", "min"):
+for _name in REDUCTIONS:
     LOWERINGS[_name] = _reduction(f"Reduce{_name.title()}")
 LOWERINGS |= {"argmax": _position("ArgMax"), "argmin": _position("ArgMin")}
 LOWERINGS["softmax"] = _normalized("Softmax", 0)

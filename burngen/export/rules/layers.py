@@ -13,7 +13,7 @@ from burngen.export.recording import emit, is_symbolic, refuse
 from burngen.export.registry import lowers
 from burngen.export.rules.extents import equal, most, whole
 from burngen.tensor import Tensor, concat, where
-from burngen.tensor.dtypes import FLOAT32, is_half
+from burngen.tensor.operands import widened
 from burngen.tensor.ops import attention, conv, interpolation, norm, pool, recurrence, settings
 
 Shape = tuple[int, ...]
@@ -109,10 +109,6 @@ def _scaled_size(place: str, size: int, factor: float) -> int:
     return size * numerator // denominator
 
 
-def _wide(x: Tensor) -> Tensor:
-    return x.astype(FLOAT32) if is_half(x.dtype) else x
-
-
 @lowers(norm._normalize)
 def _normalize(
     x: Tensor,
@@ -123,7 +119,7 @@ def _normalize(
     epsilon: float,
     centre: bool,
 ) -> Tensor:
-    out = _wide(x)
+    out = widened(x)
     out = out - out.mean(axes, keepdims=True) if centre else out
     out = out / ((out * out).mean(axes, keepdims=True) + epsilon).sqrt()
     out = out if gamma is None else out * gamma
@@ -134,7 +130,7 @@ def _normalize(
 def _batch_norm(
     x: Tensor, mean: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float
 ) -> Tensor:
-    scale, shape = gamma / (_wide(variance) + epsilon).sqrt(), (-1,) + (1,) * (x.ndim - 2)
+    scale, shape = gamma / (widened(variance) + epsilon).sqrt(), (-1,) + (1,) * (x.ndim - 2)
     return (x * scale.reshape(shape) + (beta - mean * scale).reshape(shape)).astype(x.dtype)
 
 
@@ -157,7 +153,7 @@ def _attend_heads(
     if length is not None or kept is not None:
         refuse("Attention cannot be exported with a cache or with dropout. Leave them out.")
     queries, keys = query.shape[2], key.shape[2]
-    wide, width = _wide(query), query.shape[3]
+    wide, width = widened(query), query.shape[3]
     root = Tensor.full((), width, wide.dtype).sqrt() if is_symbolic(width) else math.sqrt(width)
     scaled = wide * (1 / root if scale is None else scale)
     scores = ungrouped(grouped(scaled, key) @ key.mT, query)

@@ -6,12 +6,14 @@ import functools
 import math
 from collections.abc import Sequence
 
+from burngen.export.graph import REDUCTIONS
 from burngen.export.recording import emit, same
 from burngen.export.registry import lowers
 from burngen.export.rules.extents import broadcast, most, replaced
 from burngen.tensor import Tensor, where
 from burngen.tensor.checks import Axes, many_axes
-from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_half
+from burngen.tensor.dtypes import BOOL, INT32, accumulator, is_half
+from burngen.tensor.operands import widened
 from burngen.tensor.ops import indexing, linalg, loss, reductions
 
 
@@ -34,7 +36,7 @@ def _reduce(op: str, x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Ten
     return emit(op, wide.dtype, shape, x=wide, axes=axes, keepdims=keepdims).astype(x.dtype)
 
 
-for _name in ("sum", "mean", "prod", "max", "min"):
+for _name in REDUCTIONS:
     lowers(getattr(reductions, f"_{_name}"))(functools.partial(_reduce, _name))
 
 
@@ -50,7 +52,7 @@ def _all(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
 
 @lowers(reductions.var)
 def _var(x: Tensor, axis: Axes, ddof: int, keepdims: bool) -> Tensor:
-    axes, wide = many_axes("var", axis, x.shape), x.astype(FLOAT32) if is_half(x.dtype) else x
+    axes, wide = many_axes("var", axis, x.shape), widened(x)
     squares = (wide - wide.mean(axes, keepdims=True)) ** 2
     count = most(math.prod(x.shape[at] for at in axes) - ddof, 0)
     out = squares.sum(axes, keepdims=keepdims) / count

@@ -14,9 +14,9 @@ from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor, primitive, stack, where
 from burngen.tensor.dtypes import INT32
-from burngen.tensor.operands import Operand
+from burngen.tensor.operands import Operand, widened
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.loss import Reduction, reduce_losses, widened
+from burngen.tensor.ops.loss import Reduction, reduce_losses
 
 Arrays = tuple[Array, ...]
 
@@ -42,7 +42,7 @@ def ctc_loss(
     Args:
         log_probs: `[length, batch, classes]`, from `log_softmax`. The length comes first, as in
             Burn and PyTorch.
-        targets: Labels `[batch, longest]`, padded with anything. None may be `blank`.
+        targets: Labels `[batch, longest]`, padded with anything. No label may be `blank`.
         input_lengths: The number of real steps in each row, `[batch]`.
         target_lengths: The number of real labels in each row, `[batch]`.
         blank: The class that stands for no label.

@@ -16,8 +16,8 @@ from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, log_softmax, primitive, where
 from burngen.tensor.checks import broadcasts_to
-from burngen.tensor.dtypes import FLOAT32, INT32, is_float, is_half
-from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.dtypes import INT32, is_float
+from burngen.tensor.operands import Operand, as_tensor, widened
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.retention import reads
 
@@ -325,11 +325,6 @@ def kl_div(
     if reduction == "batchmean":
         return losses.sum() / (losses.shape[0] if losses.ndim else 1)
     return reduce_losses(place, losses, reduction)
-
-
-def widened(x: Tensor) -> Tensor:
-    """`x` in at least float32."""
-    return x.astype(FLOAT32) if is_half(x.dtype) else x
 
 
 def _paired(place: str, prediction: Tensor, target: Operand) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,10 @@ from burngen.tensor.schemes import Scheme, along, scaled, slab, spread, unpack
 
 SLAB = 1 << 17
 """How many values become floats at a time on NumPy: few enough to stay in a core's cache."""
-_FEW, _JAX_SLAB = 16, 1 << 18
+_JAX_SLAB = 1 << 18
+"""The same on JAX."""
+_FEW = 16
+"""The most rows for which converting the matrix costs more than the product."""
 
 
 def is_large_on_jax(matrix: Array, shape: tuple[int, ...]) -> bool:

@@ -12,6 +12,7 @@ from burngen.errors import ShapeError
 from burngen.tensor import Tensor, primitive, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.grad_mode import statistic_dtype
+from burngen.tensor.operands import widened
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.retention import reads
 
@@ -76,7 +77,7 @@ def local_response_norm(
     size, alpha, beta, k = response_settings("local_response_norm", size, alpha, beta, k)
     x = inputs.floats("local_response_norm", x)
     channels = inputs.channels("local_response_norm", x)
-    wide = x.astype(FLOAT32) if is_half(x.dtype) else x
+    wide = widened(x)
     squares = (wide * wide).pad([(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     first, *others = (squares.narrow(1, start, channels) for start in range(size))
     out = wide * (sum(others, first) * (alpha / size) + k) ** -beta

@@ -1,4 +1,4 @@
-"""The rarer operations, which only `burngen.xp` offers.
+"""The rarer operations: those of `burngen.xp`, and the shifts `<<` and `>>`.
 
 Formulas of other operations would lose digits or overflow, so each is the backend's own.
 """

@@ -39,8 +39,7 @@ def _identity(body: Body, node: Node, x: Value) -> Expr:
 
 
 @rule("detach")
-def _detach(body: Body, node: Node, **args: Value) -> Expr:
-    (x,) = args.values()
+def _detach(body: Body, node: Node, x: Value) -> Expr:
     return body.tensor(x).method("detach") if is_float(x.dtype) else body.tensor(x)
 
 

@@ -37,9 +37,8 @@ def _embedding(
 
 
 @rule("layer_norm")
-def _layer_norm(body: Body, node: Node, **args: Any) -> Expr | None:
-    x, gamma, beta, epsilon, *others = args.values()
-    if others or not same_floats(node) or gamma is None or gamma.ndim != 1:
+def _layer_norm(body: Body, node: Node, x: Any, gamma: Any, beta: Any, epsilon: Any) -> Expr | None:
+    if not same_floats(node) or gamma is None or gamma.ndim != 1:
         return None
     settings = body.optional(beta), body.number(epsilon, x.dtype)
     return call(f"{MODULE}::layer_norm", body.tensor(x), body.tensor(gamma), *settings)

@@ -14,7 +14,6 @@ from burngen.export.burn.operations.common import (
     OPS,
     as_int,
     as_result,
-    converted,
     filled,
     rule,
     spread,
@@ -24,7 +23,6 @@ from burngen.export.burn.operations.common import (
 from burngen.export.burn.syntax import Expr, atom, call, items, literal
 from burngen.export.graph import Constant, Node, Value
 from burngen.export.sizes import Dim, Size, at_least, product
-from burngen.tensor.dtypes import is_float
 
 
 @rule("full")
@@ -34,20 +32,14 @@ def _full(body: Body, node: Node, value: Any) -> Expr:
 
 @rule("arange")
 def _arange(body: Body, node: Node, start: Dim, stop: Dim, step: int) -> Expr:
-    integers = Value(INT32 if is_float(node.result.dtype) else node.result.dtype, (1,))
+    # Only integer tensors have `arange`, so Rust infers the type.
     if step == 1:
         body.natural |= {node.result} if isinstance(start, int) and start >= 0 else set()
         bounds = body.number(start, INT32).op("..", body.number(stop, INT32))
-        numbers = body.create(integers, "arange", bounds)
-    else:
-        bounds = literal(0).op("..", body.number(node.result.shape[0], INT32))
-        numbers = body.create(integers, "arange", bounds).op("*", step)
-        numbers = numbers if start == 0 else numbers.op("+", body.number(start, INT32))
-    # Only this type has `arange`, so Rust needs no telling.
-    numbers = numbers.rewrite(
-        lambda one: call("Tensor::arange", *one.parts) if one.text.endswith("::arange") else None
-    )
-    return converted(numbers, integers.dtype, node.result.dtype)
+        return call("Tensor::arange", bounds, body.device())
+    bounds = literal(0).op("..", body.number(node.result.shape[0], INT32))
+    numbers = call("Tensor::arange", bounds, body.device()).op("*", step)
+    return numbers if start == 0 else numbers.op("+", body.number(start, INT32))
 
 
 def _regrouped(x: Expr, old: tuple[Dim, ...], new: tuple[Dim, ...], operation: str) -> Expr | None:
