@@ -376,6 +376,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
 
     def __flatten__(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The fields that can hold tensors, then the constants."""
+        # burngen does not call this. It stays because the first release offered it.
         schema = self.__burngen__
         return (
             tuple(value_of(self, name) for name in schema.holders),

@@ -29,8 +29,8 @@ def twin(tensor: Tensor) -> Tensor:
     if type(tensor) is not Tensor:
         if (plan := pending(tensor)) is not None:
             return LazyTensor.of(*plan)
-        if (int8 := tensor._quantized) is not None:
-            return int8.with_values(int8.values)
+        if (quantized := tensor._quantized) is not None:
+            return quantized.with_values(quantized.values)
     return wrap(tensor._array)
 
 
@@ -78,8 +78,8 @@ def devices_of(tensor: Tensor) -> tuple[Device, ...]:
 
 
 def _stored_array(tensor: Tensor) -> Any:
-    int8 = tensor._quantized
-    return tensor._array if int8 is None else int8.values
+    quantized = tensor._quantized
+    return tensor._array if quantized is None else quantized.values
 
 
 def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor:
@@ -108,14 +108,14 @@ def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor
         home = _stored_array(like)
         return backend_of(home).put_like(array, home)
 
-    if (int8 := value._quantized) is None and (model := like._quantized) is not None:
-        int8 = quantize(twin(value), model.scheme.bits, model.scheme.extents(like.ndim))
-    if int8 is None:
+    if (quantized := value._quantized) is None and (model := like._quantized) is not None:
+        quantized = quantize(twin(value), model.scheme.bits, model.scheme.extents(like.ndim))
+    if quantized is None:
         return wrap(place(_cast(value._array, like.dtype)))
-    values, old = place(int8.values), like._quantized
+    values, old = place(quantized.values), like._quantized
     home = old.scale if old is not None and target is None else values
-    scale = backend_of(values).put_like(int8.scale, home)
-    return QuantizedTensor.of(values, scale, like.dtype, int8.scheme)
+    scale = backend_of(values).put_like(quantized.scale, home)
+    return QuantizedTensor.of(values, scale, like.dtype, quantized.scheme)
 
 
 def dtype_problem(value: Tensor, like: Tensor) -> str | None:

@@ -35,7 +35,7 @@ class Trail:
 
     @staticmethod
     def of(user: object, verb: str) -> Trail | None:
-        """A trail, if `user` has either method. `verb` is "visit" or "map"."""
+        """A trail, if `user` has either method. `verb` is "visit", "visit_mut" or "map"."""
         for name in _HOOKS:
             hook = getattr(user, name, None)
             if hook and getattr(hook, "__func__", None) is not getattr(PathHooks, name):

@@ -23,7 +23,8 @@ _LITERALS = (
     *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 )
 # Python pickles a list a thousand items at a time. So many numbers are never part of a tensor.
-_NUMBERS = re.compile(rb"(?:G.{8}|J.{4}|M.{2}|K.){1000}e", re.DOTALL)
+_BATCH = 1000
+_NUMBERS = re.compile(rb"(?:G.{8}|J.{4}|M.{2}|K.){%d}e" % _BATCH, re.DOTALL)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
@@ -91,7 +92,7 @@ class _Source(io.RawIOBase):
 
     def skip_numbers(self) -> bool:
         """Pass over a batch of numbers, if one comes next, as in a long list of losses."""
-        ahead = self._file.read(min(self._left, 9001))
+        ahead = self._file.read(min(self._left, 9 * _BATCH + 1))  # A float takes 9 bytes.
         self._file.seek(-len(ahead), io.SEEK_CUR)
         return bool((found := _NUMBERS.match(ahead)) and self.read(found.end()))
 
@@ -129,8 +130,8 @@ class _Machine:
             case "MEMOIZE":
                 self.memo[len(self.memo)] = stack[-1]
             case "MARK" if stack and type(stack[-1]) is list and self.source.skip_numbers():
-                stack[-1].extend([None] * 1000)
-                self.source.spend(8000)
+                stack[-1].extend([None] * _BATCH)
+                self.source.spend(8 * _BATCH)  # Each item of the list takes a pointer.
             case "MARK":
                 self.marked.append(stack)
                 self.stack = []

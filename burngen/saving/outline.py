@@ -56,14 +56,15 @@ class Slot:
 
 def as_stored(tensor: Tensor, id: int | None = None) -> Stored:
     """Describe `tensor`, without making a lazy value or leaving its device until it is read."""
-    if (int8 := tensor._quantized) is None:
+    if (quantized := tensor._quantized) is None:
         return Stored.deferred(tensor.shape, tensor.dtype, lambda: _on_host(tensor._array), id)
-    scale = Scale(_on_host(int8.scale), int8.scheme.extents(int8.ndim), int8.scheme.bits)
+    scheme = quantized.scheme
+    scale = Scale(_on_host(quantized.scale), scheme.extents(quantized.ndim), scheme.bits)
 
     def integers() -> Any:
-        return schemes.unpack(_on_host(int8.values), int8.scheme)
+        return schemes.unpack(_on_host(quantized.values), scheme)
 
-    return Stored.deferred(int8.shape, np.dtype(np.int8), integers, id, scale)
+    return Stored.deferred(quantized.shape, np.dtype(np.int8), integers, id, scale)
 
 
 def as_tensor(stored: Stored, device: Device | None = None) -> Tensor:

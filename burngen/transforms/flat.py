@@ -29,7 +29,7 @@ from burngen.transforms.statics import atom_key, atom_of, static_key
 
 Skeleton: TypeAlias = tuple[Any, ...]
 
-ATOM, REF, MODULE, PARAM, STATE, TENSOR, INT8, ARRAY = range(8)
+ATOM, REF, MODULE, PARAM, STATE, TENSOR, QUANTIZED, ARRAY = range(8)
 SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
 _PLAIN = (TENSOR,)
 # Skeletons are compared on every call, and a shared tuple is equal to itself at once.
@@ -135,9 +135,9 @@ class Flattener:
         return FOREIGN, self._opaque(value)
 
     def _tensor(self, tensor: Tensor) -> Skeleton:
-        if (int8 := tensor._quantized) is not None:
-            self.arrays += int8.values, int8.scale
-            return INT8, int8.dtype, int8.scheme
+        if (quantized := tensor._quantized) is not None:
+            self.arrays += quantized.values, quantized.scale
+            return QUANTIZED, quantized.dtype, quantized.scheme
         self.arrays.append(tensor._array)
         return _PLAIN
 
@@ -307,7 +307,7 @@ class Assembler:
 
     def _with_identity(self, skeleton: Skeleton) -> Any:
         tag = skeleton[0]
-        if tag in (TENSOR, INT8):
+        if tag in (TENSOR, QUANTIZED):
             tensor = self._tensor(skeleton)
             tensor._node = next(self._graphs)
             return tensor
@@ -348,7 +348,7 @@ def _paths(skeleton: Skeleton, path: tuple[str, ...]) -> Iterator[tuple[str, ...
     inner: Iterable[tuple[Any, Skeleton]] = ()
     if tag == TENSOR:
         yield path
-    elif tag == INT8:
+    elif tag == QUANTIZED:
         yield from ((*path, "values"), (*path, "scale"))
     elif tag in (PARAM, STATE):
         yield from _paths(skeleton[-1], path)

@@ -90,9 +90,9 @@ class Program:
         self._run = self._compile(jaxpr)
         self.jaxpr = jaxpr
 
-    def plan(self) -> Any:
+    def effects(self) -> Any:
         """All that decides a call's result and effects, apart from the jaxpr."""
-        steps = [(one.position, one.rates, one.exports, one.count) for one in self._plans]
+        steps = [(one.position, one.rates, one.exports, one.count) for one in self._optimizer_plans]
         # The skeleton describes the opaque values, which may be equal only to themselves.
         return replace(self._result, opaque=[]), steps, self._draws, self._demands
 
@@ -167,10 +167,10 @@ class Program:
         out = Flattener(everything=True).knowing(copies.objects)
         with call.explaining(result, "its result"):
             skeleton = out.flatten((result, *values))
-        outputs = self._plan(call, trace, arrays, out, skeleton, changed)
+        outputs = self._plan_result(call, trace, arrays, out, skeleton, changed)
         olds = [snapshot.old_value(change) for change in changed]
         self._find_successors(flat, trace, out, outputs, zip(olds, values, strict=True))
-        self._plans = [run.plan for run in trace.runs.values()]
+        self._optimizer_plans = [run.plan for run in trace.runs.values()]
         for run in trace.runs.values():
             for array, sharding in run.finish():
                 outputs.append(array)
@@ -181,7 +181,7 @@ class Program:
         trace.release()
         return outputs + demanded
 
-    def _plan(
+    def _plan_result(
         self,
         call: Call,
         trace: JitTrace,
@@ -273,12 +273,12 @@ class Program:
         if not self.watch.is_current(call.flat):
             return None
         packs = self.packs(call)
-        return packs if all(map(OptimizerPlan.fits, self._plans, packs)) else None
+        return packs if all(map(OptimizerPlan.fits, self._optimizer_plans, packs)) else None
 
     def packs(self, call: Call) -> list[list[Pack]]:
         if self._is_mixed:
             jax_modes.make_automatic(call.flat.arrays)
-        return [plan.packs(call.flat) for plan in self._plans]
+        return [plan.packs(call.flat) for plan in self._optimizer_plans]
 
     def run(self, call: Call, packs: list[list[Pack]]) -> Any:
         """The function's result. If this raises, the arguments are as they were.
@@ -290,7 +290,7 @@ class Program:
         extra: list[Array] = [None] * self._extra_count
         if self._numbers:
             extra[NUMBERS] = np.empty(self._numbers, number_dtype())
-        for plan, own in zip(self._plans, packs, strict=True):
+        for plan, own in zip(self._optimizer_plans, packs, strict=True):
             plan.supply(flat, own, extra, extra[NUMBERS])
         returned: list[Any] = []
         undo: list[Callable[[], None]] = []
@@ -352,7 +352,7 @@ class Program:
     ) -> Any:
         """Change the arguments and give the result. Before each change, `undo` gets its inverse."""
         state = iter(outputs[self._computed :])
-        for plan, own in zip(self._plans, packs, strict=True):
+        for plan, own in zip(self._optimizer_plans, packs, strict=True):
             plan.commit(flat, own, state.__next__, undo)
         result, *values = self._assemble(flat, outputs)
         for change, value in zip(self._result.changes, values, strict=True):

@@ -70,14 +70,14 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         _check(path or "the tensor", tensor, spec, mesh)
         if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, spec, mesh)):
             digests[path or "the tensor"] = _digest(tensor)
-        if (int8 := tensor._quantized) is None:
+        if (quantized := tensor._quantized) is None:
             array = _put(tensor._array, NamedSharding(mesh, spec))
             return _linked(with_value(leaf, wrap(array)), tensor)
         values, scale = (
             _put(array, NamedSharding(mesh, _where_it_divides(array, spec, mesh)))
-            for array in (int8.values, int8.scale)
+            for array in (quantized.values, quantized.scale)
         )
-        return with_value(leaf, int8.with_values(values, scale))
+        return with_value(leaf, quantized.with_values(values, scale))
 
     placed = tree.rebuild(target, place)
     if digests:

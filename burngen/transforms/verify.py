@@ -19,7 +19,8 @@ def verify(name: str, cached: Program, new: Program) -> None:
     """Raise unless two programs compute the same, and do the same with the results."""
     pairs = itertools.zip_longest(_facts(cached.jaxpr), _facts(new.jaxpr), fillvalue=("", None))
     differences = (f"{old[0]} then, and {now[0]} now" for old, now in pairs if old != now)
-    found = next(differences, None if cached.plan() == new.plan() else "another result or effect")
+    is_alike = cached.effects() == new.effects()
+    found = next(differences, None if is_alike else "another result or effect")
     if found is not None:
         raise TraceError(
             f"bg.jit({name}) would have run a stale program: tracing it again for the same "
