@@ -1,4 +1,6 @@
-"""Comparisons and tolerances that every test shares."""
+"""Comparisons, tolerances and measurements that every test shares."""
+
+import tracemalloc
 
 import numpy as np
 
@@ -15,3 +17,12 @@ def assert_close(actual, expected, *, dtype=None, tol=None):
     np.testing.assert_allclose(
         actual.astype(np.float64), expected.astype(np.float64), rtol=tol, atol=tol
     )
+
+
+def peak_bytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import burngen as bg
 from burngen import Module, Param, Tensor, module, nn, optim, record
 from burngen.errors import ArgumentError, IndexingError
 from burngen.tensor import linear, quantize
-from tests.support import assert_close
+from tests.support import assert_close, peak_bytes
 
 FORMS = [(8, "channel"), (8, 4), (4, None), (4, "channel"), (4, 4)]
 each_form = pytest.mark.parametrize(("bits", "block"), FORMS)
@@ -199,12 +198,7 @@ def test_jax_differentiates_and_maps_the_loop_over_slabs(jax):
 @pytest.mark.parametrize(("bits", "extents"), [(8, (2000, 1)), (4, (32, 1)), (4, (1, 32))])
 def test_no_float_copy_is_made(bits, extents):
     small = quantize(Tensor(normal(2000, 1600), device="numpy"), bits, extents)
-    tracemalloc.start()
-    try:
-        (small[np.arange(20)] @ small.T)[:2] @ small
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = peak_bytes(lambda: (small[np.arange(20)] @ small.T)[:2] @ small)
     assert peak < 0.2 * 4 * small.size
 
 

@@ -7,16 +7,9 @@ import shutil
 import subprocess
 from collections import defaultdict
 
-import pytest
-
-from tests.interop.burn import TARGET, WORKSPACES, ProgramError, write_lock
+from tests.interop.burn import TARGET, WORKSPACES, ProgramError, need_cargo, write_lock
 
 MANIFEST = (WORKSPACES["0.22"] / "Cargo.toml").read_text()
-
-
-def need_cargo():
-    if shutil.which("cargo") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("cargo is not installed")
 
 
 def cargo(folder, *words):

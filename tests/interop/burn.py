@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from burngen.record.recorders import recorder_for
 
@@ -15,6 +17,11 @@ JUDGE = Path(__file__).parent / "judge"
 # One folder for every crate that the tests build, so that each Burn is compiled once.
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or JUDGE / "target").absolute()
 WORKSPACES = dict.fromkeys(["0.18", "0.19", "0.20", "0.21"], JUDGE) | {"0.22": JUDGE / "v22"}
+
+
+def need_cargo():
+    if shutil.which("cargo") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("cargo is not installed")
 
 
 def _output(command, **options):

@@ -1,16 +1,10 @@
-import os
-import shutil
-
 import pytest
 
-from tests.interop.burn import Judges
+from tests.interop.burn import Judges, need_cargo
 
 
 @pytest.fixture(scope="session")
 def burn():
     """Real Burn, by version."""
-    if shutil.which("cargo") is None:
-        if os.environ.get("CI"):
-            pytest.fail("cargo is not installed")
-        pytest.skip("cargo is not installed")
+    need_cargo()
     return Judges()

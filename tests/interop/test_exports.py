@@ -17,11 +17,11 @@ from burngen.export.sizes import evaluate
 from tests.conftest import FIXTURES
 from tests.export import reviewed_rust
 from tests.export.burn_models import CASES, Case, floats, load_as_readme_says, readme_case
-from tests.export.burn_support import MANIFEST, Batch, cargo, need_cargo, unformatted
+from tests.export.burn_support import MANIFEST, Batch, cargo, unformatted
 from tests.export.cases import CASES as LINES
 from tests.export.control_flow import random_case
 from tests.export.programs import random_program, single
-from tests.interop.burn import write_lock
+from tests.interop.burn import need_cargo, write_lock
 from tests.porting.scaffolds import scaffolded
 
 pytestmark = pytest.mark.interop

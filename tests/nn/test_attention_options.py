@@ -133,14 +133,13 @@ def test_the_layers_refusals():
         mha(x, projected=mha.project(x[:1]))
 
 
+QUICK = (4, 7, 9), {"dropout": 0.3, "quiet_softmax": True, "causal": True}, False
 BLOCKED = [
-    pytest.param(shape, options, cached, marks=[pytest.mark.slow] * (at != 22))
-    for at, (shape, options, cached) in enumerate(
-        itertools.product(
-            [(), (9,), (7, 1), (4, 7, 9), (2, 1, 7, 9)],
-            [{}, {"causal": True}, {"dropout": 0.3, "quiet_softmax": True, "causal": True}],
-            [False, True],
-        )
+    pytest.param(*case, marks=() if case == QUICK else pytest.mark.slow)
+    for case in itertools.product(
+        [(), (9,), (7, 1), (4, 7, 9), (2, 1, 7, 9)],
+        [{}, {"causal": True}, {"dropout": 0.3, "quiet_softmax": True, "causal": True}],
+        [False, True],
     )
 ]
 

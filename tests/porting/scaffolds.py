@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 
+import burngen as bg
 from burngen.record import load_tensors
 from burngen.scaffold.source import scaffold
 from tests.codegen.project import ROOT
@@ -33,15 +34,7 @@ def assert_holds_every_value(model, path):
 
 def class_counts(model):
     """How many modules of each class a model has."""
-    counts, stack = Counter(), [model]
-    while stack:
-        value = stack.pop()
-        if isinstance(value, list | tuple):
-            stack += value
-        elif hasattr(value, "__burngen__"):
-            counts[type(value).__name__] += 1
-            stack += vars(value).values()
-    return counts
+    return Counter(type(one).__name__ for _, one in bg.named_modules(model))
 
 
 def assert_passes(folder, *checks):

@@ -75,8 +75,6 @@ def test_what_compresses_too_well_to_be_loaded_is_not_saved(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("format", ["mpk", "bpk"])
 def test_more_axes_than_a_reader_takes_are_not_saved(format):
-    if np.lib.NumpyVersion(np.__version__) < "2.0.0":
-        pytest.skip("this NumPy has no such arrays")
     with pytest.raises(bg.RecorderError, match=r"params\.w has more than 32 axes"):
         encoded(bag(w=np.zeros((1,) * 33, "float32")), format)
 

@@ -6,7 +6,6 @@ import datetime
 import io
 import pathlib
 import random
-import tracemalloc
 import zipfile
 
 import ml_dtypes
@@ -27,6 +26,7 @@ from tests.record.torch_files import (
     zip_file,
     zip_members,
 )
+from tests.support import peak_bytes
 
 both_formats = pytest.mark.parametrize("write", [zip_file, legacy_file])
 
@@ -43,15 +43,6 @@ def refusal(data, key=None, **limits):
     with pytest.raises(RecorderError) as caught:
         read(data, key, **limits)
     return str(caught.value)
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def sample():

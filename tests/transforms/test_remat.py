@@ -1,7 +1,6 @@
 """`bg.remat` changes what the tape holds, and nothing else."""
 
 import gc
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -13,7 +12,7 @@ from burngen.errors import ArgumentError, GradientError
 from burngen.nn import functional as F
 from tests.export.onnx_support import assert_program_matches
 from tests.export.programs import Program
-from tests.support import assert_close
+from tests.support import assert_close, peak_bytes
 
 X = np.random.default_rng(0).normal(size=(6, 4)).astype("float32")
 
@@ -54,15 +53,6 @@ def test_it_agrees_with_jax_grad(jax):
     assert_close(layer.weight.grad(grads), expected(layer.weight.array))
 
 
-def peak(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def chain(wraps, x):
     """Four to the power of `len(wraps)` sines, grouped by each wrap in turn."""
     for _ in range(4):
@@ -74,7 +64,7 @@ def test_it_saves_memory_and_more_when_nested():
     x, found = Tensor.random(50_000).require_grad(), []
 
     def peak_of(*wraps):
-        return peak(lambda: found.append(x.grad(chain(wraps, x).sum().backward()).numpy()))
+        return peak_bytes(lambda: found.append(x.grad(chain(wraps, x).sum().backward()).numpy()))
 
     whole, once, nested = peak_of(plain, plain), peak_of(bg.remat, plain), peak_of(*[bg.remat] * 2)
     assert once < 0.4 * whole and nested < 0.75 * once
