@@ -33,7 +33,7 @@ def _work(library: str, length: int, trains: bool) -> Callable[[], Any]:
     from burngen.nn import functional as F
     from burngen.tensor import wrap
 
-    # No copy, since a peak that is over would hide part of the next one.
+    # A temporary copy would raise the process's peak, and so hide part of what is measured.
     inputs = [wrap(array).set_require_grad(trains) for array in arrays]
 
     def ours() -> Any:

@@ -21,7 +21,7 @@ TOKENS, SHORT, LONG = 1024, 64, 4096
 PLAIN = "no remat"
 
 
-def _passes(length: int = TOKENS) -> dict[str, Callable[..., optim.GradientsParams]]:
+def _passes() -> dict[str, Callable[..., optim.GradientsParams]]:
     """A forward and a backward pass of the chat model, with and without `remat` on each block."""
     from examples import chat
 
@@ -29,13 +29,13 @@ def _passes(length: int = TOKENS) -> dict[str, Callable[..., optim.GradientsPara
     model = chat.Llama()
     for _, param in model.named_params():
         param.array  # noqa: B018, since a weight is made when it is first read.
-    text = np.random.default_rng(0).integers(chat.VOCABULARY, size=(1, length + 1))
+    text = np.random.default_rng(0).integers(chat.VOCABULARY, size=(1, TOKENS + 1))
 
-    def work(wrap: Callable[[Any], Any], length: int = length) -> optim.GradientsParams:
-        x = model.embed_tokens(bg.Tensor(text[:, :length]))
+    def work(wrap: Callable[[Any], Any]) -> optim.GradientsParams:
+        x = model.embed_tokens(bg.Tensor(text[:, :-1]))
         for block in model.layers:
             x = wrap(block)(x, model.rotary)
-        loss = F.cross_entropy(model.norm(x) @ model.head.T, bg.Tensor(text[:, 1 : length + 1]))
+        loss = F.cross_entropy(model.norm(x) @ model.head.T, bg.Tensor(text[:, 1:]))
         return optim.GradientsParams.from_grads(loss.backward(), model)
 
     return {"remat": lambda: work(bg.remat), PLAIN: lambda: work(lambda block: block)}
