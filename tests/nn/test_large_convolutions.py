@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 
 from burngen import Tensor, nn
-from burngen.backend.kernels import numpy_channels_last, numpy_winograd
+from burngen.backend.kernels import numpy_channels_last
 from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
 from burngen.nn import functional as F
 from tests.support import assert_close
 
 # The shape of the input and of the weight, stride, padding and dilation.
 CASES = {
-    "whole tiles": ((3, 16, 16, 16), (24, 16, 3, 3), 1, ((1, 1), (1, 1)), 1),
-    "partial tiles": ((5, 20, 13, 14), (16, 20, 3, 3), 1, ((1, 1), (1, 1)), 1),
-    "tiles without padding": ((1, 16, 31, 29), (16, 16, 3, 3), 1, ((0, 0), (0, 0)), 1),
-    "tiles of padding alone": ((2, 16, 9, 17), (16, 16, 3, 3), 1, ((11, 9), (0, 3)), 1),
+    "square": ((3, 16, 16, 16), (24, 16, 3, 3), 1, ((1, 1), (1, 1)), 1),
+    "odd sizes": ((5, 20, 13, 14), (16, 20, 3, 3), 1, ((1, 1), (1, 1)), 1),
+    "no padding": ((1, 16, 31, 29), (16, 16, 3, 3), 1, ((0, 0), (0, 0)), 1),
+    "windows of padding alone": ((2, 16, 9, 17), (16, 16, 3, 3), 1, ((11, 9), (0, 3)), 1),
     "few channels in": ((2, 3, 41, 40), (16, 3, 7, 7), 2, ((3, 3), (3, 3)), 1),
     "strided": ((4, 16, 28, 29), (17, 16, 3, 2), 2, ((0, 1), (1, 0)), 1),
     "dilated": ((2, 16, 21, 22), (16, 16, 3, 3), 1, ((2, 2), (1, 3)), 2),
@@ -77,14 +77,11 @@ def test_values_and_gradients_follow_the_definition(monkeypatch, name, last, scr
     assert_close(weight.grad(grads) / terms, for_weight / terms, dtype="float32")
 
 
-def test_only_float32_is_computed_in_tiles(monkeypatch):
-    calls, filters = [], numpy_winograd.filters
-    monkeypatch.setattr(numpy_winograd, "filters", lambda w: calls.append(w.dtype) or filters(w))
-    for dtype in ("float32", "float64"):
-        F.conv2d(
-            *(leaf(draw(shape)).astype(dtype) for shape in CASES["whole tiles"][:2]), padding=1
-        )
-    assert calls == ["float32"]
+def test_a_window_of_zeros_gives_exactly_zero(backend):
+    image = np.abs(draw((1, 16, 30, 30)))
+    image[..., 5:18, 7:20] = 0
+    out = F.conv2d(Tensor(image), Tensor.ones((16, 16, 3, 3))).numpy()
+    assert (out == 0).sum() == (out[..., 5:16, 7:18] == 0).sum() == 16 * 11 * 11
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])

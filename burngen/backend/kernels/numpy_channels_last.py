@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from burngen.backend.kernels import numpy_winograd as winograd
 from burngen.backend.kernels import sums
 from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
 from burngen.backend.kernels.window import Window
@@ -41,10 +40,9 @@ def conv(x: Array, weight: Array, window: Window) -> Array:
     """Correlate `x` [batch, in, ...] with `weight` [out, in, ...]."""
     x = channels_last(x)
     out = np.empty((len(x), *window.positions(x.shape[1:-1]), len(weight)), x.dtype)
-    if not (_in_tiles(x, out, window) and _tiled_conv(x, weight, window, out)):
-        filters = _filters(weight).T
-        for place, padded in _blocks(x, window):
-            np.matmul(_patches(padded, window), filters, out=out[place].reshape(-1, len(weight)))
+    filters = _filters(weight).T
+    for place, padded in _blocks(x, window):
+        np.matmul(_patches(padded, window), filters, out=out[place].reshape(-1, len(weight)))
     return channels_first(out)
 
 
@@ -72,10 +70,6 @@ def conv_input_grad(grad: Array, weight: Array, shape: Shape, window: Window) ->
 def conv_weight_grad(grad: Array, x: Array, window: Window) -> Array:
     """The transpose of `conv` in its weight."""
     grad, x = channels_last(grad), channels_last(x)
-    if _in_tiles(x, grad, window):
-        out = _tiled_weight_grad(grad, x, window)
-        if np.isfinite(out).all():
-            return np.ascontiguousarray(out, x.dtype)
     total = _total(
         sums.product(grad[place].reshape(-1, grad.shape[-1]).T, _patches(padded, window))
         for place, padded in _blocks(x, window)
@@ -83,54 +77,6 @@ def conv_weight_grad(grad: Array, x: Array, window: Window) -> Array:
     return np.ascontiguousarray(
         channels_first(total.reshape(len(total), *window.size, -1)), x.dtype
     )
-
-
-def _in_tiles(x: Array, out: Array, window: Window) -> bool:
-    """Whether Winograd's method pays. It rounds more, so float64, used for checks, avoids it."""
-    return (
-        (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-        and x.dtype == np.float32
-        and min(x.shape[-1], out.shape[-1]) >= _MANY_CHANNELS
-        and min(out.shape[1:3]) > winograd.SPAN
-    )
-
-
-def _tiling(window: Window, positions: Shape) -> Window:
-    """The window that reads the input of one tile, with padding that completes the last tiles."""
-    axes = zip(window.padding, positions, strict=True)
-    padding = tuple((before, after + -count % winograd.TILE) for (before, after), count in axes)
-    return Window((winograd.SPAN,) * 2, (winograd.TILE,) * 2, padding, (1, 1))
-
-
-def _tiled_conv(x: Array, weight: Array, window: Window, out: Array) -> bool:
-    """Fill `out`, or give up at an inf or a nan, which would spread to the whole of its tile."""
-    filters = winograd.filters(weight)
-    for place, padded in _blocks(x, _tiling(window, out.shape[1:3]), weight.size):
-        target = _of_tiles(out, place)
-        shape = (len(padded), padded.shape[1] - 2, padded.shape[2] - 2, len(weight))
-        whole = target if target.shape == shape else np.empty(shape, x.dtype)
-        winograd.output(winograd.tiles(padded) @ filters, whole)
-        if not np.isfinite(whole).all():
-            return False
-        if whole is not target:
-            target[...] = whole[:, : target.shape[1], : target.shape[2]]
-    return True
-
-
-def _tiled_weight_grad(grad: Array, x: Array, window: Window) -> Array:
-    def term(place: Place, padded: Array) -> Array:
-        part = _of_tiles(grad, place)
-        whole = _padded(part, _tiling(window._replace(padding=((0, 0),) * 2), part.shape[1:3]))
-        product: Array = sums.product(winograd.tiles(padded).mT, winograd.output_grad(whole))
-        return product
-
-    blocks = _blocks(x, _tiling(window, grad.shape[1:3]), 9 * x.shape[-1] * grad.shape[-1])
-    return winograd.filters_grad(_total(term(*block) for block in blocks))
-
-
-def _of_tiles(out: Array, place: Place) -> Array:
-    samples, rows = place
-    return out[samples, rows.start * winograd.TILE : rows.stop * winograd.TILE]
 
 
 def _total(terms: Iterator[Array]) -> Array:
@@ -142,17 +88,15 @@ def _total(terms: Iterator[Array]) -> Array:
     return total
 
 
-def _bands(shape: Shape, window: Window, least: int = 0) -> Iterator[tuple[Place, Window]]:
+def _bands(shape: Shape, window: Window) -> Iterator[tuple[Place, Window]]:
     """Cut the output into runs of samples, or one large sample into bands of rows.
 
-    Each comes with a window whose padding crops the input to what that band reads. Every block
-    reads all the weights, so it may have `least` elements, if that is more than usual.
+    Each comes with a window whose padding crops the input to what that band reads.
     """
     height, *rest = window.positions(shape[1:-1])
     size = height * math.prod(rest) * math.prod(window.size) * shape[-1]
-    scratch = max(_SCRATCH, 2 * least)
-    samples = math.ceil(shape[0] / math.ceil(shape[0] / max(1, scratch // size)))
-    rows = math.ceil(height / math.ceil(size / scratch))
+    samples = math.ceil(shape[0] / math.ceil(shape[0] / max(1, _SCRATCH // size)))
+    rows = math.ceil(height / math.ceil(size / _SCRATCH))
     (before, _), stride = window.padding[0], window.stride[0]
     for top in range(0, height, rows):
         end = min(top + rows, height)
@@ -162,9 +106,9 @@ def _bands(shape: Shape, window: Window, least: int = 0) -> Iterator[tuple[Place
             yield (slice(start, start + samples), slice(top, end)), band
 
 
-def _blocks(x: Array, window: Window, least: int = 0) -> Iterator[tuple[Place, Array]]:
+def _blocks(x: Array, window: Window) -> Iterator[tuple[Place, Array]]:
     """Each block's place in the output, and the padded input that it reads."""
-    return ((place, _padded(x[place[0]], band)) for place, band in _bands(x.shape, window, least))
+    return ((place, _padded(x[place[0]], band)) for place, band in _bands(x.shape, window))
 
 
 def _padded(x: Array, window: Window) -> Array:
