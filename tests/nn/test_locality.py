@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+import burngen as bg
 from burngen import Tensor, nn
+from burngen.backend.kernels import attention_of
 from burngen.nn import functional as F
+from tests.support import assert_close
 
 JUNK = (np.nan, np.inf, 1e30)
 
@@ -96,3 +99,97 @@ def test_a_recurrence_spares_other_rows_earlier_steps_and_padding(backend, kind)
     inside[0, 1, 3:] = inside[1, 1] = True
     assert_confined(run, x, middle(x), inside)
     assert_confined(lambda x: run(x, [6, 3]), x, middle(x), np.zeros_like(inside))
+
+
+@pytest.fixture(params=["whole", "in blocks"])
+def path(request, backend, monkeypatch):
+    if request.param == "in blocks":
+        kernels = attention_of(Tensor(0.0).array)
+        monkeypatch.setattr(kernels, "is_long", lambda query, key: query.shape[2] > 3)
+        monkeypatch.setattr(kernels, "_ROWS", 3)
+
+
+IS_FIFTH = np.arange(7) == 4
+HIDING = {
+    "mask": lambda: {"mask": Tensor(IS_FIFTH)},
+    "bias": lambda: {"bias": Tensor(np.where(IS_FIFTH, -np.inf, 0.5))},
+}
+
+
+@pytest.mark.parametrize("queries", [1, 7])
+@pytest.mark.parametrize("how", HIDING)
+def test_a_hidden_key_changes_no_result_and_no_gradient(path, how, queries):
+    query, key, value = draw(1, 4, queries, 3), draw(1, 2, 7, 3), draw(1, 2, 7, 3) ** 2
+
+    def run(*arrays, **options):
+        leaves = [Tensor(x).require_grad() for x in arrays]
+        out = F.attention(*leaves, **options)
+        grads = (out * out).sum().backward()
+        return [out.numpy(), *(x.grad(grads).numpy() for x in leaves)]
+
+    expected = run(query, key[:, :, ~IS_FIFTH], value[:, :, ~IS_FIFTH])
+    expected[2:] = [np.insert(grad, 4, 0, axis=2) for grad in expected[2:]]
+    for junk in (np.nan, -np.inf, 3e38):
+        key[:, :, 4] = value[:, :, 4] = junk
+        for found, wanted in zip(run(query, key, value, **HIDING[how]()), expected, strict=True):
+            assert_close(found, wanted)
+
+
+def test_jax_grad_ignores_a_hidden_key_too(jax):
+    def slope(junk):
+        key = np.where(IS_FIFTH[:, None], np.float32(junk), draw(1, 1, 7, 3))
+
+        def loss(query):
+            out = F.attention(Tensor(query), Tensor(key), Tensor(key), mask=Tensor(IS_FIFTH))
+            return out.sum().array
+
+        return jax.grad(loss)(draw(1, 1, 2, 3))
+
+    for junk in (np.nan, 3e38):
+        assert_close(slope(junk), slope(0))
+
+
+def test_a_causal_query_meets_no_later_key(path):
+    x = draw(1, 1, 7, 3)
+    later = np.zeros(x.shape, bool)
+    later[:, :, 4:] = True
+
+    def attend(key, value):
+        return F.attention(Tensor(x), Tensor(key), Tensor(value), causal=True).numpy()
+
+    assert_confined(lambda key: attend(key, x), x, (0, 0, 4, 1), later)
+    later[..., ::2] = False
+    value = x.copy()
+    for junk in (np.nan, np.inf, -np.inf):
+        value[0, 0, 4, 1] = junk
+        assert_close(attend(x, value), np.where(later, junk, attend(x, x)))
+
+
+def test_heads_that_share_keys_may_hide_different_ones(backend):
+    query, key = Tensor(draw(1, 2, 1, 1)), Tensor.ones((1, 1, 2, 1))
+    mask = Tensor([False, True, False, False]).reshape(1, 2, 1, 2)
+    out = F.attention(query, key, Tensor([3, np.inf]).reshape(key.shape), mask=mask)
+    assert out.flatten().tolist() == [3, np.inf]
+
+
+@pytest.mark.parametrize("added", [1, 2])
+@pytest.mark.parametrize("is_appended_first", [False, True])
+def test_a_rewound_cache_ignores_its_later_slots(backend, added, is_appended_first):
+    x = draw(1, 2, 1 + added, 3)
+    new = Tensor(x[:, :, 1:])
+    expected = F.attention(new, Tensor(x), Tensor(x), causal=True)
+
+    @bg.jit
+    def step(cache, new):
+        if is_appended_first:
+            cache.append(new, new)
+            return F.attention(new, cache=cache, causal=True)
+        return F.attention(new, new, new, cache=cache, causal=True)
+
+    for junk in (np.nan, np.inf, 3e38):
+        cache, old = nn.AttentionCache(1, 2, 6, 3), np.full((1, 2, 5, 3), junk, np.float32)
+        old[:, :, 0] = x[:, :, 0]
+        cache.append(Tensor(old), Tensor(old))
+        cache.position = Tensor(1)
+        assert_close(F.attention(new, cache=cache), np.repeat(x[:, :, :1], added, 2))
+        assert_close(step(cache, new), expected)

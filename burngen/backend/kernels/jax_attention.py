@@ -10,6 +10,7 @@ from burngen.backend.kernels.attention import (
     LOWEST,
     Inputs,
     Settings,
+    finite_part,
     grouped,
     ungrouped,
     weighted,
@@ -24,6 +25,19 @@ _ROWS = 128
 """How many queries a block has, of every head."""
 
 
+def _products(query: Array, key: Array) -> Array:
+    wide = jnp.promote_types(query.dtype, jnp.float32)
+    return jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=wide)
+
+
+# A hidden score has the gradient 0, which an inf or a nan in its key must not turn into nan.
+_scores = jax.custom_jvp(_products)
+_scores.defjvps(
+    lambda tangent, out, query, key: _products(tangent, finite_part(key)),
+    lambda tangent, out, query, key: _products(query, tangent),
+)
+
+
 @functools.partial(jax.jit, static_argnums=(5, 6, 7), inline=True)
 def softmax_of_scores(
     query: Array,
@@ -35,12 +49,10 @@ def softmax_of_scores(
     low: float,
     quiet: bool,
 ) -> Array:
-    wide = jnp.promote_types(query.dtype, jnp.float32)
-    scores = jnp.einsum("bhqd,bhkd->bhqk", grouped(query, key), key, preferred_element_type=wide)
-    scores = ungrouped(scores, query)
+    scores = ungrouped(_scores(grouped(query, key), key), query)
     queries, keys = scores.shape[2:]
     if bias is not None:
-        scores = jnp.where(bias == -jnp.inf, LOWEST, scores + bias.astype(wide))
+        scores = jnp.where(bias == -jnp.inf, LOWEST, scores + bias.astype(scores.dtype))
     if mask is not None:
         scores = jnp.where(mask, low, scores)
     if causal or length is not None:
