@@ -1,8 +1,9 @@
 # Every target sets up what it needs. Written for GNU make 3.81, which macOS ships.
 
 # The first Python on the path that is new enough. `make PYTHON=...` names another.
-PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+# 3.15 comes late in the list, because the demo needs onnxruntime, which has no build for it.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python3.15 \
+	python; do $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 WORKERS ?= 2
 

@@ -1,7 +1,8 @@
 """Run the core tests at both ends of what pyproject.toml admits.
 
-`oldest` is the oldest Python that is installed, with every dependency at its floor. `newest` is
-the newest Python that can be had, with the newest dependencies. Name one to run it alone.
+`oldest` is the first Python of the classifiers, with every dependency at its floor. `newest` is the
+last, with the newest dependencies. Name one to run it alone. An end whose Python cannot be had is
+skipped, and in CI it fails.
 """
 
 import os
@@ -17,7 +18,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 EXTRAS = PROJECT["optional-dependencies"]
 REQUIREMENTS = [*PROJECT["dependencies"], *EXTRAS["jax"], *EXTRAS["onnx"]]
 PYTHONS = [line.rpartition(" ")[2] for line in PROJECT["classifiers"] if ":: Python :: 3." in line]
-TOOLS = ["hypothesis", "optax", "pytest", "safetensors"]
+TOOLS = ["cloudpickle", "hypothesis", "ipython", "optax", "pytest", "safetensors"]
 TESTS = [
     "tests/cli",
     "tests/codegen",
@@ -48,15 +49,19 @@ def succeeds(*command: str | Path) -> bool:
     return bool(found) and subprocess.run(command, capture_output=True).returncode == 0
 
 
-def create(folder: Path, version: str) -> bool:
-    """Make an environment of that Python, from the path or else from conda-forge."""
+def provide(folder: Path, version: str) -> bool:
+    """See that `folder` is an environment of that Python, from the path or from conda-forge."""
+    is_right = f"import sys; sys.exit(not sys.version.startswith('{version}.'))"
+    if succeeds(folder / "bin" / "python", "-c", is_right):
+        return True
     running = "{}.{}".format(*sys.version_info) == version
     python = sys.executable if running else f"python{version}"
     conda = ["micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"]
     for command in ([python, "-m", "venv", folder], [*conda, folder, f"python={version}", "pip"]):
+        shutil.rmtree(folder, ignore_errors=True)
         if succeeds(*command):
             return True
-        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     return False
 
 
@@ -64,9 +69,9 @@ def check(end: str) -> bool:
     """Set up one end, run the tests there, and print what happened."""
     folder = ROOT / ".envs" / end
     python = folder / "bin" / "python"
-    versions = PYTHONS if end == "oldest" else PYTHONS[:0:-1]
-    if not (python.exists() or any(create(folder, version) for version in versions)):
-        print(f"== {end}: found no Python {' or '.join(versions)}, on the path or by micromamba")
+    version = PYTHONS[0 if end == "oldest" else -1]
+    if not provide(folder, version):
+        print(f"== {end}: found no Python {version}, on the path or by micromamba")
         return not os.environ.get("CI")
     wanted = map(floor, REQUIREMENTS) if end == "oldest" else REQUIREMENTS
     pip = [python, "-m", "pip", "--disable-pip-version-check"]

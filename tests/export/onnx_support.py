@@ -1,7 +1,7 @@
 """Comparing an exported file with Python, through onnxruntime's own interface."""
 
 import onnx
-import onnxruntime
+import pytest
 
 import burngen as bg
 from burngen import export
@@ -11,6 +11,7 @@ from tests.support import assert_close
 
 
 def assert_matches(path, function, *examples, tol=1e-4):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # A pool's threads would spin beside the other tests.
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
