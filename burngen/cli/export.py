@@ -14,6 +14,7 @@ import numpy as np
 
 from burngen import export
 from burngen.cli.paths import user_path
+from burngen.cli.text import show
 from burngen.core import tree
 from burngen.core.lazy import pending
 from burngen.core.schema import is_module
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
             "have their initial values. For trained ones, pass --weights FILE.",
             file=sys.stderr,
         )
-    print(f"wrote {plain(path, 1000)}")
+    show(f"wrote {plain(path, 1000)}")
     return 0
 
 

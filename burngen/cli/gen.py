@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from burngen.cli.paths import user_path
+from burngen.cli.text import show
 from burngen.errors import ArgumentError
 
 
@@ -66,7 +67,7 @@ def _copy(paths: list[Path], output: Path, *, check: bool) -> int:
     else:
         for path, backup in plan.apply():
             print(f"{path}:1: warning: edited by hand; kept as {backup.name}", file=sys.stderr)
-    print(plan.summary())
+    show(plan.summary())
     return 0
 
 

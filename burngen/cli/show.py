@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 
+from burngen.core.display import for_stdout
 from burngen.record.faults import plain
 
 
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         place = f" in {plain(shown(cls.source.path))}" if several_files else ""
         title = f"# class {cls.qualname}{place}\n" if len(classes) > 1 else ""
         texts.append(title + "\n".join(found.values()))
-    _print("\n\n".join(texts))
+    _print(for_stdout("\n\n".join(texts)))
     return 0
 
 
@@ -70,5 +71,4 @@ def _print(text: str) -> None:
         highlighted = Syntax("", "python", theme="ansi_dark").highlight(text)
         Console().print(highlighted, end="", soft_wrap=True)
     else:
-        encoding = sys.stdout.encoding or "utf-8"
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.write(text)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+
+from burngen.core.display import for_stdout
 
 
 def show(text: str) -> None:
     """Print, with escapes for what the terminal cannot spell."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(for_stdout(text))
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

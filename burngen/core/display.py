@@ -1,4 +1,7 @@
-"""A module as a tree, in text and in a notebook."""
+"""A module as a tree, in text and in a notebook.
+
+The lines are drawn in ASCII, since a text cannot know which stream or log it will be written to.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import html
 import itertools
 import math
 import reprlib
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +40,7 @@ class Row:
     times: int = 1
 
     def repeated(self, text: str) -> str:
-        return text if self.times == 1 else f"{self.times} \N{MULTIPLICATION SIGN} {text}"
+        return text if self.times == 1 else f"{self.times} x {text}"
 
     @property
     def note(self) -> str:
@@ -52,6 +56,12 @@ def parameters(count: int) -> str:
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
+
+
+def for_stdout(text: str) -> str:
+    """`text` with escapes for what standard output cannot spell, such as a Greek name in cp1252."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def rows(module: object, outputs: Mapping[int, str] | None = None) -> Row:
@@ -132,10 +142,10 @@ def as_text(module: object) -> str:
         lines.append(f"{first}{head}  # {row.note}" if row.note else first + head)
         for inner in row.rows:
             last = inner is row.rows[-1]
-            write(inner, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  "))
+            write(inner, rest + ("`- " if last else "|- "), rest + ("   " if last else "|  "))
 
     write(rows(module), "", "")
-    return "\n".join(lines)
+    return for_stdout("\n".join(lines))
 
 
 def as_html(module: object) -> str:

@@ -31,8 +31,8 @@ class Summary:
             "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]).rstrip()
             for row in self.rows
         ]
-        rule = "─" * (sum(widths) + 2 * len(widths) - 2)
-        return "\n".join([lines[0], rule, *lines[1:], rule, self.footer])
+        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
+        return display.for_stdout("\n".join([lines[0], rule, *lines[1:], rule, self.footer]))
 
     def _repr_html_(self) -> str:
         def line(row: tuple[str, ...], tag: str) -> str:

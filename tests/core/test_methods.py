@@ -176,14 +176,14 @@ def test_str_is_a_tree(zoo):
     model = zoo.Stack([shared, zoo.Plain(shared).valid(), zoo.Anything(shared.weight)], [1, 2])
     assert str(model.freeze("blocks.0")).splitlines() == [
         "Stack(sizes=[1, 2])  # 2,400 parameters",
-        "└─ blocks: list  # 2,400 parameters",
-        "   ├─ 0: Leaf(bias=None)  # 1,200 parameters",
-        "   │  └─ weight: Param(float32[40, 30], frozen)",
-        "   ├─ 1: Plain(scale=2.0) [inference]  # 1,200 parameters",
-        "   │  └─ inner: Leaf(bias=None) [inference]  # 1,200 parameters",
-        "   │     └─ weight: Param(float32[40, 30])",
-        "   └─ 2: Anything",
-        "      └─ value: tied to blocks.0.weight",
+        "`- blocks: list  # 2,400 parameters",
+        "   |- 0: Leaf(bias=None)  # 1,200 parameters",
+        "   |  `- weight: Param(float32[40, 30], frozen)",
+        "   |- 1: Plain(scale=2.0) [inference]  # 1,200 parameters",
+        "   |  `- inner: Leaf(bias=None) [inference]  # 1,200 parameters",
+        "   |     `- weight: Param(float32[40, 30])",
+        "   `- 2: Anything",
+        "      `- value: tied to blocks.0.weight",
     ]
 
 

@@ -123,11 +123,11 @@ def test_capturing_nothing_is_an_error():
 
 
 def test_summary(backend):
-    assert str(bg.summary(net().freeze("head"), Tensor.ones((5, 2)))).replace("─", "-") == (
+    assert str(bg.summary(net().freeze("head"), Tensor.ones((5, 2)))) == (
         "Path              Class      Output  Parameters\n"
         "-----------------------------------------------\n"
         "(root)            Net        [5, 1]          21\n"
-        "blocks.0-2        3 \N{MULTIPLICATION SIGN} Block  [5, 2]           6\n"
+        "blocks.0-2        3 x Block  [5, 2]           6\n"
         "blocks.0-2.inner  Linear     [5, 2]           6\n"
         "head              Linear     [5, 1]           3\n"
         "-----------------------------------------------\n"
@@ -188,7 +188,7 @@ def test_names_stay_text():
 def test_print_folds_repeated_blocks():
     text = str(nn.TransformerEncoder(8, 8, 2, 12))
     assert len(text.splitlines()) == len(str(nn.TransformerEncoder(8, 8, 2, 1)).splitlines())
-    assert "0-11: 12 \N{MULTIPLICATION SIGN} TransformerEncoderLayer" in text
+    assert "0-11: 12 x TransformerEncoderLayer" in text
     assert "# 464 parameters each" in text and "# 5,568 parameters" in text
     assert "0-1: 2" in str(net().freeze("blocks.2")) and "2: Block" in str(net().freeze("blocks.2"))
 
