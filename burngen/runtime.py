@@ -99,8 +99,20 @@ Constant: TypeAlias = Annotated[None, Kind.CONSTANT]
 MutableConstant: TypeAlias = Annotated[None, Kind.MUTABLE]
 
 
+class _ModuleClass:
+    """Gives the module class of a record class, for `Recorder.record`.
+
+    As a plain attribute, it would lead IPython's autoreload from one class to the other for ever.
+    """
+
+    def __get__(self, record: object, cls: type) -> type | None:
+        return next(iter(getattr(cls, "_bg_owner", ())), None)
+
+
 class TypedRecord(Module.Record):
     """The base of a generated record class. To type checkers it has no attributes but its own."""
+
+    _bg_module = _ModuleClass()
 
     if TYPE_CHECKING:  # Each takes back a method by which a base allows any name.
         __getattr__: None  # type: ignore[assignment, misc]

@@ -72,7 +72,9 @@ class Unassigned:
         name, options = self._field.name, self._field.options
         if options.default is not MISSING:
             return options.default
-        if module is not None and options.default_factory is not MISSING:
+        if module is None:
+            return self  # Tools such as IPython's autoreload read every attribute of a class.
+        if options.default_factory is not MISSING:
             value = options.default_factory()
             check_field(module, self._field, value)
             return vars(module).setdefault(name, value)

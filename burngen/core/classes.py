@@ -42,13 +42,28 @@ def watch_classes(watcher: Callable[[type], None]) -> None:
 
 def declared(cls: type) -> dict[str, Any]:
     """The annotations in the body of `cls` that concern instances, unevaluated if they must be."""
-    if sys.version_info >= (3, 14):
-        import annotationlib
+    hints = annotations_of(cls)
+    return {name: hint for name, hint in hints.items() if marker(hint) not in OF_THE_CLASS}
 
-        annotations = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
-    else:
-        annotations = vars(cls).get("__annotations__", {})
-    return {name: hint for name, hint in annotations.items() if marker(hint) not in OF_THE_CLASS}
+
+def annotations_of(cls: type) -> dict[str, Any]:
+    """All annotations in the body of `cls`. One that uses a name without a value is its text."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        try:
+            return get_annotations(cls)
+        except Exception:  # An annotation can raise whatever its expression does.
+            hints = get_annotations(cls, format=Format.FORWARDREF)
+            # A ForwardRef holds every global of its file, and a pickled class would too.
+            texts = get_annotations(cls, format=Format.STRING)
+            return {name: texts[name] if _is_open(one) else one for name, one in hints.items()}
+    return dict(vars(cls).get("__annotations__", {}))
+
+
+def _is_open(hint: Any) -> bool:
+    inside = hint if isinstance(hint, list) else typing.get_args(hint)
+    return isinstance(hint, typing.ForwardRef) or any(map(_is_open, inside))
 
 
 def marker(hint: Any) -> str | None:

@@ -6,7 +6,7 @@ import dataclasses
 import enum
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from burngen.errors import DefinitionError
@@ -97,6 +97,11 @@ class Options:
     @property
     def has_default(self) -> bool:
         return self.default is not MISSING or self.default_factory is not MISSING
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickled MISSING would come back as another object, and pass for a default.
+        given = {name: value for name, value in vars(self).items() if value is not MISSING}
+        return partial(Options, **given), ()
 
 
 def field(

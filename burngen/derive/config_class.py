@@ -12,13 +12,15 @@ from typing import Any, TypeVar, dataclass_transform
 from burngen.configs.base import Config
 from burngen.configs.fields import checked_fields, hash_of
 from burngen.configs.forms import Form
-from burngen.core.classes import declared, marker
+from burngen.core.classes import annotations_of, declared, marker
 from burngen.core.schema import Field, Kind, Leaf, Options, Schema, field
 from burngen.derive.ahead import check_not_shadowed, stale
 from burngen.derive.config_types import FormReader, UndefinedName
 from burngen.derive.hints import Namespace, defining_frame
 from burngen.derive.install import install_members
+from burngen.derive.pickling import DataclassFields, Membership
 from burngen.derive.recipe import Recipe
+from burngen.derive.reloading import reloadable
 from burngen.derive.render import CONFIG
 from burngen.errors import DefinitionError
 
@@ -44,21 +46,26 @@ def config(cls: type[T], /) -> type[T]:
         return cls
     frame = defining_frame(cls)
     members: dict[str, Any] = {} if vars(cls).get("__hash__") else {"__hash__": hash_of}
+    has_no_repr = "__repr__" not in vars(cls)
     ahead = "__keys__" in vars(cls)
     recipe = read_config(cls)
     if ahead:
         check_not_shadowed(cls, frame, _GENERATED)
         if changed := set(vars(cls)["__keys__"]) ^ recipe.schema.by_name.keys():
             raise stale(cls, min(changed))
+    fields = DataclassFields(vars(cls)["__dataclass_fields__"])
+    owners = {name: base for base in reversed(cls.__mro__) for name in declared(base)}
     members |= {
         "__burngen_source__": None if ahead else install_members(cls, recipe, {}),
-        "__burngen_forms__": _forms(cls, frame),
-        "__init__": _checking(vars(cls)["__init__"]),
+        "__burngen_forms__": _Forms(cls, frame),
+        "__burngen_membership__": Membership(cls, Config),
+        "__dataclass_fields__": fields,
+        "__init__": reloadable(_checking(vars(cls)["__init__"]), owners),
+        "__repr__": reloadable(vars(cls)["__repr__"], {}) if has_no_repr else vars(cls)["__repr__"],
     }
     members |= {name: vars(Config)[name] for name in ("save", "load") if not hasattr(cls, name)}
     for name, member in members.items():
         setattr(cls, name, member)
-    Config.register(cls)
     return cls
 
 
@@ -69,6 +76,7 @@ def read_config(cls: Any) -> Recipe:
         if marker(hint) != "KW_ONLY":
             _prepare_field(cls, name, hint)
     written = _GENERATED.intersection(vars(cls))
+    cls.__annotations__ = annotations_of(cls)  # So that the dataclass holds no ForwardRef either.
     try:
         dataclasses.dataclass(cls, frozen=True)
     except (TypeError, ValueError) as error:
@@ -138,27 +146,29 @@ def _prepare_field(cls: type, name: str, hint: Any) -> None:
         setattr(cls, name, dataclasses.field(**options))
 
 
-def _forms(cls: type, frame: types.FrameType | None) -> Callable[[], dict[str, Form]]:
+class _Forms:
     """Gives the type of each field. One that names a class defined later is read at first use."""
-    hints = {name: hint for name, hint in declared(cls).items() if marker(hint) is None}
-    namespace = Namespace(cls, hints, frame)
 
-    def read(name: str) -> Form:
-        return FormReader(f"{cls.__name__}.{name}", namespace).read(hints[name])
+    def __init__(self, cls: type, frame: types.FrameType | None) -> None:
+        self._hints = {name: hint for name, hint in declared(cls).items() if marker(hint) is None}
+        self._namespace = Namespace(cls, self._hints, frame)
+        self._forms: dict[str, Form] | None = None
+        for name in self._hints:
+            with suppress(UndefinedName):
+                self._read(name)
+        self._namespace.release()
 
-    for name in hints:
-        with suppress(UndefinedName):
-            read(name)
-    namespace.release()
+    def __call__(self) -> dict[str, Form]:
+        if self._forms is None:
+            found: dict[str, Form] = {}
+            for base in reversed(self._namespace.cls.__mro__[1:]):
+                found |= vars(base).get("__burngen_forms__", dict)()
+            self._forms = found | {name: self._read(name) for name in self._hints}
+        return self._forms
 
-    @functools.cache
-    def forms() -> dict[str, Form]:
-        found: dict[str, Form] = {}
-        for base in reversed(cls.__mro__[1:]):
-            found |= vars(base).get("__burngen_forms__", dict)()
-        return found | {name: read(name) for name in hints}
-
-    return forms
+    def _read(self, name: str) -> Form:
+        place = f"{self._namespace.cls.__name__}.{name}"
+        return FormReader(place, self._namespace).read(self._hints[name])
 
 
 def _checking(init: Callable[..., None]) -> Callable[..., None]:

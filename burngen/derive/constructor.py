@@ -9,6 +9,7 @@ from typing import Any
 from burngen.core.classes import declared
 from burngen.core.schema import Options, Schema
 from burngen.derive.live import Body
+from burngen.derive.reloading import reloadable
 from burngen.errors import DefinitionError
 
 
@@ -21,10 +22,13 @@ def inherits_constructor(cls: type) -> bool:
 
 def make_constructor(cls: type, schema: Schema, body: Body) -> Callable[..., None]:
     bases = [base for base in reversed(cls.__mro__[1:]) if "__burngen_body__" in vars(base)]
-    hints = {name: hint for base in (*bases, cls) for name, hint in declared(base).items()}
+    hints: dict[str, Any] = {}
     arguments: dict[str, Options] = {}
+    owners: dict[str, type] = {}
     for one in (*(vars(base)["__burngen_body__"] for base in bases), body):
+        hints |= one.hints
         arguments |= one.arguments
+        owners |= {field.name: one.namespace.cls for field in one.fields}
     _check_order(schema.name, arguments)
     specs = [
         (
@@ -54,7 +58,7 @@ def make_constructor(cls: type, schema: Schema, body: Body) -> Callable[..., Non
     taken = [name for name, options in arguments.items() if options.init]
     init.__annotations__ = {name: hints[name] for name in taken} | {"return": None}
     init.__generated__ = True
-    return init  # type: ignore[no-any-return]
+    return reloadable(init, owners)
 
 
 def _check_order(owner: str, arguments: dict[str, Options]) -> None:

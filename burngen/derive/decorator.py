@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform, overload
 
 from burngen.base import Module
-from burngen.core.classes import ENGINE, announce, check_no_engine
+from burngen.core.classes import ENGINE, check_no_engine
 from burngen.core.schema import Kind, Options, Schema, field, schema_of
 from burngen.derive.ahead import (
     as_generated,
@@ -23,11 +23,12 @@ from burngen.derive.ahead import (
 from burngen.derive.constructor import inherits_constructor, make_constructor
 from burngen.derive.declare import recipe_of, templates_of
 from burngen.derive.hints import defining_frame
-from burngen.derive.install import install_base, install_defaults, install_members
+from burngen.derive.install import install_base, install_defaults, install_members, link_record
 from burngen.derive.live import read_class
 from burngen.derive.markers import between_markers
 from burngen.derive.older_copies import bring_up_to_date, drop_if_outgrown
 from burngen.derive.overrides import check_overrides
+from burngen.derive.pickling import Membership
 from burngen.derive.recipe import Recipe
 from burngen.derive.render import CONFIG, MEMBERS, MODULE
 from burngen.derive.user_templates import templates_at
@@ -118,11 +119,11 @@ def _decorate(cls: type[T], derive: Sequence[str]) -> type[T]:
     }
     for name, member in members.items():
         setattr(cls, name, member)
-    if isinstance(record := vars(cls).get("Record"), type) and "_bg_module" not in vars(record):
-        record._bg_module = cls  # type: ignore[attr-defined]  # For `Recorder.record`.
+    link_record(cls)
     install_defaults(cls, schema, own_init=keeps_init)
-    advise_on_attributes(cls, {k: v for k, v in MODULE_HABITS.items() if k not in schema.by_name})
-    announce(cls)
+    habits = {name: advice for name, advice in MODULE_HABITS.items() if name not in schema.by_name}
+    advise_on_attributes(cls, habits, on_class=False)
+    cls.__burngen_membership__ = Membership(cls, Module)  # type: ignore[attr-defined]
     return cls
 
 

@@ -68,11 +68,18 @@ class Namespace(dict[str, Any]):
             **{param.__name__: param for param in getattr(cls, "__type_params__", ())},
             **{name: value for name, value in vars(cls).items() if _is_type(name, value, fields)},
         }
+        self._asked: set[str] = set()
         self.cls = cls
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled class takes along only the globals that its annotations name."""
+        named = {name: self._globals[name] for name in sorted(self._asked & self._globals.keys())}
+        return vars(self) | {"_globals": named}
 
     def __missing__(self, name: str) -> Any:
         if name in self._nearby:
             return self.setdefault(name, self._nearby[name])
+        self._asked.add(name)
         return self._globals.get(name, vars(builtins).get(name, Undefined))
 
     def release(self) -> None:

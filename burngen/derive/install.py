@@ -151,6 +151,17 @@ def install_defaults(cls: type, schema: Schema, *, own_init: bool) -> None:
             setattr(cls, field.name, Unassigned(field))
 
 
+def link_record(cls: type) -> None:
+    """Let the record class of `cls` lead back to it, unless it is that of another module."""
+    record: Any = vars(cls).get("Record")
+    if not isinstance(record, type) or vars(record).keys() & {"_bg_owner", "_bg_module"}:
+        return
+    if issubclass(record, runtime.TypedRecord):
+        record._bg_owner = (cls,)
+    else:
+        record._bg_module = cls  # type: ignore[attr-defined]
+
+
 def install_base(cls: type) -> None:
     """Give `cls` the members of `Module` that it lacks, as if they were inherited."""
     bases = cls.__mro__[:-1]
@@ -172,8 +183,6 @@ def install_base(cls: type) -> None:
             written = [one for one in found if one is not member]
             if written and found[0] is member:
                 setattr(cls, name, written[0])
-    if not issubclass(cls, Module):
-        Module.register(cls)
 
 
 def _only_declares(base: type, name: str) -> bool:

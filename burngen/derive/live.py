@@ -34,13 +34,14 @@ class Body(Declared):
     namespace: Namespace
     arguments: dict[str, Options]
     """What the body adds to the constructor, in order: its fields and each `InitVar`."""
+    hints: dict[str, Any]
+    """Its annotations. From Python 3.14, cloudpickle drops those of the class itself."""
 
     def reread(self) -> dict[str, Annotation]:
-        hints = declared(self.namespace.cls)
         return {
             field.name: field.annotation
-            if is_resolved(field.annotation) or field.name not in hints
-            else self.namespace.read(hints[field.name])
+            if is_resolved(field.annotation) or field.name not in self.hints
+            else self.namespace.read(self.hints[field.name])
             for field in self.fields
         }
 
@@ -71,7 +72,7 @@ def read_class(
     arguments |= {field.name: field.options for field in fields}
     # What `burngen gen` rendered from a template is not the user's, and is not inherited.
     written = vars(cls).keys() - hints.keys() - set(vars(cls).get("__derived__", ()))
-    body = Body(tuple(fields), frozenset(written), templates, namespace, arguments)
+    body = Body(tuple(fields), frozenset(written), templates, namespace, arguments, hints)
 
     def reread() -> dict[str, Annotation]:
         return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}

@@ -101,25 +101,30 @@ class Absent:
     `__getattr__` could do this too, but it would slow down every attribute of the class.
     """
 
-    def __init__(self, name: str, spelling: str) -> None:
-        self._name, self._spelling = name, spelling
+    def __init__(self, name: str, spelling: str, on_class: bool) -> None:
+        self._name, self._spelling, self._on_class = name, spelling, on_class
 
     def __get__(self, instance: object, cls: type) -> Any:
         if (found := _written(cls, self._name)) is not None:  # By a mixin that comes later.
             member = vars(found)[self._name]
             bind = getattr(type(member), "__get__", None)
             return member if bind is None else bind(member, instance, cls)
+        if instance is None and not self._on_class:
+            return self
         raise AttributeError(
             f"{cls.__name__} has no attribute {self._name!r}. Use {self._spelling}."
         )
 
 
-def advise_on_attributes(cls: type, habits: Mapping[str, str]) -> None:
-    """Make each name in `habits` that `cls` lacks raise an AttributeError with its advice."""
+def advise_on_attributes(cls: type, habits: Mapping[str, str], *, on_class: bool = True) -> None:
+    """Make each name in `habits` that `cls` lacks raise an AttributeError with its advice.
+
+    Without `on_class`, only instances raise: IPython's autoreload reads all that a class holds.
+    """
     taken = set(dir(cls))
     for name, spelling in habits.items():
         if name not in taken:
-            setattr(cls, name, Absent(name, spelling))
+            setattr(cls, name, Absent(name, spelling, on_class))
     if _written(cls, "__dir__") is object:
         cls.__dir__ = _dir  # type: ignore[method-assign, assignment]
 
