@@ -43,6 +43,8 @@ class Conv1d(Module):
     groups: int
     padding: Padding = field(constant=True)
 
+    _input_axes = (-2, -1)  # Where a Quantizer finds the weights that feed one output.
+
     def __init__(
         self,
         channels_in: int,
@@ -183,6 +185,8 @@ class Conv2d(Module):
     groups: int
     padding: Padding = field(constant=True)
 
+    _input_axes = (-3, -2, -1)  # Where a Quantizer finds the weights that feed one output.
+
     def __init__(
         self,
         channels_in: int,
@@ -317,6 +321,8 @@ class Conv3d(Module):
     dilation: tuple[int, int, int]
     groups: int
     padding: Padding = field(constant=True)
+
+    _input_axes = (-4, -3, -2, -1)  # Where a Quantizer finds the weights that feed one output.
 
     def __init__(
         self,
@@ -455,6 +461,7 @@ class ConvTranspose1d(Module):
     channels: tuple[int, int]
 
     _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
+    _input_groups = "groups"  # The field that counts the groups along the first of those axes.
 
     def __init__(
         self,
@@ -620,6 +627,7 @@ class ConvTranspose2d(Module):
     channels: tuple[int, int]
 
     _input_axes = (-4, -2, -1)  # For a Quantizer: the weight's second axis is the output.
+    _input_groups = "groups"  # The field that counts the groups along the first of those axes.
 
     def __init__(
         self,
@@ -780,6 +788,7 @@ class ConvTranspose3d(Module):
     channels: tuple[int, int]
 
     _input_axes = (-5, -3, -2, -1)  # For a Quantizer: the weight's second axis is the output.
+    _input_groups = "groups"  # The field that counts the groups along the first of those axes.
 
     def __init__(
         self,

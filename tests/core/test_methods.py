@@ -141,7 +141,7 @@ def test_zip_map_pairs_by_path_and_includes_statistics(zoo, backend):
 
 def test_quantization_takes_matrices_and_stays_int8(backend):
     model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm(3))
-    small = model.quantize_weights(bg.Quantizer())
+    small = model.quantize_weights(bg.Quantizer(block=None))
     weight = model.layers[0].weight.numpy()
     scale = np.abs(weight).max() / 127
     for twin in (

@@ -9,11 +9,13 @@ import pytest
 
 import burngen as bg
 from burngen import Module, Param, Tensor, module, nn, optim, record
+from burngen.core.param import FROZEN
 from burngen.errors import ArgumentError, IndexingError
+from burngen.record.convert import convert
 from burngen.tensor import linear, quantize
 from tests.support import assert_close, peak_bytes
 
-FORMS = [(8, "channel"), (8, 4), (4, None), (4, "channel"), (4, 4)]
+FORMS = [(8, "auto"), (8, "channel"), (8, 4), (4, None), (4, "channel"), (4, 4)]
 each_form = pytest.mark.parametrize(("bits", "block"), FORMS)
 
 
@@ -73,6 +75,8 @@ def forms(model):
         (lambda: nn.Conv2d(4, 5, (3, 4)), 8, (1, 4, 1, 2)),
         (lambda: nn.Conv2d(4, 4, 3, groups=4), 32, (1, 1, 3, 3)),
         (lambda: nn.ConvTranspose2d(4, 5, 3), "channel", (4, 1, 3, 3)),
+        (lambda: nn.ConvTranspose2d(6, 4, 3, groups=2), "channel", (3, 1, 3, 3)),
+        (lambda: nn.ConvTranspose1d(6, 4, 3, groups=2), 2, (1, 1, 1)),
     ],
 )
 def test_a_block_holds_weights_that_feed_one_output(layer, block, extents, bits):
@@ -82,6 +86,91 @@ def test_a_block_holds_weights_that_feed_one_output(layer, block, extents, bits)
     np.testing.assert_array_equal(small.weight.numpy(), expected)
     assert f"int{bits}{list(expected.shape)}" in str(small)
     assert not small.weight.is_require_grad
+
+
+@module
+class Bare(Module):
+    weight: Param
+
+
+def stacked(make):
+    return make().map(lambda x: bg.stack([x, 2 * x, 3 * x]))
+
+
+@pytest.mark.parametrize(
+    ("layer", "extents"),
+    [
+        (lambda: nn.Linear(255, 3), (255, 1)),
+        (lambda: nn.Linear(768, 2), (192, 1)),
+        (lambda: nn.Linear(257, 2), (257, 1)),  # A prime leaves Burn only a scale for each weight.
+        (lambda: nn.Embedding(3, 512), (1, 128)),
+        (lambda: nn.Conv1d(257, 2, 3), (1, 1, 3)),
+        (lambda: nn.Conv2d(256, 2, 3), (1, 128, 3, 3)),
+        (lambda: nn.Conv3d(4, 2, 2, groups=2), (1, 2, 2, 2, 2)),
+        (lambda: nn.ConvTranspose1d(4, 3, 2), (4, 1, 2)),
+        (lambda: nn.ConvTranspose2d(4, 4, 3, groups=4), (1, 1, 3, 3)),
+        (lambda: nn.ConvTranspose3d(4, 6, 2, groups=2), (2, 1, 2, 2, 2)),
+        (lambda: stacked(lambda: nn.Linear(4, 5)), (1, 4, 1)),
+        (lambda: stacked(lambda: nn.Conv2d(2, 5, 3)), (1, 1, 2, 3, 3)),
+        (lambda: Bare(Param(normal(6, 5))), (6, 1)),
+        (lambda: Bare(Param(normal(2, 6, 5))), (1, 6, 1)),
+        (lambda: Bare(Param(normal(2, 6, 5, 3))), (1, 6, 5, 3)),
+    ],
+)
+def test_by_default_no_two_outputs_share_a_scale(backend, layer, extents):
+    model = layer()
+    small = model.quantize_weights()
+    assert small.weight.val().scheme.block == extents
+    np.testing.assert_array_equal(small.weight.numpy(), reference(model.weight.numpy(), 8, extents))
+    assert [path for path, form in forms(small).items() if form] == ["weight"]
+
+
+def test_a_tied_kernel_suits_both_of_its_layers():
+    down, up = nn.Conv2d(4, 6, 3), nn.ConvTranspose2d(6, 4, 3)
+    up.weight = down.weight
+    assert nn.Sequential(down, up).quantize_weights()[1].weight.val().scheme.block == (1, 1, 3, 3)
+
+
+def test_a_large_channel_costs_the_others_nothing_unless_one_scale_is_asked_for(backend):
+    weight = normal(64, 8) * np.float32([1e4, *[1] * 7])
+    layer = bg.replace(nn.Linear(64, 8), "weight", Param(weight))
+    assert_close(layer.quantize_weights().weight[:, 1:], weight[:, 1:], tol=0.015)
+    with pytest.warns(bg.BurngenWarning, match=r"(?s)weight: \d+% .*Leave out block="):
+        assert layer.quantize_weights(bg.Quantizer(block=None)).weight.val().scale.shape == ()
+
+
+def test_by_default_a_tensor_that_would_be_wiped_out_stays_in_floats(backend):
+    weight = normal(8, 8) * np.float32([[1e4], *[[1]] * 7])
+    model = nn.Sequential(bg.replace(nn.Linear(8, 8), "weight", Param(weight)), nn.Linear(8, 8))
+    small = model.quantize_weights()
+    assert [path for path, form in forms(small).items() if form] == ["layers.1.weight"]
+    np.testing.assert_array_equal(small[0].weight.numpy(), weight)
+
+
+def test_a_weight_is_frozen_while_it_is_quantized_and_longer_if_the_user_froze_it(backend):
+    def trains(model):
+        return model.map(lambda x: x.dequantize()).weight.is_require_grad
+
+    layer = nn.Linear(4, 4)
+    small = layer.quantize_weights()
+    assert small.weight._off & FROZEN and not small.unfreeze().weight._off
+    for same in (small, small.valid().train(), bg.jit(lambda model: model)(small)):
+        assert trains(same)
+    assert trains(layer.valid().quantize_weights().train())
+    assert not trains(small.freeze()) and not trains(layer.freeze().quantize_weights())
+
+
+def test_a_subclass_may_keep_state_and_change_the_weights():
+    class Clipping(bg.Quantizer):
+        count = 0
+
+        def map_float(self, id, tensor):
+            self.count += 1
+            return super().map_float(id, tensor.clip(-1, 1))
+
+    found = forms(Net().quantize_weights(quantizer := Clipping(only="table")))
+    assert (quantizer.count, found["table.weight"][0].block) == (3, (1, 16))
+    assert found["mix.weight"] is None
 
 
 @pytest.mark.parametrize(
@@ -244,6 +333,16 @@ def test_files(tmp_path, bits, block, format):
             np.testing.assert_array_equal(stored[name], floats)
 
 
+@pytest.mark.parametrize("format", ["mpk", "json"])
+def test_converting_keeps_the_default_form(tmp_path, format):
+    def model():
+        return nn.Sequential(nn.Linear(300, 3), nn.ConvTranspose2d(4, 2, 3, groups=2))
+
+    small = model().quantize_weights()
+    source, back = small.save_file(tmp_path / f"small.{format}"), tmp_path / "back.bpk"
+    assert forms(model().load_file(convert(source, back))) == forms(small)
+
+
 def test_pytorchs_layout_transposes_the_scales(backend, tmp_path):
     small = nn.Linear(8, 6).quantize_weights(bg.Quantizer(bits=4, block=4))
     small.save_file(path := tmp_path / "small.bpk", layout="pytorch")
@@ -319,16 +418,7 @@ def test_bad_settings(options, words):
 
 def test_map_cannot_know_the_layers():
     with pytest.raises(ArgumentError, match=r"Call model.quantize_weights"):
-        Net().map(bg.Quantizer(block="channel"))
-
-
-def test_the_warnings_repair_works():
-    layer = nn.Linear(8, 8)
-    layer.weight = Param(normal(8, 8) * np.float32([1e4, *[1] * 7]))
-    with pytest.warns(bg.BurngenWarning, match=r'(?s)weight: \d+% .*block="channel"'):
-        _ = layer.quantize_weights()
-    small = layer.quantize_weights(bg.Quantizer(block="channel"))
-    assert_close(small.weight[:, 1:], layer.weight.numpy()[:, 1:], tol=0.02)
+        Net().map(bg.Quantizer())
 
 
 def test_zeros_and_values_that_are_not_finite():

@@ -162,6 +162,12 @@ def test_int8_weights_stay_small(path):
     assert_matches(path, model, {"x": normal(3, 300)})
 
 
+def test_quantized_kernels_match(path):
+    model = nn.Sequential(nn.Conv2d(256, 4, 3), nn.ConvTranspose2d(4, 6, 3, groups=2))
+    export.to_onnx(model := model.quantize_weights(), path, normal(2, 256, 4, 4))
+    assert_matches(path, model, {"x": normal(3, 256, 4, 4)})
+
+
 @pytest.mark.parametrize(("bits", "block"), [(8, "channel"), (4, 64)])
 def test_scales_by_channel_and_block_stay_small(path, bits, block):
     model = nn.Linear(300, 500).quantize_weights(bg.Quantizer(bits=bits, block=block))

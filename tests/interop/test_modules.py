@@ -153,7 +153,7 @@ def test_convert_gives_the_names_and_ids_of_burns_own_burnpack(burn, tmp_path, k
 )
 def test_burn_reads_our_quantized_weights(burn, tmp_path, version, format, precision):
     file = File(tmp_path / "model", format, precision)
-    save(varied(Mlp()).quantize_weights(bg.Quantizer()), file, version)
+    save(varied(Mlp()).quantize_weights(bg.Quantizer(block=None)), file, version)
     assert_agrees(Mlp().load_file(file.path), burn[version]("Mlp", "load", file, "run"))
 
 
@@ -172,7 +172,7 @@ def test_we_read_burns_quantized_weights(burn, tmp_path, version, format):
 def test_quantizing_gives_burns_integers_and_scales(burn, tmp_path):
     floats, theirs = File(tmp_path / "floats", "mpk"), File(tmp_path / "theirs", "mpk")
     burn["0.18"]("Mlp", "vary", "save", floats, "quantize", "save", theirs)
-    model = Mlp().load_file(floats.path).quantize_weights(bg.Quantizer())
+    model = Mlp().load_file(floats.path).quantize_weights(bg.Quantizer(block=None))
     ours, expected = load_tensors(model.save_file(tmp_path / "ours")), load_tensors(theirs.path)
     for path in ("hidden.weight", "head.weight"):
         assert ours[path].tobytes() == expected[path].tobytes()

@@ -7,7 +7,7 @@ import burngen as bg
 from burngen.record import load_tensors
 from tests.interop.burn import File, ProgramError
 from tests.interop.compare import assert_agrees
-from tests.interop.models import Mlp, Wide, varied
+from tests.interop.models import ConvNet, Later, Mlp, Recurrent, Transformer, Wide, varied
 from tests.interop.samples import blocks, scheme_of
 
 pytestmark = pytest.mark.interop
@@ -49,7 +49,8 @@ def test_we_read_the_quantized_weights_of_burn_0_22(burn, tmp_path, scheme):
 
 @pytest.mark.parametrize("bits", [8, 4])
 @pytest.mark.parametrize(
-    ("block", "only"), [(None, None), (2, None), (16, None), (128, None), ("channel", SHORT)]
+    ("block", "only"),
+    [("auto", None), (None, None), (2, None), (16, None), (128, None), ("channel", SHORT)],
 )
 def test_burn_computes_with_ours_and_gives_them_back(burn, tmp_path, bits, block, only):
     ours, theirs = File(tmp_path / "ours", "bpk"), File(tmp_path / "theirs", "bpk")
@@ -83,7 +84,7 @@ def test_burn_refuses_a_block_of_256(burn, tmp_path):
         burn["0.22"]("Wide", "load", file)
 
 
-@pytest.mark.parametrize("settings", [{"bits": 4}, {"block": "channel"}], ids=str)
+@pytest.mark.parametrize("settings", [{"bits": 4, "block": None}, {}], ids=str)
 @pytest.mark.parametrize(
     ("version", "format"),
     [
@@ -95,3 +96,12 @@ def test_an_older_burn_refuses_them(burn, tmp_path, version, format, settings):
     saved(Mlp(), file := File(tmp_path / "ours", format), version, **settings)
     with pytest.raises(ProgramError, match=r"missing field|unknown variant|variant index"):
         burn[version]("Mlp", "load", file)
+
+
+@pytest.mark.parametrize(
+    ("model", "only"),
+    [(ConvNet, None), (Transformer, None), (Recurrent, None), (Later, ["conv", "*_up"])],
+)
+def test_burn_computes_with_the_default_form_of_other_layers(burn, tmp_path, model, only):
+    small = saved(model(), file := File(tmp_path / "ours", "bpk"), only=only)
+    assert_agrees(small, burn["0.22"](model.__name__, "load", file, "run"), version="0.22")

@@ -158,7 +158,8 @@ def swapped(document):
 @pytest.mark.parametrize("format", ["mpk", "json", "bpk", "safetensors"])
 def test_sound_encodings_of_unsound_values_raise_only_burngens_errors(format):
     receiver = bg.nn.Linear(2, 2, bias=False)
-    saved = receiver if format == "safetensors" else receiver.quantize_weights(bg.Quantizer())
+    one_scale = bg.Quantizer(block=None)
+    saved = receiver if format == "safetensors" else receiver.quantize_weights(one_scale)
     data = encoded(saved, format, layout="pytorch")
     if format == "bpk":
         table = cbor2.loads(data[10 : 10 + int.from_bytes(data[6:10], "little")])

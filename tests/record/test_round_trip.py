@@ -143,12 +143,12 @@ def test_int8_stays_int8(format, tmp_path, backend):
         ours, theirs = (getattr(model, layer).weight._quantized for model in (loaded, saved))
         assert ours.values.dtype == np.int8
         np.testing.assert_array_equal(ours.values, theirs.values)
-        assert ours.scale == theirs.scale
+        assert ours.scale.tolist() == theirs.scale.tolist()
     assert_same(loaded, saved)
 
 
 def test_an_int8_file_is_a_quarter_of_the_size(tmp_path):
-    layer = nn.Linear(200, 200, bias=False).quantize_weights(bg.Quantizer())
+    layer = nn.Linear(200, 200, bias=False).quantize_weights(bg.Quantizer(block=None))
     assert 40_000 < layer.save_file(tmp_path / "m.bpk").stat().st_size < 41_000
     assert_same_arrays(record.load_tensors(tmp_path / "m.bpk"), layer.state_dict())
 

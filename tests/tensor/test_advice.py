@@ -135,7 +135,7 @@ def test_quantizing_warns_of_the_tensors_that_it_wipes_out(backend):
     weights[1, 0, 0], weights[2, 2:] = 2000, 0  # An outlier; and a pruned matrix, which is fine.
     model.load_state_dict(dict(zip(model.state_dict(), weights, strict=True)))
     with pytest.warns(bg.BurngenWarning, match="only=") as caught:
-        small = model.quantize_weights()
+        small = model.quantize_weights(bg.Quantizer(block=None))
     assert re.findall(r"(\S+): (\d+)%", str(caught[0].message)) == [("layers.1.weight", "100")]
     assert caught[0].filename == __file__
     small = small.quantize_weights()  # What is int8 already loses nothing more.
