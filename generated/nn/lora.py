@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from glob import escape
 from typing import Any, TypeVar
 
 from burngen import runtime as _bg  # burngen: added
@@ -13,6 +14,7 @@ from burngen.base import Module
 from burngen.core import Param, ParamId, map_modules, tree
 from burngen.core.classes import ENGINE
 from burngen.core.must_use import warn_if_unused
+from burngen.core.param import FROZEN
 from burngen.core.records import Record
 from burngen.core.schema import ModuleType, Options, Schema, classify, schema_of
 from burngen.derive import module
@@ -21,6 +23,7 @@ from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor, linear, no_grad
+from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.grad_mode import without_autocast
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.inputs import floats
@@ -36,6 +39,8 @@ class LoraAdapter(Module):
     a: Param
     b: Param
     scale: float
+
+    _is_adapter = True  # A Quantizer leaves it in floats, so that it goes on training.
 
     # burngen: generated for LoraAdapter
     # fmt: off
@@ -126,7 +131,7 @@ class LoraLinear(Linear):
         """The adapted weight, on the tape, so that a layer that reads it uses the adapter too."""
         base: Param = vars(self)["weight"]
         with without_autocast():  # `merge_lora` stores this.
-            return base + (self.lora.a * self.lora.scale) @ self.lora.b
+            return _changed(base, (self.lora.a * self.lora.scale) @ self.lora.b)
 
     @weight.setter
     def weight(self, base: Param) -> None:
@@ -136,7 +141,13 @@ class LoraLinear(Linear):
     def forward(self, x: Tensor) -> Tensor:
         base, lora = vars(self)["weight"], self.lora
         x = floats("Linear", x, base)
-        return linear(x, base, self.bias) + linear(linear(x, lora.a) * lora.scale, lora.b)
+        return _changed(linear(x, base, self.bias), linear(linear(x, lora.a) * lora.scale, lora.b))
+
+
+def _changed(x: Tensor, change: Tensor) -> Tensor:
+    """`x + change` in the dtype of `x`, which may be narrower than the adapter's."""
+    total = x + change
+    return total if total.dtype == x.dtype else total.astype(x.dtype)
 
 
 for _name in ("visit", "map", "collect_devices", "into_record", "load_record", *ENGINE):
@@ -149,11 +160,13 @@ LoraLinear.Record = type(  # type: ignore[misc, assignment]
 
 
 def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | None = None) -> M:
-    """A model in which only new adapters train, one on each `Linear` that `glob` matches.
+    """A model in which only adapters train, with a new one on each `Linear` that `glob` matches.
 
     Such a layer computes with `weight + (alpha / rank) * a @ b`. As in Burn, `a` starts normal
     with deviation `1 / rank` and `b` as zeros, so the results are at first unchanged, and their
-    paths are `weight.lora.a` and `weight.lora.b`. The weight may be quantized.
+    paths are `weight.lora.a` and `weight.lora.b`. The weight may be quantized. Over a weight of
+    16 bits they are float32, and the layer's result keeps its dtype. Earlier adapters stay as they
+    are.
 
     Args:
         model: Any module.
@@ -182,13 +195,26 @@ def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | No
                 f"Linear takes an adapter. {repair}."
             )
         d_input, d_output = layer.weight.shape
-        like: dict[str, Any] = {"dtype": layer.weight.dtype, "device": layer.weight.device}
+        dtype = FLOAT32 if is_half(layer.weight.dtype) else layer.weight.dtype
+        like: dict[str, Any] = {"dtype": dtype, "device": layer.weight.device}
         a = init.Normal(0, 1 / rank).param((d_input, rank), **like)
         b = init.Zeros().param((rank, d_output), **like)
         return LoraLinear(layer, LoraAdapter(a, b, scale))
 
     warn_if_unused("apply_lora", keep="model = nn.")
-    return map_modules(model.freeze(), adapted)  # type: ignore[attr-defined, no-any-return]
+    return map_modules(_frozen_but_for_adapters(model), adapted)  # type: ignore[no-any-return]
+
+
+def _frozen_but_for_adapters(model: Any) -> Any:
+    training = [
+        escape(tree.join(path, name))
+        for path, one in tree.named_modules(model)
+        if isinstance(one, LoraAdapter)
+        for name, param in one.named_params()
+        if not param._off & FROZEN
+    ]
+    frozen = model.freeze()
+    return frozen.unfreeze(training) if training else frozen
 
 
 def merge_lora(model: M) -> M:

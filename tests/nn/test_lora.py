@@ -9,6 +9,7 @@ import burngen as bg
 from burngen import Module, Tensor, export, module, nn, optim, record
 from burngen.errors import ArgumentError
 from tests.core.test_agreement import READS, REBUILDS, seen_by
+from tests.support import assert_close
 
 pytestmark = pytest.mark.usefixtures("backend")
 X = np.linspace(-1, 1, 8, dtype="float32").reshape(2, 4)
@@ -89,6 +90,50 @@ def test_only_the_adapters_train():
     before, after = model.state_dict(), step(step(model, adam), adam).state_dict()
     assert [path for path in after if (after[path] != before[path]).any()] == ADAPTERS
     assert after.keys() - base.state_dict().keys() == set(ADAPTERS)
+
+
+def training(model):
+    return [path for path, param in model.named_params() if param.is_require_grad]
+
+
+def test_a_second_call_leaves_earlier_adapters_as_they_are():
+    first, heads = tuned(net()), ["head.weight.lora.a", "head.weight.lora.b"]
+    both = nn.apply_lora(first, "head", 1)
+    assert training(both) == ADAPTERS + heads
+    close(both(Tensor(X)), first(Tensor(X)))
+    assert training(nn.apply_lora(first.freeze(ADAPTERS[0]), "head", 1)) == ADAPTERS[1:] + heads
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"block": None}, {"only": "first"}, {"select": lambda id, x: True}]
+)
+def test_quantizing_leaves_adapters_in_floats(options):
+    model = tuned(net())
+    small = model.quantize_weights(bg.Quantizer(**options))
+    assert training(small) == ADAPTERS and "int8[4, 3]" in str(small.first)
+    assert small.first.lora.into_record() == model.first.lora.into_record()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_adapters_are_float32_over_a_half_weight(dtype, is_quantized):
+    base, x = nn.Linear(4, 3, dtype=dtype), Tensor(X).astype(dtype)
+    layer = tuned(base.quantize_weights() if is_quantized else base, "*")
+    w, a, b, bias = (one.astype("float32") for one in layer.state_dict().values())
+    y = layer(x)
+    assert_close(y, x.astype("float32").numpy() @ (w + a @ b) + bias, dtype=x.dtype)
+    assert layer.weight.dtype == nn.merge_lora(layer).weight.dtype == x.dtype
+    assert layer(Tensor(X)).dtype == base(Tensor(X)).dtype
+
+    grads = y.sum().backward()
+    slope = layer.lora.a.grad(grads)
+    stepped = optim.Sgd(1e-5).step(layer, optim.GradientsParams.from_grads(grads, layer))
+    assert_close(stepped.lora.a, a - 1e-5 * slope.numpy(), dtype="float32", tol=2e-7)
+
+
+def test_a_half_recurrent_layer_keeps_its_dtype():
+    model, x = tuned(nn.Gru(4, 2, dtype="bfloat16"), "*"), Tensor(X[None]).astype("bfloat16")
+    assert model(x).dtype == x.dtype
 
 
 def test_merging_gives_a_plain_model():
