@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -427,3 +428,12 @@ def test_zeros_and_values_that_are_not_finite():
     assert quantize(Tensor.zeros((0, 3)), 4, (1, 1)).numpy().shape == (0, 3)
     with pytest.raises(ArgumentError, match="finite"):
         quantize(Tensor([[1.0, np.nan]]), 8, (1, 1))
+
+
+def test_a_stored_default_quantizer_and_its_result_open_whole():
+    path = Path(__file__).parents[1] / "stored" / "auto_blocks1" / "quantized.pkl"
+    quantizer, small = pickle.loads(path.read_bytes())
+    floats = small.map(lambda x: x.dequantize())
+    assert floats.weight.tolist() == [[127, 0.625], [-64, -15.875]]
+    assert small.weight._off & FROZEN and floats.weight.is_require_grad
+    assert forms(floats.quantize_weights(quantizer)) == forms(small)
