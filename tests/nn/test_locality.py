@@ -84,6 +84,47 @@ def test_local_response_norm(backend):
     assert_confined(lambda x: nn.LocalResponseNorm(3)(Tensor(x)).numpy(), x, middle(x), inside)
 
 
+BY_ROW = {
+    "quantized product": (lambda: nn.Linear(512, 300).quantize_weights(), (3, 512)),
+    "half product": (lambda: nn.Linear(512, 300, dtype="bfloat16"), (3, 512)),
+    "layer norm": (lambda: nn.LayerNorm(5), (3, 4, 5)),
+    "group norm": (lambda: nn.GroupNorm(2, 4), (3, 4, 5)),
+    "stored batch norm": (lambda: nn.BatchNorm(4).valid(), (3, 4, 5)),
+    "softmax": (lambda: lambda x: x.softmax(), (3, 4, 5)),
+    "max pool": (lambda: nn.MaxPool2d(3, 2), (3, 2, 7, 7)),
+    "attention": (lambda: lambda x: F.attention(x, x, x, causal=True), (3, 2, 4, 5)),
+}
+
+
+@pytest.mark.parametrize("name", BY_ROW)
+def test_the_other_rows_of_a_batch_and_their_gradients(backend, name):
+    make, shape = BY_ROW[name]
+    layer, x, inside = make(), draw(*shape), np.zeros(3, bool)
+    inside[1] = True
+
+    def run(x):
+        leaf = Tensor(x).require_grad()
+        out = layer(leaf)
+        slope = leaf.grad((out * out).sum().backward())
+        return np.hstack([one.numpy().reshape(3, -1) for one in (out, slope)])
+
+    assert_confined(run, x, middle(x), inside)
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(16, 1), (4, 2), (4, 4)])
+def test_a_kernels_gradient_spares_the_other_channels(backend, channels, groups):
+    x, depth = draw(2, channels, 21, 21), channels // groups
+    inside, outputs = np.zeros((channels, depth), bool), np.arange(channels)
+    group, channel = divmod(channels // 2, depth)
+    inside[outputs // depth == group, channel] = True
+
+    def slope(x):
+        weight = Tensor(draw(channels, depth, 3, 3)).require_grad()
+        return weight.grad(F.conv2d(Tensor(x), weight, groups=groups).sum().backward()).numpy()
+
+    assert_confined(slope, x, middle(x), inside)
+
+
 @pytest.mark.parametrize("kind", [nn.Rnn, nn.Lstm, nn.Gru])
 def test_a_recurrence_spares_other_rows_earlier_steps_and_padding(backend, kind):
     layer, x = kind(3, 3), draw(2, 6, 3)
