@@ -101,7 +101,7 @@ class Quantizer(ModuleMapper):
         wanted = tensor.ndim >= 2 if self._select is None else self._select(id, tensor)
         if not wanted or tensor._quantized is not None:
             return tensor
-        block = extents(tensor.shape, plan.reaches.get(source), self._block)
+        block = extents(tensor, plan.reaches.get(source), self._block)
         small = quantize(tensor, self._bits, block)
         return tensor if self._block == "auto" and _wiped_out(tensor, small) else small
 

@@ -3,9 +3,12 @@
 import math
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from burngen.backend.protocol import Shape
 from burngen.core.param import Param
 from burngen.tensor import Tensor
+from burngen.tensor.schemes import peaks
 
 Block: TypeAlias = int | Literal["auto", "channel"] | None
 Reach: TypeAlias = dict[int, int]
@@ -33,16 +36,26 @@ def reaches(layers: list[Any]) -> dict[Tensor, Reach]:
     return found
 
 
-def extents(shape: Shape, reach: Reach | None, block: Block) -> Shape:
+def extents(weight: Tensor, reach: Reach | None, block: Block) -> Shape:
     """The shape of a block, or `()` for one scale."""
-    if block is None or 0 in shape:
+    if block is None or 0 in (shape := weight.shape):
         return ()
+    if reach is None and block == "auto" and weight.ndim == 2:
+        return _for_bare_matrix(weight)
     reach = _presumed(shape, block) if reach is None else reach
     if block == "auto":
         reach = _in_burn(reach)
     elif block != "channel":
         reach = _at_most(block, reach, shape)
     return tuple(reach.get(axis, 1) for axis in range(-len(shape), 0))
+
+
+def _for_bare_matrix(weight: Tensor) -> Shape:
+    """Blocks along the columns, or along the rows if that halves the scales on average."""
+    by_column, by_row = (extents(weight, {axis: weight.shape[axis]}, "auto") for axis in (-2, -1))
+    floats = weight.numpy().astype(np.float32, copy=False)
+    is_finer = 2 * peaks(floats, by_row).mean() < peaks(floats, by_column).mean()
+    return by_row if is_finer else by_column
 
 
 def _presumed(shape: Shape, block: Block) -> Reach:

@@ -114,6 +114,8 @@ def stacked(make):
         (lambda: stacked(lambda: nn.Linear(4, 5)), (1, 4, 1)),
         (lambda: stacked(lambda: nn.Conv2d(2, 5, 3)), (1, 1, 2, 3, 3)),
         (lambda: Bare(Param(normal(6, 5))), (6, 1)),
+        (lambda: Bare(Param(normal(6, 5) * np.float32([45, 1, 1, 1, 1]))), (6, 1)),
+        (lambda: Bare(Param(normal(6, 5).T * np.float32([[45], [1], [1], [1], [1]]))), (1, 6)),
         (lambda: Bare(Param(normal(2, 6, 5))), (1, 6, 1)),
         (lambda: Bare(Param(normal(2, 6, 5, 3))), (1, 6, 5, 3)),
     ],
