@@ -48,7 +48,27 @@ def jax_products() -> ModuleType:
 
 def times_quantized(rows: Array, matrix: QuantizedTensor, flipped: bool) -> Array:
     """`rows @ matrix`, converting one slab of the matrix at a time."""
-    return _on_numpy(rows, matrix) if type(rows) is np.ndarray else _on_jax(rows, matrix, flipped)
+    if type(rows) is not np.ndarray:
+        return _on_jax(rows, matrix, flipped)
+    return _by_bands(rows, matrix) if _has_bands(rows, matrix) else _on_numpy(rows, matrix)
+
+
+def _has_bands(rows: Array, matrix: QuantizedTensor) -> bool:
+    """Whether each row of scales serves so many values that a product of their own pays."""
+    scale, is_whole = matrix.scale, matrix.scheme.packed != -2
+    if not (is_whole and len(rows) <= _FEW and scale.ndim == 2 and len(scale) > 1):
+        return False
+    return matrix.size >= len(scale) * SLAB // 2
+
+
+def _by_bands(rows: Array, matrix: QuantizedTensor) -> Array:
+    """A band has one row of scales, so they multiply its result and not each of its values."""
+    extent = matrix.scheme.extents(2)[0]
+    bands = (slice(at, at + extent) for at in range(0, matrix.shape[0], extent))
+    return sum(
+        _on_numpy(rows[:, band], matrix.with_values(matrix.values[band], scale[None]))
+        for band, scale in zip(bands, matrix.scale, strict=True)
+    )
 
 
 def _on_jax(rows: Array, matrix: QuantizedTensor, flipped: bool) -> Array:
