@@ -1,6 +1,7 @@
 """Adapters, against the dense formula in NumPy."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,6 +179,12 @@ def test_files_have_burns_names(suffix, tmp_path):
         assert set(ADAPTERS) < record.load_tensors(path).keys()
     if suffix in ("bpk", "safetensors"):
         assert list(record.load_tensors(model.save_file(path, only="*.lora"))) == ADAPTERS
+
+
+def test_a_released_file_in_pytorchs_layout_opens_whole():
+    path = Path(__file__).parents[1] / "stored" / "lora1" / "pytorch.safetensors"
+    model = nn.apply_lora(nn.Sequential(nn.Linear(2, 2, bias=False)), "*", 1).load_file(path)
+    assert model[0].weight.tolist() == [[11, 102], [23, 204]]
 
 
 def test_every_traversal_agrees():
