@@ -63,8 +63,8 @@ def _copy(reader: Reader, path: Path) -> bytes:
     if path.suffix != ".py":
         return read_bytes(path)
     source = reader.open(path)
-    for block in source.blocks:
-        if block.stated not in ("", block.actual):  # The copy would not do what its original does.
-            raise source.edited(block)
     text = spliced(reader, source)
+    for block in source.edited_blocks(text or ""):
+        if block.stated:  # The copy would not do what its original does.
+            raise source.edited(block)
     return source.data if text is None else source.encode(text)

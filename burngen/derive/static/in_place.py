@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from burngen.derive import fingerprints
 from burngen.derive.markers import PREFIX
-from burngen.derive.static.additions import find_blocks, restored
+from burngen.derive.static.additions import restored
 from burngen.derive.static.inputs import each_file, python_files
 from burngen.derive.static.reader import Reader
-from burngen.derive.static.source import Source, SourceError, fault, read_bytes, split_lines
+from burngen.derive.static.source import Source, SourceError, fault, read_bytes
 from burngen.derive.static.splice import spliced
 from burngen.derive.static.staging import write_all
 
@@ -74,11 +75,16 @@ def apply_rewrites(rewrites: Sequence[Rewrite]) -> None:
 
 
 def _checked(source: Source, text: str) -> Rewrite:
-    if source.encode(source.data.decode(source.encoding)) != source.data:
+    old = source.data.decode(source.encoding)
+    # Undoing a formatter's work would only make it do that again, at every commit.
+    if text == old or (_has_sound_blocks(source) and fingerprints.same_python(old, text)):
+        return Rewrite(source, source.data, [])
+    if source.encode(old) != source.data:
         raise source.error(
             f"writing this file as {source.encoding} would change your own bytes. Save it as UTF-8."
         )
-    # An edit that matches what is generated now, as after renaming a field, loses nothing.
-    fresh = {block.actual for block in find_blocks(split_lines(text))}
-    edited = [block for block in source.blocks if block.actual not in (block.stated, *fresh)]
-    return Rewrite(source, source.encode(text), [source.edited(block) for block in edited])
+    return Rewrite(source, source.encode(text), [*map(source.edited, source.edited_blocks(text))])
+
+
+def _has_sound_blocks(source: Source) -> bool:
+    return bool(source.blocks) and all(block.is_intact for block in source.blocks)

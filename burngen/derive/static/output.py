@@ -1,22 +1,24 @@
 """Bringing the output folder up to date, without harming a file that somebody else wrote.
 
 The folder's manifest lists what was written for each input, with a hash. A file is the command's
-own if it still has that hash, or if it carries the notice that heads every spliced file.
+own if it still has that hash, whatever git and formatters have done to it, or if it carries the
+notice that heads every spliced file.
 """
 
 from __future__ import annotations
 
 import contextlib
 import enum
-import hashlib
+import importlib.util
 import itertools
 import json
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from burngen.derive import fingerprints
 from burngen.derive.static.additions import NOTICE
 from burngen.derive.static.copies import Copy, Input
 from burngen.derive.static.inputs import MANIFEST, files_in
@@ -47,6 +49,27 @@ class _Entry:
 
     source: str
     files: dict[str, str]
+    """The hash of each file's bytes."""
+    programs: dict[str, str] = field(default_factory=dict)
+    """The digest of each Python file's code."""
+
+    def is_intact(self, relative: str, data: bytes) -> bool:
+        """Whether `data` is what was written to a file, but for the work of tools."""
+        if self.files.get(relative) in fingerprints.checkouts(data):
+            return True
+        return relative in self.programs and self.programs[relative] == _program(relative, data)
+
+    def is_current(self, relative: str, data: bytes, wanted: bytes) -> bool:
+        """Whether `data` is `wanted`, or what tools make of it and would make of it again."""
+        written = self.files.get(relative)
+        if data == wanted or fingerprints.sha256(data) == written:
+            return data == wanted
+        hashes = fingerprints.checkouts(wanted)
+        if fingerprints.sha256(data) in hashes:
+            return True
+        if written in hashes and self.is_intact(relative, data):
+            return True
+        return relative.endswith(".py") and fingerprints.same_python(_text(data), _text(wanted))
 
 
 class Plan:
@@ -61,7 +84,7 @@ class Plan:
         self._total = sum(len(one.copies) for one in inputs)
         self.changes: list[Change] = []
         for name in self._vanished(inputs):
-            self.changes += self._orphans(self._entries.pop(name).files, {})
+            self.changes += self._orphans(self._entries.pop(name), (), {})
         for one in inputs:
             self._add(one)
 
@@ -73,9 +96,8 @@ class Plan:
         writes = {one.path: (one.copy.data, _mode(one.copy)) for one in self.changes if one.copy}
         backups = [(one.path, _backup_name(one.path)) for one in self.changes if one.edited]
         writes |= {backup: (read_bytes(path), 0o666) for path, backup in backups}
-        manifest, text = self._folder / MANIFEST, _manifest_text(self._entries)
-        if text != (manifest.read_bytes() if manifest.exists() else _manifest_text({})):
-            writes[manifest] = (text, 0o666)
+        if self._entries != _read_manifest(self._folder / MANIFEST):
+            writes[self._folder / MANIFEST] = (_manifest_text(self._entries), 0o666)
         write_all(writes)
         for change in self.changes:
             if change.copy is None:
@@ -111,27 +133,33 @@ class Plan:
         entry = self._entries.get(name, _Entry(source, {}))
         earlier = self._source_of(entry)
         rival = earlier if earlier.exists() and not earlier.samefile(one.path) else None
+        updated = _Entry(source, {})
         for relative, copy in one.copies.items():
-            self.changes += self._compare(relative, copy, entry.files.get(relative), rival)
+            self.changes += (changes := list(self._compare(relative, copy, entry, rival)))
+            # What is noted stays while it holds, so that each checkout has the same manifest.
+            holds = not changes and entry.files.get(relative) in fingerprints.checkouts(copy.data)
+            written = entry.files[relative] if holds else fingerprints.sha256(copy.data)
+            updated.files[relative] = written
+            if program := _program(relative, copy.data):
+                updated.programs[relative] = program
         if (self._folder / name).resolve() == one.path.resolve():
             return  # A copy given as input is not its own original.
         found = files_in(self._folder / name) if (self._folder / name).is_dir() else ()
-        unlisted = {path.relative_to(self._folder).as_posix(): "" for path in found}
-        self.changes += self._orphans(unlisted | entry.files, one.copies, rival)
-        hashes = {relative: _hash(copy.data) for relative, copy in one.copies.items()}
-        self._entries[name] = _Entry(source, hashes)
+        unlisted = [path.relative_to(self._folder).as_posix() for path in found]
+        self.changes += self._orphans(entry, unlisted, one.copies, rival)
+        self._entries[name] = updated
 
     def _compare(
-        self, relative: str, copy: Copy, written: str | None, rival: Path | None
+        self, relative: str, copy: Copy, entry: _Entry, rival: Path | None
     ) -> Iterator[Change]:
         path = self._folder / relative
         if not os.path.lexists(path):
             yield Change(path, State.MISSING, copy)
             return
         data = read_bytes(path) if path.is_file() else None
-        if data == copy.data:
+        if data is not None and entry.is_current(relative, data, copy.data):
             return
-        intact = data is not None and _hash(data) == written
+        intact = data is not None and entry.is_intact(relative, data)
         refusal = None
         if path.resolve() in self._originals:
             refusal = (
@@ -145,15 +173,19 @@ class Plan:
         yield Change(path, State.STALE, copy, not intact, refusal or _taken(rival))
 
     def _orphans(
-        self, hashes: dict[str, str], wanted: dict[str, Copy], rival: Path | None = None
+        self,
+        entry: _Entry,
+        unlisted: Sequence[str],
+        wanted: dict[str, Copy],
+        rival: Path | None = None,
     ) -> Iterator[Change]:
-        for relative, written in hashes.items():
+        for relative in dict.fromkeys([*unlisted, *entry.files]):
             path = self._folder / relative
             if relative in wanted or not path.is_file() or path.resolve() in self._originals:
                 continue
-            if written or path.suffix == ".py":
+            if relative in entry.files or path.suffix == ".py":
                 data = read_bytes(path)
-                intact = _hash(data) == written
+                intact = entry.is_intact(relative, data)
                 if intact or _has_notice(path, data):
                     yield Change(path, State.ORPHANED, None, not intact, _taken(rival))
 
@@ -164,8 +196,16 @@ def _taken(rival: Path | None) -> str | None:
     return f"this copy was made from {rival}. Remove it first, or name another folder with -o."
 
 
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def _program(relative: str, data: bytes) -> str | None:
+    return fingerprints.of_python(_text(data)) if relative.endswith(".py") else None
+
+
+def _text(data: bytes) -> str:
+    """The text of a Python file. Bytes that are none give what Python cannot parse."""
+    try:
+        return importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeDecodeError, LookupError):
+        return "\0"
 
 
 def _has_notice(path: Path, data: bytes) -> bool:
@@ -196,9 +236,8 @@ def _is_sound(name: str, entry: _Entry) -> bool:
     """Whether an entry has the right types, and names only files below the output folder."""
     paths = [PurePosixPath(relative) for relative in entry.files]
     inside = all(path.parts[:1] == (name,) and ".." not in path.parts for path in paths)
-    return (
-        inside and name != "/" and isinstance(entry.source, str) and isinstance(entry.files, dict)
-    )
+    are_dicts = isinstance(entry.files, dict) and isinstance(entry.programs, dict)
+    return inside and name != "/" and isinstance(entry.source, str) and are_dicts
 
 
 def _manifest_text(entries: dict[str, _Entry]) -> bytes:

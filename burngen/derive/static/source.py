@@ -100,6 +100,13 @@ class Source:
     def error(self, message: str, line: int = 1) -> SourceError:
         return fault(self.path, message, self._numbers[min(line, len(self.lines)) - 1])
 
+    def edited_blocks(self, text: str) -> list[Block]:
+        """The blocks with an edit by hand that `text`, a new text for this file, lacks."""
+        changed = [block for block in self.blocks if not block.is_intact]
+        # An edit that matches what is generated now, as after renaming a field, loses nothing.
+        fresh = {block.actual for block in find_blocks(split_lines(text))} if changed else ()
+        return [block for block in changed if block.actual not in fresh]
+
     def edited(self, block: Block) -> SourceError:
         message = (
             f"the generated members of {block.name} were edited by hand. To keep an edit, move "

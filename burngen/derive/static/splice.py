@@ -93,7 +93,7 @@ def _block(name: str, members: dict[str, str], indent: str, step: str, in_place:
         for member, text in members.items()
     )
     inside = ["# fmt: off", *"\n".join(texts).split("\n")[:-1], "# fmt: on"]
-    end = f"{END} {checksum(inside)}" if in_place else END
+    end = f"{END} {checksum(indent + line for line in inside)}" if in_place else END
     return [line and indent + line for line in ("", BEGIN.format(name=name), *inside, end)]
 
 

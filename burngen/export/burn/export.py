@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,15 +11,13 @@ from typing import TYPE_CHECKING, Any
 from burngen.core import tree
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError
-from burngen.export.output import check_free, staging
+from burngen.export.output import Manifest, check_free, staging, write_manifest
 
 if TYPE_CHECKING:
     from burngen.base import Module
     from burngen.export.burn.structure import Part
     from burngen.export.examples import Dynamic
 
-MANIFEST = ".burngen-export.json"
-"""The checksum of each file that the last export wrote, which the next one may replace."""
 _WEIGHTS = "model.bpk"
 
 
@@ -59,12 +55,7 @@ def to_burn(
     if inputs is None and (dynamic is not None or method != "forward"):
         raise ArgumentError("to_burn: `dynamic` and `method` need example inputs. Pass `inputs`.")
     folder = Path(path).expanduser()
-    earlier = _checksums(folder / MANIFEST)
-
-    def is_ours(file: Path) -> bool:
-        name = file.relative_to(folder).as_posix()
-        return bool(earlier) if name == MANIFEST else earlier.get(name) == _checksum(file)
-
+    is_ours = Manifest(folder).lists
     for name in ("Cargo.toml", "src/lib.rs"):
         check_free(folder / name, is_ours)
     trace = functools.partial(capture, inputs=inputs, dynamic=dynamic, method=method)
@@ -74,24 +65,12 @@ def to_burn(
             (staged / name).parent.mkdir(parents=True, exist_ok=True)
             (staged / name).write_bytes(content)
         _write_weights(staged / _WEIGHTS, made.weights)
-        written = {name: _checksum(staged / name) for name in sorted([*made.files, _WEIGHTS])}
-        (staged / MANIFEST).write_text(json.dumps({"sha256": written}, indent=2) + "\n")
+        written = sorted([*made.files, _WEIGHTS])
+        write_manifest(staged, written)
     for file in [*folder.glob("src/constant_*.bin"), *folder.glob("tests/samples/*/*.bin")]:
         if file.relative_to(folder).as_posix() not in written and is_ours(file):
             file.unlink()
     return folder
-
-
-def _checksums(manifest: Path) -> dict[str, str]:
-    try:
-        return dict(json.loads(manifest.read_bytes())["sha256"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-
-
-def _checksum(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _write_weights(file: Path, weights: Mapping[str, Part]) -> None:
