@@ -1,0 +1,57 @@
+"""Blocks, copies and crates that were written earlier are still known.
+
+`bytes.zip` has checksums of bytes alone, and `trees.zip` has those of syntax trees and words too.
+"""
+
+import zipfile
+
+import pytest
+
+from burngen import Tensor, export, nn
+from tests.codegen.project import ROOT, burngen
+from tests.codegen.test_other_tools import edit, replacing
+
+
+def unpack(project, name):
+    with zipfile.ZipFile(ROOT / "tests" / "stored" / "written1" / f"{name}.zip") as archive:
+        archive.extractall(project.root)
+
+
+def change(project):
+    edit(project, "app/model.py", "    head: nn.Linear", "    tail: nn.Linear\n    head: nn.Linear")
+    project.write({"app/plain.py": "NAMES = ()\n"})
+
+
+def assert_all_is_replaced(project):
+    change(project)
+    project.gen("app")
+    project.gen("--in-place", "app")
+    for name in ("app/model.py", "generated/app/model.py"):
+        assert b"self.tail.visit(walk)" in project.read(name)
+    assert project.read("generated/app/plain.py") == b"NAMES = ()\n"
+    old = project.read("crate/src/lib.rs")
+    export.to_burn(nn.Sequential(nn.Linear(3, 3), nn.Relu()), "crate", Tensor.ones((1, 3)))
+    assert project.read("crate/src/lib.rs") != old
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("name", ["bytes", "trees"])
+def test_with_either_line_end(project, name, line_end):
+    unpack(project, name)
+    for suffix in ("py", "jinja", "json", "md", "rs", "toml"):
+        replacing(b"\n", line_end, f"*.{suffix}")(project)
+    assert_all_is_replaced(project)
+
+
+def test_after_formatters(project):
+    unpack(project, "trees")
+    replacing(rb'"([\w.]+)"', rb"'\1'")(project)
+    replacing(b"    ", b"\t", "*.rs")(project)
+    assert_all_is_replaced(project)
+
+
+@pytest.mark.parametrize("name", ["bytes", "trees"])
+def test_an_edit_is_still_seen(project, name):
+    unpack(project, name)
+    edit(project, "app/model.py", "self.head.visit(walk)", "self.head.visit(visitor)")
+    assert "Net were edited by hand" in burngen("gen", "--in-place", "app").err
