@@ -267,12 +267,13 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         """
         return surgery.cloned(self, new_ids=new_ids)
 
-    def state_dict(self) -> dict[str, np.ndarray]:
+    def state_dict(self, *, layout: Layout | None = None) -> dict[str, np.ndarray]:
         """A copy of each parameter, running state and persistent tensor, by dotted path.
 
         A tie appears at each of its paths, and a quantized weight as the floats it stands for.
+        `layout` is as in `save_file`, and the dict remembers it for `load_state_dict`.
         """
-        return files.state_dict(self)
+        return files.state_dict(self, layout)
 
     def load_state_dict(
         self,
@@ -286,8 +287,9 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
     ) -> None:
         """Take the arrays of a `state_dict` in place, all or nothing. Ids stay as they are.
 
-        The options are those of `load_file`. Left out, the layout is PyTorch's if the values are
-        PyTorch's tensors, and else Burn's.
+        The options are those of `load_file`. Left out, the layout is the one that a dict from
+        `state_dict` or `record.load_tensors` remembers. Any other dict is in PyTorch's if its
+        values are PyTorch's tensors, and else in Burn's.
         """
         options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
         files.load_state_dict(self, state, layout, options)
@@ -326,6 +328,9 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
     ) -> Path | None:
         """Write the module's record to a file, atomically, and return the file's path.
 
+        Every format but `.bin` also keeps the settings of built-in layers, which a load checks.
+        A file that holds something else, such as a checkpoint or a config, is not replaced.
+
         Args:
             path: The recorder's extension is appended if it is missing. A binary file, such as
                 an `io.BytesIO`, is written to as it is, and nothing is returned.
@@ -359,14 +364,16 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
             recorder: Gives the extension to look for, the limits, and the key in a PyTorch file.
             device: Where the result goes. Left out, each tensor goes where this module's is.
             layout: "burn", "pytorch" or `{glob: layout}`. Left out, it is what the file says. If
-                it does not say, burngen guesses, and warns unless a name or shape confirms it.
+                it does not say and no name or shape shows it, a square weight is an error.
             rename: Regular expressions and their replacements, applied in turn to each name.
-            ignore: Globs for names in the file that the module has no place for.
+            ignore: Globs for names in the file that the module has no place for, and for settings
+                that may differ from the file's, such as "*.stride".
             strict: False loads what fits, and warns about the rest.
             only: Load just the paths that these globs match.
 
         Raises:
-            LoadingError: Lists every missing, unexpected and misshapen path.
+            LoadingError: Lists every missing, unexpected and misshapen path, and every setting
+                of a built-in layer that differs from the file's.
             RecorderError: The file cannot be read.
         """
         options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)

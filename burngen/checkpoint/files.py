@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ from burngen.checkpoint.values import ValuePacker, unpacked
 from burngen.core.loading import Load
 from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
+from burngen.core.tree import globs_of
 from burngen.errors import ArgumentError, LoadingError
 from burngen.optim.files import StateForm, tensors_of
 from burngen.optim.gradients import paths_by_id
 from burngen.optim.optimizer import Optimizer, take_apart
 from burngen.record.faults import Unreadable, plain
 from burngen.record.json import parse
+from burngen.record.layouts import Stated
 from burngen.record.limits import Limits
 from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
 from burngen.record.recorders import BurnpackFileRecorder, file_path
@@ -30,6 +33,7 @@ from burngen.record.writing import write_tensors
 from burngen.saving.fitting import Fitting, Offer, Options
 from burngen.saving.multihost import save_together
 from burngen.saving.outline import Outline
+from burngen.saving.settings import stated_settings
 from burngen.tensor import random
 
 _VERSION = 1
@@ -48,6 +52,7 @@ def save_checkpoint(path: str | os.PathLike[str], /, **items: Any) -> Path:
     packed = {name: packer.item(name, item) for name, item in items.items()}
     manifest = {"version": _VERSION, "random": random.get_state(), "items": packed}
     notes = {CHECKPOINT_KEY: json.dumps(manifest)}
+    notes |= Stated("burn", settings=packer.settings).notes()
     save_together(
         lambda file, tensors: write_tensors(file, BurnpackFileRecorder(), tensors, notes),
         target,
@@ -57,20 +62,25 @@ def save_checkpoint(path: str | os.PathLike[str], /, **items: Any) -> Path:
     return target
 
 
-def load_checkpoint(path: str | os.PathLike[str], /, **receivers: Any) -> dict[str, Any]:
+def load_checkpoint(
+    path: str | os.PathLike[str], /, *, ignore: str | Iterable[str] = (), **receivers: Any
+) -> dict[str, Any]:
     """Restore the random state from a checkpoint, and return its items by name.
 
     Pass each module and optimizer that you want under the name that it was saved with. A module
     comes back as a new one, as from `load_file`, and an optimizer is restored in place. Values
     always come back. If one is passed for a value, such as optax's initial state, it gives its
     tensors' dtypes and places and its containers' classes. A config comes back as a dict, unless
-    its class or an instance is passed for it.
+    its class is passed for it, or an instance, which must equal the stored one.
 
-    If anything does not fit, nothing has changed.
+    `ignore` is as in `load_file`, for every module. If anything does not fit, or the file is
+    damaged, nothing has changed.
     """
     with open_record(file_path(path), exact=True) as contents:
         items, state = _manifest(contents)
-        unpacker = _Unpacker(contents)
+        if isinstance(ignore, Optimizer) or is_module(ignore):  # An item may have that name.
+            receivers["ignore"], ignore = ignore, ()
+        unpacker = _Unpacker(contents, globs_of(ignore or (), "ignore"))
         results, problems = {}, []
         for name in receivers.keys() - items.keys():
             problems.append(f"{contents.name} has no item {name}, only {plain(list(items))}.")
@@ -135,7 +145,11 @@ def _manifest(contents: Contents) -> tuple[dict[str, Any], tuple[int, int]]:
 
 
 class _Packer(ValuePacker):
-    """Turns items into JSON, setting their tensors aside."""
+    """Turns items into JSON, setting their tensors and their layers' settings aside."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.settings: dict[str, Any] = {}
 
     def item(self, name: str, item: Any) -> Any:
         if not name.isidentifier():
@@ -144,6 +158,9 @@ class _Packer(ValuePacker):
             outline = Outline(item)
             self.tensors += [slot.tensor for slot in outline.slots.values()]
             self.stored |= Flat().add(outline.tree, name).tensors
+            names = {path: slot.burn_name for path, slot in outline.slots.items()}
+            found = stated_settings(item, names, names)
+            self.settings |= {f"{name}.{key}": values for key, values in found.items()}
             return {"module": outline.variants}
         if isinstance(item, Optimizer):
             record = item.into_record()
@@ -157,8 +174,8 @@ class _Packer(ValuePacker):
 class _Unpacker:
     """Reads items and checks them against their receivers, changing nothing."""
 
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+    def __init__(self, contents: Contents, ignore: Iterable[str] = ()) -> None:
+        self._contents, self._ignore = contents, ignore
 
     def item(self, name: str, item: Any, receiver: Any) -> Any:
         """A value, or the record for a module or an optimizer."""
@@ -169,8 +186,17 @@ class _Unpacker:
             case {"module": dict(variants)} if is_module(receiver):
                 outline = Outline(receiver)
                 chosen = {path: str(variant) for path, variant in variants.items()}
-                offer = Offer(name=source, tensors=self._below(name), variants=chosen, repair=_SAME)
-                fitting = Fitting(receiver, outline.slots, outline.variants, offer, Options())
+                offer = Offer(
+                    name=source,
+                    tensors=self._below(name),
+                    variants=chosen,
+                    settings=self._contents.layout.below(f"{name}.").settings,
+                    repair=_SAME,
+                )
+                # A glob may start with the item's name, as the tensors' names in the file do.
+                ignore = [*self._ignore, *(x.removeprefix(f"{name}.") for x in self._ignore)]
+                options = Options(ignore=ignore)
+                fitting = Fitting(receiver, outline.slots, outline.variants, offer, options)
                 return outline.record_with(fitting.values())
             case {"optimizer": int(steps)} if isinstance(receiver, Optimizer) and steps >= 0:
                 return StateForm(receiver, generic=True).record(source, self._below(name), steps)

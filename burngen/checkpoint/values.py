@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 
 from burngen.backend import backend_of
 from burngen.backend.registry import is_jax_array
-from burngen.configs.fields import is_config_class
+from burngen.configs.fields import config_to_dict, is_config_class
 from burngen.configs.files import packed_config, unpacked_config
 from burngen.core import Param, ParamId
 from burngen.core.param import FROZEN
 from burngen.core.validation import entries
 from burngen.errors import ArgumentError, DTypeError, LoadingError
 from burngen.record.faults import Unreadable, plain
+from burngen.record.layouts import stated
+from burngen.record.state_dict import StateDict, remembering
 from burngen.record.stored import Stored
 from burngen.saving.fitting import placed
 from burngen.saving.outline import as_stored, as_tensor
@@ -59,7 +62,8 @@ class ValuePacker:
                 [self.value(part, f"{path}.{key}", depth + 1) for part in (key, item)]
                 for key, item in value.items()
             ]
-            return {"dict": pairs}
+            notes = {"notes": value.stated.notes()} if isinstance(value, StateDict) else {}
+            return {"dict": pairs, **notes}
         raise ArgumentError(
             f"save_checkpoint: {path} is of type {type(value).__name__}. An item is a module, an "
             "optimizer, or lists, tuples and dicts of None, numbers, strings, tensors, arrays and "
@@ -98,7 +102,10 @@ def unpacked(packed: Any, like: Any, tensors: Mapping[str, Stored], source: str)
         # Settings that were saved as a dict, before they had a class, fit too.
         if not isinstance(fields := unpacked(packed, None, tensors, source), dict):
             raise LoadingError(f"{source} is no config, so {receiver.__name__} cannot take it.")
-        return unpacked_config(receiver, fields, source)
+        config = unpacked_config(receiver, fields, source)
+        if like is not receiver:
+            _check_equal(like, config, source)
+        return config
 
     match packed:
         case {"config": dict(fields)}:
@@ -118,7 +125,7 @@ def unpacked(packed: Any, like: Any, tensors: Mapping[str, Stored], source: str)
                     result[name] = inner(item, name)
             except (TypeError, ValueError):
                 raise Unreadable(_CORRUPT) from None
-            return result
+            return _with_notes(result, packed["notes"]) if "notes" in packed else result
         case {"array": key}:
             array = _stored(key, tensors).values()
             return backend_of(like).put_like(array, like) if is_jax_array(like) else array
@@ -134,6 +141,33 @@ def unpacked(packed: Any, like: Any, tensors: Mapping[str, Stored], source: str)
         case None | bool() | int() | float() | str():
             return packed
     raise Unreadable(_CORRUPT)
+
+
+def _check_equal(given: Any, stored: Any, source: str) -> None:
+    """Refuse a config that was passed as a value, unless it is the one that was saved."""
+    # As text, a nan equals itself.
+    ours, theirs = (
+        {key: json.dumps(value, sort_keys=True) for key, value in config_to_dict(config).items()}
+        for config in (given, stored)
+    )
+    if differing := [key for key in ours if ours[key] != theirs.get(key)]:
+        name = type(given).__name__
+        lines = (
+            f"\n  {key}: you passed {plain(ours[key])}, the file has {plain(theirs.get(key))}"
+            for key in differing
+        )
+        raise LoadingError(
+            f"{source} differs from the {name} that was passed for it.{''.join(lines)}\n"
+            f"Build the run from {name}.load(path). To get the stored config without comparing "
+            f"it, pass the class {name}."
+        )
+
+
+def _with_notes(arrays: dict[str, Any], notes: object) -> dict[str, Any]:
+    """A state dict that remembers its layout again."""
+    if not isinstance(notes, dict) or not all(isinstance(text, str) for text in notes.values()):
+        raise Unreadable(_CORRUPT)
+    return remembering(arrays, stated("bpk", notes))
 
 
 def _named(values: list[Any], packed: dict[str, Any], like: Any, source: str) -> Any:

@@ -131,6 +131,8 @@ def _notes(a: Contents, b: Contents, distances: dict[str, Distance]) -> Iterator
     if both := [path for path, found in distances.items() if found.nan[2]]:
         others = f" and {len(both) - 1:,} more" * (len(both) > 1)
         yield f"both files have nan at the same places, in {plain(both[0])}{others}."
+    if a.layout.settings and b.layout.settings and a.layout.settings != b.layout.settings:
+        yield "only tensors count here, but the files also differ in their layers' settings."
     for key, what in ((CONFIG_KEY, "configs"), (CHECKPOINT_KEY, "other checkpoint items")):
         if a.metadata.get(key) != b.metadata.get(key):
             yield f"only tensors count here, but the files also differ in their {what}."

@@ -103,7 +103,9 @@ def _module_in(checkpoint: Contents, name: str | None) -> Contents:
     below = {path.removeprefix(prefix): one for path, one in tensors if path.startswith(prefix)}
     configs = [one for one in items.values() if "config" in one]
     notes = {CONFIG_KEY: json.dumps(configs[0])} if len(configs) == 1 else {}
-    return replace(checkpoint, tensors=below, metadata=notes)
+    return replace(
+        checkpoint, tensors=below, metadata=notes, layout=checkpoint.layout.below(prefix)
+    )
 
 
 def _burn_of(metadata: Mapping[str, str]) -> BurnVersion:

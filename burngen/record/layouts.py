@@ -1,8 +1,8 @@
-"""Whose names and weight layouts a file uses, and how its metadata says so."""
+"""What a file's metadata says of its tensors: their layout, and their layers' settings."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from burngen.errors import ArgumentError
@@ -10,8 +10,11 @@ from burngen.record.faults import Unreadable, plain
 
 LayoutName: TypeAlias = Literal["burn", "pytorch"]
 Layout: TypeAlias = LayoutName | Mapping[str, LayoutName]
+Settings: TypeAlias = Mapping[str, Mapping[str, Mapping[str, Any]]]
+"""By a name in the file, then a layer's class, then its field."""
 
 LAYOUT_KEY = "burngen.layout"
+SETTINGS_KEY = "burngen.settings"
 _PARTS_KEY = "burngen.part_ids"
 _BURN_KEY = "burngen.burn_names"
 _GUESSED_KEY = "burngen.layout_guessed"
@@ -38,19 +41,21 @@ def checked_layout(layout: Any) -> Layout:
 
 @dataclass(frozen=True)
 class Stated:
-    """What the metadata says of a file's layout. It goes by the file's own names.
+    """What the metadata says of a file's tensors. It goes by the file's own names.
 
     Attributes:
         usual: None for a file that is taken for PyTorch's, and that burngen did not write.
         burn_names: The tensors that lie Burn's way, in a file that is otherwise PyTorch's.
         part_ids: The ids of the parameters that each of PyTorch's fused tensors is made of.
         guessed: Whether `usual` is only the likeliest layout for a file that does not say.
+        settings: Those of built-in layers, as `saving.settings` lists them.
     """
 
     usual: LayoutName | None = None
     burn_names: tuple[str, ...] = ()
     part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     guessed: bool = False
+    settings: Settings = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -63,20 +68,56 @@ class Stated:
             _BURN_KEY: self.burn_names,
             _PARTS_KEY: self.part_ids,
             _GUESSED_KEY: self.guessed,
+            SETTINGS_KEY: self.settings,
         }
         return {key: json.dumps(value) for key, value in found.items() if value}
 
     def joined(self, shard: "Stated") -> "Stated":
         if (self.usual or "pytorch") != (shard.usual or "pytorch"):
             raise Unreadable("its shards are in different layouts")
-        burn_names, part_ids = (
+        return Stated(
+            self.usual,
             self.burn_names + shard.burn_names,
             {**self.part_ids, **shard.part_ids},
+            self.guessed or shard.guessed,
+            {**self.settings, **shard.settings},
         )
-        return Stated(self.usual, burn_names, part_ids, self.guessed or shard.guessed)
+
+    def renamed(self, new_name: Callable[[str], str | None]) -> "Stated":
+        """The same under other names. A name that becomes None is dropped."""
+
+        def moved(named: Mapping[str, Any]) -> dict[str, Any]:
+            return {new: x for name, x in named.items() if (new := new_name(name)) is not None}
+
+        return replace(
+            self,
+            burn_names=tuple(moved(dict.fromkeys(self.burn_names))),
+            part_ids=moved(self.part_ids),
+            settings=moved(self.settings),
+        )
+
+    def below(self, prefix: str) -> "Stated":
+        """What is said of the names that start with `prefix`, which they lose."""
+        return self.renamed(lambda name: name[len(prefix) :] if name.startswith(prefix) else None)
 
 
 def stated(format: str, metadata: Mapping[str, str]) -> Stated:
+    try:
+        found = json.loads(metadata.get(SETTINGS_KEY, "{}"))
+    except (ValueError, RecursionError):
+        found = None
+    if not _is_dicts(found, depth=3):
+        raise Unreadable("it is corrupt: its notes on the layers' settings make no sense")
+    return replace(_layout(format, metadata), settings=found)
+
+
+def _is_dicts(value: object, depth: int) -> bool:
+    return isinstance(value, dict) and (
+        depth == 1 or all(_is_dicts(item, depth - 1) for item in value.values())
+    )
+
+
+def _layout(format: str, metadata: Mapping[str, str]) -> Stated:
     guessed, framework = _GUESSED_KEY in metadata, metadata.get("format")
     if LAYOUT_KEY not in metadata:
         if format == "pt" or (format, framework) == ("safetensors", "pt"):

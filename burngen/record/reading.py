@@ -25,6 +25,7 @@ from burngen.record.recorders import (
     siblings,
 )
 from burngen.record.source import Source
+from burngen.record.state_dict import remembering
 from burngen.record.stored import Stored
 from burngen.record.streams import binary_file, gunzipped
 from burngen.record.tree import UNKNOWN, Flat, Tree
@@ -75,7 +76,8 @@ class Contents:
 def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
     """Read a file of any format that has names, as a dict from dotted path to NumPy array.
 
-    Names, layouts and dtypes are as stored. A quantized tensor gives the floats it stands for.
+    Names, layouts and dtypes are as stored, and the dict remembers the file's layout and settings
+    for `load_state_dict`. A quantized tensor gives the floats it stands for.
     A tensor of a dtype that burngen lacks is left out, with a warning.
     """
     with open_record(path, recorder) as contents:
@@ -83,7 +85,8 @@ def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, 
         if lacking := [f"{plain(name)} {one.problem}" for name, one in tensors if one.problem]:
             message = f"Leaving out what cannot be read of {contents.name}."
             warnings.warn("\n  ".join([message, *lacking]), BurngenWarning, stacklevel=2)
-        return {name: tensor.values() for name, tensor in tensors if not tensor.problem}
+        arrays = {name: tensor.values() for name, tensor in tensors if not tensor.problem}
+        return remembering(arrays, contents.layout)
 
 
 def snapshot(origin: Readable, recorder: Recorder) -> Contents:
@@ -151,11 +154,9 @@ def _find(path: PathLike, recorder: Recorder) -> Path:
     """The file that saving to `path` would have made, or else `path` itself, or a shard index."""
     saved = full_path(path, recorder)
     if saved != Path(path) and os.path.isfile(saved) and os.path.isfile(path):
-        warnings.warn(
-            f"Loading {plain(saved)}, which saving to {plain(path)} writes, and not the file "
-            f"{plain(path)} itself. Name the first in full, or pass the second as an open file.",
-            BurngenWarning,
-            stacklevel=7,
+        raise RecorderError(
+            f"cannot read {plain(path)}: that may mean {plain(saved)}, which saving to it writes, "
+            "or the file itself. Name the first in full, or pass the second as an open file."
         )
     for candidate in (saved, Path(path), Path(f"{saved}.index.json")):
         if os.path.exists(candidate) and not os.path.isdir(candidate):

@@ -79,6 +79,8 @@ def write_tree(
                 "config to a file of its own with config.save(path)"
             )
         metadata = {**_burn_metadata(recorder, tensors), **notes}
+        if format == ".bin":  # Its header is five fixed strings, and no table of metadata.
+            metadata.pop(layouts.SETTINGS_KEY, None)
         with _output(target) as file, _stream(file, recorder) as counted:
             if format == ".json":
                 json.write(counted, metadata, tree, pretty=recorder.extension == ".json")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from burngen.record.faults import plain
 from burngen.record.layouts import Layout, LayoutName, Stated, checked_layout
 from burngen.record.reading import CHECKPOINT_KEY, Contents, Readable, Template, open_record
 from burngen.record.recorders import Recorder, TreeRecorder
+from burngen.record.state_dict import StateDict, remembering
 from burngen.record.stored import Stored
 from burngen.record.tree import leaves as tree_leaves
 from burngen.record.writing import Writable, destination, version_of, write_tensors, write_tree
@@ -33,7 +35,8 @@ from burngen.saving.layout import completed, laid_out, spellings
 from burngen.saving.multihost import save_together
 from burngen.saving.outline import Outline, Slot, as_stored
 from burngen.saving.renaming import renamed_for_saving
-from burngen.tensor import Tensor
+from burngen.saving.settings import stated_settings
+from burngen.tensor import Tensor, wrap
 
 __all__ = ["Options", "load_file", "load_state_dict", "save_file", "state_dict"]
 
@@ -50,20 +53,22 @@ def save_file(
     config: object = None,
 ) -> Path | None:
     target, recorder = destination(path, recorder)
-    layout = checked_layout("burn" if layout is None else layout)
-    if not isinstance(layout, str):
-        layout = completed(layout, "burn" if "pytorch" in layout.values() else "pytorch")
-    outline = Outline(module)
+    layout, outline = _to_write(layout), Outline(module)
+    only = None if only is None else tree.globs_of(only, "only")
     slots = chosen(outline.slots, only)
     is_whole = layout == "burn" and only is None
     write: Callable[..., None] = write_tree
     record, stated = outline.tree, Stated("burn")
+    names = {path: slot.burn_name for path, slot in slots.items()}
     if rename and is_whole and isinstance(recorder, TreeRecorder):
         # Burn needs the constants too, so they move with the tensors beside them.
         write, record = write_tensors, dict(tree_leaves(record, version_of(recorder)))
     elif rename or not is_whole:
         write = write_tensors
-        record, stated = laid_out(slots, spellings(module, outline.slots, layout))
+        spelled = spellings(module, outline.slots, layout)
+        record, stated = laid_out(slots, spelled)
+        names = {p: next(o.name for o in spelled[p] if o.name in record) for p in slots}
+    stated = replace(stated, settings=stated_settings(module, outline.slots, names, only))
     if rename:
         record, stated = renamed_for_saving(record, stated, rename)
     notes = stated.notes() | config_notes(config)
@@ -74,6 +79,13 @@ def save_file(
         (slot.tensor for slot in slots.values()),
     )
     return target if isinstance(target, Path) else None
+
+
+def _to_write(layout: Layout | None) -> Layout:
+    layout = checked_layout("burn" if layout is None else layout)
+    if isinstance(layout, str):
+        return layout
+    return completed(layout, "burn" if "pytorch" in layout.values() else "pytorch")
 
 
 def load_file(
@@ -113,33 +125,55 @@ def decoded(
 
 
 def _offer(contents: Contents, layout: Layout | None) -> Offer:
-    stated = contents.layout
-    usual = stated.usual or "pytorch"
-    given = None if layout is None else checked_layout(layout)
-    overruled = isinstance(given, str) or "*" in (given or ())
     nesting = None
     if contents.format == "pt":
         nesting = "pass PyTorchFileRecorder(key='{}')"
     elif CHECKPOINT_KEY in contents.metadata:
         nesting = "this is a checkpoint, so call bg.load_checkpoint(path, {}=...)"
-    return Offer(
+    offer = Offer(
         name=contents.name,
+        format=contents.format,
         tensors=contents.tensors,
-        layout=completed(given or usual, usual, known=stated.usual is not None),
         variants=contents.variants,
+        nesting=nesting,
+    )
+    return _as_stated(offer, contents.layout, layout)
+
+
+def _as_stated(offer: Offer, stated: Stated, layout: Layout | None) -> Offer:
+    """`offer` with what its source says of it, and the caller's `layout`, which goes first."""
+    usual = stated.usual or "pytorch"
+    given = None if layout is None else checked_layout(layout)
+    overruled = isinstance(given, str) or "*" in (given or ())
+    if not (stated.guessed and isinstance(given, Mapping) and usual in given.values()):
+        given = completed(given or usual, usual, known=stated.usual is not None)
+    return replace(
+        offer,
+        layout=given,
         burn_names=() if overruled else stated.burn_names,
         part_ids=stated.part_ids,
-        nesting=nesting,
-        guessed=stated.guessed and given is None,
+        guessed=stated.guessed and layout is None,
+        settings=stated.settings,
     )
 
 
-def state_dict(module: object) -> dict[str, NDArray]:
-    arrays: dict[int, NDArray] = {}
+def state_dict(module: object, layout: Layout | None = None) -> dict[str, NDArray]:
     leaves = tree.stored(module)
+    if (layout := _to_write(layout)) != "burn":
+        slots = _slots(leaves)
+        for slot in slots.values():
+            if slot.tensor._quantized is not None:  # As floats, it can be fused with others.
+                slot.tensor = wrap(slot.tensor.numpy())
+        tensors, stated = laid_out(slots, spellings(module, slots, layout))
+        return remembering({name: tensor.load() for name, tensor in tensors.items()}, stated)
+    arrays: dict[int, NDArray] = {}
     for _, leaf in tree.unique(leaves.items()):
         arrays[id(leaf)] = tree.tensor_of(leaf).numpy()
     return {path: arrays[id(leaf)] for path, leaf in leaves.items()}
+
+
+def _slots(leaves: Mapping[str, tree.Leaf]) -> dict[str, Slot]:
+    return {path: Slot(path, path, tree.tensor_of(x), None, x) for path, x in leaves.items()}
 
 
 def load_state_dict(
@@ -156,10 +190,19 @@ def load_state_dict(
         name="this state dict",
         noun="the dict",
         tensors={str(path): _described(path, value, torch) for path, value in state.items()},
-        layout=completed(checked_layout(usual if layout is None else layout), usual),
     )
+    if isinstance(state, StateDict):
+        offer = _as_stated(offer, state.stated, layout)
+    else:
+        given = checked_layout(usual if layout is None else layout)
+        offer = replace(offer, layout=completed(given, usual))
     leaves = tree.stored(module)
-    slots = {path: Slot(path, path, tree.tensor_of(x), None, x) for path, x in leaves.items()}
+    slots = _slots(leaves)
+    # A file's names may hold the variants of enums, which are class names.
+    if not all(name == name.lower() for name in offer.tensors.keys() - slots.keys()):
+        for path, slot in Outline(module).slots.items():
+            if path in slots:
+                slots[path].burn_name = slot.burn_name
     fitting = Fitting(module, slots, {}, offer, options)
     values = fitting.values()
     fitting.warn(stacklevel=3)  # First, so that nothing has changed if warnings are errors.

@@ -18,13 +18,14 @@ from burngen.core.tree import Globs, globs_of, matches, select
 from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingError
 from burngen.record.arrays import NDArray, kind_of, raw_bytes
 from burngen.record.faults import plain
-from burngen.record.layouts import Layout
+from burngen.record.layouts import Layout, Settings
 from burngen.record.stored import Scale, Stored
 from burngen.saving import layout as layouts
 from burngen.saving.layout import Spelling
 from burngen.saving.outline import Slot, as_quantized
 from burngen.saving.renaming import renamer
 from burngen.saving.renumbering import Renumbered, without_gaps
+from burngen.saving.settings import differences, layers_of
 from burngen.tensor import Tensor, wrap
 
 Values: TypeAlias = dict[str, tuple[ParamId | None, Tensor]]
@@ -33,6 +34,10 @@ _TRANSPOSED = (
     "Some weights would fit transposed. Burn stores a Linear weight as [in, out] and PyTorch as "
     '[out, in]: pass layout="burn" or "pytorch", or {glob: layout} for a mixed file. Square '
     "weights need it too, although they fit either way."
+)
+_OTHER_SETTINGS = (
+    "With other settings, the same weights compute something else. If you mean to change one, "
+    'name its path in ignore=, as in ignore="*.stride".'
 )
 
 
@@ -53,14 +58,17 @@ class Offer:
     Attributes:
         name: Names the source in the first line of a report.
         noun: Names it in the other lines.
+        format: The file's, if the source is a file.
         burn_names: The tensors that are exceptions to the layout's "*".
         part_ids: The ids of the parts of each fused tensor.
         nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
         guessed: Whether neither the source nor the caller said that this is the layout.
+        settings: What the source says of its layers' settings.
     """
 
     name: str
     noun: str = "the file"
+    format: str = ""
     tensors: Mapping[str, Stored]
     layout: Layout = "burn"
     variants: Mapping[str, str] = field(default_factory=dict)
@@ -68,6 +76,7 @@ class Offer:
     part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     nesting: str | None = None
     guessed: bool = False
+    settings: Settings = field(default_factory=dict)
     repair: str = (
         "Build the module as it was when saved; or map names with rename=, drop surplus with "
         "ignore=, load a part with only=, or pass strict=False."
@@ -146,13 +155,24 @@ class Fitting:
             self._spelled = layouts.spellings(module, slots, offer.layout, names)
         self._groups = layouts.grouped(self._spelled)
         self._path_finder = functools.partial(layouts.path_finder, module, variants, offer.layout)
+        self._taken: dict[str, str] = {}
+        """The name that the source has for each wanted path, whether or not its tensor fits."""
         self._matches = self._match()
-        self._check_variants(variants)
+        differing = self._check_variants(variants)
+        if offer.settings:
+            self._check_settings(module, differing)
         self._unconfirmed = self._hanging_on_a_guess(module) if offer.guessed else []
 
     def values(self) -> Values:
         """The id and tensor for each path that fits. Raises the report if the load is strict."""
         self._raise_if(self._strict)
+        if self._unconfirmed:
+            raise LoadingError(
+                f"{self._offer.name} does not say which layout it has, and no name or shape shows "
+                f"it. Square weights fit either way: {plain(', '.join(self._unconfirmed))}. Pass "
+                'layout="pytorch" if they are [out, in], or layout="burn" if they are [in, out], '
+                "to load_file or load_state_dict."
+            )
         values: Values = {}
         for tie, found in self._matches:
             try:
@@ -166,17 +186,7 @@ class Fitting:
         return values
 
     def warn(self, stacklevel: int) -> None:
-        """Give the report of a load that was not strict, and say where the layout is a guess."""
-        if paths := self._unconfirmed:
-            layout = self._offer.layout
-            whose = "as Burn's [in, out]" if layout == "burn" else "as PyTorch's [out, in]"
-            warnings.warn(
-                f"{self._offer.name} does not say which layout it has, and no name or shape shows "
-                f"it. Square weights fit either way, and were read {whose}: "
-                f'{plain(", ".join(paths))}. Pass layout="pytorch" or layout="burn".',
-                BurngenWarning,
-                stacklevel=stacklevel + 1,
-            )
+        """Give the report of a load that was not strict."""
         if self._problems:
             message = self._report("The rest was loaded, since strict=False.")
             warnings.warn(message, BurngenWarning, stacklevel=stacklevel + 1)
@@ -250,6 +260,8 @@ class Fitting:
                     x for x in offered if not self._ignored(x[1].name, self._origins[x[1].name])
                 ]
                 offered = kept or offered[:1]
+            for slot, option in offered:
+                self._taken[slot.path] = self._origins[option.name]
             found = [self._checked(slot, option) for slot, option in offered]
             if not found:
                 path = tie[0][0].path
@@ -301,7 +313,7 @@ class Fitting:
         if doubt := self._doubts.get(option.name):
             self._problems.append(f"{slot.path}: {doubt}, so {plain(origin)} may be another layer")
             return None
-        if (tensor.shape, expected) == ((1,), ()) and self._offer.name.endswith(".bpk"):
+        if (tensor.shape, expected) == ((1,), ()) and self._offer.format.startswith("bpk"):
             # Burn has no rank 0, so a scalar of an exported model comes back with one axis.
             one = tensor
             tensor = replace(one, shape=(), fetch=lambda start, stop: one.read().reshape(()))
@@ -335,7 +347,8 @@ class Fitting:
         for match in (match for _, found in self._matches for match in found):
             slot, name, shape = match.slot, match.option.name, match.tensor.shape
             # Of Burn's names, its adapter for PyTorch changes only those of the norms.
-            if name.endswith("gamma") if is_burn else name not in (slot.path, slot.burn_name):
+            is_norms = name.endswith("gamma") and not torch[slot.path][0].name.endswith("gamma")
+            if is_norms if is_burn else name not in (slot.path, slot.burn_name):
                 return []
             if torch[slot.path][0].transpose and shape != shape[::-1]:
                 return []
@@ -343,14 +356,40 @@ class Fitting:
                 square.append(slot.path)
         return square
 
-    def _check_variants(self, expected: Mapping[str, str]) -> None:
+    def _check_variants(self, expected: Mapping[str, str]) -> set[str]:
+        """Report each enum that has another variant, and give their paths."""
+        differing = set()
         for path, variant in self._offer.variants.items():
             new = self._rename(f"{path}.{variant}").rpartition(".")[0]
             differs = variant[:1].isupper() and expected.get(new, variant) != variant
             if differs and self._wanted(new) and not self._ignored(path, new):
+                differing.add(new)
                 self._problems.append(
                     f"{new}: the module uses {expected[new]}, the file {plain(variant)}"
                 )
+        return differing
+
+    def _check_settings(self, module: object, reported: set[str]) -> None:
+        stated, origins = self._offer.settings, self._origins
+        # Once a list is renumbered, a position no longer tells which layer of the source it was.
+        shifted = any(new != self._rename(name) for new, name in origins.items())
+        by_place = {self._rename(name): values for name, values in stated.items()}
+        for layer in layers_of(module, self._slots):
+            if not layer.is_among(self._taken, self._only):
+                continue
+            if layer.tensors:
+                theirs = stated.get(self._taken[layer.tensors[0]], {})
+            elif shifted and any(map(str.isdigit, layer.prefix.split("."))):
+                continue
+            else:
+                theirs = by_place.get(layer.prefix, {})
+            for path, own, other in differences(layer, theirs):
+                # With a dot before it, a setting of the root matches "*.stride" too.
+                if path not in reported and not self._ignored(path, f".{path}"):
+                    reported.add(path)
+                    both = f"the module has {own}, {self._offer.noun} has {other}"
+                    self._problems.append(f"{path or 'the root'}: {both}")
+                    self._hints[_OTHER_SETTINGS] = None
 
     def _suggest(self, missing: list[str], surplus: list[str]) -> None:
         if not missing:

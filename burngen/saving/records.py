@@ -81,8 +81,7 @@ class FileRecord:
 
     def _bg_loading(self, module: Any) -> Any:
         """What `loading` gives for a record. During that walk, the attributes are that record's."""
-        record, fitting = decoded(module, self._bg_open, None, Options())
-        fitting.warn(stacklevel=4)
+        record, _ = decoded(module, self._bg_open, None, Options())
         entered = loading(module, record)
         (active_load.get() or entered)._made[id(self)] = self, record
         return entered
@@ -116,13 +115,12 @@ class FileRecord:
         def below(named: Any) -> dict[str, Any]:
             return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
 
-        burn_names = tuple(below(dict.fromkeys(layout.burn_names)))
         part = replace(
             file,
             name=f"the part {key} of {file.name}",
             tensors=below(file.tensors),
             variants=below(file.variants),
-            layout=replace(layout, burn_names=burn_names, part_ids=below(layout.part_ids)),
+            layout=layout.below(prefix),
         )
         return FileRecord(part, self._bg_recorder, self._bg_device)
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
-from burngen.errors import ArgumentError, BurngenWarning
+from burngen.errors import ArgumentError
 from burngen.record.layouts import Stated
 from burngen.record.stored import Stored
 from burngen.record.tree import Tree
@@ -45,14 +43,9 @@ def renamed_for_saving(
             raise ArgumentError(f"save_file: with this rename=, {clash}. Give each its own name.")
     tensors = [name for name, leaf in leaves.items() if isinstance(leaf, Stored)]
     if tensors and all(origins.get(name) == name for name in tensors):
-        warnings.warn(
+        raise ArgumentError(
             f"save_file: rename= changes no name. It maps the module's names, such as "
-            f"{tensors[0]!r}, to the file's, which is the opposite way to load_file's.",
-            BurngenWarning,
-            stacklevel=4,
+            f"{tensors[0]!r}, to the file's, which is the opposite way to load_file's. "
+            "Turn it round, or leave it out."
         )
-    return {new: leaves[name] for new, name in origins.items()}, replace(
-        stated,
-        burn_names=tuple(map(new_name, stated.burn_names)),
-        part_ids={new_name(name): ids for name, ids in stated.part_ids.items()},
-    )
+    return {new: leaves[name] for new, name in origins.items()}, stated.renamed(new_name)

@@ -145,12 +145,32 @@ def test_checkpoints_take_configs():
     path = bg.save_checkpoint("run.ckpt", model=model, config=CONFIG, more={"run": RUN}, epoch=2)
     assert (AttentionConfig.load(path), RunConfig.load(path)) == (CONFIG, RUN)
     assert bg.read_checkpoint(path)["config"] == json.loads(TEXT)
-    items = bg.load_checkpoint(path, config=AttentionConfig(1), more={"run": RunConfig})
+    items = bg.load_checkpoint(path, config=CONFIG, more={"run": RunConfig})
     assert items == {"config": CONFIG, "more": {"run": RUN}, "epoch": 2}
     with pytest.raises(bg.LoadingError, match=r"item config of run\.ckpt does not fit StepConfig"):
         bg.load_checkpoint(path, config=StepConfig)
     with pytest.raises(bg.LoadingError, match=r"item epoch of run\.ckpt is no config"):
         bg.load_checkpoint(path, epoch=StepConfig)
+
+
+def test_a_config_that_is_passed_as_a_value_must_be_the_stored_one(backend):
+    path = bg.save_checkpoint("run.ckpt", config=CONFIG, more=[CosineConfig(1)])
+    with pytest.raises(bg.LoadingError) as caught:
+        bg.load_checkpoint(path, config=dataclasses.replace(CONFIG, heads=4))
+    assert str(caught.value).splitlines() == [
+        "the item config of run.ckpt differs from the AttentionConfig that was passed for it.",
+        "  heads: you passed 4, the file has 2",
+        "Build the run from AttentionConfig.load(path). To get the stored config without "
+        "comparing it, pass the class AttentionConfig.",
+    ]
+    with pytest.raises(bg.LoadingError, match=r"(?s)more of run\.ckpt, at 0, differs.*steps"):
+        bg.load_checkpoint(path, more=[CosineConfig(2)])
+
+
+def test_a_config_with_a_nan_equals_its_stored_copy():
+    path = bg.save_checkpoint("run.ckpt", config=AttentionConfig(4, scale=float("nan")))
+    items = bg.load_checkpoint(path, config=AttentionConfig(4, scale=float("nan")))
+    assert items["config"].scale != items["config"].scale
 
 
 def test_two_configs_of_one_class_are_not_guessed_between():

@@ -1,7 +1,9 @@
 """What it means for burngen and Burn to agree."""
 
 import gzip
+import re
 
+import msgpack
 import numpy as np
 
 
@@ -22,9 +24,19 @@ def assert_agrees(model, expected, *, version="0.18", tol=2e-5):
 
 
 def content(path):
-    """A file's bytes, without the compression, in which equal data may differ."""
+    """A file's bytes, without the compression, in which equal data may differ, or settings."""
     data = path.read_bytes()
-    return gzip.decompress(data) if path.suffix == ".gz" else data
+    return without_settings(gzip.decompress(data) if path.suffix == ".gz" else data)
+
+
+def without_settings(data):
+    """A record's bytes with that one entry cut from its metadata. Burn writes no such entry."""
+    if not data.startswith(start := b"\x83\xa8metadata"):
+        return re.sub(rb',\s*"burngen\.settings": ?"(?:[^"\\]|\\.)*"', b"", data, count=1)
+    metadata = msgpack.unpackb(data)["metadata"]
+    rest = data.removeprefix(start + msgpack.packb(metadata))
+    metadata.pop("burngen.settings", None)
+    return start + msgpack.packb(metadata) + rest
 
 
 def ids(model):

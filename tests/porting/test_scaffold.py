@@ -230,9 +230,9 @@ LAYERS = {
     "BiLstm": lambda: nn.BiLstm(2, 3),
     "Gru": lambda: nn.Gru(2, 3, bias=False),
     "SwiGlu": lambda: nn.SwiGlu(2, 3),
-    "MultiHeadAttention": lambda: nn.MultiHeadAttention(4, 2),
+    "MultiHeadAttention": lambda: nn.MultiHeadAttention(4, 1),
     "PositionWiseFeedForward": lambda: nn.PositionWiseFeedForward(2, 3),
-    "TransformerEncoderLayer": lambda: nn.TransformerEncoderLayer(4, 6, 2),
+    "TransformerEncoderLayer": lambda: nn.TransformerEncoderLayer(4, 6, 1),
 }
 
 
@@ -244,6 +244,12 @@ def test_built_in_layers_come_back(kind, layout, tmp_path):
     assert [type(layer).__name__ for layer in model.part] == [kind, kind]
     np.testing.assert_equal(model.state_dict(), original.state_dict())
     assert ("Set n_heads" in text) == ("Attention" in kind or "Encoder" in kind)
+
+
+def test_a_wrong_guess_at_a_setting_that_the_file_states_does_not_load(tmp_path):
+    path = Holder([nn.MultiHeadAttention(4, 2)]).save_file(tmp_path / "m.bpk")
+    with pytest.raises(bg.LoadingError, match="n_heads: the module has 1, the file has 2"):
+        loaded(path)
 
 
 @pytest.mark.parametrize("extension", ["mpk", "json.gz", "bpk", "safetensors"])

@@ -1,8 +1,10 @@
 """Files that other programs wrote: guessed layouts, dtypes that we lack, and awkward neighbours."""
 
+import io
 import json
 import pickle
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import pytest
 import burngen as bg
 from burngen import nn, record
 from burngen.cli import main
-from tests.record.models import assert_same, mlp
+from tests.record.models import assert_same, bag, mlp
 from tests.record.test_bad_files import burnpack, entry, safetensors
 from tests.record.torch_files import Call, Name, legacy_file, tensor, zip_file
 
@@ -30,19 +32,14 @@ def square():
     return nn.Linear(2, 2, bias=False)
 
 
-@pytest.mark.parametrize(
-    ("metadata", "expected", "read_as"),
-    [
-        (None, SQUARE.T, "PyTorch"),
-        ({"format": "np"}, SQUARE.T, "PyTorch"),
-        (BY_BURN, SQUARE, "Burn"),
-    ],
-)
-def test_a_guess_that_nothing_confirms_warns(backend, metadata, expected, read_as):
+@pytest.mark.parametrize("metadata", [None, {"format": "np"}, BY_BURN])
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_guess_that_nothing_confirms_is_refused(backend, metadata, strict):
     file = foreign({"weight": SQUARE}, metadata)
-    with pytest.warns(bg.BurngenWarning, match=f"as {read_as}'s .*: weight. Pass layout=") as seen:
-        assert square().load_file(file).weight.tolist() == expected.tolist()
-    assert seen[0].filename == __file__
+    with pytest.raises(bg.LoadingError, match=r"either way: weight\. Pass layout="):
+        _ = square().load_file(file, strict=strict)
+    with pytest.raises(bg.LoadingError, match=r"either way: weight\. Pass layout="):
+        square().load_state_dict(record.load_tensors(file), strict=strict)
     assert square().load_file(file, layout="burn").weight.tolist() == SQUARE.tolist()
     assert square().load_file(file, layout="pytorch").weight.tolist() == SQUARE.T.tolist()
 
@@ -79,8 +76,39 @@ def test_a_guess_is_quiet_where_it_cannot_be_wrong(layout, metadata, build, tmp_
 
 def test_burns_name_for_a_norm_does_not_confirm_pytorchs_layout():
     model = mlp(outputs=3)
-    with pytest.warns(bg.BurngenWarning, match="body.weight, head.weight"):
+    with pytest.raises(bg.LoadingError, match=r"body\.weight, head\.weight"):
         _ = mlp(outputs=3).load_file(foreign(model.state_dict()))
+
+
+def test_a_gamma_outside_a_norm_does_not_confirm_burns_layout():
+    @bg.module
+    class Scaled(bg.Module):
+        layer: nn.Linear
+        gamma: bg.Param
+
+    model = Scaled(square(), bg.Param([1.0]))
+    with pytest.raises(bg.LoadingError, match=r"either way: layer\.weight"):
+        _ = model.load_file(foreign(model.state_dict(), BY_BURN))
+
+
+@pytest.mark.parametrize("metadata", [None, BY_BURN])
+def test_globs_do_not_leave_the_rest_to_a_guess(metadata):
+    model = nn.Sequential(square(), square(), square())
+    file = foreign({f"layers.{at}.weight": SQUARE for at in range(3)}, metadata)
+    with pytest.raises(bg.BurngenError, match=r"does not say how layers\.2\.weight lies"):
+        _ = model.load_file(file, layout={"layers.0": "burn", "layers.1": "pytorch"})
+
+
+@pytest.mark.parametrize(
+    "given", [str, Path.read_bytes, lambda path: io.BytesIO(path.read_bytes())]
+)
+def test_burns_tensor_of_one_element_fills_a_scalar(backend, given, tmp_path):
+    path = bag(heat=np.float32([3])).save_file(tmp_path / "m.bpk").rename(tmp_path / "weights")
+    loaded = bag(heat=np.float32(0)).load_file(given(path)).params["heat"]
+    assert (loaded.shape, loaded.item()) == ((), 3)
+    other = bag(heat=np.float32([3])).save_file(tmp_path / "m.mpk").rename(tmp_path / "mpk.bpk")
+    with pytest.raises(bg.LoadingError, match=r"shape \(\), the file has \(1,\)"):
+        _ = bag(heat=np.float32(0)).load_file(given(other))
 
 
 @pytest.mark.parametrize("metadata", [None, BY_BURN])
@@ -89,7 +117,7 @@ def test_converting_does_not_make_a_guess_certain(metadata, format, tmp_path):
     source, target = tmp_path / "theirs.safetensors", tmp_path / f"ours.{format}"
     source.write_bytes(foreign({"weight": SQUARE}, metadata))
     assert main(["convert", str(source), str(target)]) == 0
-    with pytest.warns(bg.BurngenWarning, match="does not say which layout"):
+    with pytest.raises(bg.LoadingError, match="does not say which layout"):
         _ = square().load_file(target)
 
 

@@ -10,6 +10,7 @@ from burngen import Module, Tensor, module, nn, record
 from burngen.record import bincode, burnpack, mpk
 from burngen.record.reading import open_record
 from burngen.saving.outline import Outline
+from tests.interop.compare import content
 from tests.record.mnist_models import ModelA, ModelB, ModelC
 
 MNIST = {
@@ -98,7 +99,7 @@ def test_the_half_precision_joint_model_loads_and_goes_back_to_burn_0_21(fixture
     first = model.char_embed.weight.numpy()[0, :3]
     assert first.tolist() == [-0.11053466796875, 0.8193359375, -1.0771484375]
     recorder = record.NamedMpkFileRecorder("half", burn="0.21")
-    assert model.save_file(tmp_path / "again", recorder).read_bytes() == path.read_bytes()
+    assert content(model.save_file(tmp_path / "again", recorder)) == path.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,10 @@ import pytest
 import burngen as bg
 from burngen import Module, Param, field, module, nn, optim, record
 from burngen.errors import ArgumentError
+from burngen.record.reading import open_record
 from burngen.record.recorders import recorder_for
+from burngen.saving.outline import Outline
+from tests.interop.compare import without_settings
 from tests.interop.models import MODELS, Containers
 from tests.record.models import FORMATS, NAMED, Mlp, assert_same, ids, mixed, mlp, tied
 from tests.record.test_bad_files import encoded
@@ -34,10 +37,18 @@ def recorded(model, recorder):
 def test_a_record_goes_to_a_file_and_back(backend, format, tmp_path):
     model, recorder = mixed(fill=5), recorder_for(f".{format}")
     path = recorder.record(model.into_record(), tmp_path / "m")
-    assert (path.name, path.read_bytes()) == (f"m.{format}", encoded(model, format))
+    assert path.name == f"m.{format}"
+    with open_record(path, template=lambda: Outline(model).tree) as contents:
+        assert contents.layout.settings == {}  # A record has no constants.
     loaded = mixed().load_record(recorder.load(tmp_path / "m"))
     assert_same(loaded, model)
     assert ids(loaded) == ids(model)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_without_settings_to_state_both_write_the_same_bytes(format):
+    model = nn.Sequential(nn.Embedding(3, 2), nn.BiLstm(2, 2), nn.Dropout(0.1))
+    assert recorded(model, recorder_for(f".{format}")) == encoded(model, format)
 
 
 # Containers has a list of constants, whose length only the Burns before 0.21 store.
@@ -48,7 +59,7 @@ def test_a_record_goes_to_a_file_and_back(backend, format, tmp_path):
 @pytest.mark.parametrize("recorder", [record.NamedMpkFileRecorder, record.BinFileRecorder])
 def test_the_record_of_every_layer_gives_the_bytes_of_save_file(kind, burn, recorder):
     (model := kind()).save_file(expected := io.BytesIO(), recorder("half", burn=burn))
-    assert recorded(model, recorder("half", burn=burn)) == expected.getvalue()
+    assert recorded(model, recorder("half", burn=burn)) == without_settings(expected.getvalue())
 
 
 @pytest.mark.parametrize("format", ["mpk", "bin.gz", "bpk"])
@@ -66,7 +77,8 @@ def test_ties_and_quantized_weights_are_kept():
     loaded = tied((0.0, 0.0)).load_record(MPK.load(recorded(tied(), MPK)))
     assert (loaded.a is loaded.b, loaded.a.tolist()) == (True, [1, 2])
     model = mlp().quantize_weights(bg.Quantizer())
-    assert recorded(mlp().load_record(MPK.load(recorded(model, MPK))), MPK) == encoded(model, "mpk")
+    again = recorded(mlp().load_record(MPK.load(recorded(model, MPK))), MPK)
+    assert again == without_settings(encoded(model, "mpk"))
 
 
 @pytest.mark.parametrize("format", NAMED)
@@ -83,9 +95,8 @@ def test_pytorchs_own_file_and_a_guessed_layout():
     assert square().load_record(read).weight.tolist() == SQUARE.T.tolist()
     with pytest.raises(bg.LoadingError, match="taken apart only by its module"):
         _ = read.weight
-    with pytest.warns(bg.BurngenWarning, match="does not say which layout") as seen:
+    with pytest.raises(bg.LoadingError, match=r"does not say which layout.*to load_file"):
         _ = square().load_record(MPK.load(foreign({"weight": SQUARE})))
-    assert seen[0].filename == __file__
 
 
 def test_a_part_of_a_record_loads_a_part_of_a_module(backend):

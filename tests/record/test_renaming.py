@@ -75,7 +75,7 @@ def test_what_cannot_be_renamed_writes_nothing(name, rename, error, words, tmp_p
     assert list(tmp_path.iterdir()) == []
 
 
-def test_rules_that_run_the_wrong_way_are_pointed_out(tmp_path):
-    with pytest.warns(bg.BurngenWarning, match="changes no name.*opposite way") as seen:
+def test_rules_that_run_the_wrong_way_are_refused(tmp_path):
+    with pytest.raises(bg.BurngenError, match=r"changes no name.*opposite way"):
         mlp().save_file(tmp_path / "m.bpk", rename={r"^model\.": ""})
-    assert seen[0].filename == __file__
+    assert list(tmp_path.iterdir()) == []

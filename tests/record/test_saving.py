@@ -51,13 +51,13 @@ def test_the_content_tells_the_format(format, name, tmp_path):
     assert_same(mlp().load_file(path), model)
 
 
-def test_a_file_that_its_namesake_hides_is_pointed_out(tmp_path):
+def test_a_path_that_may_mean_two_files_is_refused(tmp_path):
     model, path = mlp(), tmp_path / "best.ckpt"
     mlp().save_file(path).rename(path)
     model.save_file(path)
-    with pytest.warns(bg.BurngenWarning, match=r"Loading .*best\.ckpt\.mpk") as caught:
-        assert_same(mlp().load_file(path), model)
-    assert caught[0].filename == __file__
+    with pytest.raises(bg.RecorderError, match=r"may mean .*best\.ckpt\.mpk.*Name the first"):
+        _ = mlp().load_file(path)
+    assert_same(mlp().load_file(f"{path}.mpk"), model)
 
 
 def test_bytes_are_what_a_file_would_hold(tmp_path):

@@ -147,6 +147,7 @@ def test_an_optimizer_for_burn_0_22_opens_whole():
 
 
 def test_a_converted_file_remembers_that_its_layout_was_guessed():
-    with pytest.warns(bg.BurngenWarning, match="does not say which layout"):
-        layer = nn.Linear(2, 2, bias=False).load_file(LATER_BURNS / "guessed.bpk")
+    with pytest.raises(bg.LoadingError, match="does not say which layout"):
+        _ = nn.Linear(2, 2, bias=False).load_file(LATER_BURNS / "guessed.bpk")
+    layer = nn.Linear(2, 2, bias=False).load_file(LATER_BURNS / "guessed.bpk", layout="pytorch")
     assert layer.weight.tolist() == [[1, 3], [2, 4]]
