@@ -1,7 +1,7 @@
 """Checkpoints: everything that a training run needs to go on, in one file.
 
 The file is a burnpack. Its tensors are named `item.path`, and its metadata has a JSON manifest
-with the format's version, the random state, and what each item is.
+with the format's version, the random state, and what each item is. It ends with a checksum.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from burngen.errors import ArgumentError, LoadingError
 from burngen.optim.files import StateForm, tensors_of
 from burngen.optim.gradients import paths_by_id
 from burngen.optim.optimizer import Optimizer, take_apart
+from burngen.record import checksum
 from burngen.record.faults import Unreadable, plain
 from burngen.record.json import parse
 from burngen.record.layouts import Stated
@@ -51,7 +52,7 @@ def save_checkpoint(path: str | os.PathLike[str], /, **items: Any) -> Path:
     target, packer = file_path(path), _Packer()
     packed = {name: packer.item(name, item) for name, item in items.items()}
     manifest = {"version": _VERSION, "random": random.get_state(), "items": packed}
-    notes = {CHECKPOINT_KEY: json.dumps(manifest)}
+    notes = {CHECKPOINT_KEY: json.dumps(manifest), **checksum.NOTES}
     notes |= Stated("burn", settings=packer.settings).notes()
     save_together(
         lambda file, tensors: write_tensors(file, BurnpackFileRecorder(), tensors, notes),
@@ -76,7 +77,7 @@ def load_checkpoint(
     `ignore` is as in `load_file`, for every module. If anything does not fit, or the file is
     damaged, nothing has changed.
     """
-    with open_record(file_path(path), exact=True) as contents:
+    with open_record(file_path(path), exact=True, verify=False) as contents:
         items, state = _manifest(contents)
         if isinstance(ignore, Optimizer) or is_module(ignore):  # An item may have that name.
             receivers["ignore"], ignore = ignore, ()
@@ -112,7 +113,7 @@ def read_checkpoint(path: str | os.PathLike[str], /) -> dict[str, Any]:
 
     Modules and optimizers are left out: they need a receiver, which `load_checkpoint` takes.
     """
-    with open_record(file_path(path), exact=True) as contents:
+    with open_record(file_path(path), exact=True, verify=False) as contents:
         unpacker = _Unpacker(contents)
         items = {name: unpacker.item(name, x, None) for name, x in _manifest(contents)[0].items()}
     return {name: item for name, item in items.items() if item is not _SKIPPED}
@@ -130,6 +131,7 @@ def _loaded(modules: dict[str, Any], records: dict[str, Any]) -> dict[str, Any]:
 
 
 def _manifest(contents: Contents) -> tuple[dict[str, Any], tuple[int, int]]:
+    """The items and the random state of a sound file. A later version may have another checksum."""
     if CHECKPOINT_KEY not in contents.metadata:
         raise Unreadable("save_checkpoint did not write it. Load it with load_file")
     match parse(contents.metadata[CHECKPOINT_KEY], Limits()):
@@ -140,6 +142,7 @@ def _manifest(contents: Contents) -> tuple[dict[str, Any], tuple[int, int]]:
             )
         case {"random": [int(seed), int(counter)], "items": dict(items)}:
             if 0 <= seed < 1 << 64 and 0 <= counter < 1 << 64:
+                contents.verify()
                 return items, (seed, counter)
     raise Unreadable("it is corrupt: its list of items makes no sense")
 

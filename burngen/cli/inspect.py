@@ -42,7 +42,7 @@ def summarize(path: str, *, stats: bool = False) -> dict[str, Any]:
     """The object that `--json` prints."""
     from burngen.record.reading import open_record
 
-    with open_record(path) as contents:
+    with open_record(path, verify=stats) as contents:
         return {
             "file": contents.name,
             "format": contents.format,

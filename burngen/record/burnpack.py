@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from burngen.record import burn_tensors
+from burngen.record import burn_tensors, checksum
 from burngen.record.faults import Unreadable, plain
 from burngen.record.limits import Limits, check, check_count
 from burngen.record.optimizer_names import for_burnpack
@@ -27,7 +27,7 @@ def sniff(head: bytes) -> bool:
 
 
 def read(source: Source) -> tuple[dict[str, str], dict[str, Stored]]:
-    """The metadata, and the tensors in the order of their data."""
+    """The metadata, and the tensors in the order of their data. A checksum is not among them."""
     _, version, length = _HEADER.unpack(source.take(_HEADER.size))
     if version > _VERSION:
         raise Unreadable(f"it is burnpack version {version}, and this burngen reads up to 1")
@@ -50,6 +50,8 @@ def read(source: Source) -> tuple[dict[str, str], dict[str, Stored]]:
         tensor = burn_tensors.decode(spans[-1], entry.get("shape"), entry.get("dtype"))
         tensors[name] = replace(tensor, id=entry.get("param_id"))
     check_disjoint(spans)
+    if tensors.pop(checksum.TENSOR, None):
+        metadata |= checksum.NOTES  # Either mark is enough, since damage may have hit the other.
     for name, scalar in _section(table, "scalars").items():
         tensors.setdefault(name, _scalar(name, scalar))
     return metadata, tensors
@@ -115,6 +117,9 @@ def write(
     import cbor2
 
     tensors, scalars = for_burnpack(tensors)
+    if checksum.KEY in metadata:
+        file, seal = checksum.sealing(file)
+        tensors = {**tensors, checksum.TENSOR: seal}
     entries, end = {}, 0
     for name, tensor in tensors.items():
         first = end + -end % _ALIGNMENT

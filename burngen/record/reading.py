@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 
 from burngen.errors import BurngenWarning, RecorderError
-from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
+from burngen.record import bincode, burnpack, checksum, json, layouts, mpk, named, safetensors
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.limits import Limits, check
@@ -54,6 +54,7 @@ class Contents:
         tree: The record as a tree, in the formats that store one.
         variants: The variant of each enum by path, in those formats.
         encoded: In a snapshot of a file that has no names, its bytes, in place of all the above.
+        sealed: The file, if it ends with a checksum.
     """
 
     name: str
@@ -65,6 +66,12 @@ class Contents:
     tree: Tree = None
     variants: dict[str, str] = field(default_factory=dict)
     encoded: bytes | None = None
+    sealed: Source | None = None
+
+    def verify(self) -> None:
+        """Refuse the file if it has a checksum that its bytes do not match."""
+        if self.sealed is not None:
+            checksum.verify(self.sealed)
 
     def require_readable(self) -> None:
         """Refuse the file if any of its tensors has a dtype that burngen lacks."""
@@ -93,7 +100,7 @@ def snapshot(origin: Readable, recorder: Recorder) -> Contents:
     """A file's contents in memory, where they stay whatever becomes of the file."""
     with open_record(origin, recorder, lambda: UNKNOWN) as contents:
         tensors = {name: tensor.in_memory() for name, tensor in contents.tensors.items()}
-        return replace(contents, tensors=tensors, tree=None)
+        return replace(contents, tensors=tensors, tree=None, sealed=None)
 
 
 @contextmanager
@@ -103,11 +110,13 @@ def open_record(
     template: Template | None = None,
     *,
     exact: bool = False,
+    verify: bool = True,
     name: str = "the given bytes",
 ) -> Iterator[Contents]:
     """Open a path, a binary file or bytes. `template` is called if the format has no names.
 
     Unless it is `exact`, a path may lack its extension. `name` is what errors call bytes.
+    `verify=False` leaves a checksum to the caller, since it takes a pass over all the data.
     """
     if recorder is not None:
         checked(recorder)
@@ -117,6 +126,8 @@ def open_record(
     name = plain(origin, 1000) if isinstance(origin, Path) else name
     with _blaming(name), ExitStack() as files:
         contents = _Opener(files, recorder or Recorder(), template).open(origin, name)
+        if verify:
+            contents.verify()
         if all(tensor.problem for tensor in contents.tensors.values()):
             contents.require_readable()
         yield contents
@@ -209,9 +220,12 @@ class _Opener:
                 metadata, tree = named.open_envelope(root)
         flat.add(tree)
         layout = layouts.stated(format, metadata)
-        return Contents(
+        contents = Contents(
             name, format + suffix, size, metadata, layout, flat.tensors, tree, flat.variants
         )
+        if format == "bpk" and checksum.KEY in metadata:
+            contents.sealed = source
+        return contents
 
     def _seekable(self, origin: Path | BinaryIO | bytes) -> BinaryIO:
         if isinstance(origin, bytes | bytearray | memoryview):

@@ -6,6 +6,7 @@ import math
 import random
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import msgpack
@@ -264,7 +265,9 @@ def fuzz(path, seed, runs):
             if run % 2:
                 adam.load_file(io.BytesIO(mutated(rng.choice(states), rng)))
             else:
-                path.write_bytes(mutated(checkpoint, rng))
+                # With a right checksum, the fault reaches the code behind it.
+                data = mutated(checkpoint, rng)[:-4]
+                path.write_bytes(data + zlib.crc32(data).to_bytes(4, "little"))
                 _ = bg.load_checkpoint(path, model=model, optimizer=adam)
         except bg.BurngenError:
             refused += 1
