@@ -47,7 +47,7 @@ def save_checkpoint(path: str | os.PathLike[str], /, **items: Any) -> Path:
 
     An item is a module, an optimizer, or a value: None, a number, a string, a `Param`, a tensor,
     an array, a config, or lists, tuples (named ones too) and dicts of values. The path is used as
-    it is.
+    it is, and a file there that holds something else, such as weights, is not replaced.
     """
     target, packer = file_path(path), _Packer()
     packed = {name: packer.item(name, item) for name, item in items.items()}

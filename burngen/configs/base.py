@@ -34,7 +34,11 @@ class Config(metaclass=abc.ABCMeta):  # noqa: B024
         return ConfigReader(cls, data, strict).build()
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the config as JSON, atomically, and return the path, which is used as it is."""
+        """Write the config as JSON, atomically, and return the path, which is used as it is.
+
+        Raises:
+            RecorderError: The file holds something else, such as weights or a checkpoint.
+        """
         return save_config(self, path)
 
     @classmethod

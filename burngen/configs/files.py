@@ -18,7 +18,7 @@ from burngen.record.reading import CHECKPOINT_KEY, Readable, open_record, read_j
 from burngen.record.recorders import PathLike, file_path, names_binary_weights
 from burngen.record.streams import binary_file
 from burngen.record.tree import children
-from burngen.record.writing import CONFIG_KEY, write_text
+from burngen.record.writing import CONFIG_KEY, write_config
 
 
 def save_config(config: Any, path: PathLike) -> Path:
@@ -36,7 +36,7 @@ def save_config(config: Any, path: PathLike) -> Path:
                 f"cannot write {plain(target, 1000)}: {type(config).__name__}.{key} holds an "
                 "infinity or nan, which JSON lacks. Use None to mean that there is no limit."
             ) from None
-    write_text(target, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+    write_config(target, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
     return target
 
 

@@ -1,5 +1,6 @@
 """Burn's bincode, which stores no names: it is read against a template of what to expect."""
 
+import io
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from burngen.errors import LoadingError
 from burngen.record import burn_quantized, burn_tensors, named
 from burngen.record.faults import PastLimit, Unreadable, plain
 from burngen.record.ids import id_text, parse_id
+from burngen.record.limits import Limits
 from burngen.record.source import Source
 from burngen.record.stored import Stored
 from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant, Version, join
@@ -65,6 +67,21 @@ def read(source: Source, template: Tree) -> tuple[dict[str, str], Tree]:
             "fields it was saved with, in order and constants included"
         ) from None
     return reader.metadata, item
+
+
+def optimizer_entries(head: bytes) -> int | None:
+    """How many parameters a file has state for, if `head` starts as an optimizer's record does.
+
+    That is a count and an id, then the variant V1. After a model's id comes its tensor's size.
+    """
+    try:
+        reader = _Reader(source := Source(io.BytesIO(head), Limits()))
+        if not (count := reader.varint()):
+            return None if source.remaining else 0
+        parse_id(reader.text())
+        return None if reader.varint() else count
+    except Unreadable:
+        return None
 
 
 class _Reader:

@@ -27,7 +27,7 @@ from burngen.record.recorders import (
 from burngen.record.source import Source
 from burngen.record.state_dict import remembering
 from burngen.record.stored import Stored
-from burngen.record.streams import binary_file, gunzipped
+from burngen.record.streams import binary_file, gunzipped, gunzipped_start
 from burngen.record.tree import UNKNOWN, Flat, Tree
 
 Readable: TypeAlias = PathLike | BinaryIO | bytes
@@ -37,6 +37,7 @@ CHECKPOINT_KEY = "burngen.checkpoint"
 
 _GZIP = b"\x1f\x8b"
 _HEAD = 512
+_PEEK = 4096
 _SNIFFERS: dict[str, Callable[[bytes], bool]] = {
     "safetensors": safetensors.sniff,
     "bpk": burnpack.sniff,
@@ -149,6 +150,17 @@ def read_json(origin: Path | bytes, name: str) -> Any:
                 return document
 
 
+def peek(path: Path) -> tuple[str | None, bytes]:
+    """The format of a file, if it has a known one, and its first bytes, unpacked."""
+    with path.open("rb") as file:
+        head = file.read(_PEEK)
+    try:
+        head = gunzipped_start(head, _PEEK) if _is_gzipped(head) else head
+        return _format(head[:_HEAD]), head
+    except Unreadable:
+        return None, head
+
+
 @contextmanager
 def _blaming(name: str) -> Iterator[None]:
     try:
@@ -189,7 +201,7 @@ class _Opener:
         limits = self.recorder.limits
         source = Source(self._seekable(origin), limits)
         size, suffix = source.size, ""
-        if _head(source).startswith(_GZIP) and not safetensors.sniff(_head(source)):
+        if _is_gzipped(_head(source)):
             unpacked = gunzipped(source.file, limits, lambda start: _format(start[:_HEAD]))
             source, suffix = Source(unpacked, limits), ".gz"
 
@@ -298,6 +310,10 @@ def _head(source: Source) -> bytes:
     head = source.file.read(_HEAD)
     source.file.seek(0)
     return head
+
+
+def _is_gzipped(head: bytes) -> bool:
+    return head.startswith(_GZIP) and not safetensors.sniff(head)
 
 
 def _format(head: bytes) -> str:

@@ -76,6 +76,16 @@ def gzipped(file: BinaryIO, limits: Limits) -> Iterator[Counted]:
         yield _Compressing(stream, packed, limits)
 
 
+def gunzipped_start(head: bytes, size: int) -> bytes:
+    """Up to `size` bytes of what a gzipped file that starts with `head` holds."""
+    import zlib
+
+    try:
+        return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, size)
+    except zlib.error:
+        raise Unreadable("its gzip data is corrupt") from None
+
+
 def gunzipped(file: BinaryIO, limits: Limits, check_start: Callable[[bytes], object]) -> BinaryIO:
     """The contents of a gzipped file, in memory. `check_start` may refuse their first piece."""
     import gzip

@@ -17,6 +17,7 @@ from burngen.record.atomic import replacing
 from burngen.record.burn_tensors import byte_count
 from burngen.record.faults import PastLimit, Unwritable, plain
 from burngen.record.limits import Limits, check
+from burngen.record.overwriting import CONFIG, check_replaceable, kind_of_record
 from burngen.record.recorders import (
     DefaultFileRecorder,
     PathLike,
@@ -81,7 +82,8 @@ def write_tree(
         metadata = {**_burn_metadata(recorder, tensors), **notes}
         if format == ".bin":  # Its header is five fixed strings, and no table of metadata.
             metadata.pop(layouts.SETTINGS_KEY, None)
-        with _output(target) as file, _stream(file, recorder) as counted:
+        kind = kind_of_record(tensors, notes)
+        with _output(target, kind) as file, _stream(file, recorder) as counted:
             if format == ".json":
                 json.write(counted, metadata, tree, pretty=recorder.extension == ".json")
                 return
@@ -114,7 +116,7 @@ def write_tensors(
         _check_tensors(tensors, recorder.limits)
         tensors = {path: _rounded(path, t, recorder.precision) for path, t in tensors.items()}
         metadata = {"producer": "burngen", "version": __version__, **notes}
-        with _output(target) as file:
+        with _output(target, kind_of_record(tensors, notes)) as file:
             if recorder.extension == ".bpk":
                 burnpack.write(file, {"format": "burnpack", **metadata}, tensors, recorder.limits)
             else:
@@ -123,9 +125,9 @@ def write_tensors(
                 safetensors.write(file, {"format": format, **metadata}, tensors, recorder.limits)
 
 
-def write_text(target: Path, text: str) -> None:
-    """Save a text file, as atomically as a record and with the same errors."""
-    with _blaming(target), _output(target) as file:
+def write_config(target: Path, text: str) -> None:
+    """Save a config's text, as atomically as a record and with the same errors."""
+    with _blaming(target), _output(target, CONFIG) as file:
         file.write(text.encode())
 
 
@@ -204,8 +206,11 @@ def _blaming(target: Path | BinaryIO) -> Iterator[None]:
         raise RecorderError(f"cannot write {name}: {error.strerror or error}.") from error
 
 
-def _output(target: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:
-    return replacing(target) if isinstance(target, Path) else buffered(target)
+def _output(target: Path | BinaryIO, kind: str) -> AbstractContextManager[BinaryIO]:
+    if not isinstance(target, Path):
+        return buffered(target)
+    check_replaceable(target, kind)
+    return replacing(target)
 
 
 def _stream(file: BinaryIO, recorder: Recorder) -> AbstractContextManager[Any]:

@@ -1,0 +1,79 @@
+"""Which files a save may replace: none that holds another kind of content worth keeping."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from burngen.errors import RecorderError
+from burngen.record import bincode
+from burngen.record.faults import Unwritable
+from burngen.record.optimizer_names import for_recorders
+from burngen.record.reading import CHECKPOINT_KEY, open_record, peek, read_json
+from burngen.record.tree import is_optimizer_state
+
+CONFIG = "a config"
+_WEIGHTS = "a model's weights"
+_OPTIMIZER = "an optimizer's state"
+_CHECKPOINT = "a checkpoint"
+_NOTHING = "a record without tensors"
+_INDEX = "an index of shards"
+_PYTORCH = "PyTorch's weights or another archive"
+_DAMAGED = "a record that cannot be read"
+_BINARY = "binary data"
+
+_RECORDS = {_WEIGHTS, _OPTIMIZER, _CHECKPOINT, _NOTHING}
+# What may replace a kind, besides its like. A run must be able to save over its own damaged file,
+# and an optimizer has no tensors before its first step.
+_GIVES_WAY_TO = {_NOTHING: _RECORDS, _DAMAGED: _RECORDS, _BINARY: _RECORDS, _OPTIMIZER: {_NOTHING}}
+
+
+def kind_of_record(names: Iterable[str], metadata: Mapping[str, str]) -> str:
+    """What a record with tensors of these names is."""
+    if CHECKPOINT_KEY in metadata:
+        return _CHECKPOINT
+    if (first := next(iter(names), None)) is None:
+        return _NOTHING
+    return _OPTIMIZER if is_optimizer_state(first) else _WEIGHTS
+
+
+def check_replaceable(path: Path, kind: str) -> None:
+    """Refuse to put content of this `kind` at `path`, if that would lose another kind."""
+    if kind != CONFIG and re.search(r"\.index\.json(\.\w+)?$", path.name, re.IGNORECASE):
+        raise Unwritable(
+            "that is the name of an index of shards, and burngen writes no shards. Save one "
+            "file, such as model.safetensors"
+        )
+    held = _held(path) if os.path.isfile(path) else None
+    if held not in (None, kind) and kind not in _GIVES_WAY_TO.get(held or "", ()):
+        raise Unwritable(
+            f"it holds {held}, which {kind} would replace. Choose another name, or delete the "
+            "file first"
+        )
+
+
+def _held(path: Path) -> str | None:
+    """What the file holds, going by its content. None if it is empty or some other text."""
+    format, head = peek(path)
+    if format is None:
+        return _BINARY if re.search(rb"[\x00-\x08]", head) else None
+    if format == "pt":
+        return _PYTORCH
+    if format == "bin":
+        entries = bincode.optimizer_entries(head)
+        return _WEIGHTS if entries is None else _OPTIMIZER if entries else _NOTHING
+    with suppress(RecorderError):
+        # A record names its float type at once, which spares a large one a second parse.
+        if format == "json" and not re.match(rb'\{\s*"metadata":\s*\{\s*"float"', head):
+            match read_json(path, path.name):
+                case {"weight_map": _}:
+                    return _INDEX
+                case dict() as document:
+                    return CONFIG if document else None
+    try:
+        with open_record(path, exact=True, verify=False) as contents:
+            return kind_of_record(for_recorders(contents.tensors), contents.metadata)
+    except RecorderError:
+        # JSON that does not parse is mostly a config with a typing error.
+        return None if format == "json" and b'"metadata"' not in head else _DAMAGED
