@@ -14,6 +14,7 @@ from tests.record.models import FORMATS, assert_same_arrays
 V1 = Path(__file__).parents[1] / "stored" / "v1"
 LATER_BURNS = V1.with_name("later_burns")
 LOW_BITS = V1.with_name("low_bits1")
+SETTINGS = V1.with_name("settings1")
 
 
 @module
@@ -151,3 +152,36 @@ def test_a_converted_file_remembers_that_its_layout_was_guessed():
         _ = nn.Linear(2, 2, bias=False).load_file(LATER_BURNS / "guessed.bpk")
     layer = nn.Linear(2, 2, bias=False).load_file(LATER_BURNS / "guessed.bpk", layout="pytorch")
     assert layer.weight.tolist() == [[1, 3], [2, 4]]
+
+
+def strided(stride=2, slope=0.5):
+    return nn.Sequential(nn.Conv1d(1, 1, 2, stride, bias=False), nn.LeakyRelu(slope))
+
+
+def loaded(model, name):
+    if name.endswith(".ckpt"):
+        return bg.load_checkpoint(SETTINGS / name, model=model)["model"]
+    if name.endswith(".pkl"):
+        model.load_state_dict(pickle.loads((SETTINGS / name).read_bytes()))
+        return model
+    return model.load_file(SETTINGS / name)
+
+
+@pytest.mark.parametrize(
+    "name", ["net.bpk", "net.mpk", "net.json", "pytorch.safetensors", "run.ckpt", "tensors.pkl"]
+)
+def test_a_file_with_settings_opens_whole_and_still_checks_them(name):
+    assert loaded(strided(), name)[0].weight.tolist() == [[[3, -4]]]
+    both = r"layers\.0\.stride: .* has 1, .* has 2\n  layers\.1\.negative_slope: .* has 0\.5\n"
+    with pytest.raises(bg.LoadingError, match=both):
+        _ = loaded(strided(1, 0.1), name)
+
+
+def test_a_checkpoint_keeps_a_dicts_layout_and_its_checksum(tmp_path):
+    layer = nn.Linear(2, 2, bias=False)
+    layer.load_state_dict(bg.read_checkpoint(SETTINGS / "run.ckpt")["best"])
+    assert layer.weight.tolist() == [[1, 2], [3, 4]]
+    data = (SETTINGS / "run.ckpt").read_bytes()
+    (tmp_path / "damaged").write_bytes(data.replace(np.float32(-4).tobytes(), bytes(4)))
+    with pytest.raises(bg.RecorderError, match="checksum"):
+        bg.read_checkpoint(tmp_path / "damaged")
