@@ -34,7 +34,10 @@ with _from_core("eval_context")():
 
 def trace_level() -> object | None:
     """A token for the innermost trace, or None outside any."""
-    state = _trace_state()
+    try:
+        state = _trace_state()
+    except AssertionError:  # JAX 0.12 has no trace at all while `jvp` flattens its arguments.
+        return None
     return None if state == _EAGER else state
 
 

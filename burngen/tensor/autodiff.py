@@ -36,9 +36,9 @@ def require_grad(x: Tensor) -> Tensor:
             f"require_grad: expected a float tensor, got {x.dtype}. Use astype(float)."
         )
     node = x._node
-    if node is None:
+    if node is None or node is tape.FROM_GRADIENT:  # As in `(w.detach() - grad).require_grad()`.
         node = tape.leaf()
-    elif isinstance(node, tape.Recorded | tape.Result | tape.Barrier):
+    elif node is tape.GRADIENT or isinstance(node, tape.Recorded | tape.Result | tape.Barrier):
         node = tape.Relay(node)
     return wrap(x._array, node)
 
@@ -82,11 +82,21 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
     gradients._arrays = backend.run(
         lambda root: tape.backward({node: backend.xp.ones_like(root)}, retain_graph), [array], {}
     )
+    if tape.GRADIENT.id in gradients or tape.FROM_GRADIENT.id in gradients:
+        raise GradientError(
+            "backward: this tensor depends on a gradient, as a gradient penalty does, and the tape "
+            "has no second derivatives: backward() does not take create_graph=True. If the "
+            "gradient is meant as a constant, detach() it. Otherwise differentiate the whole loss "
+            "with jax.grad and bg.split."
+        )
     return gradients
 
 
 def grad(x: Tensor, grads: Gradients) -> Tensor | None:
-    """This tensor's gradient in `grads`, or None if it has none there."""
+    """This tensor's gradient in `grads`, or None if it has none there.
+
+    A later `backward` through the gradient raises. To use it as a constant there, `detach` it.
+    """
     return _checked("grad", grads).get(x)
 
 
@@ -116,7 +126,7 @@ def to_device(x: Tensor, device: DeviceLike, *, stream: None = None) -> Tensor:
         return unchanged(x)
     if node is None or tape.mode.paused:
         return wrap(moved)
-    return wrap(moved, tape.Relay(node, _way_back(array)))
+    return wrap(moved, node if tape.is_mark(node) else tape.Relay(node, _way_back(array)))
 
 
 def _way_back(array: Array) -> Callable[[Array], Array]:
@@ -159,6 +169,6 @@ def inplace(x: Tensor, args: _Args, fn: Callable[[Tensor, _Args], Tensor]) -> No
     if not isinstance(result, Tensor):
         raise DTypeError(f"inplace: fn must return a Tensor, got {type(result).__name__}.")
     array, node = result._array, result._node
-    if tape.mode.paused and x._node is not None and node is None and is_float(array.dtype):
+    if tape.mode.paused and x.is_require_grad and node is None and is_float(array.dtype):
         node = tape.leaf()  # An update under no_grad leaves a trainable tensor trainable.
     x._array, x._node = array, node

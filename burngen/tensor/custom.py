@@ -10,11 +10,11 @@ import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.registry import is_jax_array
-from burngen.errors import DTypeError
+from burngen.errors import DTypeError, GradientError
 from burngen.tensor.convert import check_fits, read_only
 from burngen.tensor.dtypes import default_for, is_float
-from burngen.tensor.tape import Rule, fit_gradient, missing_rule, wrong_count
-from burngen.tensor.tensor import Tensor
+from burngen.tensor.tape import Rule, fit_gradient, missing_rule, mode, wrong_count
+from burngen.tensor.tensor import Tensor, on_a_graph
 
 
 def takes_needs(rule: Callable[..., Any]) -> bool:
@@ -39,6 +39,12 @@ def guard(forward: Callable[..., Any], rule: Rule, saves: bool) -> Callable[...,
     rule.function, rule.takes_needs = derived, True  # Until the user registers one.
 
     def guarded(*arrays: Array, **options: Any) -> Any:
+        for key, value in options.items():
+            if not mode.paused and on_a_graph(value):
+                raise GradientError(
+                    f"{rule.name}: the option {key} holds a tensor that is on the tape, and "
+                    "options get no gradient. Pass it as a positional argument, or detach() it."
+                )
         if rule.function is not derived and any(map(is_tracer, arrays)):
             out, saved = _with_rule_for_jax(checked, rule, saves, options)(*arrays)
         else:

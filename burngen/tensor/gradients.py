@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from burngen.backend import Array
 from burngen.errors import GradientError, ShapeError
+from burngen.tensor.tape import GRADIENT, mode
 from burngen.tensor.tensor import Tensor, wrap
 
 
@@ -23,13 +24,11 @@ class Gradients:
 
     def get(self, key: Tensor | int | None) -> Tensor | None:
         """The gradient held for `key`, or None."""
-        array = self._arrays.get(_id_of(key))
-        return None if array is None else wrap(array)
+        return _gradient(self._arrays.get(_id_of(key)))
 
     def remove(self, key: Tensor | int | None) -> Tensor | None:
         """Take out the gradient held for `key`, or return None."""
-        array = self._arrays.pop(_id_of(key), None)
-        return None if array is None else wrap(array)
+        return _gradient(self._arrays.pop(_id_of(key), None))
 
     def register(self, key: Tensor | int | None, gradient: Tensor) -> None:
         """Hold `gradient` for `key`, in place of any that is there, such as an unclipped one."""
@@ -65,7 +64,11 @@ class Gradients:
         return f"<Gradients of {len(self._arrays)} tensors>"
 
 
-_NO_NODE = -1
+def _gradient(array: Array | None) -> Tensor | None:
+    return None if array is None else wrap(array, None if mode.paused else GRADIENT)
+
+
+_NO_NODE = 0
 
 
 def _id_of(key: Tensor | int | None) -> int:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import importlib
 import sys
-import warnings
 from collections.abc import Callable, Iterator
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from burngen.backend import NUMPY, Array, Device, backend_of, is_tracer
 from burngen.errors import (
     ArgumentError,
     BurngenError,
-    BurngenWarning,
     DTypeError,
     GradientError,
     ShapeError,
@@ -24,7 +22,7 @@ from burngen.tensor import autodiff, tape
 from burngen.tensor.convert import place, read_only
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops import arithmetic, elementwise, linalg
-from burngen.tensor.tensor import Tensor, wrap
+from burngen.tensor.tensor import Tensor, on_a_graph, wrap
 
 
 def _host(x: Tensor) -> np.ndarray[Any, Any]:
@@ -95,33 +93,33 @@ def describe(x: Tensor) -> str:
 
 
 def as_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-    _warn_if_jax_reads(x)
+    _refuse_hidden_read(x)
     return np.array(read_only(_host(x)), dtype, copy=copy)
 
 
-def _warn_if_jax_reads(x: Tensor) -> None:
-    """Warn if JAX is converting a tracked tensor, as `jnp.asarray` does, which cuts the tape.
+# The code that converts a tensor and then computes with it. NumPy does so only for a list of them.
+_COMPUTES = ("scipy.", "numpy._core._methods", "numpy._core.fromnumeric", "numpy.linalg")
+_COMPUTES += ("numpy.lib._function_base", "numpy.lib._nanfunctions", "burngen.tensor.convert")
 
-    Only the caller shows this: JAX asks as `np.asarray` does. Defining `__jax_array__` would make
+
+def _refuse_hidden_read(x: Tensor) -> None:
+    """Raise if a library takes a tensor off the tape, as in `jnp.asarray(t)` or `np.mean([t, u])`.
+
+    Only the caller shows this: they ask as `np.asarray` does. Defining `__jax_array__` would make
     `jax_array * tensor` convert the tensor too, which would leave the tape.
     """
-    if x._node is None or tape.mode.paused:
+    if not x.is_require_grad or tape.mode.paused or is_tracer(x._array):  # A tracer has no values.
         return
-    frame, level = sys._getframe(2), 3
-    while _is_in_jax(frame) and frame.f_back is not None:
-        frame, level = frame.f_back, level + 1
-    if level > 3 and not is_tracer(x._array):  # A traced tensor raises instead.
-        warnings.warn(
-            "A JAX function reads a tensor that is on the tape, and no gradient will flow back "
-            "through its result. Use the tensor's own methods, or give the function a gradient "
-            "with bg.primitive. If only the values matter, pass t.array or t.detach().",
-            BurngenWarning,
-            stacklevel=level,
+    caller, node = str(sys._getframe(2).f_globals.get("__name__")), x._node
+    # Losses that are averaged for a log have had their backward(), here or in a compiled step.
+    is_over = isinstance(node, tape.Barrier) or getattr(node, "record", True) is None
+    if caller.startswith("jax.") or (caller.startswith(_COMPUTES) and not is_over):
+        raise GradientError(
+            f"A function of {caller.partition('.')[0]} reads the values of a tensor that is on "
+            "the tape, and would drop its gradient. Use burngen.xp or the tensor's methods, after "
+            "bg.stack for several, or give the function a gradient with bg.primitive. If only the "
+            "values matter, pass t.detach() or t.numpy()."
         )
-
-
-def _is_in_jax(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("jax.")
 
 
 def dlpack(
@@ -134,7 +132,7 @@ def dlpack(
 ) -> Any:
     given = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
     options = {name: value for name, value in given.items() if value is not None}  # For NumPy 2.0.
-    _warn_if_jax_reads(x)
+    _refuse_hidden_read(x)
     array = x._array
     if is_tracer(array):
         _host(x)
@@ -216,45 +214,44 @@ def array_function(x: Tensor, function: Any, types: Any, args: Any, options: Any
 
 
 def _call_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    if not tape.mode.paused and _is_tracked([*args, *options.values()]):
+    carriers = [] if tape.mode.paused else on_a_graph([*args, *options.values()])
+    if carriers:
         result = importlib.import_module("burngen.xp._numpy").on_tape(function, args, options)
         if result is not None:
             return result
-    return _on_host(name, function, args, options)
-
-
-def _is_tracked(value: Any) -> bool:
-    if type(value) in (list, tuple):
-        return any(map(_is_tracked, value))
-    return isinstance(value, Tensor) and value.is_require_grad
-
-
-_SHAPE_ONLY = {"empty_like", "full_like", "ones_like", "zeros_like"}
-
-
-def _on_host(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    """Call NumPy on the tensors' values, unless floats would come of it without their gradient."""
-    tracked = False
-
-    def unwrap(value: Any) -> Any:
-        nonlocal tracked
-        if isinstance(value, Tensor):
-            tracked |= value.is_require_grad and not tape.mode.paused
-            return as_array(value)
-        return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
-
-    args, options = unwrap(args), {key: unwrap(value) for key, value in options.items()}
-    if not (tracked and _has_floats(options.get("out"))):
-        result = function(*args, **options)
-        if not (tracked and _has_floats(result)) or name in _SHAPE_ONLY:
+    if not (carriers and _has_floats(options.get("out"))):
+        result = function(*_values(args), **{key: _values(x) for key, x in options.items()})
+        if not (carriers and _has_floats(result)) or name in _SHAPE_ONLY:
             return result
+        if not any(x.is_require_grad for x in carriers):
+            return _from_gradient(result, carriers[0])
     raise GradientError(
         f"np.{name} would drop this tensor's gradient. Use burngen.xp or the tensor's methods, "
         "or pass t.numpy() or t.detach() if only the values matter."
     )
 
 
+_SHAPE_ONLY = {"empty_like", "full_like", "ones_like", "zeros_like"}
+
+
+def _values(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return read_only(_host(value))
+    return type(value)(map(_values, value)) if type(value) in (list, tuple) else value
+
+
 def _has_floats(result: Any) -> bool:
     if isinstance(result, list | tuple):
         return any(map(_has_floats, result))
     return isinstance(result, np.ndarray | np.generic) and is_float(result.dtype)
+
+
+def _from_gradient(result: Any, like: Tensor) -> Any:
+    """What NumPy made of a gradient, with its floats as tensors that `backward` refuses too."""
+    if isinstance(result, list | tuple):
+        make = getattr(result, "_make", type(result))  # `np.linalg.svd` gives a named tuple.
+        return make([_from_gradient(item, like) for item in result])
+    if not _has_floats(result):
+        return result
+    dtype = like.dtype if like.dtype.itemsize == 8 else None
+    return wrap(Tensor(result, dtype, like.device)._array, tape.FROM_GRADIENT)

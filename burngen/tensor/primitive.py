@@ -26,7 +26,7 @@ from burngen.tensor.dtypes import (
 )
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.operands import Operand
-from burngen.tensor.tape import Node, Recorded, Rule, Values, mode, next_id
+from burngen.tensor.tape import FROM_GRADIENT, Node, Recorded, Rule, Values, mode, next_id
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -136,13 +136,17 @@ class _Operation:
         def apply(*inputs: Any, **options: Any) -> Tensor:
             arrays: list[Any] = []
             parents: list[Node | None] = []
-            tracked, scalars, dtype = False, False, None
+            tracked, marked, scalars, dtype = False, False, False, None
             ready = self.autocast is None or not mode.autocasts
             for value in inputs:
                 if isinstance(value, Tensor):
                     array, node = value._array, value._node
-                    if node is not None:
+                    if node is None:
+                        pass
+                    elif node.id > 0:
                         tracked = True
+                    else:
+                        marked = True
                     if type(array) is not _ndarray:
                         ready = False
                     elif ready_dtypes and not (keep and len(arrays) in keep):
@@ -167,7 +171,8 @@ class _Operation:
                 ERROR_STATE.set(SILENT)  # Inside the `try`, since Ctrl-C can arrive as it returns.
                 if not ready or (scalars and not _fill_scalars(arrays, dtype, keep)):
                     backend, narrow_to = self.prepare(inputs, arrays, parents)
-                    tracked = any(parents)
+                    marked = any(parents)
+                    tracked = marked and any(node.id > 0 for node in parents if node)
                 try:
                     if backend is NUMPY:
                         out = forward(*arrays, **options)
@@ -199,6 +204,8 @@ class _Operation:
                     values = retention.trimmed(read, parents, *values)
                 result._node = node = Recorded()
                 node.id, node.rule, node.record = next_id(), rule, (parents, values)
+            elif marked and not mode.paused and is_float(out.dtype):
+                result._node = FROM_GRADIENT
             else:
                 result._node = None
             if narrow_to is not None and out.dtype == FLOAT32:

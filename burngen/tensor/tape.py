@@ -115,6 +115,18 @@ def leaf() -> Node:
     return node
 
 
+# A gradient depends on the parameters in a way that the tape has not recorded, so no `backward` may
+# reach one. These two leaves mark such tensors, and only they have ids below 0. An operation on
+# marked tensors alone records nothing, so a running sum of gradients builds no graph.
+GRADIENT, FROM_GRADIENT = Node(), Node()
+GRADIENT.id, FROM_GRADIENT.id = -1, -2
+
+
+def is_mark(node: Node | None) -> bool:
+    """Whether this is the node of a gradient, or of what was computed from gradients alone."""
+    return node is not None and node.id < 0
+
+
 def barrier(message: str) -> Node:
     """A node that raises `GradientError(message)` if `backward` reaches it."""
     return Barrier(message)

@@ -105,13 +105,14 @@ class Tensor(Methods):
     @property
     def is_require_grad(self) -> bool:
         """Whether this tensor is on a graph: marked by `require_grad`, or computed from one."""
-        return self._node is not None
+        node = self._node
+        return node is not None and node.id > 0
 
     @property
     def node_id(self) -> int | None:
         """This tensor's key in `Gradients`, or None if it is on no graph."""
         node = self._node
-        return None if node is None else node.id
+        return None if node is None or node.id < 0 else node.id
 
     @property
     def T(self) -> Tensor:
@@ -167,3 +168,11 @@ def holds_tensors(data: object) -> bool:
     return any(
         isinstance(item, Tensor) or is_jax_array(item) or holds_tensors(item) for item in data
     )
+
+
+def on_a_graph(value: object) -> list[Tensor]:
+    """The tensors in `value`, or in its lists, tuples and dicts, that `backward` can reach."""
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [tensor for item in items for tensor in on_a_graph(item)]
+    return [value] if isinstance(value, Tensor) and value._node is not None else []

@@ -7,10 +7,9 @@ between two of them, and JAX would silently make two parameters of it.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,9 +24,10 @@ from burngen.optim import GradientsParams
 from burngen.tensor import QuantizedTensor, Tensor
 from burngen.tensor.convert import read_only
 from burngen.tensor.dtypes import is_float
-from burngen.tensor.tape import barrier, mode, next_id
+from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark, mode
 from burngen.transforms import treedef_guard
 from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
+from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED
 
 M = TypeVar("M")
 
@@ -45,54 +45,86 @@ class Structure:
     skeleton: Skeleton
     ids: tuple[ParamId, ...]
     opaque: tuple[Any, ...]
-    tracked: tuple[bool, ...]
+    standings: tuple[int, ...]
+    """How each bare tensor stood to the tape."""
     is_blind: bool
     """Whether it was made under `no_grad`, which hides what would have been tracked."""
-    birth: int = field(default_factory=next_id)
+    origin: treedef_guard.Origin = treedef_guard.NOWHERE
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Structure) or self.skeleton != other.skeleton:
             return False
-        older, newer = (self, other) if self.birth < other.birth else (other, self)
-        if any(map(operator.gt, newer.tracked, older.tracked)):
-            treedef_guard.mark_call()
+        call = treedef_guard.present()
+        for one, two in ((self, other), (other, self)):
+            if two.origin.call is call and one.origin.call is not call:
+                call.follow(one.origin.call, one.ids, two.ids)
+            # What a key has on the tape shows in the results of its trace.
+            if not call.looks_up(one.origin, two.origin):
+                pairs = zip(one.standings, two.standings, strict=True)
+                call.hidden = max((call.hidden, *(mine for mine, its in pairs if mine > its)))
         return True
 
     def __hash__(self) -> int:
         return hash(self.skeleton)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in ("skeleton", "ids", "opaque", "is_blind")}
+        return state | {"tracked": tuple([each == TRACKED for each in self.standings])}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        standings = tuple([TRACKED if each else PLAIN for each in state.pop("tracked")])
+        vars(self).update(state, standings=standings)
 
     def __repr__(self) -> str:
         return f"<{len(array_paths(self.skeleton))} arrays, layout {hash(self) % 16**6:06x}>"
 
 
 def flatten(value: Any) -> tuple[list[Array], Structure]:
-    treedef_guard.before_input()
     flat = Flattener(everything=False)
-    return flat.arrays, _structure(flat, flat.flatten(value))
+    return flat.arrays, _structure(flat, flat.flatten(value), by_jax=True)
 
 
-def _structure(flat: Flattener, skeleton: Skeleton) -> Structure:
-    tracked = tuple(node is not None for node in flat.graphs)
-    return Structure(skeleton, tuple(flat.ids), tuple(flat.opaque), tracked, mode.paused > 0)
+def _structure(flat: Flattener, skeleton: Skeleton, *, by_jax: bool) -> Structure:
+    ids, standings = tuple(flat.ids), tuple([_standing(node) for node in flat.graphs])
+    origin = treedef_guard.taking(ids, standings) if by_jax else treedef_guard.NOWHERE
+    return Structure(skeleton, ids, tuple(flat.opaque), standings, mode.paused > 0, origin)
+
+
+def _standing(node: Node | None) -> int:
+    return PLAIN if node is None else GRADIENT if is_mark(node) else TRACKED
+
+
+def _node(standing: int) -> Node | None:
+    return None if standing == PLAIN else FROM_GRADIENT if standing == GRADIENT else barrier(_CUT)
 
 
 def unflatten(structure: Structure, arrays: Any) -> Any:
-    value = _assemble(structure, arrays)
-    if (
-        (treedef_guard.is_marked_result() or structure.is_blind)
-        and structure.tracked
-        and not mode.paused
-    ):
+    if not all(map(_is_array, arrays[:1])):  # JAX also builds values around placeholders.
+        return _assemble(structure, structure.ids, arrays)
+    ids, least = treedef_guard.building(structure.origin, structure.ids)
+    value = _assemble(structure, ids, arrays)
+    if mode.paused:
+        return value
+    is_derivative = treedef_guard.is_derivative()
+    least = TRACKED if structure.is_blind else max(least, GRADIENT if is_derivative else PLAIN)
+    if is_derivative or (least != PLAIN and structure.standings):
         for _, leaf in tree.leaves(value):
-            if type(leaf) is Tensor and is_jax_array(leaf._array) and is_float(leaf.dtype):
-                leaf._node = barrier(_CUT)
+            if type(leaf) is Tensor and _is_array(leaf._array) and is_float(leaf.dtype):
+                leaf._node = _node(max(least, _standing(leaf._node)))
+            elif is_derivative and type(leaf) is Param and leaf.is_require_grad:
+                leaf._tensor._node = FROM_GRADIENT
     return value
 
 
-def _assemble(structure: Structure, arrays: Any) -> Any:
-    graphs = [barrier(_CUT) if tracked else None for tracked in structure.tracked]
-    assembler = Assembler(arrays, structure.ids, structure.opaque, graphs, everything=False)
-    return assembler.build(structure.skeleton)
+def _is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) or is_jax_array(value)
+
+
+def _assemble(structure: Structure, ids: tuple[ParamId, ...], arrays: Any) -> Any:
+    graphs = map(_node, structure.standings)
+    return Assembler(arrays, ids, structure.opaque, graphs, everything=False).build(
+        structure.skeleton
+    )
 
 
 def _flatten_grads(grads: GradientsParams) -> tuple[list[Tensor], tuple[ParamId, ...]]:
@@ -113,6 +145,20 @@ class Rest(Generic[M]):
     paths: tuple[str, ...]
 
 
+_RestData: TypeAlias = tuple[Structure, tuple[str, ...]]
+
+
+def _flatten_rest(rest: Rest[M]) -> tuple[list[dict[str, Array]], _RestData]:
+    origin = treedef_guard.taking(rest.structure.ids, rest.structure.standings)
+    return [rest.arrays], (replace(rest.structure, origin=origin), rest.paths)
+
+
+def _unflatten_rest(data: _RestData, children: Any) -> Rest[Any]:
+    (structure, paths), [arrays] = data, children
+    ids, _ = treedef_guard.building(structure.origin, structure.ids)
+    return Rest(arrays, replace(structure, ids=ids, origin=treedef_guard.NOWHERE), paths)
+
+
 def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     """The trainable arrays by dotted path, and all the rest, for `jax.grad` and optax.
 
@@ -122,7 +168,7 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
         raise ArgumentError(f"bg.split: expected a module, got {type(model).__name__}.")
     tree.stored(model)  # Raises if a list holds a wrong item, or if two paths collide.
     flat = Flattener(everything=False)
-    structure = _structure(flat, flat.flatten(model))
+    structure = _structure(flat, flat.flatten(model), by_jax=False)
     paths = tuple(".".join(keys) for keys in array_paths(structure.skeleton))
     trains = {at for at, param in flat.params().items() if param.is_require_grad}
     parts: tuple[dict[str, Array], dict[str, Array]] = {}, {}
@@ -145,7 +191,7 @@ def merge(trainable: Mapping[str, Array], rest: Rest[M], *, mutable: bool = Fals
     if problems:
         raise ArgumentError("\n  ".join(["bg.merge: the arrays do not fit the rest.", *problems]))
     arrays = {**rest.arrays, **{path: _own(array) for path, array in trainable.items()}}
-    model: M = _assemble(rest.structure, [arrays[path] for path in rest.paths])
+    model: M = _assemble(rest.structure, rest.structure.ids, [arrays[path] for path in rest.paths])
     if mutable:
         flat = Flattener(everything=False)
         flat.flatten(model)
@@ -171,13 +217,16 @@ def _register(jax: Any) -> None:
         arrays, structure = flatten(value)
         return list(zip(path_keys(structure.skeleton), arrays, strict=True)), structure
 
+    def rest_with_keys(rest: Rest[M]) -> tuple[list[tuple[Any, Any]], _RestData]:
+        return [(keys.GetAttrKey("arrays"), rest.arrays)], _flatten_rest(rest)[1]
+
     def register(cls: type) -> None:
         keys.register_pytree_with_keys(cls, with_keys, unflatten, flatten)
 
     for cls in (Tensor, LazyTensor, QuantizedTensor, Param, RunningState):
         register(cls)
     keys.register_pytree_node(GradientsParams, _flatten_grads, _unflatten_grads)
-    keys.register_dataclass(Rest, ["arrays"], ["structure", "paths"])
+    keys.register_pytree_with_keys(Rest, rest_with_keys, _unflatten_rest, _flatten_rest)
     watch_classes(register)
 
 

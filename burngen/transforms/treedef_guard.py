@@ -1,52 +1,157 @@
-"""Noticing that JAX builds a result from a treedef that knows nothing of this call's gradients.
+"""Correcting a result that JAX builds from a treedef which does not describe this call.
 
-A treedef says which tensors were on the tape, so that `backward()` raises where it would lose a
-gradient. That cannot take part in comparisons, or a carry could not join the tape in a `scan`. So
-JAX may reuse a trace of untracked tensors for tracked ones, or keep the untracked branch of a
-`cond`. It compares the two treedefs first, and that marks the call which is under way.
+A treedef holds a module's ids, and says which tensors were on the tape, so that `backward()` raises
+where it would lose a gradient. Neither can take part in comparisons: modules could not be stacked,
+and a carry could not join the tape in a `scan`. So JAX may reuse the trace of another call, or keep
+the untracked branch of a `cond`. It compares the two treedefs first, and the call notes how they
+differ.
 """
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
+from collections.abc import Sequence
 from types import FrameType
+from typing import NamedTuple, TypeAlias
 
 from burngen.backend import trace_level
+from burngen.core import ParamId
+from burngen.errors import TraceError
 
-_INSIDE = ("jax._src", "burngen.transforms")
+Ids: TypeAlias = tuple[ParamId, ...]
 
+PLAIN, GRADIENT, TRACKED = range(3)
+"""How a tensor stands to the tape. `backward` refuses the last two once JAX has rebuilt them."""
 
-class _Mark(threading.local):
-    call: tuple[object, ...] | None = None
-    is_spent = False
-
-
-_mark = _Mark()
-
-
-def mark_call() -> None:
-    """The present call of JAX takes a tracked tensor for one that was not."""
-    _mark.call, _mark.is_spent = _present_call(), False
+_INSIDE = ("jax._src", "burngen.transforms", "functools")
+_TREES = ("jax._src.tree", "jax._src.flattree", "burngen.transforms")
+# These functions of JAX give a derivative the treedef of the argument that it belongs to.
+_DIFFERENTIATES = re.compile("_vjp.*(bwd|pullback)|_?jac(fwd|rev)|_unravel_array|.*transposed_fun")
 
 
-def before_input() -> None:
+class Origin(NamedTuple):
+    """Where a treedef was made: in which call, and for which ids in which trace."""
+
+    call: Call
+    trace: object
+    ids: Ids
+
+
+class Call:
+    """One call of JAX, from the first value that it takes apart to the results that it builds."""
+
+    __slots__ = ("arguments", "earlier", "hidden", "level", "outer", "results", "site", "taken")
+
+    def __init__(self, site: tuple[object, ...], level: object, outer: Call | None = None) -> None:
+        self.site, self.level = site, level
+        self.outer = outer
+        """The part of the same call that lies outside the trace of `level`."""
+        self.taken = PLAIN
+        """The highest standing among the tensors that it has taken apart."""
+        self.hidden = PLAIN
+        """The highest standing that it has taken for a lower one."""
+        self.arguments: list[tuple[object, Ids, Ids]] = []
+        """For each trace that an argument fits: the trace, the ids there, and its own ids."""
+        self.results: dict[Ids, tuple[object, Ids]] = {}
+        """By the ids of each value that it has built: the trace, and the ids there."""
+        self.earlier: dict[Ids, tuple[object, Ids]] = {}
+        """The `results` of the call before it."""
+
+    def looks_up(self, one: Origin, two: Origin) -> bool:
+        """Whether `two` is an argument, and `one` the key of a cache and not a traced result."""
+        is_result = one.call.site[1:] == self.site[1:] and one.trace != self.level
+        return two.call is self and one.call is not self and not is_result
+
+    def follow(self, earlier: Call, old: Ids, new: Ids) -> None:
+        """Note that an argument with the ids `new` matches one of `earlier` with the ids `old`."""
+        for trace, traced, own in earlier.arguments:
+            if own == old and (trace, traced, new) not in self.arguments:
+                self.arguments.append((trace, traced, new))
+
+    def own_ids(self, origin: Origin, ids: Ids) -> Ids:
+        """The ids that a new trace would give a result. They are `ids` unless one is reused."""
+        pairs = [(traced, own) for trace, traced, own in self.arguments if trace == origin.trace]
+        if all(traced == own for traced, own in pairs):
+            return origin.ids if pairs else ids
+        choices: dict[ParamId, set[ParamId]] = {}
+        for traced, own in pairs:
+            for old, new in zip(traced, own, strict=True):
+                choices.setdefault(old, set()).add(new)
+        found = [choices.get(id, {id}) for id in origin.ids]
+        if any(len(each) > 1 for each in found):
+            raise TraceError(
+                "JAX reuses a trace in which two arguments had the same parameter ids. Here they "
+                "differ, so the ids of the module that it returns are unknown. Compile with "
+                "bg.jit, or return the arrays of bg.split and call bg.merge outside."
+            )
+        return tuple(id for (id,) in found)
+
+
+NOWHERE = Origin(Call((), None), object(), ())
+"""The origin of a structure that JAX did not ask for."""
+
+
+class _Latest(threading.local):
+    call = Call((), None)
+
+
+_latest = _Latest()
+
+
+def taking(ids: Ids, standings: Sequence[int]) -> Origin:
     """A value is being flattened. After a result, that starts another call."""
-    if _mark.call is not None and (_mark.is_spent or _mark.call != _present_call()):
-        _mark.call = None
+    if (call := present()).results:
+        before, call = call, Call(call.site, call.level, call.outer)
+        call.earlier, _latest.call = before.results, call
+    call.taken = max((call.taken, *standings))
+    # `jax.jit` flattens its results again, and builds those of later calls from that treedef.
+    if call.level is None and ids in call.earlier:
+        return Origin(call, *call.earlier[ids])
+    return Origin(call, call.level, ids)
 
 
-def is_marked_result() -> bool:
-    """Whether the value that is being unflattened is a result of a marked call."""
-    if _mark.call is None or _mark.call != _present_call():
-        return False
-    _mark.is_spent = True
-    return True
+def present() -> Call:
+    """The call that is under way. It goes on when JAX comes back from a trace."""
+    site, level = _site(), trace_level()
+    call = outer = _latest.call if _latest.call.site == site else None
+    while call is not None and call.level != level:
+        call = call.outer
+    _latest.call = call or Call(site, level, outer)
+    return _latest.call
 
 
-def _present_call() -> tuple[object, ...]:
+def building(origin: Origin, ids: Ids) -> tuple[Ids, int]:
+    """The ids and the least standing of a value that is being unflattened."""
+    if (level := trace_level()) is not None and level != _latest.call.level:
+        if ids and origin.call is _latest.call:  # JAX is about to trace a function with it.
+            origin.call.arguments.append((level, ids, ids))
+        return ids, PLAIN
+    call = present()
+    ids = call.own_ids(origin, ids)
+    call.results[ids] = origin.trace, origin.ids
+    # In `associative_scan`, what the function returned goes into the treedef of its argument.
+    is_refilled = origin.call is not call and (origin.call.site, origin.trace) == (call.site, level)
+    return ids, max(call.hidden, call.taken if is_refilled else PLAIN)
+
+
+def _site() -> tuple[object, ...]:
     """The place from which JAX was called."""
+    frame = _caller(_INSIDE)
+    return id(frame), frame.f_code, frame.f_lasti
+
+
+def is_derivative() -> bool:
+    """Whether JAX is building the result of `grad`, of a pullback or of a Jacobian."""
+    frame = _caller(_TREES)
+    is_api = frame.f_globals.get("__name__") == "jax._src.api"
+    return is_api and _DIFFERENTIATES.match(frame.f_code.co_qualname) is not None
+
+
+def _caller(skipped: tuple[str, ...]) -> FrameType:
+    """The innermost frame outside the modules whose names start like one of `skipped`."""
     frame: FrameType = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__package__")).startswith(_INSIDE):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(skipped):
         frame = frame.f_back
-    return id(frame), frame.f_code, frame.f_lasti, trace_level()
+    return frame

@@ -16,7 +16,7 @@ import numpy as np
 from burngen import xp
 from burngen.tensor.operands import Operand, promoted
 from burngen.tensor.ops.einsum import einsum
-from burngen.tensor.tensor import Tensor
+from burngen.tensor.tensor import Tensor, on_a_graph
 
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -48,7 +48,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Tensor | None:
 
 
 def _where(condition: Any, x: Any, y: Any) -> Tensor | None:
-    if not any(isinstance(each, Tensor) and each.is_require_grad for each in (x, y)):
+    if not on_a_graph([x, y]):
         return None  # Only the condition is on the tape, so the result need not be floats.
     mask = condition.astype(bool) if isinstance(condition, Tensor) else np.asarray(condition, bool)
     return xp.where(mask, x, y)

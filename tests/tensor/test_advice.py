@@ -119,9 +119,8 @@ def test_a_jax_function_does_not_cut_the_tape_in_silence(jax):
             with pytest.raises(TypeError, match="Tensor"):  # This JAX refuses any tensor here.
                 convert(x)
             continue
-        with pytest.warns(bg.BurngenWarning, match=r"no gradient will flow.*detach") as caught:
+        with pytest.raises(bg.BurngenError, match=r"would drop its gradient.*detach"):
             convert(x)
-        assert caught[0].filename == __file__
         assert_close(convert(x.detach()).ravel(), [2, 4])
         with bg.no_grad():
             convert(x)

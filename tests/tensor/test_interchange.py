@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import copy
 import pickle
@@ -5,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
+import burngen as bg
 from burngen import BurngenError, Tensor
 from burngen.errors import GradientError
 
@@ -96,3 +98,22 @@ def test_what_dlpack_cannot_share_is_a_buffer_error_with_a_repair():
     with pytest.raises(BufferError, match=r"DLPack cannot share this bfloat16.*astype") as caught:
         x.__dlpack__()
     assert isinstance(caught.value, BurngenError)
+
+
+@pytest.mark.parametrize("function", [np.sum, np.mean, np.average, np.linalg.norm])
+def test_numpy_drops_no_gradient_of_a_list_of_tensors(backend, function):
+    x = Tensor(2.0).require_grad()
+    losses = [x * 1.5, x * 2]
+    with pytest.raises(GradientError, match=r"function of numpy.*bg\.stack"):
+        function(losses)
+    with bg.no_grad():
+        assert function(losses) == function([3, 4])
+    for loss in losses:
+        loss.backward()
+    assert function(losses) == function([3, 4])  # As for a log, with no gradient left to lose.
+
+
+def test_a_container_of_another_type_drops_no_gradient(backend):
+    x = Tensor(2.0).require_grad()
+    with pytest.raises(GradientError, match=r"bg\.stack"):
+        Tensor(collections.deque([x, x * 2]))

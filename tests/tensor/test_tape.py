@@ -152,3 +152,11 @@ def test_a_bad_rule_is_named(backend, rule, text):
 def test_a_users_operation_cannot_write_to_its_input():
     with pytest.raises(ValueError, match="read-only"):
         primitive(lambda x: x.__iadd__(1))(variable())
+
+
+def test_a_tracked_tensor_is_no_option_of_a_users_operation(backend):
+    scaled = primitive(lambda x, *, by: x * by[0].array)
+    x, w = Tensor([1.0, 2.0]), Tensor(3.0).require_grad()
+    with pytest.raises(GradientError, match=r"the option by holds a tensor.*positional"):
+        scaled(x, by=[w])
+    assert scaled(x, by=[w.detach()]).tolist() == [3, 6]

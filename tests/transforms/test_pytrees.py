@@ -1,5 +1,7 @@
 """Modules under JAX's own transforms."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -196,3 +198,178 @@ def test_data_stays_off_the_tape_beside_a_reused_trace(jax):
         total(x), total(layer(x))
         assert not draw(x.array).is_require_grad
         assert [double(h).is_require_grad for h in (x, layer(x), x)] == [False, True, False]
+
+
+def squares(layer):
+    return lambda h: (layer(h) ** 2).sum().array
+
+
+def pulled_back(jax, layer, x):
+    out, pull = jax.vjp(squares(layer), x)
+    return pull(out)[0]
+
+
+def of_a_cached_trace(jax, layer, x):
+    function = jax.jit(squares(layer))
+    function(x), jax.grad(function)(x)
+    return jax.grad(function)(x)
+
+
+DERIVATIVES = {
+    "grad": lambda jax, layer, x: jax.grad(squares(layer))(x),
+    "value_and_grad": lambda jax, layer, x: jax.value_and_grad(squares(layer))(x)[1],
+    "argument": lambda jax, layer, x: jax.grad(lambda m, h: squares(m)(h), 1)(layer, x),
+    "module": lambda jax, layer, x: jax.grad(lambda m: squares(m)(x))(layer).weight,
+    "jit": lambda jax, layer, x: jax.jit(jax.grad(squares(layer)))(x),
+    "vmap": lambda jax, layer, x: jax.vmap(jax.grad(squares(layer)))(x),
+    "vjp": pulled_back,
+    "cached": of_a_cached_trace,
+    "jacfwd": lambda jax, layer, x: jax.jacfwd(squares(layer))(x),
+    "jacrev": lambda jax, layer, x: jax.jacrev(squares(layer))(x),
+    "transpose": lambda jax, layer, x: jax.linear_transpose(lambda h: (h @ layer.weight).array, x)(
+        x.array
+    )[0],
+    "mapped": lambda jax, layer, x: jax.tree.map(abs, jax.grad(squares(layer))(x)),
+}
+
+
+@pytest.mark.parametrize("name", DERIVATIVES)
+def test_a_derivative_by_jax_is_not_dropped_from_a_loss(jax, name):
+    layer, x = nn.Linear(4, 4), batch()[0]
+    derivative = DERIVATIVES[name](jax, layer, x)
+    with pytest.raises(BurngenError, match=r"depends on a gradient.*detach\(\)"):
+        (layer(x).sum() + derivative.norm()).backward()
+    grads = (layer(x).sum() + derivative.detach().norm()).backward()
+    assert_close(layer.bias.grad(grads), [len(x)] * 4)
+
+
+def test_differentiation_leaves_a_cached_trace_of_data_off_the_tape(jax):
+    layer, x, double = nn.Linear(4, 4), batch()[0], jax.jit(lambda h: h * 2)
+    jax.grad(lambda h: double(h).sum().array)(x), jax.jacfwd(double)(x)
+    assert_close(layer.bias.grad(layer(double(x)).sum().backward()), [len(x)] * 4)
+
+
+def test_jax_grad_differentiates_a_penalty_on_the_tapes_gradient(jax):
+    """This is the repair that the error names. The penalty is the square of the weight."""
+    params, rest = bg.split(nn.Linear(4, 1))
+
+    def penalty(params):
+        x = Tensor.ones((1, 4)).require_grad()
+        return (x.grad(bg.merge(params, rest)(x).sum().backward()) ** 2).sum().array
+
+    assert_close(jax.grad(penalty)(params)["weight"], 2 * params["weight"])
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("tracked", range(2))
+def test_cond_refuses_whichever_branch_is_tracked_or_was_traced_first(jax, order, tracked):
+    w, one = Tensor(2.0).require_grad(), Tensor(1.0)
+    branches = [lambda a, b: a * 1, lambda a, b: a * 2]
+    branches[tracked] = lambda a, b: b * 3
+    for at in order:
+        jax.lax.cond(True, branches[at], branches[at], one, w)
+    for out in (jax.lax.cond(True, *branches, one, w), jax.lax.switch(0, branches, one, w)):
+        with pytest.raises(BurngenError, match="came through a JAX transform"):
+            (out + w).backward()
+
+
+def custom(jax, kind, function):
+    wrapped = kind(function)
+    if kind is jax.custom_vjp:
+        wrapped.defvjp(lambda h: (function(h), None), lambda _, grad: (grad,))
+    else:
+        wrapped.defjvp(lambda primals, tangents: (function(*primals), *tangents))
+    return wrapped
+
+
+TRANSFORMS = {
+    "jit": lambda jax, f, x: jax.jit(f)(x),
+    "vmap of jit": lambda jax, f, x: jax.vmap(jax.jit(f))(x),
+    "checkpoint": lambda jax, f, x: jax.checkpoint(f)(x),
+    "map": lambda jax, f, x: jax.lax.map(f, x),
+    "map in batches": lambda jax, f, x: jax.lax.map(f, x, batch_size=3),
+    "scan": lambda jax, f, x: jax.lax.scan(lambda h, _: (f(h), None), x, length=2)[0],
+    "while": lambda jax, f, x: jax.lax.while_loop(lambda h: False, f, x),
+    "associative_scan": lambda jax, f, x: jax.lax.associative_scan(lambda a, b: f(a + b), x),
+    "jvp": lambda jax, f, x: jax.jvp(f, (x,), (x,))[0],
+    "vjp": lambda jax, f, x: jax.vjp(f, x)[0],
+    "aux": lambda jax, f, x: jax.grad(lambda h: (0.0, f(h)), has_aux=True)(x)[1],
+    "custom_vjp": lambda jax, f, x: custom(jax, jax.custom_vjp, f)(x),
+    "custom_jvp": lambda jax, f, x: custom(jax, jax.custom_jvp, f)(x),
+    "custom_root": lambda jax, f, x: jax.lax.custom_root(f, x, lambda g, h: h, lambda g, h: h),
+    "barrier": lambda jax, f, x: jax.lax.optimization_barrier(jax.device_put(f(x))),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_each_transform_refuses_what_is_tracked_and_passes_data(jax, name):
+    layer, x, through = nn.Linear(4, 4), batch()[0], TRANSFORMS[name]
+    closed_over, of_data, of_tracked = layer.forward, (lambda h: h * 2), (lambda h: h * 3)
+    for _ in range(2):  # The second round meets JAX's caches.
+        assert not through(jax, of_data, x).is_require_grad
+        for function, value in ((closed_over, x), (of_tracked, layer(x))):
+            with pytest.raises(BurngenError, match="came through a JAX transform"):
+                layer(through(jax, function, value)).sum().backward()
+    with pytest.raises(BurngenError, match="came through a JAX transform"):
+        layer(through(jax, of_data, layer(x))).sum().backward()
+
+
+def test_tree_map_hides_no_lost_gradient_on_numpy(jax):
+    x = Tensor([1.0], device="numpy")
+    w = x.require_grad()
+    with pytest.raises(BurngenError, match="came through a JAX transform"):
+        (jax.tree.map(np.add, x, w) + w).backward()
+
+
+def halved(model):
+    return model.map(lambda tensor: tensor / 2)
+
+
+@pytest.mark.parametrize("outer", ["jit", "jit of jit", "vmap of jit", "checkpoint", "scan"])
+def test_a_module_that_jax_returns_has_the_ids_of_its_own_argument(jax, outer):
+    def second(a, b, x):
+        return halved(b), a
+
+    def step(carry, x):
+        return (carry[0], halved(carry[1])), None
+
+    compiled = jax.jit(second)
+    function = {
+        "jit": compiled,
+        "jit of jit": jax.jit(lambda *args: compiled(*args)),
+        "vmap of jit": jax.vmap(compiled, (None, None, 0), None),
+        "checkpoint": jax.checkpoint(second),
+        "scan": lambda a, b, x: jax.lax.scan(step, (a, b), x[:1])[0][::-1],
+    }[outer]
+    models, random = [nn.Linear(2, 2) for _ in range(4)], np.random.default_rng(0)
+    for _ in range(12):
+        a, b = (models[at] for at in random.permutation(4)[:2])
+        # Each kind of last argument misses another of JAX's caches.
+        x = random.choice([np.ones, jax.numpy.ones])(random.integers(1, 3), "float32")
+        first, last = function(a, b, x)
+        assert (ids(first), ids(last)) == (ids(b), ids(a))
+        assert_close(first.weight, b.weight.numpy() / 2)
+
+
+@pytest.mark.parametrize("compiler", ["jax", "bg"])
+def test_a_returned_rest_has_the_ids_of_its_own_module(jax, compiler):
+    compile = {"jax": jax.jit, "bg": bg.jit}[compiler]
+    function = compile(lambda params, rest: bg.split(bg.merge(params, rest))[1])
+    for model in [nn.BatchNorm(2) for _ in range(3)]:
+        params, rest = bg.split(model)
+        assert ids(bg.merge(params, function(params, rest))) == ids(model)
+
+
+def test_ids_that_a_reused_trace_cannot_tell_apart_are_refused(jax):
+    a, b, second = nn.Linear(2, 2), nn.Linear(2, 2), jax.jit(lambda a, b: halved(b))
+    assert ids(second(a, a)) == ids(a) and ids(second(b, b)) == ids(b)
+    with pytest.raises(BurngenError, match=r"same parameter ids.*bg\.jit"):
+        second(a, b)
+
+
+def test_a_rest_is_pickled_and_copied(jax):
+    model = nn.BatchNorm(2)
+    params, rest = bg.split(model)
+    for twin in (pickle.loads(pickle.dumps(rest)), copy.deepcopy(jax.jit(lambda r: r)(rest))):
+        assert ids(bg.merge(params, twin)) == ids(model)
+        assert jax.tree.structure(twin) == jax.tree.structure(rest)
