@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -373,3 +374,9 @@ def test_a_rest_is_pickled_and_copied(jax):
     for twin in (pickle.loads(pickle.dumps(rest)), copy.deepcopy(jax.jit(lambda r: r)(rest))):
         assert ids(bg.merge(params, twin)) == ids(model)
         assert jax.tree.structure(twin) == jax.tree.structure(rest)
+
+
+def test_a_rest_that_a_release_pickled_opens(jax):
+    params, rest = pickle.loads((Path(__file__).parents[1] / "stored/rest1/split.pkl").read_bytes())
+    for each in (rest, jax.jit(lambda rest: rest)(rest)):
+        assert_close(bg.merge(params, each).running_mean.value(), [0.2, 0.4])
