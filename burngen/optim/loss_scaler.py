@@ -13,7 +13,7 @@ from burngen.core.must_use import warn_if_unused
 from burngen.derive import module
 from burngen.errors import ArgumentError, DeviceError
 from burngen.optim.gradients import GradientsParams, beside
-from burngen.optim.optimizer import Optimizer, only_if, take_apart
+from burngen.optim.optimizer import Optimizer, all_or_nothing, only_if
 from burngen.tensor import Tensor, where
 from burngen.tensor.ops import settings
 
@@ -83,16 +83,16 @@ class LossScaler(Module):
         grows = good >= self.growth_interval
         scale = self.scale * where(finite, where(grows, 2.0, 1.0), 0.5)
         before = self.scale, self.good_steps
-        undo = take_apart(optimizer).store.snapshot(), grads._snapshot()
-        try:
+
+        def step() -> M:
             stepped = _step_if(finite, optimizer, model, grads)
             self.scale, self.good_steps = scale.clip(_LEAST, _MOST), where(grows, 0, good)
             return stepped
-        except BaseException:  # After an interrupt, the caller will not get the stepped model.
+
+        def restore() -> None:
             self.scale, self.good_steps = before
-            for restore in undo:
-                restore()
-            raise
+
+        return all_or_nothing(step, optimizer, grads, restore)
 
 
 @restores_settings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
@@ -129,24 +129,20 @@ class Optimizer:
             )
         half_copy.hand_over(grads._copy, values.values(), stepped)
         warn_if_unused("step", keep="model = optimizer.")
-        undo = self._store.snapshot(), grads._snapshot()
-        try:
+
+        def commit() -> M:
             run.commit(states, _condition.holds)
             grads._consume()
             return stepped
-        except BaseException:  # An interrupt: the caller will not get the stepped model.
-            for restore in undo:
-                restore()
-            raise
+
+        return all_or_nothing(commit, self, grads)
 
     def _step_in_place(self, model: Any, grads: GradientsParams) -> None:
         """`step`, which a subclass may have overridden, with its result put into `model`."""
         leaves = [leaf for _, leaf in tree.unique(tree.leaves(model))]
         olds = [(x, x._tensor) for x in leaves if isinstance(x, Param) and x.is_require_grad]
-        undo = [take_apart(self).store.snapshot()]
-        if isinstance(grads, GradientsParams):  # If not, `step` says what is wrong.
-            undo.append(grads._snapshot())
-        try:
+
+        def step() -> None:
             values = trainable(self.step(model, grads), "update_params")
             half_copy.hand_over(grads._copy, values.values(), model)
             for param, old in olds:
@@ -155,12 +151,12 @@ class Optimizer:
             for leaf in leaves:
                 if isinstance(leaf, RunningState):
                     leaf.value_sync()  # A step ends a round, also for threads that have ended.
-        except BaseException:
+
+        def restore() -> None:
             for param, old in olds:
                 param._tensor = old
-            for restore in undo:
-                restore()
-            raise
+
+        all_or_nothing(step, self, grads, restore)
 
     @restores_settings
     def _compute(
@@ -319,6 +315,24 @@ def take_apart(optimizer: Optimizer) -> Parts:
 def put_together(optimizer: Optimizer, parts: Parts) -> None:
     """Make `optimizer` consist of these parts, in place."""
     optimizer.__dict__ = {**parts.settings, "_lr": parts.lr, "_store": parts.store}
+
+
+def all_or_nothing(
+    step: Callable[[], M], optimizer: Optimizer, grads: GradientsParams, *also: Callable[[], None]
+) -> M:
+    """`step()`. If it raises or is interrupted, the caller gets no model, so the step is undone.
+
+    The optimizer and the gradients are put back, and `also` puts back whatever else it changes.
+    """
+    undo = [*also, take_apart(optimizer).store.snapshot()]
+    if isinstance(grads, GradientsParams):  # If not, the step says what is wrong.
+        undo.append(grads._snapshot())
+    try:
+        return step()
+    except BaseException:
+        for restore in undo:
+            restore()
+        raise
 
 
 def arrange(
