@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from burngen.core import ParamId
-from burngen.errors import BurngenWarning, LoadingError
+from burngen.errors import BurngenWarning, LoadingError, RecorderError
+from burngen.optim.masters import MASTER
 from burngen.optim.store import OptimizerRecord, State
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
@@ -38,6 +39,11 @@ _ANY_TENSOR = Stored.of(np.empty(0))
 def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -> Path | None:
     target, recorder = destination(path, recorder)
     record, form = optimizer.into_record(), StateForm(optimizer)
+    if recorder.extension.startswith(".bin") and any(MASTER in x for x in record.states.values()):
+        raise RecorderError(
+            f"{type(optimizer).__name__}.save_file: bincode has no place for the float32 copies of "
+            "half-precision parameters, which hold their latest updates. Use .mpk or .bpk."
+        )
     # Burn's records have no place for the position of a schedule. Where that is of no use or
     # follows from the state, a Burn recorder's file stays exactly as Burn would write it.
     implied = form.has_time and record.steps == max(record.times.values(), default=0)
@@ -91,7 +97,7 @@ class StateForm:
     """How one optimizer's state for each parameter is stored.
 
     Burn's own optimizers have Burn's structs. Any other, and every one if `generic`, has a struct
-    of `time` and `state`.
+    of `time` and `state`. A master weight is one more field, which Burn passes over.
     """
 
     def __init__(self, optimizer: Optimizer, *, generic: bool = False) -> None:
@@ -111,7 +117,9 @@ class StateForm:
             if id in ranks or state or self.has_time:
                 rank = ranks.get(id, max((tensor.ndim for tensor in state.values()), default=0))
                 stored = {name: as_stored(tensor) for name, tensor in state.items()}
-                entries[id_text(id)] = _versioned(self._struct(stored, record.times[id]), rank)
+                master = {MASTER: stored.pop(MASTER)} if MASTER in stored else {}
+                struct = self._struct(stored, record.times[id]) | master
+                entries[id_text(id)] = _versioned(struct, rank)
         return Map(entries)
 
     def template(self) -> Tree:
@@ -126,7 +134,7 @@ class StateForm:
         found: dict[str, dict[str, Stored]] = defaultdict(dict, {id: {} for id in ids})
         problems = []
         for name, tensor in tensors.items():
-            if (entry := ENTRY.fullmatch(name)) and entry[3] in places:
+            if (entry := ENTRY.fullmatch(name)) and (entry[3] in places or entry[3] == MASTER):
                 found[entry[1]][entry[3]] = tensor
             else:
                 problems.append(f"{plain(name)}: unexpected, not in the optimizer's state")
@@ -150,6 +158,8 @@ class StateForm:
             states[id] = {
                 name: wrap(given[place_of[mark]].values()) for name, mark in marks.items()
             }
+            if MASTER in given:
+                states[id][MASTER] = wrap(given[MASTER].values())
             times[id] = count(given[place_of[_ANY_TENSOR]]) if self.has_time else 1
         if steps is None:
             steps = max(times.values(), default=0) if self.has_time else 0

@@ -17,6 +17,7 @@ from burngen.core.visitors import mapping
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
 from burngen.optim import half_copy
 from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, trainable, widened
+from burngen.optim.masters import MASTER, exact
 from burngen.optim.schedules import Schedule, check_number
 from burngen.optim.store import OptimizerRecord, Pack, State, Store
 from burngen.optim.targets import rate_groups, targets
@@ -62,7 +63,8 @@ def only_if(condition: Tensor) -> override:
 class Optimizer:
     """The base of all optimizers. A subclass writes `update`, and `init` if it keeps state.
 
-    State is keyed by parameter id, and follows its parameter from device to device.
+    State is keyed by parameter id, and follows its parameter from device to device. For a
+    half-precision parameter it includes a float32 copy, in which small updates add up.
 
     Args:
         lr: A number, or a schedule: any function of the number of steps taken. A dict from globs
@@ -173,11 +175,16 @@ class Optimizer:
         with no_grad(), without_autocast():
             for pack in run.packs(params, groups):
                 old = pack.join([params[id] for id in pack.ids])
-                wide = widened(old)
+                state = dict(pack.state)
+                master = state.pop(MASTER, None)
+                wide = exact(old, master)
                 grad = pack.join([cast_like(grads._tensors[id], wide) for id in pack.ids])
                 lr, time = run.scalars(pack, groups[pack.ids[0]])
-                result = self._updated(wide, grad, pack.state, lr, time)
-                new, states[pack] = self._checked(result, old, pack.state)
+                result = self._updated(wide, grad, state, lr, time)
+                new, states[pack] = self._checked(result, old, state)
+                if master is not None:
+                    new = states[pack][MASTER] = _as(new, master)
+                new = _as(new, old)
                 if (holds := _condition.holds) is not None:
                     new = _either(holds, new, old)
                     states[pack] = {
@@ -221,7 +228,7 @@ class Optimizer:
         wanted, given = ({k: t.shape for k, t in one.items()} for one in (before, state))
         if wanted != given:
             raise ShapeError(f"{name}.update returned the state {given}, but init gave {wanted}.")
-        return _as(new, old), {key: _as(state[key], like) for key, like in before.items()}
+        return new, {key: _as(state[key], like) for key, like in before.items()}
 
     def _check_state(self, state: object, method: str) -> None:
         if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):

@@ -16,6 +16,8 @@ from burngen.backend import backend_of
 from burngen.core import ParamId
 from burngen.core.tensors import FLOAT, category, devices_of, twin
 from burngen.errors import LoadingError
+from burngen.optim.gradients import widened
+from burngen.optim.masters import MASTER
 from burngen.tensor import Tensor, wrap
 
 State: TypeAlias = dict[str, Tensor]
@@ -26,7 +28,7 @@ class OptimizerRecord:
     """A snapshot of an optimizer's state. As in Burn, it holds no settings."""
 
     states: dict[ParamId, dict[str, Tensor]]
-    """What `update` keeps for each parameter."""
+    """What `update` keeps for each parameter, and as `_master` a half-precision one in float32."""
     times: dict[ParamId, int]
     """How many updates each parameter has had."""
     steps: int
@@ -174,22 +176,29 @@ class Store:
 
     def _fitted(self, id: ParamId, param: Tensor, init: Callable[[Tensor], State]) -> Pack:
         old = self.packs.get(id)
-        state = fresh = init(param) if old is None or id in self.unclaimed else old.state
+        state = dict(init(param) if old is None else old.state)
+        master, fresh = state.pop(MASTER, None), dict(state)
         if old is not None and id in self.unclaimed:
-            wanted, given = ({k: t.shape for k, t in one.items()} for one in (fresh, old.state))
+            fresh = dict(init(param))
+            wanted, given = ({k: t.shape for k, t in one.items()} for one in (fresh, state))
+            if master is not None and master.shape != param.shape:
+                given[MASTER] = master.shape
             if wanted != given:
                 raise LoadingError(
                     f"the loaded optimizer state does not fit the parameter {id!r}: this optimizer "
                     f"keeps {wanted}, the record has {given}. Build the optimizer and the model "
                     "as they were when the state was saved."
                 )
-            state = {name: old.state[name] for name in fresh}
+            state = {name: state[name] for name in fresh}
         elif old is not None and old.shapes != (param.shape,):
             raise LoadingError(
                 f"the optimizer has state of shape {old.shapes[0]} for the parameter {id!r}, "
                 f"which now has shape {param.shape}. Start a new optimizer, or a new Param."
             )
         placed = {name: _placed(tensor, param, fresh[name]) for name, tensor in state.items()}
+        if param.dtype.itemsize < 4:
+            wide = widened(twin(param))
+            placed[MASTER] = _placed(wide if master is None else master, param, wide)
         return Pack((id,), (param.shape,), placed, old.time if old else 0)
 
 
