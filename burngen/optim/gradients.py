@@ -22,21 +22,29 @@ from burngen.tensor import Gradients, Tensor
 class _Trainable(ModuleVisitor):
     def __init__(self) -> None:
         self.found: list[tuple[ParamId, Tensor]] = []
+        self.has_quantized = False
 
     def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
         if tensor._node is not None:
             self.found.append((id, tensor))
+        elif tensor._quantized is not None:
+            self.has_quantized = True
 
     def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
         pass
 
 
-def trainable(module: Any, place: str) -> dict[ParamId, Tensor]:
-    """The values of the parameters that take a gradient, in field order."""
+def trainable(module: Any, place: str, *, to_step: bool = False) -> dict[ParamId, Tensor]:
+    """The values of the parameters that take a gradient, in field order.
+
+    With `to_step`, a parameter that is meant to train and cannot is an error.
+    """
     if not (is_module(module) or isinstance(module, Param)):
         raise ArgumentError(f"{place}: expected a module, got {type(module).__name__}.")
     visitor = _Trainable()
-    module.visit(visiting(visitor))
+    module.visit(walk := visiting(visitor))
+    if to_step and visitor.has_quantized:
+        _check_frozen(module, place, walk._seen)
     found = dict(visitor.found)
     if len(found) < len(visitor.found):
         paths: dict[ParamId, str] = {}
@@ -49,6 +57,20 @@ def trainable(module: Any, place: str) -> dict[ParamId, Tensor]:
                     "object in both places."
                 )
     return found
+
+
+def _check_frozen(module: Any, place: str, visited: set[object]) -> None:
+    """A quantized weight takes no gradient, so only the rest of its model would train."""
+    stuck = {x for x in visited if type(x) is Param and not x._off and x._quantized is not None}
+    if stuck:
+        paths = [path for path, param in tree.named_params(module) if param in stuck]
+        first, more = next(iter(paths), "a weight"), len(stuck) - 1
+        raise GradientError(
+            f"{place}: {first}{f' and {more} more are' if more else ' is'} not frozen, but cannot "
+            "train while quantized. To train such weights, make them floats: model = "
+            "model.map(lambda weight: weight.dequantize()). To train around them, use "
+            "nn.apply_lora, or freeze them with model = model.freeze(glob)."
+        )
 
 
 def paths_by_id(module: Any) -> dict[ParamId, list[str]]:

@@ -22,7 +22,7 @@ def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tens
             "Convert with optim.GradientsParams.from_grads(loss.backward(), model)."
         )
     given = grads._live
-    params = {id: x for id, x in trainable(model, place).items() if id in given}
+    params = {id: x for id, x in trainable(model, place, to_step=True).items() if id in given}
     if len(params) < len(given) or not given:
         raise GradientError(f"{place}: {_unmatched(model, given.keys() - params.keys())}")
     for id, param in params.items():

@@ -137,6 +137,24 @@ def test_gradients_that_fit_nothing_are_refused_and_nothing_changes():
     assert (len(grads), adam.steps, adam.into_record().states) == (2, 0, {})
 
 
+@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit], ids=["eager", "jit"])
+def test_a_quantized_weight_must_be_frozen_or_made_float(compile, tmp_path):
+    @compile
+    def step(model, sgd):
+        loss = model(Tensor.ones((1, 2))).sum()
+        return sgd.step(model, GradientsParams.from_grads(loss.backward(), model))
+
+    path = nn.Linear(2, 2).quantize_weights().save_file(tmp_path / "small.bpk")
+    model, sgd = nn.Linear(2, 2).load_file(path), optim.Sgd(1.0)
+    for stuck in (model, nn.apply_lora(model, "*", 1).unfreeze("*")):
+        with pytest.raises(BurngenError, match=r"weight is not frozen.*dequantize.*freeze\(glob"):
+            step(stuck, sgd)
+    assert sgd.steps == 0
+    assert_close(step(model.freeze("weight"), sgd).bias, model.bias - 1)
+    assert_close(step(model.map(Tensor.dequantize), sgd).weight, model.weight - 1)
+    assert step(nn.apply_lora(model, "*", 1), sgd).lora.b.numpy().all()
+
+
 def test_a_learning_rate_for_each_group_of_paths():
     model = pair()
     sgd = optim.Sgd({"left": optim.StepDecay(1.0, 1, 0.5), "*": 0.0})
