@@ -45,12 +45,18 @@ _thread = _Thread()
 class Cell:
     """What forked replicas share: the value, and each thread's held update."""
 
-    __slots__ = ("held", "lock", "value")
+    __slots__ = ("earlier", "held", "lock", "value")
 
     def __init__(self, value: Tensor) -> None:
         self.value = seal(value)
         self.held: dict[object, Tensor] = {}
         self.lock = Lock()
+        self.earlier: tuple[Tensor, ...] = ()
+        """Values from before the changes since the last step, for a loss scaler to go back to."""
+
+    def note_change(self) -> None:
+        """Keep the value. Of many, the latest stays, and the first two: one may precede a load."""
+        self.earlier = (*self.earlier[:2], self.value)
 
 
 class RunningState(Generic[T]):
@@ -113,6 +119,7 @@ class RunningState(Generic[T]):
             self._before_change("Updating a RunningState")
             if _thread.token in cell.held:
                 self._sync()
+            cell.note_change()
             cell.held[_thread.token] = update
 
     @property
@@ -143,6 +150,14 @@ class RunningState(Generic[T]):
         """What `value_sync` would return, leaving the updates held."""
         with self._cell.lock():
             return self._local(self._reduced())
+
+    def _history(self) -> list[Tensor]:
+        """Some values since this state was made or `_forget` was called, and last the present."""
+        with self._cell.lock():
+            return [*map(self._local, self._cell.earlier), self._peek()]
+
+    def _forget(self) -> None:
+        self._cell.earlier = ()
 
     def _reduced(self) -> Tensor:
         return self._combined() if self._cell.held else self._cell.value
@@ -178,10 +193,10 @@ class RunningState(Generic[T]):
             )
 
     def _before_change(self, what: str) -> None:
-        before = self.id, self._cell.value, dict(self._cell.held)
+        before = self.id, self._cell.value, dict(self._cell.held), self._cell.earlier
 
         def undo(state: RunningState) -> None:
-            state.id, state._cell.value, state._cell.held = before
+            state.id, state._cell.value, state._cell.held, state._cell.earlier = before
 
         scope.before_change(self, what, undo)
 
@@ -190,6 +205,7 @@ class RunningState(Generic[T]):
         cell = self._cell
         with cell.lock():
             self._before_change("Changing a RunningState in place")
+            cell.note_change()
             cell.value = seal(tensor if self._device is None else moved(tensor, cell.value.device))
             cell.held = {}
         if id is not None:

@@ -5,14 +5,16 @@ import math
 import operator
 from typing import Any, TypeVar
 
-from burngen.backend import DeviceLike
+from burngen.backend import DeviceLike, is_tracer
 from burngen.backend.threads import restores_settings
+from burngen.backend.tracing import require
 from burngen.base import Module
 from burngen.core import field
 from burngen.core.must_use import warn_if_unused
 from burngen.derive import module
-from burngen.errors import ArgumentError, DeviceError
-from burngen.optim.gradients import GradientsParams, beside
+from burngen.errors import ArgumentError, DeviceError, GradientError
+from burngen.optim import half_copy, overflow
+from burngen.optim.gradients import GradientsParams, beside, paths_by_id
 from burngen.optim.optimizer import Optimizer, all_or_nothing, only_if
 from burngen.tensor import Tensor, where
 from burngen.tensor.ops import settings
@@ -53,23 +55,35 @@ class LossScaler(Module):
         self.growth_interval = settings.count("LossScaler", "growth_interval", growth_interval)
 
     def gradients(self, loss: Tensor, model: Any) -> GradientsParams:
-        """The gradients of `loss`, with the scale taken out again. What overflowed is nan."""
+        """The gradients of `loss`, with the scale taken out again. What overflowed is nan.
+
+        If the forward pass overflowed, all are nan, and the running states of `model` go back to
+        what they were before it.
+        """
         if loss.device.backend != self.scale.device.backend:
             raise DeviceError(
                 f"LossScaler: the loss is on {loss.device}, and the scaler on {self.scale.device}. "
                 "Move the scaler with to_device()."
             )
         grads = GradientsParams.from_grads((loss * beside(self.scale, loss)).backward(), model)
-        # `clip_value` would pass an infinity off as a finite gradient, and leaves nan as it is.
-        return grads._widened()._each(
-            lambda grad: where(grad.isfinite(), grad / beside(self.scale, grad), math.nan)
-        )
+        sound = ~overflow.take_back(loss, model)
+        grads._copy = half_copy.refreshed(grads._copy, model)
+
+        def unscaled(grad: Tensor) -> Tensor:
+            # `clip_value` would pass an infinity off as a finite gradient, and leaves nan as it is.
+            usable = grad.isfinite() & beside(sound, grad)
+            return where(usable, grad / beside(self.scale, grad), math.nan)
+
+        return grads._widened()._each(unscaled)
 
     def step(self, optimizer: Optimizer, model: M, grads: GradientsParams) -> M:
         """`optimizer.step(model, grads)`, and then the next scale.
 
         Unless all gradients are finite, the parameters and the optimizer's state stay as they
         were. Its schedule still moves on.
+
+        Raises:
+            GradientError: They are not finite even at the least scale, so scaling cannot help.
         """
         if not isinstance(optimizer, Optimizer) or not isinstance(grads, GradientsParams):
             raise ArgumentError(
@@ -79,6 +93,7 @@ class LossScaler(Module):
         warn_if_unused("step", keep="model = scaler.")
         checks = (beside(grad.isfinite().all(), self.scale) for grad in grads._live.values())
         finite = functools.reduce(operator.and_, checks, self.scale.isfinite())
+        _check_hope(finite | (self.scale > _LEAST), model, grads)
         good = where(finite, self.good_steps + 1, 0)
         grows = good >= self.growth_interval
         scale = self.scale * where(finite, where(grows, 2.0, 1.0), 0.5)
@@ -93,6 +108,20 @@ class LossScaler(Module):
             self.scale, self.good_steps = before
 
         return all_or_nothing(step, optimizer, grads, restore)
+
+
+def _check_hope(hope: Tensor, model: Any, grads: GradientsParams) -> None:
+    message = (
+        "LossScaler.step: {} not finite even at the least scale, so no step can be taken. Look for "
+        "nan in the data, or a sqrt, log or division at 0. If the forward pass overflows in "
+        "float16, use bfloat16."
+    )
+    if is_tracer(hope._array):
+        require(hope._array, message.format("a gradient is"), error=GradientError)
+    elif not hope:
+        broken = {id for id, grad in grads.items() if not grad.isfinite().all()}
+        paths = (known[0] for id, known in paths_by_id(model).items() if id in broken)
+        raise GradientError(message.format(f"the gradient of {next(paths, 'a parameter')} is"))
 
 
 @restores_settings

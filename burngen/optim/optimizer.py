@@ -126,7 +126,7 @@ class Optimizer:
         run, values, states = self._compute(model, grads)
         stepped: M = model.map(mapping(_Stepped(values)))  # type: ignore[attr-defined]
         if grads._copy is None:
-            half_copy.warn_if_lost(
+            half_copy.check_not_lost(
                 type(self).__name__, model, values.values(), grads._live.values()
             )
         half_copy.hand_over(grads._copy, values.values(), stepped)
@@ -153,6 +153,7 @@ class Optimizer:
             for leaf in leaves:
                 if isinstance(leaf, RunningState):
                     leaf.value_sync()  # A step ends a round, also for threads that have ended.
+                    leaf._forget()
 
         def restore() -> None:
             for param, old in olds:

@@ -4,6 +4,7 @@ import pytest
 
 import burngen as bg
 from burngen import Tensor, nn, optim
+from burngen.errors import GradientError
 from burngen.optim import GradientsParams
 from tests.support import assert_close
 
@@ -93,13 +94,21 @@ def test_a_frozen_clone_with_the_same_ids_keeps_its_statistics():
     assert statistics(model[1]) == pytest.approx([1, 1.3])
 
 
-def test_gradients_that_lost_the_statistics_warn():
+def test_gradients_that_lost_the_statistics_are_refused():
     norm, by_hand = nn.BatchNorm(1), GradientsParams()
     for id, grad in of_a_copy(norm, Tensor(BATCH, "bfloat16")).items():
         by_hand.register(id, grad)
-    with pytest.warns(bg.BurngenWarning, match="statistics will not move.*from_grads") as caught:
+    with pytest.raises(GradientError, match=r"statistics would never move.*from_grads"):
         norm = optim.Sgd(1e-3).step(norm, by_hand)
-    assert caught[0].filename == __file__
+
+
+def test_the_gradients_of_a_copy_may_be_split_between_optimizers(backend):
+    def split(norm, sgd, x):
+        grads, rest = of_a_copy(norm, x), GradientsParams()
+        rest.register(norm.beta.id, grads.remove(norm.beta.id))
+        return optim.Sgd(1e-3).step(sgd.step(norm, grads), rest)
+
+    assert after_two_steps(split) == pytest.approx([1.9, 1.57])
 
 
 def test_gradients_pickled_before_they_carried_statistics_still_step():
@@ -130,6 +139,14 @@ class CastAll(bg.ModuleMapper):
 
     def map_float(self, id, tensor):
         return tensor.astype(self.dtype)
+
+
+def test_a_copy_with_rounded_statistics_is_refused(backend):
+    norm, x = nn.BatchNorm(1), Tensor(BATCH, "bfloat16")
+    half, scaler = norm.map(CastAll("bfloat16")), optim.LossScaler(1)
+    for grads in (gradients(half, x), scaler.gradients(half(x).sum(), half)):
+        with pytest.raises(GradientError, match=r"statistics were rounded.*map_state"):
+            norm = optim.Sgd(1e-3).step(norm, grads)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
