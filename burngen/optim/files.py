@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from burngen.core import ParamId
-from burngen.errors import BurngenWarning, LoadingError, RecorderError
-from burngen.optim.masters import MASTER
+from burngen.errors import LoadingError, RecorderError
+from burngen.optim import assigned
 from burngen.optim.store import OptimizerRecord, State
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
-from burngen.record.optimizer_names import ENTRY, count, for_recorders
+from burngen.record.optimizer_names import ENTRY, MASTER, count, for_recorders, in_half
 from burngen.record.reading import Readable, open_record
 from burngen.record.recorders import Recorder
 from burngen.record.stored import Stored
-from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant
+from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant, map_tensors
 from burngen.record.writing import Writable, destination, write_tree
 from burngen.saving.multihost import save_together
 from burngen.saving.outline import as_stored
 from burngen.tensor import Tensor, wrap
+from burngen.tensor.ops import settings
 
 if TYPE_CHECKING:
     from burngen.optim.optimizer import Optimizer
 
 _STEPS_KEY = "burngen.steps"
+_ASSIGNED_KEY = "burngen.assigned"
+_ASSIGNED = "assigned"
+"""In a checkpoint, the tensor of bytes that holds the assigned settings."""
 _MAX_RANK = 8
 _ANY_TENSOR = Stored.of(np.empty(0))
 
@@ -47,32 +51,41 @@ def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -
     # Burn's records have no place for the position of a schedule. Where that is of no use or
     # follows from the state, a Burn recorder's file stays exactly as Burn would write it.
     implied = form.has_time and record.steps == max(record.times.values(), default=0)
-    matters = _has_schedule(optimizer) or recorder.extension in (".bpk", ".safetensors")
+    is_flat = recorder.extension in (".bpk", ".safetensors")
+    matters = _has_schedule(optimizer) or is_flat or record.assigned
     notes = {_STEPS_KEY: str(record.steps)} if not implied and (matters or form.has_time) else {}
-    save_together(
-        lambda file, tree: write_tree(file, recorder, tree, notes),
-        target,
-        form.tree(record),
-        tensors_of(record),
-    )
+    if record.assigned:
+        notes[_ASSIGNED_KEY] = record.assigned
+
+    def write(file: Path | BinaryIO, tree: Tree) -> None:
+        if recorder.precision == "half":
+            write_tree(file, replace(recorder, precision=None), map_tensors(tree, in_half), notes)
+        else:
+            write_tree(file, recorder, tree, notes)
+
+    save_together(write, target, form.tree(record), tensors_of(record))
     return target if isinstance(target, Path) else None
 
 
-def load_file(optimizer: Optimizer, path: Readable, recorder: Recorder | None) -> None:
+def load_file(
+    optimizer: Optimizer, path: Readable, recorder: Recorder | None, steps: int | None
+) -> None:
     form = StateForm(optimizer)
+    if steps is not None:
+        steps = settings.count(f"{type(optimizer).__name__}.load_file", "steps", steps, least=0)
     with open_record(path, recorder, form.template) as contents:
-        noted = contents.metadata.get(_STEPS_KEY)
-        if noted is not None and not re.fullmatch(r"[0-9]{1,18}", noted):
-            raise Unreadable(f"it is corrupt: '{plain(noted)}' is not a number of steps")
-        steps = None if noted is None else int(noted)
+        if steps is None and (noted := contents.metadata.get(_STEPS_KEY)) is not None:
+            if not re.fullmatch(r"[0-9]{1,18}", noted):
+                raise Unreadable(f"it is corrupt: '{plain(noted)}' is not a number of steps")
+            steps = int(noted)
         ids = [path for path, variant in contents.variants.items() if variant == "V1"]
-        record = form.record(contents.name, for_recorders(contents.tensors), steps, ids)
+        changes = contents.metadata.get(_ASSIGNED_KEY, "")
+        record = form.record(contents.name, for_recorders(contents.tensors), steps, ids, changes)
     if steps is None and record.states and not form.has_time and _has_schedule(optimizer):
-        warnings.warn(
+        raise LoadingError(
             f"{contents.name} does not say how many steps were taken, so the schedule of "
-            f"{type(optimizer).__name__} starts again. Shift it to where training stopped.",
-            BurngenWarning,
-            stacklevel=3,
+            f"{type(optimizer).__name__} has no position. Pass load_file(path, steps=...), with 0 "
+            "to start the schedule here."
         )
     optimizer.load_record(record)
 
@@ -101,7 +114,7 @@ class StateForm:
     """
 
     def __init__(self, optimizer: Optimizer, *, generic: bool = False) -> None:
-        self._optimizer = optimizer
+        self._optimizer, self._generic = optimizer, generic
         self._kind = None if generic else _built_in_rule(optimizer)
         self.has_time = self._kind not in ("Sgd", "RmsProp", "Muon")
 
@@ -120,17 +133,36 @@ class StateForm:
                 master = {MASTER: stored.pop(MASTER)} if MASTER in stored else {}
                 struct = self._struct(stored, record.times[id]) | master
                 entries[id_text(id)] = _versioned(struct, rank)
+        if self._generic and record.assigned:
+            entries[_ASSIGNED] = Stored.of(np.frombuffer(record.assigned.encode(), np.uint8))
         return Map(entries)
 
     def template(self) -> Tree:
-        return Map({}, _versioned(self._struct(dict.fromkeys(self._names(), _ANY_TENSOR), 0), 0))
+        return Map({}, _versioned(self._struct(dict.fromkeys(self._names({}), _ANY_TENSOR), 0), 0))
 
     def record(
-        self, source: str, tensors: Mapping[str, Stored], steps: int | None, ids: Iterable[str] = ()
+        self,
+        source: str,
+        tensors: Mapping[str, Stored],
+        steps: int | None,
+        ids: Iterable[str] = (),
+        changes: str = "",
     ) -> OptimizerRecord:
-        """The record that `tensors` hold. `ids` are the entries that may have none."""
-        marks = {name: Stored.of(np.empty(0)) for name in self._names()}
+        """The record that `tensors` hold. `ids` are the entries that may have none.
+
+        `changes` are the assigned settings, from a file that has them in its metadata.
+        """
+        if self._generic and _ASSIGNED in tensors:
+            tensors = dict(tensors)
+            changes = tensors.pop(_ASSIGNED).read().tobytes().decode("latin-1")
+        restored = assigned.to_restore(self._optimizer, changes, source)
+        needed = self._names(restored)
+        # What an earlier setting needed stays in the state.
+        spare = self._names(restored | assigned.first_values(changes)) if changes else []
+        marks = {name: Stored.of(np.empty(0)) for name in needed + spare}
         places = Flat().add(self._struct(marks, _ANY_TENSOR)).tensors
+        optional = [mark for name, mark in marks.items() if name not in needed]
+        required = [place for place, mark in places.items() if mark not in optional]
         found: dict[str, dict[str, Stored]] = defaultdict(dict, {id: {} for id in ids})
         problems = []
         for name, tensor in tensors.items():
@@ -140,9 +172,9 @@ class StateForm:
                 problems.append(f"{plain(name)}: unexpected, not in the optimizer's state")
         for text, given in found.items():
             problems += [
-                f"{plain(text)}: {place} is missing" for place in places if place not in given
+                f"{plain(text)}: {place} is missing" for place in required if place not in given
             ]
-        if steps and marks and not found and not problems:
+        if steps and needed and not found and not problems:
             problems.append(f"it has no state after {steps} steps")
         if problems:
             raise LoadingError(
@@ -155,19 +187,21 @@ class StateForm:
         times: dict[ParamId, int] = {}
         for text, given in found.items():
             id = ParamId(parse_id(text))
+            held = {name: place_of[mark] for name, mark in marks.items()} | {MASTER: MASTER}
             states[id] = {
-                name: wrap(given[place_of[mark]].values()) for name, mark in marks.items()
+                name: wrap(given[at].values()) for name, at in held.items() if at in given
             }
-            if MASTER in given:
-                states[id][MASTER] = wrap(given[MASTER].values())
             times[id] = count(given[place_of[_ANY_TENSOR]]) if self.has_time else 1
         if steps is None:
             steps = max(times.values(), default=0) if self.has_time else 0
-        return OptimizerRecord(states, times, steps)
+        return OptimizerRecord(states, times, steps, changes)
 
-    def _names(self) -> list[str]:
+    def _names(self, settings: dict[str, Any]) -> list[str]:
+        """The names in a parameter's state, once the optimizer has these settings."""
+        changed = object.__new__(type(self._optimizer))
+        vars(changed).update(vars(self._optimizer) | settings)
         # Any shape would do for Burn's optimizers, and a matrix is what others most often assume.
-        return list(self._optimizer.init(Tensor.zeros((2, 2), device="numpy")))
+        return list(changed.init(Tensor.zeros((2, 2), device="numpy")))
 
     def _struct(self, state: dict[str, Stored], time: int | Stored) -> Tree:
         def optional(name: str) -> Option:

@@ -9,9 +9,6 @@ from __future__ import annotations
 from burngen.optim.gradients import widened
 from burngen.tensor import Tensor, where, wrap
 
-MASTER = "_master"
-"""Its name in a parameter's state. `Optimizer.update` never sees it."""
-
 
 def exact(param: Tensor, master: Tensor | None) -> Tensor:
     """`param` in at least float32, with the digits that its master has beyond it.

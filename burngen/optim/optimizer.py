@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
@@ -15,13 +16,14 @@ from burngen.core.must_use import warn_if_unused
 from burngen.core.tensors import placement, twin
 from burngen.core.visitors import mapping
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
-from burngen.optim import half_copy
+from burngen.optim import assigned, half_copy
 from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, trainable, widened
-from burngen.optim.masters import MASTER, exact
-from burngen.optim.schedules import Schedule, check_number
+from burngen.optim.masters import exact
+from burngen.optim.schedules import Schedule, check_number, check_rate
 from burngen.optim.store import OptimizerRecord, Pack, State, Store
 from burngen.optim.targets import rate_groups, targets
 from burngen.record import Recorder
+from burngen.record.optimizer_names import MASTER
 from burngen.tensor import Tensor, no_grad, where, wrap
 from burngen.tensor.advice import OPTIMIZER_HABITS, advise_on_attributes
 from burngen.tensor.grad_mode import without_autocast
@@ -60,6 +62,18 @@ def only_if(condition: Tensor) -> override:
     return override(_condition, holds=condition)
 
 
+def _noting_settings(init: Callable[..., None]) -> Callable[..., None]:
+    """A constructor that ends by noting the settings, so that later assignments can be told."""
+
+    @functools.wraps(init)
+    def construct(self: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if hasattr(self, "_store"):  # If not, the first use says what is missing.
+            self._store.built = assigned.firsts(self)
+
+    return construct
+
+
 class Optimizer:
     """The base of all optimizers. A subclass writes `update`, and `init` if it keeps state.
 
@@ -78,11 +92,14 @@ class Optimizer:
     def __init__(self, lr: LearningRate) -> None:
         self.lr = lr
         self._store = Store()
+        self._store.built = assigned.firsts(self)
 
     def __init_subclass__(cls) -> None:
         # A base's promise does not cover an update that it has never seen.
         if "update" in vars(cls) and "elementwise" not in vars(cls):
             cls.elementwise = False
+        if "__init__" in vars(cls):
+            cls.__init__ = _noting_settings(cls.__init__)  # type: ignore[method-assign]
 
     def init(self, param: Tensor) -> State:
         """The state of a parameter before its first update."""
@@ -107,9 +124,7 @@ class Optimizer:
     @lr.setter
     def lr(self, lr: LearningRate) -> None:
         self._refuse_in_trace("Setting lr")
-        for rate in lr.values() if isinstance(lr, Mapping) else [lr]:
-            if not callable(rate):
-                check_number(f"{type(self).__name__}: lr", rate)
+        check_rate(f"{type(self).__name__}: lr", lr)
         self._lr = dict(lr) if isinstance(lr, Mapping) else lr
 
     @property
@@ -255,17 +270,23 @@ class Optimizer:
     def into_record(self) -> OptimizerRecord:
         """A snapshot of the state, which later steps do not change."""
         self._report_read("Taking the record")
-        return self._store.into_record()
+        return self._store.into_record(assigned.describe(self))
 
     def load_record(self, record: OptimizerRecord) -> None:
-        """Replace the state, in place. The next step checks that it fits the model."""
+        """Replace the state, in place. The next step checks that it fits the model.
+
+        A setting that was assigned after construction, such as a lowered `lr`, comes back too.
+        """
         self._refuse_in_trace("Loading a record")
         if not isinstance(record, OptimizerRecord):
             raise LoadingError(
                 f"{type(self).__name__}.load_record takes what an optimizer's into_record "
                 f"returned, got {type(record).__name__}. For a file, call load_file."
             )
-        self._store = Store.of(record)
+        settings = assigned.to_restore(self, record.assigned, "The record")
+        self._store = Store.of(record, self._store.built)
+        for name, value in settings.items():
+            setattr(self, name, value)
 
     @overload
     def save_file(self, path: str | os.PathLike[str], recorder: Recorder | None = None) -> Path: ...
@@ -280,19 +301,31 @@ class Optimizer:
         return files.save_file(self, path, recorder)
 
     def load_file(
-        self, path: str | os.PathLike[str] | BinaryIO | bytes, recorder: Recorder | None = None
+        self,
+        path: str | os.PathLike[str] | BinaryIO | bytes,
+        recorder: Recorder | None = None,
+        *,
+        steps: int | None = None,
     ) -> None:
-        """Replace the state with a file's, in place. The next step checks that it fits."""
+        """Replace the state with a file's, in place, as `load_record` does.
+
+        `steps` is the position of the schedule, which Burn's files lack for some optimizers.
+        """
         from burngen.optim import files
 
-        files.load_file(self, path, recorder)
+        files.load_file(self, path, recorder, steps)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_store": self.into_record(), "_saved_with": self._store.saved_with}
+        return vars(self) | {
+            "_store": self.into_record(),
+            "_saved_with": self._store.saved_with,
+            "_built": assigned.without_unused_code(self),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({k: v for k, v in state.items() if k not in ("_steps", "_saved_with")})
-        self.load_record(state["_store"])
+        own = ("_steps", "_saved_with", "_built")
+        vars(self).update({k: v for k, v in state.items() if k not in own})
+        self._store = Store.of(state["_store"], state.get("_built") or assigned.firsts(self))
         self._store.saved_with = state["_saved_with"]
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,6 +16,13 @@ Schedule: TypeAlias = Callable[[int], float]
 def check_setting(owner: object, name: str, low: float = 0, below: float = math.inf) -> None:
     """Raise unless the attribute `name` is a number from `low` up to, but excluding, `below`."""
     check_number(f"{type(owner).__name__}: {name}", getattr(owner, name), low, below)
+
+
+def check_rate(place: str, lr: object) -> None:
+    """Raise unless `lr` is a number of at least 0, a schedule, or a dict of these."""
+    for rate in lr.values() if isinstance(lr, Mapping) else [lr]:
+        if not callable(rate):
+            check_number(place, rate)
 
 
 def check_number(place: str, value: Any, low: float = 0, below: float = math.inf) -> None:

@@ -16,8 +16,9 @@ from burngen.backend import backend_of
 from burngen.core import ParamId
 from burngen.core.tensors import FLOAT, category, devices_of, twin
 from burngen.errors import LoadingError
+from burngen.optim.assigned import First
 from burngen.optim.gradients import widened
-from burngen.optim.masters import MASTER
+from burngen.record.optimizer_names import MASTER
 from burngen.tensor import Tensor, wrap
 
 State: TypeAlias = dict[str, Tensor]
@@ -25,7 +26,7 @@ State: TypeAlias = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class OptimizerRecord:
-    """A snapshot of an optimizer's state. As in Burn, it holds no settings."""
+    """A snapshot of an optimizer's state, with the settings that were assigned to it."""
 
     states: dict[ParamId, dict[str, Tensor]]
     """What `update` keeps for each parameter, and as `_master` a half-precision one in float32."""
@@ -33,6 +34,8 @@ class OptimizerRecord:
     """How many updates each parameter has had."""
     steps: int
     """How many steps the optimizer has taken: the position of its schedule."""
+    assigned: str = ""
+    """The settings that differ from those that it was constructed with, as JSON."""
 
 
 @dataclass(eq=False)
@@ -81,23 +84,29 @@ class Store:
         """The ids of the modules that one checkpoint restored together with this state."""
         self.unclaimed: set[ParamId] = set()
         """Loaded state that no step has met a parameter for yet."""
+        self.built: dict[str, First] = {}
+        """The optimizer's settings as its constructor left them."""
+        self._may_have_spare = False
+        """Whether an assignment, such as `momentum = 0`, may have left loaded state unused."""
         self._arranged: tuple[Hashable, list[Pack]] = None, []
 
     @classmethod
-    def of(cls, record: OptimizerRecord) -> Store:
+    def of(cls, record: OptimizerRecord, built: dict[str, First]) -> Store:
         store = cls()
+        store.built, store._may_have_spare = built, bool(record.assigned)
         for id, state in record.states.items():
             store.put(Pack((id,), ((),), _twins(state), record.times[id]))
         store.steps, store.unclaimed = record.steps, set(record.states)
         return store
 
-    def into_record(self) -> OptimizerRecord:
+    def into_record(self, assigned: str) -> OptimizerRecord:
         packs = [pack for pack in self.distinct() if pack.time]
         if self.steps and not packs:  # All were skipped. Without state, a file would be refused.
             packs = self.distinct()
         singles = [one for pack in packs for one in pack.singles()]
         states = {one.ids[0]: _twins(one.state) for one in singles}
-        return OptimizerRecord(states, {one.ids[0]: one.time for one in singles}, self.steps)
+        times = {one.ids[0]: one.time for one in singles}
+        return OptimizerRecord(states, times, self.steps, assigned)
 
     def check_claims(self, name: str, known: set[ParamId], stepped: set[ParamId]) -> None:
         """Raise if loaded state fits no parameter while parameters lack state: the ids differ."""
@@ -179,7 +188,9 @@ class Store:
         state = dict(init(param) if old is None else old.state)
         master, fresh = state.pop(MASTER, None), dict(state)
         if old is not None and id in self.unclaimed:
-            fresh = dict(init(param))
+            fresh = init(param)
+            if self._may_have_spare:
+                fresh = fresh | {name: x for name, x in state.items() if name not in fresh}
             wanted, given = ({k: t.shape for k, t in one.items()} for one in (fresh, state))
             if master is not None and master.shape != param.shape:
                 given[MASTER] = master.shape

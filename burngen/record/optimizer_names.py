@@ -1,4 +1,4 @@
-"""The two ways in which Burn names an optimizer's state.
+"""The two ways in which Burn names an optimizer's state, and how it is stored in half precision.
 
 Its recorders have `<id as text>.V1.Rank2.momentum.time`, which is the form used inside burngen.
 Burn 0.22 has `<id in decimal>.momentum.time` in a burnpack, and the rank in `<id>.__rank`.
@@ -16,7 +16,11 @@ from burngen.record.ids import id_text, parse_id
 from burngen.record.stored import Stored
 from burngen.record.tree import is_counter
 
+MASTER = "_master"
+"""The name, in a half-precision parameter's state, of its value in float32."""
 ENTRY = re.compile(r"([^.]+)\.V1\.Rank(\d+)\.(.+)")
+# A master is there for its last digits, and centered RmsProp divides by a difference of averages.
+_EXACT = (f".{MASTER}", ".square_avg", ".grad_avg")
 _RANK = re.compile(r"([0-9]{1,20})\.__rank")
 
 
@@ -52,6 +56,19 @@ def for_recorders(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
                 tensor = Stored.of(np.array(count(tensor), np.int64))
             renamed[f"{prefixes[id]}.{field}"] = replace(tensor, id=None)
     return renamed
+
+
+def in_half(path: str, tensor: Stored) -> Stored:
+    """`tensor` in float16 if that keeps three digits of every element, and else as it is.
+
+    A step divides by the root of a second moment, so one that became 0 would be far too long.
+    """
+    if kind_of(tensor.dtype) != "float" or path.endswith(_EXACT):
+        return tensor
+    sizes, half = np.abs(tensor.read()), np.finfo(np.float16)
+    if not ((sizes == 0) | ((sizes >= half.smallest_normal) & (sizes <= half.max))).all():
+        return tensor
+    return Stored.deferred(tensor.shape, half.dtype, lambda: tensor.read().astype(half.dtype))
 
 
 def count(stored: Stored) -> int:

@@ -43,6 +43,26 @@ def test_we_continue_burns_training(burn, tmp_path, name, format, version):
     assert_agrees(trained(Mlp().load_file(weights.path), optimizer, 3), outputs)
 
 
+@pytest.mark.parametrize(
+    ("version", "format"), [("0.18", "mpk"), ("0.21", "json"), ("0.22", "bpk")]
+)
+def test_burn_passes_over_master_weights_and_settings(burn, tmp_path, name, version, format):
+    weights, state = files(tmp_path, format)
+    optimizer = OPTIMIZERS[name]()
+    model = trained(Mlp(), optimizer, 3)
+    record = optimizer.into_record()
+    for _, param in model.named_params():
+        record.states.get(param.id, {})["_master"] = param.detach()
+    extended = OPTIMIZERS[name]()
+    extended.load_record(record)
+    extended.lr = 0.5
+    model.save_file(weights.path, weights.recorder(version))
+    extended.save_file(state.path, state.recorder(version))
+    assert b"_master" in state.path.read_bytes() and b"burngen.assigned" in state.path.read_bytes()
+    outputs = burn[version]("train", name, "load", weights, "load-state", state, *STEPS, "run")
+    assert_agrees(trained(model, optimizer, 3), outputs)
+
+
 def test_convert_carries_training_from_burn_0_18_to_0_22(burn, tmp_path, name):
     old, new = files(tmp_path, "mpk"), files(tmp_path, "bpk")
     saving = ("save", old[0], "save-state", old[1])

@@ -82,11 +82,14 @@ def test_converting_keeps_the_position_of_the_schedule(tmp_path):
     assert resumed.steps == 2
 
 
-def test_a_schedule_that_must_start_again_warns():
-    sgd = optim.Sgd(0.1, momentum=0.9)
+def test_a_schedule_needs_the_position_that_burns_file_lacks():
+    sgd, resumed = optim.Sgd(0.1, momentum=0.9), optim.Sgd(schedule, momentum=0.9)
     train(linear(), sgd, range(2))
-    with pytest.warns(bg.BurngenWarning, match="does not say how many steps"):
-        optim.Sgd(schedule, momentum=0.9).load_file(encoded(sgd, "mpk"))
+    with pytest.raises(bg.LoadingError, match=r"does not say how many steps.*steps="):
+        resumed.load_file(encoded(sgd, "mpk"))
+    assert not resumed.into_record().states
+    resumed.load_file(encoded(sgd, "mpk"), steps=2)
+    assert (resumed.steps, len(resumed.into_record().states)) == (2, 2)
 
 
 @pytest.mark.parametrize("format", ["mpk", "bin", "bpk"])

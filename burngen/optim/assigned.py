@@ -1,0 +1,200 @@
+"""The settings of an optimizer that were assigned after its construction, such as a lowered rate.
+
+What the constructor was given belongs to the program, which builds the optimizer again when it
+resumes. What was assigned belongs to the run, so a record holds it, as JSON: for each such setting,
+its first value and its last.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from burngen.errors import BurngenError, LoadingError
+from burngen.optim import schedules
+from burngen.record.faults import Unreadable, plain
+from burngen.record.json import parse
+from burngen.record.limits import Limits
+
+if TYPE_CHECKING:
+    from burngen.optim.optimizer import Optimizer
+
+_SCHEDULES: dict[str, Any] = {
+    name: kind for name, kind in vars(schedules).items() if dataclasses.is_dataclass(kind)
+}
+_MAX_DEPTH = 8
+_NEW_CODE = {"code": None}
+
+
+class First(NamedTuple):
+    """A setting as the constructor left it."""
+
+    form: Any
+    """Its JSON form, in which what JSON cannot hold is a position in `code`."""
+    code: list[Any]
+
+
+def firsts(optimizer: Optimizer) -> dict[str, First]:
+    """The settings as they are now: the rate, the public attributes and the class's defaults."""
+    names = ["lr", *vars(optimizer)]
+    for cls in type(optimizer).__mro__:
+        names += [name for name, x in vars(cls).items() if isinstance(x, int | float | str | tuple)]
+    found = {}
+    for name in names:
+        if not name.startswith("_"):
+            code: list[Any] = []
+            found[name] = First(_form(_read(optimizer, name), code, collect=True), code)
+    return found
+
+
+def without_unused_code(optimizer: Optimizer) -> dict[str, First]:
+    """The first settings for a pickle, which a function that has been replaced must not fail."""
+    used = {id(x) for first in firsts(optimizer).values() for x in first.code}
+    return {
+        name: First(form, [x if id(x) in used else None for x in code])
+        for name, (form, code) in optimizer._store.built.items()
+    }
+
+
+def describe(optimizer: Optimizer) -> str:
+    """The assigned settings as JSON, or "" for none. It has no space, which bincode forbids."""
+    changes = _changes(optimizer)
+    return json.dumps(changes, separators=(",", ":")).replace(" ", r"\u0020") if changes else ""
+
+
+def to_restore(optimizer: Optimizer, text: str, source: str) -> dict[str, Any]:
+    """The values that a load gives the settings of `optimizer`, where `describe` gave `text`.
+
+    Raises:
+        LoadingError: The run and the program ask for different values, or the run's is a function.
+    """
+    built, saved, own = optimizer._store.built, _parsed(text), _changes(optimizer)
+    # An optimizer that has stepped goes back in time. Before that, an assignment is the program's.
+    goes_back = optimizer._store.steps > 0
+    wanted = {name: first for name, (first, _) in own.items() if goes_back}
+    for name, (first, last) in saved.items():
+        place = f"{source} is from a run that assigned {type(optimizer).__name__}.{plain(name)}"
+        if name not in built:
+            raise LoadingError(f"{place}, which this optimizer lacks. Build it as it was then.")
+        now = own[name][1] if name in own else built[name].form
+        if _NEW_CODE in (code := _code_in(last)):
+            if now == first or len(_code_in(now)) != len(code):
+                raise LoadingError(
+                    f"{place} a function, which no file can hold. Assign it again before the load."
+                )
+            wanted.pop(name, None)
+        elif (given := built[name].form if goes_back else now) in (first, last):
+            wanted[name] = last
+        else:
+            raise LoadingError(
+                f"{place} {_shown(last)} in place of {_shown(first)}, but this optimizer was given "
+                f"{_shown(given)}. To go on as the run did, build it as it was then. For another "
+                "value, assign that after the load."
+            )
+    try:
+        values = {name: _value(form, built[name].code) for name, form in wanted.items()}
+        if "lr" in values:
+            schedules.check_rate("lr", values["lr"])
+    except (BurngenError, LookupError, TypeError, ValueError):
+        raise LoadingError(
+            f"{source} has settings that this optimizer cannot take: {plain(wanted)}. Build it as "
+            "it was when its state was saved."
+        ) from None
+    return values
+
+
+def first_values(text: str) -> dict[str, Any]:
+    """The numbers and flags that the assignments in `text` replaced."""
+    return {name: x for name, (x, _) in _parsed(text).items() if isinstance(x, int | float)}
+
+
+def _read(optimizer: Optimizer, name: str) -> Any:
+    return optimizer._lr if name == "lr" else getattr(optimizer, name, None)
+
+
+def _changes(optimizer: Optimizer) -> dict[str, list[Any]]:
+    """The first and the present form of each setting that differs from its first."""
+    changes = {}
+    for name, first in optimizer._store.built.items():
+        now = _form(value := _read(optimizer, name), first.code)
+        # An attribute in which a subclass keeps tensors or other objects is no setting.
+        is_setting = name == "lr" or callable(value) or _NEW_CODE not in _code_in(now)
+        if now != first.form and is_setting:
+            changes[name] = [first.form, now]
+    return changes
+
+
+def _form(value: Any, code: list[Any], *, collect: bool = False, depth: int = 0) -> Any:
+    """The JSON form of `value`. With `collect`, what JSON cannot hold is added to `code`."""
+
+    def forms(items: Any) -> list[Any]:
+        return [_form(item, code, collect=collect, depth=depth + 1) for item in items]
+
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if depth < _MAX_DEPTH:
+        if type(value) in (list, tuple):
+            return {type(value).__name__: forms(value)}
+        if type(value) is dict:
+            return {"keys": forms(value), "values": forms(value.values())}
+        if type(value) in _SCHEDULES.values():
+            return {"schedule": type(value).__name__, "fields": forms(vars(value).values())}
+    if collect:
+        code.append(value)
+    return {"code": next((at for at, known in enumerate(code) if known is value), None)}
+
+
+def _value(form: Any, code: list[Any]) -> Any:
+    """The inverse of `_form`."""
+
+    def values(items: list[Any]) -> list[Any]:
+        return [_value(item, code) for item in items]
+
+    match form:
+        case None | bool() | int() | float() | str():
+            return form
+        case {"float": str(text)}:
+            return float(text)
+        case {"list": list(items)}:
+            return values(items)
+        case {"tuple": list(items)}:
+            return tuple(values(items))
+        case {"keys": list(keys), "values": list(items)}:
+            return dict(zip(values(keys), values(items), strict=True))
+        case {"schedule": str(name), "fields": list(items)}:
+            return _SCHEDULES[name](*values(items))
+        case {"code": int(at)} if code[at] is not None:
+            return code[at]
+    raise ValueError(form)
+
+
+def _code_in(form: Any) -> list[Any]:
+    """The parts of `form` that stand for what JSON cannot hold."""
+    if isinstance(form, dict):
+        return [form] if "code" in form else _code_in(list(form.values()))
+    return [part for item in form for part in _code_in(item)] if isinstance(form, list) else []
+
+
+def _shown(form: Any) -> str:
+    try:
+        return plain(repr(_value(form, [])), 200)
+    except (LookupError, TypeError, ValueError):
+        return "a function"
+
+
+def _parsed(text: str) -> dict[str, list[Any]]:
+    try:
+        saved = parse(text or "{}", Limits())
+    except Unreadable:
+        saved = None
+    if not isinstance(saved, dict) or any(
+        not isinstance(pair, list) or len(pair) != 2 for pair in saved.values()
+    ):
+        raise LoadingError("The optimizer's stored settings are corrupt. Load an earlier file.")
+    return saved
