@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from burngen import Tensor, nn, optim, record
 from burngen.errors import LoadingError
 from tests.record.models import FORMATS, assert_same
 from tests.record.training import schedule, step, train
+
+STORED = Path(__file__).parents[1] / "stored" / "resuming1"
 
 
 def linear():
@@ -157,6 +160,28 @@ def test_corrupt_settings_change_nothing(text):
     with pytest.raises(LoadingError):
         adam.load_record(dataclasses.replace(adam.into_record(), steps=5, assigned=text))
     assert (adam.lr, adam.steps) == (0.1, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "half.mpk",
+        *(f"sgd.{x}" for x in ["mpk", "bpk", "json", "safetensors", "bin", "ckpt", "pkl"]),
+    ],
+)
+def test_stored_settings_and_masters_open_whole(name):
+    path, sgd = STORED / name, optim.Sgd(2**-12, momentum=0.5)
+    if name == "sgd.pkl":
+        sgd.load_record(pickle.loads(path.read_bytes()).into_record())
+    elif name == "sgd.ckpt":
+        bg.load_checkpoint(path, sgd=sgd)
+    else:
+        sgd.load_file(path)
+    rates = {("weight",): optim.LinearWarmup(optim.StepDecay(0.5, 2), 3), "*": 0.25}
+    assert (sgd.lr, sgd.nesterov, sgd.steps) == (rates, True, 1)
+    master = {} if name == "sgd.bin" else {"_master": [[1 - 2**-12, 2 - 2**-12]]}
+    state = sgd.into_record().states[1]
+    assert {key: x.tolist() for key, x in state.items()} == {"velocity": [[1, 1]]} | master
 
 
 @pytest.mark.parametrize("gain", [1e-4, 1, 1e5])
