@@ -68,7 +68,7 @@ def _assigned(reader: Inference, cls: Class, start: str) -> set[str] | None:
     None if it may set any, because it hands `self` to other code.
     """
     lineage = reader.lineage(cls) or [cls]
-    stores = {target for one in lineage for target, _, _ in reader.file(one.source).stores}
+    files = {reader.file(one.source) for one in lineage}
     # A method is known by its name alone, so all that share a name count as called.
     pending = [one.meaning for one in cls.body.bindings.get(start, ())]
     pending = pending or [one.meaning for one in reader.bindings_of(cls, start)]
@@ -85,7 +85,7 @@ def _assigned(reader: Inference, cls: Class, start: str) -> set[str] | None:
         if names & {"__dict__", "__setattr__"} or _escapes(self.value, nodes):
             return None
         own = (node for node in attributes if name_of(node.value) == self.value)
-        assigned |= {name_of(node.attr) for node in own if node in stores}
+        assigned |= {name_of(node.attr) for node in own if any(node in x.stored for x in files)}
         if "__init__" in names:
             names.add("__post_init__")
             for base in lineage[1:]:  # A generated constructor sets every field.

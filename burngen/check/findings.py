@@ -13,7 +13,7 @@ from burngen.check.inference import Inference
 from burngen.check.statements import Finding, Statements
 from burngen.derive.decorator import module
 from burngen.derive.static.inputs import each_file, python_files
-from burngen.derive.static.scopes import Class, name_of
+from burngen.derive.static.scopes import Class
 from burngen.derive.static.source import SourceError
 from burngen.errors import DefinitionError
 
@@ -71,14 +71,8 @@ def _may_be_decorated_otherwise(reader: Inference, cls: Class) -> bool:
     """By a decorator that calls `module`, by a base's hook, or by a call further down."""
     if reader.decorated(cls) is not cls or reader.bindings_of(cls, "__init_subclass__"):
         return True
-    scope = cls.place.scope
-    values = [binding.meaning for found in scope.bindings.values() for binding in found]
-    return any(
-        isinstance(call, cst.Call)
-        and [name_of(argument.value) for argument in call.args] == [cls.name]
-        and reader.evaluate(call.func, cls.place) is module
-        for call in (*values, *(call for call, _ in reader.file(cls.source).discarded))
-    )
+    calls = reader.file(cls.source).calls_on.get(cls.name, ())
+    return any(reader.evaluate(call.func, cls.place) is module for call in calls)
 
 
 def _refusal(reader: Inference, cls: Class) -> str | None:

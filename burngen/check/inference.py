@@ -46,7 +46,9 @@ class Many:
     """A container whose items may be `item`."""
 
     item: object
-    is_sequence: bool = True
+    is_sequence: bool
+    size: int
+    """The number of values that it describes, at every depth."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Inference(Reader):
         super().__init__(inputs)
         self._classes: dict[type, Class] = {}
         self._lineages: dict[Class, list[Class] | None] = {}
+        self._fields: dict[Class, dict[str, Any]] = {}
         self._rooted: set[Class] = set()
 
     def file(self, source: Source) -> Statements:
@@ -108,33 +111,33 @@ class Inference(Reader):
 
     def fields(self, cls: Class) -> dict[str, Any]:
         """The type of each name that `cls` or a base annotates."""
-        return {
-            name_of(target): hint
-            for one in reversed(self.lineage(cls) or [cls])
-            for target, hint, _ in self.annotations(one)
-            if marker(hint) is None
-        }
+        if cls not in self._fields:
+            self._fields[cls] = {
+                name_of(target): hint
+                for one in reversed(self.lineage(cls) or [cls])
+                for target, hint, _ in self.annotations(one)
+                if marker(hint) is None
+            }
+        return self._fields[cls]
 
     def bindings_of(self, cls: Class | type, name: str) -> list[Binding]:
         """Each statement in the body of `cls` or of a base that binds `name`."""
         lineage = [] if isinstance(cls, type) else self.lineage(cls) or [cls]
         return [binding for one in lineage for binding in one.body.bindings.get(name, ())]
 
-    def holds_params(self, value: object, enclosing: tuple[Class, ...] = ()) -> bool:
+    def holds_params(self, value: object) -> bool:
         """Whether `value` surely holds a parameter or a running state."""
         match value:
             case Many(item):
-                return any(self.holds_params(one, enclosing) for one in alternatives(item))
+                return any(map(self.holds_params, alternatives(item)))
             case Instance(cls, given_params) if given_params or cls in (Param, RunningState):
                 return True
-            case Instance(Class() as cls) if cls not in enclosing and self.is_module(cls):
+            case Instance(Class() as cls) if self.is_module(cls):
                 inside = (self._of_type(hint, optional=False) for hint in self.fields(cls).values())
-                return any(self.holds_params(one, (*enclosing, cls)) for one in inside)
+                return self._once(cls, lambda: any(map(self.holds_params, inside))) is True
         return False
 
-    def evaluate(
-        self, node: cst.BaseExpression, at: Place | None, owner: Class | None = None
-    ) -> object:
+    def _evaluate(self, node: cst.BaseExpression, at: Place | None, owner: Class | None) -> object:
         match node:
             case _ if at is None or owner is not None:  # An annotation.
                 pass
@@ -143,11 +146,11 @@ class Inference(Reader):
                     return whole if isinstance(index, cst.Slice) else whole.item
             # Only of a call: a plain name may be the comprehension's own.
             case cst.ListComp(elt=cst.Call() as item) | cst.DictComp(value=cst.Call() as item):
-                return Many(self.evaluate(item, at), isinstance(node, cst.ListComp))
+                return _many(self.evaluate(item, at), isinstance(node, cst.ListComp))
             case cst.Set(elements) | cst.Dict(elements) if elements:
                 items = (self.value(element.value, at) for element in elements)
-                return Many(either(items), is_sequence=False)
-        return super().evaluate(node, at, owner)
+                return _many(either(items), is_sequence=False)
+        return super()._evaluate(node, at, owner)
 
     def value(self, node: cst.BaseExpression, at: Place) -> object:
         """Like `evaluate`, but a list or a tuple is known by its items alone."""
@@ -193,13 +196,11 @@ class Inference(Reader):
 
     def _bound(self, binding: Binding, owner: Class | None) -> object:
         file = typing.cast(Statements, binding.place.scope.file)
-        if (binding, None) not in self._active and binding in file.origins:
-            self._active.add((binding, None))
-            try:
-                if (value := self._of_origin(binding, file)) is not Opaque.UNKNOWN:
-                    return value
-            finally:
-                self._active.remove((binding, None))
+        if (
+            binding in file.origins
+            and (value := self._of_origin(binding, file)) is not Opaque.UNKNOWN
+        ):
+            return value
         if isinstance(node := binding.meaning, cst.FunctionDef):
             is_plain = not node.asynchronous and decorators_of(node) <= {"jit", "cache"}
             return Function(node, binding.place) if is_plain else Opaque.UNKNOWN
@@ -208,7 +209,7 @@ class Inference(Reader):
     def _of_origin(self, binding: Binding, file: Statements) -> object:
         match file.origins[binding]:
             case SelfOf(body):
-                return Instance(next(cls for cls in file.classes if cls.body is body))
+                return Instance(file.class_of[body])
             case Declared(annotation):
                 return self._declared(annotation, binding.place)
             case ItemOf(iterable):
@@ -234,7 +235,7 @@ class Inference(Reader):
             return either(self._of_type(one, optional=optional) for one in present)
         if origin in _SEQUENCES and inside:
             items = (self._of_type(one, optional=optional) for one in inside if one is not ...)
-            return Many(either(items))
+            return _many(either(items))
         cls = origin or hint
         if isinstance(cls, type) and cls in self._classes:
             return Instance(self._classes[cls])
@@ -253,7 +254,13 @@ def _adds_nothing(base: object, node: cst.BaseExpression) -> bool:
     return is_standard or name_of(node) in ("ABC", "abc.ABC")
 
 
+def _many(item: object, is_sequence: bool = True) -> Many:
+    """A container. Each statement can double what one describes, so its size has a limit."""
+    size = sum(one.size if isinstance(one, Many) else 1 for one in alternatives(item)) + 1
+    return Many(item, is_sequence, size) if size <= 100 else Many(Opaque.UNKNOWN, is_sequence, 2)
+
+
 def _as_many(value: object) -> object:
     if isinstance(value, list | tuple) and value:
-        return Many(either(map(_as_many, value)))
+        return _many(either(map(_as_many, value)))
     return value

@@ -47,7 +47,10 @@ class Statements(File):
         origins: What is known of the names that get no plain value: parameters, loop variables
             and annotated names.
         stores: Each attribute that is assigned, with its value if it has one to itself.
+        stored: Those attributes alone.
+        class_of: The class of each class body.
         discarded: Each call that is a statement of its own.
+        calls_on: The calls of one argument that are assigned or discarded, by that argument's name.
         expected: The statements and classes that a test expects to fail.
     """
 
@@ -55,9 +58,12 @@ class Statements(File):
         self.origins: dict[Binding, Origin] = {}
         self.stores: list[tuple[cst.Attribute, Meaning, Place]] = []
         self.discarded: list[tuple[cst.Call, Place]] = []
+        self.calls_on: dict[str, list[cst.Call]] = {}
         self.expected: set[cst.CSTNode] = set()
         self._named: dict[cst.CSTNode, Origin] = {}
         super().__init__(source)
+        self.class_of = {cls.body: cls for cls in self.classes}
+        self.stored = {target for target, _, _ in self.stores}
 
     def _statement(self, node: cst.CSTNode, at: Place) -> None:
         match node:
@@ -78,6 +84,9 @@ class Statements(File):
                 self._assign(target, node.value, at)
             case cst.Expr(value=cst.Call() as call):
                 self.discarded.append((call, self._now(at)))
+        match getattr(node, "value", None):
+            case cst.Call(args=[cst.Arg(cst.Name() as name)]) as call:
+                self.calls_on.setdefault(name_of(name), []).append(call)
         super()._statement(node, at)
 
     def _assign(self, target: cst.CSTNode | None, meaning: Meaning, at: Place) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from burngen.configs.fields import is_config_class
 from burngen.configs.forms import Anything, Choice, Entries, Form, Items, Nested, Scalar, Union
-from burngen.derive.hints import Namespace, Undefined
+from burngen.derive.hints import MOST_PARTS, Namespace, Undefined, too_many_parts
 from burngen.errors import DefinitionError
 
 _SCALARS = (bool, int, float, str, types.NoneType)
@@ -26,11 +26,14 @@ class FormReader:
 
     def __init__(self, place: str, namespace: Namespace) -> None:
         self._place, self._namespace = place, namespace
-        self._depth = 0
+        self._depth = self._parts = 0
 
     def read(self, hint: Any) -> Form:
         if self._depth > 32:
             raise DefinitionError(f"{self._place} has a type that contains itself. Use Any.")
+        if self._parts > MOST_PARTS:
+            raise too_many_parts(self._place)
+        self._parts += 1
         self._depth += 1
         try:
             return self._read(self._evaluated(hint))

@@ -12,7 +12,6 @@ import itertools
 import re
 import tokenize
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 from burngen.derive.markers import END
@@ -46,9 +45,10 @@ def of_python(text: str, *, sort_imports: bool = True) -> str | None:
     It passes over layout, the quotes around annotations, and statements that do nothing.
     """
     text = re.sub(r"\r\n?", "\n", text)
+    code: list[str] = []
     try:
         with warnings.catch_warnings(action="ignore"):
-            code = list(_spelled(ast.parse(text), sort_imports))
+            _spell(ast.parse(text), code, sort_imports)
             tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
     except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
         return None
@@ -63,32 +63,31 @@ def same_python(first: str, second: str) -> bool:
     return digest is not None and digest == of_python(second, sort_imports=False)
 
 
-def _spelled(node: Any, sort_imports: bool, is_type: bool = False) -> Iterator[str]:
-    """A tree in words. `ast.dump` differs from one Python to the next."""
+def _spell(node: Any, code: list[str], sort_imports: bool, is_type: bool = False) -> None:
+    """Add a tree to `code`, in words. `ast.dump` differs from one Python to the next."""
     match node:
         case ast.Constant(str(text)) if is_type and (inner := _expression(text)):
-            yield from _spelled(inner, sort_imports, is_type)
+            _spell(inner, code, sort_imports, is_type)
         case ast.Expr(ast.Constant(str(docstring))):
-            yield " ".join(docstring.split())
+            code.append(" ".join(docstring.split()))
         case ast.Constant(value):
-            yield "=" + (hex(value) if type(value) is int else ascii(value))
+            code.append("=" + (hex(value) if type(value) is int else ascii(value)))
         case ast.AST():
             is_type = is_type and not _holds_values(node)
-            yield f"{type(node).__name__}("
+            code.append(f"{type(node).__name__}(")
             for name in sorted(node._fields):
                 # A field that a later Python adds is empty, until code uses the new syntax.
-                if (value := getattr(node, name, None)) not in (None, []):
-                    if isinstance(value, list) and isinstance(value[0], ast.stmt):
-                        value = _statements(node, value, sort_imports)
-                    yield f"{name}="
-                    inside = is_type or name in ("annotation", "returns")
-                    yield from _spelled(value, sort_imports, inside)
-            yield ")"
+                if (part := getattr(node, name, None)) not in (None, []):
+                    if isinstance(part, list) and isinstance(part[0], ast.stmt):
+                        part = _statements(node, part, sort_imports)
+                    code.append(f"{name}=")
+                    _spell(part, code, sort_imports, is_type or name in ("annotation", "returns"))
+            code.append(")")
         case list():
             for item in node:
-                yield from _spelled(item, sort_imports, is_type)
+                _spell(item, code, sort_imports, is_type)
         case _:
-            yield ascii(node)
+            code.append(ascii(node))
 
 
 def _holds_values(node: ast.AST) -> bool:

@@ -26,8 +26,11 @@ from burngen.core.schema import (
     union,
 )
 from burngen.core.state import RunningState
+from burngen.errors import DefinitionError
 from burngen.tensor import Tensor
 
+MOST_PARTS = 10_000
+"""The size of the largest type, with its aliases written out."""
 CONSTANTS = (int, float, bool, complex, str, bytes)
 SEQUENCES = (collections.abc.Sequence, collections.abc.MutableSequence)
 MAPPINGS = (
@@ -53,6 +56,17 @@ class _UndefinedMeta(type):
 
 class Undefined(metaclass=_UndefinedMeta):
     """The value of a name that has none."""
+
+
+class Huge:
+    """What the reader of source files puts in the place of a type with too many parts."""
+
+
+def too_many_parts(place: str) -> DefinitionError:
+    return DefinitionError(
+        f"{place} has a type of more than {MOST_PARTS:,} parts, once its aliases are written out. "
+        "Annotate it with Any, which takes everything."
+    )
 
 
 class Namespace(dict[str, Any]):
@@ -86,8 +100,21 @@ class Namespace(dict[str, Any]):
         """Let go of the locals that no annotation named."""
         self._nearby = {}
 
-    def read(self, hint: Any, inside: tuple[Any, ...] = ()) -> Annotation:
-        """Classify one annotation. Whatever cannot be understood is `Leaf.UNKNOWN`."""
+    def read(self, name: str, hint: Any) -> Annotation:
+        """Classify the annotation of a field. Whatever cannot be understood is `Leaf.UNKNOWN`."""
+        return _HintReader(self, name).read(hint, ())
+
+
+class _HintReader:
+    def __init__(self, namespace: Namespace, field: str) -> None:
+        self._namespace, self._field = namespace, field
+        self._parts = 0
+
+    def read(self, hint: Any, inside: tuple[Any, ...]) -> Annotation:
+        """`inside` has the aliases and strings that are being read around `hint`."""
+        self._parts += 1
+        if hint is Huge or self._parts > MOST_PARTS:
+            raise too_many_parts(f"{self._namespace.cls.__name__}.{self._field}")
         if isinstance(hint, typing.ForwardRef):
             hint = hint.__forward_arg__
         is_alias = type(hint).__name__ == "TypeAliasType"
@@ -96,7 +123,7 @@ class Namespace(dict[str, Any]):
         if hint in inside:
             return Leaf.UNKNOWN  # A recursive alias.
         try:
-            value = hint.__value__ if is_alias else eval(hint.strip(), {}, self)
+            value = hint.__value__ if is_alias else eval(hint.strip(), {}, self._namespace)
         except Exception:
             return Leaf.UNKNOWN
         return self.read(value, (*inside, hint))
@@ -124,7 +151,7 @@ class Namespace(dict[str, Any]):
             return Leaf.STATE
         if origin is Tensor:
             return Leaf.TENSOR
-        if origin is self.cls or hasattr(origin, "__burngen__"):
+        if origin is self._namespace.cls or hasattr(origin, "__burngen__"):
             return ModuleType(origin.__name__, origin)
         if origin in CONSTANTS or issubclass(origin, enum.Enum) or is_config_class(origin):
             return Leaf.CONSTANT

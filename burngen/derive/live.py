@@ -41,7 +41,7 @@ class Body(Declared):
         return {
             field.name: field.annotation
             if is_resolved(field.annotation) or field.name not in self.hints
-            else self.namespace.read(self.hints[field.name])
+            else self.namespace.read(field.name, self.hints[field.name])
             for field in self.fields
         }
 
@@ -56,7 +56,7 @@ def read_class(
     namespace = Namespace(cls, hints, frame)
     arguments = _arguments(cls, hints)
     fields = [
-        declare_field(cls.__name__, name, namespace.read(hints[name]), options)
+        declare_field(cls.__name__, name, namespace.read(name, hints[name]), options)
         for name, options in arguments.items()
         if marker(hints[name]) is None
     ]
@@ -102,7 +102,7 @@ def _check_mixin(mixin: type, fields: Collection[str]) -> None:
     hints = declared(mixin)
     namespace = Namespace(mixin, hints, None)
     for name, hint in hints.items():
-        found = parts(namespace.read(hint))
+        found = parts(namespace.read(name, hint))
         holds = any(x in (Leaf.PARAM, Leaf.STATE) or isinstance(x, ModuleType) for x in found)
         if holds and name not in fields:
             raise DefinitionError(

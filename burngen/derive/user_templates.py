@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from burngen.base import Module
 from burngen.core.classes import marker
@@ -21,9 +20,6 @@ from burngen.derive.markers import PREFIX
 from burngen.derive.recipe import Derive, Recipe
 from burngen.errors import DefinitionError
 from burngen.record.faults import plain
-
-if TYPE_CHECKING:
-    import jinja2
 
 _KINDS = {
     Kind.CHILD: "child",
@@ -45,6 +41,10 @@ class TemplateError(DefinitionError):
 
     def __str__(self) -> str:
         return "{}:{}: {}".format(*self.args)
+
+
+class RunawayError(TemplateError):
+    """A template that was stopped, because it did too much work."""
 
 
 class _OutputError(Exception):
@@ -75,20 +75,24 @@ class UserTemplate:
     def render(
         self, context: Mapping[str, object], kept: frozenset[str], taken: Mapping[str, str]
     ) -> dict[str, str]:
+        from burngen.derive.sandbox import Runaway, Sandbox
+
         text = self._text()
         try:
-            output = _environment().from_string(text).render(context)
+            output = Sandbox().render(text, context)
         except Exception as error:  # A template can raise whatever its expressions do.
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
             line = getattr(error, "lineno", None) or (lines[-1] if lines else 1)
             cause = getattr(error, "message", None) or f"{type(error).__name__}: {error}"
-            raise self._error(line, plain(cause).rstrip("."), context) from None
+            kind = RunawayError if isinstance(error, Runaway) else TemplateError
+            raise kind(self.path, line, _in_class(plain(cause).rstrip("."), context)) from None
         try:
             members = _members(textwrap.dedent(output), taken)
         except _OutputError as error:
             line, cause = error.args
-            raise self._error(_template_line(text, context, line), cause, context) from None
+            line = _template_line(text, context, line)
+            raise TemplateError(self.path, line, _in_class(cause, context)) from None
         return {name: source for name, source in members.items() if name not in kept}
 
     def check_exists(self) -> None:
@@ -106,9 +110,6 @@ class UserTemplate:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise TemplateError(self.path, line, "save this template as UTF-8.") from None
 
-    def _error(self, line: int | None, cause: str, context: Mapping[str, object]) -> TemplateError:
-        return TemplateError(self.path, line, f"{cause} (in rendering {context['name']}).")
-
 
 def templates_at(paths: object, folder: Path) -> tuple[UserTemplate, ...]:
     """The templates that the argument `derive=` names, in a file that lies in `folder`."""
@@ -124,17 +125,8 @@ def _view(recipe: Recipe, earlier: Mapping[str, str]) -> Mapping[str, object]:
     return {"name": recipe.schema.name, "fields": fields}
 
 
-@functools.cache
-def _environment(*extensions: Any) -> jinja2.Environment:
-    from jinja2 import StrictUndefined, sandbox
-
-    return sandbox.ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        extensions=extensions,
-    )
+def _in_class(cause: str, context: Mapping[str, object]) -> str:
+    return f"{cause} (in rendering {context['name']})."
 
 
 def _members(output: str, taken: Mapping[str, str]) -> dict[str, str]:
@@ -206,8 +198,10 @@ def _name(statement: ast.stmt) -> str | None:
 
 def _template_line(text: str, context: Mapping[str, object], output_line: int) -> int:
     """The line of a template that gave a line of its output, found by rendering it with tags."""
+    from burngen.derive.sandbox import Sandbox
+
     with suppress(Exception):  # The tags can upset a template that examines its own text.
-        output = _environment(_line_tagger()).from_string(text).render(context)
+        output = Sandbox([_line_tagger()]).render(text, context)
         below = output.split("\n", output_line - 1)[-1]
         if found := _LINE_TAG.findall(below)[:1] or _LINE_TAG.findall(output)[-1:]:
             return int(found[0])

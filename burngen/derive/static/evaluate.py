@@ -21,9 +21,10 @@ import libcst as cst
 from burngen.core.schema import Options, field
 from burngen.derive.config_class import config
 from burngen.derive.decorator import module
+from burngen.derive.hints import Huge
 from burngen.derive.static.names import Names
 from burngen.derive.static.scopes import Class, Place, name_of
-from burngen.derive.static.values import Either, Opaque, alternatives, either
+from burngen.derive.static.values import Either, Opaque, alternatives, either, is_huge
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
 _TYPE_FORMS = {"collections.abc", "dataclasses", "types", "typing"}
@@ -57,6 +58,13 @@ class Evaluator(Names):
         self, node: cst.BaseExpression, at: Place | None, owner: Class | None = None
     ) -> object:
         """The value of an expression at a place or, without one, as a postponed annotation."""
+        if not isinstance(node, cst.Call | cst.Subscript):
+            return self._evaluate(node, at, owner)
+        # What is inside these is asked for again for each alternative of what is before them.
+        key = node, at and (at.scope, at.order), owner
+        return self._once(key, lambda: self._evaluate(node, at, owner))
+
+    def _evaluate(self, node: cst.BaseExpression, at: Place | None, owner: Class | None) -> object:
         match node:
             case cst.Name(word) if word in _KEYWORDS:
                 return _KEYWORDS[word]
@@ -74,13 +82,13 @@ class Evaluator(Names):
                 return text if isinstance(text := node.evaluated_value, str) else Opaque.UNKNOWN
             case cst.List() | cst.Tuple():
                 items = self._items(node.elements, at, owner)
-                return items if isinstance(node, cst.List) else tuple(items)
+                return _unless_huge(items if isinstance(node, cst.List) else tuple(items))
             case cst.BinaryOperation(operator=cst.Add() | cst.BitOr()):
                 sides = [self.evaluate(side, at, owner) for side in (node.left, node.right)]
                 if isinstance(node.operator, cst.BitOr):
                     return self._subscript(typing.Union, sides, owner)
                 if isinstance(sides[0], list | tuple) and isinstance(sides[1], list | tuple):
-                    return [*sides[0], *sides[1]]
+                    return _unless_huge([*sides[0], *sides[1]])
             case cst.Subscript():
                 return either(
                     self._subscript(origin, self._arguments(origin, node, at, owner), owner)
@@ -94,12 +102,11 @@ class Evaluator(Names):
     def as_type(self, value: object, owner: Class | None) -> Any:
         """A value as the annotation that it would be. Whatever is in doubt is `Any`."""
         match value:
-            case str() if owner is not None and (value, owner) not in self._active:
-                self._active.add((value, owner))
-                try:
-                    return self.as_type(self._parse(value, owner), owner)
-                finally:
-                    self._active.remove((value, owner))
+            case str() if owner is not None:
+                hint = self._once(
+                    (value, owner), lambda: self.as_type(self._parse(value, owner), owner), Any
+                )
+                return Any if hint is Opaque.UNKNOWN else hint
             case Class():
                 return self._placeholder(value)
             case Either():
@@ -195,6 +202,8 @@ class Evaluator(Names):
             inside = [None if argument is None else 0 for argument in arguments]
         else:
             inside = [self.as_type(argument, owner) for argument in arguments]
+        if is_huge(inside):
+            return Huge
         form = self.as_type(origin, owner)
         try:
             return form[inside[0] if len(inside) == 1 else tuple(inside)]
@@ -228,6 +237,10 @@ class Evaluator(Names):
                     return SOME_FIELD
                 given[name] = value
         return Options(**given)
+
+
+def _unless_huge(items: Sequence[object]) -> object:
+    return Opaque.UNKNOWN if is_huge(items) else items
 
 
 def default_like(node: object) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import bisect
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ import libcst as cst
 
 from burngen.derive.static import values
 from burngen.derive.static.finder import Finder, Location
+from burngen.derive.static.memo import Memo
 from burngen.derive.static.scopes import Binding, Class, File, Imported, Place, Scope
 from burngen.derive.static.source import Source
 from burngen.derive.static.values import Either, Opaque, Trusted, either
@@ -33,7 +34,7 @@ class Names(abc.ABC):
         self._sources: dict[Path, Source] = {}
         self._files: dict[Source, File] = {}
         self._unread_stars: dict[Scope, list[Place]] = {}
-        self._active: set[Hashable] = set()
+        self._memo = Memo()
         self._as_checker = False
 
     @abc.abstractmethod
@@ -85,7 +86,7 @@ class Names(abc.ABC):
         for scope in (*scopes, *(one.file.typing_only for one in scopes[-1:])):
             self._expand_stars(scope)
             if name in scope.bindings:
-                return either(self._bound(binding, owner) for binding in scope.bindings[name])
+                return either(self._value_of(binding, owner) for binding in scope.bindings[name])
         return Opaque.UNBOUND
 
     def lookup(self, name: str, at: Place, owner: Class | None) -> object:
@@ -98,7 +99,7 @@ class Names(abc.ABC):
 
     def lookup_postponed(self, name: str, owner: Class) -> object:
         """The value of a name in a string annotation: what the decorator can see from its frame."""
-        is_field = any(target.value == name for target, _, _ in owner.body.annotated)
+        is_field = name in owner.body.annotated_names
         members, _ = owner.body.reaching(name, owner.end)
         if members and not is_field and not isinstance(members[0].meaning, cst.FunctionDef):
             return self._first(name, [owner.body], owner.end, owner)
@@ -145,7 +146,7 @@ class Names(abc.ABC):
     ) -> tuple[object, bool]:
         unread = self._expand_stars(scope)
         bindings, certain = scope.reaching(name, at, later=later)
-        found = [self._bound(binding, owner) for binding in bindings]
+        found = [self._value_of(binding, owner) for binding in bindings]
         hidden = bindings and any(
             bindings[-1].place.order < star.order and (later or star.order < at.order)
             for star in unread
@@ -154,27 +155,30 @@ class Names(abc.ABC):
             found.append(Opaque.UNKNOWN)
         return either(found), certain and not isinstance(bindings[-1].meaning, cst.Del)
 
+    def _once(
+        self, key: Hashable, compute: Callable[[], object], circular: object = Opaque.UNBOUND
+    ) -> object:
+        return self._memo.get((key, self._as_checker), compute, circular)
+
+    def _value_of(self, binding: Binding, owner: Class | None) -> object:
+        """The value that a statement gives a name. In an import cycle, it has none yet."""
+        if isinstance(binding.meaning, Class):
+            return self.decorated(binding.meaning)
+        return self._once((binding, owner), lambda: self._bound(binding, owner))
+
     def _bound(self, binding: Binding, owner: Class | None) -> object:
-        meaning, place = binding.meaning, binding.place
-        if isinstance(meaning, Class):
-            return self.decorated(meaning)
-        if (binding, owner) in self._active:
-            return Opaque.UNBOUND  # An import cycle or a recursive alias.
-        self._active.add((binding, owner))
-        try:
-            match meaning:
-                case Imported(name=name):
-                    value = self._import(meaning, place.scope.file)
-                    return value if name is None else _known(self.attribute(value, name, owner))
-                case cst.TypeAlias(type_parameters=None):
-                    return _known(self.evaluate(meaning.value, _alias_time(place, owner), owner))
-                case cst.BaseExpression():
-                    return _known(self.evaluate(meaning, place, owner))
-                case cst.Del():
-                    return Opaque.UNBOUND
-            return Opaque.UNKNOWN
-        finally:
-            self._active.remove((binding, owner))
+        place = binding.place
+        match meaning := binding.meaning:
+            case Imported(name=name):
+                value = self._import(meaning, place.scope.file)
+                return value if name is None else _known(self.attribute(value, name, owner))
+            case cst.TypeAlias(type_parameters=None):
+                return _known(self.evaluate(meaning.value, _alias_time(place, owner), owner))
+            case cst.BaseExpression():
+                return _known(self.evaluate(meaning, place, owner))
+            case cst.Del():
+                return Opaque.UNBOUND
+        return Opaque.UNKNOWN
 
     def _import(self, imported: Imported, file: File) -> object:
         parts = imported.module.split(".") if imported.module else []

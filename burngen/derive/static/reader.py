@@ -10,14 +10,14 @@ import dataclasses
 import re
 import typing
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import libcst as cst
 
 from burngen.base import Module
-from burngen.core.classes import ENGINE, OF_THE_CLASS, declared, engine_error, marker
+from burngen.core.classes import ENGINE, OF_THE_CLASS, engine_error, marker
 from burngen.core.schema import Annotation, Options, Schema, schema_of
 from burngen.derive.config_class import config, read_config
 from burngen.derive.constructor import inherits_constructor, make_constructor
@@ -31,7 +31,7 @@ from burngen.derive.static.evaluate import SOME_FIELD, Evaluator, default_like
 from burngen.derive.static.scopes import Binding, Class, Place, name_of
 from burngen.derive.static.source import Source, SourceError, fault
 from burngen.derive.static.values import Opaque, alternatives
-from burngen.derive.user_templates import TemplateError, UserTemplate, templates_at
+from burngen.derive.user_templates import RunawayError, TemplateError, UserTemplate, templates_at
 from burngen.errors import DefinitionError
 
 _CONTAINERS = (tuple, list, dict, set)
@@ -55,6 +55,7 @@ class Reader(Evaluator):
         super().__init__(inputs)
         self._stand_ins: dict[Class, type | None] = {}
         self._statements: dict[type, Class] = {}
+        self._runaways: dict[Path, RunawayError] = {}
 
     def derived_in(self, source: Source) -> list[Class]:
         """The classes of a file that are decorated with `@module` or `@config`, in order."""
@@ -74,22 +75,40 @@ class Reader(Evaluator):
 
     def members(self, cls: Class, recipe: Recipe | None = None) -> dict[str, str]:
         """The source of each generated member of `cls`."""
+        recipe = recipe or self.recipe(cls)
         with _locating(cls):
-            return (recipe or self.recipe(cls)).members()
+            # Every class that uses a runaway template would take as long again to be refused.
+            for template in (one for derive in recipe.derives for one in derive.templates):
+                if isinstance(template, UserTemplate) and template.path in self._runaways:
+                    raise self._runaways[template.path]
+            try:
+                return recipe.members()
+            except RunawayError as error:
+                self._runaways[error.args[0]] = error
+                raise
 
     def has_base(self, cls: Class) -> bool:
         """Whether a module class inherits from another that is decorated."""
         return any("__burngen_body__" in vars(base) for base in self._stand_in(cls).__mro__[1:])
 
-    def checked_as(self, cls: Class, field: str) -> tuple[Annotation, str]:
-        """The annotation of a field as a type checker reads it, and its text."""
-        stand_in = self._stand_in(cls)
-        owner = self._statements[next(x for x in stand_in.__mro__ if field in declared(x))]
-        annotated = {_mangled(owner, name_of(name)): rest for name, *rest in owner.body.annotated}
-        node, place = typing.cast(tuple[cst.BaseExpression, Place], annotated[field])
-        with self.as_type_checker():
-            hint = self._annotation(owner, node, place)
-        return Namespace(stand_in, {}, None).read(hint), owner.source.tree.code_for_node(node)
+    def checked_as(self, cls: Class) -> dict[str, tuple[Annotation, str]]:
+        """The annotation of each field as a type checker reads it, and its text."""
+        stand_in, fields = self._stand_in(cls), self.schema(cls).by_name
+        written = {
+            _mangled(owner, name_of(target)): (owner, node, place)
+            for base in reversed(stand_in.__mro__)
+            if (owner := self._statements.get(base))
+            for target, node, place in owner.body.annotated
+            if _mangled(owner, name_of(target)) in base.__annotations__
+        }
+        namespace, found = Namespace(stand_in, {}, None), {}
+        for name, (owner, node, place) in written.items():
+            # A file that only type checkers import is no reason to refuse this one.
+            with self.as_type_checker(), suppress(SourceError, DefinitionError):
+                if name in fields and not fields[name].kind.is_constant:
+                    hint = namespace.read(name, self._annotation(owner, node, place))
+                    found[name] = hint, owner.source.tree.code_for_node(node)
+        return found
 
     def _stand_in(self, cls: Class) -> type:
         if cls not in self._stand_ins:

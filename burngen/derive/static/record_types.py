@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from burngen.core.schema import (
     Annotation,
@@ -34,22 +35,27 @@ _DOTTED = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 def record_types(reader: Reader, cls: Class) -> dict[str, str]:
     """The argument for each field's type in the record class, as in `_bg.Child[...]`."""
     types, postponed = {}, cls.place.scope.file.postpones_annotations
-    for field in reader.schema(cls).fields:
+    fields = reader.schema(cls).by_name
+    # In the body of the record class, a field hides any other thing of its name.
+    hidden = frozenset([*fields, "Record"])
+    for name, (annotation, written) in reader.checked_as(cls).items():
         # A file that only type checkers import is no reason to refuse this one.
         with suppress(SourceError):
-            if not field.kind.is_constant and (text := _Speller(reader, cls, field).argument()):
+            if text := _Speller(reader, cls, fields[name], annotation, written, hidden).argument():
                 # The names in it may be defined later, or only for type checkers.
                 is_safe = postponed or re.fullmatch(r"_bg\.\w+", text)
-                types[field.name] = text if is_safe else f'"{text}"'
+                types[name] = text if is_safe else f'"{text}"'
     return types
 
 
+@dataclass(frozen=True)
 class _Speller:
-    def __init__(self, reader: Reader, cls: Class, field: Field) -> None:
-        self._reader, self._cls, self._field = reader, cls, field
-        self._annotation, self._written = reader.checked_as(cls, field.name)
-        # In the body of the record class, a field hides any other thing of its name.
-        self._hidden = {*reader.schema(cls).by_name, "Record"}
+    _reader: Reader
+    _cls: Class
+    _field: Field
+    _annotation: Annotation
+    _written: str
+    _hidden: frozenset[str]
 
     def argument(self) -> str | None:
         """The alias of an option or a list adds the `| None` or the `list`."""
@@ -106,5 +112,4 @@ class _Speller:
         path = target.qualname.split(".")
         yield from (".".join(path[start:]) for start in reversed(range(len(path))))
         yield from (f"{prefix}.{target.name}" for prefix in ("nn", "bg.nn", "burngen.nn"))
-        text = "".join(self._cls.source.lines)
-        yield from re.findall(rf"\b(?:[^\W\d]\w*\.)+{target.name}\b", text)
+        yield from self._cls.source.dotted_names.get(target.name, ())

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import libcst as cst
@@ -14,6 +16,7 @@ from libcst import matchers
 from libcst.helpers import get_full_name_for_node
 
 from burngen.derive.static.source import Source, SourceError
+from burngen.derive.static.values import MOST_ALTERNATIVES
 
 
 class Arm(NamedTuple):
@@ -101,6 +104,10 @@ class Scope:
     rebound: set[str] = field(default_factory=set)
     """The names that an inner function may assign at any time."""
 
+    @cached_property
+    def annotated_names(self) -> frozenset[str]:
+        return frozenset(target.value for target, _, _ in self.annotated)
+
     def outward(self) -> Iterator[Scope]:
         scope: Scope | None = self
         while scope is not None:
@@ -111,19 +118,25 @@ class Scope:
         """The bindings that `name` may have at a place, last first, and whether one surely holds.
 
         With `later`, the place is in a function, which can be called after any further statement.
+        Among very many, the furthest are left out, and a binding to an unknown value ends the list.
         """
-        found = []
+        bindings = self.bindings.get(name, [])
         loops = {arm for arm in at.arms if isinstance(arm.statement, cst.For | cst.While)}
-        for binding in reversed(self.bindings.get(name, ())):
-            arms = binding.place.arms
-            if binding.place.order >= at.order:
-                if later or loops.intersection(arms):
-                    found.append(binding)
-            elif not any(map(_exclude_each_other, arms, at.arms)):
+        start = bisect.bisect_left(bindings, at.order, key=lambda one: one.place.order)
+        found = [
+            binding
+            for binding in reversed(bindings[start : start + MOST_ALTERNATIVES + 1])
+            if later or loops.intersection(binding.place.arms)
+        ]
+        for index in reversed(range(start)):
+            binding, arms = bindings[index], bindings[index].place.arms
+            if max(len(found), start - index) > MOST_ALTERNATIVES:
+                return [*found, Binding(None, binding.place)], True
+            if not any(map(_exclude_each_other, arms, at.arms)):
                 found.append(binding)
                 if binding.certain and arms == at.arms[: len(arms)]:
                     return found, True
-        return found, False
+        return [*found, Binding(None, at)] if len(found) > MOST_ALTERNATIVES else found, False
 
 
 def _exclude_each_other(a: Arm, b: Arm) -> bool:

@@ -8,7 +8,7 @@ import re
 import sys
 import tokenize
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -90,6 +90,16 @@ class Source:
         if line is None or "never closed" in native.msg or line - (native.lineno or 1) <= 2:
             raise self.error(f"syntax error: {native.msg}", native.lineno or 1)
         raise self.error("syntax error: invalid syntax", line)
+
+    @cached_property
+    def dotted_names(self) -> Mapping[str, Iterable[str]]:
+        """The dotted names in the text, in order, by their last part."""
+        found: dict[str, dict[str, None]] = {}
+        for chain in re.findall(r"\b[^\W\d]\w*(?:\.\w+){1,16}", "".join(self.lines)):
+            first, *rest = chain.split(".")
+            for part in rest:
+                found.setdefault(part, {})[first := f"{first}.{part}"] = None
+        return found
 
     def may_have_decorated_classes(self) -> bool:
         """Whether the file is worth libcst's time. A file with a syntax error is."""

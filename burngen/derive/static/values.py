@@ -11,8 +11,14 @@ import importlib
 import importlib.util
 import sys
 import types
+import typing
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+from burngen.derive.hints import MOST_PARTS, Huge
+
+MOST_ALTERNATIVES = 32
+"""A name or an expression with more possible values is unknown."""
 
 _TRUSTED = {"builtins", "collections", "collections.abc", "dataclasses", "enum", "types", "typing"}
 # These are slow to parse, and none of their classes is a module.
@@ -80,6 +86,21 @@ def alternatives(value: object) -> tuple[object, ...]:
     return value.values if isinstance(value, Either) else (value,)
 
 
+def is_huge(value: object) -> bool:
+    """Whether a type or a list has too many parts. Each alias can double their number."""
+    pending = [value]
+    for _ in range(MOST_PARTS):
+        if not pending:
+            return False
+        if (one := pending.pop()) is Huge:
+            break
+        if isinstance(one, Either):
+            pending += one.values
+        else:
+            pending += one if isinstance(one, list | tuple) else typing.get_args(one)
+    return True
+
+
 def either(values: Iterable[object]) -> object:
     """The value that is one of `values`. Where a name is unbound, using it fails anyway."""
     distinct: list[object] = []
@@ -87,6 +108,8 @@ def either(values: Iterable[object]) -> object:
         for one in alternatives(value):
             if one is not Opaque.UNBOUND and one not in distinct:
                 distinct.append(one)
+        if len(distinct) > MOST_ALTERNATIVES:
+            return Opaque.UNKNOWN
     if len(distinct) > 1:
         return Either(tuple(distinct))
     return distinct[0] if distinct else Opaque.UNBOUND
