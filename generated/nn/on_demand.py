@@ -30,5 +30,9 @@ def serve(package: str, files: Mapping[str, str]) -> Callable[[str], Any]:
                 load(name)
             return namespace
 
+        def __reduce__(self) -> tuple[Any, ...]:
+            """By name. cloudpickle does that only for a module of the plain class."""
+            return importlib.import_module, (package,)
+
     sys.modules[package].__class__ = Package
     return load
