@@ -22,10 +22,11 @@ from burngen.derive.static.scopes import Binding, Class, Place, name_of
 from burngen.derive.static.source import Source
 from burngen.derive.static.values import Opaque, alternatives, either
 
-RETURNS_A_NEW_MODULE = frozenset(
+MUST_USE = frozenset(
     {"valid", "train", "no_grad", "detach", "freeze", "unfreeze", "to_device", "fork"}
-    | {"load_file", "load_record", "quantize_weights", "clone"}
+    | {"load_file", "load_record", "quantize_weights"}
 )
+"""The methods of `Module` that warn when their result is thrown away."""
 _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable)
 
 
@@ -61,6 +62,7 @@ class Function:
     node: cst.FunctionDef | None
     place: Place | None
     owner: Instance | None = None
+    must_use: bool = False
 
 
 class Inference(Reader):
@@ -165,8 +167,8 @@ class Inference(Reader):
                     if isinstance(node := binding.meaning, cst.FunctionDef) and not node.decorators:
                         return Function(node, binding.place, value)
                     return Opaque.UNKNOWN
-                if name in RETURNS_A_NEW_MODULE and self.is_module(cls):
-                    return Function(None, None, value)
+                if (name in MUST_USE or name == "clone") and self.is_module(cls):
+                    return Function(None, None, value, must_use=name in MUST_USE)
             case Class() if name in ("load", "from_dict") and self.is_config(value):
                 return value  # These make an instance, as the class does.
             case type() if value is Param and name == "lazy":

@@ -43,7 +43,7 @@ def discarded_results(reader: Inference, file: Statements) -> Iterator[Finding]:
     for call, place in file.discarded:
         name, keep = name_of(call.func).rpartition(".")[2], ""
         called = alternatives(reader.evaluate(call.func, place))
-        if all(isinstance(one, Function) and one.node is None for one in called):
+        if all(isinstance(one, Function) and one.must_use for one in called):
             receiver = name_of(call.func).rpartition(".")[0]
             is_plain = receiver.isidentifier() and receiver != "self"
             keep = f"{receiver} = {receiver}" if is_plain else "model = model"

@@ -123,14 +123,14 @@ def _norms(name: str, size: int, layout: LayoutName) -> Iterator[Call]:
     if re.search("group|^gn", name):
         sizes = {"num_groups": 1, "num_channels": size}
         yield _layer("GroupNorm", sizes, _unknown("num_groups (the 1), epsilon"), epsilon=1e-5)
-    notes = [] if re.search("layer_?norm|ln", name) else ["This could also be a GroupNorm."]
-    yield _layer("LayerNorm", {"d_model": size}, *notes, epsilon, epsilon=1e-5)
+    # No name settles it: wav2vec2 calls a GroupNorm layer_norm.
+    yield _layer("LayerNorm", {"d_model": size}, "Or a GroupNorm.", epsilon, epsilon=1e-5)
     if layout == "burn":
         yield _layer("PRelu", {"num_parameters": size})
     elif re.search("relu|act", name) or size == 1:
         yield _layer("PRelu", {"num_parameters": size}, "A guess: a lone vector.")
-    notes = [] if "rms" in name else ["A guess: a norm without a bias."]
-    yield _layer("RmsNorm", {"d_model": size}, *notes, epsilon, epsilon=1e-5)
+    note = "Or a LayerNorm without a bias."
+    yield _layer("RmsNorm", {"d_model": size}, note, epsilon, epsilon=1e-5)
 
 
 def _convolutions(
@@ -140,9 +140,11 @@ def _convolutions(
     settings = {"stride": 1, "padding": 0, "bias": bias}
     kind, unknown = f"Conv{len(kernel)}d", _unknown("stride, padding, dilation, groups")
     sizes = {"channels_in": second, "channels_out": first, "kernel_size": size}
-    usual = _layer(kind, sizes, unknown, **settings)
+    # The length of a bias shows which of the weight's axes is the output.
+    doubts = ["Or a transposed one."] if first == second or not bias else []
+    usual = _layer(kind, sizes, *doubts, unknown, **settings)
     if second == 1 < first and re.search("depthwise|dw|^dconv", name):
-        notes = "Depthwise, going by its name.", _unknown("stride, padding, dilation")
+        notes = "Depthwise, going by its name.", *doubts, _unknown("stride, padding, dilation")
         usual = _layer(kind, sizes | {"channels_in": first}, *notes, groups=first, **settings)
     candidates = [usual]
     sizes = sizes | {"channels_in": first, "channels_out": second}

@@ -4,10 +4,12 @@ import re
 import sys
 import textwrap
 import types
+import warnings
 
 import pytest
 
 import burngen as bg
+from burngen.cli import main
 
 START = """\
 import abc, collections, dataclasses, functools
@@ -238,3 +240,25 @@ def test_bad_input_exits_2(run, tmp_path):
     (tmp_path / "broken.py").write_text("x = 1\nclass (:\n")
     assert run("check", "broken.py", status=2).err.startswith("broken.py:2: syntax error")
     assert run("check", "absent.py", status=2).err.startswith("absent.py:1: no such file")
+
+
+CALLS = {
+    "to_device": "*net.devices()",
+    "fork": "*net.devices()",
+    "map": "abs",
+    "load_file": "'net.bpk'",
+}
+CALLS |= {"load_record": "net.into_record()", "clone": "new_ids=True"}
+CALLS |= dict.fromkeys(["valid", "train", "no_grad", "detach", "freeze", "unfreeze"], "")
+CALLS |= dict.fromkeys(["quantize_weights", "num_params", "state_dict"], "")
+
+
+@pytest.mark.parametrize("method", CALLS)
+def test_a_discarded_result_is_reported_exactly_if_it_warns(backend, tmp_path, monkeypatch, method):
+    monkeypatch.chdir(tmp_path)
+    bg.nn.Linear(2, 2).save_file("net.bpk")
+    source = f"from burngen import nn\nnet = nn.Linear(2, 2)\nnet.{method}({CALLS[method]})\n"
+    (tmp_path / "use.py").write_text(source)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        exec(source, {})
+    assert main(["check", "use.py"]) == len(caught)

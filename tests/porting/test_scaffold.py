@@ -178,7 +178,7 @@ def test_blocks_share_a_class_whose_arguments_are_their_differences(files):
     assert "    down: tuple[nn.Conv2d, nn.BatchNorm] | None\n" in text
     assert "self.layer1 = [Block(2, 2) for _ in range(2)]\n" in text
     assert "self.layer2 = [Block(2, 4, down=True), Block(4, 4)]\n" in text
-    assert "# Not in the file: stride, padding, dilation, groups.\n" in text
+    assert "# Or a transposed one. Not in the file: stride, padding, dilation, groups.\n" in text
 
 
 def test_the_length_of_a_list_can_be_an_argument(files):
@@ -383,3 +383,22 @@ def test_volumes_and_recurrences_are_recognised(tmp_path):
     found = {name: type(each) for name, each in bg.named_modules(scaffolded(path).load(path))}
     layers = [found[name] for name in ("cube", "deconv", "plain", "both", "gated")]
     assert layers == [nn.Conv3d, nn.ConvTranspose1d, nn.Rnn, nn.BiRnn, nn.BiGru]
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "bias", "doubt"),
+    [
+        ("layer_norm", (8,), (8,), "Or a GroupNorm."),
+        ("ln", (8,), (8,), "Or a GroupNorm."),
+        ("rms_norm", (8,), None, "Or a LayerNorm without a bias."),
+        ("conv", (4, 4, 3), (4,), "Or a transposed one."),
+        ("conv", (4, 2, 3), None, "Or a transposed one."),
+        ("conv", (4, 2, 3), (4,), None),
+    ],
+)
+def test_a_doubt_is_marked_whatever_the_name(tmp_path, name, weight, bias, doubt):
+    shapes = {f"{name}.weight": weight} | ({f"{name}.bias": bias} if bias else {})
+    arrays = {key: np.ones(shape, "float32") for key, shape in shapes.items()}
+    assert re.findall(r"Or a [\w ]+\.", loaded(written(tmp_path, arrays))[1]) == [doubt] * bool(
+        doubt
+    )
