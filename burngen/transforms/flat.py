@@ -214,7 +214,9 @@ class Flattener:
             return OPTIMIZER, type(value), static_key(settings), groups
         children, treedef = jax.tree_util.tree_flatten(value, lambda x: x is not value)
         if not (len(children) == 1 and children[0] is value):
-            return PYTREE, treedef, tuple([self._any(child, True) for child in children])
+            # A treedef compares what it keeps aside with itself, even after a change in place.
+            aside = self._opaque(treedef.node_data())
+            return PYTREE, treedef, tuple([self._any(child, True) for child in children]), aside
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             names = tuple(getattr(value, "__dict__", None) or _field_names(value))
             items = tuple([self._any(getattr(value, name), True) for name in names])
@@ -262,6 +264,7 @@ class Assembler:
         if tag == ID:
             return next(self._ids)
         if tag == PYTREE:
+            next(self._opaque)
             return skeleton[1].unflatten(self._all(skeleton[2]))
         if tag == SEQUENCE and issubclass(skeleton[1], tuple):
             return tuple.__new__(skeleton[1], self._all(skeleton[2]))

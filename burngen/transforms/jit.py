@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import warnings
 from collections import Counter, OrderedDict
@@ -44,9 +43,9 @@ def jit(fn: Any = None, /, *, check: bool = False, donate: bool = False) -> Any:
     Changes to the running state and tensor fields of the arguments, to their optimizers and to the
     random state are written back. Tensors, arrays and learning rates are traced; other values are
     static, and compared by type and value. A module or optimizer that `fn` closes over may be read
-    but must never change. Another closed-over value that changes recompiles, but what a library
-    function returns is fixed. With `BURNGEN_VERIFY_JIT=1` in the environment, every call traces
-    `fn` again, and raises if its program is stale.
+    but must never change. Each call compares all else that `fn` can reach, and traces again if any
+    of it has changed. If `fn` reaches what cannot be seen into, such as a clock or a library not
+    known to be pure, every call traces again, with one warning.
 
     Args:
         fn: The function. Left out, `jit(...)` is a decorator.
@@ -84,16 +83,16 @@ class _Cache:
         self._traces = 0
         self._last: dict[str, Hashable] = {}
         self._causes: Counter[str] = Counter()
-        self._warned: set[str] = set()
-        self._verifies = os.environ.get("BURNGEN_VERIFY_JIT", "") not in ("", "0")
+        self._has_warned = False
 
     def is_for_jax(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """The first tensor decides, of the arguments or else of the closure; else the default."""
         found = first_backend([*args, *kwargs.values()])
         if found is None and "jax" in sys.modules:
+            from burngen.transforms.program import flatten_closed_over
             from burngen.watch.reach import Reach
 
-            reach = Reach(self._function, self._name, [], None)
+            reach = Reach(self._function, self._name, [], flatten_closed_over)
             found = first_backend([value for _, value in reach.holders.values()])
         is_jax = (found or default_device().backend) == "jax"
         return is_jax and not sys.modules["jax"].config.jax_disable_jit
@@ -109,33 +108,16 @@ class _Cache:
                     self._programs.move_to_end(call.key)
         self._latest = call.key, program
         if program is None or (packs := program.gather(call)) is None:
-            program = self._trace(call, program.watch.cause if program else None)
+            program = self._trace(call, program)
             packs = program.packs(call)
-        elif self._verifies:
-            from burngen.transforms.verify import verify
-
-            verify(self._name, program, self._program(call))
         return program.run(call, packs)
 
-    def _program(self, call: Call) -> Program:
+    def _trace(self, call: Call, previous: Program | None) -> Program:
+        """Trace anew, perhaps because the `previous` program for this key may be stale."""
         from burngen.transforms.program import Program
 
         call.check()
-        return Program(self._function, self._name, call, **self._options)
-
-    def _trace(self, call: Call, changed: str | None) -> Program:
-        """Compile anew, perhaps because the closed-over value of this name has `changed`."""
-        program = self._program(call)
-        for place, what in program.watch.unwatched.items():
-            if place not in self._warned:
-                warnings.warn(
-                    f"bg.jit({self._name}) uses `{place}`, and cannot watch {what}: every call "
-                    "will get what the first one got. Take what you need of it outside the "
-                    "function, and pass that as an argument.",
-                    BurngenWarning,
-                    stacklevel=4,
-                )
-                self._warned.add(place)
+        program = Program(self._function, self._name, call, previous, **self._options)
         parts = call.by_argument()
         with self._lock():
             self._programs[call.key] = program
@@ -144,20 +126,22 @@ class _Cache:
                 self._programs.popitem(last=False)
             self._causes.update(k for k, part in parts.items() if self._last.get(k, part) != part)
             self._last, self._traces = parts, self._traces + 1
-        if self._traces == WARN_AT:
-            self._warn(changed)
+        if not self._has_warned and (program.repeats or self._traces >= WARN_AT):
+            cost = program.repeats or self._cause(previous.watch.cause if previous else None)
+            warnings.warn(f"bg.jit({self._name}) {cost}", BurngenWarning, stacklevel=4)
+            self._has_warned = True
         return program
 
-    def _warn(self, changed: str | None) -> None:
+    def _cause(self, changed: str | None) -> str:
+        """Why the function is traced so often, given the closed-over value that last `changed`."""
         what = f"`{changed}`, which it closes over," if changed else "a value that it closes over"
-        cause = f"{what} keeps changing. Pass it as a Tensor argument"
+        cause = f"{what} keeps changing. Pass what the function needs of it as an argument"
         for name, _ in self._causes.most_common(1):
             cause = (
                 f"the argument `{name}` keeps changing in shape, dtype, structure or constant "
                 "value. Pass a changing number as a Tensor, and pad batches to a few shapes"
             )
-        message = f"bg.jit({self._name}) has been compiled {WARN_AT} times: {cause}."
-        warnings.warn(message, BurngenWarning, stacklevel=5)
+        return f"has been traced {self._traces} times: {cause}."
 
 
 @functools.cache

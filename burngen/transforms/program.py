@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -20,8 +20,10 @@ from burngen.optim.store import Pack
 from burngen.tensor import random, wrap
 from burngen.transforms import changes, extra_inputs, interrupts, narrowing
 from burngen.transforms.call import Call, number_dtype
+from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.flat import Assembler, Flattener, Skeleton
 from burngen.transforms.graphs import Cut, Graphs
+from burngen.transforms.statics import can_change
 from burngen.transforms.stepping import OptimizerPlan
 from burngen.transforms.successors import match_by_id
 from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
@@ -61,10 +63,18 @@ class Program:
     """One XLA program, with what is needed to feed it and to write its effects back."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, call: Call, *, check: bool, donate: bool
+        self,
+        function: Callable[..., Any],
+        name: str,
+        call: Call,
+        previous: Program | None,
+        *,
+        check: bool,
+        donate: bool,
     ) -> None:
         self._name, self._check = name, check
-        self.watch = Watch(function, name, call.flat, flatten_closed_over)
+        held = [(tuple(call.skeletons), call.flat)]
+        self.watch = Watch(function, name, held, flatten_closed_over)
         trace = JitTrace(call.flat, name, check)
         self._shardings: list[Any] = []
         self._renewed: dict[int, int] = {}
@@ -80,7 +90,7 @@ class Program:
             raise self._leak()
         narrowing.warn_of_arithmetic(name, jaxpr.jaxpr, call.narrowed())
         changed = [call.flat.objects[change.position] for change in self._result.changes]
-        self.watch.settle(function, call.flat, trace.closed_over(), changed)
+        self.watch.settle(call.flat, trace.closed_over(), changed)
         self._extra_count, self._numbers = trace.extra_count, trace.number_count
         self._draws = trace.draws
         # A call that can still fail after it has run must leave its inputs whole.
@@ -88,13 +98,30 @@ class Program:
         if donate and not check and not self._demands:
             self._donated = sorted(self._renewed.keys() - set(self._result.arrays))
         self._run = self._compile(jaxpr)
-        self.jaxpr = jaxpr
+        self.repeats = self._reason_to_repeat()
+        """Why every call must trace again, if it must."""
+        # A function that is traced again usually gives the same program, which is compiled already.
+        self._print = None
+        if previous is not None or self.watch.is_spent or self.repeats:
+            self._print = fingerprint(jaxpr), self._donated, self._shardings, self._numbers
+            if previous is not None and previous._print == self._print:
+                self._run = previous._run
 
-    def effects(self) -> Any:
-        """All that decides a call's result and effects, apart from the jaxpr."""
-        steps = [(one.position, one.rates, one.exports, one.count) for one in self._optimizer_plans]
-        # The skeleton describes the opaque values, which may be equal only to themselves.
-        return replace(self._result, opaque=[]), steps, self._draws, self._demands
+    def _reason_to_repeat(self) -> str | None:
+        if self.watch.unseen is not None:
+            return (
+                f"uses `{self.watch.unseen}`, which it cannot see into. So every call traces the "
+                "function again, which is slow, and compiles if the program differs. Take what "
+                "you need of it outside the function, and pass that as an argument."
+            )
+        for value in (x.value for x in self._result.opaque if isinstance(x, Fixed)):
+            if id(value) not in self.watch.reached and can_change(value):
+                return (
+                    f"returns a {type(value).__name__} that it makes, which only Python can make "
+                    "anew. So every call traces the function again, which is slow. Return a list, "
+                    "tuple, dict or dataclass."
+                )
+        return None
 
     def _sharding_mode(self, call: Call) -> contextlib.AbstractContextManager[Any]:
         if not self._is_mixed:
@@ -270,7 +297,7 @@ class Program:
 
     def gather(self, call: Call) -> list[list[Pack]] | None:
         """The optimizers' state for a call, or None if this program cannot serve the call."""
-        if not self.watch.is_current(call.flat):
+        if not self.watch.is_current(call.flat) or self.repeats:
             return None
         packs = self.packs(call)
         return packs if all(map(OptimizerPlan.fits, self._optimizer_plans, packs)) else None

@@ -96,6 +96,12 @@ class _BodyTrace(tracing.Trace):
         return [*{id(x): (x, what) for ref, what in changes if (x := ref()) is not None}.values()]
 
 
+def watch_over(step: Step) -> Watch:
+    """All that the function can reach, as it is now."""
+    held = [(tree.skeleton, tree) for tree in (step.carry, step.xs)]
+    return Watch(step.fn, "fn", held, flatten_closed_over)
+
+
 class Body:
     """One step as two programs: the step itself, and the tape's way back through it.
 
@@ -119,7 +125,7 @@ class Body:
         self.failure: str | None = None
         """Why there is no way back, if there is none."""
         values = [state.value()._array for state in states]
-        trace, watch = _BodyTrace(), Watch(step.fn, "fn", step.carry, flatten_closed_over)
+        trace, watch = _BodyTrace(), watch_over(step)
 
         def run(old: list[Array], values: list[Array], x: list[Array], key: Array) -> Outputs:
             trace.level = trace_level()

@@ -79,21 +79,21 @@ class Step:
     """The user's function, from the tensors of the carry and of `x` to those of its results."""
 
     def __init__(self, fn: Callable[..., Any], init: Tree, xs: Tree, device: Device) -> None:
-        self.fn, self._init, self._xs, self._device = fn, init, xs, device
+        self.fn, self._init, self.xs, self._device = fn, init, xs, device
         self._open = dict(init.numbers)
         self.carry = init
         """How the last call's carry is put together."""
         self.y: Tree | None = None
 
     def __call__(self, carry: list[Tensor], x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        given = self._xs.build(x)
+        given = self.xs.build(x)
         result = self.fn(self.carry.build(carry), given)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ArgumentError(
                 f"bg.scan: fn must return a pair (carry, y), got {_describe(result)}. "
                 "If there is nothing to collect, return (carry, None)."
             )
-        if self._xs.objects:
+        if self.xs.objects:
             now = Tree(given, "xs", self._device).arrays
             if list(map(id, now)) != [id(leaf._array) for leaf in x]:
                 raise ArgumentError(

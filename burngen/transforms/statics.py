@@ -64,6 +64,16 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
     return kind, static_key(state, seen), static_key(inner, seen)
 
 
+def can_change(value: object) -> bool:
+    """Whether a static value could change in place, so that two calls cannot share it.
+
+    A dict here is only the template of one, and a tuple is a key or describes a pytree.
+    """
+    if isinstance(value, (*OPAQUE, dict, tuple)) or _is_library_value(value) or callable(value):
+        return False
+    return type(value).__hash__ in (None, object.__hash__) and value is not None
+
+
 def _is_library_value(value: object) -> bool:
     """Whether `value` is an immutable thing of JAX or burngen, which may keep caches inside."""
     package = type(value).__module__.partition(".")[0]
@@ -73,13 +83,14 @@ def _is_library_value(value: object) -> bool:
 def _function_key(function: types.FunctionType) -> Hashable:
     """Two functions from one `def` or `lambda` are equal if they closed over the same things."""
     held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    held += vars(function).values()
     for cell in function.__closure__ or ():
         try:
             held.append(cell.cell_contents)
         except ValueError:
             held.append(None)
     closure = tuple(atom_key(x) if type(x) in ATOMS else Identity(x) for x in held)
-    return Identity(function.__code__), closure
+    return Identity(function.__code__), Identity(function.__globals__), closure
 
 
 class Identity:

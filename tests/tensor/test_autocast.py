@@ -103,7 +103,6 @@ def test_blocks_nest_end_with_an_error_and_keep_to_their_thread():
         bg.autocast("float32")
 
 
-@pytest.mark.counts_traces
 def test_no_program_is_replayed_under_another_dtype(jax):
     for compile in (bg.jit, jax.jit):
         traces = []

@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 
 import burngen as bg
@@ -69,5 +67,4 @@ def counted(function, **options):
         traces.append(1)
         return function(*args, **kwargs)
 
-    with mock.patch.dict("os.environ", BURNGEN_VERIFY_JIT="0"):  # It would trace on every call.
-        return bg.jit(traced, **options), traces
+    return bg.jit(traced, **options), traces

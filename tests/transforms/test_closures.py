@@ -3,17 +3,21 @@
 import argparse
 import array
 import collections
+import contextlib
 import contextvars
 import copy
 import dataclasses
+import datetime
 import functools
+import importlib
 import os
 import random
 import sys
 import threading
 import time
+import typing
+import warnings
 from types import MappingProxyType, ModuleType, SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,12 +25,24 @@ import pytest
 import burngen as bg
 from burngen import BurngenError, Tensor, nn, optim
 from burngen.errors import TraceError
+from burngen.transforms.program import Program, flatten_closed_over
+from burngen.watch import reader
+from burngen.watch.closure import Watch
 from tests.core import zoo
 from tests.core.helpers import ids, leaf
 from tests.transforms.models import counted
 
 pytestmark = pytest.mark.usefixtures("jax")
 FACTOR = 2.0
+
+
+@pytest.fixture
+def unknown_python(monkeypatch):
+    monkeypatch.setattr(reader, "KNOWN_PYTHON", False)
+    reader.uses_of.cache_clear()
+    with warnings.catch_warnings(action="ignore", category=bg.BurngenWarning):
+        yield
+    reader.uses_of.cache_clear()
 
 
 @bg.module
@@ -100,14 +116,79 @@ def in_a_set():
     return lambda x: x * len(names), lambda: names.add("c")
 
 
-def beside_a_tally():
-    config = {"traces": 0, "factor": 2.0}
+def in_one_element_of_a_large_array():
+    table = np.zeros((300, 400), np.float32)[:, ::2]
+    return lambda x: x * (2 + table.max().item()), lambda: table.__setitem__((299, 199), 1)
+
+
+def deep_in_a_long_list():
+    rows = [[2.0] for _ in range(5000)]
+    return lambda x: x * max(row[0] for row in rows), lambda: rows[4321].insert(0, 3.0)
+
+
+def in_an_array_of_objects():
+    boxes = np.array([{"factor": 2.0}], object)
+    return lambda x: x * boxes[0]["factor"], lambda: boxes[0].update(factor=3.0)
+
+
+def through_formatting_in_a_helper():
+    config = Slotted(2.0)
+    return lambda x: x * (lambda box: int(f"{box}"[-4]))(config), lambda: config.__init__(3.0)
+
+
+def through_a_method_with_a_computed_name():
+    class Scaler:
+        def scale(self, x):
+            return x * table["factor"]
+
+    scaler, table, name = Scaler(), {"factor": 2.0}, "SCALE".lower()
+    return lambda x: getattr(scaler, name)(x), lambda: table.update(factor=3.0)
+
+
+def through_a_method_that_is_added_later():
+    class Base:
+        def factor(self):
+            return 2.0
+
+    class Scaler(Base):
+        pass
+
+    scalers = [Scaler()]
+    return lambda x: x * max(scalers).factor(), lambda: setattr(Scaler, "factor", lambda _: 3.0)
+
+
+def through_a_transform_of_jax():
+    import jax
+
+    config = {"factor": 2.0}
+    scale = jax.vmap(lambda row: row * config["factor"])
+    return lambda x: Tensor(scale(x.array[None])[0]), lambda: config.update(factor=3.0)
+
+
+def through_a_context_manager():
+    config = {"factor": 2.0}
+
+    @contextlib.contextmanager
+    def factor():
+        yield config["factor"]
 
     def scale(x):
-        config["traces"] += 1
-        return x * config["factor"]
+        with factor() as by:
+            return x * by
 
     return scale, lambda: config.update(factor=3.0)
+
+
+def through_a_keyword_default():
+    def scale(x, *, by=2.0):
+        return x * by
+
+    return scale, lambda: scale.__kwdefaults__.update(by=3.0)
+
+
+def through_the_shape_of_an_array():
+    table = np.zeros((2, 3))
+    return lambda x: x * table.shape[0], lambda: table.resize((3, 2), refcheck=False)
 
 
 def scaled(x, factor=2.0):
@@ -293,53 +374,22 @@ def in_reloaded_defaults():
     return scale, lambda: setattr(scale, "__defaults__", (3.0,))
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        through_a_match,
-        through_hasattr,
-        through_a_comparison,
-        through_a_pytree,
-        through_a_computed_name,
-        through_a_mapper,
-        through_a_compiled_helper,
-        through_a_cached_object,
-        in_the_order_of_a_dict,
-        in_a_dict_in_a_deque,
-        in_a_frozen_object_in_a_list,
-        in_a_buffer,
-        far_into_a_long_list,
-        in_reloaded_code,
-        in_reloaded_defaults,
-        through_vars,
-        through_a_new_attribute,
-        through_asdict,
-        through_special_methods,
-        through_a_user_dict,
-        through_a_chain_of_maps,
-        through_a_thread_local,
-        through_a_function_attribute,
-        through_a_primitive,
-        through_a_gradient_rule,
-        through_a_partial_in_a_module,
-        through_a_helper,
-        through_a_class_and_a_property,
-        through_a_class_method,
-        through_a_slot,
-        through_getattr,
-        in_an_array,
-        in_a_large_array,
-        in_a_long_list,
-        in_a_set,
-        beside_a_tally,
-    ],
-)
-def test_a_plain_value_that_changes_is_seen(case):
+CASES = [
+    x for name, x in globals().items() if name.startswith(("through_", "in_", "far_", "deep_"))
+]
+
+
+@pytest.mark.parametrize("known_python", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_a_plain_value_that_changes_is_seen(case, known_python, request):
+    if not known_python:
+        request.getfixturevalue("unknown_python")
     function, change = case()
     (compiled, traces), x = counted(function), Tensor(1.0)
-    assert [compiled(x).item(), compiled(x).item(), len(traces)] == [2, 2, 1]
+    assert [compiled(x).item(), compiled(x).item()] == [2, 2]
     change()
-    assert [compiled(x).item(), compiled(x).item(), len(traces)] == [3, 3, 2]
+    assert [compiled(x).item(), compiled(x).item()] == [3, 3]
+    assert len(traces) == (2 if known_python else 4)  # There `traces` counts as read.
 
 
 @pytest.mark.parametrize("callee", [Scaled(), lambda x: x * FACTOR], ids=["module", "function"])
@@ -357,11 +407,28 @@ def test_a_reloaded_method_of_an_argument_is_seen(monkeypatch):
     assert compiled(Scaled(), x).item() == 6
 
 
-def test_the_environment_is_seen(monkeypatch):
-    compiled = bg.jit(lambda x: x * int(os.environ.get("TEST_FACTOR", "2")))
-    assert compiled(Tensor(1.0)).item() == 2
-    monkeypatch.setenv("TEST_FACTOR", "3")
-    assert compiled(Tensor(1.0)).item() == 3
+def test_the_methods_of_any_argument_are_followed(monkeypatch):
+    class Batch(typing.NamedTuple):
+        x: Tensor
+
+        def scaled(self):
+            return self.x * FACTOR
+
+    compiled = bg.jit(lambda batch: batch.scaled())
+    assert compiled(Batch(Tensor(1.0))).item() == 2
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert compiled(Batch(Tensor(1.0))).item() == 3
+
+
+def test_what_a_pytree_keeps_aside_is_compared_by_value(jax):
+    class Box:
+        def __init__(self, x, config):
+            self.x, self.config = x, config
+
+    jax.tree_util.register_pytree_node(Box, lambda b: ([b.x], b.config), lambda c, xs: Box(*xs, c))
+    compiled, box = bg.jit(lambda box: box.x * box.config.factor), Box(Tensor(1.0), Counter())
+    for box.config.factor in (2, 3):
+        assert compiled(box).item() == box.config.factor
 
 
 @pytest.mark.parametrize(
@@ -406,42 +473,156 @@ def test_a_flag_that_is_read_and_then_set_takes_effect(body, expected):
 
 def test_repeated_compilation_names_the_closed_over_value():
     (compiled, _), _ = with_tallies("table['n'] += 1; return x * table['n']")
-    with pytest.warns(bg.BurngenWarning, match=r"`table\['n'\]`, which it closes over, keeps"):
+    with pytest.warns(bg.BurngenWarning, match=r"8 times: `table`, which it closes over, keeps"):
         for _ in range(8):
             compiled(Tensor(1.0))
 
 
+UNSEEN = """
+import contextvars, datetime, itertools, os, pathlib, queue, random, time, weakref
+import numpy as np
+
+def put(n):
+    global number
+    number = os.environ["TEST_NUMBER"] = table["a"] = Box.number = str(n)
+    variable.set(n), events.put(n), file.write_text(number), np.save(file.with_suffix(".npy"), n)
+class Box: pass
+table, variable, events, file = {}, contextvars.ContextVar("n"), queue.Queue(), folder / "n.txt"
+counter, view, reference = itertools.count(1), table.values(), weakref.ref(Box)
+batches, array_file = {"next": (n for n in range(1, 9))}, str(file.with_suffix(".npy"))
+"""
+
+
 @pytest.mark.parametrize(
-    "expression, value, place",
+    "expression, place",
     [
-        ("globals()['value']", "1", "globals"),
-        ("eval('value')", "1", "eval"),
-        ("next(value)", "itertools.repeat(1)", "value"),
-        ("next(value['batches'])", "{'batches': (1 for _ in range(9))}", "value['batches']"),
-        ("value.get()", "contextvars.ContextVar('value', default=1)", "value"),
-        ("1 + value.qsize()", "queue.Queue()", "value"),
-        ("sum(value)", "{'a': 1}.values()", "value"),
-        ("value().real", "weakref.ref(type('One', (), {'real': 1}))", "value"),
-        ("max(row[0] for row in value)", "[[1] for _ in range(65)]", "value"),
-        ("1 + (value.random() > 1)", "random.SystemRandom()", "value"),
+        ("globals()['number']", "globals"),
+        ("eval('number')", "eval"),
+        ("next(counter)", "counter"),
+        ("next(batches['next'])", "batches['next']"),
+        ("variable.get()", "variable"),
+        ("events.qsize()", "events"),
+        ("max(view)", "view"),
+        ("reference().number", "reference"),
+        ("os.getenv('TEST_NUMBER')", "os.getenv"),
+        ("os.environ['TEST_NUMBER']", "os.environ"),
+        ("file.read_text()", "read_text"),
+        ("np.load(array_file)", "load"),
+        ("put.__globals__['number']", None),
     ],
 )
-def test_what_cannot_be_watched_warns_once(expression, value, place):
-    space = {"__name__": __name__}
-    exec(f"import contextvars, itertools, queue, random, weakref; value = {value}", space)
-    compiled = bg.jit(eval(f"lambda x: x.sum() * ({expression})", space))
-    with pytest.warns(bg.BurngenWarning, match="cannot watch .* pass that as an argument") as seen:
-        assert [compiled(Tensor.ones((size,))).item() for size in (1, 1, 2)] == [1, 1, 2]
-    assert [(f"uses `{place}`" in str(x.message), x.filename) for x in seen] == [(True, __file__)]
+def test_what_cannot_be_seen_into_is_right_with_one_warning(
+    expression, place, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TEST_NUMBER", "0")
+    exec(UNSEEN, space := {"__name__": __name__, "folder": tmp_path})
+    compiled = bg.jit(eval(f"lambda x: x * int({expression})", space))
+    with pytest.warns(bg.BurngenWarning, match="cannot see into. So every call traces") as seen:
+        assert [space["put"](n) or compiled(Tensor(1.0)).item() for n in (1, 2, 3)] == [1, 2, 3]
+    [warning] = seen
+    assert warning.filename == __file__ and (not place or f"uses `{place}`" in str(warning.message))
 
 
-def test_the_users_own_extension_module_warns(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.default_rng().random(),
+        lambda: random.SystemRandom().random(),
+        lambda: random.Random().random(),
+        lambda: time.perf_counter_ns() % 10**7,
+        lambda: datetime.datetime.now().microsecond,
+        lambda xp=np: (lambda module: module.random.default_rng().random())(xp),
+    ],
+)
+def test_fresh_noise_and_the_clock_differ_from_call_to_call(draw):
+    compiled = bg.jit(lambda x: x * draw())
+    with pytest.warns(bg.BurngenWarning) as seen:
+        assert len({compiled(Tensor(1.0)).item() for _ in range(9)}) == 9
+    assert len(seen) == 1
+
+
+@pytest.mark.filterwarnings("ignore::burngen.errors.BurngenWarning")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x * n",
+        "x.exp().log() * 2 if n == 2 else x.abs() * 3",
+        "x * Tensor(np.eye(1, 5000, 2500) * n).sum()",
+        "Tensor(jax.lax.fori_loop(0, 1, lambda _, y: y * n, x.array))",
+        "Tensor(jax.pure_callback(lambda: np.float32(n), jax.typeof(x.array)))",
+        "Tensor((x.array * (kept.fill(n) or kept)).max())",
+        "n",
+    ],
+)
+def test_a_new_trace_is_compiled_only_if_it_differs(body, jax, monkeypatch):
+    space = {"np": np, "os": os, "jax": jax, "Tensor": Tensor, "kept": np.zeros(64, "float32")}
+    exec(f"def f(x):\n n = int(os.getenv('TEST_NUMBER'))\n return {body}", space)
+    compiled, programs = bg.jit(space["f"]), []
+    run = Program.run
+    monkeypatch.setattr(Program, "run", lambda p, *args: programs.append(p._run) or run(p, *args))
+    for number in (2, 2, 3):
+        monkeypatch.setenv("TEST_NUMBER", str(number))
+        assert float(compiled(Tensor(1.0))) == pytest.approx(number)
+    assert (programs[0] is programs[1]) == ("callback" not in body)
+
+
+@pytest.mark.parametrize(
+    "name", ["burngen.nn", "burngen.nn.functional", "burngen.xp", "jax.nn", "jax.numpy", "math"]
+)
+def test_every_function_of_a_pure_library_is_on_the_fast_path(name):
+    module = importlib.import_module(name)
+    functions = [eval(f"lambda: m.{key}", {"m": module}) for key in dir(module) if key[0] != "_"]
+    unseen = {Watch(function, "f", [], flatten_closed_over).unseen for function in functions}
+    assert unseen == ({None, "load"} if name == "jax.numpy" else {None})
+
+
+@pytest.mark.parametrize("file", ["fast.so", "site-packages/fast.py", "dist-packages/fast.py"])
+def test_a_library_that_is_not_known_to_be_pure_is_run_on_every_call(file, monkeypatch, tmp_path):
     fast = ModuleType("fast")
-    fast.__file__ = str(tmp_path / "fast.so")
-    fast.factor = mock.Mock(return_value=2, __module__="fast")
+    exec("calls = []\ndef count(): return calls.append(1) or len(calls)", vars(fast))
+    fast.__file__ = str(tmp_path / file)
     monkeypatch.setitem(sys.modules, "fast", fast)
-    with pytest.warns(bg.BurngenWarning, match="`fast.factor`, .* what this compiled code reads"):
-        assert bg.jit(lambda x: x * fast.factor())(Tensor(1.0)).item() == 2
+    compiled = bg.jit(lambda x: x * fast.count())
+    with pytest.warns(bg.BurngenWarning, match="uses `fast.count`, which it cannot see into"):
+        assert [compiled(Tensor(1.0)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_the_package_of_an_installed_model_is_read_like_the_users_own(monkeypatch, tmp_path):
+    models = ModuleType("models")
+    models.__file__ = str(tmp_path / "site-packages" / "models.py")
+    monkeypatch.setitem(sys.modules, "models", models)
+    text = "@bg.module\nclass Net(bg.Module):\n def forward(self, x): return x * FACTOR"
+    exec(f"import burngen as bg\n{text}", vars(models))
+    compiled, traces = counted(lambda model, x: model(x))
+    for models.FACTOR in (2, 2, 3):
+        assert compiled(models.Net(), Tensor(1.0)).item() == models.FACTOR
+    assert len(traces) == 2
+
+
+def test_a_method_that_nothing_names_may_be_impure():
+    @bg.module
+    class Net(bg.Module):
+        weight: bg.Param
+
+        def __init__(self):
+            self.weight = bg.Param(np.random.default_rng().integers(2, 3) * 1.0)
+
+        def forward(self, x):
+            assert x.ndim == 0
+            return x * self.weight
+
+        def report(self):
+            return time.time()
+
+    (compiled, traces), net = counted(lambda model, x: model(x)), Net()
+    assert [compiled(net, Tensor(1.0)).item() for _ in range(2)] == [2, 2] and len(traces) == 1
+
+
+def test_each_call_makes_its_own_set():
+    compiled = bg.jit(lambda x: {x.ndim})
+    with pytest.warns(bg.BurngenWarning, match="returns a set that it makes"):
+        compiled(Tensor(1.0)).add(5)
+    assert compiled(Tensor(1.0)) == {0}
 
 
 @pytest.mark.parametrize(
@@ -450,8 +631,9 @@ def test_the_users_own_extension_module_warns(monkeypatch, tmp_path):
         "with lock: log.append(1)",
         "logger.info('tracing %s', x.shape)",
         "print('tracing', file=sys.stderr if x.ndim else sys.stdout)",
-        "print(f'tracing at {count:3d}')",
-        "events.put(x.shape)",
+        "x = own.append(1) or x",
+        "x = x * np.sign(np.float32(2)) * np.ones(3)[1:].mean() * np.finfo('f4').bits / 32",
+        "x = einops.array_api.reduce(x[None], 'a ->', 'sum')",
         "import math; import jax.numpy as jnp; x = x * math.cos(0) * jnp.ones(())",
         "x = x * len(path.name) * bool(pattern.match('a')) * float(half * 2) * len(range(1))",
         "x = x * (mode is Mode.TRAIN) * Mode.TRAIN.value * point.x",
@@ -460,9 +642,12 @@ def test_the_users_own_extension_module_warns(monkeypatch, tmp_path):
 )
 def test_ordinary_things_are_quiet_and_compile_once(body):
     (compiled, traces), space = with_tallies(f"{body}\n return x")
+    if "einops" in body:
+        pytest.importorskip("einops.array_api")
+        space["einops"] = sys.modules["einops"]
     setup = """
-import collections, enum, fractions, logging, pathlib, queue, re, sys, threading
-lock, logger, events = threading.Lock(), logging.getLogger("steps"), queue.Queue()
+import collections, enum, fractions, logging, pathlib, re, sys, threading, numpy as np
+lock, logger = threading.Lock(), logging.getLogger("steps")
 path, pattern, half = pathlib.Path("a"), re.compile("a"), fractions.Fraction(1, 2)
 Mode, point = enum.Enum("Mode", "TRAIN"), collections.namedtuple("Point", "x")(1)
 mode, words, pairs = Mode.TRAIN, {str(n): 1 for n in range(5000)}, [(n, n) for n in range(100)]
@@ -473,20 +658,11 @@ mode, words, pairs = Mode.TRAIN, {str(n): 1 for n in range(5000)}, [(n, n) for n
     assert len(traces) == 1
 
 
-@pytest.mark.counts_traces
-@pytest.mark.parametrize("counts", [{"a": 0, "b": 0}, collections.Counter(), [0, 0]], ids=type)
-def test_functions_that_share_a_tally_do_not_retrace_each_other(counts):
-    def counting(key):
-        def function(x):
-            counts[key] += 1
-            return x
-
-        return bg.jit(function)
-
-    keys = [0, 1] if isinstance(counts, list) else ["a", "b"]
-    for function in [counting(key) for key in keys] * 3:
+def test_functions_that_share_a_log_do_not_retrace_each_other():
+    log = []
+    for function in [bg.jit(lambda x, key=key: log.append(key)) for key in "ab"] * 3:
         function(Tensor(1.0))
-    assert [counts[key] for key in keys] == [1, 1]
+    assert log == ["a", "b"]
 
 
 def test_a_count_that_the_function_uses_moves_on_as_it_does_eagerly():
@@ -524,8 +700,6 @@ def with_tallies(body):
         "counter": Counter(),
         "holder": SimpleNamespace(counter=Counter(), shape=(1,)),
         "array": np.zeros(1),
-        "time": time,
-        "spy": mock.Mock(),
     }
     exec(f"def function(x, own=log):\n global count\n {body}", space)
     return counted(space["function"]), space
@@ -562,40 +736,28 @@ def test_a_count_that_is_set_from_outside_moves_on_from_there():
 
 
 @pytest.mark.parametrize(
-    "body",
+    "body, total",
     [
-        "count += 1",
-        "spy(x.shape)",
-        "count = count + 1; print('trace', count)",
-        "table['n'] += 1; x = x + table['inner']['n']",
-        "table['inner']['n'] += len(x.shape) + 1",
-        "table['new'] = table.get('new', 0) + 1",
-        "counts[str(x.dtype), tuple(x.shape)] += 1",
-        "log.append(x.shape); print(f'trace {len(log)}')",
-        "x = own.append(1) or x",
-        "lists[x.shape].append(time.time())",
-        "array[0] += 1",
-        "holder.shape = (*x.shape, 1); x = x.reshape(holder.shape)",
-        "counter.tick(); 'text'.count('t')",
-        "holder.counter.tick(); time.time(); repr(holder.counter)",
+        ("count += 1", "count"),
+        ("table['inner']['n'] += 1", "table['inner']['n']"),
+        ("counts[str(x.dtype)] += 1", "counts['float32']"),
+        ("lists[x.shape].append(1)", "len(lists[()])"),
+        ("array[0] += 1", "array[0]"),
+        ("holder.counter.tick()", "holder.counter.count"),
     ],
 )
-def test_a_tally_that_is_only_written_is_traced_once(body):
-    (compiled, traces), _ = with_tallies(f"{body}; return x")
-    assert [compiled(Tensor(1.0)).item() for _ in range(3)] == [1, 1, 1] and len(traces) == 1
+def test_a_tally_counts_every_call(body, total):
+    (compiled, _), space = with_tallies(f"{body}; return x")
+    assert [compiled(Tensor(1.0)).item() for _ in range(3)] == [1, 1, 1] and eval(total, space) == 3
 
 
-def test_an_attribute_that_nothing_can_read_may_change():
-    config = SimpleNamespace(factor=2.0, epoch=0)
-    state = SimpleNamespace(config=config)
-    for function in (
-        lambda x: (lambda passed: x * passed.factor)(config),
-        lambda x: x * state.config.factor + 0 * time.time(),
-    ):
-        compiled, traces = counted(function)
-        for config.epoch in range(3):
-            compiled(Tensor(1.0))
-        assert len(traces) == 1
+def test_a_part_that_the_function_goes_past_may_change():
+    state = SimpleNamespace(config={"sizes": [2.0, 0], "epoch": 0}, data=np.zeros(3), epoch=0)
+    compiled, traces = counted(lambda x: x * state.config["sizes"][0] * state.data.shape[0])
+    for n in range(3):
+        state.epoch = state.config["epoch"] = state.config["sizes"][1] = state.data[0] = n
+        assert compiled(Tensor(1.0)).item() == 6
+    assert len(traces) == 1
 
 
 def test_a_host_generator_would_repeat_itself():
@@ -613,8 +775,6 @@ def test_a_host_generator_would_repeat_itself():
             bg.jit(lambda x, draw: x * draw())(x, draw)
     with pytest.raises(BurngenError, match="every call would get the same ones"):
         bg.jit(lambda x, rng: x * rng.normal())(x, rng)
-    seeded = bg.jit(lambda x: x * np.random.default_rng(1).integers(9).item())
-    assert seeded(x).item() == np.random.default_rng(1).integers(9)
 
 
 def test_no_tracer_leaks_into_a_new_name_or_another_container():
@@ -676,7 +836,7 @@ def test_a_tracer_that_was_kept_out_of_sight_is_named():
         kept.set(kept.get(x.sum()))
         return x + kept.get()
 
-    with pytest.warns(bg.BurngenWarning, match="uses `kept`, and cannot watch"):
+    with pytest.warns(bg.BurngenWarning, match="uses `kept`, which it cannot see into"):
         total(Tensor.ones((1,)))
     with pytest.raises(BurngenError, match="an earlier trace left behind"):
         total(Tensor.ones((2,)))
@@ -760,16 +920,15 @@ def test_a_key_that_is_given_outside_is_not_ignored(jax):
         draw()
 
 
-@pytest.mark.counts_traces
 def test_a_trainers_own_loop_is_no_part_of_the_method_that_it_compiles():
     class Trainer:
         def __init__(self):
             self.model, self.sgd, self.scale = leaf(zoo, 4), optim.Sgd(1.0), 1.0
-            self.steps = self.traces = 0
+            self.steps, self.traces = 0, []
             self.compiled = bg.jit(self.pure)
 
         def pure(self, model, sgd):
-            self.traces += 1
+            self.traces.append(1)
             return sgd.step(model, self.scaled(gradients(model)))
 
         def scaled(self, grads):
@@ -781,7 +940,7 @@ def test_a_trainers_own_loop_is_no_part_of_the_method_that_it_compiles():
     trainer = Trainer()
     for _ in range(3):
         trainer.step()
-    assert (trainer.model.weight.item(), trainer.traces) == (1, 1)
+    assert (trainer.model.weight.item(), len(trainer.traces)) == (1, 1)
     trainer.scale = 0.5
     trainer.step()
-    assert (trainer.model.weight.item(), trainer.traces) == (0.5, 2)
+    assert (trainer.model.weight.item(), len(trainer.traces)) == (0.5, 2)

@@ -155,7 +155,7 @@ def case(seed):
     return f"def script():\n{textwrap.indent(text, '    ')}", rng.choices([0, 0, 0, 1, 2, 3], k=9)
 
 
-@pytest.mark.filterwarnings("ignore:.* has been compiled 8 times")
+@pytest.mark.filterwarnings("ignore:.* has been traced 8 times")
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_compiled_is_eager(seed, jax, monkeypatch):
     source, events = case(seed)

@@ -102,7 +102,6 @@ def test_the_compiled_program_computes_twice_behind_a_barrier(jax):
     assert [part.count("= exp ") for part in text.split("optimization_barrier")] == [2, 2]
 
 
-@pytest.mark.counts_traces
 def test_a_compiled_program_needs_less_memory(jax, monkeypatch):
     def gradient(wrap, x, weight):
         weight = weight.require_grad()

@@ -1,0 +1,155 @@
+"""Whose code a function or class is: the user's, which the watch reads, or a library's.
+
+A library is pure if its results depend on its arguments alone. Any other may read a clock, a file
+or state of its own, so the watch cannot vouch for a function that reaches it.
+"""
+
+import collections
+import enum
+import functools
+import inspect
+import logging
+import pathlib
+import sys
+import threading
+import types
+from typing import Any
+
+import jax
+import numpy as np
+
+from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS
+
+_THIRD_PARTY = "burngen einops jax jaxlib ml_dtypes numpy optax"
+_STANDARD = """
+    abc argparse array bisect builtins cmath collections contextlib copy dataclasses datetime enum
+    fnmatch fractions functools heapq itertools json logging math numbers operator pathlib re
+    reprlib string struct textwrap types typing warnings
+"""
+_PURE = frozenset({*_THIRD_PARTY.split(), *_STANDARD.split()})
+
+_EXCEPTIONS = {
+    "argparse": {"parse_args", "parse_intermixed_args", "parse_known_args"},
+    "burngen": {"load", "load_checkpoint", "load_file", "load_tensors"},
+    "datetime": {"astimezone", "fromtimestamp", "now", "today", "utcnow"},
+    "jax": {"load"},
+    "logging": {"getEffectiveLevel", "isEnabledFor", "level"},
+    "numpy": {"datetime64", "fromfile", "fromregex", "genfromtxt", "load", "loadtxt", "memmap"},
+    "pathlib": set(dir(pathlib.Path)) - set(dir(pathlib.PurePath)),
+    "thread": {"acquire", "locked"},
+}
+"""By package, the functions and methods that do look outside their arguments."""
+
+IMPURE_BUILTINS = (eval, exec, globals, id, input, open, __import__)
+
+TRANSPARENT = {*CONTAINERS, *BUFFERS, CACHE, collections.OrderedDict, collections.defaultdict}
+TRANSPARENT |= {classmethod, functools.partial, object, property, staticmethod}
+TRANSPARENT |= {threading.local, types.SimpleNamespace}
+"""The types written in C whose items, attributes and slots are all that they hold."""
+
+_INERT = (logging.Logger, np.dtype, np.generic, pathlib.PurePath, types.EllipsisType)
+_ALIASES = (types.GenericAlias, types.UnionType)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_IMMUTABLE_TYPE = 1 << 8
+
+
+class Origin(enum.Enum):
+    USER = enum.auto()
+    PURE = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+def package_of(module: object) -> str:
+    """The top-level package. `_operator` is a part of `operator`."""
+    package = str(module).partition(".")[0]
+    return package.lstrip("_") if package in sys.stdlib_module_names else package
+
+
+def exceptions_of(package: str) -> set[str]:
+    return _EXCEPTIONS.get(package, set())
+
+
+def module_of(value: Any) -> str:
+    """The name of the Python module that holds the code of a function or class."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if not isinstance(value, types.FunctionType):
+        return str(value.__module__)
+    # Not `__module__`, which a wrapper copies from what it wraps.
+    if value.__code__.co_filename.startswith("<burngen"):
+        return "burngen"
+    if "__create_fn__" in value.__code__.co_qualname:
+        return "dataclasses"
+    return str(value.__globals__.get("__name__"))
+
+
+def is_published(value: Any) -> bool:
+    """Whether a pure library offers this by name. What it makes of a user's function is not."""
+    if package_of(type(value).__module__) not in _PURE or not callable(value):
+        return False
+    module = getattr(value, "__module__", type(value).__module__)
+    home = vars(sys.modules.get(module, types)) if package_of(module) in _PURE else {}
+    return home.get(getattr(value, "__name__", "")) is value
+
+
+def is_inert(value: Any) -> bool:
+    """Whether a value holds nothing that could change a result."""
+    kind = type(value)
+    if issubclass(kind, _INERT + _ALIASES + _LOCKS) or isinstance(value, jax.Array):
+        return True
+    if value is ABSENT or value is sys.stdout or value is sys.stderr or is_published(value):
+        return True
+    if _is_native(kind) and hasattr(kind, "__get__") and kind not in TRANSPARENT:  # A descriptor.
+        return package_of(kind.__module__) in ("builtins", "collections")
+    # A compiled function's cache of programs is no part of what it computes.
+    return kind.__module__ == "burngen.transforms.jit"
+
+
+@functools.lru_cache(maxsize=256)
+def _is_native(cls: type) -> bool:
+    """Whether a class is written in C or the like, so that it can keep state out of sight."""
+    methods = (types.MethodDescriptorType, types.WrapperDescriptorType)
+    own = (x for x in vars(cls).values() if isinstance(x, methods) and x.__objclass__ is cls)
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(own)
+
+
+def _is_value(cls: type) -> bool:
+    """Whether a standard type is compared by value, as numbers and dates are."""
+    is_standard = package_of(cls.__module__) in ("builtins", "datetime", "re", "types")
+    return is_standard and vars(cls).get("__hash__") is not None and "__call__" not in vars(cls)
+
+
+class Origins:
+    """The user's code is all that is not installed, and the packages of the function and models."""
+
+    def __init__(self, function: Any) -> None:
+        self._own: set[str] = set()
+        self.adopt(inspect.unwrap(function))
+
+    def adopt(self, code: Any) -> None:
+        """Read the package of this function or class as the user's, even if it is installed."""
+        self._own.add(package_of(getattr(code, "__module__", None)))
+
+    def of(self, module: str) -> Origin:
+        package = package_of(module)
+        if package in _PURE and not module.startswith("numpy.random"):
+            return Origin.PURE
+        if package in _PURE or module.partition(".")[0] in sys.stdlib_module_names:
+            return Origin.UNKNOWN
+        # A notebook has no file.
+        home = sys.modules.get(module)
+        file = pathlib.PurePath((vars(home).get("__file__") if home else None) or "")
+        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+        if file.suffix in (".so", ".pyd") or (is_installed and package not in self._own):
+            return Origin.UNKNOWN
+        return Origin.USER
+
+    def is_open(self, kind: type) -> bool:
+        """Whether an object of this class holds nothing but its items and attributes."""
+        return all(
+            cls in TRANSPARENT
+            or cls.__module__ == "typing"
+            or _is_value(cls)
+            or not (_is_native(cls) or self.of(cls.__module__) is Origin.UNKNOWN)
+            for cls in kind.__mro__
+        )
