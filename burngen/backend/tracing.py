@@ -31,9 +31,7 @@ class Trace:
 
     def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
         """Compile one of the checks that `check` asks for."""
-        from jax.experimental import checkify
-
-        checkify.check(ok, message, *values)
+        raise NotImplementedError
 
 
 class _Active(threading.local):
@@ -72,7 +70,7 @@ def require(
 ) -> None:
     """Raise `error(message.format(*values))` unless all of `ok` is true.
 
-    On traced values the check is compiled in under `bg.jit(check=True)`, and skipped otherwise.
+    On traced values `bg.jit` compiles the check in, unless it has `check=False`.
     """
     if not is_tracer(ok):
         if not np.asarray(ok).all():
@@ -94,20 +92,21 @@ def require_range(
             if not low <= extreme < high:
                 raise error(message.format(extreme))
     elif _compiles_checks():
+        least, most = values.min(), values.max()
         if values.dtype.kind in "iu":
             limits = np.iinfo(values.dtype)
             first, last = max(low, limits.min), min(high - 1, limits.max)
-            ok = (values >= values.dtype.type(first)) & (
-                values <= np.asarray(last).astype(values.dtype)
-            )
-            ok &= first <= last
+            bounds = np.clip(np.array([first, last], object), limits.min, limits.max)
+            lower, upper = bounds.astype(values.dtype)
+            starts_well, ends_well = (least >= lower) & (first <= last), most <= upper
         else:
-            ok = (values >= float(low)) & (values < float(high))
-        require(ok, message, values.ravel()[ok.argmin()])
+            starts_well, ends_well = least >= float(low), most < float(high)
+        shown = backend_of(values).xp.where(starts_well, most, least)
+        require(starts_well & ends_well, message, shown, error=error)
 
 
 def insist_range(position: Array, low: int, high: int, message: str) -> None:
-    """As `require_range` for integers, but `bg.jit` checks it even without `check=True`.
+    """As `require_range` for integers, but `bg.jit` checks it even with `check=False`.
 
     This is for a position that grows by itself, which XLA would in the end clamp in silence.
     """

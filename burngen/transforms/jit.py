@@ -32,12 +32,12 @@ WARN_AT = 8
 
 
 @overload
-def jit(fn: Callable[P, R], /, *, check: bool = False, donate: bool = False) -> Callable[P, R]: ...
+def jit(fn: Callable[P, R], /, *, check: bool = True, donate: bool = False) -> Callable[P, R]: ...
 @overload
 def jit(
-    *, check: bool = False, donate: bool = False
+    *, check: bool = True, donate: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def jit(fn: Any = None, /, *, check: bool = False, donate: bool = False) -> Any:
+def jit(fn: Any = None, /, *, check: bool = True, donate: bool = False) -> Any:
     """Compile `fn` to one XLA program on JAX. On NumPy it stays a plain call.
 
     Changes to the running state and tensor fields of the arguments, to their optimizers and to the
@@ -49,11 +49,12 @@ def jit(fn: Any = None, /, *, check: bool = False, donate: bool = False) -> Any:
 
     Args:
         fn: The function. Left out, `jit(...)` is a decorator.
-        check: Also compile the checks that indices and labels are in range, which costs a wait
-            for the result.
+        check: An index, label, division or cast that raises eagerly raises here too, and the
+            arguments stay as they were. So a call with such checks waits for its result. With
+            False, an index is clamped and a label gives a nan loss.
         donate: Let the program reuse the memory of the parameters that it replaces, and of the
             optimizers' state. The old model, and every twin and record that shares its arrays,
-            can no longer be used. It has no effect together with `check`.
+            can no longer be used.
     """
     if fn is None:
         return functools.partial(jit, check=check, donate=donate)

@@ -14,12 +14,13 @@ from jax.experimental import checkify
 from burngen.backend import Array, is_tracer, jax_modes, tracing
 from burngen.backend.threads import restores_settings
 from burngen.core import ParamId
-from burngen.errors import IndexingError, TraceError
+from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.store import Pack
-from burngen.tensor import random, wrap
-from burngen.transforms import changes, extra_inputs, interrupts, narrowing
+from burngen.tensor import Tensor, random
+from burngen.transforms import changes, checks, extra_inputs, interrupts, narrowing
 from burngen.transforms.call import Call, number_dtype
+from burngen.transforms.donation import Donation, pair_up
 from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.flat import Assembler, Flattener, Skeleton
 from burngen.transforms.graphs import Cut, Graphs
@@ -72,7 +73,7 @@ class Program:
         check: bool,
         donate: bool,
     ) -> None:
-        self._name, self._check = name, check
+        self._name = name
         held = [(tuple(call.skeletons), call.flat)]
         self.watch = Watch(function, name, held, flatten_closed_over)
         trace = JitTrace(call.flat, name, check)
@@ -82,7 +83,7 @@ class Program:
         # Gradient rules cannot name the layouts that explicit axes need, so a step is automatic.
         trains = any(isinstance(value, Optimizer) for value in call.flat.objects)
         self._is_mixed = jax_modes.mixes_modes(call.flat.arrays, automatic=trains)
-        with self._guarded(trace), self._sharding_mode(call):
+        with self._guarded(trace), self._sharding_mode(call), checks.compiling(check):
             jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
                 *call.flat.arrays
             )
@@ -91,21 +92,31 @@ class Program:
         narrowing.warn_of_arithmetic(name, jaxpr.jaxpr, call.narrowed())
         changed = [call.flat.objects[change.position] for change in self._result.changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
-        self._extra_count, self._numbers = trace.extra_count, trace.number_count
-        self._draws = trace.draws
-        # A call that can still fail after it has run must leave its inputs whole.
-        self._donated = None
-        if donate and not check and not self._demands:
-            self._donated = sorted(self._renewed.keys() - set(self._result.arrays))
+        self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count
+        self._draws, self._checks = trace.draws, trace.checks
+        self._has_inner_checks = checks.has_inner_checks(jaxpr)
+        # The verdict of `checkify` is not at hand inside the program, to keep the old values by.
+        donates = donate and not self._has_inner_checks
+        self._donation = self._plan_donation(jaxpr, trace) if donates else None
         self._run = self._compile(jaxpr)
         self.repeats = self._reason_to_repeat()
         """Why every call must trace again, if it must."""
         # A function that is traced again usually gives the same program, which is compiled already.
         self._print = None
         if previous is not None or self.watch.is_spent or self.repeats:
-            self._print = fingerprint(jaxpr), self._donated, self._shardings, self._numbers
+            self._print = fingerprint(jaxpr), self._donation, self._shardings, bool(self._checks)
             if previous is not None and previous._print == self._print:
                 self._run = previous._run
+
+    def _plan_donation(self, jaxpr: Any, trace: JitTrace) -> Donation:
+        inputs, outputs, passed_on = jaxpr.in_avals, jaxpr.out_avals, set(self._result.arrays)
+        params = {
+            position: at
+            for position, at in sorted(self._renewed.items())
+            if position not in passed_on and inputs[position].dtype == outputs[at].dtype
+        }
+        new_state = {at: outputs[at] for at in range(self._computed, self._state_end)}
+        return Donation(params, pair_up(trace.state_types, new_state))
 
     def _reason_to_repeat(self) -> str | None:
         if self.watch.unseen is not None:
@@ -202,11 +213,11 @@ class Program:
             for array, sharding in run.finish():
                 outputs.append(array)
                 self._shardings.append(sharding)
-        self._demands = [(error, text, len(values)) for error, text, values in trace.demands]
-        demanded = [array for _, _, values in trace.demands for array in values]
-        self._shardings += [None] * len(demanded)
+        self._state_end = len(outputs)
+        checked = trace.checks.outputs()
+        self._shardings += [None] * len(checked)
         trace.release()
-        return outputs + demanded
+        return outputs + checked
 
     def _plan_result(
         self,
@@ -273,25 +284,26 @@ class Program:
                 self._renewed[home] = position
 
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
-        donated, count = self._donated or [], self._numbers
+        donation, count, has_checks = self._donation, self._numbers, bool(self._checks)
+        arguments = len(jaxpr.in_avals)
 
-        def program(
-            kept: list[Array], spent: list[Array], host: list[Array], state: list[Array]
-        ) -> list[Array]:
-            arrays = list(kept)
-            for position, array in zip(donated, spent, strict=True):
-                arrays[position] = array
+        def program(kept: list[Array], spent: list[Array], host: list[Array]) -> list[Array]:
+            inputs = donation.join(kept, spent, arguments) if donation else kept
             numbers = [host[NUMBERS][place] for place in reversed(range(count))]
-            return extra_inputs.replay(jaxpr, arrays, [*host, *state, *numbers])
+            extra = [*host, *inputs[arguments:], *numbers]
+            outputs = extra_inputs.replay(jaxpr, inputs[:arguments], extra)
+            if donation and has_checks:
+                donation.keep_unless(outputs[-1].all(), spent, outputs)
+            return outputs
 
         program.__name__ = self._name
         # Left to itself, XLA may lay a new parameter out differently from the old one.
         spread = [s if s is not None and len(s.device_set) > 1 else None for s in self._shardings]
-        options: dict[str, Any] = {} if self._donated is None else {"donate_argnums": (1, 3)}
+        options: dict[str, Any] = {"donate_argnums": 1} if donation else {}
         if any(spread):
-            options["out_shardings"] = (None, spread) if self._check else spread
+            options["out_shardings"] = (None, spread) if self._has_inner_checks else spread
         compiled: Callable[..., Any] = jax.jit(
-            checkify.checkify(program) if self._check else program, **options
+            checkify.checkify(program) if self._has_inner_checks else program, **options
         )
         return compiled
 
@@ -319,7 +331,7 @@ class Program:
             extra[NUMBERS] = np.empty(self._numbers, number_dtype())
         for plan, own in zip(self._optimizer_plans, packs, strict=True):
             plan.supply(flat, own, extra, extra[NUMBERS])
-        returned: list[Any] = []
+        returned: list[list[Array]] = []
         undo: list[Callable[[], None]] = []
         seed, counter = random.get_state() if self._draws else (0, 0)
         try:
@@ -327,50 +339,51 @@ class Program:
                 extra[TICKET] = random.ticket(*random.take(self._draws))
             with self._sharding_mode(call):
                 self._execute(call, extra, returned)
-            return self._write_back(flat, packs, self._checked(*returned), undo)
+            return self._finish(flat, packs, returned[0], undo)
         except BaseException:
             for restore in reversed(undo):
                 restore()
-            if returned and self._donated is not None:
-                params = flat.params()
-                for position in self._donated:
-                    params[position]._assign(wrap(returned[0][self._renewed[position]]))
-                self._write_back(flat, packs, returned[0], [])
-            elif self._draws and random.get_state() == (seed, counter + self._draws):
+            if returned and self._donation:
+                self._donation.hand_back_params(flat, returned[0])
+                if self._checks.failure(returned[0]) is None:
+                    self._finish(flat, packs, returned[0], [])
+                    raise
+                self._donation.hand_back_state(self._state(packs), returned[0])
+            if self._draws and random.get_state() == (seed, counter + self._draws):
                 random.set_state((seed, counter))
             raise
 
-    def _execute(self, call: Call, extra: list[Array], returned: list[Any]) -> None:
-        kept, host, state = call.flat.arrays, extra[:STATE], extra[STATE:]
+    def _state(self, packs: list[list[Pack]]) -> list[Tensor]:
+        """The tensors of the optimizers' state, in the order of the inputs."""
+        found = {}
+        for plan, own in zip(self._optimizer_plans, packs, strict=True):
+            tensors = [tensor for pack in own for tensor in pack.state.values()]
+            found.update(zip(plan.positions, tensors, strict=True))
+        return [found[position] for position in sorted(found)]
+
+    def _execute(self, call: Call, extra: list[Array], returned: list[list[Array]]) -> None:
+        arrays, host, state = call.flat.arrays, extra[:STATE], extra[STATE:]
         try:
-            if self._donated is None:
-                returned.append(self._run(kept, [], host, state))
-                return
-            kept, spent = list(kept), []
-            for position in self._donated:
-                spent.append(kept[position])
-                kept[position] = None
-            _separate(kept, spent, state)
-            interrupts.call_into(returned, self._run, kept, spent, host, state)
-        except (RuntimeError, ValueError):
+            if self._donation:
+                kept, spent = self._donation.split(arrays, state)
+                interrupts.call_into(returned, self._run, kept, spent, host)
+            elif self._has_inner_checks:
+                found, outputs = self._run(arrays + state, [], host)
+                checks.raise_inner(found)
+                returned.append(outputs)
+            else:
+                returned.append(self._run(arrays + state, [], host))
+        except (RuntimeError, ValueError) as error:
             if not returned:
                 call.check_arrays()
+            if str(error).startswith("Checkify does not support"):
+                raise TraceError(
+                    f"bg.jit({self._name}) cannot check indices and the like, because JAX cannot "
+                    "carry a check through one of the function's transforms. Pass check=False."
+                ) from error
             raise
 
-    def _checked(self, returned: Any) -> list[Array]:
-        """The program's outputs, unless they say that one of its checks failed."""
-        outputs: list[Array] = returned[1] if self._check else returned
-        if self._check and (failure := returned[0].get()) is not None:
-            raise IndexingError(failure.partition(" (`check` failed")[0])
-        if self._demands:
-            values = iter(jax.device_get(outputs[-sum(count for *_, count in self._demands) :]))
-            for error, message, count in self._demands:
-                ok, *shown = (next(values) for _ in range(count))
-                if not ok:
-                    raise error(message.format(*shown))
-        return outputs
-
-    def _write_back(
+    def _finish(
         self,
         flat: Flattener,
         packs: list[list[Pack]],
@@ -378,10 +391,12 @@ class Program:
         undo: list[Callable[[], None]],
     ) -> Any:
         """Change the arguments and give the result. Before each change, `undo` gets its inverse."""
+        result, *values = self._assemble(flat, outputs)  # The program runs meanwhile.
+        if (failure := self._checks.failure(outputs)) is not None:
+            raise failure
         state = iter(outputs[self._computed :])
         for plan, own in zip(self._optimizer_plans, packs, strict=True):
             plan.commit(flat, own, state.__next__, undo)
-        result, *values = self._assemble(flat, outputs)
         for change, value in zip(self._result.changes, values, strict=True):
             undo.append(changes.undoer(flat.objects[change.position], change.key))
             changes.apply(flat.objects[change.position], change.key, value)
@@ -407,13 +422,3 @@ class Program:
 def flatten_closed_over(value: Any) -> tuple[Skeleton, Flattener]:
     flat = Flattener(everything=True)
     return flat.flatten(value), flat
-
-
-def _separate(kept: list[Array], *donated: list[Array]) -> None:
-    """Copy each array that is passed twice, since a donated buffer can serve only once."""
-    seen = set(map(id, kept))
-    for arrays in donated:
-        for position, array in enumerate(arrays):
-            if isinstance(array, jax.Array) and id(array) in seen:
-                arrays[position] = array.copy()
-            seen.add(id(array))

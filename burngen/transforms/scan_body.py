@@ -28,7 +28,7 @@ class Check(NamedTuple):
     error: type[BurngenError]
     message: str
     always: bool
-    """Whether `bg.jit` makes it even without `check=True`."""
+    """Whether `bg.jit` makes it even with `check=False`."""
 
 
 class Outputs(NamedTuple):
@@ -48,7 +48,7 @@ class _BodyTrace(tracing.Trace):
 
     def __init__(self) -> None:
         self._outer = scope.current()
-        outer = tracing.current()
+        self._around = outer = tracing.current()
         self.check = trace_level() is None if outer is None else outer.check
         self.checks: list[tuple[Check, list[Array]]] = []
         self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
@@ -80,8 +80,10 @@ class _BodyTrace(tracing.Trace):
         self.checks.append((Check(error, message, True), [ok, *values]))
 
     def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        if trace_level() == self.level:  # A value cannot leave a transform of the user's.
+        if trace_level() == self.level:
             self.checks.append((Check(error, message, False), [ok, *values]))
+        elif self._around is not None:  # Only `bg.jit` can check inside a transform of the user's.
+            self._around.verify(ok, error, message, *values)
 
     def undo(self, known: list[RunningState]) -> list[tuple[Any, str]]:
         """Take back all changes. Gives the other objects that changed, and what was done."""

@@ -16,6 +16,7 @@ from burngen.core import ParamId
 from burngen.errors import BurngenError, TraceError
 from burngen.transforms import extra_inputs
 from burngen.transforms.call import number_dtype
+from burngen.transforms.checks import Checks
 from burngen.transforms.flat import Flattener
 from burngen.transforms.stepping import TracedRun
 
@@ -34,8 +35,9 @@ class JitTrace(Trace):
         self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
         self.runs: dict[int, TracedRun] = {}
         self.new_ids: list[ParamId] = []
-        self.demands: list[tuple[type[BurngenError], str, list[Array]]] = []
-        self.extra_count, self.number_count, self.draws = STATE, 0, 0
+        self.checks = Checks()
+        self.state_types: list[Any] = []
+        self.number_count, self.draws = 0, 0
 
     def begin(self, copies: list[Any], arrays: Sequence[Array]) -> None:
         """The function is about to run on these copies of the arguments' objects and arrays."""
@@ -45,7 +47,7 @@ class JitTrace(Trace):
 
     def release(self) -> None:
         """Let go of the tracers, which JAX's leak checker would find here."""
-        self.runs, self.demands = {}, []
+        self.runs = {}
         self._journal = [entry for entry in self._journal if entry[0]() is not None]
 
     def read(self, owner: Any) -> None:
@@ -60,7 +62,9 @@ class JitTrace(Trace):
         self.new_ids.append(id)
 
     def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        self.demands.append((error, message, [ok, *values]))
+        self.checks.add(self.level, ok, error, message, *values)
+
+    verify = insist
 
     def next_ticket(self) -> Array:
         self.draws += 1
@@ -84,10 +88,9 @@ class JitTrace(Trace):
         return self.runs[position]
 
     def _extra(self, example: Array) -> tuple[int, Array]:
-        self.extra_count += 1
-        return self.extra_count - 1, extra_inputs.placeholder(
-            self.extra_count - 1, jax.typeof(example)
-        )
+        position = STATE + len(self.state_types)
+        self.state_types.append(jax.typeof(example))
+        return position, extra_inputs.placeholder(position, self.state_types[-1])
 
     def _number(self) -> tuple[int, Array]:
         self.number_count += 1

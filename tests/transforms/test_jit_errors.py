@@ -9,11 +9,20 @@ import pytest
 
 import burngen as bg
 from burngen import BurngenError, Param, Tensor, nn, optim
+from burngen.optim.optimizer import take_apart
 from burngen.tensor import random
 from burngen.transforms.jit import CACHE_SIZE
 from tests.core import zoo
 from tests.core.helpers import leaf
-from tests.transforms.models import assert_same_state, batch, counted, first_step, net, train_step
+from tests.transforms.models import (
+    assert_same_state,
+    batch,
+    counted,
+    first_step,
+    net,
+    on_numpy,
+    train_step,
+)
 
 pytestmark = pytest.mark.usefixtures("jax")
 
@@ -67,8 +76,9 @@ def test_growing_a_list_is_a_change_of_structure():
     assert stack.blocks == []
 
 
-def test_check_finds_a_label_out_of_range(midway):
-    step, (x, y) = bg.jit(train_step, check=True, donate=True), batch()
+@pytest.mark.parametrize("donate", [False, True])
+def test_a_label_out_of_range_raises(midway, donate):
+    step, (x, y) = bg.jit(train_step, donate=donate), batch()
     with pytest.raises(BurngenError) as eager:
         nn.functional.cross_entropy(x[:, :2], y * 0 + 7)
     with pytest.raises(BurngenError) as compiled:
@@ -76,9 +86,77 @@ def test_check_finds_a_label_out_of_range(midway):
     assert str(compiled.value) == str(eager.value)
 
 
-def test_check_passes_good_input():
-    checked, _ = bg.jit(check=True)(train_step)(net(), optim.Adam(0.1), *batch())
-    assert_same_state(checked, first_step(optim.Adam(0.1)))
+def test_a_step_with_checks_still_donates():
+    model, adam, step = net(), optim.Adam(0.1), bg.jit(train_step, donate=True)
+    model, _ = step(model, adam, *batch())
+    assert_same_state(model, first_step(optim.Adam(0.1)))
+    packs = take_apart(adam).store.distinct()
+    old = [model.head.weight.array, *(x.array for pack in packs for x in pack.state.values())]
+    step(model, adam, *batch())
+    assert len(old) > 1 and all(array.is_deleted() for array in old)
+
+
+MISTAKES = {
+    "index": lambda n: Tensor([1.0, 2.0])[n],
+    "negative index": lambda n: Tensor([1.0, 2.0])[-n],
+    "token": lambda n: nn.functional.embedding(n, Tensor.ones((2, 1))),
+    "label": lambda n: nn.functional.cross_entropy(Tensor.ones((2, 2)), n),
+    "division": lambda n: 7 // (n - 5),
+    "cast": lambda n: (n * 1e9).astype("int32"),
+    "second check": lambda n: Tensor.ones(9)[n] + Tensor([1.0, 2.0])[n],
+}
+
+
+@pytest.mark.parametrize("inside", ["top", "scan", "jax.jit", "jax.jit in scan"])
+@pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
+def test_what_raises_eagerly_raises_compiled(jax, mistake, inside):
+    inner = jax.jit(lambda n: mistake(n)) if "jax.jit" in inside else mistake
+
+    def function(n):
+        return (
+            bg.scan(lambda c, n: (c, inner(n)), None, n[None])[1][0]
+            if "scan" in inside
+            else inner(n)
+        )
+
+    good, bad, compiled = Tensor([0, 1]), Tensor([1, 5]), bg.jit(function)
+    assert inner(good).tolist() == compiled(good).tolist() == function(good).tolist()
+    with pytest.raises(BurngenError) as eager:
+        on_numpy(lambda: mistake(Tensor([1, 5])))
+    with pytest.raises(type(eager.value)) as raised:
+        compiled(bad)
+    assert str(raised.value) == str(eager.value)
+
+
+def test_checks_reach_inside_jaxs_transforms(jax):
+    table = Tensor([1.0, 2.0])
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ("a",))
+
+    def pick(n):
+        return table[Tensor(n)].array
+
+    def loop(n):
+        return jax.lax.while_loop(lambda total: total < 1, lambda total: total + pick(n), 0.0)
+
+    for transformed in (
+        jax.vmap(pick),
+        jax.checkpoint(pick),
+        lambda n: jax.lax.map(loop, n),
+        lambda n: jax.lax.cond(n[0] == 0, pick, pick, n),
+        lambda n: jax.grad(lambda w: (w * pick(n)).sum())(np.ones(2, "float32")),
+        jax.shard_map(pick, mesh=mesh, in_specs=jax.P("a"), out_specs=jax.P("a")),
+    ):
+        compiled = bg.jit(transformed, donate=True)
+        assert compiled(jax.numpy.array([0, 1])).tolist() == [1, 2]
+        with pytest.raises(bg.errors.IndexingError, match="5"):
+            compiled(jax.numpy.array([0, 5]))
+    with pytest.raises(bg.errors.TraceError, match="Pass check=False"):
+        bg.jit(jax.vmap(loop))(jax.numpy.array([0, 1]))
+
+
+def test_check_false_opts_out():
+    lookup = bg.jit(lambda table, at: table[at], check=False)
+    assert lookup(Tensor([1.0, 2.0]), Tensor(5)).shape == ()
 
 
 def test_changing_what_was_only_closed_over(midway):

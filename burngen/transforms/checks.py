@@ -1,0 +1,73 @@
+"""The checks on values that a compiled program makes. Importing this imports JAX.
+
+A check at the top of the function becomes an output, which the call reads. A value cannot leave a
+transform of the user's in that way, so there JAX's `checkify` carries it out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from burngen import errors
+from burngen.backend import Array, trace_level
+from burngen.errors import BurngenError
+
+compiling = jax.make_user_context(default_value=False)  # type: ignore[no-untyped-call]
+"""Keeps JAX from sharing the trace of a function between code with and without checks."""
+
+
+class Checks:
+    """The checks of one trace, and then the verdict on each call."""
+
+    def __init__(self) -> None:
+        self._texts: list[tuple[type[BurngenError], str, int]] = []
+        self._passed: list[Array] = []
+        self._shown: list[Array] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._texts)
+
+    def add(
+        self, level: object, ok: Array, error: type[BurngenError], message: str, *values: Array
+    ) -> None:
+        """Note a check of the function whose trace has this `level`."""
+        if trace_level() != level:
+            checkify.check(ok, f"{error.__name__}: {message}", *values)
+            return
+        self._texts.append((error, message, len(values)))
+        self._passed.append(ok)
+        self._shown += values
+
+    def outputs(self) -> list[Array]:
+        """The program's last outputs: the values that messages show, and which checks passed."""
+        outputs = [*self._shown, jax.numpy.stack(self._passed)] if self else []
+        self._passed, self._shown = [], []  # JAX's leak checker would find the tracers here.
+        return outputs
+
+    def failure(self, outputs: Sequence[Array]) -> BurngenError | None:
+        """The error of the first check that a call failed. This waits for the program."""
+        if not self or all(passed := np.asarray(outputs[-1]).tolist()):
+            return None
+        error, message, count = self._texts[at := passed.index(False)]
+        start = -1 - sum(later for *_, later in self._texts[at:])
+        return error(message.format(*jax.device_get(outputs[start : start + count])))
+
+
+def has_inner_checks(jaxpr: Any) -> bool:
+    """Whether a program has checks inside a transform, so that it needs `checkify`."""
+    return any(type(effect).__name__ == "ErrorEffect" for effect in jaxpr.effects)
+
+
+def raise_inner(found: checkify.Error) -> None:
+    """Raise for a check that `checkify` has found to fail. It may be one of the user's own."""
+    if (text := found.get()) is not None:
+        text = text.partition(" (`check` failed")[0]
+        name, _, message = text.partition(": ")
+        raise (
+            getattr(errors, name)(message) if hasattr(errors, name) else errors.IndexingError(text)
+        )
