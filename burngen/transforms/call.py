@@ -38,7 +38,8 @@ class Call:
         self.flat = flat = Flattener(everything=True)
         self.skeletons: list[Skeleton] = []
         self._ends: list[tuple[int, int]] = []
-        self._narrowed: list[int] = []
+        self.wide: dict[int, Any] = {}
+        """By position, each 64-bit NumPy array that the program gets in 32 bits."""
         for value in (*args, *kwargs.values()):
             try:
                 self.skeletons.append(flat.flatten(value))
@@ -79,7 +80,7 @@ class Call:
         fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
         self.flat.arrays[position] = array.copy() if fits else host_copy(array)
         if not fits:
-            self._narrowed.append(position)
+            self.wide[position] = array
         return array.shape, array.dtype, None
 
     def arguments(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -106,7 +107,7 @@ class Call:
     def narrowed(self) -> dict[int, str]:
         """For the position of each 64-bit NumPy array that became 32-bit, its argument's name."""
         ends = [end for end, _ in self._ends]
-        return {at: self.name(bisect.bisect(ends, at)) for at in self._narrowed}
+        return {at: self.name(bisect.bisect(ends, at)) for at in self.wide}
 
     def by_argument(self) -> dict[str, Hashable]:
         """The part of the key that each argument gives."""

@@ -18,12 +18,13 @@ from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.store import Pack
 from burngen.tensor import Tensor, random
-from burngen.transforms import changes, checks, extra_inputs, interrupts, narrowing
+from burngen.transforms import changes, checks, extra_inputs, interrupts
 from burngen.transforms.call import Call, number_dtype
 from burngen.transforms.donation import Donation, pair_up
 from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.flat import Assembler, Flattener, Skeleton
 from burngen.transforms.graphs import Cut, Graphs
+from burngen.transforms.narrowing import Narrowing
 from burngen.transforms.statics import can_change
 from burngen.transforms.stepping import OptimizerPlan
 from burngen.transforms.successors import match_by_id
@@ -89,7 +90,7 @@ class Program:
             )
         if any(map(is_tracer, jaxpr.consts)):
             raise self._leak()
-        narrowing.warn_of_arithmetic(name, jaxpr.jaxpr, call.narrowed())
+        self._narrowing = Narrowing(name, jaxpr.jaxpr, call.narrowed(), call.flat.arrays)
         changed = [call.flat.objects[change.position] for change in self._result.changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
         self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count
@@ -326,6 +327,7 @@ class Program:
         is completed, and the arguments' parameters take their new values in place.
         """
         flat = call.flat
+        self._narrowing.check(call.wide)
         extra: list[Array] = [None] * self._extra_count
         if self._numbers:
             extra[NUMBERS] = np.empty(self._numbers, number_dtype())

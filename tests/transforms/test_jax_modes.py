@@ -205,27 +205,6 @@ def test_an_export_with_symbolic_sizes_serves_other_sizes(jax, name):
         assert_close(exported.call(x), call(model, Tensor(x, device="numpy")), tol=2e-4)
 
 
-@pytest.mark.parametrize(
-    ("function", "value"),
-    [
-        (lambda t: Tensor(t - 1.7e9), [1.7e9 + 5]),
-        (lambda t: Tensor(t[1:] - t[:-1]), [1e9, 1e9 + 1]),
-        (lambda t: Tensor((t / 60) % 1), [1.7e9 + 5]),
-        (lambda t: Tensor(t > 1.7e9), [1.7e9 + 5]),
-        (lambda n: Tensor(n * n / 1e9), [100_000]),
-        (lambda n: Tensor((n + n) / 2), [2_000_000_000]),
-        (lambda n: Tensor(n.sum() / 2), [2_000_000_000] * 2),
-    ],
-)
-def test_arithmetic_on_a_narrowed_numpy_argument_warns_at_its_line(jax, function, value):
-    compiled, wide = bg.jit(function), np.array(value)
-    compiled(wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype)))
-    with pytest.warns(bg.BurngenWarning, match="64-bit NumPy argument `[tn]` in 32 bits") as caught:
-        compiled(wide)
-    [warning] = caught
-    assert (warning.filename, warning.lineno) == (__file__, function.__code__.co_firstlineno)
-
-
 def test_ordinary_uses_of_a_64_bit_batch_are_quiet(jax):
     model = nn.Linear(2, 3)
 

@@ -1,0 +1,70 @@
+"""Arithmetic on a 64-bit NumPy argument gives what NumPy gives, or raises."""
+
+import numpy as np
+import pytest
+
+import burngen as bg
+from burngen import Tensor
+from burngen.errors import TraceError
+
+pytestmark = pytest.mark.usefixtures("jax")
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda t: Tensor(t - 1.7e9), [1.7e9 + 5]),
+        (lambda t: Tensor(t[1:] - t[:-1]), [1e9, 1e9 + 1]),
+        (lambda t: Tensor((t / 60) % 1), [1.7e9 + 5]),
+        (lambda t: Tensor(t > 1.7e9), [1.7e9 + 5]),
+        (lambda t: Tensor(t.astype("int32")), [1.7e9 + 5]),
+        (lambda t: Tensor(t.astype(bool)), [1e-50]),
+        (lambda t: Tensor(t * t / 1e30), [1e30]),
+        (lambda t: Tensor(t * 1e30), [1e-50]),
+        (lambda t: Tensor(t * 1e-50), [1e30]),
+        (lambda t: Tensor(t / 1e50), [1e30]),
+        (lambda n: Tensor(n * n / 1e9), [100_000]),
+        (lambda n: Tensor(n**2 / 1e9), [100_000]),
+        (lambda n: Tensor((n + n) / 2), [2_000_000_000]),
+        (lambda n: Tensor((n + 5) / 2), [2**31 - 1]),
+        (lambda n: Tensor(-n / 2), [-(2**31)]),
+        (lambda n: Tensor(n.sum() / 2), [2_000_000_000] * 2),
+        (lambda n: Tensor(n / 1 - 1.7e9), [1_700_000_005]),
+    ],
+)
+def test_what_32_bits_would_get_wrong_raises_with_its_line(jax, function, value):
+    compiled, wide = bg.jit(function), np.array(value)
+    with pytest.raises(TraceError, match=r"64-bit NumPy argument `[tn]` in 32 bits") as raised:
+        compiled(wide)
+    assert f"{__file__}:{function.__code__.co_firstlineno}," in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x[:, 1:].T.reshape(-1) / 255,
+        lambda x, n: x * x / abs(x).max(),
+        lambda x, n: x[n - 1, 0] * (n == 1),
+        lambda x, n: (n * n + n.sum()) // 2 % 5,
+        lambda x, n: n / 2,
+    ],
+)
+def test_what_32_bits_get_right_is_computed(function):
+    x, n = np.arange(12.0).reshape(4, 3), np.array([1, 2, 3, 1])
+    result = bg.jit(lambda x, n: Tensor(function(x, n)))(x, n)
+    np.testing.assert_allclose(result.numpy(), function(x, n), rtol=1e-6)
+
+
+def test_each_call_is_judged_by_its_own_values():
+    square = bg.jit(lambda n: Tensor(n * n))
+    assert square(np.array([46_340])).tolist() == [46_340**2]
+    with pytest.raises(TraceError, match="in 32 bits"):
+        square(np.array([46_341]))
+
+
+def test_a_tensor_or_an_array_of_jax_computes_in_32_bits_either_way():
+    def centred(x, mean):
+        return Tensor((x - mean.array) % 2) + (Tensor(x) - 0.5)
+
+    x, mean = np.array([1.5, 4.0]), Tensor(1.0)
+    assert bg.jit(centred)(x, mean).tolist() == centred(x, mean).tolist() == [1.5, 4.5]
