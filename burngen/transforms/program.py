@@ -77,7 +77,7 @@ class Program:
         self._name = name
         held = [(tuple(call.skeletons), call.flat)]
         self.watch = Watch(function, name, held, flatten_closed_over)
-        trace = JitTrace(call.flat, name, check)
+        trace = JitTrace(call.flat, name, check, warns=self.watch.unseen is not None)
         self._shardings: list[Any] = []
         self._renewed: dict[int, int] = {}
         """For the position of a parameter's array, that of the output which replaces it."""

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from burngen.backend import Device, backend_of, default_device
+from burngen.backend import Device, backend_of, default_device, tracing
 from burngen.backend.threads import restores_settings
-from burngen.errors import ArgumentError, DeviceError, ShapeError
+from burngen.errors import ArgumentError, BurngenWarning, DeviceError, ShapeError
 from burngen.tensor import Tensor, random, stack
 from burngen.tensor.ops import settings
 from burngen.transforms.jit import first_backend
-from burngen.transforms.scan_step import Step, Tree
+from burngen.transforms.scan_step import Rows, Step, Tree
 
 C = TypeVar("C")
 
@@ -35,7 +36,8 @@ def scan(
     `init` is copied, so its changes are in the carry that is returned.
 
     On NumPy this is a Python loop. On JAX, `fn` is traced as under `bg.jit`, and `backward`
-    computes each step again from its carry. Outside `bg.jit`, every call compiles.
+    computes each step again from its carry. Outside `bg.jit`, every call compiles. If `fn` uses
+    what `bg.jit` cannot see into, such as a clock, it is a Python loop on JAX too, with a warning.
 
     Args:
         fn: It must return a carry with the structure, shapes and dtypes of `init`.
@@ -49,14 +51,14 @@ def scan(
     device = default_device()
     if (backend := first_backend([init, xs]) or device.backend) != device.backend:
         device = Device(backend)
-    first, inputs = Tree(init, "init", device), Tree(xs, "xs", device)
+    first, inputs = Tree(init, "init", device), Rows(xs, "xs", device)
     if any(backend_of(array).name != backend for array in (*first.arrays, *inputs.arrays)):
         raise DeviceError(
             "bg.scan: init and xs hold tensors on NumPy and on JAX. Move some with to_device()."
         )
     count, reverse = _count(inputs.leaves, length), settings.flag("bg.scan", "reverse", reverse)
     step = Step(fn, first, inputs, device)
-    if backend == "numpy" or sys.modules["jax"].config.jax_disable_jit:
+    if backend == "numpy" or sys.modules["jax"].config.jax_disable_jit or _is_unseen(step):
         carry, ys = _loop(step, first.leaves, inputs.leaves, count, reverse, backend)
     else:
         from burngen.transforms.scan_jax import compiled_loop
@@ -64,6 +66,22 @@ def scan(
         carry, ys = compiled_loop(step, first.leaves, inputs.leaves, count, reverse)
     assert step.y is not None
     return step.carry.build(carry), step.y.build(ys)
+
+
+def _is_unseen(step: Step) -> bool:
+    """Whether `fn` may give each step something else, so that one trace cannot serve them all."""
+    from burngen.transforms.scan_body import watch_over
+    from burngen.transforms.trace import JitTrace
+
+    name, trace = watch_over(step).unseen, tracing.current()
+    if name is not None and not (isinstance(trace, JitTrace) and trace.warns):
+        warnings.warn(
+            f"bg.scan: fn uses `{name}`, which it cannot see into. So the steps run as a Python "
+            "loop, which is slow. Take what you need of it outside, and pass that in xs.",
+            BurngenWarning,
+            stacklevel=4,
+        )
+    return name is not None
 
 
 def _count(xs: list[Tensor], length: int | None) -> int:

@@ -150,7 +150,7 @@ class Body:
         rows = [jax.eval_shape(lambda x: x[0], x._array) for x in xs]
         key = jax.eval_shape(jax.random.key, 0)
         try:
-            self._jaxpr, self.shapes = jax.make_jaxpr(run, return_shape=True)(
+            self.jaxpr, self.shapes = jax.make_jaxpr(run, return_shape=True)(
                 _arrays(carry), values, rows, key
             )
         except UNKNOWN_VALUE as error:
@@ -164,8 +164,8 @@ class Body:
             stored, cached = watch.undo()
         self.stored = stored or cached
         """The closed-over place in which it keeps a tensor."""
-        self.moved = watch.moved()
-        """A closed-over Python value that it reads and changes."""
+        self.moved = watch.moved() or watch.unseen
+        """A closed-over Python value that it changes, or that may change unseen."""
 
     def _draw(self, key: Array) -> Array:
         self.draws = True
@@ -203,7 +203,7 @@ class Body:
         return [value for value in traced.consts if is_tracer(value)]
 
     def __call__(self, carry: Any, states: Any, x: list[Array], key: Array) -> Outputs:
-        flat = jaxpr_as_fun(self._jaxpr)(*carry, *states, *x, key)
+        flat = jaxpr_as_fun(self.jaxpr)(*carry, *states, *x, key)
         outputs: Outputs = jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
         return outputs
 

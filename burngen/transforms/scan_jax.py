@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,8 +13,9 @@ from burngen.core import RunningState
 from burngen.errors import GradientError, TraceError
 from burngen.tensor import Tensor, random, tape, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
+from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.scan_body import Body, Check
-from burngen.transforms.scan_step import Step
+from burngen.transforms.scan_step import Step, Tree
 
 
 def compiled_loop(
@@ -83,6 +85,7 @@ def _settled(
 
     It may have updated running states, given a number its dtype, or filled a cache.
     """
+    first = step.carry
     body = Body(step, init, xs, [])
     states = [owner for owner, _ in body.changed if isinstance(owner, RunningState)]
     typed = [x.astype(new.dtype) for x, new in zip(init, body.shapes.carry, strict=True)]
@@ -100,7 +103,22 @@ def _settled(
             "while tracing. Keep what changes in the carry, return what you collect as y, and draw "
             "random numbers with Tensor.random."
         )
+    if first.orders != step.carry.orders:
+        _check_order(step, first, lambda: Body(step, init, xs, states))
     return body, init, states
+
+
+def _check_order(step: Step, first: Tree, trace: Callable[[], Body]) -> None:
+    """Raise if it matters that the first step gets a dict in another order than the rest."""
+    step.carry, prints, orders = first, [], []
+    for _ in range(2):
+        prints.append(fingerprint(trace().jaxpr))
+        orders.append(step.carry.orders)
+    if prints[0] != prints[1] or orders[0] != orders[1]:
+        raise TraceError(
+            "bg.scan: fn depends on the order of a dict in the carry, and changes that order. On "
+            f"JAX one trace serves every step, so return the keys as init has them: {first.orders}."
+        )
 
 
 def _tracked(sources: list[set[int]], size: int, starts: set[int]) -> set[int]:

@@ -12,7 +12,7 @@ from burngen.backend import Device
 from burngen.backend.registry import is_jax_array
 from burngen.core import Param, scope
 from burngen.errors import ArgumentError, DTypeError, FieldError, ShapeError
-from burngen.tensor import Tensor, wrap
+from burngen.tensor import QuantizedTensor, Tensor, wrap
 from burngen.tensor.dtypes import is_float, promote
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.tape import Node, Relay
@@ -31,6 +31,8 @@ class Tree(Flattener):
         """The position of each tensor that a module holds."""
         self.numbers: dict[int, str] = {}
         """By position, the kind of each Python number, whose dtype is still open."""
+        self.orders: list[list[Any]] = []
+        """The keys of each dict, in its own order."""
         try:
             self.skeleton = self.flatten(value)
         except FieldError as error:
@@ -45,8 +47,6 @@ class Tree(Flattener):
             value = Tensor(value, device=self._device)
         elif outside and (isinstance(value, np.ndarray | np.generic) or is_jax_array(value)):
             value = Tensor(value, device=None if is_jax_array(value) else self._device)
-        elif outside and type(value) is dict:  # The order of the keys must not matter.
-            value = {key: value[key] for key in sorted(value, key=repr)}
         elif outside and type(value) is Param:  # A learned first state is a tensor like the next.
             value = wrap(value._array, value._node)
         if isinstance(value, Tensor) and type(value) is not Param:
@@ -54,6 +54,15 @@ class Tree(Flattener):
         if isinstance(value, Tensor) and not outside:
             self.in_modules.add(len(self.arrays))
         return super()._any(value, outside)
+
+    def _dict(self, value: dict[Any, Any], outside: bool) -> Skeleton:
+        if not outside or type(value) is not dict:
+            return super()._dict(value, outside)
+        # Tensors are matched by key, in any order. A template gives the dict its own order back.
+        skeleton = super()._dict({key: value[key] for key in sorted(value, key=repr)}, outside)
+        self.opaque[-1] = dict.fromkeys(value)
+        self.orders.append(list(value))
+        return skeleton
 
     def _argument(self, value: Any) -> Skeleton | None:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -73,6 +82,22 @@ class Tree(Flattener):
                 param._tensor._node = node if type(node) in (Node, Relay) else Relay(node)
         scope.allow_changes(assembler.objects)
         return value
+
+
+class Rows(Tree):
+    """The `xs`, in which every array has one row for each step, even a quantized weight's."""
+
+    def _tensor(self, tensor: Tensor) -> Skeleton:
+        if (quantized := tensor._quantized) is None or not quantized.ndim:
+            return super()._tensor(tensor)
+        values, scale, scheme = quantized.values, quantized.scale, quantized.scheme
+        count, block = quantized.shape[0], scheme.extents(quantized.ndim)
+        if scheme.packed == -quantized.ndim:
+            values, scheme = quantized.integers, scheme._replace(packed=None, odd=False)
+        if not scale.ndim or len(scale) != count:
+            scale = scale.reshape(scale.shape or 1)[np.arange(count) // (block or (count,))[0]]
+        rows = QuantizedTensor.of(values, scale, quantized.dtype, scheme._replace(block=block[1:]))
+        return super()._tensor(rows)
 
 
 class Step:

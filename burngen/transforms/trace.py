@@ -27,8 +27,10 @@ NUMBERS, TICKET, STATE = range(3)
 class JitTrace(Trace):
     """Hears from modules, optimizers and the random state while the function runs."""
 
-    def __init__(self, flat: Flattener, function: str, check: bool) -> None:
+    def __init__(self, flat: Flattener, function: str, check: bool, warns: bool) -> None:
         self.check = check
+        self.warns = warns
+        """Whether `bg.jit` warns that it cannot see into all that the function uses."""
         self._flat, self._function = flat, function
         self._own: set[int] = set()
         self._read: dict[int, weakref.ref[Any]] = {}

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("jax")
         (lambda t: Tensor(t * t / 1e30), [1e30]),
         (lambda t: Tensor(t * 1e30), [1e-50]),
         (lambda t: Tensor(t * 1e-50), [1e30]),
-        (lambda t: Tensor(t / 1e50), [1e30]),
+        (lambda t: Tensor(t / 1e-50), [1e-30]),
         (lambda n: Tensor(n * n / 1e9), [100_000]),
         (lambda n: Tensor(n**2 / 1e9), [100_000]),
         (lambda n: Tensor((n + n) / 2), [2_000_000_000]),

@@ -1,6 +1,7 @@
 """`bg.scan` against a Python loop, `jax.lax.scan` and `jax.grad`."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -179,7 +180,7 @@ def test_an_index_out_of_range_raises_as_it_does_outside(backend):
     def run(table, ids):
         return bg.scan(lambda c, at: (c, table(at)), None, ids)[1]
 
-    for function in (run, bg.jit(run, check=True)):
+    for function in (run, bg.jit(run)):
         with pytest.raises(IndexingError, match="got 7"):
             function(nn.Embedding(4, 2), Tensor([1, 7, 9]))
 
@@ -312,3 +313,53 @@ def test_a_gradient_that_cannot_pass_raises_in_backward_only(jax):
     assert last.item() == 8
     with pytest.raises(GradientError):
         (last + w).backward()
+
+
+def test_dicts_keep_their_order(backend):
+    def step(carry, x):
+        total = bg.concat([*carry.values(), *x.values()])
+        return {"z": x["b"], "y": x["a"]}, {"whole": total, "first": total[0]}
+
+    xs = {"b": Tensor([[1], [2]]), "a": Tensor([[3], [4]])}
+    last, ys = bg.scan(step, {"z": Tensor([5]), "y": Tensor([6])}, xs)
+    assert (list(last), list(ys)) == (["z", "y"], ["whole", "first"])
+    assert ys["whole"].tolist() == [[5, 6, 1, 3], [1, 3, 2, 4]]
+
+
+def test_a_carry_whose_order_changes_and_matters_is_right_or_refused(backend):
+    def run():
+        def step(carry, _):
+            return {"b": carry["b"], "a": carry["a"]}, bg.stack([*carry.values()])
+
+        return bg.scan(step, {"a": 1, "b": 2}, length=2)[1].tolist()
+
+    if backend == "numpy":
+        assert run() == [[1, 2], [2, 1]]
+    else:
+        with pytest.raises(TraceError, match="return the keys as init has them"):
+            run()
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("block", [None, "auto", "channel", 2])
+def test_a_quantized_stack_scans_as_its_floats_do(backend, bits, block):
+    @bg.module
+    class Stack(bg.Module):
+        weight: bg.Param
+
+    floats = Stack(bg.Param(np.random.default_rng(0).normal(size=(4, 3, 3))))
+    small = floats.quantize_weights(bg.Quantizer(bits=bits, block=block))
+    last, _ = bg.scan(lambda h, layer: (h @ layer.weight, None), Tensor.ones((1, 3)), small)
+    assert_close(last, np.linalg.multi_dot([np.ones((1, 3)), *small.weight.numpy()]), tol=1e-5)
+
+
+def test_each_step_sees_what_cannot_be_seen_into(jax):
+    counter = itertools.count()
+
+    def run(x):
+        return bg.scan(lambda c, _: (c, c + next(counter)), x, length=3)[1]
+
+    for function, expected in ((run, [0, 1, 2]), (bg.jit(run), [3, 4, 5])):
+        with pytest.warns(bg.BurngenWarning, match="`counter`, which it cannot see into") as seen:
+            assert function(Tensor(0)).tolist() == expected
+        assert [warning.filename for warning in seen] == [__file__]
