@@ -53,7 +53,8 @@ class Checks:
         """The error of the first check that a call failed. This waits for the program."""
         if not self or all(passed := np.asarray(outputs[-1]).tolist()):
             return None
-        error, message, count = self._texts[at := passed.index(False)]
+        at: int = passed.index(False)
+        error, message, count = self._texts[at]
         start = -1 - sum(later for *_, later in self._texts[at:])
         return error(message.format(*jax.device_get(outputs[start : start + count])))
 

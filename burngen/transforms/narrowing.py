@@ -39,7 +39,7 @@ class _Step(NamedTuple):
     name: str
     operands: list[int | Span]
     """Each is the number of an earlier value, or the span of a constant."""
-    count: int
+    amount: int
     """The exponent of a power, or the number of terms in a sum."""
     limits: Span | None
     """What the operands and the result must stay within. None if it only moves values."""
@@ -87,8 +87,8 @@ class Narrowing:
             if eqn.primitive.name == "jit":
                 inner = eqn.params["jaxpr"].jaxpr
                 pairs = zip(inner.invars, zip(eqn.invars, known, strict=True), strict=True)
-                inside = {var: self._number(*pair, first) for var, pair in pairs}
-                inside = {var: number for var, number in inside.items() if number is not None}
+                given = {var: self._number(*pair, first) for var, pair in pairs}
+                inside = {var: number for var, number in given.items() if number is not None}
                 self._follow(inner, inside, frame)
                 results = zip(eqn.outvars, inner.outvars, strict=True)
                 numbers |= {var: inside[x] for var, x in results if _is_in(x, inside)}
@@ -129,8 +129,8 @@ class Narrowing:
         # One product of floats with any other array rounds as it does eagerly. Integers may wrap.
         other = (1, math.inf) if limits and not is_float else (1, 1)
         present = [other if operand is None else operand for operand in operands]
-        count = eqn.params.get("y", source.size // max(result.size, 1))
-        return _Step(name, present, count, limits, label, place)
+        amount = eqn.params.get("y", source.size // max(result.size, 1))
+        return _Step(name, present, amount, limits, label, place)
 
     def check(self, arrays: dict[int, Any]) -> None:
         """Raise if the arithmetic could leave 32 bits for these 64-bit arrays, by position."""
@@ -140,9 +140,9 @@ class Narrowing:
         for step in self._steps:
             operands = [spans[x] if isinstance(x, int) else x for x in step.operands]
             spans.append(_result(step, operands))
-            for least, most in (*operands, spans[-1]) if step.limits else ():
-                if least < step.limits[0] or most > step.limits[1]:
-                    raise self._error(step.label, step.place)
+            low, high = step.limits or (0, math.inf)
+            if any(least < low or most > high for least, most in (*operands, spans[-1])):
+                raise self._error(step.label, step.place)
 
     def _error(self, label: str, place: str) -> TraceError:
         return TraceError(
@@ -176,7 +176,7 @@ def _result(step: _Step, operands: list[Span]) -> Span:
         if step.name == "div":
             return lows[0] / highs[1], highs[0] / lows[1]
         if step.name in ("add", "sub", "or", "reduce_sum"):
-            return 1, highs.sum() * (step.count if step.name == "reduce_sum" else 1)
-        power = {"integer_pow": step.count, "square": 2, "sqrt": 0.5}.get(step.name, 1)
+            return 1, highs.sum() * (step.amount if step.name == "reduce_sum" else 1)
+        power = {"integer_pow": step.amount, "square": 2, "sqrt": 0.5}.get(step.name, 1)
         ends = np.array([lows.min(), highs.max()]) ** power
     return ends.min(), ends.max()

@@ -357,7 +357,7 @@ class Program:
 
     def _state(self, packs: list[list[Pack]]) -> list[Tensor]:
         """The tensors of the optimizers' state, in the order of the inputs."""
-        found = {}
+        found: dict[int, Tensor] = {}
         for plan, own in zip(self._optimizer_plans, packs, strict=True):
             tensors = [tensor for pack in own for tensor in pack.state.values()]
             found.update(zip(plan.positions, tensors, strict=True))

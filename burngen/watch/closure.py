@@ -67,8 +67,9 @@ class Watch:
 
     def moved(self) -> str | None:
         """The name of a plain value that the trace has changed and may read, such as a counter."""
-        plain = (old for old in self._contents if not has_tensors(old.value))
-        return next((old.name for old in (*self._places, *plain) if old.has_changed()), None)
+        watched: list[Place | Contents] = [*self._places]
+        watched += [old for old in self._contents if not has_tensors(old.value)]
+        return next((old.name for old in watched if old.has_changed()), None)
 
     def settle(self, arguments: Any, read: list[Any], changed: list[Any]) -> None:
         """Start watching, after a trace that `read` these objects and `changed` these arguments.

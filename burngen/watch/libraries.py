@@ -5,11 +5,13 @@ or state of its own, so the watch cannot vouch for a function that reaches it.
 """
 
 import collections
+import datetime
 import enum
 import functools
 import inspect
 import logging
 import pathlib
+import re
 import sys
 import threading
 import types
@@ -18,6 +20,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from burngen.core.foreign import ATOMS
 from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS
 
 _THIRD_PARTY = "burngen einops jax jaxlib ml_dtypes numpy optax"
@@ -44,8 +47,9 @@ IMPURE_BUILTINS = (eval, exec, globals, id, input, open, __import__)
 
 TRANSPARENT = {*CONTAINERS, *BUFFERS, CACHE, collections.OrderedDict, collections.defaultdict}
 TRANSPARENT |= {classmethod, functools.partial, object, property, staticmethod}
-TRANSPARENT |= {threading.local, types.SimpleNamespace}
-"""The types written in C whose items, attributes and slots are all that they hold."""
+TRANSPARENT |= {*ATOMS, range, re.Pattern, slice, threading.local, types.SimpleNamespace}
+TRANSPARENT |= {datetime.date, datetime.datetime, datetime.timedelta}
+"""The types written in C whose items, attributes and slots are all that can change in them."""
 
 _INERT = (logging.Logger, np.dtype, np.generic, pathlib.PurePath, types.EllipsisType)
 _ALIASES = (types.GenericAlias, types.UnionType)
@@ -99,24 +103,17 @@ def is_inert(value: Any) -> bool:
         return True
     if value is ABSENT or value is sys.stdout or value is sys.stderr or is_published(value):
         return True
-    if _is_native(kind) and hasattr(kind, "__get__") and kind not in TRANSPARENT:  # A descriptor.
+    if hasattr(kind, "__get__") and _is_native(kind) and kind not in TRANSPARENT:  # A descriptor.
         return package_of(kind.__module__) in ("builtins", "collections")
     # A compiled function's cache of programs is no part of what it computes.
     return kind.__module__ == "burngen.transforms.jit"
 
 
-@functools.lru_cache(maxsize=256)
 def _is_native(cls: type) -> bool:
     """Whether a class is written in C or the like, so that it can keep state out of sight."""
     methods = (types.MethodDescriptorType, types.WrapperDescriptorType)
     own = (x for x in vars(cls).values() if isinstance(x, methods) and x.__objclass__ is cls)
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(own)
-
-
-def _is_value(cls: type) -> bool:
-    """Whether a standard type is compared by value, as numbers and dates are."""
-    is_standard = package_of(cls.__module__) in ("builtins", "datetime", "re", "types")
-    return is_standard and vars(cls).get("__hash__") is not None and "__call__" not in vars(cls)
 
 
 class Origins:
@@ -149,7 +146,6 @@ class Origins:
         return all(
             cls in TRANSPARENT
             or cls.__module__ == "typing"
-            or _is_value(cls)
             or not (_is_native(cls) or self.of(cls.__module__) is Origin.UNKNOWN)
             for cls in kind.__mro__
         )

@@ -27,7 +27,7 @@ from burngen.watch.reader import Path, uses_of
 from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS, GENERATORS, has_tensors
 
 _ADDERS = {("add",), ("append",), ("extend",)}
-_KEYS = {dict: (int, str), list: (int,), tuple: (int,)}
+_KEYS: dict[type, tuple[type, ...]] = {dict: (int, str), list: (int,), tuple: (int,)}
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _NOT_RUN = {*_CONSTRUCTORS, "__annotate_func__", "__del__", "__init_subclass__", "__subclasshook__"}
 _CONSTRUCTING = {"__class__", "replace", "type"}

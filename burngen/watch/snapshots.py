@@ -1,6 +1,7 @@
 """What a variable, container, array or module held, to compare with later or to put back."""
 
 import array
+import builtins
 import functools
 import operator
 import pickle
@@ -24,7 +25,8 @@ Flatten: TypeAlias = Callable[[Any], tuple[Any, Any]]
 
 ABSENT = object()
 CACHE = functools._lru_cache_wrapper
-CONTAINERS = (list, tuple, dict, set, frozenset, deque)
+_MAPPINGS = (dict, getattr(builtins, "frozendict", dict))
+CONTAINERS = (*_MAPPINGS, list, tuple, set, frozenset, deque)
 BUFFERS = (np.ndarray, array.array, bytearray, memoryview)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -122,7 +124,7 @@ def has_tensors(value: object) -> bool:
 
 def members(value: Any) -> list[Any]:
     """The items of a container, the keys and then the values of a dict, or a cache's results."""
-    if isinstance(value, dict):
+    if isinstance(value, _MAPPINGS):
         return [*value, *value.values()]
     if isinstance(value, CONTAINERS):
         return [*value]

@@ -400,6 +400,14 @@ def test_a_global_that_an_argument_reads_is_seen(callee, monkeypatch):
     assert compiled(callee, x).item() == 3
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="frozendict needs Python 3.15")
+def test_a_change_inside_a_frozendict_is_seen():
+    config = eval("frozendict(scale=[2.0])")
+    compiled = bg.jit(lambda x: x * config["scale"][0])
+    for config["scale"][0] in (2, 3):
+        assert compiled(Tensor(1.0)).item() == config["scale"][0]
+
+
 def test_a_reloaded_method_of_an_argument_is_seen(monkeypatch):
     compiled, x = bg.jit(lambda model, x: model(x)), Tensor(1.0)
     assert compiled(Scaled(), x).item() == 2
