@@ -5,6 +5,7 @@ or state of its own, so the watch cannot vouch for a function that reaches it.
 """
 
 import collections
+import dataclasses
 import datetime
 import enum
 import functools
@@ -51,9 +52,10 @@ TRANSPARENT |= {*ATOMS, range, re.Pattern, slice, threading.local, types.SimpleN
 TRANSPARENT |= {datetime.date, datetime.datetime, datetime.timedelta}
 """The types written in C whose items, attributes and slots are all that can change in them."""
 
-_INERT = (logging.Logger, np.dtype, np.generic, pathlib.PurePath, types.EllipsisType)
-_ALIASES = (types.GenericAlias, types.UnionType)
-_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_INERT: tuple[type, ...] = (logging.Logger, np.dtype, np.generic, pathlib.PurePath)
+_INERT += (type(threading.Lock()), type(threading.RLock()), types.GenericAlias, types.UnionType)
+_INERT += (types.EllipsisType, type(dataclasses.MISSING))
+_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -99,20 +101,22 @@ def is_published(value: Any) -> bool:
 def is_inert(value: Any) -> bool:
     """Whether a value holds nothing that could change a result."""
     kind = type(value)
-    if issubclass(kind, _INERT + _ALIASES + _LOCKS) or isinstance(value, jax.Array):
+    if issubclass(kind, _INERT) or isinstance(value, jax.Array):
         return True
     if value is ABSENT or value is sys.stdout or value is sys.stderr or is_published(value):
         return True
-    if hasattr(kind, "__get__") and _is_native(kind) and kind not in TRANSPARENT:  # A descriptor.
-        return package_of(kind.__module__) in ("builtins", "collections")
+    is_standard = package_of(kind.__module__) in ("builtins", "burngen", "collections")
+    if is_standard and hasattr(kind, "__get__") and not (callable(value) or kind in TRANSPARENT):
+        return True  # A slot or a field.
+    if kind in (types.ClassMethodDescriptorType, *_NATIVE_METHODS):
+        return package_of(value.__objclass__.__module__) in _PURE
     # A compiled function's cache of programs is no part of what it computes.
     return kind.__module__ == "burngen.transforms.jit"
 
 
 def _is_native(cls: type) -> bool:
     """Whether a class is written in C or the like, so that it can keep state out of sight."""
-    methods = (types.MethodDescriptorType, types.WrapperDescriptorType)
-    own = (x for x in vars(cls).values() if isinstance(x, methods) and x.__objclass__ is cls)
+    own = (x for x in vars(cls).values() if type(x) in _NATIVE_METHODS and x.__objclass__ is cls)
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(own)
 
 
