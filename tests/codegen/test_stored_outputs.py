@@ -43,6 +43,17 @@ def test_with_either_line_end(project, name, line_end):
     assert_all_is_replaced(project)
 
 
+def test_a_block_with_a_checksum_of_bytes_after_linters(project):
+    unpack(project, "bytes")
+    written = project.read("app/model.py")
+    replacing(rb'(_bg\.\w+)\["(.*)"\]', rb"\1[\2]")(project)
+    replacing(rb'"(\w+)"', rb"'\1'")(project)
+    assert project.read("app/model.py") != written
+    change(project)
+    project.gen("--in-place", "app")
+    assert b"self.tail.visit(walk)" in project.read("app/model.py")
+
+
 def test_after_formatters(project):
     unpack(project, "trees")
     replacing(rb'"([\w.]+)"', rb"'\1'")(project)
