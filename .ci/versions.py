@@ -19,6 +19,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 REQUIREMENTS = [*PROJECT["dependencies"], *EXTRAS["jax"], *EXTRAS["onnx"]]
 PYTHONS = [line.rpartition(" ")[2] for line in PROJECT["classifiers"] if ":: Python :: 3." in line]
 TOOLS = ["cloudpickle", "hypothesis", "ipython", "optax", "pytest", "safetensors"]
+TOOLS += [one for one in EXTRAS["dev"] if one.startswith("ruff")]
 TESTS = [
     "tests/cli",
     "tests/codegen",

@@ -33,7 +33,9 @@ def signature(function):
     """Names, kinds and defaults. Annotations print differently in each version."""
     found = inspect.signature(function)
     bare = [one.replace(annotation=one.empty) for one in found.parameters.values()]
-    return re.sub(r" at 0x\w+", "", str(inspect.Signature(bare)))
+    # Before Python 3.15, MISSING shows as an object at some address.
+    text = re.sub(r" at 0x\w+", "", str(inspect.Signature(bare)))
+    return text.replace("<dataclasses._MISSING_TYPE object>", "MISSING")
 
 
 def is_ours(value):

@@ -157,7 +157,7 @@ def link_record(cls: type) -> None:
     if not isinstance(record, type) or vars(record).keys() & {"_bg_owner", "_bg_module"}:
         return
     if issubclass(record, runtime.TypedRecord):
-        record._bg_owner = (cls,)
+        record._bg_owner = (cls,)  # type: ignore[attr-defined]
     else:
         record._bg_module = cls  # type: ignore[attr-defined]
 

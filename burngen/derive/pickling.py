@@ -32,7 +32,7 @@ class DataclassFields(dict[str, "dataclasses.Field[Any]"]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         def stated(field: dataclasses.Field[Any]) -> dict[str, Any]:
-            slots = {name: getattr(field, name) for name in dataclasses.Field.__slots__}  # type: ignore[attr-defined]
+            slots = {name: getattr(field, name) for name in dataclasses.Field.__slots__}
             return {name: one for name, one in slots.items() if one is not dataclasses.MISSING}
 
         return _dataclass_fields, ([stated(field) for field in self.values()],)

@@ -66,7 +66,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             _check_size(left.bit_length() * right)
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # The sandbox wraps `str.format`.
         if isinstance(receiver := getattr(method, "__self__", None), str | bytes | int):
             _weigh(method.__name__, [receiver, *args, *kwargs.values()])

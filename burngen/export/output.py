@@ -23,6 +23,7 @@ class Manifest:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._bytes: dict[str, str]
         try:
             found = json.loads((folder / MANIFEST).read_bytes())
             self._bytes, self._words = dict(found["sha256"]), dict(found.get("words", ()))
