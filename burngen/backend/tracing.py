@@ -20,6 +20,8 @@ class Trace:
     """`trace_level()` at the top of the function."""
     check: bool = False
     """Whether checks on values are compiled into the program."""
+    differentiates: bool = False
+    """Whether the function has called `backward`."""
 
     def next_ticket(self) -> Array:
         """The traced `uint32[3]` ticket of the next random draw."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer
+from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer, tracing
 from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
 from burngen.tensor import tape
 from burngen.tensor.convert import check_fits, place
@@ -78,6 +78,8 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
         )
     backend = backend_of(array)
     backend.check_operands("backward", [array])
+    if (trace := tracing.current()) is not None:
+        trace.differentiates = True
     gradients = Gradients()
     gradients._arrays = backend.run(
         lambda root: tape.backward({node: backend.xp.ones_like(root)}, retain_graph), [array], {}

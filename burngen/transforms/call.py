@@ -31,11 +31,18 @@ class Call:
     """Arguments taken apart, with the key under which their program is cached."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        exact: bool = False,
     ) -> None:
-        self._function, self._name = function, name
+        self._function, self._name, self._given = function, name, (args, kwargs)
         self._count, self._keywords = len(args), tuple(kwargs)
         self.flat = flat = Flattener(everything=True)
+        flat.detaches_carried = not exact
         self.skeletons: list[Skeleton] = []
         self._ends: list[tuple[int, int]] = []
         self.wide: dict[int, Any] = {}
@@ -71,6 +78,12 @@ class Call:
             jax.numpy_rank_promotion.value,
             jax.sharding.get_abstract_mesh(),
         )
+
+    def exact(self) -> Call:
+        """This call, in which a field that an earlier call assigned is still on the tape."""
+        if not self.flat.has_carried:
+            return self
+        return Call(self._function, self._name, *self._given, exact=True)
 
     def _form(self, position: int, array: Any) -> Hashable:
         if not isinstance(array, np.ndarray | np.generic):

@@ -47,6 +47,10 @@ class Flattener:
     """
 
     SOMEWHERE = "A value"
+    detaches_carried = False
+    """Whether to take a field that a compiled call assigned for one that is on no graph."""
+    has_carried = False
+    """Whether that has happened."""
     _known = 0
 
     def __init__(self, *, everything: bool) -> None:
@@ -100,8 +104,8 @@ class Flattener:
         if isinstance(value, Tensor):
             if self.everything:
                 self._meet(value)
-            # A field that the last call assigned must not make this call differ from the first.
-            is_carried = not outside and self.everything and isinstance(value._node, Cut)
+            is_carried = self.detaches_carried and not outside and isinstance(value._node, Cut)
+            self.has_carried |= is_carried
             self.graphs.append(None if is_carried else value._node)
             return self._tensor(value)
         if isinstance(value, list | tuple):

@@ -100,29 +100,39 @@ class _Cache:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = _call_type()(self._function, self._name, args, kwargs)
-        # Comparing with the last key is much quicker than hashing this one, above all where the two
-        # hold the same objects, as the shardings of one program's results are.
-        key, program = self._latest
-        if key != call.key:
-            with self._lock():
-                if (program := self._programs.get(call.key)) is not None:
-                    self._programs.move_to_end(call.key)
-        self._latest = call.key, program
+        program = self._find(loose := call.key)
+        if call.flat.has_carried and (program is None or program.differentiates):
+            program = self._find((call := call.exact()).key)
         if program is None or (packs := program.gather(call)) is None:
-            program = self._trace(call, program)
+            program = self._trace(call := call.exact(), loose, program)
             packs = program.packs(call)
         return program.run(call, packs)
 
-    def _trace(self, call: Call, previous: Program | None) -> Program:
-        """Trace anew, perhaps because the `previous` program for this key may be stale."""
+    def _find(self, key: Hashable) -> Program | None:
+        # Comparing with the last key is much quicker than hashing this one, above all where the two
+        # hold the same objects, as the shardings of one program's results are.
+        latest, program = self._latest
+        if latest != key:
+            with self._lock():
+                if (program := self._programs.get(key)) is not None:
+                    self._programs.move_to_end(key)
+        self._latest = key, program
+        return program
+
+    def _trace(self, call: Call, loose: Hashable, previous: Program | None) -> Program:
+        """Trace anew, perhaps because the `previous` program for this call may be stale.
+
+        Without a `backward`, it does not matter which fields an earlier call assigned. So such a
+        program goes under the `loose` key, which ignores that.
+        """
         from burngen.transforms.program import Program
 
         call.check()
         program = Program(self._function, self._name, call, previous, **self._options)
-        parts = call.by_argument()
+        key, parts = call.key if program.differentiates else loose, call.by_argument()
         with self._lock():
-            self._programs[call.key] = program
-            self._latest = call.key, program
+            self._programs[key] = program
+            self._latest = key, program
             if len(self._programs) > CACHE_SIZE:
                 self._programs.popitem(last=False)
             self._causes.update(k for k, part in parts.items() if self._last.get(k, part) != part)

@@ -95,6 +95,7 @@ class Program:
         self.watch.settle(call.flat, trace.closed_over(), changed)
         self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count
         self._draws, self._checks = trace.draws, trace.checks
+        self.differentiates = trace.differentiates
         self._has_inner_checks = checks.has_inner_checks(jaxpr)
         # The verdict of `checkify` is not at hand inside the program, to keep the old values by.
         donates = donate and not self._has_inner_checks

@@ -87,6 +87,8 @@ class _BodyTrace(tracing.Trace):
 
     def undo(self, known: list[RunningState]) -> list[tuple[Any, str]]:
         """Take back all changes. Gives the other objects that changed, and what was done."""
+        if self._around is not None:
+            self._around.differentiates |= self.differentiates
         journal, self._journal, self.checks = self._journal, [], []
         for reference, _, undo in reversed(journal):
             if (owner := reference()) is not None:

@@ -373,6 +373,27 @@ def test_a_hidden_state_in_a_field_is_traced_once():
             model.hidden.backward()
 
 
+@pytest.mark.parametrize("detach", [False, True])
+def test_a_gradient_through_what_an_earlier_call_assigned_is_not_dropped(detach):
+    @bg.module
+    class Recurrent(bg.Module):
+        weight: Param
+        hidden: Tensor
+
+    @bg.jit
+    def step(model, train):
+        model.hidden = (model.hidden.detach() if detach else model.hidden) * model.weight
+        return model.weight.grad(model.hidden.backward()) if train else None
+
+    assert step(Recurrent(Param(2.0), Tensor(3.0)), True).item() == 3
+    step(model := Recurrent(Param(2.0), Tensor(3.0)), False)
+    if detach:
+        assert [step(model, True).item() for _ in range(2)] == [6, 12]
+    else:
+        with pytest.raises(bg.BurngenError, match=r"gradient would be lost.*detach\(\)"):
+            step(model, True)
+
+
 @pytest.mark.parametrize(
     "relative",
     [
