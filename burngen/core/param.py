@@ -33,9 +33,7 @@ else:
 
 # Why a parameter takes no gradient. `train` clears one reason, and `unfreeze` the other.
 FROZEN, INFERENCE = 1, 2
-BY_QUANTIZER = 4
-"""Beside `FROZEN`: only quantization froze the parameter, which trains again once it is float."""
-FORMS = 24  # Eight combinations of those, times three categories.
+FORMS = 12  # Four combinations of those, times three categories.
 _new = object.__new__
 
 
@@ -159,10 +157,7 @@ class Param(Tensor, Generic[T]):
             new._tensor = old
             new._category = self._category
         else:
-            if type(result) is not Tensor:
-                result = walk._checked(result, old)
-                if result._quantized is not None and not self._off & FROZEN:
-                    new._off |= FROZEN | BY_QUANTIZER
+            result = result if type(result) is Tensor else walk._checked(result, old)
             if mode.require_grad_calls != calls:  # The mapper decides whether this one trains.
                 new._off = 0 if result.is_require_grad else self._off | FROZEN
             new._hold(result)
@@ -193,8 +188,6 @@ class Param(Tensor, Generic[T]):
         return walk.same(first, new)  # type: ignore[no-any-return]
 
     def _hold(self, tensor: Tensor) -> None:
-        if self._off & BY_QUANTIZER and tensor._quantized is None:
-            self._off &= INFERENCE
         self._category = kind = category(tensor)
         self._tensor = seal(tensor, kind == FLOAT and not self._off)
 
@@ -271,11 +264,7 @@ class Param(Tensor, Generic[T]):
         return _restore, (self.id, picklable(self._tensor), self._off)
 
     def __repr__(self) -> str:
-        return f"Param({describe(self._tensor)}{', frozen' if is_frozen_by_user(self) else ''})"
-
-
-def is_frozen_by_user(param: Param[Any]) -> bool:
-    return param._off & (FROZEN | BY_QUANTIZER) == FROZEN
+        return f"Param({describe(self._tensor)}{', frozen' if self._off & FROZEN else ''})"
 
 
 def take_apart(param: Param) -> tuple[ParamId, int, Tensor]:

@@ -90,10 +90,10 @@ class Quantizer(ModuleMapper):
 
     def map_float(self, id: ParamId, tensor: Tensor, /) -> Tensor:
         if (plan := _plan.get()) is None:
-            if self._block is not None or self._only is not None:
+            if self._block not in (None, "auto") or self._only is not None:
                 raise ArgumentError(
-                    "A Quantizer needs the whole module, to know its layers and paths. "
-                    "Call model.quantize_weights(quantizer), not model.map(quantizer)."
+                    "A Quantizer with block= or only= needs the whole module, to know its layers "
+                    "and paths. Call model.quantize_weights(quantizer), not model.map."
                 )
             plan = _Plan({}, set(), {})
         if (source := plan.source(id, tensor)) in plan.spared:

@@ -12,7 +12,7 @@ from burngen.core import nested, scope, tree
 from burngen.core.builders import Rebuild
 from burngen.core.ids import ParamId
 from burngen.core.must_use import warn_if_unused
-from burngen.core.param import BY_QUANTIZER, FROZEN, INFERENCE, Param
+from burngen.core.param import FROZEN, INFERENCE, Param
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import FLOAT, category, moved, tracked_twin, twin
@@ -51,12 +51,11 @@ def _flagging(flag: int, on: bool) -> Callable[[Any], Any]:
     """The change that sets or clears one of a Param's reasons to take no gradient."""
     value = _cutter() if on else tree.tensor_of
     is_eager = scope.current() is None and value is tree.tensor_of
-    kept = ~BY_QUANTIZER if flag == FROZEN else ~0  # The user's choice outlasts quantization.
 
     def change(leaf: Any) -> Any:
         if type(leaf) is not Param:
             return copied(leaf)
-        off = (leaf._off | flag if on else leaf._off & ~flag) & kept
+        off = leaf._off | flag if on else leaf._off & ~flag
         if off == leaf._off:
             return leaf._copied()
         return leaf._like(leaf._tensor if is_eager else value(leaf), off)

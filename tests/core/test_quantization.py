@@ -10,7 +10,6 @@ import pytest
 
 import burngen as bg
 from burngen import Module, Param, Tensor, module, nn, optim, record
-from burngen.core.param import FROZEN
 from burngen.errors import ArgumentError, IndexingError
 from burngen.record.convert import convert
 from burngen.tensor import linear, quantize
@@ -150,17 +149,20 @@ def test_by_default_a_tensor_that_would_be_wiped_out_stays_in_floats(backend):
     np.testing.assert_array_equal(small[0].weight.numpy(), weight)
 
 
-def test_a_weight_is_frozen_while_it_is_quantized_and_longer_if_the_user_froze_it(backend):
-    def trains(model):
-        return model.map(lambda x: x.dequantize()).weight.is_require_grad
+def test_quantizing_freezes_nothing_so_a_step_raises(backend):
+    def stepped(model):
+        loss = model(Tensor.ones((1, 4))).sum()
+        return optim.Sgd(1.0).step(model, optim.GradientsParams.from_grads(loss.backward(), model))
 
-    layer = nn.Linear(4, 4)
-    small = layer.quantize_weights()
-    assert small.weight._off & FROZEN and not small.unfreeze().weight._off
-    for same in (small, small.valid().train(), bg.jit(lambda model: model)(small)):
-        assert trains(same)
-    assert trains(layer.valid().quantize_weights().train())
-    assert not trains(small.freeze()) and not trains(layer.freeze().quantize_weights())
+    small = nn.Linear(4, 4).quantize_weights()
+    with pytest.raises(bg.BurngenError, match="quantized"):
+        stepped(small)
+    assert_close(stepped(small.freeze("weight")).bias, small.bias.numpy() - 1)
+
+
+def test_the_default_quantizer_is_a_mapper_too():
+    layer = nn.Linear(6, 4)
+    assert forms(layer.map(bg.Quantizer())) == forms(layer.quantize_weights())
 
 
 def test_a_subclass_may_keep_state_and_change_the_weights():
@@ -423,7 +425,7 @@ def test_bad_settings(options, words):
 
 def test_map_cannot_know_the_layers():
     with pytest.raises(ArgumentError, match=r"Call model.quantize_weights"):
-        Net().map(bg.Quantizer())
+        Net().map(bg.Quantizer(block="channel"))
 
 
 def test_zeros_and_values_that_are_not_finite():
@@ -439,5 +441,5 @@ def test_a_stored_default_quantizer_and_its_result_open_whole():
     quantizer, small = pickle.loads(path.read_bytes())
     floats = small.map(lambda x: x.dequantize())
     assert floats.weight.tolist() == [[127, 0.625], [-64, -15.875]]
-    assert small.weight._off & FROZEN and floats.weight.is_require_grad
+    assert floats.weight.is_require_grad
     assert forms(floats.quantize_weights(quantizer)) == forms(small)

@@ -17,7 +17,7 @@ import numpy as np
 from burngen import nn
 from burngen.base import Module
 from burngen.core import tree
-from burngen.core.param import Param, is_frozen_by_user
+from burngen.core.param import FROZEN, Param
 from burngen.core.schema import Annotation, Leaf, ModuleType, alternatives, is_module, schema_of
 from burngen.core.state import RunningState
 from burngen.errors import ExportError
@@ -149,7 +149,7 @@ class Part:
 def is_frozen(leaf: Any) -> bool:
     if isinstance(leaf, RunningState):
         return leaf.is_frozen
-    return not isinstance(leaf, Param) or is_frozen_by_user(leaf)
+    return not isinstance(leaf, Param) or bool(leaf._off & FROZEN)
 
 
 def is_builtin(cls: type | None) -> bool:
