@@ -35,6 +35,7 @@ class Spelling:
     part: int = 0
     parts: int = 1
     burn: bool = False
+    refusal: str = ""
     name: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -57,10 +58,13 @@ def spellings(
         if burn_names & {path, slot.burn_name, *(option.name for option in torch.get(path, ()))}
     ]
     layouts = _layouts(layout, {path: torch.get(path, []) for path in slots}, exceptions)
-    return {
+    spelled = {
         path: torch[path] if layouts[path] == "pytorch" and path in torch else _burn_spellings(slot)
         for path, slot in slots.items()
     }
+    for path in slots.keys() & torch.keys():  # A mix of layouts is meant for PyTorch too.
+        spelled[path][0].refusal = torch[path][0].refusal
+    return spelled
 
 
 def _burn_spellings(slot: Slot) -> list[Spelling]:
@@ -180,7 +184,8 @@ def _applied(
     name, places = head + _segments(rule.name), [join(path, one) for one in rule.paths]
     if all(place in found for place in places):
         for part, place in enumerate(places):
-            yield place, Spelling(name, rule.transpose, part, len(places))
+            refusal = rule.refusal or found[place][0].refusal
+            yield place, Spelling(name, rule.transpose, part, len(places), refusal=refusal)
     elif len(places) == 1:
         prefix = _segments(rule.paths[0])
         end = len(head) + len(prefix)
@@ -218,6 +223,8 @@ def laid_out(
         return [piece.transposed() for piece in found] if option.transpose else found
 
     for path in slots:
+        if refusal := spelled[path][0].refusal:
+            raise ArgumentError(f"{path} cannot be written in PyTorch's layout: {refusal}")
         option, found = next(
             (option, found)
             for option in spelled[path]

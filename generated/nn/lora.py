@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from burngen import runtime as _bg  # burngen: added
 from burngen.backend.threads import restores_settings
 from burngen.base import Module
-from burngen.core import Param, ParamId, map_modules, tree
+from burngen.core import Param, ParamId, TorchName, map_modules, tree
 from burngen.core.classes import ENGINE
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN
@@ -142,6 +142,13 @@ class LoraLinear(Linear):
         base, lora = vars(self)["weight"], self.lora
         x = floats("Linear", x, base)
         return _changed(linear(x, base, self.bias), linear(linear(x, lora.a) * lora.scale, lora.b))
+
+    def __pytorch__(self) -> list[TorchName]:
+        refusal = (
+            "it has a LoRA adapter, which PyTorch would pass over, leaving the untuned model. "
+            'Save nn.merge_lora(model), or the adapters alone with only="*.lora".'
+        )
+        return [TorchName("weight", "weight", transpose=True, refusal=refusal)]
 
 
 def _changed(x: Tensor, change: Tensor) -> Tensor:

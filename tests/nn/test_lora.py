@@ -181,6 +181,24 @@ def test_files_have_burns_names(suffix, tmp_path):
         assert list(record.load_tensors(model.save_file(path, only="*.lora"))) == ADAPTERS
 
 
+@pytest.mark.parametrize(
+    "make", [lambda: nn.Sequential(nn.Linear(4, 4)), lambda: nn.Gru(4, 2), net]
+)
+@pytest.mark.parametrize("layout", ["pytorch", {"*": "pytorch", "*.weight": "burn"}], ids=str)
+def test_pytorchs_layout_needs_merged_weights(make, layout, tmp_path):
+    model, path = tuned(make(), "*"), tmp_path / "model.safetensors"
+    with pytest.raises(ArgumentError, match=r"\.weight cannot be written.*nn\.merge_lora"):
+        model.save_file(path, layout=layout)
+    assert not path.exists()
+    with pytest.raises(ArgumentError, match=r"nn\.merge_lora"):
+        model.state_dict(layout=layout)
+    merged = nn.merge_lora(model)
+    again = make().load_file(merged.save_file(path, layout=layout))
+    np.testing.assert_equal(again.state_dict(), merged.state_dict())
+    adapters = record.load_tensors(model.save_file(path, layout=layout, only="*.lora"))
+    assert len(adapters) == len(training(model))
+
+
 def test_a_released_file_in_pytorchs_layout_opens_whole():
     path = Path(__file__).parents[1] / "stored" / "lora1" / "pytorch.safetensors"
     model = nn.apply_lora(nn.Sequential(nn.Linear(2, 2, bias=False)), "*", 1).load_file(path)
