@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -18,11 +17,11 @@ from burngen.optim.store import OptimizerRecord, State
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
-from burngen.record.optimizer_names import ENTRY, MASTER, count, for_recorders, in_half
+from burngen.record.optimizer_names import ENTRY, MASTER, count, for_recorders
 from burngen.record.reading import Readable, open_record
 from burngen.record.recorders import Recorder
 from burngen.record.stored import Stored
-from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant, map_tensors
+from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant
 from burngen.record.writing import Writable, destination, write_tree
 from burngen.saving.multihost import save_together
 from burngen.saving.outline import as_stored
@@ -58,10 +57,7 @@ def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -
         notes[_ASSIGNED_KEY] = record.assigned
 
     def write(file: Path | BinaryIO, tree: Tree) -> None:
-        if recorder.precision == "half":
-            write_tree(file, replace(recorder, precision=None), map_tensors(tree, in_half), notes)
-        else:
-            write_tree(file, recorder, tree, notes)
+        write_tree(file, recorder, tree, notes)
 
     save_together(write, target, form.tree(record), tensors_of(record))
     return target if isinstance(target, Path) else None

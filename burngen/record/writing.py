@@ -17,6 +17,7 @@ from burngen.record.atomic import replacing
 from burngen.record.burn_tensors import byte_count
 from burngen.record.faults import PastLimit, Unwritable, plain
 from burngen.record.limits import Limits, check
+from burngen.record.optimizer_names import in_half
 from burngen.record.overwriting import CONFIG, check_replaceable, kind_of_record
 from burngen.record.recorders import (
     DefaultFileRecorder,
@@ -36,6 +37,7 @@ from burngen.record.tree import (
     Version,
     children,
     is_counter,
+    is_optimizer_state,
     leaves,
     map_tensors,
     nest,
@@ -176,6 +178,8 @@ def _rounded(path: str, tensor: Stored, precision: Precision | None) -> Stored:
         return tensor
     if tensor.scale is not None or is_counter(path, tensor):
         return tensor
+    if precision == "half" and is_optimizer_state(path):
+        return in_half(path, tensor)
     dtype = np.dtype(f"{kind}{_BITS[precision]}")
 
     def fetch(start: int, stop: int) -> NDArray:

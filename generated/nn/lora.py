@@ -179,7 +179,7 @@ def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | No
         model: Any module.
         glob: One or several, on the paths of the layers or of their weights.
         rank: The width between `a` and `b`.
-        alpha: Left out, it equals `rank`. No file stores it.
+        alpha: Left out, it equals `rank`.
     """
     tree.check_is_module(model, "apply_lora")
     rank = settings.count("apply_lora", "rank", rank)

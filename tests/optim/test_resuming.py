@@ -12,6 +12,7 @@ import pytest
 import burngen as bg
 from burngen import Tensor, nn, optim, record
 from burngen.errors import LoadingError
+from burngen.record.convert import convert
 from tests.record.models import FORMATS, assert_same
 from tests.record.training import schedule, step, train
 
@@ -196,9 +197,13 @@ def test_state_in_half_precision_takes_the_same_next_step(backend, tmp_path, rul
     model, optimizer, resumed = linear(), rule(1e-2), rule(1e-2)
     for _ in range(12):
         model = stepped(model, optimizer)
-    resumed.load_file(optimizer.save_file(tmp_path / "state", record.NamedMpkFileRecorder("half")))
-    right, found = ((stepped(model, x).weight - model.weight).numpy() for x in (optimizer, resumed))
-    np.testing.assert_allclose(found, right, rtol=2e-3)
+    half, converted = record.NamedMpkFileRecorder("half"), rule(1e-2)
+    resumed.load_file(optimizer.save_file(tmp_path / "state", half))
+    whole = optimizer.save_file(tmp_path / "whole.bpk")
+    converted.load_file(convert(whole, tmp_path / "converted", writer=half))
+    moves = [stepped(model, x).weight - model.weight for x in (optimizer, resumed, converted)]
+    for found in moves[1:]:
+        np.testing.assert_allclose(found.numpy(), moves[0].numpy(), rtol=2e-3)
 
 
 def test_half_precision_rounds_only_the_state_that_it_can_hold(tmp_path):
