@@ -86,7 +86,7 @@ class ConfigReader(Generic[C]):
             return field.default_factory()
         if field.default is dataclasses.MISSING:
             raise misfit("missing, and the field has no default")
-        return field.default
+        return getattr(self._cls, key)  # IPython's autoreload may have given it a newer default.
 
 
 def reported(error: Misfit, source: str, cls: type) -> Misfit:

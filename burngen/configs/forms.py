@@ -220,6 +220,8 @@ class Nested(Form):
     def take(self, value: Any) -> Any:
         if type(value) is self.cls:
             return value
+        if vars(type(value)).get("__burngen_forms__") is self.cls.__burngen_forms__:
+            return self.cls(**vars(value))  # Of the same class, as it was before an autoreload.
         if isinstance(value, self.cls):
             raise misfit(
                 f"{_a(type(value))} would be loaded as {_a(self.cls)}. Annotate the field as a "

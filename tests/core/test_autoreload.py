@@ -89,6 +89,7 @@ def test_a_new_default_is_used(load):
     load(text.replace("0.1", "0.2"))
     assert [cls().rate for cls in classes] == [0.2] * 3
     assert [cls(0.3).rate for cls in classes] == [cls(rate=0.3).rate for cls in classes]
+    assert classes[2].from_dict({}).rate == 0.2
 
 
 def test_a_config_gains_and_loses_fields(load):
@@ -97,6 +98,6 @@ def test_a_config_gains_and_loses_fields(load):
     inner, outer = edited.Inner, edited.Outer
     load(text.format("    b: list[int] = bg.field(default_factory=lambda: [2])\n"))
     assert repr(inner(1)) == "Inner(a=1, b=[2])"
-    assert outer.from_dict({"inner": {"a": 1}}).to_dict() == {"inner": {"a": 1, "b": [2]}}
+    assert outer(inner(1)).to_dict() == {"inner": {"a": 1, "b": [2]}}
     load(text.format(""))
     assert repr(inner.from_dict({"a": 1})) == "Inner(a=1)"
