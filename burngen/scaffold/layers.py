@@ -7,6 +7,7 @@ names and shapes, so a wrong guess still loads.
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -22,6 +23,7 @@ from burngen.saving.outline import Outline
 from burngen.scaffold.expressions import ABSENT, Argument, Call
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+ByClass: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 MOST_TENSORS = 32
 """No built-in layer that is recognised has more: this is a BiLstm."""
@@ -37,19 +39,56 @@ _BUFFER = re.compile(r"mask|buffer|freq|cache|^pe$")
 _HEADS = "Set n_heads: the file does not hold it, and any number loads."
 
 
-def recognise(name: str, tensors: Mapping[str, Stored], layout: LayoutName) -> Call | None:
-    """The layer called `name` that holds these tensors, by their names within it."""
+def recognise(
+    name: str, tensors: Mapping[str, Stored], layout: LayoutName, stated: ByClass
+) -> Call | None:
+    """The layer called `name` that holds these tensors, by their names within it.
+
+    `stated` has the settings that the file lists for these tensors.
+    """
     if not all(is_float(tensor) and tensor.size for tensor in tensors.values()):
         return None
     shapes = {path: tensor.shape for path, tensor in tensors.items()}
     # Old PyTorch files call a norm's tensors as Burn does, and loading takes either name.
     spelling = "burn" if "gamma" in shapes else layout
-    for call in _candidates(name.lower(), shapes, spelling):
+    calls = _candidates("group" if "GroupNorm" in stated else name.lower(), shapes, spelling)
+    # A class that the file names goes before any guess.
+    for call in sorted(calls, key=lambda call: call.callee.removeprefix("nn.") not in stated):
         if _stored_by(call, spelling) == shapes:
+            call = _with_settings(call, stated)
             wide = any(tensor.dtype.name == "float64" for tensor in tensors.values())
             dtype = Argument("dtype", "float64" if wide else None, keyword=True, default=None)
             return replace(call, arguments=(*call.arguments, dtype))
     return None
+
+
+def _with_settings(call: Call, stated: ByClass) -> Call:
+    """`call` with the file's settings. If one is no argument of the layer, the load will say so."""
+    if (kind := call.callee.removeprefix("nn.")) not in stated:
+        return call
+    parameters = inspect.signature(getattr(nn, kind).__init__).parameters
+    arguments = {argument.name: argument for argument in call.arguments}
+    given = {key: value for values in reversed([*stated.values()]) for key, value in values.items()}
+    guessed = arguments["groups"].value if "groups" in arguments else 1
+    if kind.startswith("Conv") and type(groups := given.get("groups")) is int:
+        # The weight's shape shows the channels of one group.
+        size = arguments["channels_out" if "Transpose" in kind else "channels_in"]
+        arguments[size.name] = replace(size, value=size.value // guessed * groups)
+    for key in (key for key in parameters if key in given):
+        value = _literal(given[key])
+        usual = Argument(key, value, keyword=True, default=parameters[key].default)
+        if key in arguments or value != usual.default:
+            arguments[key] = replace(arguments.get(key, usual), value=value)
+    return Call(call.callee, tuple(arguments.values()))
+
+
+def _literal(value: Any) -> Any:
+    """A setting as a constructor takes it. One integer stands for all the axes."""
+    if not isinstance(value, list):
+        return value
+    if value and all(type(item) is int and item == value[0] for item in value):
+        return value[0]
+    return tuple(map(_literal, value))
 
 
 def lone_tensor(name: str, tensor: Stored, *, in_list: bool) -> Call:

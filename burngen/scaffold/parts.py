@@ -65,6 +65,11 @@ class Parts:
         self._variants = {path for path, name in contents.variants.items() if name[:1].isupper()}
         stated = (contents.tensors.get(name) for name in contents.layout.burn_names)
         self._stated_burn = {id(tensor) for tensor in stated}
+        self._settings = {
+            id(contents.tensors[name]): stated
+            for name, stated in contents.layout.settings.items()
+            if name in contents.tensors
+        }
         self._renames = Renames(contents.tensors)
         tensors = self._by_keys(contents.tensors)
         if outer := self._wrapper(tensors):
@@ -178,7 +183,9 @@ class Parts:
     def _layer(self, name: str, tensors: _Tensors, layout: LayoutName) -> Call | None:
         if len(tensors) > layers.MOST_TENSORS:
             return None
-        return layers.recognise(name, {".".join(k): t for k, t in tensors.items()}, layout)
+        found = (self._settings.get(id(tensor), {}) for tensor in tensors.values())
+        stated = {kind: values for classes in found for kind, values in classes.items()}
+        return layers.recognise(name, {".".join(k): t for k, t in tensors.items()}, layout, stated)
 
     def _layout(self, tensors: _Tensors) -> LayoutName:
         """What the file says of these tensors, or else what its format suggests."""

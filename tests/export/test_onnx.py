@@ -213,6 +213,7 @@ def test_what_an_export_did_not_write_is_left_alone(kind, net, path, monkeypatch
 
 
 def test_a_wrong_result_is_caught_and_the_earlier_export_stays(net, path, monkeypatch):
+    pytest.importorskip("onnxruntime")
     earlier = export.to_onnx(net, path, normal(4, 2)).read_bytes()
     monkeypatch.setitem(core.LOWERINGS, "tanh", core.LOWERINGS["sin"])
     with pytest.raises(bg.ExportError, match="onnxruntime and Python disagree on 'output'"):

@@ -230,9 +230,11 @@ LAYERS = {
     "BiLstm": lambda: nn.BiLstm(2, 3),
     "Gru": lambda: nn.Gru(2, 3, bias=False),
     "SwiGlu": lambda: nn.SwiGlu(2, 3),
-    "MultiHeadAttention": lambda: nn.MultiHeadAttention(4, 1),
+    "MultiHeadAttention": lambda: nn.MultiHeadAttention(4, 2),
     "PositionWiseFeedForward": lambda: nn.PositionWiseFeedForward(2, 3),
-    "TransformerEncoderLayer": lambda: nn.TransformerEncoderLayer(4, 6, 1),
+    "TransformerEncoderLayer": lambda: nn.TransformerEncoderLayer(4, 6, 2, norm_first=True),
+    "GroupNorm": lambda: nn.GroupNorm(2, 4, 0.5),
+    "Conv3d": lambda: nn.Conv3d(4, 2, 1, (1, 2, 1), "same", groups=2),
 }
 
 
@@ -243,12 +245,12 @@ def test_built_in_layers_come_back(kind, layout, tmp_path):
     model, text = loaded(original.save_file(tmp_path / "m.bpk", layout=layout))
     assert [type(layer).__name__ for layer in model.part] == [kind, kind]
     np.testing.assert_equal(model.state_dict(), original.state_dict())
-    assert ("Set n_heads" in text) == ("Attention" in kind or "Encoder" in kind)
+    assert "Set n_heads" not in text
 
 
-def test_a_wrong_guess_at_a_setting_that_the_file_states_does_not_load(tmp_path):
-    path = Holder([nn.MultiHeadAttention(4, 2)]).save_file(tmp_path / "m.bpk")
-    with pytest.raises(bg.LoadingError, match="n_heads: the module has 1, the file has 2"):
+def test_a_stated_setting_that_the_scaffold_cannot_write_does_not_load(tmp_path):
+    path = Holder([nn.MultiHeadAttention(4, 2, scale=3.0)]).save_file(tmp_path / "m.bpk")
+    with pytest.raises(bg.LoadingError, match="score_scale: the module has None"):
         loaded(path)
 
 
