@@ -18,7 +18,7 @@ GEN := $(BIN)/python -m burngen gen
 GENERATED := burngen/nn examples -o generated
 SNAPSHOTS := tests/codegen/snapshots/*.py -o tests/codegen/snapshots/reviewed
 
-.PHONY: help demo test slow verify lint generate package versions interop pretrained bench
+.PHONY: help demo test slow lint generate package versions interop pretrained bench
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -32,10 +32,6 @@ test: .venv/has-dev ## Run the tests that need no download, Rust or PyTorch
 
 slow: .venv/has-dev ## Run the exhaustive tests, such as Ctrl-C at every line of a step
 	$(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) -m slow $(ARGS)
-
-verify: .venv/has-dev ## Run the tests of bg.jit with every call checked against a new trace
-	BURNGEN_VERIFY_JIT=1 $(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) --dist loadfile \
-		-m 'not (counts_traces or slow)' tests/transforms $(ARGS)
 
 lint: .venv/has-dev ## Check style, types, module classes, and that generated/ is current
 	$(BIN)/ruff check .
