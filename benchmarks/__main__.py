@@ -11,6 +11,7 @@ from benchmarks.harness import in_new_process, run_suite
 SUITES = (
     "traversal",
     "jax_training",
+    "safeguards",
     "numpy_training",
     "numpy_layers",
     "startup",

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 
 import jax
+import numpy as np
 
 import burngen as bg
 from benchmarks import jax_peers as peers
@@ -48,12 +49,17 @@ def deep() -> dict[str, Callable[[], Step]]:
     }
 
 
-def transformer() -> dict[str, Callable[[], Step]]:
+def transformer_and_batch() -> tuple[bg.Module, np.ndarray, np.ndarray]:
     bg.seed(0)
     encoder = nn.TransformerEncoder(WIDTH, 4 * WIDTH, HEADS, LAYERS, dropout=0.0)
     model = Transformer(nn.Embedding(VOCABULARY, WIDTH), encoder, nn.Linear(WIDTH, VOCABULARY))
-    weights, tokens = model.state_dict(), data((), VOCABULARY, (8, 65))[1]
-    x, y = tokens[:, :-1], tokens[:, 1:]
+    tokens = data((), VOCABULARY, (8, 65))[1]
+    return model, tokens[:, :-1], tokens[:, 1:]
+
+
+def transformer() -> dict[str, Callable[[], Step]]:
+    model, x, y = transformer_and_batch()
+    weights = model.state_dict()
     return {
         "burngen": lambda: burngen_step(model, x, y, "jax"),
         "Equinox": lambda: peers.equinox_step(peers.EqxTransformer(weights, LAYERS, HEADS), x, y),

@@ -19,8 +19,10 @@ Step: TypeAlias = Callable[[], Any]
 """Takes one training step, keeps the new state, and returns the loss."""
 
 
-def burngen_step(model: bg.Module, x: np.ndarray, y: np.ndarray, device: str) -> Step:
-    @bg.jit
+def burngen_step(
+    model: bg.Module, x: np.ndarray, y: np.ndarray, device: str, **options: bool
+) -> Step:
+    @bg.jit(**options)
     def train(model: Any, adam: optim.Adam, x: bg.Tensor, y: bg.Tensor) -> Any:
         loss = F.cross_entropy(model(x), y)
         return adam.step(model, optim.GradientsParams.from_grads(loss.backward(), model)), loss
