@@ -11,7 +11,7 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
-from burngen.backend import jax_modes
+from burngen.backend import jax_modes, jax_scatter
 from burngen.backend.device import Device, default_handle, name_of
 from burngen.backend.protocol import Array, Shape
 from burngen.errors import BurngenError, DeviceError, DTypeError, TraceError
@@ -165,16 +165,12 @@ class JaxBackend:
         return jax.lax.stop_gradient(array) if isinstance(array, Tracer) else array
 
     def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Array) -> Array:
-        if values.dtype.itemsize < 4 and any(getattr(entry, "ndim", 0) for entry in key):
-            # In 16 bits, a sum stops growing after a few hundred repeats.
-            return self.scatter_add(shape, key, values.astype(np.float32)).astype(values.dtype)
-        # JAX's own transpose pads for a plain slice, and scatters only where it must.
-        source = jax.ShapeDtypeStruct(shape, values.dtype)  # type: ignore[no-untyped-call]
-        if jax.sharding.get_abstract_mesh().manual_axes:
-            # Under shard_map, JAX would sum over the devices unless the source differs on them.
-            values = jax_modes.varying_like(values, *[x for x in key if isinstance(x, Tracer)])
-            source = jax_modes.varying_like(jnp.zeros(shape, values.dtype), values)
-        return jax.linear_transpose(lambda array: array[key], source)(values)[0]
+        return jax_scatter.scatter_add(shape, key, values)
+
+    def add_at(self, array: Array, key: tuple[Any, ...], values: Array) -> Array:
+        if jax_scatter.may_drift(array.shape, key, values):
+            return array + self.scatter_add(array.shape, key, values)
+        return array.at[key].add(values)  # Compiled, this can work in place.
 
     def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
         return jax.lax.dynamic_slice(array, _int32(starts), shape, allow_negative_indices=False)

@@ -28,6 +28,11 @@ ERROR_STATE, SILENT = _silent_error_state()
 # and each layer then waits for fresh pages. This block is freed at once, and never touched.
 np.empty(16 << 20, np.uint8)
 
+_FEW = 1024
+"""This many float32 values can be added one after another: the error stays within about 1e-5."""
+_CACHED = 1 << 15
+"""This many values and their positions stay in the processor's cache."""
+
 
 class NumpyBackend:
     """Eager arrays on the host. See `Backend` for each method's meaning."""
@@ -82,16 +87,16 @@ class NumpyBackend:
             out = np.zeros(shape, values.dtype)
             out[key] = values
             return out
-        # `add.at` has a fast loop for flat positions only; it is ten times slower on others.
         if len(indices) == len(key):
-            width = math.prod(shape[len(key) :])
             rows = np.ravel_multi_index(indices, shape[: len(key)], mode="wrap")
-            positions = rows.reshape(-1, 1) * width + np.arange(width)
+            count, width = math.prod(shape[: len(key)]), math.prod(shape[len(key) :])
         else:
-            positions = np.arange(math.prod(shape)).reshape(shape)[key]
-        flat = np.zeros(math.prod(shape), np.promote_types(values.dtype, np.float32))
-        np.add.at(flat, positions.ravel(), values.astype(flat.dtype, copy=False).ravel())
-        return flat.reshape(shape).astype(values.dtype, copy=False)
+            count, width = math.prod(shape), 1
+            rows = np.arange(count).reshape(shape)[key]
+        return _add_rows(rows.ravel(), values.reshape(rows.size, width), count).reshape(shape)
+
+    def add_at(self, array: Array, key: tuple[Any, ...], values: Array) -> Array:
+        return array + self.scatter_add(array.shape, key, values)
 
     def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
         return array[_window(starts, shape)]
@@ -105,6 +110,20 @@ class NumpyBackend:
         # Reversing before and after a stable sort makes it descend and keeps it stable.
         order = np.argsort(array[..., ::-1], axis=-1, kind="stable")[..., ::-1][..., :k]
         return (array.shape[-1] - 1 - order).astype(np.int32)
+
+
+def _add_rows(rows: Array, values: Array, count: int) -> Array:
+    """For each of `count` rows, the sum of the rows of `values` that name it."""
+    width, dtype = values.shape[1], np.promote_types(values.dtype, np.float32)
+    if len(rows) > _FEW and np.bincount(rows).max() > _FEW:
+        dtype = np.dtype(np.float64)
+    out, columns = np.zeros(count * width, dtype), np.arange(width)
+    step = max(_CACHED // max(width, 1), 1)
+    for at in range(0, len(rows), step):
+        # `add.at` has a fast loop for flat positions only; it is ten times slower on others.
+        positions = rows[at : at + step, None] * width + columns
+        np.add.at(out, positions.ravel(), values[at : at + step].astype(dtype, copy=False).ravel())
+    return out.reshape(count, width).astype(values.dtype, copy=False)
 
 
 def _window(starts: Sequence[Array], shape: Shape) -> tuple[slice, ...]:

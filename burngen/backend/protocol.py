@@ -64,6 +64,9 @@ class Backend(Protocol):
     def scatter_add(self, shape: Shape, key: tuple[Any, ...], values: Array) -> Array:
         """Zeros of `shape` with `values` added at index `key`. Repeated positions accumulate."""
 
+    def add_at(self, array: Array, key: tuple[Any, ...], values: Array) -> Array:
+        """`array + scatter_add(array.shape, key, values)`."""
+
     def read_slice(self, array: Array, starts: Sequence[Array], shape: Shape) -> Array:
         """The block of `shape` at `starts`, which are integers or 0-d arrays."""
 

@@ -3,6 +3,7 @@
 from burngen.backend.kernels import Window
 from burngen.errors import ShapeError
 from burngen.tensor import Tensor, stack
+from burngen.tensor.operands import widened
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.conv import fit_window, images
 from burngen.tensor.ops.settings import Sizes
@@ -90,9 +91,11 @@ def fold4d(
         raise inputs.misshapen(
             "fold4d", "an input", ["batch", f"channels * {taps}", rows * columns], x
         )
-    x = x.reshape(x.shape[0], x.shape[1] // taps, *window.size, rows, columns)
+    dtype = x.dtype
+    x = widened(x).reshape(x.shape[0], x.shape[1] // taps, *window.size, rows, columns)
     x = _overlaid(x.swapaxes(3, 4), window, 1, width)  # [batch, channels, kh, rows, width]
-    return _overlaid(x.transpose(0, 1, 4, 2, 3), window, 0, height).swapaxes(2, 3)
+    x = _overlaid(x.transpose(0, 1, 4, 2, 3), window, 0, height).swapaxes(2, 3)
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def _overlaid(x: Tensor, window: Window, axis: int, size: int) -> Tensor:

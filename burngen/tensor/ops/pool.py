@@ -10,6 +10,7 @@ from burngen.backend.kernels import Window, windows
 from burngen.backend.registry import backend_of, is_symbolic
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor, primitive, stack
+from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.conv import Shape, fit_window, images
 from burngen.tensor.ops.settings import Padding, Sizes
@@ -94,6 +95,8 @@ def _max_pool(x: Array, *, window: Window) -> Array:
 
 @_max_pool.vjp
 def _max_pool_vjp(grad: Array, out: Array, x: Array, *, window: Window) -> Array:
+    if is_half(x.dtype) and window.stride != window.span:  # One element may win many windows.
+        grad, out, x = (array.astype(FLOAT32) for array in (grad, out, x))
     return windows(x).max_pool_grad(grad, out, x, window)
 
 

@@ -66,13 +66,13 @@ def updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
 
 
 def _scattered(x: Array, values: Array, *, key: Key, how: str) -> Array:
+    if how == "add" and is_float(x.dtype):
+        return backend_of(x).add_at(x, key, values)
     if backend_of(x) is not NUMPY:
         return getattr(x.at[key], how)(values)
     out = np.array(x, order="C")
     if how == "set":
         out[key] = values
-    elif how == "add" and is_float(x.dtype):
-        out += NUMPY.scatter_add(x.shape, key, values)
     else:
         ufunc: Any = {"add": np.add, "max": np.maximum, "min": np.minimum}[how]
         ufunc.at(out.reshape(-1), np.arange(x.size).reshape(x.shape)[key], values)
