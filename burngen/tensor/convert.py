@@ -9,9 +9,18 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, Device, DeviceLike, backend_named, backend_of, default_device
-from burngen.backend.tracing import require_range
+from burngen.backend.tracing import require, require_range
 from burngen.errors import DTypeError, ShapeError
-from burngen.tensor.dtypes import DType, as_dtype, default_for, is_float
+from burngen.tensor.dtypes import (
+    FLOAT32,
+    DType,
+    as_dtype,
+    default_for,
+    is_float,
+    is_half,
+    largest,
+    overflows,
+)
 
 
 def device_or_default(device: DeviceLike | None) -> Device:
@@ -75,12 +84,29 @@ def check_fits(array: Array, dtype: DType) -> None:
         return
     limits = np.iinfo(dtype)
     if is_float(array.dtype):
-        array = backend_of(array).xp.trunc(array)
+        # The limits may lie beyond float16, and would let an infinity pass.
+        array = backend_of(array).xp.trunc(array.astype(FLOAT32) if is_half(array.dtype) else array)
     message = (
         f"The value {{}} does not fit {dtype}, which holds {limits.min} to {limits.max}. "
         "Choose a wider dtype."
     )
     require_range(array, limits.min, limits.max + 1, message, error=DTypeError)
+
+
+def check_finite(source: Array, cast: Array) -> None:
+    """Raise if a finite value of `source` has become infinite in `cast`, which nobody asked for."""
+    if not overflows(source.dtype, cast.dtype) or not cast.size:
+        return
+    xp = backend_of(cast).xp
+    lost = xp.isinf(cast)
+    if xp is np and not lost.any():
+        return
+    lost = (lost & xp.isfinite(source)).ravel()
+    message = (
+        f"The value {{}} does not fit {cast.dtype}, which holds sizes up to "
+        f"{largest(cast.dtype):.5g}. Choose a wider dtype, or write inf if that is meant."
+    )
+    require(~lost, message, source.ravel()[lost.argmax()], error=DTypeError)
 
 
 def host_copy(data: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
@@ -92,4 +118,6 @@ def host_copy(data: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
         return np.array(array, dtype, order="C")
     with np.errstate(all="ignore"):
         check_fits(array, dtype)
-        return np.array(array, dtype, order="C")
+        copy = np.array(array, dtype, order="C")
+    check_finite(array, copy)
+    return copy

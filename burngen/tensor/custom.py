@@ -11,7 +11,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError, GradientError
-from burngen.tensor.convert import check_fits, read_only
+from burngen.tensor.convert import check_finite, check_fits, read_only
 from burngen.tensor.dtypes import default_for, is_float
 from burngen.tensor.tape import Rule, fit_gradient, missing_rule, mode, wrong_count
 from burngen.tensor.tensor import Tensor, on_a_graph
@@ -73,7 +73,8 @@ def _checked_output(name: str, out: Any, inputs: Sequence[Array]) -> Array:
     dtype = default_for(out.dtype)
     if dtype != out.dtype and all(array.dtype.itemsize < 8 for array in inputs):
         check_fits(out, dtype)
-        out = out.astype(dtype)  # NumPy widens where JAX does not.
+        wide, out = out, out.astype(dtype)  # NumPy widens where JAX does not.
+        check_finite(wide, out)
     return (backend_of(inputs[0]) if inputs else NUMPY).xp.asarray(out)
 
 

@@ -12,11 +12,12 @@ from burngen.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = np.dtype[Any] | type[Any] | str
-Promotion: TypeAlias = Literal["common", "number", "float", "wide"]
+Promotion: TypeAlias = Literal["common", "number", "float", "wide", "exact"]
 """What an operation computes in: its operands' common dtype, made at least a number or a float.
 
 "wide" is "float" for the library's operations whose counts, sums or settings may not fit half
-precision: JAX too then computes in float32, as NumPy always does.
+precision: JAX too then computes in float32, as NumPy always does. "exact" is "common" for those
+that only pass values on, and so must not round a finite one to an infinity.
 """
 
 BOOL: DType = np.dtype(np.bool_)
@@ -43,6 +44,7 @@ _ABOVE = {
     "float32": ["float64"],
     "float64": [],
 }
+_FLOORS = {"common": "bool", "exact": "bool", "number": "int", "float": "float", "wide": "float"}
 _NARROW = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
 
@@ -92,6 +94,21 @@ def default_for(dtype: DType) -> DType:
     return np.dtype(_NARROW[dtype.name]) if dtype.name in _NARROW else dtype
 
 
+def largest(dtype: DType) -> float:
+    """The largest finite value of `dtype`."""
+    if dtype.name == "bfloat16":
+        return (2 - 2**-7) * 2.0**127
+    if dtype == BOOL:
+        return 1
+    return float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max)
+
+
+@functools.cache
+def overflows(source: DType, target: DType) -> bool:
+    """Whether a cast can make an infinity of a finite value."""
+    return is_float(target) and largest(source) > largest(target)
+
+
 def accumulator(dtype: DType) -> DType:
     """The dtype of a sum or product: bools and small integers widen to 32 bits."""
     if dtype.itemsize >= 4 or is_float(dtype):
@@ -110,7 +127,7 @@ def promote(promotion: Promotion, *operands: DType | str) -> DType:
     The result has 64 bits only if an operand has.
     """
     names = [each[3:] if isinstance(each, str) else as_dtype(each).name for each in operands]
-    floor = {"common": "bool", "number": "int", "float": "float", "wide": "float"}[promotion]
+    floor = _FLOORS[promotion]
     bounds = set.intersection(*map(_at_least, [floor, *names]))
     least = next(name for name in bounds if _at_least(name) == bounds)
     least = {"int": "int64", "float": "float64"}.get(least, least)

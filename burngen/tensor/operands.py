@@ -11,8 +11,18 @@ import numpy as np
 from burngen.backend import NUMPY, Array, Backend, backend_named, backend_of, default_device
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.errors import DeviceError
-from burngen.tensor.convert import host_copy, read_host
-from burngen.tensor.dtypes import FLOAT16, FLOAT32, DType, Promotion, default_for, is_half, promote
+from burngen.tensor.convert import check_finite, host_copy, read_host
+from burngen.tensor.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    DType,
+    Promotion,
+    default_for,
+    is_half,
+    largest,
+    overflows,
+    promote,
+)
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 if TYPE_CHECKING:
@@ -24,6 +34,7 @@ Operand: TypeAlias = (
 )
 """What can stand beside a tensor in an operation."""
 
+FLOAT32_MAX = largest(FLOAT32)
 _WEAK = {bool: "py:bool", int: "py:int", float: "py:float"}
 
 
@@ -45,7 +56,15 @@ def promoted(*values: Operand, promotion: Promotion = "common") -> list[Tensor]:
         for x in given
     ]
     dtype = promote(promotion, *kinds)
-    return [x.astype(dtype) if isinstance(x, Tensor) else as_tensor(x, like, dtype) for x in given]
+    return [held(x, dtype) if isinstance(x, Tensor) else as_tensor(x, like, dtype) for x in given]
+
+
+def held(x: Tensor, dtype: DType) -> Tensor:
+    """`x` in a dtype that its user has not asked for, and that must therefore hold its values."""
+    cast = x.astype(dtype)
+    if overflows(x.dtype, dtype):
+        check_finite(x._array, cast._array)
+    return cast
 
 
 def mixed_backends(name: str, first: Array, second: Array) -> DeviceError:
@@ -107,7 +126,7 @@ def unify(
             target = promote("common", first.dtype, kind)
         else:
             target = promote("common", kind)
-        if target == FLOAT16 and beyond_float16(arrays[position]):
+        if target == FLOAT16 and needs_float32(arrays[position]):
             target = FLOAT32
         array = _private(arrays[position], target)
         arrays[position] = array if backend is NUMPY else backend.xp.asarray(array)
@@ -123,9 +142,24 @@ def beyond_float16(value: object) -> bool:
     )
 
 
+def exceeds_float16(value: object) -> bool:
+    """Whether an operand may be finite and yet too large for float16."""
+    if type(value) is float or type(value) is int:
+        return 65504 < abs(value) < math.inf
+    if isinstance(value, list | tuple | range):
+        return True
+    dtype = getattr(value, "dtype", None)
+    return dtype is not None and dtype.kind in "iu" and overflows(dtype, FLOAT16)
+
+
+def needs_float32(value: object) -> bool:
+    """Whether an operation on float16 must take this operand in float32."""
+    return beyond_float16(value) or exceeds_float16(value)
+
+
 def _private(value: Any, dtype: DType) -> Array:
     # Even an operand is copied: the tape may read it after its owner has changed it.
-    if type(value) is float and dtype.kind == "f":
+    if type(value) in (float, int) and dtype.kind == "f" and abs(value) <= FLOAT32_MAX:
         return np.array(value, dtype)
     return host_copy(value, dtype)
 

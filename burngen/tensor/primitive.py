@@ -12,7 +12,7 @@ from burngen.backend import NUMPY, Array, Backend, backend_of
 from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import ArgumentError, BurngenError
 from burngen.tensor import custom, operands, retention
-from burngen.tensor.convert import check_fits
+from burngen.tensor.convert import check_finite, check_fits
 from burngen.tensor.dtypes import (
     BOOL,
     FLOAT16,
@@ -25,7 +25,7 @@ from burngen.tensor.dtypes import (
     is_half,
 )
 from burngen.tensor.grad_mode import autocast_dtype
-from burngen.tensor.operands import Operand
+from burngen.tensor.operands import FLOAT32_MAX, Operand
 from burngen.tensor.tape import FROM_GRADIENT, Node, Recorded, Rule, Values, mode, next_id
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
@@ -37,6 +37,7 @@ _READY = {
     "wide": frozenset({FLOAT32, FLOAT64}),
     "number": frozenset({FLOAT32, FLOAT64, INT32}),
     "common": frozenset({FLOAT32, FLOAT64, INT32, BOOL}),
+    "exact": frozenset({FLOAT32, FLOAT64, INT32, BOOL}),
 }
 _ndarray = np.ndarray
 _new = object.__new__
@@ -209,7 +210,9 @@ class _Operation:
             else:
                 result._node = None
             if narrow_to is not None and out.dtype == FLOAT32:
-                return convert_dtype(result, dtype=narrow_to)
+                result = convert_dtype(result, dtype=narrow_to)
+                if self.promote == "exact" and any(map(operands.exceeds_float16, inputs)):
+                    check_finite(out, result._array)
             return result
 
         apply.vjp = self.vjp  # type: ignore[attr-defined]
@@ -231,12 +234,16 @@ class _Operation:
             return backend, None
         # NumPy has no BLAS for 16-bit floats, and would accumulate in them; JAX does not.
         half = is_half(dtype)
-        beyond = [*map(operands.beyond_float16, inputs)] if half and dtype == FLOAT16 else []
+        beyond = []
+        if half and dtype == FLOAT16:
+            beyond = [
+                operands.needs_float32(x) and at not in self.keep for at, x in enumerate(inputs)
+            ]
         widen = half and (backend is NUMPY or self.promote == "wide" or any(beyond))
         for target in (dtype, FLOAT32) if widen else (dtype,):
             for position, array in enumerate(arrays):
                 if array is not None and array.dtype != target and position not in self.keep:
-                    if beyond and beyond[position]:  # It is float32 already.
+                    if beyond and beyond[position] and target == FLOAT16:
                         continue
                     if array.dtype.kind == "u":  # Beside int32, uint32 is not widened.
                         check_fits(array, target)
@@ -275,6 +282,8 @@ def _fill_scalars(arrays: list[Any], dtype: DType | None, keep: Sequence[int]) -
         return False
     for position, value in enumerate(arrays):
         if type(value) is float or type(value) is int:
+            if not -FLOAT32_MAX <= value <= FLOAT32_MAX:
+                return False
             arrays[position] = np.array(value, dtype)
     return True
 

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from burngen.tensor.dtypes import BOOL, is_float
-from burngen.tensor.operands import Operand, as_tensor, promoted
+from burngen.tensor.operands import Operand, as_tensor, held, promoted
 from burngen.tensor.ops import arithmetic, elementwise, special
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.tensor import Tensor
@@ -65,7 +65,7 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
     for bound in (min, max):
         if bound is not None and not (isinstance(bound, int | float) and bound == bound):
             out = where(as_tensor(bound, x).isnan(), math.nan, out)
-    return out.astype(x.dtype)
+    return held(out, x.dtype)
 
 
 abs = _unary("abs", elementwise.abs)

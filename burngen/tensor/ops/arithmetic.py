@@ -156,12 +156,12 @@ def minimum(a: Operand, b: Operand) -> Tensor:
     return _minimum(a, b)
 
 
-@primitive(promote="common", explain=check_broadcast)
+@primitive(promote="exact", explain=check_broadcast)
 def _maximum(a: Array, b: Array) -> Array:
     return backend_of(a).xp.maximum(a, b)
 
 
-@primitive(promote="common", explain=check_broadcast)
+@primitive(promote="exact", explain=check_broadcast)
 def _minimum(a: Array, b: Array) -> Array:
     return backend_of(a).xp.minimum(a, b)
 
@@ -182,7 +182,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     return _where(condition, a, b)
 
 
-@primitive(promote="common", keep=[0], explain=check_broadcast)
+@primitive(promote="exact", keep=[0], explain=check_broadcast)
 def _where(condition: Array, a: Array, b: Array) -> Array:
     check_present("where", condition, a, b)
     if condition.dtype != BOOL:

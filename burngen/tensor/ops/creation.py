@@ -14,7 +14,8 @@ from burngen.tensor import random as draws
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import ShapeLike, integer, new_shape
 from burngen.tensor.convert import device_or_default, host_copy, place
-from burngen.tensor.dtypes import FLOAT32, DTypeLike, as_dtype, is_float
+from burngen.tensor.dtypes import FLOAT16, FLOAT32, DTypeLike, as_dtype, is_float, overflows
+from burngen.tensor.operands import held
 from burngen.tensor.tensor import Tensor, wrap
 
 
@@ -46,6 +47,8 @@ def full(
     """A tensor filled with `value`, whose type gives the default dtype."""
     if isinstance(value, Tensor):
         _check_single("full", value.shape)
+        if dtype is not None and overflows(value.dtype, as_dtype(dtype)):
+            value = held(value, as_dtype(dtype))
         return Tensor(value, dtype, device).broadcast_to(new_shape("full", shape))
     return _filled("full", shape, value, dtype, device)
 
@@ -159,7 +162,8 @@ def random(
         if not settings["std"] >= 0:
             raise ArgumentError(f"random: std cannot be negative, got {std}.")
         unit = wrap(draws.normal(sizes, wide, target))
-        return (unit * settings["std"] + settings["mean"]).astype(kind)
+        values = unit * settings["std"] + settings["mean"]
+        return held(values, kind) if kind == FLOAT16 else values.astype(kind)
     low, high = settings["low"], settings["high"]
     values = (wrap(draws.uniform(sizes, wide, target)) * (high - low) + low).astype(kind)
     # Rounding can reach `high`, which the interval leaves out.

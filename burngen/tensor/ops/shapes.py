@@ -24,7 +24,7 @@ from burngen.tensor.checks import (
     one_axis,
 )
 from burngen.tensor.convert import host_copy
-from burngen.tensor.operands import Operand
+from burngen.tensor.operands import Operand, held
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.primitive import primitive
 from burngen.tensor.retention import reads
@@ -234,7 +234,7 @@ def pad(
     if value.shape:
         raise ShapeError(f"pad: expected one value, got shape {value.shape}.")
     border = np.pad(np.zeros(x.shape, bool), pairs, constant_values=True) if x.ndim else False
-    return where(border, value.astype(x.dtype), pad(x, widths))
+    return where(border, held(value, x.dtype), pad(x, widths))
 
 
 def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
@@ -314,7 +314,7 @@ def _explain_concat(name: str, *parts: Array, axis: int) -> None:
             )
 
 
-@primitive(promote="common", explain=_explain_concat)
+@primitive(promote="exact", explain=_explain_concat)
 def _concat(*parts: Array, axis: int) -> Array:
     return backend_of(parts[0]).xp.concatenate(parts, one_axis("concat", axis, parts[0].shape))
 
@@ -341,7 +341,7 @@ def _explain_stack(name: str, *parts: Array, axis: int) -> None:
             )
 
 
-@primitive(promote="common", explain=_explain_stack)
+@primitive(promote="exact", explain=_explain_stack)
 def _stack(*parts: Array, axis: int) -> Array:
     return backend_of(parts[0]).xp.stack(parts, one_axis("stack", axis, parts[0].shape, extra=1))
 

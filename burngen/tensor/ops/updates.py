@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError, ShapeError
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import INT32, is_float
-from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.operands import Operand, as_tensor, held
 from burngen.tensor.ops import indexing
 from burngen.tensor.ops.indexing import Key
 from burngen.tensor.primitive import primitive
@@ -56,7 +57,9 @@ def updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
         value = np.asarray(value)
     if not is_float(x.dtype) and is_float(getattr(value, "dtype", None) or as_tensor(value).dtype):
         raise DTypeError(f"{name}: a tensor of {x.dtype} cannot hold floats. Use astype() first.")
-    values = Tensor(value, x.dtype, None if isinstance(value, Tensor) else x.device)
+    if holds_tensors(value) or is_jax_array(value):
+        value = Tensor(value, device=x.device)
+    values = held(value, x.dtype) if isinstance(value, Tensor) else Tensor(value, x.dtype, x.device)
     key = indexing._checked_key(x._array, key)
     shape = indexing._index(x.detach(), key=key).shape
     if not broadcasts_to(values.shape, shape):

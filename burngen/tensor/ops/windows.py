@@ -14,7 +14,7 @@ from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import broadcasts_to, integer, one_axis
 from burngen.tensor.convert import host_copy, read_host
 from burngen.tensor.dtypes import BOOL, is_float
-from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.operands import Operand, as_tensor, held
 from burngen.tensor.ops.indexing import index_array
 from burngen.tensor.primitive import primitive
 from burngen.tensor.retention import reads
@@ -132,7 +132,7 @@ def _block_for(x: Tensor, value: Operand) -> Tensor:
     if is_float(source.dtype) and not is_float(x.dtype):
         raise DTypeError(f"slice_assign: cannot put floats in a tensor of {x.dtype}. Use astype().")
     if isinstance(source, Tensor):
-        return source.astype(x.dtype)
+        return held(source, x.dtype)
     return wrap(backend_of(x._array).xp.asarray(host_copy(source, x.dtype)))
 
 
