@@ -168,7 +168,7 @@ class JaxBackend:
         return jax_scatter.scatter_add(shape, key, values)
 
     def add_at(self, array: Array, key: tuple[Any, ...], values: Array) -> Array:
-        if jax_scatter.may_drift(array.shape, key, values):
+        if jax_scatter.may_drift(array.shape, key, values.dtype):
             return array + self.scatter_add(array.shape, key, values)
         return array.at[key].add(values)  # Compiled, this can work in place.
 

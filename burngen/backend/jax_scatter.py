@@ -5,7 +5,9 @@ may get many, they are dealt out to spare rows first, and those rows are then ad
 """
 
 import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,7 +30,7 @@ def scatter_add(shape: Shape, key: Key, values: Array) -> Array:
     if values.dtype.itemsize < 4 and any(getattr(entry, "ndim", 0) for entry in key):
         # In 16 bits, a sum stops growing after a few hundred repeats.
         return scatter_add(shape, key, values.astype(np.float32)).astype(values.dtype)
-    if may_drift(shape, key, values):
+    if may_drift(shape, key, values.dtype):
         return _by_rows(shape, key, values)
     # JAX's own transpose pads for a plain slice, and scatters only where it must.
     source = jax.ShapeDtypeStruct(shape, values.dtype)  # type: ignore[no-untyped-call]
@@ -39,12 +41,41 @@ def scatter_add(shape: Shape, key: Key, values: Array) -> Array:
     return jax.linear_transpose(lambda array: array[key], source)(values)[0]
 
 
-def may_drift(shape: Shape, key: Key, values: Array) -> bool:
+def look_up(array: Array, key: Key, read: Callable[[Array, Key], Array]) -> Array:
+    """`read(array, key)`, which is `array[key]`, in a form that `jax.grad` does not let drift."""
+    is_half = array.dtype in (jnp.float16, jnp.bfloat16)
+    if not isinstance(array, jax.core.Tracer) or not (
+        any(getattr(entry, "ndim", 0) for entry in key)
+        and (is_half or may_drift(array.shape, key, array.dtype))
+    ):
+        return read(array, key)
+    shape, given = array.shape, {at: x for at, x in enumerate(key) if isinstance(x, jax.Array)}
+    fixed = [None if at in given else entry for at, entry in enumerate(key)]
+
+    def whole(indices: dict[int, Array]) -> Key:
+        return tuple(indices.get(at, entry) for at, entry in enumerate(fixed))
+
+    @jax.custom_jvp
+    def taken(array: Array, indices: dict[int, Array]) -> Array:
+        return read(array, whole(indices))
+
+    @taken.defjvp
+    def _taken_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        # JAX transposes this once more for a gradient, which gives `scatter_add` back.
+        out, indices = taken(*primals), primals[1]
+        spread = jax.linear_transpose(functools.partial(scatter_add, shape, whole(indices)), out)
+        return out, spread(varying_like(tangents[0], *indices.values()))[0]
+
+    return taken(array, given)
+
+
+def may_drift(shape: Shape, key: Key, dtype: np.dtype[Any]) -> bool:
     """Whether one position may get more than `_FEW` values, as far as is known before the call."""
     indices = [entry for entry in key if getattr(entry, "ndim", 0)]
-    if not indices or values.dtype != np.float32:
+    if not indices or dtype != np.float32:
         return False
-    if not all(type(size) is int for size in (*shape, *values.shape)) or values.size <= _FEW:
+    sizes = itertools.chain(shape, *(index.shape for index in indices))
+    if not all(type(size) is int and size for size in sizes):  # Symbolic, or empty.
         return False
     if len(indices) > 1 and math.prod(shape) >= 2**31:  # Rows are numbered in int32.
         return False

@@ -10,8 +10,6 @@ from burngen import Tensor, xp
 from burngen.errors import BurngenError, DTypeError
 from burngen.nn import functional as F
 
-checked = bg.jit(check=True)
-
 FILLS = {
     "creation": lambda x, v: Tensor([0, v], x.dtype),
     "full": lambda x, v: Tensor.full(2, v, x.dtype),
@@ -125,7 +123,7 @@ def test_a_check_on_values_has_the_same_words_when_compiled(backend, name):
         expected = function(Tensor(good)).tolist()
         with pytest.raises(BurngenError) as caught:
             function(Tensor(bad))
-    for form in (function, checked(function)):
+    for form in (function, bg.jit(function)):
         assert form(Tensor(good)).tolist() == expected
         with pytest.raises(BurngenError, match=re.escape(str(caught.value))):
             form(Tensor(bad))

@@ -41,6 +41,35 @@ def test_the_gradient_of_a_row_that_is_taken_often(backend, name, dtype):
     assert_accurate(actual, np.outer([0, N * Tensor(0.1, dtype).item()], [1, 1]))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["embedding", "take", "gather", "host"])
+def test_jax_grad_does_not_drift_either(jax, name, dtype):
+    @jax.jit
+    def loss(table, at):
+        return (LOOKUPS[name](table, at).astype("float32") * 0.1).sum().array
+
+    table, at = Tensor.ones((2, 2), dtype), Tensor.ones(N, "int32")
+    total = N * Tensor(0.1, dtype).item()
+    assert_accurate(jax.grad(loss)(table, at), np.outer([0, total], [1, 1]))
+    slope = jax.jvp(lambda table: loss(table, at), [table], [table])[1]
+    assert slope.item() == pytest.approx(2 * N / 10, rel=1e-3)
+
+
+def test_jax_grad_of_a_lookup_under_vmap_and_shard_map(jax):
+    def loss(table, at):
+        return (table[at] * 0.1).sum().array
+
+    table, at = Tensor.ones((2, 1)), Tensor.ones((2, N), "int32")
+    each = jax.vmap(jax.grad(loss), (None, 0))(table, at)
+    assert_accurate(each, [[[0], [N / 10]]] * 2)
+    mesh, specs = (
+        jax.sharding.Mesh(np.array(jax.devices()[:2]), ("data",)),
+        (jax.P(), jax.P("data")),
+    )
+    summed = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=specs, out_specs=jax.P())
+    assert_accurate(jax.jit(summed)(table, at), [[0], [N / 5]])
+
+
 def test_a_few_rows_of_a_huge_table(backend):
     at = np.resize([7, -1, 7, 999_999, 12], 50_000)
     actual = gradient(lambda x: x[Tensor(at)], Tensor.ones(1_000_000))

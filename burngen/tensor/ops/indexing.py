@@ -68,7 +68,15 @@ def _explain_index(name: str, x: Array, *, key: Key) -> None:
 
 @primitive(explain=_explain_index)
 def _index(x: Array, *, key: Key) -> Array:
-    is_lookup = type(x) is not np.ndarray and len(key) == 1 and hasattr(key[0], "shape")
+    if backend_of(x) is NUMPY:
+        return x[key]
+    from burngen.backend import jax_scatter
+
+    return jax_scatter.look_up(x, key, _read)
+
+
+def _read(x: Array, key: Key) -> Array:
+    is_lookup = len(key) == 1 and hasattr(key[0], "shape")
     if is_lookup and is_half(x.dtype) and is_large_on_jax(x, x.shape):
         return jax_products().rows_of_half(x, key[0])
     return x[key]
