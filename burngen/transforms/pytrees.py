@@ -27,7 +27,7 @@ from burngen.tensor.dtypes import is_float
 from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark, mode
 from burngen.transforms import treedef_guard
 from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
-from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED
+from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED, Handle
 
 M = TypeVar("M")
 
@@ -49,17 +49,18 @@ class Structure:
     """How each bare tensor stood to the tape."""
     is_blind: bool
     """Whether it was made under `no_grad`, which hides what would have been tracked."""
-    origin: treedef_guard.Origin = treedef_guard.NOWHERE
+    handle: Handle
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Structure) or self.skeleton != other.skeleton:
             return False
         call = treedef_guard.present()
         for one, two in ((self, other), (other, self)):
-            if two.origin.call is call and one.origin.call is not call:
-                call.follow(one.origin.call, one.ids, two.ids)
+            first, second = one.handle.origin, two.handle.origin
+            if second.call is call and first.call is not call:
+                call.follow(first.call, one.ids, two.ids)
             # What a key has on the tape shows in the results of its trace.
-            if not call.looks_up(one.origin, two.origin):
+            if not call.looks_up(first, second):
                 pairs = zip(one.standings, two.standings, strict=True)
                 call.hidden = max((call.hidden, *(mine for mine, its in pairs if mine > its)))
         return True
@@ -73,7 +74,7 @@ class Structure:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         standings = tuple([TRACKED if each else PLAIN for each in state.pop("tracked")])
-        vars(self).update(state, standings=standings)
+        vars(self).update(state, standings=standings, handle=Handle())
 
     def __repr__(self) -> str:
         return f"<{len(array_paths(self.skeleton))} arrays, layout {hash(self) % 16**6:06x}>"
@@ -86,8 +87,8 @@ def flatten(value: Any) -> tuple[list[Array], Structure]:
 
 def _structure(flat: Flattener, skeleton: Skeleton, *, by_jax: bool) -> Structure:
     ids, standings = tuple(flat.ids), tuple([_standing(node) for node in flat.graphs])
-    origin = treedef_guard.taking(ids, standings) if by_jax else treedef_guard.NOWHERE
-    return Structure(skeleton, ids, tuple(flat.opaque), standings, mode.paused > 0, origin)
+    handle = treedef_guard.taking(ids, standings) if by_jax else Handle()
+    return Structure(skeleton, ids, tuple(flat.opaque), standings, mode.paused > 0, handle)
 
 
 def _standing(node: Node | None) -> int:
@@ -101,7 +102,7 @@ def _node(standing: int) -> Node | None:
 def unflatten(structure: Structure, arrays: Any) -> Any:
     if not all(map(_is_array, arrays[:1])):  # JAX also builds values around placeholders.
         return _assemble(structure, structure.ids, arrays)
-    ids, least = treedef_guard.building(structure.origin, structure.ids)
+    ids, least = treedef_guard.building(structure.handle.origin, structure.ids)
     value = _assemble(structure, ids, arrays)
     if mode.paused:
         return value
@@ -149,14 +150,14 @@ _RestData: TypeAlias = tuple[Structure, tuple[str, ...]]
 
 
 def _flatten_rest(rest: Rest[M]) -> tuple[list[dict[str, Array]], _RestData]:
-    origin = treedef_guard.taking(rest.structure.ids, rest.structure.standings)
-    return [rest.arrays], (replace(rest.structure, origin=origin), rest.paths)
+    handle = treedef_guard.taking(rest.structure.ids, rest.structure.standings)
+    return [rest.arrays], (replace(rest.structure, handle=handle), rest.paths)
 
 
 def _unflatten_rest(data: _RestData, children: Any) -> Rest[Any]:
     (structure, paths), [arrays] = data, children
-    ids, _ = treedef_guard.building(structure.origin, structure.ids)
-    return Rest(arrays, replace(structure, ids=ids, origin=treedef_guard.NOWHERE), paths)
+    ids, _ = treedef_guard.building(structure.handle.origin, structure.ids)
+    return Rest(arrays, replace(structure, ids=ids, handle=Handle()), paths)
 
 
 def split(model: M) -> tuple[dict[str, Array], Rest[M]]:

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Sequence
 from types import FrameType
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from burngen.backend import trace_level
 from burngen.core import ParamId
@@ -89,8 +90,19 @@ class Call:
         return tuple(id for (id,) in found)
 
 
-NOWHERE = Origin(Call((), None), object(), ())
-"""The origin of a structure that JAX did not ask for."""
+class Handle:
+    """Leads to an origin without holding it, so that `bg.jit` does not watch what calls note."""
+
+    __slots__ = ("__weakref__",)
+
+    @property
+    def origin(self) -> Origin:
+        """Where the treedef was made, which is nowhere if JAX did not ask for it."""
+        return _ORIGINS.get(self, _NOWHERE)
+
+
+_ORIGINS: WeakKeyDictionary[Handle, Origin] = WeakKeyDictionary()
+_NOWHERE = Origin(Call((), None), object(), ())
 
 
 class _Latest(threading.local):
@@ -100,16 +112,17 @@ class _Latest(threading.local):
 _latest = _Latest()
 
 
-def taking(ids: Ids, standings: Sequence[int]) -> Origin:
+def taking(ids: Ids, standings: Sequence[int]) -> Handle:
     """A value is being flattened. After a result, that starts another call."""
     if (call := present()).results:
         before, call = call, Call(call.site, call.level, call.outer)
         call.earlier, _latest.call = before.results, call
     call.taken = max((call.taken, *standings))
     # `jax.jit` flattens its results again, and builds those of later calls from that treedef.
-    if call.level is None and ids in call.earlier:
-        return Origin(call, *call.earlier[ids])
-    return Origin(call, call.level, ids)
+    is_again = call.level is None and ids in call.earlier
+    trace, traced = call.earlier[ids] if is_again else (call.level, ids)
+    _ORIGINS[handle := Handle()] = Origin(call, trace, traced)
+    return handle
 
 
 def present() -> Call:
@@ -139,7 +152,7 @@ def building(origin: Origin, ids: Ids) -> tuple[Ids, int]:
 def _site() -> tuple[object, ...]:
     """The place from which JAX was called."""
     frame = _caller(_INSIDE)
-    return id(frame), frame.f_code, frame.f_lasti
+    return id(frame), id(frame.f_code), frame.f_lasti
 
 
 def is_derivative() -> bool:

@@ -355,10 +355,17 @@ def test_a_module_that_jax_returns_has_the_ids_of_its_own_argument(jax, outer):
 @pytest.mark.parametrize("compiler", ["jax", "bg"])
 def test_a_returned_rest_has_the_ids_of_its_own_module(jax, compiler):
     compile = {"jax": jax.jit, "bg": bg.jit}[compiler]
-    function = compile(lambda params, rest: bg.split(bg.merge(params, rest))[1])
+    traces = []
+
+    @compile
+    def function(params, rest):
+        traces.append(1)
+        return bg.split(bg.merge(params, rest))[1]
+
     for model in [nn.BatchNorm(2) for _ in range(3)]:
         params, rest = bg.split(model)
         assert ids(bg.merge(params, function(params, rest))) == ids(model)
+    assert len(traces) == 1
 
 
 def test_ids_that_a_reused_trace_cannot_tell_apart_are_refused(jax):
