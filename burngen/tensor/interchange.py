@@ -98,7 +98,12 @@ def as_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarr
 
 
 # The code that converts a tensor and then computes with it. NumPy does so only for a list of them.
-_COMPUTES = ("scipy.", "numpy._core._methods", "numpy._core.fromnumeric", "numpy.linalg")
+_COMPUTES: tuple[str, ...] = (
+    "scipy.",
+    "numpy._core._methods",
+    "numpy._core.fromnumeric",
+    "numpy.linalg",
+)
 _COMPUTES += ("numpy.lib._function_base", "numpy.lib._nanfunctions", "burngen.tensor.convert")
 
 

@@ -63,6 +63,15 @@ def test_a_users_operation_is_not_narrowed_to_an_infinity():
         huge(Tensor([1.0], device="numpy"))
 
 
+def test_a_masks_huge_number_is_the_largest_of_half_precision(backend):
+    x = Tensor([1, 2], "float16")
+    assert x.mask_fill(x > 1, -1e9).tolist() == bg.where(x < 2, x, -1e30).tolist() == [1, -65504]
+    assert bg.where(x > 1, 10**9, x).tolist() == [1, 65504]
+    x, lowest = x.astype("bfloat16"), float(np.finfo("float32").min)
+    assert x.mask_fill(x > 1, lowest)[1].item() == pytest.approx(lowest, rel=1e-2)
+    assert x.mask_fill(x > 1, -1e9)[1].item() == pytest.approx(-1e9, rel=1e-2)
+
+
 def test_infinities_and_casts_that_are_asked_for_pass(backend):
     x = Tensor([np.inf, -np.inf, 65519.0], "float16")
     assert x.tolist() == [np.inf, -np.inf, 65504]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise
@@ -12,8 +13,8 @@ from burngen.backend.tracing import require
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor.advice import mask_advice
 from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
-from burngen.tensor.dtypes import BOOL, is_float
-from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.dtypes import BOOL, is_float, is_half, largest
+from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor
 from burngen.tensor.primitive import Primitive, primitive
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
@@ -179,7 +180,17 @@ def _extreme_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[boo
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     """`a` where the boolean `condition` is true, else `b`."""
-    return _where(condition, a, b)
+    return _where(condition, _as_fill(a, b), _as_fill(b, a))
+
+
+def _as_fill(value: Operand, other: Operand) -> Operand:
+    """A mask's -1e9 only means "very large", so half precision takes the largest that it has."""
+    if type(value) not in (float, int) or not isinstance(other, Tensor) or not is_half(other.dtype):
+        return value
+    number = cast(float, value)
+    if max(1e9, limit := largest(other.dtype)) <= abs(number) <= FLOAT32_MAX:
+        return math.copysign(limit, number)
+    return value
 
 
 @primitive(promote="exact", keep=[0], explain=check_broadcast)
@@ -217,7 +228,7 @@ def mask_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
         raise ShapeError(
             f"mask_fill: expected a mask that broadcasts to {x.shape}, got {mask.shape}."
         )
-    return _where(mask, value, x)
+    return _where(mask, _as_fill(value, x), x)
 
 
 def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
