@@ -133,7 +133,7 @@ def _constructor(name: str, cls: type) -> list[str]:
     function = next(filter(inspect.isfunction, made), None)
     if function is None or cls in (burngen.Forward, burngen.Module):
         return []
-    if not function.__code__.co_filename.startswith("<"):
+    if not inspect.unwrap(function).__code__.co_filename.startswith("<"):
         return _signatures(name, function, bound=True)
     hints, words = _annotations(cls), []
     for one in list(inspect.signature(function).parameters.values())[1:]:

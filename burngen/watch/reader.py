@@ -39,7 +39,8 @@ def uses_of(code: types.CodeType) -> Uses:
         _read(code, uses)
     else:
         uses.globals.extend((name, ()) for name in code.co_names)
-        uses.imports.extend(("", *code.co_names))
+        if any("IMPORT" in step.opname for step in dis.get_instructions(code)):
+            uses.imports.extend(("", *code.co_names))
     if not KNOWN_PYTHON or not _SEE_VARIABLES.isdisjoint(code.co_names):
         uses.variables.extend((name, ()) for name in (*code.co_varnames, *code.co_freevars))
     for inner in (uses_of(x) for x in code.co_consts if isinstance(x, types.CodeType)):

@@ -1,5 +1,6 @@
 """IPython's autoreload, after which a class must work under the name that was imported before."""
 
+import gc
 import os
 import sys
 
@@ -17,7 +18,7 @@ FACTORY = "b: nn.Linear = bg.field(default_factory=lambda: nn.Linear({0}, {0}))"
 
 
 @pytest.fixture
-def load(tmp_path, capsys):
+def load(tmp_path, capsys, request):
     """Gives a function that writes the file `edited`, and imports it or has it reloaded."""
     file, reloader = tmp_path / "edited.py", autoreload.ModuleReloader()
     reloader.enabled, reloader.check_all = True, False
@@ -32,6 +33,9 @@ def load(tmp_path, capsys):
         assert capsys.readouterr().err == ""
         return sys.modules["edited"]
 
+    # Each reload searches the whole heap for instances, which is slow after many tests.
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
     with imported(tmp_path, "edited"):
         reloader.mark_module_reloadable("edited")
         reloader.check()

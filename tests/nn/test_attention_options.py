@@ -63,9 +63,11 @@ def test_a_wider_bias_does_not_widen_the_result(backend):
 
 
 def test_a_cache_that_was_filled_by_hand(backend):
+    bias = normal(7)
+
     @bg.jit
     def read(cache):
-        return F.attention(Tensor(Q), cache=cache, causal=True, bias=Tensor(normal(7)))
+        return F.attention(Tensor(Q), cache=cache, causal=True, bias=Tensor(bias))
 
     cache = nn.AttentionCache(2, 2, 7, 2)
     with pytest.raises(errors.IndexingError, match="3 or more keys, got one at position 0"):

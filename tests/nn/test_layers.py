@@ -138,7 +138,7 @@ def test_losses_at_their_extremes(backend):
 
 
 def test_an_unchecked_label_out_of_range_gives_nan(jax):
-    losses = bg.jit(lambda x, y: F.cross_entropy(x, y, reduction="none"))
+    losses = bg.jit(lambda x, y: F.cross_entropy(x, y, reduction="none"), check=False)
     assert np.isnan(losses(Tensor.zeros((2, 2)), Tensor([-1, 2])).numpy()).all()
 
 

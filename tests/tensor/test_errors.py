@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+import burngen as bg
 from burngen import Tensor, concat, stack, use_backend, where
-from burngen.backend import trace_level, tracing
 from burngen.errors import (
     ArgumentError,
     BurngenError,
@@ -97,16 +97,8 @@ def test_a_donated_tensor_says_so(jax, use):
         lambda x, at: x.slice_assign(slice(at, at + 1), 5),
     ],
 )
-def test_traced_positions_are_checked_on_request(jax, use):
-    from jax.experimental import checkify
-
-    @jax.jit
-    @checkify.checkify
-    def run(at):
-        trace = tracing.Trace()
-        trace.level, trace.check = trace_level(), True
-        with tracing.activate(trace):
-            return use(Tensor.zeros(3), Tensor(at)).array
-
-    assert run(2)[0].get() is None
-    assert " 3 " in run(3)[0].get()
+def test_traced_positions_are_checked(jax, use):
+    run = bg.jit(use)
+    assert run(Tensor.zeros(3), Tensor(2)).tolist() == use(Tensor.zeros(3), 2).tolist()
+    with pytest.raises(bg.errors.IndexingError, match=" 3 "):
+        run(Tensor.zeros(3), Tensor(3))

@@ -36,7 +36,7 @@ def cross_entropy(
     """`-log(softmax(logits)[label])`, for `logits` `[..., classes]` and integer `labels` `[...]`.
 
     The classes are on the last axis, where PyTorch has them on the second. 16-bit logits give a
-    float32 loss. A label out of range raises; under `bg.jit` without `check=True` it gives nan.
+    float32 loss. A label out of range raises; under `bg.jit(check=False)` it gives nan.
 
     Float `labels` of the logits' shape are soft targets: the probability of each class, as mixup
     and distillation give. With them, the mean divides by the number of rows, whatever `weight` is.
