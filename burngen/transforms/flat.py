@@ -23,7 +23,7 @@ from burngen.errors import FieldError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.optim.optimizer import take_apart
 from burngen.tensor import Gradients, QuantizedTensor, Tensor, wrap
-from burngen.tensor.tape import Node
+from burngen.tensor.tape import GRADIENT, Node
 from burngen.transforms.graphs import Cut
 from burngen.transforms.statics import atom_key, atom_of, static_key
 
@@ -333,6 +333,8 @@ class Assembler:
             return state.put_together(next(self._ids), tensor, next(self._opaque), skeleton[1])
         if tag == GRADS:
             tensors = {next(self._ids): self._tensor(x) for x in skeleton[2][:-1]}
+            for tensor in tensors.values():
+                tensor._node = GRADIENT
             grads = GradientsParams._of(tensors, self.build(skeleton[2][-1]))
             grads._consumed = skeleton[1]
             return grads

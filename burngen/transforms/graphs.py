@@ -7,7 +7,7 @@ from typing import Any
 
 from burngen.core import Param, ParamId
 from burngen.tensor import Tensor, leaf
-from burngen.tensor.tape import Barrier, Node, Relay, barrier, upstream
+from burngen.tensor.tape import Barrier, Node, Relay, barrier, is_mark, upstream
 
 _RESULT = (
     "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
@@ -46,6 +46,8 @@ class Graphs:
         return tuple(
             [
                 (*[self._places[x] for x in _relayed(node) if x in self._places], self._loses(node))
+                if not is_mark(node)
+                else node
                 for node in self._nodes
             ]
         )

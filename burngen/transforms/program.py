@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.store import Pack
 from burngen.tensor import Tensor, random
+from burngen.tensor.tape import Node, is_mark
 from burngen.transforms import changes, checks, extra_inputs, interrupts
 from burngen.transforms.call import Call, number_dtype
 from burngen.transforms.donation import Donation, pair_up
@@ -57,7 +58,8 @@ class _Result:
     """Positions among the arguments' ids, followed by the ids that are drawn for each call."""
     new_ids: int
     opaque: list[int | Fixed]
-    tracked: list[bool]
+    graphs: list[Node | Literal[True] | None]
+    """For each bare tensor, True if it would have had a graph. Else a gradient's mark, or None."""
     changes: list[changes.Change]
 
 
@@ -251,7 +253,7 @@ class Program:
             ids=[slots.get(id, Fixed(id)) for id in out.ids],
             new_ids=len(trace.new_ids),
             opaque=[opaque.get(id(value), Fixed(value)) for value in out.opaque],
-            tracked=[node is not None for node in out.graphs],
+            graphs=[node if node is None or is_mark(node) else True for node in out.graphs],
             changes=changed,
         )
         self._computed = len(outputs)
@@ -415,7 +417,7 @@ class Program:
                 flat.opaque[source] if isinstance(source, int) else source.value
                 for source in plan.opaque
             ],
-            [Cut(flat.ids, flat.graphs) if tracked else None for tracked in plan.tracked],
+            [Cut(flat.ids, flat.graphs) if node is True else node for node in plan.graphs],
             everything=True,
             objects=flat.objects,
         )

@@ -137,7 +137,7 @@ class Body:
                 for state, value in zip(states, values, strict=True):
                     state._assign(wrap(value))
                 since = tape.next_id()
-                tracked = [is_float(a.dtype) for a in old] + [t.is_require_grad for t in xs]
+                tracked = [is_float(a.dtype) for a in old] + [t._node is not None for t in xs]
                 inputs = [
                     wrap(array, tape.leaf() if is_tracked and not tape.mode.paused else None)
                     for array, is_tracked in zip(old + x, tracked, strict=True)
