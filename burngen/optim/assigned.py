@@ -2,7 +2,7 @@
 
 What the constructor was given belongs to the program, which builds the optimizer again when it
 resumes. What was assigned belongs to the run, so a record holds it, as JSON: for each such setting,
-its first value and its last.
+the values that the run's programs started from, and then its last. A load changes no other setting.
 """
 
 from __future__ import annotations
@@ -25,7 +25,6 @@ _SCHEDULES: dict[str, Any] = {
     name: kind for name, kind in vars(schedules).items() if dataclasses.is_dataclass(kind)
 }
 _MAX_DEPTH = 8
-_NEW_CODE = {"code": None}
 
 
 class First(NamedTuple):
@@ -70,31 +69,29 @@ def to_restore(optimizer: Optimizer, text: str, source: str) -> dict[str, Any]:
     Raises:
         LoadingError: The run and the program ask for different values, or the run's is a function.
     """
-    built, saved, own = optimizer._store.built, _parsed(text), _changes(optimizer)
-    # An optimizer that has stepped goes back in time. Before that, an assignment is the program's.
-    goes_back = optimizer._store.steps > 0
-    wanted = {name: first for name, (first, _) in own.items() if goes_back}
-    for name, (first, last) in saved.items():
+    store, wanted = optimizer._store, {}
+    for name, (*starts, last) in _parsed(text).items():
         place = f"{source} is from a run that assigned {type(optimizer).__name__}.{plain(name)}"
-        if name not in built:
+        if name not in store.built:
             raise LoadingError(f"{place}, which this optimizer lacks. Build it as it was then.")
-        now = own[name][1] if name in own else built[name].form
-        if _NEW_CODE in (code := _code_in(last)):
-            if now == first or len(_code_in(now)) != len(code):
-                raise LoadingError(
-                    f"{place} a function, which no file can hold. Assign it again before the load."
-                )
-            wanted.pop(name, None)
-        elif (given := built[name].form if goes_back else now) in (first, last):
-            wanted[name] = last
-        else:
+        now = _form(_read(optimizer, name), store.built[name].code)
+        # A value that steps have used is history. One that none has used was meant for the next.
+        is_unused = store.steps == 0 or (name == "lr" and store.steps == store.rate_given_at)
+        if now == last:
+            continue
+        if _has_new_code(last):
             raise LoadingError(
-                f"{place} {_shown(last)} in place of {_shown(first)}, but this optimizer was given "
-                f"{_shown(given)}. To go on as the run did, build it as it was then. For another "
-                "value, assign that after the load."
+                f"{place} a function, which no file can hold. Assign it again before the load."
             )
+        if is_unused and now not in starts:
+            raise LoadingError(
+                f"{place} {_shown(last)} in place of {_shown(starts[0])}, but this optimizer was "
+                f"given {_shown(now)}. To go on as the run did, give it one of those two. For "
+                "another value, assign that after the load."
+            )
+        wanted[name] = last
     try:
-        values = {name: _value(form, built[name].code) for name, form in wanted.items()}
+        values = {name: _value(form, store.built[name].code) for name, form in wanted.items()}
         if "lr" in values:
             schedules.check_rate("lr", values["lr"])
     except (BurngenError, LookupError, TypeError, ValueError):
@@ -107,7 +104,12 @@ def to_restore(optimizer: Optimizer, text: str, source: str) -> dict[str, Any]:
 
 def first_values(text: str) -> dict[str, Any]:
     """The numbers and flags that the assignments in `text` replaced."""
-    return {name: x for name, (x, _) in _parsed(text).items() if isinstance(x, int | float)}
+    return {name: x for name, (x, *_) in _parsed(text).items() if isinstance(x, int | float)}
+
+
+def starts_in(text: str) -> dict[str, list[Any]]:
+    """For each setting that `text` states, the forms of the values that its run started from."""
+    return {name: forms[:-1] for name, forms in _parsed(text).items()}
 
 
 def _read(optimizer: Optimizer, name: str) -> Any:
@@ -115,14 +117,15 @@ def _read(optimizer: Optimizer, name: str) -> Any:
 
 
 def _changes(optimizer: Optimizer) -> dict[str, list[Any]]:
-    """The first and the present form of each setting that differs from its first."""
+    """The starts and the present form of each setting that was assigned, or that a load stated."""
     changes = {}
     for name, first in optimizer._store.built.items():
         now = _form(value := _read(optimizer, name), first.code)
         # An attribute in which a subclass keeps tensors or other objects is no setting.
-        is_setting = name == "lr" or callable(value) or _NEW_CODE not in _code_in(now)
-        if now != first.form and is_setting:
-            changes[name] = [first.form, now]
+        is_setting = name == "lr" or callable(value) or not _has_new_code(now)
+        starts = optimizer._store.starts.get(name, [])
+        if (starts or now != first.form) and is_setting:
+            changes[name] = [*starts, now] if first.form in starts else [*starts, first.form, now]
     return changes
 
 
@@ -174,11 +177,11 @@ def _value(form: Any, code: list[Any]) -> Any:
     raise ValueError(form)
 
 
-def _code_in(form: Any) -> list[Any]:
-    """The parts of `form` that stand for what JSON cannot hold."""
+def _has_new_code(form: Any) -> bool:
+    """Whether `form` stands for anything that neither JSON nor the constructor can give."""
     if isinstance(form, dict):
-        return [form] if "code" in form else _code_in(list(form.values()))
-    return [part for item in form for part in _code_in(item)] if isinstance(form, list) else []
+        return form == {"code": None} or _has_new_code(list(form.values()))
+    return isinstance(form, list) and any(map(_has_new_code, form))
 
 
 def _shown(form: Any) -> str:
@@ -194,7 +197,7 @@ def _parsed(text: str) -> dict[str, list[Any]]:
     except Unreadable:
         saved = None
     if not isinstance(saved, dict) or any(
-        not isinstance(pair, list) or len(pair) != 2 for pair in saved.values()
+        not isinstance(forms, list) or len(forms) < 2 for forms in saved.values()
     ):
         raise LoadingError("The optimizer's stored settings are corrupt. Load an earlier file.")
     return saved

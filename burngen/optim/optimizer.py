@@ -126,6 +126,8 @@ class Optimizer:
         self._refuse_in_trace("Setting lr")
         check_rate(f"{type(self).__name__}: lr", lr)
         self._lr = dict(lr) if isinstance(lr, Mapping) else lr
+        if hasattr(self, "_store"):
+            self._store.rate_given_at = self._store.steps
 
     @property
     def steps(self) -> int:
@@ -276,6 +278,7 @@ class Optimizer:
         """Replace the state, in place. The next step checks that it fits the model.
 
         A setting that was assigned after construction, such as a lowered `lr`, comes back too.
+        The settings that the record does not state stay as they are.
         """
         self._refuse_in_trace("Loading a record")
         if not isinstance(record, OptimizerRecord):
@@ -284,9 +287,11 @@ class Optimizer:
                 f"returned, got {type(record).__name__}. For a file, call load_file."
             )
         settings = assigned.to_restore(self, record.assigned, "The record")
-        self._store = Store.of(record, self._store.built)
+        store = Store.of(record, self._store.built)
+        store.starts = self._store.starts | store.starts
         for name, value in settings.items():
             setattr(self, name, value)
+        self._store = store
 
     @overload
     def save_file(self, path: str | os.PathLike[str], recorder: Recorder | None = None) -> Path: ...

@@ -16,7 +16,7 @@ from burngen.backend import backend_of
 from burngen.core import ParamId
 from burngen.core.tensors import FLOAT, category, devices_of, twin
 from burngen.errors import LoadingError
-from burngen.optim.assigned import First
+from burngen.optim.assigned import First, starts_in
 from burngen.optim.gradients import widened
 from burngen.record.optimizer_names import MASTER
 from burngen.tensor import Tensor, wrap
@@ -86,6 +86,10 @@ class Store:
         """Loaded state that no step has met a parameter for yet."""
         self.built: dict[str, First] = {}
         """The optimizer's settings as its constructor left them."""
+        self.starts: dict[str, list[Any]] = {}
+        """For each setting that a load has stated, what the run's earlier programs started from."""
+        self.rate_given_at = 0
+        """How many steps had been taken when `lr` was assigned."""
         self._may_have_spare = False
         """Whether an assignment, such as `momentum = 0`, may have left loaded state unused."""
         self._arranged: tuple[Hashable, list[Pack]] = None, []
@@ -94,6 +98,7 @@ class Store:
     def of(cls, record: OptimizerRecord, built: dict[str, First]) -> Store:
         store = cls()
         store.built, store._may_have_spare = built, bool(record.assigned)
+        store.starts = starts_in(record.assigned)
         for id, state in record.states.items():
             store.put(Pack((id,), ((),), _twins(state), record.times[id]))
         store.steps, store.unclaimed = record.steps, set(record.states)

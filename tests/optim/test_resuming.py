@@ -102,14 +102,49 @@ def test_a_run_and_a_program_that_disagree_are_refused(resume):
         resume(with_settings(optim.Adam(0.1), beta_1=0.5), optim.Sgd(0.1))
 
 
-def test_an_optimizer_that_has_stepped_goes_back_to_the_settings_of_the_record():
+def test_an_optimizer_that_has_stepped_goes_back_to_the_settings_that_a_record_states(backend):
     adam, records = optim.Adam(schedule), []
-    for lr in (schedule, 1e-2, 1e-3):
+    for lr in (0.1, 1e-2, 1e-3):
         train(linear(), with_settings(adam, lr=lr), [0])
         records.append((lr, adam.into_record()))
     for lr, saved in reversed(records):
         adam.load_record(saved)
         assert adam.lr == lr
+
+
+@pytest.mark.parametrize("stated", [{}, {"epsilon": 1e-3}])
+def test_a_load_leaves_alone_what_the_file_does_not_state(backend, tmp_path, stated):
+    adam = with_settings(optim.Adam(1.0), **stated)
+    model = train(linear(), adam, [0])
+    best = bg.save_checkpoint(tmp_path / "best", model=model, adam=adam)
+    for lr in (0.5, 0.25, 0.125):
+        model = train(model, with_settings(adam, beta_1=lr), [1])
+        adam.lr /= 2
+        model = bg.load_checkpoint(best, model=model, adam=adam)["model"]
+        assert (adam.lr, adam.beta_1, adam.steps) == (lr, lr, 1)
+
+
+@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit], ids=["eager", "jit"])
+def test_a_load_does_not_discard_a_rate_that_no_step_has_used(backend, compile):
+    adam, stepper = with_settings(optim.Adam(1.0), lr=0.5), compile(step)
+    model = train(linear(), adam, [0], stepper)
+    best = adam.into_record()
+    with pytest.raises(LoadingError, match=r"given 0\.25\. .* after the load"):
+        with_settings(adam, lr=0.25).load_record(best)
+    train(model, adam, [1], stepper)
+    adam.load_record(best)
+    assert (adam.lr, adam.steps) == (0.5, 1)
+
+
+def test_the_rate_outlasts_any_number_of_resumes(backend, resume):
+    adam = with_settings(optim.Adam(1.0), lr=0.5)
+    model = train(linear(), adam, [0])
+    for first in (0.5, 1.0, 0.5):
+        adam = resume(adam, optim.Adam(first))
+        model = train(model, adam, [1])
+        assert adam.lr == 0.5
+    adam = pickle.loads(pickle.dumps(with_settings(adam, lr=0.25)))
+    assert [resume(adam, optim.Adam(first)).lr for first in (1.0, 0.5, 0.25)] == [0.25] * 3
 
 
 @pytest.mark.parametrize("first", [0.1, schedule])
@@ -148,6 +183,7 @@ def test_a_copy_knows_what_was_assigned(resume, duplicate):
     [
         "{",
         '{"lr":1}',
+        '{"lr":[0.1]}',
         '{"lr":[0.1,-1]}',
         '{"lr":[0.1,{"code":3}]}',
         '{"lr":[0.1,{"schedule":"check_number","fields":[]}]}',
