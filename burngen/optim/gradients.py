@@ -16,7 +16,8 @@ from burngen.core.schema import is_module
 from burngen.core.visitors import visiting
 from burngen.errors import ArgumentError, GradientError
 from burngen.optim import half_copy
-from burngen.tensor import Gradients, Tensor
+from burngen.tensor import Gradients, Tensor, wrap
+from burngen.tensor.tape import FROM_GRADIENT, is_mark
 
 
 class _Trainable(ModuleVisitor):
@@ -63,13 +64,23 @@ def _check_frozen(module: Any, place: str, visited: set[object]) -> None:
     """A quantized weight takes no gradient, so only the rest of its model would train."""
     stuck = {x for x in visited if type(x) is Param and not x._off and x._quantized is not None}
     if stuck:
-        paths = [path for path, param in tree.named_params(module) if param in stuck]
-        first, more = next(iter(paths), "a weight"), len(stuck) - 1
+        modules = [one for _, one in tree.named_modules(module)] if is_module(module) else []
+        adapters = [one for one in modules if getattr(type(one), "_is_adapter", False)]
+        adapting = stuck & {param for one in adapters for _, param in one.named_params()}
+        named = adapting or stuck
+        paths = [path for path, param in tree.named_params(module) if param in named]
+        first, more = next(iter(paths), "a weight"), len(named) - 1
+        repair = (
+            "To train adapters, make them floats: model = model.map(lambda weight: "
+            "weight.dequantize()). Then model.quantize_weights() shrinks the other weights again."
+            if adapting
+            else "To train such weights, make them floats: model = model.map(lambda weight: "
+            "weight.dequantize()). To train around them, use nn.apply_lora, or freeze them with "
+            "model = model.freeze(glob)."
+        )
         raise GradientError(
             f"{place}: {first}{f' and {more} more are' if more else ' is'} not frozen, but cannot "
-            "train while quantized. To train such weights, make them floats: model = "
-            "model.map(lambda weight: weight.dequantize()). To train around them, use "
-            "nn.apply_lora, or freeze them with model = model.freeze(glob)."
+            f"train while quantized. {repair}"
         )
 
 
@@ -168,7 +179,7 @@ class GradientsParams:
                 "GradientsParams.register takes a ParamId and a Tensor, "
                 f"got {type(id).__name__} and {type(grad).__name__}."
             )
-        self._live[id] = grad.detach()
+        self._live[id] = _off_graph(grad)
 
     def remove(self, id: ParamId) -> Tensor | None:
         """Take out the gradient of a parameter, which the next step then leaves alone."""
@@ -192,7 +203,7 @@ class GradientsParams:
         return _checked_id("__contains__", id) in self._tensors
 
     def _each(self, change: Callable[[Tensor], Tensor]) -> GradientsParams:
-        changed = {id: _like(change(grad), grad) for id, grad in self._live.items()}
+        changed = {id: _off_graph(cast_like(change(x), x)) for id, x in self._live.items()}
         return self._of(changed, self._copy)
 
     def _widened(self) -> GradientsParams:
@@ -258,8 +269,11 @@ def cast_like(new: Tensor, old: Tensor) -> Tensor:
     return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
-def _like(new: Tensor, old: Tensor) -> Tensor:
-    return cast_like(new, old).detach()
+def _off_graph(grad: Tensor) -> Tensor:
+    """`grad` without its graph. Unlike after `detach`, a `backward` through it raises."""
+    if (node := grad._node) is None:
+        return grad.detach()
+    return wrap(grad._array, node if is_mark(node) else FROM_GRADIENT)
 
 
 def beside(scalar: Tensor, other: Tensor) -> Tensor:

@@ -155,6 +155,52 @@ def test_a_quantized_weight_must_be_frozen_or_made_float(compile, tmp_path):
     assert step(nn.apply_lora(model, "*", 1), sgd).lora.b.numpy().all()
 
 
+def test_a_quantized_adapter_must_be_made_float(backend):
+    def step(model):
+        grads = GradientsParams.from_grads(model(Tensor.ones((1, 2))).sum().backward(), model)
+        return optim.Sgd(1.0).step(model, grads)
+
+    # An earlier release quantized adapters too, and its files still hold them so.
+    model = nn.apply_lora(nn.Linear(2, 2).quantize_weights(), "*", 2)
+    model.lora.a = nn.Linear(2, 2).quantize_weights().weight
+    with pytest.raises(BurngenError, match=r"lora\.a is not frozen.*dequantize") as caught:
+        step(model)
+    assert "apply_lora" not in str(caught.value)
+    repaired = model.map(lambda weight: weight.dequantize()).quantize_weights()
+    assert repaired.num_params(trainable=True) == 8 and step(repaired).lora.b.numpy().all()
+
+
+def registered(grads, model):
+    new = GradientsParams()
+    new.register(model.weight.id, grads.get(model.weight.id) + 0.1 * model.weight)
+    return new
+
+
+@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda grads, model: grads / 4,
+        lambda grads, model: grads * -1 + grads * model.bias.sum(),
+        lambda grads, model: grads.clip_norm(9),
+        lambda grads, model: grads.clip_norm(9, per_tensor=True),
+        lambda grads, model: grads.clip_value(9),
+        lambda grads, model: grads.to_device(model.weight.device),
+        lambda grads, model: optim.LossScaler(4).gradients(model.weight.sum(), model),
+        registered,
+    ],
+)
+def test_a_penalty_on_changed_gradients_is_not_dropped(backend, compile, change):
+    @compile
+    def penalized(model):
+        grads = GradientsParams.from_grads((model.weight**2).sum().backward(), model)
+        loss = model.bias.sum() + change(grads, model).norm()
+        return model.bias.grad(loss.backward())
+
+    with pytest.raises(BurngenError, match="depends on a gradient"):
+        penalized(nn.Linear(2, 2))
+
+
 def test_a_learning_rate_for_each_group_of_paths():
     model = pair()
     sgd = optim.Sgd({"left": optim.StepDecay(1.0, 1, 0.5), "*": 0.0})
