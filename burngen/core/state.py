@@ -21,7 +21,9 @@ from burngen.core.records import ParamRecord, active_load, fitted, picklable
 from burngen.core.tensors import FLOAT, category, independent, matched, moved, seal
 from burngen.core.visitors import STATE, Mapper, ModuleVisitor, mapping, visiting
 from burngen.errors import ArgumentError, DTypeError, ShapeError
-from burngen.tensor import Tensor, no_grad
+from burngen.tensor import Tensor, no_grad, where
+from burngen.tensor.dtypes import FLOAT16, DType
+from burngen.tensor.grad_mode import autocast_dtype
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -45,7 +47,7 @@ _thread = _Thread()
 class Cell:
     """What forked replicas share: the value, and each thread's held update."""
 
-    __slots__ = ("earlier", "held", "lock", "value")
+    __slots__ = ("earlier", "held", "lock", "offered", "value")
 
     def __init__(self, value: Tensor) -> None:
         self.value = seal(value)
@@ -53,10 +55,13 @@ class Cell:
         self.lock = Lock()
         self.earlier: tuple[Tensor, ...] = ()
         """Values from before the changes since the last step, for a loss scaler to go back to."""
+        self.offered: Tensor | None = None
+        """What the latest change gave, if it was in float16 and so may not have been taken."""
 
     def note_change(self) -> None:
         """Keep the value. Of many, the latest stays, and the first two: one may precede a load."""
-        self.earlier = (*self.earlier[:2], self.value)
+        latest = self.value if self.offered is None else self.offered
+        self.earlier, self.offered = (*self.earlier[:2], latest), None
 
 
 class RunningState(Generic[T]):
@@ -107,7 +112,15 @@ class RunningState(Generic[T]):
             return self._read(sync=True)
 
     def update(self, value: Tensor) -> None:
-        """Detach `value` and hold it for this thread."""
+        """Detach `value` and hold it for this thread.
+
+        Overflows are routine in float16. So an update in that dtype, or under its `autocast`, is
+        left out if it would bring nan or an infinity into the state.
+        """
+        self._update(value)
+
+    def _update(self, value: Tensor, source: DType | None = None) -> None:
+        """`update`, where `value` is a statistic of a tensor whose dtype is `source`."""
         if self._frozen:
             return
         cell = self._cell
@@ -121,6 +134,20 @@ class RunningState(Generic[T]):
                 self._sync()
             cell.note_change()
             cell.held[_thread.token] = update
+            if FLOAT16 in (update.dtype, source, autocast_dtype()) and category(update) == FLOAT:
+                self._leave_out_overflow(update)
+
+    def _leave_out_overflow(self, update: Tensor) -> None:
+        cell, previous = self._cell, self._cell.value
+        cell.offered = offered = self._combined([update])
+        overflowed = spoils(previous, offered)
+        if self._reduce == "mean":
+            cell.held[_thread.token] = seal(where(overflowed, previous, offered))
+        elif is_tracer(overflowed._array):
+            # No update is neutral for every reduction, so a program cannot hold this one.
+            cell.value, cell.held = seal(where(overflowed, previous, self._reduced())), {}
+        elif overflowed:
+            del cell.held[_thread.token]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -152,19 +179,24 @@ class RunningState(Generic[T]):
             return self._local(self._reduced())
 
     def _history(self) -> list[Tensor]:
-        """Some values since this state was made or `_forget` was called, and last the present."""
-        with self._cell.lock():
-            return [*map(self._local, self._cell.earlier), self._peek()]
+        """Some values since this state was made or `_forget` was called, and last the present.
+
+        They show the overflows that the state has left out.
+        """
+        with (cell := self._cell).lock():
+            present = self._reduced() if cell.offered is None else cell.offered
+            return [self._local(value) for value in (*cell.earlier, present)]
 
     def _forget(self) -> None:
-        self._cell.earlier = ()
+        self._cell.earlier, self._cell.offered = (), None
 
     def _reduced(self) -> Tensor:
-        return self._combined() if self._cell.held else self._cell.value
+        held = self._cell.held
+        return self._combined(list(held.values())) if held else self._cell.value
 
     @restores_settings
-    def _combined(self) -> Tensor:
-        previous, updates = self._cell.value, list(self._cell.held.values())
+    def _combined(self, updates: list[Tensor]) -> Tensor:
+        previous = self._cell.value
         if len(updates) > 1:
             # Float addition is not associative, so only a fixed order gives the same bits.
             updates.sort(key=lambda update: update.numpy().tobytes())
@@ -193,10 +225,11 @@ class RunningState(Generic[T]):
             )
 
     def _before_change(self, what: str) -> None:
-        before = self.id, self._cell.value, dict(self._cell.held), self._cell.earlier
+        cell = self._cell
+        before = self.id, cell.value, dict(cell.held), cell.earlier, cell.offered
 
         def undo(state: RunningState) -> None:
-            state.id, state._cell.value, state._cell.held, state._cell.earlier = before
+            state.id, cell.value, cell.held, cell.earlier, cell.offered = before
 
         scope.before_change(self, what, undo)
 
@@ -291,6 +324,11 @@ def put_together(id: ParamId, tensor: Tensor, reduce: Reduce, frozen: bool) -> R
 def _restore(*parts: Any) -> RunningState:
     """The name under which pickles know `put_together`."""
     return put_together(*parts)
+
+
+def spoils(old: Tensor, new: Tensor) -> Tensor:
+    """Whether `new` has a nan or an infinity that `old` has not. A minimum may start infinite."""
+    return (~new.isfinite() & (new != old) & ~old.isnan()).any()
 
 
 def _mean(updates: list[Tensor]) -> Tensor:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from burngen.backend import DeviceLike, is_tracer
 from burngen.backend.threads import restores_settings
-from burngen.backend.tracing import require
 from burngen.base import Module
 from burngen.core import field
 from burngen.core.must_use import warn_if_unused
@@ -117,7 +116,7 @@ def _check_hope(hope: Tensor, model: Any, grads: GradientsParams) -> None:
         "float16, use bfloat16."
     )
     if is_tracer(hope._array):
-        require(hope._array, message.format("a gradient is"), error=GradientError)
+        overflow.insist(hope, message.format("a gradient is"))
     elif not hope:
         broken = {id for id, grad in grads.items() if not grad.isfinite().all()}
         paths = (known[0] for id, known in paths_by_id(model).items() if id in broken)

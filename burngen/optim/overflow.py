@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from burngen.backend import is_tracer
-from burngen.backend.tracing import require
+from burngen.backend.tracing import current, require
 from burngen.core import Param, RunningState, tree
+from burngen.core.state import spoils
 from burngen.core.tensors import FLOAT, category
 from burngen.errors import GradientError
 from burngen.optim.gradients import beside, cast_like
@@ -46,9 +47,9 @@ def _latest_sound(earlier: list[list[Tensor]], overflowed: Tensor) -> list[Tenso
 
 
 def _any_spoilt(values: list[Tensor], earlier: list[list[Tensor]], found: Tensor) -> Tensor:
-    """`found`, or whether an element has left the finite numbers. A minimum may start infinite."""
+    """`found`, or whether an element has left the finite numbers."""
     for value, (first, *_) in zip(values, earlier, strict=True):
-        found = found | beside((first.isfinite() & ~value.isfinite()).any(), found)
+        found = found | beside(spoils(first, value), found)
     return found
 
 
@@ -60,13 +61,20 @@ def _chosen(back: Tensor, olds: list[Tensor], news: list[Tensor]) -> list[Tensor
 def _check_field(path: str, field: Tensor, overflowed: Tensor) -> None:
     """An assignment keeps no earlier value to go back to. `-inf` passes, since masks hold it."""
     sound = beside((field < math.inf).all(), overflowed) | ~overflowed
-    require(
-        sound._array,
+    insist(
+        sound,
         f"LossScaler: the forward pass overflowed, and the Tensor field {_literal(path)} holds nan "
         "or inf, which would stay in the model. Keep that value in a RunningState, which the "
         "scaler can put back.",
-        error=GradientError,
     )
+
+
+def insist(ok: Tensor, message: str) -> None:
+    """Raise unless `ok`, even under `bg.jit(check=False)`: a scaled step waits for its result."""
+    if is_tracer(ok._array) and (trace := current()) is not None:
+        trace.insist(ok._array, GradientError, message)
+    else:
+        require(ok._array, message, error=GradientError)
 
 
 def _literal(text: str) -> str:

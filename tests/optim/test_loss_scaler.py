@@ -63,7 +63,7 @@ def test_a_run_resumes_from_a_checkpoint(backend, tmp_path, before):
     assert resumed["scaler"].scale.item() == 4 * len(before)
 
 
-@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit(check=True)], ids=["eager", "jit"])
+@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit, bg.jit(check=False)])
 def test_gradients_that_no_scale_can_mend_raise_and_change_nothing(backend, compile):
     model, adam, scaler = nn.Linear(3, 2), optim.Adam(0.1), optim.LossScaler(2**-22)
     step, nan = compile(scaled_steps), [Tensor(math.nan)]
@@ -155,6 +155,50 @@ def test_a_batch_that_overflows_leaves_no_trace_in_running_state(backend, step):
         np.testing.assert_allclose(found[path], value, atol=2e-3, err_msg=path)
 
 
+@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"], ids=["autocast", "weights"])
+def test_an_overflow_stays_out_of_modules_that_the_scaler_does_not_see(backend, compile, dtype):
+    @compile
+    def step(encoder, head, sgd, scaler, x):
+        with bg.autocast("float16" if dtype == "float32" else None):
+            loss = head(encoder(x.astype(dtype))).astype("float32").mean()
+        return scaler.step(sgd, head, scaler.gradients(loss, head))
+
+    encoder = nn.Sequential(nn.Linear(3, 3, dtype=dtype), nn.BatchNorm(3, dtype=dtype))
+    encoder[0].weight = Param(Tensor(300 * np.eye(3), dtype))
+    encoder[0].bias = None
+    head, sgd, scaler = nn.Linear(3, 1, dtype=dtype), optim.Sgd(0.1), optim.LossScaler(8)
+    for gain in (1, 1e3, 1):
+        head = step(encoder, head, sgd, scaler, Tensor(X) * gain)
+    assert scaler.scale.item() == 4
+    mean, variance = encoder[1].running_mean.value(), encoder[1].running_var.value()
+    np.testing.assert_allclose(mean.numpy(), 0.19 * 300 * X.mean(axis=0), atol=0.05)
+    np.testing.assert_allclose(variance.numpy(), 0.81 + 0.19 * (300 * X).var(axis=0), rtol=5e-3)
+
+
+@pytest.mark.parametrize("compile", [lambda fn: fn, bg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", None])
+@pytest.mark.parametrize(
+    ("reduce", "start", "end"),
+    [
+        ("mean", 1.0, 2),
+        (lambda total, updates: total + sum(updates), 1.0, 6),
+        (lambda least, updates: least.minimum(updates[0]), math.inf, 2),
+    ],
+    ids=["mean", "sum", "least"],
+)
+def test_only_float16_keeps_nan_out_of_a_state(backend, compile, dtype, reduce, start, end):
+    @compile
+    def update(state, x):
+        with bg.autocast(dtype):
+            state.update(x)
+
+    state = RunningState(start, reduce)
+    for x in (math.nan, 3.0, -math.inf, 2.0, math.nan):
+        update(state, Tensor(x))
+    np.testing.assert_equal(state.value().item(), end if dtype == "float16" else math.nan)
+
+
 def test_a_state_that_overflows_beside_a_finite_loss_skips_the_step(backend):
     model, scaler = stateful()[0], optim.LossScaler(1)
     model(Tensor([2.0]))
@@ -188,7 +232,7 @@ class Assigning(bg.Module):
         return x * self.gain
 
 
-@pytest.mark.parametrize("step", [once, bg.jit(once, check=True)])
+@pytest.mark.parametrize("step", [once, bg.jit(once), bg.jit(once, check=False)])
 def test_a_tensor_field_that_cannot_be_put_back_raises(backend, step):
     model = Assigning(Param(1.0), Tensor(-math.inf), Tensor(0.0))
     model = step(model, optim.Sgd(0.1), optim.LossScaler(1), Tensor([2.0]))
