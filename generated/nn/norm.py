@@ -583,7 +583,7 @@ class BatchNorm(Module):
             running = state.value()
             if is_half(running.dtype):  # A mapper cast it, or it comes from an older pickle.
                 state._assign(running := running.astype(FLOAT32))
-            state.update(norm.moving_average(running, batch, self.momentum))
+            state._update(norm.moving_average(running, batch, self.momentum), x.dtype)
         return out
 
     def __pytorch__(self) -> list[TorchName]:
