@@ -221,6 +221,14 @@ def test_stored_settings_and_masters_open_whole(name):
     assert {key: x.tolist() for key, x in state.items()} == {"velocity": [[1, 1]]} | master
 
 
+@pytest.mark.parametrize("first", [1.0, 0.5])
+def test_a_stored_run_resumes_from_each_rate_that_it_started_with(first):
+    folder, from_file = STORED.with_name("resuming2"), optim.Adam(first)
+    from_file.load_file(folder / "adam.mpk")
+    resumed = bg.load_checkpoint(folder / "adam.ckpt", adam=optim.Adam(first))["adam"]
+    assert resumed.lr == from_file.lr == 0.25
+
+
 @pytest.mark.parametrize("gain", [1e-4, 1, 1e5])
 @pytest.mark.parametrize(
     "rule", [optim.Adam, optim.AdaGrad, lambda lr: optim.RmsProp(lr, alpha=0.5, centered=True)]
