@@ -41,7 +41,10 @@ class Recipe:
                 without_autocast(),
                 random.private_stream(*self._seed),
             ):
-                made = Tensor(self._init(*arguments), dtype=self.dtype, device="numpy")
+                made = self._init(*arguments)
+                if isinstance(made, Tensor):  # Its cast would overflow in silence.
+                    made = made.numpy()
+                made = Tensor(made, dtype=self.dtype, device="numpy")
             if made.shape != self.shape:
                 raise ShapeError(
                     f"Param.lazy: the initializer {self._init!r} gave shape {made.shape}, "

@@ -143,6 +143,9 @@ class Tensor(Methods):
     def __bool__(self) -> bool:
         return bool(self.item())
 
+    def __round__(self, ndigits: int | None = None) -> float:
+        return round(self.item(), ndigits)
+
     def __float__(self) -> float:
         return float(self.item())
 

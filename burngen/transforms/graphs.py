@@ -7,7 +7,7 @@ from typing import Any
 
 from burngen.core import Param, ParamId
 from burngen.tensor import Tensor, leaf
-from burngen.tensor.tape import Barrier, Node, Relay, barrier, is_mark, upstream
+from burngen.tensor.tape import GRADIENT, Barrier, Node, Relay, barrier, is_mark, upstream
 
 _RESULT = (
     "backward() reached a result of bg.jit, and a compiled program keeps no graph. Call backward() "
@@ -43,14 +43,11 @@ class Graphs:
 
     def key(self) -> Hashable:
         """Equal for two calls whose gradients flow alike."""
-        return tuple(
-            [
-                (*[self._places[x] for x in _relayed(node) if x in self._places], self._loses(node))
-                if not is_mark(node)
-                else node
-                for node in self._nodes
-            ]
-        )
+        return tuple([self._flow(node) for node in self._nodes])
+
+    def _flow(self, node: Node) -> Hashable:
+        chain = [self._places[x] for x in _relayed(node) if x in self._places]
+        return *chain, self._loses(node), _marks(node)
 
     def connect(self, copies: list[Any]) -> None:
         """Give the traced copies of the objects nodes that are connected in the same way."""
@@ -64,6 +61,8 @@ class Graphs:
         # A leaf holds nothing, so it can serve itself, and stays shared with what is closed over.
         if type(_relayed(node)[-1]) is Node:
             return node
+        if _marks(node):
+            return Relay(GRADIENT)
         return barrier(_ARGUMENT) if self._loses(node) else leaf()
 
     def _loses(self, node: Node) -> bool:
@@ -74,6 +73,11 @@ class Graphs:
             or (isinstance(x, Cut) and not self._ids.isdisjoint(x.ids))
             for x in upstream([last])
         )
+
+
+def _marks(node: Node) -> tuple[Node, ...]:
+    """The marks of the gradients that a tensor is, or was computed from."""
+    return tuple(filter(is_mark, [node] if type(node) is Node else upstream([node])))
 
 
 def _relayed(node: Node) -> list[Node]:

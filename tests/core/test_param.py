@@ -101,3 +101,9 @@ def test_a_wrong_initializer():
         Param.lazy((2,), np.ones(2))
     with pytest.raises(BurngenError, match="shape must be sizes"):
         Param.lazy((2.5,), np.ones)
+
+
+def test_a_lazy_value_that_its_dtype_cannot_hold_raises(backend):
+    param = Param.lazy((1,), lambda shape: Tensor([1e6]), dtype="float16")
+    with pytest.raises(bg.BurngenError, match="float16"):
+        param.numpy()

@@ -77,6 +77,7 @@ def test_numpys_functions_take_a_gradient_and_keep_the_guard(backend, function):
     assert_close(function(g), function(np.array([3.0, 12.0])))
     with pytest.raises(GradientError, match=REFUSAL):
         (w + function(g)).sum().backward()
+    assert round(np.linalg.norm(g), 2) == 12.37
     assert_close(np.linalg.svd(g.reshape(1, 2)).S, [np.hypot(3, 12)])
 
 

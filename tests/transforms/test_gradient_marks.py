@@ -39,8 +39,9 @@ def test_a_program_for_a_leaf_does_not_serve_a_gradient(backend):
     compiled = bg.jit(lambda w, other: w.grad((w * other).sum().backward()))
     w = Tensor([2.0]).require_grad()
     assert compiled(w, Tensor([3.0]).require_grad()).tolist() == [3]
-    with pytest.raises(GradientError, match=REFUSAL):
-        compiled(w, gradient(w))
+    for other in (gradient(w), Tensor([3.0]).require_grad() + gradient(w)):
+        with pytest.raises(GradientError, match=REFUSAL):
+            compiled(w, other)
 
 
 def test_an_update_by_hand_takes_a_compiled_gradient(backend):
