@@ -22,6 +22,14 @@ OPAQUE = (
     types.TracebackType,
     logging.Logger,
 )
+NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def is_native(cls: type) -> bool:
+    """Whether a class is written in C or the like, so that it can keep state out of sight."""
+    own = (x for x in vars(cls).values() if type(x) in NATIVE_METHODS and x.__objclass__ is cls)
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(own)
 
 
 def is_child(value: object) -> bool:

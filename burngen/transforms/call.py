@@ -74,6 +74,8 @@ class Call:
             default_device(),
             number_dtype(),
             jax.default_matmul_precision.value,
+            jax.default_prng_impl.value,
+            jax.threefry_partitionable.value,
             jax.numpy_dtype_promotion.value,
             jax.numpy_rank_promotion.value,
             jax.sharding.get_abstract_mesh(),

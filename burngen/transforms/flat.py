@@ -223,7 +223,10 @@ class Flattener:
             return PYTREE, treedef, tuple([self._any(child, True) for child in children]), aside
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             names = tuple(getattr(value, "__dict__", None) or _field_names(value))
-            items = tuple([self._any(getattr(value, name), True) for name in names])
+            held = [getattr(value, name) for name in names]
+            if type(value).__eq__ is object.__eq__ and ATOMS.issuperset(map(type, held)):
+                return None  # A copy would not equal it, as a key of a dict.
+            items = tuple([self._any(item, True) for item in held])
             self._meet(value)
             return DATACLASS, type(value), names, items
         return None

@@ -125,12 +125,12 @@ class Program:
     def _reason_to_repeat(self) -> str | None:
         if self.watch.unseen is not None:
             return (
-                f"uses `{self.watch.unseen}`, which it cannot see into. So every call traces the "
+                f"uses {self.watch.unseen}, which it cannot see into. So every call traces the "
                 "function again, which is slow, and compiles if the program differs. Take what "
                 "you need of it outside the function, and pass that as an argument."
             )
         for value in (x.value for x in self._result.opaque if isinstance(x, Fixed)):
-            if id(value) not in self.watch.reached and can_change(value):
+            if id(value) not in self.watch.met and can_change(value):
                 return (
                     f"returns a {type(value).__name__} that it makes, which only Python can make "
                     "anew. So every call traces the function again, which is slow. Return a list, "

@@ -76,7 +76,7 @@ def _is_unseen(step: Step) -> bool:
     name, trace = watch_over(step).unseen, tracing.current()
     if name is not None and not (isinstance(trace, JitTrace) and trace.warns):
         warnings.warn(
-            f"bg.scan: fn uses `{name}`, which it cannot see into. So the steps run as a Python "
+            f"bg.scan: fn uses {name}, which it cannot see into. So the steps run as a Python "
             "loop, which is slow. Take what you need of it outside, and pass that in xs.",
             BurngenWarning,
             stacklevel=4,

@@ -166,8 +166,9 @@ class Body:
             stored, cached = watch.undo()
         self.stored = stored or cached
         """The closed-over place in which it keeps a tensor."""
-        self.moved = watch.moved() or watch.unseen
-        """A closed-over Python value that it changes, or that may change unseen."""
+        self.moved = watch.moved()
+        """A closed-over Python value that it changes."""
+        self.unseen = watch.unseen
 
     def _draw(self, key: Array) -> Array:
         self.draws = True

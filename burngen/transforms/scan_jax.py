@@ -90,14 +90,18 @@ def _settled(
     states = [owner for owner, _ in body.changed if isinstance(owner, RunningState)]
     typed = [x.astype(new.dtype) for x, new in zip(init, body.shapes.carry, strict=True)]
     retyped = any(x.dtype != new.dtype for x, new in zip(init, typed, strict=True))
-    if states or retyped or body.moved:
+    moved, before = body.moved, body.moved and fingerprint(body.jaxpr)
+    if states or retyped or moved:
         body, init = Body(step, typed, xs, states), typed
+    # Filling a table changes no step, but a flag for the first step does.
+    if moved and not body.unseen and before == fingerprint(body.jaxpr):
+        moved = None
     for _, what in body.changed:
         raise TraceError(
             f"bg.scan: fn changes an object that it closes over ({what}). On JAX that would happen "
             "once, while tracing. Put the module in the carry, and return it."
         )
-    if name := body.stored or body.moved:
+    if name := body.stored or body.moved or moved:
         raise TraceError(
             f"bg.scan: fn changes `{name}`, which it closes over. On JAX that would happen once, "
             "while tracing. Keep what changes in the carry, return what you collect as y, and draw "

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import types
+from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from burngen.core.foreign import ATOMS, OPAQUE, referents
+from burngen.core.foreign import ATOMS, OPAQUE, is_native, referents
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
+
+_PLAIN = (deque, functools.partial, object, types.MethodType, types.SimpleNamespace)
 
 
 def atom_key(value: Any) -> tuple[type, Any]:
@@ -58,10 +62,20 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
         return kind, value
     state = dict(getattr(value, "__dict__", {}))
     inner = [item for item in referents(value) if item is not kind]
-    # Python 3.13 does not list an empty `__dict__` among the referents.
-    if not hasattr(value, "__dict__") and not inner and kind.__hash__ is not None:
-        return kind, value
-    return kind, static_key(state, seen), static_key(inner, seen)
+    return kind, static_key(state, seen), static_key(inner, seen), _hidden(value)
+
+
+def _hidden(value: Any) -> Hashable:
+    """What tells two objects apart whose classes keep more than their attributes show."""
+    if not _has_hidden_state(type(value)):
+        return None
+    return Identity(value) if type(value).__hash__ is None else value
+
+
+@functools.lru_cache(maxsize=256)
+def _has_hidden_state(kind: Any) -> bool:
+    bases = (cls for cls in kind.__mro__ if cls not in _PLAIN and cls.__module__ != "typing")
+    return kind is object or any(map(is_native, bases))
 
 
 def can_change(value: object) -> bool:
@@ -69,9 +83,10 @@ def can_change(value: object) -> bool:
 
     A dict here is only the template of one, and a tuple is a key or describes a pytree.
     """
-    if isinstance(value, (*OPAQUE, dict, tuple)) or _is_library_value(value) or callable(value):
+    kind, shared = type(value), (*OPAQUE, dict, functools.partial, tuple, types.FunctionType)
+    if isinstance(value, shared) or _is_library_value(value):
         return False
-    return type(value).__hash__ in (None, object.__hash__) and value is not None
+    return kind.__hash__ is None or not is_native(kind)
 
 
 def _is_library_value(value: object) -> bool:

@@ -33,10 +33,11 @@ class Watch:
         self._name, self._flatten = name, flatten
         reach = Reach(function, name, held, flatten)
         self.unseen = reach.unseen
-        """The name of something that cannot be watched. Then no program holds for a second call."""
+        """In words, something that cannot be watched. Then no program holds for a second call."""
         self.cause: str | None = None
         """The name of the value that has made the program stale."""
-        self.reached = set(map(id, reach.seen.values()))
+        self.met = reach.met
+        """The identity of each value that the function has other than as an argument."""
         self._places = list(reach.places.values())
         self._getters = [place.get for place in self._places]
         self._values = [place.value for place in self._places]
@@ -103,10 +104,14 @@ class Watch:
 
     def _overlap_with(self, arguments: Any) -> list[Any]:
         """The ids, objects and nodes that the arguments share with what is closed over."""
+        # Two equal arguments differ if the function can tell one by its identity, as a dict does.
+        known = self.met.intersection(map(id, arguments.opaque))
+        statics = [x if x in known else None for x in map(id, arguments.opaque)] if known else []
         if not self._ids or self._ids.isdisjoint(arguments.ids):
-            return []
+            return statics
         nodes = [x._node for x in arguments.objects if isinstance(x, Tensor)]
         return [
+            statics,
             [x if x in self._ids else None for x in arguments.ids],
             [x if x in self._objects else None for x in map(id, arguments.objects)],
             [x if x in self._nodes else None for x in nodes],

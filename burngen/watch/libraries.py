@@ -11,17 +11,19 @@ import enum
 import functools
 import inspect
 import logging
+import operator
 import pathlib
 import re
 import sys
 import threading
 import types
+import typing
 from typing import Any
 
 import jax
 import numpy as np
 
-from burngen.core.foreign import ATOMS
+from burngen.core.foreign import ATOMS, NATIVE_METHODS, is_native
 from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS
 
 _THIRD_PARTY = "burngen einops jax jaxlib ml_dtypes numpy optax"
@@ -34,12 +36,13 @@ _PURE = frozenset({*_THIRD_PARTY.split(), *_STANDARD.split()})
 
 _EXCEPTIONS = {
     "argparse": {"parse_args", "parse_intermixed_args", "parse_known_args"},
-    "burngen": {"load", "load_checkpoint", "load_file", "load_tensors"},
+    "burngen": {"load", "load_checkpoint", "load_file", "load_tensors", "read_checkpoint"},
     "datetime": {"astimezone", "fromtimestamp", "now", "today", "utcnow"},
     "jax": {"load"},
-    "logging": {"getEffectiveLevel", "isEnabledFor", "level"},
+    "logging": {"getEffectiveLevel", "isEnabledFor"},
     "numpy": {"datetime64", "fromfile", "fromregex", "genfromtxt", "load", "loadtxt", "memmap"},
-    "pathlib": set(dir(pathlib.Path)) - set(dir(pathlib.PurePath)),
+    # Much other code has these four names too, and what a function computes hardly needs them.
+    "pathlib": {*dir(pathlib.Path)} - {*dir(pathlib.PurePath), "copy", "group", "info", "replace"},
     "thread": {"acquire", "locked"},
 }
 """By package, the functions and methods that do look outside their arguments."""
@@ -52,11 +55,10 @@ TRANSPARENT |= {*ATOMS, range, re.Pattern, slice, threading.local, types.SimpleN
 TRANSPARENT |= {datetime.date, datetime.datetime, datetime.timedelta}
 """The types written in C whose items, attributes and slots are all that can change in them."""
 
-_INERT: tuple[type, ...] = (logging.Logger, np.dtype, np.generic, pathlib.PurePath)
+_INERT: tuple[type, ...] = (logging.Logger, np.dtype, pathlib.PurePath)
 _INERT += (type(threading.Lock()), type(threading.RLock()), types.GenericAlias, types.UnionType)
 _INERT += (types.EllipsisType, type(dataclasses.MISSING))
-_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_IMMUTABLE_TYPE = 1 << 8
+_INERT += (operator.itemgetter, type(sys.float_info), type(sys.version_info), typing.ForwardRef)
 
 
 class Origin(enum.Enum):
@@ -71,14 +73,24 @@ def package_of(module: object) -> str:
     return package.lstrip("_") if package in sys.stdlib_module_names else package
 
 
-def exceptions_of(package: str) -> set[str]:
-    return _EXCEPTIONS.get(package, set())
+def exceptions_of(code: Any) -> set[str]:
+    """The impure functions and methods in the package of this function or class."""
+    return _EXCEPTIONS.get(package_of(getattr(code, "__module__", None)), set())
+
+
+def is_exception(value: Any) -> bool:
+    """Whether this is one of the impure functions or classes of a pure library."""
+    is_code = type(value) in (type, types.BuiltinFunctionType, types.FunctionType)
+    return (is_code or is_published(value)) and value.__name__ in exceptions_of(value)
 
 
 def module_of(value: Any) -> str:
     """The name of the Python module that holds the code of a function or class."""
     if isinstance(value, types.ModuleType):
         return value.__name__
+    if isinstance(value, type) and value.__module__ in ("abc", "builtins", "types"):
+        # `exec` and `make_dataclass` leave these names on a class of the user's.
+        return value.__module__ if is_native(value) or is_published(value) else ""
     if not isinstance(value, types.FunctionType):
         return str(value.__module__)
     # Not `__module__`, which a wrapper copies from what it wraps.
@@ -101,23 +113,18 @@ def is_published(value: Any) -> bool:
 def is_inert(value: Any) -> bool:
     """Whether a value holds nothing that could change a result."""
     kind = type(value)
-    if issubclass(kind, _INERT) or isinstance(value, jax.Array):
+    is_number = issubclass(kind, np.generic) and kind is not np.void  # That one is a view.
+    if is_number or issubclass(kind, _INERT) or isinstance(value, jax.Array):
         return True
     if value is ABSENT or value is sys.stdout or value is sys.stderr or is_published(value):
         return True
     is_standard = package_of(kind.__module__) in ("builtins", "burngen", "collections")
     if is_standard and hasattr(kind, "__get__") and not (callable(value) or kind in TRANSPARENT):
         return True  # A slot or a field.
-    if kind in (types.ClassMethodDescriptorType, *_NATIVE_METHODS):
+    if kind in (types.ClassMethodDescriptorType, *NATIVE_METHODS):
         return package_of(value.__objclass__.__module__) in _PURE
     # A compiled function's cache of programs is no part of what it computes.
     return kind.__module__ == "burngen.transforms.jit"
-
-
-def _is_native(cls: type) -> bool:
-    """Whether a class is written in C or the like, so that it can keep state out of sight."""
-    own = (x for x in vars(cls).values() if type(x) in _NATIVE_METHODS and x.__objclass__ is cls)
-    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(own)
 
 
 class Origins:
@@ -150,6 +157,6 @@ class Origins:
         return all(
             cls in TRANSPARENT
             or cls.__module__ == "typing"
-            or not (_is_native(cls) or self.of(cls.__module__) is Origin.UNKNOWN)
+            or not (is_native(cls) or self.of(cls.__module__) is Origin.UNKNOWN)
             for cls in kind.__mro__
         )

@@ -1,8 +1,7 @@
 """All that a function can reach without being passed it, and what of that cannot be seen into.
 
-A value is taken whole, with all that it holds, unless a path leads straight to one part of it. Of a
-class or a Python module, the members count that some reached code names. Whatever this file does
-not know is unseen, so a gap here costs time and cannot leave a program stale.
+A value is taken whole, with all that it holds, unless a path leads straight to one part of it. A
+kind of value that this file does not know is unseen, which costs time and leaves nothing stale.
 """
 
 import builtins
@@ -21,23 +20,17 @@ from burngen.core import ParamId
 from burngen.core.foreign import ATOMS, referents
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import take_apart
+from burngen.tensor import Tensor
 from burngen.watch import libraries, snapshots
 from burngen.watch.libraries import Origin, Origins, is_published, module_of, package_of
-from burngen.watch.reader import Path, uses_of
+from burngen.watch.members import Members
+from burngen.watch.reader import LENGTH, Path, uses_of
 from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS, GENERATORS, has_tensors
 
 _ADDERS = {("add",), ("append",), ("extend",)}
 _KEYS: dict[type, tuple[type, ...]] = {dict: (int, str), list: (int,), tuple: (int,)}
-_CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
-_NOT_RUN = {*_CONSTRUCTORS, "__annotate_func__", "__del__", "__init_subclass__", "__subclasshook__"}
-_CONSTRUCTING = {"__class__", "replace", "type"}
-"""With these names, code can make an object without naming its class."""
-_REFLECTIVE = {"__dict__", "__getattribute__", "attrgetter", "getattr", "methodcaller", "vars"}
-"""With these, it can use any member without naming it."""
+_SIZED = (*CONTAINERS, np.ndarray)
 _INTERNALS = {"__builtins__", "__closure__", "__globals__", "__subclasses__", "f_globals"}
-_PROTOCOLS = {*dir(dict), *dir(np.ndarray), "forward", "tree_flatten", "tree_unflatten"}
-"""The methods that pure libraries call on what they are given."""
-
 _LAYOUT = ("__dict__", "__weakref__", "offset__")
 """The slots that CPython keeps for itself."""
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
@@ -58,30 +51,34 @@ class Reach:
         self.logs: dict[int, tuple[str, Any]] = {}
         """The containers that are added to. Unless one is a holder too, nothing reads it."""
         self.unseen: str | None = None
-        """The name of the first thing that cannot be seen into."""
-        self.seen: dict[Hashable, Any] = {}
+        """In words, the first thing that cannot be seen into."""
+        self.met: set[int] = set()
+        """The identity of each value that the function has other than as an argument."""
         self.ids: list[ParamId] = []
         """The ids that the function can compare with those of its arguments."""
-        self._origins, self._flatten = Origins(function), flatten
-        self._pending = deque[tuple[str, Any, Path]]()
-        self._spaces: dict[int, tuple[str, Any]] = {}
-        self._constructed: set[type] = set()
-        self._names, self._protocols, self._packages = set[str](), set(_PROTOCOLS), {"burngen"}
+        self._origins, self._flatten, self._members = Origins(function), flatten, Members()
+        self._pending, self._seen = deque[tuple[str, Any, Path, str]](), dict[Hashable, Any]()
+        self._spaces: dict[int, tuple[str, Any, Origin]] = {}
+        """The classes and Python modules, whose members count only if they may be used."""
+        self._user = ""
+        """The function in whose code the present value was found."""
         self._follow(name, function)
+        self._class("Tensor", Tensor)
         for skeleton, parts in held:
-            self._follow_held(skeleton, parts)
+            self._follow_held(skeleton, parts, is_argument=True)
         while self._pending or self._follow_members():
-            self._step(*self._pending.popleft())
-        for label, space in self._spaces.values():
-            table, lacking = vars(space), self._wanted(space) - vars(space).keys()
-            self._place(label, space, None, functools.partial(table.keys().isdisjoint, lacking))
-        outside = _INTERNALS.union(*map(libraries.exceptions_of, self._packages))
-        self.unseen = self.unseen or min(self._names & outside, default=None)
+            label, value, path, self._user = self._pending.popleft()
+            self._step(label, value, path)
+        self._watch_for_new_members()
 
-    def _follow(self, name: str, value: Any, path: Path = ()) -> None:
-        if type(value) not in ATOMS and (key := (id(value), repr(path))) not in self.seen:
-            self.seen[key] = value
-            self._pending.append((name, value, path))
+    def _follow(self, name: str, value: Any, path: Path = (), is_argument: bool = False) -> None:
+        if type(value) in ATOMS:
+            return
+        if not is_argument:
+            self.met.add(id(value))
+        if (key := (id(value), repr(path))) not in self._seen:
+            self._seen[key] = value
+            self._pending.append((name, value, path, self._user))
 
     def _place(self, name: str, holder: Any, key: Any, get: Any = None) -> Any:
         """Watch a variable, attribute or item. Gives its value."""
@@ -93,15 +90,16 @@ class Reach:
         self._follow(name, self._place(name, holder, key), path)
 
     def _give_up(self, name: str) -> None:
-        self.unseen = self.unseen or name
+        self.unseen = self.unseen or f"`{name}`" + (self._user and f" in `{self._user}`")
 
     def _origin(self, code: Any) -> Origin:
-        self._packages.add(package_of(module := module_of(code)))
-        return self._origins.of(module)
+        return self._origins.of(module_of(code))
 
     def _step(self, name: str, value: Any, path: Path) -> None:
         kind = type(value)
-        if has_tensors(value):
+        if libraries.is_exception(value):
+            self._give_up(name)
+        elif has_tensors(value):
             self.holders.setdefault(id(value), (name, value))
             self._follow_held(*self._flatten(value))
         elif kind is ParamId:
@@ -111,8 +109,7 @@ class Reach:
         elif issubclass(kind, types.ModuleType):
             self._module(name, value, path)
         elif issubclass(kind, type):
-            self._constructed.add(value)
-            self._names.add(value.__name__)
+            self._members.classes.add(value)
             self._class(name, value)
         elif kind is types.FunctionType:
             self._function(name, value)
@@ -127,7 +124,7 @@ class Reach:
         if (origin := self._origin(function)) is Origin.UNKNOWN:
             return self._give_up(name)
         if is_published(function):
-            return self._names.add(function.__name__)
+            return self._members.names.add(function.__name__)
         # A notebook's autoreload gives the old function new code and defaults.
         uses = uses_of(code := self._place(name, function, "__code__"))
         parameters = reversed(code.co_varnames[: code.co_argcount])
@@ -136,18 +133,26 @@ class Reach:
         self._through(f"a default of {name}", function, "__kwdefaults__")
         self._attributes(name, function)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if origin is Origin.USER:
+            self._user = function.__qualname__
+        if "super" in uses.names:  # It takes the class, and makes no object of it.
+            cells.pop("__class__", None)
         for variable, path in uses.variables:
+            path = _checked(path, function)
             label = variable if origin is Origin.USER else name
             self._follow(label, defaults.get(variable), path)
-            if variable in cells and variable != "__class__":
+            if variable in cells:
                 self._through(label, cells[variable], "cell_contents", path)
         if origin is Origin.PURE:
             return
-        self._names.update(uses.names)
+        self._members.names.update(uses.names)
+        for internal in _INTERNALS.intersection(uses.names):
+            self._give_up(internal)
         # What pytest adds to an `assert` has names that are no identifiers.
         for variable, path in (use for use in uses.globals if use[0].isidentifier()):
             value = self._place(variable, function.__globals__, variable)
-            self._follow(variable, vars(builtins).get(variable) if value is ABSENT else value, path)
+            value = vars(builtins).get(variable) if value is ABSENT else value
+            self._follow(variable, value, _checked(path, function))
         for module in uses.imports:
             for candidate in _candidates(module, function.__globals__.get("__package__")):
                 self._through(candidate, sys.modules, candidate)
@@ -159,23 +164,23 @@ class Reach:
         elif isinstance(method, types.MethodType):
             self._bind(name, method.__func__, owner)
         elif owner is not None and not isinstance(owner, types.ModuleType):
-            self._names.add(method.__name__)
+            self._members.names.add(method.__name__)
             self._follow(name, owner, (method.__name__, *path))
         elif method in libraries.IMPURE_BUILTINS or self._origin(method) is not Origin.PURE:
             self._give_up(name)
         else:
-            self._names.add(method.__name__)
+            self._members.names.add(method.__name__)
 
     def _bind(self, name: str, function: Any, owner: Any) -> None:
         """Follow a method, and what it does with its object."""
         self._follow(name, function)
-        self._names.add(getattr(function, "__name__", ""))
+        self._members.names.add(getattr(function, "__name__", ""))
         code = getattr(function, "__code__", None)
         if code is None or not code.co_argcount or self._origin(function) is not Origin.USER:
             return self._follow(name, owner)
         for variable, path in uses_of(code).variables:
             if variable == code.co_varnames[0]:
-                self._follow(variable, owner, path)
+                self._follow(variable, owner, _checked(path, function))
 
     def _part(self, name: str, value: Any, path: Path) -> bool:
         """Follow the first step of a path alone, if it is certain what that step reads."""
@@ -188,14 +193,14 @@ class Reach:
             if is_plain:
                 self._through(f"{name}[{step[0]!r}]", value, step[0], (*rest,))
             return is_plain
+        if step == LENGTH and kind in _SIZED and getattr(value, "ndim", 1):
+            self._place(name, value, (LENGTH,), value.__len__)
+            return True
+        is_special = step.startswith("__") and step != LENGTH
         has_hook = hasattr(kind, "__getattr__") or inspect.isfunction(kind.__getattribute__)
-        if (
-            has_hook
-            or step.startswith("__")
-            or issubclass(kind, dict)
-            or not self._origins.is_open(kind)
-        ):
+        if is_special or has_hook or issubclass(kind, dict) or not self._origins.is_open(kind):
             return False
+        self._place(name, value, "__class__", functools.partial(type, value))
         label = f"{name}.{step}"
         member = next((vars(cls)[step] for cls in kind.__mro__ if step in vars(cls)), None)
         is_stored = inspect.ismemberdescriptor(member) or not hasattr(type(member), "__get__")
@@ -213,18 +218,19 @@ class Reach:
 
     def _whole(self, name: str, value: Any) -> None:
         kind = type(value)
-        self._packages.add(package := package_of(kind.__module__))
+        package = package_of(kind.__module__)
         if value is jax.config or value is sys.modules:
             self._give_up(name)
         elif kind in CONTAINERS:
             self._items(name, value)
         elif libraries.is_inert(value):
-            pass
+            self._spaces.update({id(x): (x.__name__, x, Origin.PURE) for x in kind.__mro__})
         elif package in ("jax", "jaxlib") and not issubclass(kind, functools.partial):
             # JAX's objects never change, but a transform holds the function that it was given.
             for part in filter(callable, getattr(value, "__dict__", {}).values()):
                 self._follow(name, part)
         elif self._origins.is_open(kind):
+            self._place(name, value, "__class__", functools.partial(type, value))
             self._class(kind.__name__, kind)
             self._attributes(name, value)
             self._slots(name, value)
@@ -265,15 +271,13 @@ class Reach:
             origin = self._origin(base)
             if origin is Origin.UNKNOWN and base not in libraries.TRANSPARENT:
                 self._give_up(name)
-            elif origin is Origin.USER:
-                self._spaces.setdefault(id(base), (base.__name__, base))
-            elif hasattr(base, "__burngen__"):
-                # A layer may call these on a module of the user's that stands in for its child.
-                for method in filter(inspect.isfunction, vars(base).values()):
-                    self._protocols.update(method.__code__.co_names)
+            elif origin is not Origin.UNKNOWN and id(base) not in self._spaces:
+                self._spaces[id(base)] = base.__name__, base, origin
+                if origin is Origin.PURE and hasattr(base, "__burngen__"):
+                    self._members.add_layer(base)
 
     def _module(self, name: str, module: types.ModuleType, path: Path) -> None:
-        is_pure = self._origin(module) is Origin.PURE
+        is_pure = (origin := self._origin(module)) is Origin.PURE
         if path and type(key := path[0]) is str and not key.startswith("__"):
             if is_pure:
                 getattr(module, key, None)  # It may be imported on first use.
@@ -281,9 +285,9 @@ class Reach:
                 return self._through(f"{name}.{key}", vars(module), key, path[1:])
         if not is_pure:
             self._class(name, type(module))
-        self._spaces.setdefault(id(module), (name, module))
+        self._spaces.setdefault(id(module), (name, module, origin))
 
-    def _follow_held(self, skeleton: Any, parts: Any) -> None:
+    def _follow_held(self, skeleton: Any, parts: Any, is_argument: bool = False) -> None:
         """The classes of modules and other arguments have code, as do the values that they hold."""
         for cls in dict.fromkeys(_classes(skeleton)):
             self._class(cls.__name__, cls)
@@ -293,35 +297,53 @@ class Reach:
                 for key, setting in take_apart(value).settings.items():
                     self._follow(f"{label}.{key}", setting)
             else:
-                self._follow(label, value)
+                self._follow(label, value, is_argument=is_argument)
+
+    def _wanted(self, space: Any, origin: Origin) -> set[str]:
+        if origin is Origin.PURE:
+            return self._members.names
+        bases = space.__mro__ if isinstance(space, type) else ()
+        return self._members.wanted(space, [x for x in bases if self._origin(x) is Origin.PURE])
 
     def _follow_members(self) -> bool:
         """Follow the members that the code found so far may use. True if any are new."""
-        for name, space in self._spaces.values():
-            for key in sorted(self._wanted(space) & vars(space).keys()):
-                self._through(f"{name}.{key}", space, key)
+        self._user = ""
+        for name, space, origin in self._spaces.values():
+            for key in sorted(self._wanted(space, origin) & vars(space).keys()):
+                if origin is Origin.PURE and isinstance(space, type):
+                    self._library_member(f"{name}.{key}", space, key)
+                # A class without the base `Module` or `Config` has their methods in its own body.
+                elif key in self._members.names or not _is_loader(vars(space)[key]):
+                    self._through(f"{name}.{key}", space, key)
         return bool(self._pending)
 
-    def _wanted(self, space: Any) -> set[str]:
-        """The members of a class or a Python module that the function may come to use."""
-        table, wanted = vars(space), self._names - _CONSTRUCTORS
-        is_pure = isinstance(space, types.ModuleType) and self._origin(space) is Origin.PURE
-        if not (is_pure or self._names.isdisjoint(_REFLECTIVE)):
-            wanted |= {key for key in table if not key.startswith("__") and key != "_abc_impl"}
-        if isinstance(space, types.ModuleType):
-            return wanted if is_pure else wanted | {"__getattr__"}
-        inherited = (dir(x) for x in space.__mro__ if id(x) not in self._spaces)
-        implicit = self._protocols.union(*inherited)
-        for key, member in table.items():
-            if hasattr(type(member), "__get__"):
-                is_run = (key.startswith("__") or key in implicit) and key not in _NOT_RUN
-                wanted |= {key} if is_run else set()
-            elif not key.startswith("_"):
-                wanted.add(key)
-        is_made = any(space in cls.__mro__ for cls in self._constructed)
-        if is_made or not self._names.isdisjoint(_CONSTRUCTING):
-            wanted |= _CONSTRUCTORS
-        return wanted | {"__call__", "forward"}
+    def _library_member(self, name: str, cls: type, key: str) -> None:
+        """A method of a pure library is pure, but for its exceptions and what a user puts there."""
+        member = vars(cls)[key]
+        if key in libraries.exceptions_of(cls):
+            self._give_up(name)
+        elif inspect.isfunction(member) and package_of(cls.__module__) == "burngen":
+            self._place(name, cls, key)
+            if self._origin(member) is not Origin.PURE:
+                self._follow(name, member)
+
+    def _watch_for_new_members(self) -> None:
+        for name, space, origin in self._spaces.values():
+            table = vars(space)
+            if origin is Origin.USER and self._members.is_reflective:
+                self._place(name, space, None, table.__len__)
+            elif origin is Origin.USER or not isinstance(space, type):
+                lacking = self._wanted(space, origin) - table.keys()
+                self._place(name, space, None, functools.partial(table.keys().isdisjoint, lacking))
+
+
+def _is_loader(member: Any) -> bool:
+    return libraries.is_exception(member.__func__ if type(member) is classmethod else member)
+
+
+def _checked(path: Path, function: types.FunctionType) -> Path:
+    """`path`, but for a last step to a `len` that is not the built-in one."""
+    return path[:-1] if path[-1:] == (LENGTH,) and "len" in function.__globals__ else path
 
 
 def _classes(skeleton: Any) -> Iterator[type]:

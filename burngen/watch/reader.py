@@ -9,11 +9,13 @@ import dis
 import functools
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Path: TypeAlias = tuple[Any, ...]
 """Steps from a value: an attribute's name, or `(key,)` for an item."""
+LENGTH = "__len__"
+"""The last step of a path whose value only goes to the global `len`."""
 
 KNOWN_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
@@ -28,13 +30,15 @@ class Uses(NamedTuple):
     """Of its parameters and closed-over variables."""
     imports: list[str]
     names: list[str]
-    """Every global, attribute and module that it names."""
+    """Every global, attribute and module that it names, also in a string for `getattr`."""
 
 
 @functools.lru_cache(maxsize=1024)
 def uses_of(code: types.CodeType) -> Uses:
     """What some code, and the functions inside it, use."""
     uses = Uses([], [], [], [*code.co_names])
+    if "getattr" in code.co_names:
+        uses.names.extend(x for x in code.co_consts if isinstance(x, str))
     if KNOWN_PYTHON:
         _read(code, uses)
     else:
@@ -55,7 +59,7 @@ def _read(code: types.CodeType, uses: Uses) -> None:
     for at, step in enumerate(steps):
         name = step.opname
         # From Python 3.13 on, one instruction may stand for two, such as LOAD_FAST_LOAD_FAST.
-        path = tuple(_path(steps, at + 1)) if name.endswith(_LOADS) else ()
+        path = _path(steps, at) if name.endswith(_LOADS) else ()
         if name == "IMPORT_NAME":
             uses.imports.append(step.argval)
         elif step.opcode in dis.hasname and name not in _NO_VARIABLE:
@@ -68,15 +72,21 @@ def _read(code: types.CodeType, uses: Uses) -> None:
                     uses.variables.append((variable, rest))
 
 
-def _path(steps: Sequence[dis.Instruction], at: int) -> Iterator[Any]:
+def _path(steps: Sequence[dis.Instruction], start: int) -> Path:
+    """The steps that follow the instruction which loads a variable."""
+    path, at, before = list[Any](), start + 1, steps[start - 1]
     while at + 1 < len(steps):
         step, after = steps[at : at + 2]
         is_item = after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
         if step.opname in _ATTRIBUTE:
-            yield step.argval
+            path.append(step.argval)
             at += 1
         elif step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and is_item:
-            yield (step.argval,)
+            path.append((step.argval,))
             at += 2
         else:
-            return
+            break
+    follows_len = (before.opname, before.argval) == ("LOAD_GLOBAL", "len")
+    is_only_argument = steps[at].opname in ("CALL", "PRECALL") and steps[at].arg == 1
+    is_straight = not any(step.is_jump_target for step in steps[start : at + 1])
+    return (*path, LENGTH) if follows_len and is_only_argument and is_straight else (*path,)

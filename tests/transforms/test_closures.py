@@ -10,6 +10,7 @@ import dataclasses
 import datetime
 import functools
 import importlib
+import operator
 import os
 import random
 import sys
@@ -177,6 +178,53 @@ def through_a_context_manager():
             return x * by
 
     return scale, lambda: config.update(factor=3.0)
+
+
+def through_a_class_attribute_that_appears_later():
+    @bg.module
+    class Net(bg.Module):
+        def forward(self, x):
+            return x * getattr(self, "FACTOR".lower(), 2.0)
+
+    return Net(), lambda: setattr(Net, "factor", 3.0)
+
+
+def through_a_constructor_that_a_class_method_calls():
+    class Box:
+        def __init__(self):
+            self.factor = table["factor"]
+
+        @classmethod
+        def make(cls):
+            return cls()
+
+    table = {"factor": 2.0}
+    box = Box()
+    return lambda x: x * box.make().factor, lambda: table.update(factor=3.0)
+
+
+def through_a_property_in_a_pattern():
+    table = {"factor": 2.0}
+    members = {"k": property(lambda _: table["factor"])}
+    box = (kind := dataclasses.make_dataclass("Box", [], namespace=members))()
+
+    def scale(x):
+        match box:
+            case kind(k=factor):
+                return x * factor
+
+    return scale, lambda: table.update(factor=3.0)
+
+
+def through_a_new_class():
+    two, three = (type("Box", (), {"get": lambda _, n=n: n}) for n in (2.0, 3.0))
+    box = two()
+    return lambda x: x * box.get(), lambda: setattr(box, "__class__", three)
+
+
+def through_a_length():
+    data = [[0], [0]]
+    return lambda x: x * len(data), lambda: data.append([0])
 
 
 def through_a_keyword_default():
@@ -408,6 +456,43 @@ def test_a_change_inside_a_frozendict_is_seen():
         assert compiled(Tensor(1.0)).item() == config["scale"][0]
 
 
+def test_a_method_that_is_put_on_a_class_of_burngens_is_followed(monkeypatch):
+    compiled, layer, x = bg.jit(lambda layer, x: layer(x)), nn.Relu(), Tensor(1.0)
+    assert compiled(layer, x).item() == 1
+    monkeypatch.setattr(Tensor, "scaled", lambda self: self * FACTOR, raising=False)
+    monkeypatch.setattr(nn.Relu, "forward", lambda self, x: x.scaled())
+    assert compiled(layer, x).item() == 2
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert compiled(layer, x).item() == 3
+
+
+class Name(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    "use, values",
+    [
+        (lambda op: op(2, 5), [operator.add, operator.mul, min, max]),
+        (lambda op: op(2), [functools.partial(op, 5) for op in (operator.add, operator.mul)]),
+        (len, [Name("a"), Name("bc")]),
+        (sum, [bytearray([1]), bytearray([2]), array.array("i", [3]), array.array("i", [4])]),
+    ],
+)
+def test_static_arguments_that_hide_their_contents_are_told_apart(use, values):
+    compiled = bg.jit(lambda x, value: x * use(value))
+    assert [compiled(Tensor(1), value).item() for value in values] == list(map(use, values))
+
+
+@pytest.mark.parametrize("decorate", [lambda cls: cls, dataclasses.dataclass(eq=False)])
+def test_equal_arguments_are_told_apart_where_their_identity_matters(decorate):
+    task = decorate(type("Task", (), {}))
+    a, b = task(), task()
+    weights = {a: 2, b: 3}
+    compiled = bg.jit(lambda x, task: x * weights.get(task, 7))
+    assert [compiled(Tensor(1), one).item() for one in (a, b, task(), a)] == [2, 3, 7, 2]
+
+
 def test_a_reloaded_method_of_an_argument_is_seen(monkeypatch):
     compiled, x = bg.jit(lambda model, x: model(x)), Tensor(1.0)
     assert compiled(Scaled(), x).item() == 2
@@ -488,10 +573,11 @@ def test_repeated_compilation_names_the_closed_over_value():
 
 UNSEEN = """
 import contextvars, datetime, itertools, os, pathlib, queue, random, time, weakref
-import numpy as np
+import burngen as bg, numpy as np
 
 def put(n):
     global number
+    bg.save_checkpoint(folder / 'run.ckpt', n=n)
     number = os.environ["TEST_NUMBER"] = table["a"] = Box.number = str(n)
     variable.set(n), events.put(n), file.write_text(number), np.save(file.with_suffix(".npy"), n)
 class Box: pass
@@ -514,8 +600,9 @@ batches, array_file = {"next": (n for n in range(1, 9))}, str(file.with_suffix("
         ("reference().number", "reference"),
         ("os.getenv('TEST_NUMBER')", "os.getenv"),
         ("os.environ['TEST_NUMBER']", "os.environ"),
-        ("file.read_text()", "read_text"),
-        ("np.load(array_file)", "load"),
+        ("(lambda path: path.read_text())(file)", "Path.read_text"),
+        ("np.load(array_file)", "np.load"),
+        ("bg.read_checkpoint(folder / 'run.ckpt')['n']", "bg.read_checkpoint"),
         ("put.__globals__['number']", None),
     ],
 )
@@ -581,7 +668,7 @@ def test_every_function_of_a_pure_library_is_on_the_fast_path(name):
     module = importlib.import_module(name)
     functions = [eval(f"lambda: m.{key}", {"m": module}) for key in dir(module) if key[0] != "_"]
     unseen = {Watch(function, "f", [], flatten_closed_over).unseen for function in functions}
-    assert unseen == ({None, "load"} if name == "jax.numpy" else {None})
+    assert unseen == ({None, "`m.load` in `<lambda>`"} if name == "jax.numpy" else {None})
 
 
 @pytest.mark.parametrize("file", ["fast.so", "site-packages/fast.py", "dist-packages/fast.py"])
@@ -591,7 +678,9 @@ def test_a_library_that_is_not_known_to_be_pure_is_run_on_every_call(file, monke
     fast.__file__ = str(tmp_path / file)
     monkeypatch.setitem(sys.modules, "fast", fast)
     compiled = bg.jit(lambda x: x * fast.count())
-    with pytest.warns(bg.BurngenWarning, match="uses `fast.count`, which it cannot see into"):
+    with pytest.warns(
+        bg.BurngenWarning, match=r"uses `fast.count` in `.*<lambda>`, which it cannot see into"
+    ):
         assert [compiled(Tensor(1.0)).item() for _ in range(3)] == [1, 2, 3]
 
 
@@ -626,7 +715,13 @@ def test_a_method_that_nothing_names_may_be_impure():
     assert [compiled(net, Tensor(1.0)).item() for _ in range(2)] == [2, 2] and len(traces) == 1
 
 
-def test_each_call_makes_its_own_set():
+def test_each_call_makes_its_own_object():
+    class Meter(Counter):
+        __call__ = Counter.tick
+
+    with pytest.warns(bg.BurngenWarning, match="returns a Meter that it makes"):
+        (make := bg.jit(lambda x: Meter()))(Tensor(1.0))()
+    assert make(Tensor(1.0)).count == 0
     compiled = bg.jit(lambda x: {x.ndim})
     with pytest.warns(bg.BurngenWarning, match="returns a set that it makes"):
         compiled(Tensor(1.0)).add(5)
@@ -640,6 +735,8 @@ def test_each_call_makes_its_own_set():
         "logger.info('tracing %s', x.shape)",
         "print('tracing', file=sys.stderr if x.ndim else sys.stdout)",
         "x = own.append(1) or x",
+        "logger.info(copy.copy(path).name.replace('a', 'b')); x = x * point._replace(x=1).load",
+        "x = x * first([1]) * (sys.float_info.epsilon < 1) * len(hint.__args__) / 2",
         "x = x * np.sign(np.float32(2)) * np.ones(3)[1:].mean() * np.finfo('f4').bits / 32",
         "x = einops.array_api.reduce(x[None], 'a ->', 'sum')",
         "import math; import jax.numpy as jnp; x = x * math.cos(0) * jnp.ones(())",
@@ -654,10 +751,12 @@ def test_ordinary_things_are_quiet_and_compile_once(body):
         pytest.importorskip("einops.array_api")
         space["einops"] = sys.modules["einops"]
     setup = """
-import collections, enum, fractions, logging, pathlib, re, sys, threading, numpy as np
+import collections, copy, enum, fractions, logging, operator, pathlib, re, sys, threading, typing
+import numpy as np
 lock, logger = threading.Lock(), logging.getLogger("steps")
 path, pattern, half = pathlib.Path("a"), re.compile("a"), fractions.Fraction(1, 2)
-Mode, point = enum.Enum("Mode", "TRAIN"), collections.namedtuple("Point", "x")(1)
+Mode, point = enum.Enum("Mode", "TRAIN"), collections.namedtuple("Point", "x load")(1, 1)
+first, hint = operator.itemgetter(0), typing.Union[int, "Later"]
 mode, words, pairs = Mode.TRAIN, {str(n): 1 for n in range(5000)}, [(n, n) for n in range(100)]
 """
     exec(setup, space)
@@ -761,10 +860,12 @@ def test_a_tally_counts_every_call(body, total):
 
 def test_a_part_that_the_function_goes_past_may_change():
     state = SimpleNamespace(config={"sizes": [2.0, 0], "epoch": 0}, data=np.zeros(3), epoch=0)
-    compiled, traces = counted(lambda x: x * state.config["sizes"][0] * state.data.shape[0])
+    compiled, traces = counted(
+        lambda x: x * state.config["sizes"][0] * state.data.shape[0] + len(state.data)
+    )
     for n in range(3):
         state.epoch = state.config["epoch"] = state.config["sizes"][1] = state.data[0] = n
-        assert compiled(Tensor(1.0)).item() == 6
+        assert compiled(Tensor(1.0)).item() == 9
     assert len(traces) == 1
 
 
@@ -844,7 +945,9 @@ def test_a_tracer_that_was_kept_out_of_sight_is_named():
         kept.set(kept.get(x.sum()))
         return x + kept.get()
 
-    with pytest.warns(bg.BurngenWarning, match="uses `kept`, which it cannot see into"):
+    with pytest.warns(
+        bg.BurngenWarning, match=r"uses `kept` in `.*total`, which it cannot see into"
+    ):
         total(Tensor.ones((1,)))
     with pytest.raises(BurngenError, match="an earlier trace left behind"):
         total(Tensor.ones((2,)))

@@ -286,6 +286,12 @@ def test_a_table_that_fn_fills_once_is_no_change(jax):
     assert bg.scan(step, 0.0, Tensor.ones(3))[0].item() == 6
 
 
+def test_a_flag_for_the_first_step_raises(jax):
+    gains = [100]
+    with pytest.raises(TraceError, match="fn changes `gains`"):
+        bg.scan(lambda c, x: (c + x * (gains.pop() if gains else 1), None), 0.0, Tensor.ones(3))
+
+
 def test_a_param_can_be_the_first_carry(backend):
     first = bg.Param([1.0, 2.0])
     last, _ = bg.scan(lambda c, x: (c * x, None), first, Tensor([2.0, 3.0]))
@@ -360,6 +366,8 @@ def test_each_step_sees_what_cannot_be_seen_into(jax):
         return bg.scan(lambda c, _: (c, c + next(counter)), x, length=3)[1]
 
     for function, expected in ((run, [0, 1, 2]), (bg.jit(run), [3, 4, 5])):
-        with pytest.warns(bg.BurngenWarning, match="`counter`, which it cannot see into") as seen:
+        with pytest.warns(
+            bg.BurngenWarning, match=r"`counter` in .*, which it cannot see into"
+        ) as seen:
             assert function(Tensor(0)).tolist() == expected
         assert [warning.filename for warning in seen] == [__file__]
