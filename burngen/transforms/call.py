@@ -45,8 +45,8 @@ class Call:
         flat.detaches_carried = not exact
         self.skeletons: list[Skeleton] = []
         self._ends: list[tuple[int, int]] = []
-        self.wide: dict[int, Any] = {}
-        """By position, each 64-bit NumPy array that the program gets in 32 bits."""
+        self.from_numpy: dict[int, Any] = {}
+        """By position, each NumPy array as it was given."""
         for value in (*args, *kwargs.values()):
             try:
                 self.skeletons.append(flat.flatten(value))
@@ -94,8 +94,7 @@ class Call:
         # JAX would cut an integer that does not fit 32 bits without a word.
         fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
         self.flat.arrays[position] = array.copy() if fits else host_copy(array)
-        if not fits:
-            self.wide[position] = array
+        self.from_numpy[position] = array
         return array.shape, array.dtype, None
 
     def arguments(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -119,10 +118,11 @@ class Call:
             labels += [self.name(position)] * (end - len(labels))
         return labels
 
-    def narrowed(self) -> dict[int, str]:
-        """For the position of each 64-bit NumPy array that became 32-bit, its argument's name."""
+    def narrowed(self) -> dict[int, tuple[Any, str]]:
+        """`from_numpy`, with the name of each array's argument. In x64 mode nothing is narrowed."""
         ends = [end for end, _ in self._ends]
-        return {at: self.name(bisect.bisect(ends, at)) for at in self.wide}
+        given = self.from_numpy if number_dtype() == np.float32 else {}
+        return {at: (array, self.name(bisect.bisect(ends, at))) for at, array in given.items()}
 
     def by_argument(self) -> dict[str, Hashable]:
         """The part of the key that each argument gives."""

@@ -1,8 +1,7 @@
-"""Arithmetic on a 64-bit NumPy argument, which a compiled function gets in 32 bits.
+"""Arithmetic on a NumPy argument, which NumPy does in 64 bits and a compiled function in 32.
 
-Eagerly NumPy does that arithmetic in 64 bits, and only `Tensor` narrows the result. Moving values
-gives the same in 32 bits. So do products, and sums of integers, while they stay in range, which
-each call makes sure of. Anything else is refused. Importing this imports JAX.
+Moving values gives the same in both. Some arithmetic does while the values stay within bounds, so
+each call works out how large they can get. Anything else is refused. Importing this imports JAX.
 """
 
 from __future__ import annotations
@@ -16,21 +15,27 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-import burngen.errors
 from burngen.errors import TraceError
 
-_JAX, _OWN = (os.path.dirname(x.__file__ or "") + os.sep for x in (jax, burngen.errors))
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _MOVES = {"broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"}
 _MOVES |= {"gather", "pad", "reshape", "rev", "select_n", "slice", "split", "squeeze", "stack"}
 _MOVES |= {"transpose", "max", "min", "reduce_max", "reduce_min", "sign"}
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
-_FOR_FLOATS = {"abs", "neg", "mul", "div", "square", "integer_pow", "sqrt"}
-_FOR_INTEGERS = {"abs", "neg", "mul", "div", "square", "integer_pow", "add", "sub", "reduce_sum"}
-_FOR_INTEGERS |= {"rem", "and", "or", *_COMPARISONS}
+_PRODUCTS = {"abs", "neg", "mul", "div", "square", "integer_pow", "sqrt"}
+_SUMS = {"add", "sub", "or", "reduce_sum"}
 
 Span = tuple[float, float]
 """The least and the greatest magnitude among some values, leaving out 0, infinity and nan."""
+_ANY: Span = (0, math.inf)
+_FLOAT32: Span = (float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max))
+_INT32: Span = (0, np.iinfo(np.int32).max)
+_EXACT: Span = (0, 2**24)
+"""The integers that float32 holds."""
+_SMALL: Span = (0, 2**10)
+"""A sum of floats is off by a share of its terms, not of itself. Below this, that is rounding."""
 
 
 class _Step(NamedTuple):
@@ -38,145 +43,186 @@ class _Step(NamedTuple):
 
     name: str
     operands: list[int | Span]
-    """Each is the number of an earlier value, or the span of a constant."""
+    """Each is the number of an earlier step, or the span of a constant."""
+    limits: Span
+    """What the operands and the result must stay within."""
     amount: int
     """The exponent of a power, or the number of terms in a sum."""
-    limits: Span | None
-    """What the operands and the result must stay within. None if it only moves values."""
+    is_wide: bool
+    """Whether NumPy would have the result in 64 bits."""
     label: str
     place: str
 
 
 class Narrowing:
-    """What a program computes with such arguments, before they meet a tensor.
+    """What a program computes with NumPy's arrays, before they meet a tensor or a JAX function.
 
     Args:
         name: The function's.
         jaxpr: Its program.
-        labels: For the position of each such array, the name of its argument.
-        arrays: All arrays of the arguments.
+        given: By position, each NumPy array among the arguments, and the name of its argument.
 
     Raises:
         TraceError: No values would make some of that arithmetic safe.
     """
 
-    def __init__(self, name: str, jaxpr: Any, labels: dict[int, str], arrays: list[Any]) -> None:
-        self._name, self._positions = name, list(labels)
-        self._labels, self._steps = list(labels.values()), list[_Step]()
-        if labels:
-            pairs = zip(jaxpr.invars, arrays, strict=True)
-            self._of_jax = {var for var, array in pairs if isinstance(array, jax.Array)}
-            """The variables that are JAX's arrays eagerly too, and so are 32-bit either way."""
-            self._follow(jaxpr, {jaxpr.invars[at]: number for number, at in enumerate(labels)})
-        self._computes = any(step.limits for step in self._steps)
+    def __init__(self, name: str, jaxpr: Any, given: dict[int, tuple[Any, str]]) -> None:
+        self._name, self._positions = name, list(given)
+        self._steps = [
+            _Step("", [], _ANY, 1, array.dtype.itemsize == 8, label, "")
+            for array, label in given.values()
+        ]
+        inner = jaxpr.jaxpr
+        constants = zip(inner.constvars, jaxpr.consts, strict=True)
+        self._constants = {var: value for var, value in constants if isinstance(value, np.ndarray)}
+        numbers = {inner.invars[position]: number for number, position in enumerate(given)}
+        self._of_jax = {*inner.invars, *inner.constvars} - numbers.keys() - self._constants.keys()
+        """The variables that are JAX's arrays eagerly too, and so have 32 bits either way."""
+        if given:
+            self._follow(inner, numbers)
+        self._computes = any(step.limits != _ANY for step in self._steps)
 
-    def _follow(self, jaxpr: Any, numbers: dict[Any, int], caller: Any = None) -> None:
-        """`numbers` has each variable that stems from an argument, and gains the later ones."""
+    def _follow(self, jaxpr: Any, numbers: dict[Any, int], place: str | None = None) -> None:
+        """`numbers` has the step of each variable that stems from an argument, and gains more."""
         for eqn in jaxpr.eqns:
-            if any(_is_in(x, self._of_jax) for x in eqn.invars):
+            # What is picked from an array is of that array's kind, whatever the indices are.
+            picks = eqn.primitive.name in ("dynamic_slice", "gather")
+            inputs = eqn.invars[:1] if picks else eqn.invars
+            if any(_is_in(x, self._of_jax) for x in inputs) or not (at := place or _place_of(eqn)):
                 self._of_jax.update(eqn.outvars)
-                continue
-            known = [None if isinstance(x, Literal) else numbers.get(x) for x in eqn.invars]
-            if (first := next((x for x in known if x is not None), None)) is None:
-                continue
-            frames = eqn.source_info.traceback.frames
-            frame = caller or next(one for one in frames if not one.file_name.startswith(_JAX))
-            if frame.file_name.startswith(_OWN):
-                self._of_jax.update(eqn.outvars)
-                continue
-            if eqn.primitive.name == "jit":
-                inner = eqn.params["jaxpr"].jaxpr
-                pairs = zip(inner.invars, zip(eqn.invars, known, strict=True), strict=True)
-                given = {var: self._number(*pair, first) for var, pair in pairs}
-                inside = {var: number for var, number in given.items() if number is not None}
-                self._follow(inner, inside, frame)
+            elif not (known := [self._steps[numbers[x]] for x in inputs if _is_in(x, numbers)]):
+                if eqn.primitive.name in _MOVES and inputs and _is_in(inputs[0], self._constants):
+                    self._constants[eqn.outvars[0]] = self._constants[inputs[0]]
+            elif eqn.primitive.name == "jit":
+                inner, inside = eqn.params["jaxpr"].jaxpr, {}
+                for outer, var in zip(eqn.invars, inner.invars, strict=True):
+                    inside[var] = self._number(outer, numbers, known[0].label)
+                self._follow(inner, inside, at)
                 results = zip(eqn.outvars, inner.outvars, strict=True)
                 numbers |= {var: inside[x] for var, x in results if _is_in(x, inside)}
-                continue
-            place = f"{frame.file_name}:{frame.line_num}"
-            number = self._add(self._step(eqn, known, self._labels[first], place))
-            numbers |= {x: number for x in eqn.outvars if x.aval.dtype != np.bool_}
-
-    def _number(self, var: Any, known: int | None, first: int) -> int | None:
-        """The number under which an inner function finds an operand. A constant gets one too."""
-        if not isinstance(var, Literal):
-            return known
-        return self._add(_Step("copy", [_span(var.val)], 1, None, self._labels[first], ""))
+            elif (step := self._step(eqn, inputs, numbers, known, at)) is not None:
+                number = self._add(step)
+                numbers |= dict.fromkeys(eqn.outvars, number)
 
     def _add(self, step: _Step) -> int:
         self._steps.append(step)
-        self._labels.append(step.label)
-        return len(self._labels) - 1
+        return len(self._steps) - 1
 
-    def _step(self, eqn: Any, known: list[int | None], label: str, place: str) -> _Step:
-        name, source, result = eqn.primitive.name, eqn.invars[0].aval, eqn.outvars[0].aval
-        operands = [
-            _span(var.val) if isinstance(var, Literal) else number
-            for var, number in zip(eqn.invars, known, strict=True)
-        ]
-        is_float = jax.numpy.issubdtype(source.dtype, np.floating)
-        # 0.99999999999 is 1 in float32, and 1e-50 is 0.
-        rounds = is_float and not jax.numpy.issubdtype(result.dtype, np.floating)
-        limits: Span | None = None
-        if name in _MOVES and not rounds:
-            pass
-        elif is_float and name in _FOR_FLOATS and not any(map(_is_lost, eqn.invars)):
-            limits = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
-        elif not is_float and name in _FOR_INTEGERS:
-            limits = None if name in _COMPARISONS else (0, np.iinfo(np.int32).max)
+    def _number(self, var: Any, numbers: dict[Any, int], label: str) -> int:
+        """The step under which an inner function finds an operand. A constant gets one too."""
+        if isinstance(operand := self._operand(var, numbers), int):
+            return operand
+        return self._add(_Step("copy", [operand], _ANY, 1, False, label, ""))
+
+    def _operand(self, var: Any, numbers: dict[Any, int]) -> int | Span:
+        if isinstance(var, Literal):
+            return _span(var.val)
+        if var in self._constants:
+            return _span(self._constants[var])
+        return numbers.get(var, (1, 1) if var.aval.dtype == np.bool_ else (1, math.inf))
+
+    def _step(
+        self, eqn: Any, inputs: list[Any], numbers: dict[Any, int], known: list[_Step], place: str
+    ) -> _Step | None:
+        """None if NumPy computes this in as few bits as JAX, and it tells nothing of sizes."""
+        name, source, result = eqn.primitive.name, inputs[0].aval, eqn.outvars[0].aval
+        is_wide = any(step.is_wide for step in known)
+        if is_wide:
+            limits = _limits(eqn, any(step.limits == _SMALL for step in known))
+        elif _is_float(source):
+            limits = _ANY if name in _MOVES else None
+        elif name == "reduce_sum":  # NumPy adds any integers in 64 bits.
+            limits, is_wide = _INT32, True
+        elif _is_float(result):  # NumPy holds any int32 exactly as a float.
+            limits = _EXACT
         else:
-            raise self._error(label, place)
-        # One product of floats with any other array rounds as it does eagerly. Integers may wrap.
-        other = (1, math.inf) if limits and not is_float else (1, 1)
-        present = [other if operand is None else operand for operand in operands]
+            limits = _ANY if name in _MOVES | _PRODUCTS | _SUMS else None
+        if limits is None and is_wide:
+            raise self._error(known[0].label, place)
+        operands = [self._operand(var, numbers) for var in inputs]
+        is_wide &= result.dtype != np.bool_
         amount = eqn.params.get("y", source.size // max(result.size, 1))
-        return _Step(name, present, amount, limits, label, place)
+        return limits and _Step(name, operands, limits, amount, is_wide, known[0].label, place)
 
     def check(self, arrays: dict[int, Any]) -> None:
-        """Raise if the arithmetic could leave 32 bits for these 64-bit arrays, by position."""
+        """Raise if the arithmetic could go wrong in 32 bits for these arrays, by position."""
         if not self._computes:
             return
         spans = [_span(arrays[position]) for position in self._positions]
-        for step in self._steps:
+        for step in self._steps[len(spans) :]:
             operands = [spans[x] if isinstance(x, int) else x for x in step.operands]
             spans.append(_result(step, operands))
-            low, high = step.limits or (0, math.inf)
+            low, high = step.limits
             if any(least < low or most > high for least, most in (*operands, spans[-1])):
                 raise self._error(step.label, step.place)
 
     def _error(self, label: str, place: str) -> TraceError:
         return TraceError(
-            f"bg.jit({self._name}) would compute with the 64-bit NumPy argument `{label}` in 32 "
-            f"bits, at {place}, so the result could differ from the eager one. Do this arithmetic "
-            "before the call. Where 32 bits will do, make a Tensor of the argument first."
+            f"bg.jit({self._name}) would compute with the NumPy argument `{label}` in 32 bits, at "
+            f"{place}, where NumPy uses 64, so the result could differ. Do this arithmetic before "
+            "the call. Where 32 bits will do, make a Tensor of the argument first."
         )
+
+
+def _place_of(eqn: Any) -> str | None:
+    """The user's line, if that used an operator or a method of an array, which NumPy has too."""
+    frames = eqn.source_info.traceback.frames
+    at = next(at for at, frame in enumerate(frames) if not frame.file_name.startswith(_JAX))
+    is_method = frames[at - 1].file_name.endswith(("array_methods.py", "core.py"))
+    file, line = frames[at].file_name, frames[at].line_num
+    return f"{file}:{line}" if is_method and not file.startswith(_OWN) else None
+
+
+def _limits(eqn: Any, follows_sum: bool) -> Span | None:
+    """The bounds within which an operation on 64-bit values is safe, if there are any."""
+    name, result = eqn.primitive.name, eqn.outvars[0].aval
+    constants = [abs(float(x.val)) for x in eqn.invars if isinstance(x, Literal)]
+    if not _is_float(eqn.invars[-1 if name == "select_n" else 0].aval):
+        if name in _MOVES | _COMPARISONS:
+            return _SMALL if follows_sum else _ANY
+        return _INT32 if name in {*_PRODUCTS, *_SUMS, "and", "argmax", "argmin", "rem"} else None
+    if name in _COMPARISONS:  # Rounding cannot carry a value across 0.
+        return _FLOAT32 if constants == [0] and not follows_sum else None
+    # 0.99999999999 is 1 in float32, and the constant 1e-50 is 0.
+    if not _is_float(result) or (name in _PRODUCTS and {0, math.inf} & {*constants}):
+        return None
+    if name in _SUMS or (follows_sum and name in _MOVES | _PRODUCTS):
+        return _SMALL
+    return _ANY if name in _MOVES else _FLOAT32 if name in _PRODUCTS else None
+
+
+def _is_float(aval: Any) -> bool:
+    return jax.numpy.issubdtype(aval.dtype, np.floating)
 
 
 def _is_in(var: Any, variables: Container[Any]) -> bool:
     return not isinstance(var, Literal) and var in variables
 
 
-def _is_lost(var: Any) -> bool:
-    """Whether a constant may have been too small or too large for 32 bits."""
-    return isinstance(var, Literal) and abs(float(var.val)) in (0, math.inf)
-
-
 def _span(values: Any) -> Span:
-    sizes = np.abs(np.asarray(values, np.float64))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return (float(sizes.min()), float(sizes.max())) if sizes.size else (1.0, 1.0)
+    values = np.asarray(values)
+    if values.dtype.kind in "biu":
+        return 1, max(-int(values.min(initial=0)), int(values.max(initial=1)))
+    sizes = np.abs(values)
+    counts = np.isfinite(sizes) & (sizes > 0)
+    if not counts.any():
+        return 1, 1
+    return float(sizes.min(initial=np.inf, where=counts)), float(sizes.max(initial=0, where=counts))
 
 
 def _result(step: _Step, operands: list[Span]) -> Span:
     """A span that holds the result of a step."""
     lows, highs = np.array(operands, np.float64).T
     with np.errstate(all="ignore"):
+        if step.name in _COMPARISONS:
+            return 1, 1
         if step.name == "mul":
             return lows.prod(), highs.prod()
         if step.name == "div":
             return lows[0] / highs[1], highs[0] / lows[1]
-        if step.name in ("add", "sub", "or", "reduce_sum"):
-            return 1, highs.sum() * (step.amount if step.name == "reduce_sum" else 1)
+        if step.name in _SUMS:
+            least = 0 if step.limits == _SMALL else 1
+            return least, highs.sum() * (step.amount if step.name == "reduce_sum" else 1)
         power = {"integer_pow": step.amount, "square": 2, "sqrt": 0.5}.get(step.name, 1)
         ends = np.array([lows.min(), highs.max()]) ** power
     return ends.min(), ends.max()

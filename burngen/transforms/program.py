@@ -92,7 +92,7 @@ class Program:
             )
         if any(map(is_tracer, jaxpr.consts)):
             raise self._leak()
-        self._narrowing = Narrowing(name, jaxpr.jaxpr, call.narrowed(), call.flat.arrays)
+        self._narrowing = Narrowing(name, jaxpr, call.narrowed())
         changed = [call.flat.objects[change.position] for change in self._result.changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
         self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count
@@ -330,7 +330,7 @@ class Program:
         is completed, and the arguments' parameters take their new values in place.
         """
         flat = call.flat
-        self._narrowing.check(call.wide)
+        self._narrowing.check(call.from_numpy)
         extra: list[Array] = [None] * self._extra_count
         if self._numbers:
             extra[NUMBERS] = np.empty(self._numbers, number_dtype())

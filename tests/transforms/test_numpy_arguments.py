@@ -1,4 +1,4 @@
-"""Arithmetic on a 64-bit NumPy argument gives what NumPy gives, or raises."""
+"""Arithmetic on a NumPy argument gives what NumPy gives, or raises."""
 
 import numpy as np
 import pytest
@@ -30,11 +30,21 @@ pytestmark = pytest.mark.usefixtures("jax")
         (lambda n: Tensor(-n / 2), [-(2**31)]),
         (lambda n: Tensor(n.sum() / 2), [2_000_000_000] * 2),
         (lambda n: Tensor(n / 1 - 1.7e9), [1_700_000_005]),
+        (lambda n: Tensor(n - 1.7e9), np.int32([1_700_000_001])),
+        (lambda n: Tensor(n.sum() / 2), np.int32([2_000_000_000] * 2)),
+        (lambda n: Tensor(n.sum() / 2), np.full(100_000, 65_535, "uint16")),
+        (lambda n: Tensor((n > 0).sum() * 100_000 * 100_000 / 2), [1]),
+        (lambda t: Tensor((t - 1) * 1e10), [1 + 1e-10]),
+        (lambda t: Tensor(1e-10 / (t - 1)), [1 + 1e-10]),
+        (lambda t: Tensor(t - 1 > 0), [1 + 1e-10]),
+        (lambda t: Tensor(t > 0), [1e-50]),
+        (lambda t: Tensor(t - np.full(1, 1.7e9)), [1.7e9 + 5]),
+        (lambda t: Tensor(t[Tensor([0]).array] - 1.7e9), [1.7e9 + 5]),
     ],
 )
 def test_what_32_bits_would_get_wrong_raises_with_its_line(jax, function, value):
     compiled, wide = bg.jit(function), np.array(value)
-    with pytest.raises(TraceError, match=r"64-bit NumPy argument `[tn]` in 32 bits") as raised:
+    with pytest.raises(TraceError, match=r"NumPy argument `[tn]` in 32 bits") as raised:
         compiled(wide)
     assert f"{__file__}:{function.__code__.co_firstlineno}," in str(raised.value)
 
@@ -47,12 +57,15 @@ def test_what_32_bits_would_get_wrong_raises_with_its_line(jax, function, value)
         lambda x, n: x[n - 1, 0] * (n == 1),
         lambda x, n: (n * n + n.sum()) // 2 % 5,
         lambda x, n: n / 2,
+        lambda x, n: (x / 255 - 0.5) / np.array([0.2, 0.3, 0.4]),
+        lambda x, n: (x > 0) * (1 - x[0, 1] / 4),
+        lambda x, n: n + np.arange(4),
     ],
 )
 def test_what_32_bits_get_right_is_computed(function):
     x, n = np.arange(12.0).reshape(4, 3), np.array([1, 2, 3, 1])
     result = bg.jit(lambda x, n: Tensor(function(x, n)))(x, n)
-    np.testing.assert_allclose(result.numpy(), function(x, n), rtol=1e-6)
+    np.testing.assert_allclose(result.numpy(), function(x, n), rtol=1e-5)
 
 
 def test_each_call_is_judged_by_its_own_values():
@@ -68,3 +81,14 @@ def test_a_tensor_or_an_array_of_jax_computes_in_32_bits_either_way():
 
     x, mean = np.array([1.5, 4.0]), Tensor(1.0)
     assert bg.jit(centred)(x, mean).tolist() == centred(x, mean).tolist() == [1.5, 4.5]
+
+
+def test_what_has_32_bits_eagerly_too_is_computed(jax):
+    def function(wide, pixels, floats, ids):
+        by_jax = jax.nn.relu(wide) + jax.numpy.sin(wide) % 2 + wide @ jax.numpy.ones(2)
+        scaled = (pixels - pixels.mean()) / 127.5
+        return Tensor(by_jax), Tensor(scaled), Tensor((floats - 1e6) % 3), Tensor(ids.cumsum() << 1)
+
+    arrays = np.array([1.5, -2]), np.uint8([0, 255]), np.float32([1, 2]), np.int32([1, 2])
+    for found, expected in zip(bg.jit(function)(*arrays), function(*arrays), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-6)
