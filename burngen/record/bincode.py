@@ -1,8 +1,10 @@
 """Burn's bincode, which stores no names: it is read against a template of what to expect."""
 
 import io
+import re
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -28,6 +30,7 @@ _VALUE_TYPES = ("Q8F", "E5M2", "E4M3", "Q4F", "E2M1", "Q2F", "Q8S", "Q4S", "Q2S"
 _SCALE_TYPES = ("F32", "F16", "BF16", "UE8M0", "UE4M3")
 _INT8_0_18 = bytes([0, 0, 0, 0, 1])
 _INT8_0_19 = bytes([_VALUE_TYPES.index("Q8S"), 0, 0, 0, 0])
+_AFTER_A_TENSOR = re.compile(rb"[\0\1]{0,16}([\2-\x7f]?\r[0-9a-v]{13}|\Z)")
 _VARINT_WIDTHS = {0xFB: 2, 0xFC: 4, 0xFD: 8}
 
 
@@ -73,15 +76,24 @@ def optimizer_entries(head: bytes) -> int | None:
     """How many parameters a file has state for, if `head` starts as an optimizer's record does.
 
     That is a count and an id, then the variant V1. After a model's id comes its tensor's size.
+    If that is 0, like the variant, then the tensor is soon followed by another id or the end.
     """
     try:
         reader = _Reader(source := Source(io.BytesIO(head), Limits()))
         if not (count := reader.varint()):
             return None if source.remaining else 0
         parse_id(reader.text())
-        return None if reader.varint() else count
+        start = source.size - source.remaining
+        if reader.varint():
+            return None
     except Unreadable:
         return None
+    with suppress(Unreadable):
+        reader.source = source = Source(io.BytesIO(head[start:]), Limits())
+        reader.tensor()
+        if _AFTER_A_TENSOR.match(head, len(head) - source.remaining):
+            return None
+    return count
 
 
 class _Reader:

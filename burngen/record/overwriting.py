@@ -14,7 +14,7 @@ from burngen.record.reading import CHECKPOINT_KEY, open_record, peek, read_json
 from burngen.record.tree import is_optimizer_state
 
 CONFIG = "a config"
-_WEIGHTS = "a model's weights"
+WEIGHTS = "a model's weights"
 _OPTIMIZER = "an optimizer's state"
 _CHECKPOINT = "a checkpoint"
 _NOTHING = "a record without tensors"
@@ -23,10 +23,17 @@ _PYTORCH = "PyTorch's weights or another archive"
 _DAMAGED = "a record that cannot be read"
 _BINARY = "binary data"
 
-_RECORDS = {_WEIGHTS, _OPTIMIZER, _CHECKPOINT, _NOTHING}
+_RECORDS = {WEIGHTS, _OPTIMIZER, _CHECKPOINT, _NOTHING}
 # What may replace a kind, besides its like. A run must be able to save over its own damaged file,
 # and an optimizer has no tensors before its first step.
-_GIVES_WAY_TO = {_NOTHING: _RECORDS, _DAMAGED: _RECORDS, _BINARY: _RECORDS, _OPTIMIZER: {_NOTHING}}
+_GIVES_WAY_TO = {_NOTHING: _RECORDS, _DAMAGED: _RECORDS, _OPTIMIZER: {_NOTHING}}
+
+# A record may have lost its start: it is zeroed, cut short, badly gzipped or has a few wrong bytes.
+_REMAINS = re.compile(
+    rb"\0{8}|.{0,24}\Z|.\x8b\x08|.{0,256}(burn_core::record|data_offsets|producer\W.{0,2}burngen)",
+    re.DOTALL,
+)
+_SHARD = re.compile(r".*\.(safetensors|bin|pth?|bpk|mpk|msgpack|h5)")
 
 
 def kind_of_record(names: Iterable[str], metadata: Mapping[str, str]) -> str:
@@ -35,7 +42,7 @@ def kind_of_record(names: Iterable[str], metadata: Mapping[str, str]) -> str:
         return _CHECKPOINT
     if (first := next(iter(names), None)) is None:
         return _NOTHING
-    return _OPTIMIZER if is_optimizer_state(first) else _WEIGHTS
+    return _OPTIMIZER if is_optimizer_state(first) else WEIGHTS
 
 
 def check_replaceable(path: Path, kind: str) -> None:
@@ -53,21 +60,27 @@ def check_replaceable(path: Path, kind: str) -> None:
         )
 
 
+def _are_shards(files: Iterable[object]) -> bool:
+    return any(_SHARD.fullmatch(str(file)) for file in files)
+
+
 def _held(path: Path) -> str | None:
     """What the file holds, going by its content. None if it is empty or some other text."""
     format, head = peek(path)
     if format is None:
-        return _BINARY if re.search(rb"[\x00-\x08]", head) else None
+        if not re.search(rb"[\x00-\x08]", head):
+            return None
+        return _DAMAGED if _REMAINS.match(head) else _BINARY
     if format == "pt":
         return _PYTORCH
     if format == "bin":
         entries = bincode.optimizer_entries(head)
-        return _WEIGHTS if entries is None else _OPTIMIZER if entries else _NOTHING
+        return WEIGHTS if entries is None else _OPTIMIZER if entries else _NOTHING
     with suppress(RecorderError):
-        # A record names its float type at once, which spares a large one a second parse.
-        if format == "json" and not re.match(rb'\{\s*"metadata":\s*\{\s*"float"', head):
+        # A record names its recorder at once, which spares a large one a second parse.
+        if format == "json" and not re.match(rb'\{\s*"metadata":[^}]*"burn_core::record', head):
             match read_json(path, path.name):
-                case {"weight_map": _}:
+                case {"weight_map": dict(files)} if _are_shards(files.values()):
                     return _INDEX
                 case dict() as document:
                     return CONFIG if document else None

@@ -18,7 +18,7 @@ from burngen.record.burn_tensors import byte_count
 from burngen.record.faults import PastLimit, Unwritable, plain
 from burngen.record.limits import Limits, check
 from burngen.record.optimizer_names import in_half
-from burngen.record.overwriting import CONFIG, check_replaceable, kind_of_record
+from burngen.record.overwriting import CONFIG, WEIGHTS, check_replaceable, kind_of_record
 from burngen.record.recorders import (
     DefaultFileRecorder,
     PathLike,
@@ -85,6 +85,8 @@ def write_tree(
         if format == ".bin":  # Its header is five fixed strings, and no table of metadata.
             metadata.pop(layouts.SETTINGS_KEY, None)
         kind = kind_of_record(tensors, notes)
+        if format == ".bin" and not tensors and isinstance(tree, dict) and tree:
+            kind = WEIGHTS  # Without names, a file does not show that its module has no tensors.
         with _output(target, kind) as file, _stream(file, recorder) as counted:
             if format == ".json":
                 json.write(counted, metadata, tree, pretty=recorder.extension == ".json")

@@ -1,13 +1,16 @@
 """No writer replaces a file that holds another kind of content."""
 
+import gzip
 import itertools
+import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import nn, optim
+from burngen import export, nn, optim
 from burngen.cli import main
 from burngen.record.convert import convert
 from tests.record.models import FORMATS, assert_same, mlp
@@ -136,10 +139,84 @@ def test_a_config_replaces_a_config_even_with_a_typing_error(text):
     assert Sizes.load(Sizes(3).save("config.json")) == Sizes(3)
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: bytes(64) + data[64:]])
-def test_a_run_saves_over_its_own_damaged_file(damage):
+DAMAGE = {
+    "cut": lambda data: data[:100],
+    "cut to a few bytes": lambda data: data[:7],
+    "zeroed": lambda data: bytes(64) + data[64:],
+    "first byte": lambda data: b"\x01" + data[1:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_run_saves_over_its_own_damaged_file(backend, damage):
     model = mlp()
     path = bg.save_checkpoint("run.ckpt", model=mlp())
-    path.write_bytes(damage(path.read_bytes()))
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
     bg.save_checkpoint(path, model=model)
     assert_same(bg.load_checkpoint(path, model=mlp())["model"], model)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_model_is_saved_over_its_own_damaged_file(damage, format):
+    path = mlp().save_file(f"m.{format}")
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    assert_same(mlp().load_file((model := mlp()).save_file(path)), model)
+
+
+@pytest.mark.parametrize("write", WRITERS.values())
+def test_a_model_in_another_format_is_spared(backend, write):
+    np.save("m.npy", np.ones(3))
+    export.to_onnx(nn.Linear(2, 2).valid(), "m.onnx", {"x": bg.Tensor.ones((1, 2))})
+    pickled = pickle.dumps(mlp())
+    for data in (
+        *(Path(x).read_bytes() for x in ("m.npy", "m.onnx")),
+        pickled,
+        gzip.compress(pickled),
+    ):
+        Path("m.bpk").write_bytes(data)
+        assert_spared("m.bpk", write, "binary data")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"weight_map": {"a": "head.weight"}}, {"weight_map": 2}, {"metadata": {"float": "f32"}}],
+    ids=str,
+)
+def test_a_config_that_resembles_another_file_is_saved_again(fields):
+    Path("config.json").write_text(json.dumps(fields))
+    assert Sizes.load(Sizes(3).save("config.json")) == Sizes(3)
+
+
+@bg.module
+class Buffers(bg.Module):
+    items: list[bg.Param]
+
+
+def buffers(*shapes):
+    return Buffers([bg.Param(bg.Tensor.zeros(shape)) for shape in shapes])
+
+
+@pytest.mark.parametrize("format", ["bin", "bin.gz"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: nn.Sequential(nn.Relu()),
+        lambda: buffers(),
+        lambda: buffers((0,)),
+        lambda: buffers((0,), (2,)),
+        lambda: buffers((3, 0), (0,), (2,)),
+    ],
+)
+def test_bincode_with_no_or_empty_tensors_is_saved_again(backend, model, format):
+    path = model().save_file(f"m.{format}")
+    assert model().save_file(path) == buffers((1,)).save_file(path) == path
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (64, 64)])
+@pytest.mark.parametrize("build", [optim.Sgd, optim.RmsProp, optim.AdaGrad])
+def test_a_state_of_zeros_does_not_pass_for_an_empty_tensor(build, shape):
+    model, optimizer = buffers(shape, shape), build(0.1)
+    grads = sum((param * 0).sum() for param in model.items).backward()
+    _ = optimizer.step(model, optim.GradientsParams.from_grads(grads, model))
+    assert_spared(optimizer.save_file("o.bin"), model.save_file, "an optimizer's state")
