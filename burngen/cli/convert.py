@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from burngen.errors import ArgumentError
 
@@ -55,11 +54,7 @@ def run(args: argparse.Namespace) -> int:
         if all(map(os.path.exists, (source, args.dst))) and os.path.samefile(source, args.dst):
             raise ArgumentError(f"cannot convert {plain(source)} onto itself. Name a new file.")
     with _progress_bar() as progress:
-        written = convert(
-            args.src, args.dst, reader=reader, writer=writer, item=item, progress=progress
-        )
-    if writer.extension != ".safetensors":
-        _warn_of_layout(written)
+        convert(args.src, args.dst, reader=reader, writer=writer, item=item, progress=progress)
     return 0
 
 
@@ -71,29 +66,6 @@ def _is_burnpack(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         return burnpack.sniff(file.read(512))
-
-
-def _warn_of_layout(path: Path) -> None:
-    """Only a module knows which matrices are Linear weights, so none was transposed."""
-    from burngen.record.faults import plain
-    from burngen.record.reading import open_record
-
-    with open_record(path) as contents:
-        if contents.layout.usual == "burn":
-            return
-        square = [
-            name
-            for name, tensor in contents.tensors.items()
-            if len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
-        ]
-    silent = f", and no check of shapes can catch square ones: {plain(', '.join(square))}"
-    print(
-        f"warning: {plain(path, 1000)} keeps PyTorch's names and weight layouts. It says so, and "
-        "burngen adapts them on loading, but Burn would take Linear weights transposed"
-        f"{silent if square else ''}. For Burn, load the source into its module with load_file, "
-        "and save that.",
-        file=sys.stderr,
-    )
 
 
 @contextmanager

@@ -53,6 +53,8 @@ def convert(
                 "has any. Leave out --key."
             )
         contents.require_readable()
+        if writer.extension != ".safetensors":
+            _check_fit_for_burn(contents)
         if contents.tree is not None and isinstance(writer, TreeRecorder):
             writer = replace(writer, burn=_burn_of(contents.metadata))
         done, total = 0, sum(tensor.nbytes for tensor in contents.tensors.values())
@@ -79,6 +81,27 @@ def convert(
                 tensors = map_tensors(tensors, _as_parameter)
             write_tensors(path, writer, tensors, notes)
     return path
+
+
+def _check_fit_for_burn(contents: Contents) -> None:
+    """Refuse what Burn would misread. Only a module knows which matrices to transpose."""
+    if contents.layout.usual == "burn":
+        return
+    exceptions = set(contents.layout.burn_names)
+    square = [
+        name
+        for name, tensor in contents.tensors.items()
+        if name.rpartition(".")[2] == "weight" and name not in exceptions
+        if len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
+    ]
+    if square:
+        verb = "may be" if contents.layout.guessed else "is"
+        raise RecorderError(
+            f"cannot convert {contents.name} to a format of Burn's: it {verb} in PyTorch's layout, "
+            f"and Burn would not notice that square weights are transposed: "
+            f"{plain(', '.join(square))}. Load it into its module with load_file and save that, or "
+            "convert it to .safetensors."
+        )
 
 
 def _module_in(checkpoint: Contents, name: str | None) -> Contents:

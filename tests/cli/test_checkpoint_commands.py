@@ -111,15 +111,25 @@ def test_convert_keeps_names_values_and_ids(run, tmp_path, format):
 
 @pytest.mark.parametrize("format", NAMED)
 def test_pytorchs_layout_is_never_taken_for_burns(run, tmp_path, format):
-    content = {"model": {"weight": tensor([[1, 2], [3, 4]])}, "other": tensor([0])}
+    content = {"model": {"weight": tensor([[1, 2], [3, 4], [5, 6]])}, "other": tensor([0])}
     (tmp_path / "x.pt").write_bytes(zip_file(content))
-    said = run("convert", tmp_path / "x.pt", tmp_path / f"x.{format}", "--key", "model").err
-    assert ("Burn would take Linear weights transposed" in said) == (format != "safetensors")
-    assert ("square ones: weight." in said) == (format != "safetensors")
+    assert run("convert", tmp_path / "x.pt", tmp_path / f"x.{format}", "--key", "model") == ("", "")
     run("convert", tmp_path / f"x.{format}", tmp_path / "again.bpk")
     for name in (f"x.{format}", "again.bpk"):
-        layer = nn.Linear(2, 2, bias=False).load_file(tmp_path / name)
-        assert_close(layer(Tensor([[1.0, 0.0]])), [[1, 3]])
+        layer = nn.Linear(2, 3, bias=False).load_file(tmp_path / name)
+        assert_close(layer(Tensor([[1.0, 0.0]])), [[1, 3, 5]])
+
+
+@pytest.mark.parametrize("format", NAMED[:-1])
+def test_a_square_weight_of_pytorchs_gets_into_no_format_of_burns(run, tmp_path, format):
+    (tmp_path / "x.pt").write_bytes(zip_file({"weight": tensor([[1, 2], [3, 4]])}))
+    run("convert", tmp_path / "x.pt", tmp_path / "x.safetensors")
+    layer = nn.Linear(2, 2, bias=False).load_file(tmp_path / "x.safetensors")
+    assert_close(layer(Tensor([[1.0, 0.0]])), [[1, 3]])
+    for source in ("x.pt", "x.safetensors"):
+        said = run("convert", tmp_path / source, tmp_path / f"y.{format}", status=2).err
+        assert "transposed: weight. Load it into its module" in " ".join(said.split())
+    assert not (tmp_path / f"y.{format}").exists()
 
 
 def test_convert_casts_on_request(run, tmp_path):

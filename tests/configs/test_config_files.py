@@ -113,8 +113,9 @@ def test_the_config_survives_other_layouts_streams_and_conversion():
     model.save_file(stream, config=CONFIG, only="query")
     assert AttentionConfig.load(stream.getvalue()) == CONFIG
     model.save_file("a.safetensors", layout="pytorch", config=CONFIG)
-    assert burngen("convert", "a.safetensors", "b.bpk").status == 0
-    assert AttentionConfig.load("b.bpk") == CONFIG
+    assert burngen("convert", "a.safetensors", "b.safetensors").status == 0
+    assert burngen("convert", str(model.save_file("a.mpk", config=CONFIG)), "b.bpk").status == 0
+    assert AttentionConfig.load("b.safetensors") == AttentionConfig.load("b.bpk") == CONFIG
 
 
 def test_what_cannot_be_saved_writes_nothing():

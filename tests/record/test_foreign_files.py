@@ -111,14 +111,22 @@ def test_burns_tensor_of_one_element_fills_a_scalar(backend, given, tmp_path):
         _ = bag(heat=np.float32(0)).load_file(given(other))
 
 
-@pytest.mark.parametrize("metadata", [None, BY_BURN])
-@pytest.mark.parametrize("format", ["safetensors", "bpk", "mpk"])
+@pytest.mark.parametrize(
+    ("metadata", "format"),
+    [(None, "safetensors"), *((BY_BURN, format) for format in ("safetensors", "bpk", "mpk"))],
+)
 def test_converting_does_not_make_a_guess_certain(metadata, format, tmp_path):
     source, target = tmp_path / "theirs.safetensors", tmp_path / f"ours.{format}"
     source.write_bytes(foreign({"weight": SQUARE}, metadata))
     assert main(["convert", str(source), str(target)]) == 0
     with pytest.raises(bg.LoadingError, match="does not say which layout"):
         _ = square().load_file(target)
+
+
+def test_what_may_be_in_pytorchs_layout_is_not_converted_for_burn(tmp_path, capsys):
+    (source := tmp_path / "theirs.safetensors").write_bytes(foreign({"weight": SQUARE}))
+    assert main(["convert", str(source), str(tmp_path / "ours.bpk")]) == 2
+    assert "may be in PyTorch's layout" in " ".join(capsys.readouterr().err.split())
 
 
 ONE = struct.pack("<f", 7)
