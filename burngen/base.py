@@ -271,7 +271,8 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         """A copy of each parameter, running state and persistent tensor, by dotted path.
 
         A tie appears at each of its paths, and a quantized weight as the floats it stands for.
-        `layout` is as in `save_file`, and the dict remembers it for `load_state_dict`.
+        `layout` is as in `save_file`. The arrays remember it, and their layers' settings, for
+        `load_state_dict`.
         """
         return files.state_dict(self, layout)
 
@@ -287,9 +288,9 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
     ) -> None:
         """Take the arrays of a `state_dict` in place, all or nothing. Ids stay as they are.
 
-        The options are those of `load_file`. Left out, the layout is the one that a dict from
-        `state_dict` or `record.load_tensors` remembers. Any other dict is in PyTorch's if its
-        values are PyTorch's tensors, and else in Burn's.
+        The options are those of `load_file`. Left out, the layout is the one that each array from
+        `state_dict` or `record.load_tensors` remembers, and PyTorch's for PyTorch's tensors. Other
+        arrays are in Burn's, but among arrays in PyTorch's, a square weight needs `layout`.
         """
         options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
         files.load_state_dict(self, state, layout, options)

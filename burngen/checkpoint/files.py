@@ -79,7 +79,7 @@ def load_checkpoint(
     """
     with open_record(file_path(path), exact=True, verify=False) as contents:
         items, state = _manifest(contents)
-        if isinstance(ignore, Optimizer) or is_module(ignore):  # An item may have that name.
+        if "ignore" in items and not _is_globs(ignore):  # It is the receiver of that item.
             receivers["ignore"], ignore = ignore, ()
         unpacker = _Unpacker(contents, globs_of(ignore or (), "ignore"))
         results, problems = {}, []
@@ -106,6 +106,11 @@ def load_checkpoint(
     if modules:
         warn_if_unused("load_checkpoint", keep="items = bg.")
     return results
+
+
+def _is_globs(value: Any) -> bool:
+    is_plain = type(value) in (str, list, tuple, set, frozenset)
+    return is_plain and all(isinstance(item, str) for item in value)
 
 
 def read_checkpoint(path: str | os.PathLike[str], /) -> dict[str, Any]:

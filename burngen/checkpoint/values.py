@@ -20,7 +20,7 @@ from burngen.core.validation import entries
 from burngen.errors import ArgumentError, DTypeError, LoadingError
 from burngen.record.faults import Unreadable, plain
 from burngen.record.layouts import stated
-from burngen.record.state_dict import StateDict, remembering
+from burngen.record.state_dict import recalled, remembering
 from burngen.record.stored import Stored
 from burngen.saving.fitting import placed
 from burngen.saving.outline import as_stored, as_tensor
@@ -62,8 +62,9 @@ class ValuePacker:
                 [self.value(part, f"{path}.{key}", depth + 1) for part in (key, item)]
                 for key, item in value.items()
             ]
-            notes = {"notes": value.stated.notes()} if isinstance(value, StateDict) else {}
-            return {"dict": pairs, **notes}
+            known, unknown = recalled(value)
+            notes = {"notes": known.notes(), "unknown": unknown}
+            return {"dict": pairs, **{key: note for key, note in notes.items() if note}}
         raise ArgumentError(
             f"save_checkpoint: {path} is of type {type(value).__name__}. An item is a module, an "
             "optimizer, or lists, tuples and dicts of None, numbers, strings, tensors, arrays and "
@@ -116,7 +117,7 @@ def unpacked(packed: Any, like: Any, tensors: Mapping[str, Stored], source: str)
             values = unpacked(items, like, tensors, source)
             return _named(values, packed, like, source) if "fields" in packed else tuple(values)
         case {"dict": list(pairs)}:
-            result = {}
+            result: dict[Any, Any] = {}
             if isinstance(like, dict):
                 (result := copy.copy(like)).clear()
             try:
@@ -125,7 +126,7 @@ def unpacked(packed: Any, like: Any, tensors: Mapping[str, Stored], source: str)
                     result[name] = inner(item, name)
             except (TypeError, ValueError):
                 raise Unreadable(_CORRUPT) from None
-            return _with_notes(result, packed["notes"]) if "notes" in packed else result
+            return _with_notes(result, packed) if "notes" in packed else result
         case {"array": key}:
             array = _stored(key, tensors).values()
             return backend_of(like).put_like(array, like) if is_jax_array(like) else array
@@ -163,11 +164,14 @@ def _check_equal(given: Any, stored: Any, source: str) -> None:
         )
 
 
-def _with_notes(arrays: dict[str, Any], notes: object) -> dict[str, Any]:
-    """A state dict that remembers its layout again."""
-    if not isinstance(notes, dict) or not all(isinstance(text, str) for text in notes.values()):
+def _with_notes(arrays: dict[str, Any], packed: dict[str, Any]) -> dict[str, Any]:
+    """A state dict that remembers its layout and settings again."""
+    notes, unknown = packed["notes"], packed.get("unknown", [])
+    if not isinstance(notes, dict) or not isinstance(unknown, list):
         raise Unreadable(_CORRUPT)
-    return remembering(arrays, stated("bpk", notes))
+    if not all(isinstance(text, str) for text in [*notes.values(), *unknown]):
+        raise Unreadable(_CORRUPT)
+    return remembering(arrays, stated("bpk", notes), set(unknown))
 
 
 def _named(values: list[Any], packed: dict[str, Any], like: Any, source: str) -> Any:

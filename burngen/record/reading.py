@@ -84,7 +84,7 @@ class Contents:
 def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
     """Read a file of any format that has names, as a dict from dotted path to NumPy array.
 
-    Names, layouts and dtypes are as stored, and the dict remembers the file's layout and settings
+    Names, layouts and dtypes are as stored, and the arrays remember the file's layout and settings
     for `load_state_dict`. A quantized tensor gives the floats it stands for.
     A tensor of a dtype that burngen lacks is left out, with a warning.
     """

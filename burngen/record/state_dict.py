@@ -1,44 +1,106 @@
-"""A dict of arrays that remembers whose layout they have."""
+"""What `load_state_dict` must know of the arrays that burngen handed out: layout and settings.
+
+That is noted for each array object, so it follows the array into any dict and under any name. A
+dict in Burn's layout can thus be a plain one, which is the only kind that `jax.tree` walks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+import weakref
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from burngen.errors import ArgumentError
+import numpy as np
+
 from burngen.record.arrays import NDArray
-from burngen.record.layouts import Stated
+from burngen.record.layouts import LayoutName, Stated
+
+
+class _Origin(weakref.ref[NDArray]):
+    """What an array's source stated, and its names there, of which a tie has several."""
+
+    __slots__ = ("key", "names", "stated")
+    key: int
+    names: list[str]
+    stated: Stated
+
+
+_origins: dict[int, _Origin] = {}
 
 
 class StateDict(dict[str, NDArray]):
-    """Arrays by name, with what `load_state_dict` must know of them. Copies and `|` keep that."""
+    """Arrays that may not be in Burn's layout. A deep copy or a pickle still knows which are."""
 
-    stated: Stated
+    def copy(self) -> StateDict:
+        return StateDict(self)
 
-    def copy(self) -> dict[str, NDArray]:
-        return remembering(self, self.stated)
+    __copy__ = copy
 
     def __or__(self, other: Any) -> Any:
-        if isinstance(other, StateDict) and other.stated.name != self.stated.name:
-            raise ArgumentError(
-                f"These state dicts have different layouts, {self.stated.name} and "
-                f"{other.stated.name}. Load each on its own, with only=."
-            )
-        stated = self.stated.joined(other.stated) if isinstance(other, StateDict) else self.stated
-        return remembering({**self, **other}, stated)
+        return StateDict({**self, **other})
 
     def __ror__(self, other: Any) -> Any:
-        """What stays of a plain dict, such as a module's own, is still in Burn's layout."""
-        kept = () if self.stated.usual == "burn" else [name for name in other if name not in self]
-        stated = replace(self.stated, burn_names=(*self.stated.burn_names, *kept))
-        return remembering({**other, **self}, stated)
+        return StateDict({**other, **self})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stated, unknown = recalled(self)
+        return StateDict, (dict(self),), {"stated": stated, "unknown": unknown}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _note(self, state["stated"], state.get("unknown", ()))
 
 
-def remembering(arrays: Mapping[str, NDArray], stated: Stated) -> dict[str, NDArray]:
-    """`arrays` with `stated`. A plain dict means Burn's layout, so it serves where that is all."""
-    if stated == Stated("burn"):
-        return dict(arrays)
-    state = StateDict(arrays)
-    state.stated = stated
-    return state
+def remembering(
+    arrays: dict[str, NDArray], stated: Stated, unknown: Collection[str] = ()
+) -> dict[str, NDArray]:
+    """`arrays`, which are new, noted as `stated` says of all but the `unknown` names."""
+    _note(arrays, stated, unknown)
+    return arrays if stated.usual == "burn" and not stated.guessed else StateDict(arrays)
+
+
+def recalled(state: Mapping[Any, Any]) -> tuple[Stated, list[str]]:
+    """What is known of a dict's arrays by their names there, and the names of unknown layout.
+
+    An array from elsewhere is in Burn's layout, unless the dict has or had arrays in PyTorch's.
+    It may then have been made from one of those, transposed or not.
+    """
+    found = {
+        str(name): (origin.stated, name if name in origin.names else origin.names[0])
+        for name, value in state.items()
+        if (origin := _origins.get(id(value))) is not None
+    }
+    sources = [*{id(stated): stated for stated, _ in found.values()}.values()]
+    settings = {name: x.settings[old] for name, (x, old) in found.items() if old in x.settings}
+    if len(sources) == 1 and all(name == old for name, (_, old) in found.items()):
+        # Only then do the places of the layers without tensors mean what they meant.
+        settings |= {name: x for name, x in sources[0].settings.items() if name[-1:] in ("", ".")}
+    guessed = len(sources) == 1 and sources[0].guessed
+    if not guessed:  # The shapes of one source's arrays confirm no guess about another's.
+        found = {name: (stated, old) for name, (stated, old) in found.items() if not stated.guessed}
+    unknown = [str(name) for name in state if str(name) not in found]
+    is_doubted = not guessed and (isinstance(state, StateDict) or any(x.guessed for x in sources))
+    others = [stated.usual for stated in sources if stated.usual != "burn"]
+    if not others and not (is_doubted and unknown):
+        return Stated("burn", guessed=guessed, settings=settings), []
+    exceptions = {id(stated): set(stated.burn_names) for stated in sources}
+    burn_names = tuple(
+        name
+        for name, (stated, old) in found.items()
+        if stated.usual == "burn" or old in exceptions[id(stated)]
+    )
+    usual: LayoutName | None = "pytorch" if "pytorch" in others else None
+    return Stated(usual, burn_names, guessed=guessed, settings=settings), unknown
+
+
+def _note(arrays: Mapping[str, Any], stated: Stated, unknown: Collection[str]) -> None:
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray) and name not in unknown:
+            origin = _origins.get(id(array))
+            if origin is None or origin.stated is not stated:
+                origin = _origins[id(array)] = _Origin(array, _forget)
+                origin.key, origin.names, origin.stated = id(array), [], stated
+            origin.names.append(name)
+
+
+def _forget(origin: _Origin, origins: dict[int, _Origin] = _origins) -> None:
+    origins.pop(origin.key, None)  # As a default, the table outlives the module at exit.

@@ -23,15 +23,15 @@ from burngen.errors import ArgumentError, LoadingError
 from burngen.record.arrays import NDArray
 from burngen.record.bincode import Misfit
 from burngen.record.faults import plain
-from burngen.record.layouts import Layout, LayoutName, Stated, checked_layout
+from burngen.record.layouts import Layout, Stated, checked_layout
 from burngen.record.reading import CHECKPOINT_KEY, Contents, Readable, Template, open_record
 from burngen.record.recorders import Recorder, TreeRecorder
-from burngen.record.state_dict import StateDict, remembering
+from burngen.record.state_dict import StateDict, recalled, remembering
 from burngen.record.stored import Stored
 from burngen.record.tree import leaves as tree_leaves
 from burngen.record.writing import Writable, destination, version_of, write_tensors, write_tree
 from burngen.saving.fitting import Fitting, Offer, Options, chosen
-from burngen.saving.layout import completed, laid_out, spellings
+from burngen.saving.layout import check_exportable, completed, laid_out, spellings
 from burngen.saving.multihost import save_together
 from burngen.saving.outline import Outline, Slot, as_stored
 from burngen.saving.renaming import renamed_for_saving
@@ -56,6 +56,8 @@ def save_file(
     layout, outline = _to_write(layout), Outline(module)
     only = None if only is None else tree.globs_of(only, "only")
     slots = chosen(outline.slots, only)
+    if rename and recorder.extension == ".safetensors":  # Such a file is for another library.
+        check_exportable(slots, spellings(module, outline.slots, "pytorch"), "under other names")
     is_whole = layout == "burn" and only is None
     write: Callable[..., None] = write_tree
     record, stated = outline.tree, Stated("burn")
@@ -65,9 +67,7 @@ def save_file(
         write, record = write_tensors, dict(tree_leaves(record, version_of(recorder)))
     elif rename or not is_whole:
         write = write_tensors
-        spelled = spellings(module, outline.slots, layout)
-        record, stated = laid_out(slots, spelled)
-        names = {p: next(o.name for o in spelled[p] if o.name in record) for p in slots}
+        record, stated, names = laid_out(slots, spellings(module, outline.slots, layout))
     stated = replace(stated, settings=stated_settings(module, outline.slots, names, only))
     if rename:
         record, stated = renamed_for_saving(record, stated, rename)
@@ -164,12 +164,13 @@ def state_dict(module: object, layout: Layout | None = None) -> dict[str, NDArra
         for slot in slots.values():
             if slot.tensor._quantized is not None:  # As floats, it can be fused with others.
                 slot.tensor = wrap(slot.tensor.numpy())
-        tensors, stated = laid_out(slots, spellings(module, slots, layout))
-        return remembering({name: tensor.load() for name, tensor in tensors.items()}, stated)
-    arrays: dict[int, NDArray] = {}
-    for _, leaf in tree.unique(leaves.items()):
-        arrays[id(leaf)] = tree.tensor_of(leaf).numpy()
-    return {path: arrays[id(leaf)] for path, leaf in leaves.items()}
+        tensors, stated, names = laid_out(slots, spellings(module, slots, layout))
+        arrays = {name: tensor.load() for name, tensor in tensors.items()}
+    else:
+        copies = {id(x): tree.tensor_of(x).numpy() for _, x in tree.unique(leaves.items())}
+        arrays = {path: copies[id(leaf)] for path, leaf in leaves.items()}
+        stated, names = Stated("burn"), {path: path for path in leaves}
+    return remembering(arrays, replace(stated, settings=stated_settings(module, leaves, names)))
 
 
 def _slots(leaves: Mapping[str, tree.Leaf]) -> dict[str, Slot]:
@@ -185,17 +186,12 @@ def load_state_dict(
             "For a file, use load_file; for a record, load_record."
         )
     torch = getattr(sys.modules.get("torch"), "Tensor", ())
-    usual: LayoutName = "pytorch" if any(isinstance(x, torch) for x in state.values()) else "burn"
     offer = Offer(
         name="this state dict",
         noun="the dict",
         tensors={str(path): _described(path, value, torch) for path, value in state.items()},
     )
-    if isinstance(state, StateDict):
-        offer = _as_stated(offer, state.stated, layout)
-    else:
-        given = checked_layout(usual if layout is None else layout)
-        offer = replace(offer, layout=completed(given, usual))
+    offer = _as_recalled(offer, state, torch, layout)
     leaves = tree.stored(module)
     slots = _slots(leaves)
     # A file's names may hold the variants of enums, which are class names.
@@ -213,6 +209,23 @@ def load_state_dict(
             leaf._assign(tensor)
         else:
             surgery.assign(module, path, bare.setdefault(id(leaf), twin(tensor)))
+
+
+def _as_recalled(
+    offer: Offer, state: Mapping[str, Any], torch: Any, layout: Layout | None
+) -> Offer:
+    """`offer` with what is known of the arrays of `state`. `torch` is PyTorch's tensor class."""
+    theirs = {str(name) for name, value in state.items() if isinstance(value, torch)}
+    stated, unknown = recalled(StateDict(state) if theirs else state)
+    given = checked_layout("burn" if layout is None else layout)
+    if stated.usual == "burn" and not stated.guessed:
+        return replace(offer, layout=completed(given, "burn"), settings=stated.settings)
+    globs = [] if layout is None else ["*"] if isinstance(given, str) else list(given)
+    return replace(
+        _as_stated(offer, stated, layout),
+        burn_names=stated.burn_names,  # A `layout` for the other arrays must not transpose these.
+        unknown={name for name in unknown if name not in theirs and not tree.matches(name, globs)},
+    )
 
 
 def _described(path: object, value: Any, torch: Any) -> Stored:

@@ -25,7 +25,7 @@ from burngen.saving.layout import Spelling
 from burngen.saving.outline import Slot, as_quantized
 from burngen.saving.renaming import renamer
 from burngen.saving.renumbering import Renumbered, without_gaps
-from burngen.saving.settings import differences, layers_of
+from burngen.saving.settings import Comparison
 from burngen.tensor import Tensor, wrap
 
 Values: TypeAlias = dict[str, tuple[ParamId | None, Tensor]]
@@ -63,6 +63,7 @@ class Offer:
         part_ids: The ids of the parts of each fused tensor.
         nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
         guessed: Whether neither the source nor the caller said that this is the layout.
+        unknown: The names of a dict's arrays that may be in either layout.
         settings: What the source says of its layers' settings.
     """
 
@@ -76,6 +77,7 @@ class Offer:
     part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     nesting: str | None = None
     guessed: bool = False
+    unknown: Collection[str] = ()
     settings: Settings = field(default_factory=dict)
     repair: str = (
         "Build the module as it was when saved; or map names with rename=, drop surplus with "
@@ -155,8 +157,10 @@ class Fitting:
             self._spelled = layouts.spellings(module, slots, offer.layout, names)
         self._groups = layouts.grouped(self._spelled)
         self._path_finder = functools.partial(layouts.path_finder, module, variants, offer.layout)
-        self._taken: dict[str, str] = {}
-        """The name that the source has for each wanted path, whether or not its tensor fits."""
+        self._names: dict[str, str] = {}
+        """The name that the source has for each path."""
+        self._taken: set[str] = set()
+        """The wanted paths among those, whether or not their tensors fit."""
         self._matches = self._match()
         differing = self._check_variants(variants)
         if offer.settings:
@@ -166,6 +170,13 @@ class Fitting:
     def values(self) -> Values:
         """The id and tensor for each path that fits. Raises the report if the load is strict."""
         self._raise_if(self._strict)
+        if square := self._square_and_unknown():
+            raise LoadingError(
+                f"{self._offer.name} does not tell the layout of arrays that were assigned or "
+                f"merged into it. Square weights fit either way: {plain(', '.join(square))}. Pass "
+                'layout="pytorch" if they are [out, in], layout="burn" if all weights are '
+                "[in, out], or {glob: layout} for a mix."
+            )
         if self._unconfirmed:
             raise LoadingError(
                 f"{self._offer.name} does not say which layout it has, and no name or shape shows "
@@ -249,6 +260,7 @@ class Fitting:
             ties[id(slot.owner)].append((slot, option))
             if option:
                 used.add(option.name)
+                self._names[path] = self._origins[option.name]
 
         wanted, result, missing = chosen(self._slots, self._only), [], []
         for tie in ties.values():
@@ -260,8 +272,7 @@ class Fitting:
                     x for x in offered if not self._ignored(x[1].name, self._origins[x[1].name])
                 ]
                 offered = kept or offered[:1]
-            for slot, option in offered:
-                self._taken[slot.path] = self._origins[option.name]
+            self._taken.update(slot.path for slot, _ in offered)
             found = [self._checked(slot, option) for slot, option in offered]
             if not found:
                 path = tie[0][0].path
@@ -298,6 +309,9 @@ class Fitting:
         """The file's tensor for `slot`, unless its shape or its sort of dtype is wrong."""
         origin = self._origins[option.name]
         tensor, like = self._offer.tensors[origin], slot.tensor
+        if origin in self._offer.unknown and option.transpose and option.parts == 1:
+            is_burns = tensor.shape == like.shape != like.shape[::-1]
+            option = replace(option, transpose=not is_burns)
         order = -1 if option.transpose else 1
         shapes = [expected := like.shape[::order]]
         if option.parts > 1:
@@ -339,6 +353,16 @@ class Fitting:
             tensor = replace(rows, id=ids.get(option.part))
         return _Match(slot, tensor, option)
 
+    def _square_and_unknown(self) -> list[str]:
+        return [
+            match.slot.path
+            for _, found in (self._matches if self._offer.unknown else ())
+            for match in found
+            if self._origins[match.option.name] in self._offer.unknown
+            if match.option.transpose and match.option.parts == 1 and match.tensor.size > 1
+            if match.tensor.shape == match.tensor.shape[::-1]
+        ]
+
     def _hanging_on_a_guess(self, module: object) -> list[str]:
         """The weights that the other layout would transpose, unless a tensor rules that one out."""
         is_burn = self._offer.layout == "burn"
@@ -374,22 +398,17 @@ class Fitting:
         # Once a list is renumbered, a position no longer tells which layer of the source it was.
         shifted = any(new != self._rename(name) for new, name in origins.items())
         by_place = {self._rename(name): values for name, values in stated.items()}
-        for layer in layers_of(module, self._slots):
-            if not layer.is_among(self._taken, self._only):
-                continue
-            if layer.tensors:
-                theirs = stated.get(self._taken[layer.tensors[0]], {})
-            elif shifted and any(map(str.isdigit, layer.prefix.split("."))):
-                continue
-            else:
-                theirs = by_place.get(layer.prefix, {})
-            for path, own, other in differences(layer, theirs):
-                # With a dot before it, a setting of the root matches "*.stride" too.
-                if path not in reported and not self._ignored(path, f".{path}"):
-                    reported.add(path)
-                    both = f"the module has {own}, {self._offer.noun} has {other}"
-                    self._problems.append(f"{path or 'the root'}: {both}")
-                    self._hints[_OTHER_SETTINGS] = None
+        if shifted:
+            by_place = {k: x for k, x in by_place.items() if not re.search(r"(^|\.)\d+\.", k)}
+        by_path = {path: stated[name] for path, name in self._names.items() if name in stated}
+        comparison = Comparison(by_path, by_place, self._taken, self._only)
+        for path, own, other in comparison.differences(module, self._slots):
+            # With a dot before it, a setting of the root matches "*.stride" too.
+            if path not in reported and not self._ignored(path, f".{path}"):
+                reported.add(path)
+                both = f"the module has {own}, {self._offer.noun} has {other}"
+                self._problems.append(f"{path or 'the root'}: {both}")
+                self._hints[_OTHER_SETTINGS] = None
 
     def _suggest(self, missing: list[str], surplus: list[str]) -> None:
         if not missing:

@@ -209,10 +209,19 @@ def grouped(spelled: Mapping[str, list[Spelling]]) -> dict[str, dict[int, str]]:
     return groups
 
 
+def check_exportable(paths: Iterable[str], spelled: Mapping[str, list[Spelling]], how: str) -> None:
+    """Refuse a tensor that another library would misread."""
+    for path in paths:
+        if refusal := spelled[path][0].refusal:
+            raise ArgumentError(f"{path} cannot be written {how}: {refusal}")
+
+
 def laid_out(
     slots: Mapping[str, Slot], spelled: Mapping[str, list[Spelling]]
-) -> tuple[dict[str, Stored], Stated]:
-    """The tensors to save by name, and what the file must say of their layout."""
+) -> tuple[dict[str, Stored], Stated, dict[str, str]]:
+    """The tensors to save by name, what the file must say of their layout, and each path's name."""
+    check_exportable(slots, spelled, "in PyTorch's layout")
+    names: dict[str, str] = {}
     groups = grouped({path: spelled[path] for path in slots})
     tensors: dict[str, Stored] = {}
     part_ids: dict[str, list[int | None]] = {}
@@ -223,13 +232,12 @@ def laid_out(
         return [piece.transposed() for piece in found] if option.transpose else found
 
     for path in slots:
-        if refusal := spelled[path][0].refusal:
-            raise ArgumentError(f"{path} cannot be written in PyTorch's layout: {refusal}")
         option, found = next(
             (option, found)
             for option in spelled[path]
             if len(found := pieces(path, option)) == option.parts and _can_fuse(found)
         )
+        names[path] = option.name
         if option.part > 0:
             continue
         if option.name in tensors:
@@ -242,8 +250,8 @@ def laid_out(
             part_ids[option.name] = [piece.id for piece in found]
     burn_names = tuple(spelled[path][0].name for path in slots if spelled[path][0].burn)
     if len(burn_names) == len(slots):
-        return tensors, Stated("burn")
-    return tensors, Stated("pytorch", burn_names, part_ids)
+        return tensors, Stated("burn"), names
+    return tensors, Stated("pytorch", burn_names, part_ids), names
 
 
 def _can_fuse(pieces: list[Stored]) -> bool:

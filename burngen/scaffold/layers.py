@@ -62,6 +62,17 @@ def recognise(
     return None
 
 
+def without_tensors(stated: ByClass) -> Call | None:
+    """The layer that a file states for a place with no tensors, if its settings can build it."""
+    kind = next(iter(stated), "")
+    if not hasattr(cls := getattr(nn, kind, None), "__burngen__") or kind == "Sequential":
+        return None
+    parameters = inspect.signature(cls).parameters.values()  # type: ignore[arg-type]
+    if any(one.default is one.empty and one.name not in stated[kind] for one in parameters):
+        return None
+    return _with_settings(Call(f"nn.{kind}"), stated)
+
+
 def _with_settings(call: Call, stated: ByClass) -> Call:
     """`call` with the file's settings. If one is no argument of the layer, the load will say so."""
     if (kind := call.callee.removeprefix("nn.")) not in stated:
@@ -117,7 +128,7 @@ def _stored_by(call: Call, layout: LayoutName) -> Shapes:
         build = getattr(nn, call.callee.removeprefix("nn."))
         layer = build(**{argument.name: argument.value for argument in call.arguments})
         slots = Outline(layer).slots
-        stored, _ = laid_out(slots, spellings(layer, slots, layout))
+        stored, *_ = laid_out(slots, spellings(layer, slots, layout))
     return {path: tensor.shape for path, tensor in stored.items()}
 
 

@@ -33,7 +33,7 @@ class Block:
 
 @dataclass(eq=False)
 class Numbered:
-    """Parts by position. None stands where the file skips a number.
+    """Parts by position. None stands where the file skips a number and states no layer.
 
     Attributes:
         has_variants: Whether the file holds one of Burn's enums at some position.
@@ -65,6 +65,7 @@ class Parts:
         self._variants = {path for path, name in contents.variants.items() if name[:1].isupper()}
         stated = (contents.tensors.get(name) for name in contents.layout.burn_names)
         self._stated_burn = {id(tensor) for tensor in stated}
+        self._places = contents.layout.settings
         self._settings = {
             id(contents.tensors[name]): stated
             for name, stated in contents.layout.settings.items()
@@ -152,7 +153,7 @@ class Parts:
             items = [
                 self._part(members[key], (*stored, key), (*path, key), layouts[key])
                 if key in members
-                else None
+                else layers.without_tensors(self._places.get(".".join([*stored, key, ""]), {}))
                 for key in positions
             ]
             return Numbered(items, any(".".join([*stored, k]) in self._variants for k in positions))

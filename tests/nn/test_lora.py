@@ -199,6 +199,17 @@ def test_pytorchs_layout_needs_merged_weights(make, layout, tmp_path):
     assert len(adapters) == len(training(model))
 
 
+def test_safetensors_under_other_names_need_merged_weights(tmp_path):
+    model, path, rename = tuned(net()), tmp_path / "model.safetensors", {"^": "transformer."}
+    with pytest.raises(ArgumentError, match=r"first\.weight cannot be written.*nn\.merge_lora"):
+        model.save_file(path, rename=rename)
+    assert not path.exists()
+    merged = record.load_tensors(nn.merge_lora(model).save_file(path, rename=rename))
+    assert_close(model.first.weight, merged["transformer.first.weight"])
+    adapters = record.load_tensors(model.save_file(path, rename=rename, only="*.lora"))
+    assert list(adapters) == [f"transformer.{name}" for name in ADAPTERS]
+
+
 def test_a_released_file_in_pytorchs_layout_opens_whole():
     path = Path(__file__).parents[1] / "stored" / "lora1" / "pytorch.safetensors"
     model = nn.apply_lora(nn.Sequential(nn.Linear(2, 2, bias=False)), "*", 1).load_file(path)

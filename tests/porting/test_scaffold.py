@@ -309,6 +309,14 @@ def test_burns_enums_load(tmp_path):
     assert_holds_every_value(loaded(path)[0], path)
 
 
+def test_a_skipped_number_gets_the_layer_that_the_file_states(tmp_path):
+    between = [nn.LeakyRelu(0.5), nn.MaxPool1d(2), nn.Dropout(0.1), nn.Gelu()]
+    original = nn.Sequential(nn.Conv1d(1, 2, 1), *between, nn.Conv1d(2, 1, 1)).valid()
+    model, _ = loaded(original.save_file(tmp_path / "m.bpk"))
+    x = bg.Tensor.random((1, 1, 6), "normal")
+    assert nn.Sequential(model.layers)(x).tolist() == original(x).tolist()
+
+
 def test_names_stay_text(files, tmp_path):
     path = files["odd_keys"].rename(tmp_path / '"""\\\nraise SystemExit.safetensors')
     try:

@@ -47,7 +47,11 @@ def test_a_record_goes_to_a_file_and_back(backend, format, tmp_path):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_without_settings_to_state_both_write_the_same_bytes(format):
-    model = nn.Sequential(nn.Embedding(3, 2), nn.BiLstm(2, 2), nn.Dropout(0.1))
+    @module
+    class Tagger(Module):
+        layers: tuple[nn.Embedding, nn.BiLstm, nn.Dropout]
+
+    model = Tagger((nn.Embedding(3, 2), nn.BiLstm(2, 2), nn.Dropout(0.1)))
     assert recorded(model, recorder_for(f".{format}")) == encoded(model, format)
 
 

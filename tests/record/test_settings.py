@@ -1,5 +1,6 @@
 """A file keeps the settings that change what a built-in layer computes, and a load checks them."""
 
+import inspect
 import json
 
 import numpy as np
@@ -252,6 +253,7 @@ def test_groups_and_a_scale_factor_are_kept():
         (lambda length: nn.RotaryEncoding(length, 4), 4, 64),
         (lambda last: nn.Sequential(nn.Linear(4, 4), last), nn.Dropout(0.1), nn.Identity()),
         (lambda gelu: nn.PositionWiseFeedForward(4, 4, activation=gelu), F.gelu, None),
+        (lambda scale: nn.MultiHeadAttention(4, 1, scale=scale), None, 0.5),
         (lambda slope: nn.LeakyRelu(slope), np.float32(0.5), 0.5),
     ],
 )
@@ -313,7 +315,10 @@ def test_the_error_names_the_repair_which_works_at_the_root_too(backend):
     ("only", "expected"),
     [
         ("conv.weight", ALL[:1]),
-        ("block.mha", ALL[3:]),
+        ("block.mha", ALL[2:]),
+        ("block.mha.output.bias", ALL[2:]),
+        ("conv.bias", ALL[:1]),
+        ("*.weight", [ALL[0], *ALL[2:]]),
         ("block", ALL[2:]),
         (["head", "c*"], ALL[:1]),
     ],
@@ -322,7 +327,7 @@ def test_a_part_is_asked_only_for_its_own_settings(only, expected):
     assert problems(changed().load_file, net().save_file("m.bpk"), only=only) == expected
     part = net().save_file("part.bpk", only=only)
     assert problems(changed().load_file, part, only=only) == expected
-    assert len(stated(part)) < len(stated("m.bpk"))
+    assert "pool." in stated("m.bpk").keys() - stated(part).keys()
 
 
 def test_adapters_alone_keep_their_scale(backend):
@@ -346,11 +351,13 @@ def test_settings_follow_renamed_tensors(format, layout):
 
 def test_settings_follow_a_renumbered_list():
     first, second = nn.Conv1d(1, 1, 1, stride=2), nn.Conv1d(1, 1, 1, stride=3)
-    saved = nn.Sequential(first, nn.Relu(), nn.MaxPool1d(2), second)
+    saved = nn.Sequential(first, nn.Dropout(0.5), nn.MaxPool1d(2), second)
     path = saved.save_file("m.safetensors", layout="pytorch")
     assert_same(nn.Sequential(first, nn.MaxPool1d(2), second).load_file(path)[2], second)
-    assert problems(nn.Sequential(first, first.clone(new_ids=True)).load_file, path) == [
-        "layers.1.stride: the module has 2, the file has 3"
+    other = nn.Sequential(first, nn.MaxPool1d(3, 2), first.clone(new_ids=True))
+    assert problems(other.load_file, path) == [
+        "layers.1.kernel_size: the module has 3, the file has 2",
+        "layers.2.stride: the module has 2, the file has 3",
     ]
 
 
@@ -412,7 +419,7 @@ def test_a_file_that_states_nothing_is_asked_for_nothing():
     model = net()
     assert_same(changed().load_file(foreign(model.state_dict()), layout="burn"), model)
     assert_same(changed().load_file(model.save_file("m.bin")), model)
-    (other := changed()).load_state_dict(model.state_dict())
+    (other := changed()).load_state_dict({k: x + 0 for k, x in model.state_dict().items()})
     assert_same(other, model)
 
 
@@ -438,6 +445,149 @@ def test_a_checkpoint_keeps_them_for_each_module(backend):
 def test_an_item_may_be_named_ignore():
     path = bg.save_checkpoint("run.ckpt", ignore=(model := net()))
     assert_same(bg.load_checkpoint(path, ignore=net())["ignore"], model)
+
+
+@pytest.mark.parametrize("value", [[1, 2], 3, {"a": 1}, ["*"], "text", None])
+def test_a_value_may_be_named_ignore(backend, value):
+    path = bg.save_checkpoint("run.ckpt", model=net(), ignore=value)
+    assert bg.load_checkpoint(path, model=net(), ignore=value)["ignore"] == value
+    path = bg.save_checkpoint("run.ckpt", ignore=Tensor([1.0]))
+    assert bg.load_checkpoint(path, ignore=Tensor([0], dtype="float16"))["ignore"].dtype == "f2"
+
+
+def test_heads_are_compared_beside_added_adapters(backend):
+    path = nn.MultiHeadAttention(4, 2).save_file("m.bpk")
+    with pytest.warns(bg.BurngenWarning, match="n_heads: the module has 4, the file has 2"):
+        _ = nn.apply_lora(nn.MultiHeadAttention(4, 4), "query", 2).load_file(path, strict=False)
+
+
+@pytest.mark.parametrize(
+    ("build", "amounts", "shape", "is_same"),
+    [
+        (lambda x: nn.Conv2d(4, 1, 3, padding=x), 1, IMAGE, True),
+        (lambda x: nn.Conv2d(4, 1, (2, 3), 1, x, (1, 2)), ((0, 1), 2), IMAGE, True),
+        (lambda x: nn.Conv2d(4, 1, 1, 2, x), 0, IMAGE, True),
+        (lambda x: nn.Conv1d(4, 1, 3, padding=x), 1, SEQUENCE, True),
+        (lambda x: nn.Conv1d(4, 1, 4, padding=x), (1, 2), SEQUENCE, True),
+        (lambda x: nn.AvgPool2d(3, 1, x), 1, IMAGE, True),
+        (lambda x: nn.Conv1d(4, 1, 4, padding=x), (2, 1), SEQUENCE, False),
+        (lambda x: nn.Conv2d(4, 1, 3, 2, x), 1, IMAGE, False),
+        (lambda x: nn.Conv2d(4, 1, 3, padding=x), 0, IMAGE, False),
+    ],
+)
+def test_same_padding_is_the_numbers_that_compute_the_same(backend, build, amounts, shape, is_same):
+    x = Tensor.random(shape, "normal")
+    for one, other in [("same", amounts), (amounts, "same")]:
+        path = (saved := build(one)).save_file("m.bpk")
+        loaded = build(other).load_file(path, ignore=() if is_same else "padding")
+        assert np.array_equal(computed(loaded, x), computed(saved, x)) == is_same
+        assert is_same or len(problems(build(other).load_file, path)) == 1
+
+
+@pytest.mark.parametrize("only", [None, "*.weight"])
+def test_a_function_is_its_layer_with_the_default_settings(backend, only):
+    def block(activation):
+        return nn.PositionWiseFeedForward(2, 2, activation=activation)
+
+    assert problems(block(nn.Gelu(True)).load_file, block(F.gelu).save_file("m"), only=only) == [
+        "gelu.approximate: the module has True, the file has False"
+    ]
+    path = block(nn.LeakyRelu(0.5)).save_file("m")
+    assert problems(block(F.leaky_relu).load_file, path, only=only) == [
+        "gelu.negative_slope: the module has 0.01, the file has 0.5"
+    ]
+
+
+FUNCTIONS = {name.replace("_", ""): function for name, function in vars(F).items()}
+
+
+def is_activation(name):
+    """Whether the layer has a function, and that needs nothing but the input."""
+    if name.lower() not in FUNCTIONS or name == "Dropout":
+        return False
+    _, *others = inspect.signature(FUNCTIONS[name.lower()]).parameters.values()
+    return not LAYERS[name].__burngen__.holders and all(x.default is not x.empty for x in others)
+
+
+@pytest.mark.parametrize("name", [*filter(is_activation, LAYERS)])
+def test_each_activation_and_its_function_state_the_same(name):
+    layer, function = (nn.Sequential(x) for x in (LAYERS[name](), FUNCTIONS[name.lower()]))
+    assert stated(layer.save_file("a.bpk")) == stated(function.save_file("b.bpk")) != {}
+
+
+@module
+class Block(Module):
+    inner: nn.Sequential
+
+    def forward(self, x):
+        return x + self.inner(x)
+
+
+def chain(text):
+    """A Sequential from letters. Brackets nest another, and braces put that in a Block."""
+    kinds = {"R": nn.Relu, "S": nn.Sigmoid, "I": nn.Identity, "D": lambda: nn.Dropout(0.5)}
+    kinds |= {
+        "L": lambda: nn.Linear(4, 4),
+        "r": lambda: F.relu,
+        "?": lambda: lambda x: F.relu(x * 1),
+    }
+    stack = [[]]
+    for letter in text:
+        if letter in "[{":
+            stack.append([])
+        elif letter in "]}":
+            inner = nn.Sequential(stack.pop())
+            stack[-1].append(inner if letter == "]" else Block(inner))
+        else:
+            stack[-1].append(kinds[letter]())
+    return nn.Sequential(stack[0])
+
+
+@pytest.mark.parametrize("layout", ["burn", "pytorch"])
+@pytest.mark.parametrize(
+    "pair",
+    ["LRL LIL", "LRL LDL", "LrL LIL", "L LS", "LD LDS", "RL IL", "[LR]L [L]L", "{LR} {L}R", "R I"],
+)
+def test_a_missing_or_added_activation_is_refused(backend, pair, layout):
+    x = Tensor.random(SEQUENCE, "normal")
+    for one, other in (pair.split(), pair.split()[::-1]):
+        path = (saved := chain(one)).save_file("m.bpk", layout=layout)
+        places = [line.partition(":")[0] for line in problems(chain(other).load_file, path)]
+        loaded = chain(other).load_file(path, ignore=places)
+        assert not np.array_equal(computed(loaded, x), computed(saved, x))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["LDL LIL", "LRDL LDRL", "LDS LS", "LRL LrL", "LRL L?L", "[LR]L [L]RL", "LRDSL LRSL", "D I"],
+)
+def test_sequences_that_compute_the_same_load(backend, pair):
+    x = Tensor.random(SEQUENCE, "normal")
+    for one, other in (pair.split(), pair.split()[::-1]):
+        path = (saved := chain(one)).save_file("m.bpk", layout="pytorch")
+        np.testing.assert_array_equal(computed(chain(other).load_file(path), x), computed(saved, x))
+
+
+@pytest.mark.parametrize(
+    ("other", "options"),
+    [
+        ("LRL", {"ignore": "layers.4"}),
+        ("LRLII", {"ignore": "layers.[34]"}),
+        ("LRLSL", {"only": "layers.[02]"}),
+        ("LS", {"only": "layers.0"}),
+    ],
+)
+def test_a_part_of_a_sequence_is_not_asked_for_what_follows(backend, other, options):
+    path = (saved := chain("LRLRLS")).save_file("m.bpk")
+    assert_same(chain(other).load_file(path, **options)[0], saved[0])
+
+
+@pytest.mark.parametrize("steps", [1, [1], [{}], [{"Relu": 1}]], ids=str)
+def test_a_sequence_that_makes_no_sense_is_not_compared(steps):
+    settings = {"layers.0.gamma": {"Sequential": {"end": steps}}}
+    notes = {"format": "jax", "burngen.settings": json.dumps(settings)}
+    file = foreign({"layers.0.gamma": np.float32([2])}, notes)
+    assert nn.Sequential(nn.RmsNorm(1), nn.Relu()).load_file(file)[0].gamma.item() == 2
 
 
 def test_diff_notes_other_settings(capsys):

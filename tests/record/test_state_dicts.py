@@ -1,14 +1,18 @@
-"""`state_dict(layout=)` and `load_tensors` give dicts that remember their layout."""
+"""`state_dict(layout=)` and `load_tensors` give arrays that remember their layout and settings."""
 
 import copy
+import operator
 import pickle
+import weakref
 
 import numpy as np
 import pytest
 
 import burngen as bg
 from burngen import nn, record
+from burngen.record import state_dict
 from tests.record.models import NAMED, assert_same, assert_same_arrays, mixed
+from tests.record.test_foreign_files import foreign
 
 LAYOUTS = ["burn", "pytorch", {"*": "pytorch", "layers.0": "burn"}]
 
@@ -93,9 +97,106 @@ def test_a_modules_own_dict_keeps_its_layout_under_another():
     assert_same(filled(ours.state_dict() | update, ours.clone), Two(ours.a, theirs.b))
 
 
-def test_two_layouts_do_not_merge():
-    with pytest.raises(bg.BurngenError, match="different layouts, pytorch and mixed"):
-        squares().state_dict(layout="pytorch") | squares().state_dict(layout=LAYOUTS[2])
+def square():
+    return nn.Linear(3, 3)
+
+
+def updated(state, other):
+    state.update(other)
+    return state
+
+
+@pytest.mark.parametrize("merge", [operator.or_, operator.ior, updated, lambda a, b: {**a, **b}])
+@pytest.mark.parametrize("first", ["burn", "pytorch"])
+@pytest.mark.parametrize("second", ["burn", "pytorch"])
+def test_each_array_keeps_its_layout_in_a_merge(backend, merge, first, second, tmp_path):
+    layer = square()
+    read = record.load_tensors(layer.save_file(tmp_path / "m.safetensors", layout=second))
+    for other in (read, layer.state_dict(layout=second)):
+        assert_same(filled(merge(square().state_dict(layout=first), other), square), layer)
+
+
+def pair():
+    return nn.SwiGlu(3, 3)
+
+
+def test_a_layout_for_new_arrays_leaves_those_known_to_be_burns(backend):
+    model = pair()
+    state = updated(model.state_dict(layout="pytorch"), model.state_dict())
+    state["linear_inner.weight"] = state["linear_inner.weight"].T
+    assert_same(filled(state, pair, layout="pytorch"), model)
+
+
+def through_a_checkpoint(state):
+    return bg.read_checkpoint(bg.save_checkpoint("run.ckpt", best=state))["best"]
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        lambda x: x,
+        dict,
+        copy.deepcopy,
+        lambda x: pickle.loads(pickle.dumps(x)),
+        through_a_checkpoint,
+    ],
+)
+def test_an_assigned_square_weight_needs_its_layout(backend, copied, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    state = (layer := square()).state_dict(layout="pytorch")
+    state["weight"] = state["weight"].T
+    for layout in (None, {"bias": "burn"}):
+        with pytest.raises(bg.LoadingError, match=r"either way: weight\. Pass layout="):
+            filled(copied(state), square, layout=layout)
+    for layout in ("burn", {"weight": "burn"}):
+        assert_same(filled(copied(state), square, layout=layout), layer)
+
+
+@pytest.mark.parametrize("change", [np.transpose, np.copy])
+def test_the_shape_tells_the_layout_of_another_assigned_weight(backend, change):
+    state = (layer := nn.Linear(2, 3)).state_dict(layout="pytorch")
+    for name in state:
+        state[name] = change(state[name])
+    assert_same(filled(state, lambda: nn.Linear(2, 3)), layer)
+
+
+@pytest.mark.parametrize("notes", [None, {"producer": "burn"}])
+def test_a_merge_does_not_make_a_guess_certain(notes):
+    def build():
+        return nn.PositionWiseFeedForward(3, 3)
+
+    guessed = record.load_tensors(foreign({"linear_inner.weight": np.eye(3, dtype="f4")}, notes))
+    for layout in ("burn", "pytorch"):
+        with pytest.raises(bg.LoadingError, match=r"either way: linear_inner\.weight\."):
+            filled(updated(build().state_dict(layout=layout), guessed), build)
+
+
+@pytest.mark.parametrize("layout", ["burn", "pytorch"])
+@pytest.mark.parametrize("kept", [lambda x: x, dict, through_a_checkpoint])
+def test_a_state_dict_keeps_the_settings(backend, layout, kept, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    state = kept((saved := nn.MultiHeadAttention(4, 2)).state_dict(layout=layout))
+    with pytest.raises(bg.LoadingError, match="n_heads: the module has 4, the dict has 2"):
+        filled(state, lambda: nn.MultiHeadAttention(4, 4))
+    assert_same(filled(state, lambda: nn.MultiHeadAttention(4, 4), ignore="n_heads"), saved)
+    state = kept(nn.apply_lora(square(), "*", 2, alpha=8).state_dict())
+    with pytest.raises(bg.LoadingError, match=r"scale: the module has 1\.0, the dict has 4\.0"):
+        filled(state, lambda: nn.apply_lora(square(), "*", 2))
+
+
+def test_jax_walks_a_dict_in_burns_layout(tmp_path):
+    jax = pytest.importorskip("jax")
+    model = squares()
+    read = record.load_tensors(model.save_file(tmp_path / "m.bpk"))
+    assert_same(filled(jax.tree.map(lambda a, b: (a + b) / 2, model.state_dict(), read)), model)
+
+
+def test_what_is_remembered_goes_with_the_arrays():
+    state = square().state_dict(layout="pytorch")
+    array, key = weakref.ref(state["weight"]), id(state["weight"])
+    assert key in state_dict._origins
+    del state
+    assert array() is None and key not in state_dict._origins
 
 
 def test_the_callers_layout_goes_first_and_burns_is_a_plain_dict():
