@@ -177,6 +177,23 @@ def test_a_file_with_settings_opens_whole_and_still_checks_them(name):
         _ = loaded(strided(1, 0.1), name)
 
 
+def test_a_sequence_and_a_dict_of_unknown_layout_are_still_checked():
+    def build(*last):
+        return nn.Sequential(nn.Identity(), nn.Linear(2, 2, bias=False), *last)
+
+    folder = V1.with_name("settings2")
+    assert build(nn.Relu()).load_file(folder / "net.bpk")[1].weight.tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(bg.LoadingError, match=r"layers\.2: the module has no layer.* has Relu"):
+        _ = build().load_file(folder / "net.bpk")
+    pickled = pickle.loads((folder / "tensors.pkl").read_bytes())
+    for state in (bg.read_checkpoint(folder / "run.ckpt")["best"], pickled):
+        layer = nn.Linear(2, 2)
+        with pytest.raises(bg.LoadingError, match="either way: weight"):
+            layer.load_state_dict(state)
+        layer.load_state_dict(state, layout="burn")
+        assert (layer.weight.tolist(), layer.bias.tolist()) == ([[1, 2], [3, 4]], [5, 6])
+
+
 def test_a_checkpoint_keeps_a_dicts_layout_and_its_checksum(tmp_path):
     layer = nn.Linear(2, 2, bias=False)
     layer.load_state_dict(bg.read_checkpoint(SETTINGS / "run.ckpt")["best"])
