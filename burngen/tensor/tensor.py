@@ -144,7 +144,8 @@ class Tensor(Methods):
         return bool(self.item())
 
     def __round__(self, ndigits: int | None = None) -> float:
-        return round(self.item(), ndigits)
+        rounded: float = round(self.item(), ndigits)
+        return rounded
 
     def __float__(self) -> float:
         return float(self.item())

@@ -67,9 +67,10 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
 
 def _hidden(value: Any) -> Hashable:
     """What tells two objects apart whose classes keep more than their attributes show."""
-    if not _has_hidden_state(type(value)):
+    kind: Any = type(value)
+    if not _has_hidden_state(kind):
         return None
-    return Identity(value) if type(value).__hash__ is None else value
+    return Identity(value) if kind.__hash__ is None else value
 
 
 @functools.lru_cache(maxsize=256)
