@@ -56,7 +56,7 @@ TRANSPARENT |= {datetime.date, datetime.datetime, datetime.timedelta}
 """The types written in C whose items, attributes and slots are all that can change in them."""
 
 _INERT: tuple[type, ...] = (logging.Logger, np.dtype, pathlib.PurePath)
-_INERT += (type(threading.Lock()), type(threading.RLock()), types.GenericAlias, types.UnionType)
+_INERT += (type(threading.Lock()), type(threading.RLock()), types.UnionType)
 _INERT += (types.EllipsisType, type(dataclasses.MISSING))
 _INERT += (operator.itemgetter, type(sys.float_info), type(sys.version_info), typing.ForwardRef)
 

@@ -48,13 +48,13 @@ class Members:
         """
         table, wanted = vars(space), set(self.names)
         if self.is_reflective:
-            wanted |= {key for key in table if not key.startswith("__") and key != "_abc_impl"}
+            wanted |= set(filter(_is_ordinary, table))
         if isinstance(space, types.ModuleType):
             return wanted | {"__getattr__"}
         unasked = self._protocols.union(*map(dir, libraries))
         for key, member in table.items():
             if not hasattr(type(member), "__get__"):
-                counts = not key.startswith("_")
+                counts = _is_ordinary(key)
             else:  # A pattern of `match` reads a property without naming it.
                 counts = key.startswith("__") or key in unasked or isinstance(member, property)
             if counts and key not in _NOT_RUN:
@@ -62,3 +62,8 @@ class Members:
         makes_itself = any(isinstance(table.get(key), classmethod) for key in self.names)
         is_made = makes_itself or any(space in cls.__mro__ for cls in self.classes)
         return wanted | _CONSTRUCTORS if is_made or self.names & _CONSTRUCTING else wanted
+
+
+def _is_ordinary(name: str) -> bool:
+    """Whether a member is the user's, and not what Python or burngen keeps about a class."""
+    return not name.startswith(("__", "_abc_", "_bg_"))

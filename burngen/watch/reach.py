@@ -4,6 +4,7 @@ A value is taken whole, with all that it holds, unless a path leads straight to 
 kind of value that this file does not know is unseen, which costs time and leaves nothing stale.
 """
 
+import abc
 import builtins
 import functools
 import inspect
@@ -110,13 +111,16 @@ class Reach:
             self._module(name, value, path)
         elif issubclass(kind, type):
             self._members.classes.add(value)
+            if isinstance(value, abc.ABCMeta) and self._origin(value) is Origin.USER:
+                self._place(name, abc, "register", abc.get_cache_token)
             self._class(name, value)
         elif kind is types.FunctionType:
             self._function(name, value)
         elif issubclass(kind, _BOUND):
             self._bound(name, value, path)
-        elif kind is types.MappingProxyType:
-            self._follow(name, next(iter(referents(value))), path)
+        elif kind in (types.GenericAlias, types.MappingProxyType):
+            for part in referents(value):
+                self._follow(name, part)
         elif not (path and self._part(name, value, path)):
             self._whole(name, value)
 
@@ -224,7 +228,9 @@ class Reach:
         elif kind in CONTAINERS:
             self._items(name, value)
         elif libraries.is_inert(value):
-            self._spaces.update({id(x): (x.__name__, x, Origin.PURE) for x in kind.__mro__})
+            for cls in kind.__mro__:  # Its methods may still look outside.
+                origin = Origin.USER if self._origin(cls) is Origin.USER else Origin.PURE
+                self._spaces[id(cls)] = cls.__name__, cls, origin
         elif package in ("jax", "jaxlib") and not issubclass(kind, functools.partial):
             # JAX's objects never change, but a transform holds the function that it was given.
             for part in filter(callable, getattr(value, "__dict__", {}).values()):

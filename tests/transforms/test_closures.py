@@ -1,5 +1,6 @@
 """What a compiled function reads without being passed it never goes stale."""
 
+import abc
 import argparse
 import array
 import collections
@@ -220,6 +221,24 @@ def through_a_new_class():
     two, three = (type("Box", (), {"get": lambda _, n=n: n}) for n in (2.0, 3.0))
     box = two()
     return lambda x: x * box.get(), lambda: setattr(box, "__class__", three)
+
+
+def through_a_format_string():
+    box = type("Box", (), {"_factor": 2})
+    text = "{0._factor}"
+    return lambda x: x * int(text.format(box)), lambda: setattr(box, "_factor", 3)
+
+
+def through_subclasses_of_a_list_and_a_number():
+    table = {"a": 1.0, "b": 2.0}
+    alias = type("Items", (list,), {"a": lambda _: table["a"]})[int]
+    number = type("Number", (np.float64,), {"b": lambda _: table["b"]})(1)
+    return lambda x: x * alias().a() * max([number]).b(), lambda: table.update(a=0.5, b=6.0)
+
+
+def through_a_registered_class():
+    base, box = abc.ABCMeta("Base", (), {"__module__": __name__}), Counter()
+    return lambda x: x * (2 + isinstance(box, base)), lambda: base.register(Counter)
 
 
 def through_a_length():
