@@ -19,10 +19,11 @@ UNCHECKED = "check=False"
 
 def checks() -> list[Result]:
     results = []
-    deep = mlp([64] * 33)[0], *data((32, 64), 64, (32,))
+    deep = mlp([64] * 33)[0], *data((32, 64), 64, (32,)), "jax"
     for name, work, calls in (
         ("32 layers of 64", deep, 100),
-        ("transformer", transformer_and_batch(), 10),
+        ("32 layers of 64, computed labels", (*deep, abs), 100),
+        ("transformer", (*transformer_and_batch(), "jax"), 10),
     ):
         for donate, queued, loop, target in (
             (False, 1, "reading each loss", 1.1),
@@ -30,8 +31,8 @@ def checks() -> list[Result]:
             (False, calls, "queued", None),
         ):
             steps = {
-                "burngen": burngen_step(*work, "jax", donate=donate),
-                UNCHECKED: burngen_step(*work, "jax", donate=donate, check=False),
+                "burngen": burngen_step(*work, donate=donate),
+                UNCHECKED: burngen_step(*work, donate=donate, check=False),
             }
             check_steps(steps)
             times = race_steps(steps, calls, queued)

@@ -20,11 +20,16 @@ Step: TypeAlias = Callable[[], Any]
 
 
 def burngen_step(
-    model: bg.Module, x: np.ndarray, y: np.ndarray, device: str, **options: bool
+    model: bg.Module,
+    x: np.ndarray,
+    y: np.ndarray,
+    device: str,
+    labels: Callable[[bg.Tensor], bg.Tensor] = lambda y: y,
+    **options: bool,
 ) -> Step:
     @bg.jit(**options)
     def train(model: Any, adam: optim.Adam, x: bg.Tensor, y: bg.Tensor) -> Any:
-        loss = F.cross_entropy(model(x), y)
+        loss = F.cross_entropy(model(x), labels(y))
         return adam.step(model, optim.GradientsParams.from_grads(loss.backward(), model)), loss
 
     model, adam = model.fork(device), optim.Adam(LR, epsilon=EPSILON)

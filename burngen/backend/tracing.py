@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 
 import numpy as np
@@ -35,6 +37,10 @@ class Trace:
         """Compile one of the checks that `check` asks for."""
         raise NotImplementedError
 
+    def checks_ahead(self, values: Array, check: Callable[[Array], None]) -> bool:
+        """Whether `values` is an argument, on which each call will run `check` before it starts."""
+        return False
+
 
 class _Active(threading.local):
     trace: Trace | None = None
@@ -63,10 +69,6 @@ def outside_trace() -> AbstractContextManager[object]:
     return both
 
 
-def _compiles_checks() -> bool:
-    return _active.trace is not None and _active.trace.check
-
-
 def require(
     ok: Array, message: str, *values: Array, error: type[BurngenError] = IndexingError
 ) -> None:
@@ -93,7 +95,10 @@ def require_range(
         for extreme in (host.item(),) if host.size == 1 else (host.min().item(), host.max().item()):
             if not low <= extreme < high:
                 raise error(message.format(extreme))
-    elif _compiles_checks():
+    elif (trace := _active.trace) is not None and trace.check:
+        check = functools.partial(require_range, low=low, high=high, message=message, error=error)
+        if trace.checks_ahead(values, check):
+            return
         least, most = values.min(), values.max()
         if values.dtype.kind in "iu":
             limits = np.iinfo(values.dtype)

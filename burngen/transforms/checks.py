@@ -1,12 +1,13 @@
 """The checks on values that a compiled program makes. Importing this imports JAX.
 
-A check at the top of the function becomes an output, which the call reads. A value cannot leave a
-transform of the user's in that way, so there JAX's `checkify` carries it out.
+A call checks its own arguments, such as labels, before it starts. Any other check becomes an
+output, for which the call waits. A value cannot leave a transform of the user's in that way, so
+there JAX's `checkify` carries it out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -25,11 +26,14 @@ class Checks:
     """The checks of one trace, and then the verdict on each call."""
 
     def __init__(self) -> None:
+        self.ahead: list[tuple[int, Callable[[Array], None]]] = []
+        """The checks of arguments, each with the position of its array."""
         self._texts: list[tuple[type[BurngenError], str, int]] = []
         self._passed: list[Array] = []
         self._shown: list[Array] = []
 
     def __bool__(self) -> bool:
+        """Whether any are inside the program."""
         return bool(self._texts)
 
     def add(

@@ -50,8 +50,8 @@ def jit(fn: Any = None, /, *, check: bool = True, donate: bool = False) -> Any:
     Args:
         fn: The function. Left out, `jit(...)` is a decorator.
         check: An index, label, division or cast that raises eagerly raises here too, and the
-            arguments stay as they were. So a call with such checks waits for its result. With
-            False, an index is clamped and a label gives a nan loss.
+            arguments stay as they were. Unless the checked values are arguments, the call waits
+            for its result. With False, an index is clamped and a label gives a nan loss.
         donate: Let the program reuse the memory of the parameters that it replaces, and of the
             optimizers' state. The old model, and every twin and record that shares its arrays,
             can no longer be used.

@@ -331,6 +331,7 @@ class Program:
         """
         flat = call.flat
         self._narrowing.check(call.from_numpy)
+        self._check_arguments(call)
         extra: list[Array] = [None] * self._extra_count
         if self._numbers:
             extra[NUMBERS] = np.empty(self._numbers, number_dtype())
@@ -356,6 +357,14 @@ class Program:
                 self._donation.hand_back_state(self._state(packs), returned[0])
             if self._draws and random.get_state() == (seed, counter + self._draws):
                 random.set_state((seed, counter))
+            raise
+
+    def _check_arguments(self, call: Call) -> None:
+        try:
+            for position, check in self._checks.ahead:
+                check(call.flat.arrays[position])
+        except RuntimeError:
+            call.check_arrays()
             raise
 
     def _state(self, packs: list[list[Pack]]) -> list[Tensor]:

@@ -22,6 +22,8 @@ from burngen.transforms.stepping import TracedRun
 
 NUMBERS, TICKET, STATE = range(3)
 """The extra inputs: the optimizers' rates and counts, the random ticket, then all their state."""
+_AHEAD = 1 << 16
+"""The most labels or tokens that a call checks on the host, so that it need not wait for XLA."""
 
 
 class JitTrace(Trace):
@@ -67,6 +69,15 @@ class JitTrace(Trace):
         self.checks.add(self.level, ok, error, message, *values)
 
     verify = insist
+
+    def checks_ahead(self, values: Array, check: Callable[[Array], None]) -> bool:
+        position = self.positions.get(id(values))
+        if position is None or trace_level() != self.level or values.size > _AHEAD:
+            return False
+        if not getattr(self._flat.arrays[position], "is_fully_addressable", True):
+            return False
+        self.checks.ahead.append((position, check))
+        return True
 
     def next_ticket(self) -> Array:
         self.draws += 1

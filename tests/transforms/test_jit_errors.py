@@ -76,9 +76,15 @@ def test_growing_a_list_is_a_change_of_structure():
     assert stack.blocks == []
 
 
+def step_on_computed_labels(model, adam, x, y):
+    """The program itself must check these, since they are no argument."""
+    return train_step(model, adam, x, y * 2 - y)
+
+
+@pytest.mark.parametrize("function", [train_step, step_on_computed_labels])
 @pytest.mark.parametrize("donate", [False, True])
-def test_a_label_out_of_range_raises(midway, donate):
-    step, (x, y) = bg.jit(train_step, donate=donate), batch()
+def test_a_label_out_of_range_raises(midway, donate, function):
+    step, (x, y) = bg.jit(function, donate=donate), batch()
     with pytest.raises(BurngenError) as eager:
         nn.functional.cross_entropy(x[:, :2], y * 0 + 7)
     with pytest.raises(BurngenError) as compiled:
@@ -87,7 +93,7 @@ def test_a_label_out_of_range_raises(midway, donate):
 
 
 def test_a_step_with_checks_still_donates():
-    model, adam, step = net(), optim.Adam(0.1), bg.jit(train_step, donate=True)
+    model, adam, step = net(), optim.Adam(0.1), bg.jit(step_on_computed_labels, donate=True)
     model, _ = step(model, adam, *batch())
     assert_same_state(model, first_step(optim.Adam(0.1)))
     packs = take_apart(adam).store.distinct()
