@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,19 +12,18 @@ from jax.experimental import checkify
 
 from burngen.backend import Array, is_tracer, jax_modes, tracing
 from burngen.backend.threads import restores_settings
-from burngen.core import ParamId
 from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.store import Pack
 from burngen.tensor import Tensor, random
-from burngen.tensor.tape import Node, is_mark
 from burngen.transforms import changes, checks, extra_inputs, interrupts
 from burngen.transforms.call import Call, number_dtype
 from burngen.transforms.donation import Donation, pair_up
 from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.flat import Assembler, Flattener, Skeleton
-from burngen.transforms.graphs import Cut, Graphs
+from burngen.transforms.graphs import Graphs
 from burngen.transforms.narrowing import Narrowing
+from burngen.transforms.result import Fixed, plan_result
 from burngen.transforms.statics import can_change
 from burngen.transforms.stepping import OptimizerPlan
 from burngen.transforms.successors import match_by_id
@@ -38,29 +36,6 @@ UNKNOWN_VALUE = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
-
-
-@dataclass(frozen=True)
-class Fixed:
-    """A value that is the same on every call."""
-
-    value: Any
-
-
-@dataclass(frozen=True)
-class _Result:
-    """How to assemble the result and the changes. Each source is a position or a `Fixed`."""
-
-    skeleton: Skeleton
-    arrays: list[int]
-    """Positions among the arguments' arrays, followed by the program's outputs."""
-    ids: list[int | Fixed]
-    """Positions among the arguments' ids, followed by the ids that are drawn for each call."""
-    new_ids: int
-    opaque: list[int | Fixed]
-    graphs: list[Node | Literal[True] | None]
-    """For each bare tensor, True if it would have had a graph. Else a gradient's mark, or None."""
-    changes: list[changes.Change]
 
 
 class Program:
@@ -93,7 +68,7 @@ class Program:
         if any(map(is_tracer, jaxpr.consts)):
             raise self._leak()
         self._narrowing = Narrowing(name, jaxpr, call.narrowed())
-        changed = [call.flat.objects[change.position] for change in self._result.changes]
+        changed = [call.flat.objects[change.position] for change in self._changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
         self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count
         self._draws, self._checks = trace.draws, trace.checks
@@ -209,7 +184,8 @@ class Program:
         out = Flattener(everything=True).knowing(copies.objects)
         with call.explaining(result, "its result"):
             skeleton = out.flatten((result, *values))
-        outputs = self._plan_result(call, trace, arrays, out, skeleton, changed)
+        self._result, outputs = plan_result(flat, arrays, out, skeleton, trace.new_ids)
+        self._changes, self._computed = changed, len(outputs)
         olds = [snapshot.old_value(change) for change in changed]
         self._find_successors(flat, trace, out, outputs, zip(olds, values, strict=True))
         self._optimizer_plans = [run.plan for run in trace.runs.values()]
@@ -222,42 +198,6 @@ class Program:
         self._shardings += [None] * len(checked)
         trace.release()
         return outputs + checked
-
-    def _plan_result(
-        self,
-        call: Call,
-        trace: JitTrace,
-        inputs: Sequence[Array],
-        out: Flattener,
-        skeleton: Skeleton,
-        changed: list[changes.Change],
-    ) -> list[Array]:
-        """Decide where each part of the result comes from. Gives the arrays to compute."""
-        flat = call.flat
-        # A JAX array that went through unchanged, such as a frozen weight, is not copied.
-        positions = {
-            id(array): at
-            for at, array in enumerate(inputs)
-            if isinstance(flat.arrays[at], jax.Array)
-        }
-        outputs: list[Array] = []
-        for array in out.arrays:
-            if id(array) not in positions:
-                positions[id(array)] = len(inputs) + len(outputs)
-                outputs.append(array)
-        slots = {id: slot for slot, id in enumerate([*flat.ids, *trace.new_ids])}
-        opaque = {id(value): at for at, value in enumerate(flat.opaque)}
-        self._result = _Result(
-            skeleton,
-            arrays=[positions[id(array)] for array in out.arrays],
-            ids=[slots.get(id, Fixed(id)) for id in out.ids],
-            new_ids=len(trace.new_ids),
-            opaque=[opaque.get(id(value), Fixed(value)) for value in out.opaque],
-            graphs=[node if node is None or is_mark(node) else True for node in out.graphs],
-            changes=changed,
-        )
-        self._computed = len(outputs)
-        return outputs
 
     def _find_successors(
         self,
@@ -405,32 +345,16 @@ class Program:
         undo: list[Callable[[], None]],
     ) -> Any:
         """Change the arguments and give the result. Before each change, `undo` gets its inverse."""
-        result, *values = self._assemble(flat, outputs)  # The program runs meanwhile.
+        result, *values = self._result.assemble(flat, outputs)  # The program runs meanwhile.
         if (failure := self._checks.failure(outputs)) is not None:
             raise failure
         state = iter(outputs[self._computed :])
         for plan, own in zip(self._optimizer_plans, packs, strict=True):
             plan.commit(flat, own, state.__next__, undo)
-        for change, value in zip(self._result.changes, values, strict=True):
+        for change, value in zip(self._changes, values, strict=True):
             undo.append(changes.undoer(flat.objects[change.position], change.key))
             changes.apply(flat.objects[change.position], change.key, value)
         return result
-
-    def _assemble(self, flat: Flattener, outputs: list[Array]) -> Any:
-        plan = self._result
-        ids = flat.ids + [ParamId() for _ in range(plan.new_ids)]
-        assembler = Assembler(
-            map((flat.arrays + outputs).__getitem__, plan.arrays),
-            [ids[source] if isinstance(source, int) else source.value for source in plan.ids],
-            [
-                flat.opaque[source] if isinstance(source, int) else source.value
-                for source in plan.opaque
-            ],
-            [Cut(flat.ids, flat.graphs) if node is True else node for node in plan.graphs],
-            everything=True,
-            objects=flat.objects,
-        )
-        return assembler.build(plan.skeleton)
 
 
 def flatten_closed_over(value: Any) -> tuple[Skeleton, Flattener]:
