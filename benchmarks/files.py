@@ -1,7 +1,6 @@
 """Saving and loading a large model, beside the safetensors package.
 
 Every measurement is a fresh process: `python -m benchmarks.files MEGABYTES` runs them all.
-A checkpoint is a .bpk with a checksum, so beside the plain .bpk it shows what that costs.
 The files lie in the temporary folder, which `TMPDIR` moves, and are read from the page cache.
 """
 
@@ -74,13 +73,9 @@ def _prepare(task: str, path: str, layers: int) -> Callable[[], Any]:
     small = bg.nn.Linear(2, 2)
     _ = small.load_file(small.save_file(path + ".warm-up" + Path(path).suffix))
     model = _model(layers)
-    if task == "load checkpoint":
-        return lambda: bg.load_checkpoint(path, model=model)["model"]
     if task.startswith("load"):
         return lambda: model.load_file(path)
     model.load_state_dict(_arrays(layers))
-    if task == "save checkpoint":
-        return lambda: bg.save_checkpoint(path, model=model)
     return lambda: model.save_file(path, layout="pytorch" if task == "save transposed" else None)
 
 
@@ -112,12 +107,11 @@ def run(megabytes: int = 1024, rounds: int = 5) -> list[Result]:
     results = []
     with tempfile.TemporaryDirectory() as folder:
         paths = {format: Path(folder, f"ours.{format}") for format in FORMATS}
-        peer, checkpoint = Path(folder, "peer.safetensors"), Path(folder, "checkpoint.bpk")
+        peer = Path(folder, "peer.safetensors")
         for task in ("save", "load"):
-            contenders = [(task, path) for path in paths.values()]
-            contenders += [(f"{task} checkpoint", checkpoint), (f"peer {task}", peer)]
+            contenders = [(task, path) for path in paths.values()] + [(f"peer {task}", peer)]
             turns = [[_measure(*one, layers) for one in contenders] for _ in range(rounds)]
-            *ours, summed, theirs = (
+            *ours, theirs = (
                 statistics.median(sample["seconds"] for sample in samples)
                 for samples in zip(*turns, strict=True)
             )
@@ -125,8 +119,6 @@ def run(megabytes: int = 1024, rounds: int = 5) -> list[Result]:
                 Result(f"{task} {size} as .{format}", seconds, theirs, PEER, 1.1)
                 for format, seconds in zip(FORMATS, ours, strict=True)
             ]
-            work = f"{task} {size} as a checkpoint, with its checksum"
-            results.append(Result(work, summed, ours[FORMATS.index("bpk")], "a plain .bpk", None))
 
         _measure("save transposed", peer, layers)
         loads = {f".{format}": ("load", path) for format, path in paths.items()}

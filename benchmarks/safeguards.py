@@ -1,10 +1,12 @@
-"""What `bg.jit` pays for its checks, and for comparing what a function closes over."""
+"""What the safe defaults cost: `bg.jit`'s checks and comparisons, and a checkpoint's checksum."""
 
 from __future__ import annotations
 
 import os
+import tempfile
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from benchmarks.harness import Result, against_best, race
 from benchmarks.jax_training import transformer_and_batch
 from benchmarks.steps import burngen_step, check_steps, data, mlp, race_steps
 
-UNCHECKED = "check=False"
+UNCHECKED, PLAIN = "check=False", "a plain .bpk"
 
 
 def checks() -> list[Result]:
@@ -64,5 +66,28 @@ def closed_over() -> list[Result]:
     ]
 
 
+def checksum() -> list[Result]:
+    """A checkpoint is a .bpk with a checksum. Small files in one process keep the noise down."""
+    model = bg.nn.Sequential(*(bg.nn.Linear(1024, 1024, device="numpy") for _ in range(16)))
+    with tempfile.TemporaryDirectory() as folder:
+        summed, plain = Path(folder, "run.ckpt"), Path(folder, "model.bpk")
+        saves = race(
+            {
+                "burngen": lambda: bg.save_checkpoint(summed, model=model),
+                PLAIN: lambda: model.save_file(plain),
+            },
+            calls=3,
+        )
+        loads = {
+            "burngen": lambda: bg.load_checkpoint(summed, model=model)["model"],
+            PLAIN: lambda: model.load_file(plain),
+        }
+        np.testing.assert_equal(*(load().state_dict() for load in loads.values()))
+        return [
+            against_best("The checksum: saving a checkpoint of 64 MB", saves, None),
+            against_best("The checksum: loading a checkpoint of 64 MB", race(loads, calls=3), None),
+        ]
+
+
 def run() -> list[Result]:
-    return checks() + closed_over()
+    return checks() + closed_over() + checksum()
