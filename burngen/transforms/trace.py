@@ -74,7 +74,8 @@ class JitTrace(Trace):
         position = self.positions.get(id(values))
         if position is None or trace_level() != self.level or values.size > _AHEAD:
             return False
-        if not getattr(self._flat.arrays[position], "is_fully_addressable", True):
+        # After a check inside the program, that one must speak first, as it does eagerly.
+        if self.checks or not getattr(self._flat.arrays[position], "is_fully_addressable", True):
             return False
         self.checks.ahead.append((position, check))
         return True

@@ -292,7 +292,7 @@ def test_the_step_after_an_interrupt_does_not_pack_the_state_again(jax, monkeypa
 
     adam = optim.Adam(0.1)
     model = step(nn.Linear(2, 2), adam)
-    monkeypatch.setattr("burngen.transforms.program.Program._assemble", interrupt)
+    monkeypatch.setattr("burngen.transforms.result.Result.assemble", interrupt)
     with pytest.raises(KeyboardInterrupt):
         step(model, adam)
     monkeypatch.delattr("burngen.optim.store.Store.arrange")
