@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import checkify
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from burngen import errors
 from burngen.backend import Array, trace_level
@@ -61,6 +62,31 @@ class Checks:
         error, message, count = self._texts[at]
         start = -1 - sum(later for *_, later in self._texts[at:])
         return error(message.format(*jax.device_get(outputs[start : start + count])))
+
+
+def with_index_checks(jaxpr: Any, picks: list[tuple[Any, str]]) -> Any:
+    """`jaxpr`, with a check of each of these operations, in which XLA would clamp an index."""
+    indices = [var for eqn, _ in picks for var in eqn.invars[1:]]
+    exposed = jaxpr.jaxpr.replace(outvars=[*indices, *jaxpr.jaxpr.outvars])
+
+    def checked(*inputs: Array) -> list[Array]:
+        outputs = iter(jaxpr_as_fun(ClosedJaxpr(exposed, jaxpr.consts))(*inputs))
+        for eqn, place in picks:
+            starts = [next(outputs) for _ in eqn.invars[1:]]
+            shape = eqn.invars[0].aval.shape
+            last = np.subtract(shape, eqn.params["slice_sizes"], dtype=np.int32)
+            if eqn.primitive.name == "gather":
+                bounds = [last[list(eqn.params["dimension_numbers"].start_index_map)]]
+            else:
+                bounds = list(last)
+            pairs = zip(starts, bounds, strict=True)
+            fits = [jax.numpy.all((start >= 0) & (start <= bound)) for start, bound in pairs]
+            text = f"an index is out of range for a NumPy array of shape {shape}, at {place}."
+            text = text.replace("{", "{{").replace("}", "}}")
+            checkify.check(jax.numpy.stack(fits).all(), f"IndexingError: {text}")
+        return list(outputs)
+
+    return jax.make_jaxpr(checked)(*jaxpr.in_avals)
 
 
 def has_inner_checks(jaxpr: Any) -> bool:

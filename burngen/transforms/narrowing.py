@@ -74,10 +74,14 @@ class Narrowing:
         ]
         inner = jaxpr.jaxpr
         constants = zip(inner.constvars, jaxpr.consts, strict=True)
-        self._constants = {var: value for var, value in constants if isinstance(value, np.ndarray)}
+        self._constants = {
+            var: value for var, value in constants if not isinstance(value, jax.Array)
+        }
         numbers = {inner.invars[position]: number for number, position in enumerate(given)}
         self._of_jax = {*inner.invars, *inner.constvars} - numbers.keys() - self._constants.keys()
         """The variables that are JAX's arrays eagerly too, and so have 32 bits either way."""
+        self.picks: list[tuple[Any, str]] = []
+        """Each operation that indexes such an array, with its place. NumPy would check it."""
         if given:
             self._follow(inner, numbers)
         self._computes = any(step.limits != _ANY for step in self._steps)
@@ -90,7 +94,10 @@ class Narrowing:
             inputs = eqn.invars[:1] if picks else eqn.invars
             if any(_is_in(x, self._of_jax) for x in inputs) or not (at := place or _place_of(eqn)):
                 self._of_jax.update(eqn.outvars)
-            elif not (known := [self._steps[numbers[x]] for x in inputs if _is_in(x, numbers)]):
+                continue
+            if picks and place is None:
+                self.picks.append((eqn, at))
+            if not (known := [self._steps[numbers[x]] for x in inputs if _is_in(x, numbers)]):
                 if eqn.primitive.name in _MOVES and inputs and _is_in(inputs[0], self._constants):
                     self._constants[eqn.outvars[0]] = self._constants[inputs[0]]
             elif eqn.primitive.name == "jit":

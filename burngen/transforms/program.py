@@ -68,6 +68,9 @@ class Program:
         if any(map(is_tracer, jaxpr.consts)):
             raise self._leak()
         self._narrowing = Narrowing(name, jaxpr, call.narrowed())
+        if check and self._narrowing.picks:
+            with self._sharding_mode(call):
+                jaxpr = checks.with_index_checks(jaxpr, self._narrowing.picks)
         changed = [call.flat.objects[change.position] for change in self._changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
         self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import Tensor
+from burngen import Tensor, nn, optim
 from burngen.errors import TraceError
 
 pytestmark = pytest.mark.usefixtures("jax")
@@ -92,3 +92,32 @@ def test_what_has_32_bits_eagerly_too_is_computed(jax):
     arrays = np.array([1.5, -2]), np.uint8([0, 255]), np.float32([1, 2]), np.int32([1, 2])
     for found, expected in zip(bg.jit(function)(*arrays), function(*arrays), strict=True):
         np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda table, at: table[at],
+        lambda table, at: table[-1 - at, 1],
+        lambda table, at: table[1:, at],
+        lambda table, at: table[at[1]],
+        lambda table, at: table[Tensor(at).array],
+    ],
+)
+def test_an_index_out_of_range_raises_as_it_does_in_numpy(pick):
+    @bg.jit
+    def step(layer, sgd, table, at):
+        grads = optim.GradientsParams.from_grads(layer.bias.sum().backward(), layer)
+        return sgd.step(layer, grads), Tensor(pick(table, at))
+
+    layer, sgd, table = nn.Linear(1, 1), optim.Sgd(0.1), np.arange(9, dtype="float32").reshape(3, 3)
+    good, bad = np.array([0, 2]), np.array([0, 3])
+    assert step(layer, sgd, table, good)[1].tolist() == pick(table, good).tolist()
+    with pytest.raises(IndexError, match=r"shape \(3, 3\), at .*test_numpy_arguments"):
+        step(layer, sgd, table, bad)
+    assert sgd.steps == 1
+
+
+def test_a_constant_index_out_of_range_raises():
+    with pytest.raises(IndexError, match="out of range"):
+        bg.jit(lambda table: Tensor(table[5]))(np.ones(3, "float32"))
