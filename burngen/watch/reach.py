@@ -273,7 +273,8 @@ class Reach:
     def _class(self, name: str, cls: type) -> None:
         if hasattr(cls, "__burngen__") or issubclass(cls, Optimizer):
             self._origins.adopt(cls)
-        for base in (*cls.__mro__, *type(cls).__mro__):
+        metaclasses = () if self._origin(cls) is Origin.PURE else type(cls).__mro__
+        for base in (*cls.__mro__, *metaclasses):
             origin = self._origin(base)
             if origin is Origin.UNKNOWN and base not in libraries.TRANSPARENT:
                 self._give_up(name)
