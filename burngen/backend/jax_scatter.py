@@ -15,14 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from burngen.backend.jax_modes import varying_like
-from burngen.backend.protocol import Array, Shape
+from burngen.backend.protocol import FEW_TERMS, Array, Shape
 
 Key = tuple[Any, ...]
 
 _SHORT = 256
 """About this many values go to each spare row."""
-_FEW = 1024
-"""This many values can be added one after another: the error stays within about 1e-5."""
 
 
 def scatter_add(shape: Shape, key: Key, values: Array) -> Array:
@@ -70,7 +68,7 @@ def look_up(array: Array, key: Key, read: Callable[[Array, Key], Array]) -> Arra
 
 
 def may_drift(shape: Shape, key: Key, dtype: np.dtype[Any]) -> bool:
-    """Whether one position may get more than `_FEW` values, as far as is known before the call."""
+    """Whether one position may get more than `FEW_TERMS` values, as far as is known yet."""
     indices = [entry for entry in key if getattr(entry, "ndim", 0)]
     if not indices or dtype != np.float32:
         return False
@@ -80,13 +78,13 @@ def may_drift(shape: Shape, key: Key, dtype: np.dtype[Any]) -> bool:
     if len(indices) > 1 and math.prod(shape) >= 2**31:  # Rows are numbered in int32.
         return False
     count = math.prod(np.broadcast_shapes(*(index.shape for index in indices)))
-    if count > _FEW:
+    if count > FEW_TERMS:
         # Indices from the host tell positions apart, as those of `gather`'s other axes do.
         known = np.broadcast_arrays(*[x for x in indices if type(x) is np.ndarray and x.min() >= 0])
         if known:
             flat = np.ravel_multi_index(known, [int(index.max()) + 1 for index in known])
             count = count // flat.size * np.unique(flat, return_counts=True)[1].max()
-    return bool(count > _FEW)
+    return bool(count > FEW_TERMS)
 
 
 def _by_rows(shape: Shape, key: Key, values: Array) -> Array:
@@ -113,7 +111,7 @@ def _by_rows(shape: Shape, key: Key, values: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=2, inline=True)
 def _add_rows(rows: Array, values: Array, count: int) -> Array:
     """The sum of `values` for each of `count` rows. A row past the last is left out."""
-    if len(rows) <= _FEW:
+    if len(rows) <= FEW_TERMS:
         return jax.ops.segment_sum(values, rows, count)
     names, kinds = rows, count + 1
     if count > 16 * len(rows):  # Sorting a few indices costs less than a pass over a huge table.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import device as devices
-from burngen.backend.protocol import Array, Backend, Shape
+from burngen.backend.protocol import FEW_TERMS, Array, Backend, Shape
 
 
 def _silent_error_state() -> tuple[contextvars.ContextVar[Any], Any]:
@@ -28,8 +28,6 @@ ERROR_STATE, SILENT = _silent_error_state()
 # and each layer then waits for fresh pages. This block is freed at once, and never touched.
 np.empty(16 << 20, np.uint8)
 
-_FEW = 1024
-"""This many float32 values can be added one after another: the error stays within about 1e-5."""
 _CACHED = 1 << 15
 """This many values and their positions stay in the processor's cache."""
 
@@ -115,7 +113,7 @@ class NumpyBackend:
 def _add_rows(rows: Array, values: Array, count: int) -> Array:
     """For each of `count` rows, the sum of the rows of `values` that name it."""
     width, dtype = values.shape[1], np.promote_types(values.dtype, np.float32)
-    if len(rows) > _FEW and np.bincount(rows).max() > _FEW:
+    if len(rows) > FEW_TERMS and np.bincount(rows).max() > FEW_TERMS:
         dtype = np.dtype(np.float64)
     out, columns = np.zeros(count * width, dtype), np.arange(width)
     step = max(_CACHED // max(width, 1), 1)

@@ -15,6 +15,9 @@ Array: TypeAlias = Any
 
 Shape: TypeAlias = tuple[int, ...]
 
+FEW_TERMS = 1024
+"""This many float32 values can be added one after another: the error stays within about 1e-5."""
+
 
 class Backend(Protocol):
     """One array library. Arguments are checked above this level, so both give the same errors."""

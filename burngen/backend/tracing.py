@@ -69,6 +69,11 @@ def outside_trace() -> AbstractContextManager[object]:
     return both
 
 
+def literal(text: str) -> str:
+    """`text` as a part of a check's message, in which braces would stand for values."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 def require(
     ok: Array, message: str, *values: Array, error: type[BurngenError] = IndexingError
 ) -> None:

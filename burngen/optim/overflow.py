@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from burngen.backend import is_tracer
-from burngen.backend.tracing import current, require
+from burngen.backend.tracing import current, literal, require
 from burngen.core import Param, RunningState, tree
 from burngen.core.state import spoils
 from burngen.core.tensors import FLOAT, category
@@ -63,7 +63,7 @@ def _check_field(path: str, field: Tensor, overflowed: Tensor) -> None:
     sound = beside((field < math.inf).all(), overflowed) | ~overflowed
     insist(
         sound,
-        f"LossScaler: the forward pass overflowed, and the Tensor field {_literal(path)} holds nan "
+        f"LossScaler: the forward pass overflowed, and the Tensor field {literal(path)} holds nan "
         "or inf, which would stay in the model. Keep that value in a RunningState, which the "
         "scaler can put back.",
     )
@@ -75,7 +75,3 @@ def insist(ok: Tensor, message: str) -> None:
         trace.insist(ok._array, GradientError, message)
     else:
         require(ok._array, message, error=GradientError)
-
-
-def _literal(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")

@@ -98,13 +98,15 @@ def as_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarr
 
 
 # The code that converts a tensor and then computes with it. NumPy does so only for a list of them.
-_COMPUTES: tuple[str, ...] = (
+_COMPUTES = (
     "scipy.",
     "numpy._core._methods",
     "numpy._core.fromnumeric",
+    "numpy.lib._function_base",
+    "numpy.lib._nanfunctions",
     "numpy.linalg",
+    "burngen.tensor.convert",
 )
-_COMPUTES += ("numpy.lib._function_base", "numpy.lib._nanfunctions", "burngen.tensor.convert")
 
 
 def _refuse_hidden_read(x: Tensor) -> None:

@@ -17,6 +17,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from burngen import errors
 from burngen.backend import Array, trace_level
+from burngen.backend.tracing import literal
 from burngen.errors import BurngenError
 
 compiling = jax.make_user_context(default_value=False)  # type: ignore[no-untyped-call]
@@ -82,8 +83,7 @@ def with_index_checks(jaxpr: Any, picks: list[tuple[Any, str]]) -> Any:
             pairs = zip(starts, bounds, strict=True)
             fits = [jax.numpy.all((start >= 0) & (start <= bound)) for start, bound in pairs]
             text = f"an index is out of range for a NumPy array of shape {shape}, at {place}."
-            text = text.replace("{", "{{").replace("}", "}}")
-            checkify.check(jax.numpy.stack(fits).all(), f"IndexingError: {text}")
+            checkify.check(jax.numpy.stack(fits).all(), f"IndexingError: {literal(text)}")
         return list(outputs)
 
     return jax.make_jaxpr(checked)(*jaxpr.in_avals)
