@@ -118,11 +118,10 @@ class Call:
             labels += [self.name(position)] * (end - len(labels))
         return labels
 
-    def narrowed(self) -> dict[int, tuple[Any, str]]:
-        """`from_numpy`, with the name of each array's argument. In x64 mode nothing is narrowed."""
+    def numpy_arguments(self) -> dict[int, tuple[Any, str]]:
+        """`from_numpy`, with the name of each array's argument."""
         ends = [end for end, _ in self._ends]
-        given = self.from_numpy if number_dtype() == np.float32 else {}
-        return {at: (array, self.name(bisect.bisect(ends, at))) for at, array in given.items()}
+        return {at: (x, self.name(bisect.bisect(ends, at))) for at, x in self.from_numpy.items()}
 
     def by_argument(self) -> dict[str, Hashable]:
         """The part of the key that each argument gives."""

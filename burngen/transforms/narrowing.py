@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from burngen.errors import TraceError
+from burngen.transforms.call import number_dtype
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -83,7 +84,8 @@ class Narrowing:
         self.picks: list[tuple[Any, str]] = []
         """Each operation that indexes such an array, with its place. NumPy would check it."""
         if given:
-            self._follow(inner, numbers)
+            # In x64 mode no arithmetic is narrowed, but XLA would still clamp an index.
+            self._follow(inner, numbers if number_dtype() == np.float32 else {})
         self._computes = any(step.limits != _ANY for step in self._steps)
 
     def _follow(self, jaxpr: Any, numbers: dict[Any, int], place: str | None = None) -> None:

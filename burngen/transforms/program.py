@@ -67,7 +67,7 @@ class Program:
             )
         if any(map(is_tracer, jaxpr.consts)):
             raise self._leak()
-        self._narrowing = Narrowing(name, jaxpr, call.narrowed())
+        self._narrowing = Narrowing(name, jaxpr, call.numpy_arguments())
         if check and self._narrowing.picks:
             with self._sharding_mode(call):
                 jaxpr = checks.with_index_checks(jaxpr, self._narrowing.picks)

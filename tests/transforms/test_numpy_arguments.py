@@ -118,6 +118,15 @@ def test_an_index_out_of_range_raises_as_it_does_in_numpy(pick):
     assert sgd.steps == 1
 
 
+def test_x64_mode_checks_indices_and_refuses_no_arithmetic(jax):
+    since = bg.jit(lambda seconds, at: Tensor(seconds[at] - 1.7e9))
+    seconds = 1.7e9 + np.arange(3)
+    with jax.enable_x64(True):
+        assert since(seconds, np.array([2, -2])).tolist() == [2, 1]
+        with pytest.raises(IndexError, match=r"shape \(3,\), at .*test_numpy_arguments"):
+            since(seconds, np.array([2, 3]))
+
+
 def test_a_constant_index_out_of_range_raises():
     with pytest.raises(IndexError, match="out of range"):
         bg.jit(lambda table: Tensor(table[5]))(np.ones(3, "float32"))
