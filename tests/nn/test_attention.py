@@ -256,3 +256,11 @@ def test_bad_inputs_name_the_layer(backend):
         nn.MultiHeadAttention(4, 3)
     with pytest.raises(errors.ShapeError, match=r"attention: .* broadcasts to \(2, 2, 3, 5\)"):
         F.attention(*map(Tensor, QKV), mask=Tensor(PAD))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_huge_scores_pick_the_best_key(backend, width):
+    x = (np.random.default_rng(0).normal(size=(1, 8, 16, width)) * 1e6).astype("float32")
+    best = (x.astype("float64") @ x.swapaxes(2, 3)).argmax(-1)
+    out = F.attention(Tensor(x), Tensor(x), Tensor(x))
+    assert_close(out, np.take_along_axis(x, best[..., None], 2))

@@ -27,6 +27,10 @@ _ROWS = 128
 
 def _products(query: Array, key: Array) -> Array:
     wide = jnp.promote_types(query.dtype, jnp.float32)
+    if query.shape[-1] == 1:
+        # XLA would fuse a plain product into `scores - peak` without rounding it. Then a large
+        # score differs from its own peak by enough to overflow. A column of zeros prevents that.
+        query, key = (jnp.concatenate([x, jnp.zeros_like(x)], -1) for x in (query, key))
     return jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=wide)
 
 
