@@ -9,7 +9,7 @@ from burngen.nn.expect import expect, expect_backend, expect_mask
 from burngen.tensor import Tensor, random, wrap
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import is_float
-from burngen.tensor.ops import settings
+from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.attention import attend_heads
 
 # Burn's default `min_float` means "no weight", but a real score can be lower. So from there down,
@@ -122,6 +122,7 @@ def attend_and_cache(
         raise ShapeError(
             f"{place}: expected {least} or more keys for {queries} queries, got {keys}."
         )
+    inputs.check_settings_fit(query, options["scale"] or 0)
     if cache is not None:
         key, value, position = extended(place, cache, key, value)
         # Fewer slots than the capacity are the filled ones alone, with none to hide.

@@ -57,6 +57,31 @@ def test_float64_data_that_float32_cannot_hold_raises(backend, function):
         function(Tensor([1.0]))
 
 
+SETTINGS = {
+    "elu": F.elu,
+    "softplus": F.softplus,
+    "hard_sigmoid": F.hard_sigmoid,
+    "hard_sigmoid's beta": lambda x, v: F.hard_sigmoid(x, beta=v),
+    "hardtanh from": lambda x, v: F.hardtanh(x, v, v),
+    "hardtanh up to": lambda x, v: F.hardtanh(x, -v, -v),
+    "attention": lambda x, v: F.attention(*[x.reshape(1, 1, 3, 1)] * 3, scale=v),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_setting_that_float32_cannot_hold_raises(backend, name):
+    x = Tensor([-1e-5, 0, 2])
+    assert SETTINGS[name](x, 1e30).isfinite().all()
+    with pytest.raises(DTypeError, match=r"1e\+40 does not fit float32"):
+        SETTINGS[name](x, 1e40)
+
+
+def test_a_huge_setting_passes_where_it_does_no_harm(backend):
+    assert F.hardtanh(Tensor([-3.0, 2.0]), -1e300, 1e300).tolist() == [-3, 2]
+    wide = Tensor([-1e-5], "float64", device="numpy")
+    assert F.elu(wide, 1e40).item() == pytest.approx(1e40 * np.expm1(-1e-5))
+
+
 def test_a_users_operation_is_not_narrowed_to_an_infinity():
     huge = bg.primitive(lambda x: x.astype("float64") * 1e300)
     with pytest.raises(DTypeError, match="does not fit float32"):

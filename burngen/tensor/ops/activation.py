@@ -67,7 +67,9 @@ def _leaky_relu_vjp(
 
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return _elu(x, alpha=settings.number("elu", "alpha", alpha))
+    alpha = settings.number("elu", "alpha", alpha)
+    inputs.check_settings_fit(x, alpha)
+    return _elu(x, alpha=alpha)
 
 
 @primitive(promote="wide")
@@ -132,7 +134,9 @@ def _silu_vjp(grad: Array, out: Array, x: Array, *, saved: Array) -> Array:
 
 def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, without overflow."""
-    return _softplus(x, beta=settings.number("softplus", "beta", beta, above=0))
+    beta = settings.number("softplus", "beta", beta, above=0)
+    inputs.check_settings_fit(x, beta)
+    return _softplus(x, beta=beta)
 
 
 @primitive(promote="wide")
@@ -154,7 +158,9 @@ def log_sigmoid(x: Tensor) -> Tensor:
 def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     """`alpha * x + beta`, clipped to [0, 1]. The defaults are Burn's; PyTorch's alpha is 1 / 6."""
     alpha = settings.number("hard_sigmoid", "alpha", alpha)
-    return _hard_sigmoid(x, alpha=alpha, beta=settings.number("hard_sigmoid", "beta", beta))
+    beta = settings.number("hard_sigmoid", "beta", beta)
+    inputs.check_settings_fit(x, alpha, beta)
+    return _hard_sigmoid(x, alpha=alpha, beta=beta)
 
 
 @primitive(promote="wide")
@@ -186,7 +192,9 @@ def mish(x: Tensor) -> Tensor:
 def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`x`, clipped to [`min_val`, `max_val`]. The gradient at both bounds is 0."""
     low = settings.number("hardtanh", "min_val", min_val)
-    return _hardtanh(x, low=low, high=settings.number("hardtanh", "max_val", max_val, least=low))
+    high = settings.number("hardtanh", "max_val", max_val, least=low)
+    inputs.check_settings_fit(x, max(low, 0), min(high, 0))  # A bound that nothing reaches is fine.
+    return _hardtanh(x, low=low, high=high)
 
 
 def relu6(x: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from burngen.backend import backend_of
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import Tensor
-from burngen.tensor.dtypes import FLOAT32, is_float
-from burngen.tensor.operands import Operand, as_tensor, mixed_backends
+from burngen.tensor.convert import host_copy
+from burngen.tensor.dtypes import FLOAT32, is_float, promote
+from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor, mixed_backends
 
 
 def floats(place: str, x: Operand, like: Tensor | None = None, what: str = "input") -> Tensor:
@@ -26,6 +27,13 @@ def integers(place: str, x: Operand, like: Tensor | None, what: str) -> Tensor:
     if x.dtype.kind in "iu":
         return x
     raise DTypeError(f"{place}: expected integer {what}, got {x.dtype}. Use astype(int).")
+
+
+def check_settings_fit(x: Operand, *values: float) -> None:
+    """Raise for a setting that would become infinite in an operation on `x`, as an operand does."""
+    for value in values:
+        if abs(value) > FLOAT32_MAX:
+            host_copy(value, promote("float", as_tensor(x).dtype))
 
 
 def misshapen(
