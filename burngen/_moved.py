@@ -1,22 +1,8 @@
-"""Names that have moved, which pickles and generated copies of the first release still use."""
+"""The paths under which stored pickles know two modules that have moved."""
 
 import sys
-from typing import Any
 
-from burngen import base, checkpoint, core
-from burngen.nn import layer_errors
-from burngen.tensor import Tensor
-from burngen.tensor.ops import attention
+from burngen import base, checkpoint
 
 sys.modules["burngen.core.module"] = base
 sys.modules["burngen.optim.checkpoint"] = checkpoint
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
-    return attention.attend_heads(query, key, value, None, *rest, scale=None, **options)
-
-
-# The copies that `burngen gen` made of the built-in layers import these.
-sys.modules["burngen.nn.blame"] = layer_errors
-vars(core)["Module"] = base.Module
-vars(attention)["attend"] = _attend

@@ -108,7 +108,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
             raise
 
     # @module generates the next seven for each class. These versions decide from each field's
-    # value. They serve `super()` in a hand-written method, and copies that lack the last two.
+    # value. They serve `super()` in a hand-written method.
 
     def visit(self, visitor: ModuleVisitor) -> None:
         """Show `visitor` each parameter and running state once, in field order."""
@@ -381,15 +381,6 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         loaded = files.load_file(self, path, recorder, device, layout, options)
         warn_if_unused("load_file")
         return loaded
-
-    def __flatten__(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """The fields that can hold tensors, then the constants."""
-        # burngen does not call this. It stays because the first release offered it.
-        schema = self.__burngen__
-        return (
-            tuple(value_of(self, name) for name in schema.holders),
-            tuple(getattr(self, name) for name in schema.constants),
-        )
 
     _bg_map_field = nested.map_field  # For a `map` that a base generated, to add this one's fields.
 

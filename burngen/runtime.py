@@ -48,7 +48,6 @@ __all__ = [
     "ConfigReader",
     "Constant",
     "Devices",
-    "Flat",
     "Json",
     "Mapper",
     "ModuleVisitor",
@@ -86,7 +85,6 @@ Children: TypeAlias = dict[str, Any]
 AnyJson: TypeAlias = Mapping[str, Any]
 Json: TypeAlias = dict[str, Any]
 Devices: TypeAlias = list[Device]
-Flat: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
 
 # The types of a record's attributes. They also note how each field was classified, by which
 # @module sees that a generated copy was edited afterwards.

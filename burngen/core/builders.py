@@ -33,10 +33,6 @@ class Builder:
         _set(new, "__dict__", fields)
         return self._made.setdefault(id(old), new)  # type: ignore[no-any-return]
 
-    def build(self, source: M, /, **fields: Any) -> M:
-        """`make`, as the copies that the first release generated call it."""
-        return self.make(source, fields)
-
     def _complete(self, source: Any, fields: dict[str, Any]) -> None:
         """Add the fields of a subclass whose own method called a base's through `super()`."""
         raise NotImplementedError

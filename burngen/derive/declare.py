@@ -28,7 +28,7 @@ class Declared:
 
 def declare_field(owner: str, name: str, annotation: Annotation, options: Options) -> Field:
     """Classify one annotated name of the class `owner`."""
-    if name in RESERVED or name in (*ENGINE, "__burngen__", "__inference__", "__flatten__", "_bg"):
+    if name in RESERVED or name in (*ENGINE, "__burngen__", "__inference__", "_bg"):
         raise DefinitionError(
             f"{owner}.{name} has the name of a Module method, which it would hide. "
             f"Rename the field, for example to {name.strip('_')}_."

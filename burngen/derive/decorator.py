@@ -26,7 +26,6 @@ from burngen.derive.hints import defining_frame
 from burngen.derive.install import install_base, install_defaults, install_members, link_record
 from burngen.derive.live import read_class
 from burngen.derive.markers import between_markers
-from burngen.derive.older_copies import bring_up_to_date, drop_if_outgrown
 from burngen.derive.overrides import check_overrides
 from burngen.derive.pickling import Membership
 from burngen.derive.recipe import Recipe
@@ -82,11 +81,8 @@ def _decorate(cls: type[T], derive: Sequence[str]) -> type[T]:
     names = frame.f_globals if frame else getattr(sys.modules.get(cls.__module__), "__dict__", {})
     # A notebook has no file, so its templates are looked for in the working directory.
     templates = templates_at(derive, Path(names.get("__file__") or "notebook").parent)
-    if "__flatten__" in vars(cls):
-        drop_if_outgrown(cls)
     schema, body = read_class(cls, frame, templates)
-    is_older_copy = "__flatten__" in vars(cls)
-    ahead = is_older_copy or all(_is_generated(vars(cls).get(name)) for name in ENGINE)
+    ahead = all(_is_generated(vars(cls).get(name)) for name in ENGINE)
     if ahead:
         live, schema = schema, as_generated(cls, schema)
         check_none_missing(cls, schema, MEMBERS.keys() - ENGINE)
@@ -107,8 +103,6 @@ def _decorate(cls: type[T], derive: Sequence[str]) -> type[T]:
         )
     if cls.__mro__[1:] != Module.__mro__:
         install_base(cls)
-    if is_older_copy:
-        bring_up_to_date(cls, schema)
     if cls.__setattr__ is not Module.__setattr__:
         schema = dataclasses.replace(schema, has_own_setattr=True)
     text = None if ahead else install_members(cls, recipe_of(cls, schema, body), names)

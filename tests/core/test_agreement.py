@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import Module, Param, RunningState, Tensor, module, nn, optim, runtime
+from burngen import Module, Param, RunningState, Tensor, module, nn, optim
 from burngen.errors import DefinitionError, FieldError
 from tests.core.helpers import disguised, ids, leaf
 
@@ -169,29 +169,6 @@ def test_a_subclass_of_a_copy_keeps_its_own_fields(zoo):
 
     model = Wider(Param(1.0), None, Param(2.0))
     assert [path for path, _ in model.valid().named_params()] == ["weight", "extra"]
-    assert len(model.__flatten__()[0]) == 3
-
-
-def test_an_older_copy_does_not_take_a_newer_bases_members():
-    @module
-    class Base(Module):
-        first: Param
-
-    @module
-    class Older(Base):
-        second: Param
-        visit, map, collect_devices = Module.visit, Module.map, Module.collect_devices
-        into_record, load_record = Module.into_record, Module.load_record
-
-        class Record(runtime.Record):
-            first: runtime.Child
-            second: runtime.Child
-
-        def __flatten__(self):
-            return (self.first, self.second), ()
-
-    frozen = Older(Param(1.0), Param(2.0)).freeze()
-    assert [(path, p.item()) for path, p in frozen.named_params()] == [("first", 1), ("second", 2)]
 
 
 @pytest.mark.parametrize("name", ["__children__", "__rebuild__"])

@@ -196,7 +196,7 @@ class Reader(Evaluator):
                 f"{cls.name} cannot be a module, because it is a container. Make it a plain "
                 "class, and keep containers in its fields."
             )
-        for name in filter(cls.body.bindings.__contains__, (*ENGINE, "__flatten__")):
+        for name in filter(cls.body.bindings.__contains__, ENGINE):
             raise cls.error(str(engine_error(cls.name, name)))
         _check_unconditional(cls, MEMBERS)
 
