@@ -19,8 +19,9 @@ from typing import (
     overload,
 )
 
-from burngen.backend import Device, DeviceLike
-from burngen.core import display, nested, records, scope, surgery, tree
+from burngen.backend import Device, DeviceLike, tracing
+from burngen.backend.context import context
+from burngen.core import display, nested, records, surgery, tree
 from burngen.core.assignment import assign, unassign
 from burngen.core.builders import Rebuild
 from burngen.core.classes import announce
@@ -85,7 +86,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
             if (args or kwargs) and cls.__init__ is object.__init__:
                 raise DefinitionError(f"{cls.__name__}() takes no arguments: it has no fields.")
             new = object.__new__(cls)
-            scope.allow_changes([new])
+            tracing.allow_changes([new])
             return new
 
         __setattr__ = assign
@@ -93,7 +94,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
 
     def __call__(self: _HasForward[P, Out], /, *args: P.args, **kwargs: P.kwargs) -> Out:
         """Call `forward`."""
-        if (trace := scope.current()) is not None:
+        if (trace := context.trace) is not None:
             trace.read(self)
         try:
             forward = self.forward

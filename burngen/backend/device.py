@@ -6,12 +6,11 @@ import functools
 import importlib
 import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NoReturn, TypeAlias
 
-from burngen.backend.threads import settings
+from burngen.backend.context import context, override
 from burngen.errors import DeviceError, UndeclaredError
 
 _JAX_SPEC = re.compile(r"jax(?::([a-z]+)(?::([0-9]+))?)?")
@@ -130,13 +129,8 @@ def _intern(name: str, backend: str, handle: Any) -> Device:
 HOST = _intern("numpy", "numpy", None)
 
 
-class _Choice(threading.local):
-    """`use_backend` sets the thread's attribute, which hides the class's, set by `set_backend`."""
-
-    device: DeviceLike | None = None
-
-
-_choice = settings(_Choice())
+_default: DeviceLike | None = None
+"""What `set_backend` chose."""
 
 
 def _checked(device: DeviceLike) -> DeviceLike:
@@ -149,27 +143,21 @@ def _checked(device: DeviceLike) -> DeviceLike:
 
 def set_backend(device: DeviceLike) -> None:
     """Choose the default device of all threads: `"numpy"`, `"jax"`, or any other device."""
-    _Choice.device = _checked(device)
+    global _default
+    _default = _checked(device)
 
 
 @contextmanager
 def use_backend(device: DeviceLike) -> Iterator[None]:
     """Choose the default device for this thread, within a `with` block."""
-    previous = vars(_choice).get("device")
-    try:
-        _choice.device = _checked(device)
+    with override(device=_checked(device)):
         yield
-    finally:
-        if previous is None:
-            vars(_choice).pop("device", None)
-        else:
-            _choice.device = previous
 
 
 def default_device() -> Device:
     """Where new tensors go: by `use_backend`, `set_backend` or `BURNGEN_BACKEND`, else NumPy."""
-    if _choice.device is not None:
-        return Device(_choice.device)
+    if (chosen := context.device or _default) is not None:
+        return Device(chosen)
     try:
         return Device(os.environ.get("BURNGEN_BACKEND") or HOST)
     except DeviceError as error:

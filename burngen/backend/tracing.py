@@ -1,71 +1,55 @@
-"""What lower layers need to know of `bg.jit` while it traces, and checks on traced values."""
+"""Changes in place and checks on values, which work both eagerly and while JAX traces."""
 
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 import numpy as np
 
+from burngen.backend.context import context, override
 from burngen.backend.protocol import Array
 from burngen.backend.registry import backend_of, is_tracer, load_jax, trace_level
-from burngen.backend.threads import override, settings
-from burngen.errors import BurngenError, IndexingError
+from burngen.errors import BurngenError, IndexingError, TraceError
+
+_mutable: dict[int, object] = {}
+"""For the id of each living object that `allow_changes` was given, its trace level."""
 
 
-class Trace:
-    """One tracing of a function by `bg.jit` or `bg.scan`, which subclass this."""
-
-    level: object | None = None
-    """`trace_level()` at the top of the function."""
-    check: bool = False
-    """Whether checks on values are compiled into the program."""
-    differentiates: bool = False
-    """Whether the function has called `backward`."""
-
-    def next_ticket(self) -> Array:
-        """The traced `uint32[3]` ticket of the next random draw."""
-        raise NotImplementedError
-
-    def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        """Make every call raise `error(message.format(*values))` unless traced `ok` is true."""
-        raise NotImplementedError
-
-    def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        """Compile one of the checks that `check` asks for."""
-        raise NotImplementedError
-
-    def checks_ahead(self, values: Array, check: Callable[[Array], None]) -> bool:
-        """Whether `values` is an argument, on which each call will run `check` before it starts."""
-        return False
+def allow_changes(owners: Iterable[object]) -> None:
+    """Let these objects change at the present trace level, since they were made there."""
+    if (level := trace_level()) is not None:
+        for owner in owners:
+            _mutable[id(owner)] = level
+            weakref.finalize(owner, _mutable.pop, id(owner), None)
 
 
-class _Active(threading.local):
-    trace: Trace | None = None
-
-
-_active = settings(_Active())
-
-
-def current() -> Trace | None:
-    """The trace that this thread is in."""
-    return _active.trace
-
-
-def activate(trace: Trace | None) -> AbstractContextManager[None]:
-    """Make `trace` the current one, within a `with` block."""
-    return override(_active, trace=trace)
+def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None:
+    """Raise if a change in place would be lost, because JAX's own transforms cannot return it."""
+    level = trace_level()
+    if level is None or _mutable.get(id(owner)) == level:
+        return
+    trace = context.trace
+    if trace is None or trace.level != level:
+        raise TraceError(
+            f"{what} under a JAX transform (jit, grad, vmap or scan) would be lost, because JAX "
+            "traces a copy. Compile with bg.jit, which writes changes back, or call a module that "
+            "changes nothing, such as model.valid() or model.freeze(glob). Or build it there with "
+            "bg.merge(trainable, rest, mutable=True), and return it."
+        )
+    trace.changing(owner, what, undo)
 
 
 def outside_trace() -> AbstractContextManager[object]:
     """Compute eagerly within a `with` block, even during a trace."""
     if trace_level() is None:
-        return activate(None)
+        return override(trace=None)
     both = ExitStack()
     both.enter_context(load_jax().eager_context())
-    both.enter_context(activate(None))
+    both.enter_context(override(trace=None))
     return both
 
 
@@ -84,7 +68,7 @@ def require(
     if not is_tracer(ok):
         if not np.asarray(ok).all():
             raise error(message.format(*values))
-    elif (trace := _active.trace) is not None and trace.check:
+    elif (trace := context.trace) is not None and trace.check:
         trace.verify(ok.all(), error, message, *map(backend_of(ok).xp.asarray, values))
 
 
@@ -100,7 +84,7 @@ def require_range(
         for extreme in (host.item(),) if host.size == 1 else (host.min().item(), host.max().item()):
             if not low <= extreme < high:
                 raise error(message.format(extreme))
-    elif (trace := _active.trace) is not None and trace.check:
+    elif (trace := context.trace) is not None and trace.check:
         check = functools.partial(require_range, low=low, high=high, message=message, error=error)
         if trace.checks_ahead(values, check):
             return
@@ -122,7 +106,7 @@ def insist_range(position: Array, low: int, high: int, message: str) -> None:
 
     This is for a position that grows by itself, which XLA would in the end clamp in silence.
     """
-    trace = _active.trace
+    trace = context.trace
     if trace is None or not is_tracer(position) or trace.level != trace_level():
         require_range(position, low, high, message)
     elif position.size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import MISSING
 from typing import Any
 
-from burngen.core import scope
+from burngen.backend import tracing
 from burngen.core.schema import Field, Kind, schema_of
 from burngen.core.validation import check_field
 from burngen.errors import UndeclaredError
@@ -39,7 +39,7 @@ def assign(module: object, name: str, value: Any) -> None:
         if old is not MISSING:
             vars(module)[name] = old
 
-    scope.before_change(module, f"Assigning to {cls.__name__}.{name}", undo)
+    tracing.before_change(module, f"Assigning to {cls.__name__}.{name}", undo)
     object.__setattr__(module, name, value)
 
 

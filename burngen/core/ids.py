@@ -6,7 +6,7 @@ import operator
 import os
 from typing import Self
 
-from burngen.core import scope
+from burngen.backend.context import context
 from burngen.errors import ArgumentError
 
 
@@ -22,7 +22,7 @@ class ParamId(int):
     def __new__(cls, value: int | None = None) -> Self:
         if value is None:
             drawn = super().__new__(cls, int.from_bytes(os.urandom(8), "little"))
-            if (trace := scope.current()) is not None:
+            if (trace := context.trace) is not None:
                 trace.new_id(drawn)
             return drawn
         if not 0 <= operator.index(value) < 2**64:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, Device, use_backend
-from burngen.backend.threads import Lock, restores_settings
+from burngen.backend.context import restores_context
+from burngen.backend.threads import Lock
 from burngen.backend.tracing import outside_trace
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, no_grad, random
@@ -29,7 +30,7 @@ class Recipe:
         self._seed = random.initializer_seed()
         self._made: Tensor | None = None
 
-    @restores_settings
+    @restores_context
     def make(self) -> Tensor:
         """The value, on the host, so that it is the same for every backend."""
         if self._made is None:

@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, Device, DeviceLike, default_device, is_tracer, trace_level
-from burngen.core import scope
+from burngen.backend import (
+    Array,
+    Device,
+    DeviceLike,
+    default_device,
+    is_tracer,
+    trace_level,
+    tracing,
+)
+from burngen.backend.context import context
 from burngen.core.builders import Rebuild
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
@@ -22,7 +30,7 @@ from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit
 from burngen.errors import ArgumentError, GradientError, TraceError
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.convert import place
-from burngen.tensor.tape import Relay, leaf, mode
+from burngen.tensor.tape import Relay, leaf
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -84,7 +92,7 @@ class Param(Tensor, Generic[T]):
         leave out `rng`, or both. The seed is drawn now and `init` runs on the host, so the value
         depends neither on when it is first used nor on the backend.
         """
-        if scope.current() is not None and trace_level() is not None:
+        if context.trace is not None and trace_level() is not None:
             raise TraceError(
                 "A layer or Param.lazy is constructed inside bg.jit, so every call would get the "
                 "same random weights. Construct it outside, and pass it as an argument."
@@ -103,14 +111,14 @@ class Param(Tensor, Generic[T]):
 
     def val(self) -> Tensor:
         """The value as a plain tensor."""
-        if (trace := scope.current()) is not None:
+        if (trace := context.trace) is not None:
             trace.read(self)
         return self._tensor
 
     # Operations read a tensor only through these, which is how a Param stands in for its value.
     @property
     def _array(self) -> Array:
-        if (trace := scope.current()) is not None:
+        if (trace := context.trace) is not None:
             trace.read(self)
         return self._tensor._array
 
@@ -145,7 +153,7 @@ class Param(Tensor, Generic[T]):
         made = walk._params
         if self in made:
             return made[self]  # type: ignore[no-any-return]
-        old, function, calls = self._tensor, walk._function, mode.require_grad_calls
+        old, function, calls = self._tensor, walk._function, context.require_grad_calls
         if function is None:
             result = walk._hooks[self._category](self.id, old)
         else:
@@ -158,7 +166,7 @@ class Param(Tensor, Generic[T]):
             new._category = self._category
         else:
             result = result if type(result) is Tensor else walk._checked(result, old)
-            if mode.require_grad_calls != calls:  # The mapper decides whether this one trains.
+            if context.require_grad_calls != calls:  # The mapper decides whether this one trains.
                 new._off = 0 if result.is_require_grad else self._off | FROZEN
             new._hold(result)
         made[self] = new
@@ -228,7 +236,7 @@ class Param(Tensor, Generic[T]):
         def undo(param: Param) -> None:
             param.id, param._tensor, param._category = before
 
-        scope.before_change(self, "Changing a Param in place", undo)
+        tracing.before_change(self, "Changing a Param in place", undo)
         self._hold(tensor)
         if id is not None:
             self.id = id

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, 
 
 import numpy as np
 
-from burngen.backend import Device, is_tracer
-from burngen.backend.threads import Lock, restores_settings
+from burngen.backend import Device, is_tracer, tracing
+from burngen.backend.context import context, restores_context
+from burngen.backend.threads import Lock
 from burngen.backend.tracing import outside_trace
-from burngen.core import scope
 from burngen.core.builders import Rebuild
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
@@ -160,7 +160,7 @@ class RunningState(Generic[T]):
         return self._device or self._cell.value.device
 
     def _read(self, sync: bool) -> Tensor:
-        if (trace := scope.current()) is not None:
+        if (trace := context.trace) is not None:
             trace.read(self)
         if sync and self._cell.held:
             self._sync()
@@ -194,7 +194,7 @@ class RunningState(Generic[T]):
         held = self._cell.held
         return self._combined(list(held.values())) if held else self._cell.value
 
-    @restores_settings
+    @restores_context
     def _combined(self, updates: list[Tensor]) -> Tensor:
         previous = self._cell.value
         if len(updates) > 1:
@@ -231,7 +231,7 @@ class RunningState(Generic[T]):
         def undo(state: RunningState) -> None:
             state.id, cell.value, cell.held, cell.earlier, cell.offered = before
 
-        scope.before_change(self, what, undo)
+        tracing.before_change(self, what, undo)
 
     def _assign(self, tensor: Tensor, id: ParamId | None = None) -> None:
         """Replace the value in place, and with it the held updates."""

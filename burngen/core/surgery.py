@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from burngen.backend import Device, is_tracer, trace_level
-from burngen.core import nested, scope, tree
+from burngen.backend.context import context
+from burngen.core import nested, tree
 from burngen.core.builders import Rebuild
 from burngen.core.ids import ParamId
 from burngen.core.must_use import warn_if_unused
@@ -21,7 +22,6 @@ from burngen.core.validation import entries
 from burngen.core.visitors import ModuleVisitorMut
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, no_grad
-from burngen.tensor.tape import mode
 
 M = TypeVar("M")
 
@@ -35,7 +35,7 @@ def copied(leaf: Any) -> Any:
 
 def _cutter() -> Callable[[Any], Tensor]:
     """What gives a leaf's value, cut off from `jax.grad` as a new leaf is from the tape."""
-    trace, level = scope.current(), trace_level()
+    trace, level = context.trace, trace_level()
     # Directly under bg.jit nothing differentiates, and an untouched array need not be copied out.
     if level is None or (trace is not None and trace.level == level):
         return tree.tensor_of
@@ -50,7 +50,7 @@ def _without_jax_grad(leaf: Any) -> Tensor:
 def _flagging(flag: int, on: bool) -> Callable[[Any], Any]:
     """The change that sets or clears one of a Param's reasons to take no gradient."""
     value = _cutter() if on else tree.tensor_of
-    is_eager = scope.current() is None and value is tree.tensor_of
+    is_eager = context.trace is None and value is tree.tensor_of
 
     def change(leaf: Any) -> Any:
         if type(leaf) is not Param:
@@ -142,9 +142,9 @@ def visit_in_place(module: object, visitor: ModuleVisitorMut) -> None:
     def show(leaf: Any) -> None:
         old = tree.tensor_of(leaf)
         tensor = tracked_twin(old)
-        calls = mode.require_grad_calls
+        calls = context.require_grad_calls
         visitor.visit_mut(leaf.id, tensor)
-        if mode.require_grad_calls != calls and tensor.is_require_grad != old.is_require_grad:
+        if context.require_grad_calls != calls and tensor.is_require_grad != old.is_require_grad:
             raise ArgumentError(
                 f"{type(visitor).__name__}.visit_mut calls set_require_grad, but visit_mut changes "
                 "values only. Call it in a mapper, or use model.freeze(glob)."

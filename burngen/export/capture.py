@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from burngen.backend import Device, use_backend
-from burngen.backend.threads import restores_settings
+from burngen.backend.context import restores_context
 from burngen.base import Module
 from burngen.core import surgery, tree
 from burngen.core.builders import Rebuild
@@ -56,7 +56,7 @@ from burngen.tensor import wrap
 _MOST_RUNS = 500
 
 
-@restores_settings
+@restores_context
 def capture(
     model: Module, inputs: Any, *, dynamic: Dynamic | None = None, method: str = "forward"
 ) -> Graph:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
-from burngen.backend.threads import Lock, settings
+from burngen.backend.threads import Lock
 
 Handler = Callable[..., Any]
 """Called with the function as it was, and then with the caller's arguments."""
@@ -26,7 +26,7 @@ class _Thread(threading.local):
     handlers: Mapping[Any, Handler] = {}
 
 
-_thread = settings(_Thread())
+_thread = _Thread()
 _one_at_a_time = Lock()
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NoReturn
@@ -16,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from burngen.backend import NUMPY, registry
-from burngen.backend.threads import override, settings
+from burngen.backend.context import context, override
 from burngen.errors import ExportError
 from burngen.export.graph import Constant, Node, Place, Struct, Value, refusal, values_in, walk
 from burngen.export.intercept import DETOUR
@@ -32,20 +31,14 @@ Question = tuple[str, Size]
 _LIBRARIES = {"burngen", "numpy", *sys.stdlib_module_names}
 
 
-class _Thread(threading.local):
-    recording: Recording | None = None
-
-
-_thread = settings(_Thread())
-
-
 def current() -> Recording:
-    if _thread.recording is None:
+    recording: Recording | None = context.recording
+    if recording is None:
         raise ExportError(
             "This tensor or size was made during an export, and has no value. The model kept it "
             "in a global or a cache: compute it in forward, or keep it in a field."
         )
-    return _thread.recording
+    return recording
 
 
 def is_users(frame: FrameType) -> bool:
@@ -81,7 +74,7 @@ class Recording:
 
     def active(self, start: FrameType) -> override:
         self.start = start
-        return override(_thread, recording=self)
+        return override(recording=self)
 
     def places(self, boundary: FrameType | None) -> tuple[Place, ...]:
         """The user's frames below `boundary`, outermost first."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from burngen.backend.threads import restores_settings
+from burngen.backend.context import restores_context
 from burngen.core import display, tensors, tree
 from burngen.core.schema import is_module
 from burngen.core.validation import entries
@@ -74,7 +74,7 @@ def _lines(row: display.Row, path: str) -> Iterator[tuple[str, str, str, str]]:
         yield from _lines(inner, tree.join(path, inner.label))
 
 
-@restores_settings
+@restores_context
 def _output_shapes(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, str]:
     """The shapes that each module gave, by its `id`."""
     twin = model.valid()

@@ -8,7 +8,7 @@ from glob import escape
 from typing import Any, TypeVar
 
 from burngen import runtime as _bg  # burngen: added
-from burngen.backend.threads import restores_settings
+from burngen.backend.context import restores_context
 from burngen.base import Module
 from burngen.core import Param, ParamId, TorchName, map_modules, tree
 from burngen.core.classes import ENGINE
@@ -77,7 +77,7 @@ class LoraLinear(Linear):
         return vars(self)[_ADAPTER]  # type: ignore[no-any-return]
 
     @property  # type: ignore[override]
-    @restores_settings
+    @restores_context
     def weight(self) -> Tensor:
         """The adapted weight, on the tape, so that a layer that reads it uses the adapter too."""
         base: Param = vars(self)["weight"]

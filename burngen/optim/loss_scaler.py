@@ -6,7 +6,7 @@ import operator
 from typing import Any, TypeVar
 
 from burngen.backend import DeviceLike, is_tracer
-from burngen.backend.threads import restores_settings
+from burngen.backend.context import restores_context
 from burngen.base import Module
 from burngen.core import field
 from burngen.core.must_use import warn_if_unused
@@ -123,7 +123,7 @@ def _check_hope(hope: Tensor, model: Any, grads: GradientsParams) -> None:
         raise GradientError(message.format(f"the gradient of {next(paths, 'a parameter')} is"))
 
 
-@restores_settings
+@restores_context
 def _step_if(finite: Tensor, optimizer: Optimizer, model: M, grads: GradientsParams) -> M:
     with only_if(finite):
         return optimizer.step(model, grads)

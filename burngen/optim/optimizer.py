@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
-from burngen.backend import backend_of, is_tracer, threads, trace_level
-from burngen.backend.threads import override, restores_settings
-from burngen.core import ModuleMapper, Param, ParamId, RunningState, scope, tree
+from burngen.backend import backend_of, is_tracer, trace_level
+from burngen.backend.context import context, override, restores_context
+from burngen.core import ModuleMapper, Param, ParamId, RunningState, tree
 from burngen.core.must_use import warn_if_unused
 from burngen.core.tensors import placement, twin
 from burngen.core.visitors import mapping
@@ -47,19 +46,12 @@ class Run(Protocol):
         """Store the states. Where `applied` is false, they do not count as an update."""
 
 
-class _Condition(threading.local):
-    holds: Tensor | None = None
-
-
-_condition = threads.settings(_Condition())
-
-
 def only_if(condition: Tensor) -> override:
     """Within a `with` block, a step changes no parameter and no state unless `condition` is true.
 
     It is no argument of `step`, since a subclass may have overridden that.
     """
-    return override(_condition, holds=condition)
+    return override(step_condition=condition)
 
 
 def _noting_settings(init: Callable[..., None]) -> Callable[..., None]:
@@ -150,7 +142,7 @@ class Optimizer:
         warn_if_unused("step", keep="model = optimizer.")
 
         def commit() -> M:
-            run.commit(states, _condition.holds)
+            run.commit(states, context.step_condition)
             grads._consume()
             return stepped
 
@@ -178,7 +170,7 @@ class Optimizer:
 
         all_or_nothing(step, self, grads, restore)
 
-    @restores_settings
+    @restores_context
     def _compute(
         self, model: Any, grads: GradientsParams
     ) -> tuple[Run, dict[ParamId, Tensor], dict[Pack, State]]:
@@ -203,7 +195,7 @@ class Optimizer:
                 if master is not None:
                     new = states[pack][MASTER] = _as(new, master)
                 new = _as(new, old)
-                if (holds := _condition.holds) is not None:
+                if (holds := context.step_condition) is not None:
                     new = _either(holds, new, old)
                     states[pack] = {
                         key: _either(holds, x, pack.state[key]) for key, x in states[pack].items()
@@ -224,7 +216,7 @@ class Optimizer:
 
     def _run(self) -> Run:
         _check_constructed(self)
-        level, trace = trace_level(), scope.current()
+        level, trace = trace_level(), context.trace
         if level is None:
             return _EagerRun(self)
         if trace is None or trace.level != level:
@@ -257,13 +249,13 @@ class Optimizer:
 
     def _report_read(self, what: str) -> None:
         """An argument moves on from call to call; one that is closed over must stand still."""
-        if (trace := scope.current()) is not None:
+        if (trace := context.trace) is not None:
             if trace.is_argument(self):
                 self._refuse_in_trace(what)
             trace.read(self)
 
     def _refuse_in_trace(self, what: str) -> None:
-        if scope.current() is not None and hasattr(self, "_store"):
+        if context.trace is not None and hasattr(self, "_store"):
             raise TraceError(
                 f"{what} of {type(self).__name__} inside bg.jit would happen once, when the "
                 "function is traced, and not on every call. Do it outside, or use a schedule."

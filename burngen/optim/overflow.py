@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from burngen.backend import is_tracer
-from burngen.backend.tracing import current, literal, require
+from burngen.backend.context import context
+from burngen.backend.tracing import literal, require
 from burngen.core import Param, RunningState, tree
 from burngen.core.state import spoils
 from burngen.core.tensors import FLOAT, category
@@ -71,7 +72,7 @@ def _check_field(path: str, field: Tensor, overflowed: Tensor) -> None:
 
 def insist(ok: Tensor, message: str) -> None:
     """Raise unless `ok`, even under `bg.jit(check=False)`: a scaled step waits for its result."""
-    if is_tracer(ok._array) and (trace := current()) is not None:
+    if is_tracer(ok._array) and (trace := context.trace) is not None:
         trace.insist(ok._array, GradientError, message)
     else:
         require(ok._array, message, error=GradientError)

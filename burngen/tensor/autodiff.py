@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer, tracing
+from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer
+from burngen.backend.context import context
 from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
 from burngen.tensor import tape
 from burngen.tensor.convert import check_fits, place
@@ -22,7 +23,7 @@ _Args = TypeVar("_Args")
 
 def unchanged(x: Tensor) -> Tensor:
     """The result of an operation that changes nothing: a new object, because of `inplace`."""
-    if x._quantized is not None or tape.mode.paused:
+    if x._quantized is not None or context.paused:
         return detach(x)
     return wrap(x._array, x._node)
 
@@ -49,7 +50,7 @@ def set_require_grad(x: Tensor, flag: bool) -> Tensor:
     Where a mapper calls this for a parameter, the new parameter trains exactly if the mapper's
     result requires a gradient. Other mappers keep what trained.
     """
-    tape.mode.require_grad_calls += 1
+    context.require_grad_calls += 1
     return require_grad(x) if flag else detach(x)
 
 
@@ -78,7 +79,7 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
         )
     backend = backend_of(array)
     backend.check_operands("backward", [array])
-    if (trace := tracing.current()) is not None:
+    if (trace := context.trace) is not None:
         trace.differentiates = True
     gradients = Gradients()
     gradients._arrays = backend.run(
@@ -126,7 +127,7 @@ def to_device(x: Tensor, device: DeviceLike, *, stream: None = None) -> Tensor:
     moved = place(array, target)
     if moved is array:
         return unchanged(x)
-    if node is None or tape.mode.paused:
+    if node is None or context.paused:
         return wrap(moved)
     return wrap(moved, node if tape.is_mark(node) else tape.Relay(node, _way_back(array)))
 
@@ -171,6 +172,6 @@ def inplace(x: Tensor, args: _Args, fn: Callable[[Tensor, _Args], Tensor]) -> No
     if not isinstance(result, Tensor):
         raise DTypeError(f"inplace: fn must return a Tensor, got {type(result).__name__}.")
     array, node = result._array, result._node
-    if tape.mode.paused and x.is_require_grad and node is None and is_float(array.dtype):
+    if context.paused and x.is_require_grad and node is None and is_float(array.dtype):
         node = tape.leaf()  # An update under no_grad leaves a trainable tensor trainable.
     x._array, x._node = array, node

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of, is_tracer
+from burngen.backend.context import context
 from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError, GradientError
 from burngen.tensor.convert import check_finite, check_fits, read_only
 from burngen.tensor.dtypes import default_for, is_float
-from burngen.tensor.tape import Rule, fit_gradient, missing_rule, mode, wrong_count
+from burngen.tensor.tape import Rule, fit_gradient, missing_rule, wrong_count
 from burngen.tensor.tensor import Tensor, on_a_graph
 
 
@@ -40,7 +41,7 @@ def guard(forward: Callable[..., Any], rule: Rule, saves: bool) -> Callable[...,
 
     def guarded(*arrays: Array, **options: Any) -> Any:
         for key, value in options.items():
-            if not mode.paused and on_a_graph(value):
+            if not context.paused and on_a_graph(value):
                 raise GradientError(
                     f"{rule.name}: the option {key} holds a tensor that is on the tape, and "
                     "options get no gradient. Pass it as a positional argument, or detach() it."

@@ -1,38 +1,23 @@
-"""The modes that operations obey in one thread, and `no_grad`, which pauses the tape."""
+"""`no_grad`, which pauses the tape, and the dtypes that `autocast` asks of operations."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import threading
 import types
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, ParamSpec, TypeVar, cast
 
-from burngen.backend.threads import override, restores_settings, settings
+from burngen.backend.context import context, override, restores_context
 from burngen.tensor.dtypes import FLOAT32, DType, is_half
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class _Mode(threading.local):
-    paused = 0
-    """How many `no_grad` blocks this thread is in."""
-    keeps_all = False
-    """Whether it is in `remat`, which needs even the inputs that no gradient rule reads."""
-    autocasts: tuple[DType | None, ...] = ()
-    """The dtypes of the `autocast` blocks that it is in, the innermost last."""
-    require_grad_calls = 0
-    """How often it has called `set_require_grad`, by which `map` sees that a mapper did."""
-
-
-mode = settings(_Mode())
-
-
 def autocast_dtype() -> DType | None:
     """The dtype that `autocast` gives this thread's products, if it is on."""
-    return mode.autocasts[-1] if mode.autocasts else None
+    return context.autocasts[-1] if context.autocasts else None
 
 
 def statistic_dtype(dtype: DType) -> DType:
@@ -42,7 +27,7 @@ def statistic_dtype(dtype: DType) -> DType:
 
 def without_autocast() -> override:
     """For the library's own arithmetic, which the caller's `autocast` block must not round."""
-    return override(mode, autocasts=())
+    return override(autocasts=())
 
 
 class no_grad:
@@ -52,10 +37,10 @@ class no_grad:
     """
 
     def __enter__(self) -> None:
-        mode.paused += 1
+        context.paused += 1
 
     def __exit__(self, *exception: object) -> None:
-        mode.paused -= 1
+        context.paused -= 1
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         if inspect.isgeneratorfunction(function):
@@ -66,7 +51,7 @@ class no_grad:
             return cast(Callable[_P, _R], _async_generator_without_gradients(function))
 
         @functools.wraps(function)
-        @restores_settings
+        @restores_context
         def without_gradients(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             with self:
                 return function(*args, **kwargs)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from burngen.backend import Array
+from burngen.backend.context import context
 from burngen.errors import GradientError, ShapeError
-from burngen.tensor.tape import GRADIENT, mode
+from burngen.tensor.tape import GRADIENT
 from burngen.tensor.tensor import Tensor, wrap
 
 
@@ -65,7 +66,7 @@ class Gradients:
 
 
 def _gradient(array: Array | None) -> Tensor | None:
-    return None if array is None else wrap(array, None if mode.paused else GRADIENT)
+    return None if array is None else wrap(array, None if context.paused else GRADIENT)
 
 
 _NO_NODE = 0

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import NUMPY, Array, Device, backend_of, is_tracer
+from burngen.backend.context import context
 from burngen.errors import (
     ArgumentError,
     BurngenError,
@@ -115,7 +116,7 @@ def _refuse_hidden_read(x: Tensor) -> None:
     Only the caller shows this: they ask as `np.asarray` does. Defining `__jax_array__` would make
     `jax_array * tensor` convert the tensor too, which would leave the tape.
     """
-    if not x.is_require_grad or tape.mode.paused or is_tracer(x._array):  # A tracer has no values.
+    if not x.is_require_grad or context.paused or is_tracer(x._array):  # A tracer has no values.
         return
     caller, node = str(sys._getframe(2).f_globals.get("__name__")), x._node
     # Losses that are averaged for a log have had their backward(), here or in a compiled step.
@@ -221,7 +222,7 @@ def array_function(x: Tensor, function: Any, types: Any, args: Any, options: Any
 
 
 def _call_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    carriers = [] if tape.mode.paused else on_a_graph([*args, *options.values()])
+    carriers = [] if context.paused else on_a_graph([*args, *options.values()])
     if carriers:
         result = importlib.import_module("burngen.xp._numpy").on_tape(function, args, options)
         if result is not None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from contextlib import nullcontext
 from typing import Any
 
-from burngen.backend.threads import settings
+from burngen.backend.context import context
 from burngen.errors import DTypeError
 from burngen.tensor.dtypes import FLOAT32, DType, DTypeLike, as_dtype, is_half
-from burngen.tensor.grad_mode import autocast_dtype, mode, statistic_dtype
+from burngen.tensor.grad_mode import autocast_dtype, statistic_dtype
 from burngen.tensor.ops import (
     activation,
     arithmetic,
@@ -63,20 +62,13 @@ class autocast:
         if sys.modules.get("jax") is not None:
             told = _jax_context()(None if self._dtype is None else self._dtype.name)
         told.__enter__()
-        _open.contexts += (told,)
-        mode.autocasts += (self._dtype,)
+        context.jax_autocasts += (told,)
+        context.autocasts += (self._dtype,)
 
     def __exit__(self, *exception: object) -> None:
-        mode.autocasts = mode.autocasts[:-1]
-        told, _open.contexts = _open.contexts[-1], _open.contexts[:-1]
+        context.autocasts = context.autocasts[:-1]
+        told, context.jax_autocasts = context.jax_autocasts[-1], context.jax_autocasts[:-1]
         told.__exit__(*exception)
-
-
-class _Open(threading.local):
-    contexts: tuple[Any, ...] = ()
-
-
-_open = settings(_Open())
 
 
 @functools.cache

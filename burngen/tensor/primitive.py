@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar, cast, overload
 import numpy as np
 
 from burngen.backend import NUMPY, Array, Backend, backend_of
+from burngen.backend.context import context
 from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import ArgumentError, BurngenError
 from burngen.tensor import custom, operands, retention
@@ -26,7 +27,7 @@ from burngen.tensor.dtypes import (
 )
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.operands import FLOAT32_MAX, Operand
-from burngen.tensor.tape import FROM_GRADIENT, Node, Recorded, Rule, Values, mode, next_id
+from burngen.tensor.tape import FROM_GRADIENT, Node, Recorded, Rule, Values, next_id
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -138,7 +139,7 @@ class _Operation:
             arrays: list[Any] = []
             parents: list[Node | None] = []
             tracked, marked, scalars, dtype = False, False, False, None
-            ready = self.autocast is None or not mode.autocasts
+            ready = self.autocast is None or not context.autocasts
             for value in inputs:
                 if isinstance(value, Tensor):
                     array, node = value._array, value._node
@@ -189,23 +190,23 @@ class _Operation:
             if type(out) is not _ndarray:
                 if backend is NUMPY:
                     out = np.asarray(out)
-                elif mode.paused:
+                elif context.paused:
                     out = backend.stop_gradient(out)
 
             result = _new(Tensor)
             result._array = out
-            if tracked and not mode.paused and (out.dtype is FLOAT32 or is_float(out.dtype)):
+            if tracked and not context.paused and (out.dtype is FLOAT32 or is_float(out.dtype)):
                 values: Values = arrays, out, options
                 if (
                     (read := rule.reads) is not None
                     and backend is NUMPY
                     and (out.size >= retention.LARGE or arrays[0].size >= retention.LARGE)
-                    and not mode.keeps_all
+                    and not context.keeps_all
                 ):
                     values = retention.trimmed(read, parents, *values)
                 result._node = node = Recorded()
                 node.id, node.rule, node.record = next_id(), rule, (parents, values)
-            elif marked and not mode.paused and is_float(out.dtype):
+            elif marked and not context.paused and is_float(out.dtype):
                 result._node = FROM_GRADIENT
             else:
                 result._node = None

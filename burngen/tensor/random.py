@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, Device, is_tracer, trace_level, tracing
+from burngen.backend.context import context, override
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_jax_array
-from burngen.backend.threads import Lock, override, settings
+from burngen.backend.threads import Lock
 from burngen.errors import ArgumentError, TraceError
 from burngen.tensor.convert import place
 from burngen.tensor.dtypes import FLOAT32, DType
@@ -44,7 +44,7 @@ def get_state() -> tuple[int, int]:
 def set_state(state: tuple[int, int]) -> None:
     """Go back to what `get_state` returned."""
     global _seed, _counter
-    if tracing.current() is not None:
+    if context.trace is not None:
         raise TraceError(
             "seed: inside bg.jit it would take effect only while tracing. Call it outside."
         )
@@ -58,8 +58,8 @@ def set_state(state: tuple[int, int]) -> None:
 def take(n: int = 1) -> tuple[int, int]:
     """Reserve `n` draws. Gives the seed and the counter of the first."""
     global _counter
-    if (private := _keys.private) is not None:
-        _keys.private = private[0], private[1] + n
+    if (private := context.private_draws) is not None:
+        context.private_draws = private[0], private[1] + n
         return private
     with _lock():
         _counter += n
@@ -68,7 +68,7 @@ def take(n: int = 1) -> tuple[int, int]:
 
 def initializer_seed() -> tuple[int, int]:
     """The draw for a value that is made later, on the host."""
-    if (stream := _keys.stream) is None:
+    if (stream := context.keys) is None:
         return take()
     if is_tracer(key := stream.key()):
         raise TraceError(
@@ -103,14 +103,6 @@ class _KeyStream:
     count: int = 0
 
 
-class _Keys(threading.local):
-    stream: _KeyStream | None = None
-    private: tuple[int, int] | None = None
-
-
-_keys = settings(_Keys())
-
-
 @contextmanager
 def use_key(key: Array) -> Iterator[None]:
     """Draw from a JAX key within a `with` block, as JAX's own transforms need.
@@ -119,25 +111,22 @@ def use_key(key: Array) -> Iterator[None]:
     """
     if not is_jax_array(key):
         raise ArgumentError(f"use_key: expected a jax.random.key(), got {type(key).__name__}.")
-    previous, _keys.stream = _keys.stream, _KeyStream(lambda: key, trace_level())
-    try:
+    with keys_from(lambda: key):
         yield
-    finally:
-        _keys.stream = previous
 
 
 def keys_from(key: Callable[[], Array]) -> AbstractContextManager[None]:
     """As `use_key`, with a function that gives the key if a draw needs it."""
-    return override(_keys, stream=_KeyStream(key, trace_level()))
+    return override(keys=_KeyStream(key, trace_level()))
 
 
 def deferred_key() -> Callable[[], Array]:
     """What makes one JAX key from the present source of draws, when it is first called."""
-    stream = _keys.stream
+    stream = context.keys
 
     @functools.cache
     def key() -> Array:
-        with override(_keys, stream=stream):
+        with override(keys=stream):
             return _next_key()
 
     return key
@@ -145,19 +134,19 @@ def deferred_key() -> Callable[[], Array]:
 
 def has_key() -> bool:
     """Whether this thread is within `use_key`."""
-    return _keys.stream is not None
+    return context.keys is not None
 
 
 def private_stream(seed: int, counter: int) -> AbstractContextManager[None]:
     """Within a `with` block, this thread draws from a stream that one draw seeds."""
     derived = np.random.SeedSequence(ticket(seed, counter), spawn_key=[1])
-    return override(_keys, stream=None, private=(int(derived.generate_state(1, np.uint64)[0]), 0))
+    return override(keys=None, private_draws=(int(derived.generate_state(1, np.uint64)[0]), 0))
 
 
 def _next_key() -> Array:
     import jax
 
-    level, stream, trace = trace_level(), _keys.stream, tracing.current()
+    level, stream, trace = trace_level(), context.keys, context.trace
     if stream is not None and stream.level == level:
         stream.count += 1
         return jax.random.fold_in(stream.key(), stream.count - 1)
@@ -180,7 +169,7 @@ def _next_generator() -> np.random.Generator:
             "A random draw on NumPy while JAX is tracing would be repeated by every call. "
             'Draw on device "jax".'
         )
-    if _keys.stream is None:
+    if context.keys is None:
         return host_generator(*take())
     import jax
 

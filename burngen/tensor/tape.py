@@ -18,7 +18,6 @@ from burngen.backend.kernels import sums
 from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import GradientError
 from burngen.tensor.accumulation import Part, Total
-from burngen.tensor.grad_mode import mode as mode
 from burngen.tensor.grad_mode import no_grad as no_grad
 from burngen.tensor.retention import Reads
 

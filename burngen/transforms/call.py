@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from burngen.backend import backend_named, default_device
+from burngen.backend.context import context
 from burngen.core import RunningState, tree
 from burngen.core.schema import is_module
 from burngen.errors import DeviceError, FieldError, TraceError
@@ -20,7 +21,6 @@ from burngen.tensor import Tensor
 from burngen.tensor.convert import host_copy
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.random import has_key
-from burngen.tensor.tape import mode
 from burngen.transforms.flat import Flattener, Skeleton
 from burngen.transforms.graphs import Graphs
 
@@ -69,7 +69,7 @@ class Call:
             repeats and (*map({id: i for i, id in enumerate(ids)}.get, ids),),
             (repeats or any(flat.graphs)) and Graphs(flat.objects, flat.graphs).key(),
             has_key(),
-            mode.paused > 0,
+            context.paused > 0,
             autocast_dtype(),
             default_device(),
             number_dtype(),

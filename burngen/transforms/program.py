@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
-from burngen.backend import Array, is_tracer, jax_modes, tracing
-from burngen.backend.threads import restores_settings
+from burngen.backend import Array, is_tracer, jax_modes
+from burngen.backend.context import override, restores_context
 from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.store import Pack
@@ -166,7 +166,7 @@ class Program:
             "inside."
         )
 
-    @restores_settings
+    @restores_context
     def _trace(
         self, function: Callable[..., Any], call: Call, trace: JitTrace, arrays: Sequence[Array]
     ) -> list[Array]:
@@ -178,7 +178,7 @@ class Program:
         snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
         trace.begin(copies.objects, arrays)
         try:
-            with tracing.activate(trace):
+            with override(trace=trace):
                 result = function(*args, **kwargs)
             changed, values = snapshot.changes()
         finally:

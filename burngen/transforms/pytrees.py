@@ -13,9 +13,10 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, on_jax_import
+from burngen.backend import Array, on_jax_import, tracing
+from burngen.backend.context import context
 from burngen.backend.registry import is_jax_array
-from burngen.core import Param, ParamId, RunningState, scope, tree
+from burngen.core import Param, ParamId, RunningState, tree
 from burngen.core.classes import watch_classes
 from burngen.core.lazy import LazyTensor
 from burngen.core.schema import is_module
@@ -24,7 +25,7 @@ from burngen.optim import GradientsParams
 from burngen.tensor import QuantizedTensor, Tensor
 from burngen.tensor.convert import read_only
 from burngen.tensor.dtypes import is_float
-from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark, mode
+from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark
 from burngen.transforms import treedef_guard
 from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
 from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED, Handle
@@ -88,7 +89,7 @@ def flatten(value: Any) -> tuple[list[Array], Structure]:
 def _structure(flat: Flattener, skeleton: Skeleton, *, by_jax: bool) -> Structure:
     ids, standings = tuple(flat.ids), tuple([_standing(node) for node in flat.graphs])
     handle = treedef_guard.taking(ids, standings) if by_jax else Handle()
-    return Structure(skeleton, ids, tuple(flat.opaque), standings, mode.paused > 0, handle)
+    return Structure(skeleton, ids, tuple(flat.opaque), standings, context.paused > 0, handle)
 
 
 def _standing(node: Node | None) -> int:
@@ -104,7 +105,7 @@ def unflatten(structure: Structure, arrays: Any) -> Any:
         return _assemble(structure, structure.ids, arrays)
     ids, least = treedef_guard.building(structure.handle.origin, structure.ids)
     value = _assemble(structure, ids, arrays)
-    if mode.paused:
+    if context.paused:
         return value
     is_derivative = treedef_guard.is_derivative()
     least = TRACKED if structure.is_blind else max(least, GRADIENT if is_derivative else PLAIN)
@@ -196,7 +197,7 @@ def merge(trainable: Mapping[str, Array], rest: Rest[M], *, mutable: bool = Fals
     if mutable:
         flat = Flattener(everything=False)
         flat.flatten(model)
-        scope.allow_changes(flat.objects)
+        tracing.allow_changes(flat.objects)
     return model
 
 

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from burngen.backend import Array, is_tracer
-from burngen.backend.threads import override, restores_settings
+from burngen.backend.context import override, restores_context
 from burngen.core.schema import is_module
 from burngen.core.validation import entries
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
-from burngen.tensor.tape import Node, Recorded, Rule, Values, mode, next_id, upstream
+from burngen.tensor.tape import Node, Recorded, Rule, Values, next_id, upstream
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,10 +42,10 @@ def remat(fn: Callable[P, R], /) -> Callable[P, R]:
         )
 
     @functools.wraps(fn, updated=())
-    @restores_settings
+    @restores_context
     def rematerialised(*args: P.args, **kwargs: P.kwargs) -> R:
         since = next_id()
-        with override(mode, keeps_all=True):
+        with override(keeps_all=True):
             result = fn(*args, **kwargs)
         nodes = upstream(_nodes_in(result, set()), since)
         _Segment().take_over([node for node in nodes if node.id > since])

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from burngen.backend import Device, backend_of, default_device, tracing
-from burngen.backend.threads import restores_settings
+from burngen.backend import Device, backend_of, default_device
+from burngen.backend.context import context, restores_context
 from burngen.errors import ArgumentError, BurngenWarning, DeviceError, ShapeError
 from burngen.tensor import Tensor, random, stack
 from burngen.tensor.ops import settings
@@ -20,7 +20,7 @@ from burngen.transforms.scan_step import Rows, Step, Tree
 C = TypeVar("C")
 
 
-@restores_settings
+@restores_context
 def scan(
     fn: Callable[[C, Any], tuple[C, Any]],
     init: C,
@@ -73,7 +73,7 @@ def _is_unseen(step: Step) -> bool:
     from burngen.transforms.scan_body import watch_over
     from burngen.transforms.trace import JitTrace
 
-    name, trace = watch_over(step).unseen, tracing.current()
+    name, trace = watch_over(step).unseen, context.trace
     if name is not None and not (isinstance(trace, JitTrace) and trace.warns):
         warnings.warn(
             f"bg.scan: fn uses {name}, which it cannot see into. So the steps run as a Python "

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 
-from burngen.backend import Array, is_tracer, trace_level, tracing
-from burngen.core import RunningState, scope
+from burngen.backend import Array, is_tracer, trace_level
+from burngen.backend.context import Trace, context, override
+from burngen.core import RunningState
 from burngen.core.state import take_apart
 from burngen.errors import BurngenError, GradientError, TraceError
 from burngen.tensor import Tensor, random, tape, wrap
@@ -43,12 +44,11 @@ class Outputs(NamedTuple):
     """What the gradient rules read."""
 
 
-class _BodyTrace(tracing.Trace):
+class _BodyTrace(Trace):
     """Hears what the function does to the objects that it closes over."""
 
     def __init__(self) -> None:
-        self._outer = scope.current()
-        self._around = outer = tracing.current()
+        self._outer = outer = context.trace
         self.check = trace_level() is None if outer is None else outer.check
         self.checks: list[tuple[Check, list[Array]]] = []
         self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
@@ -82,13 +82,13 @@ class _BodyTrace(tracing.Trace):
     def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
         if trace_level() == self.level:
             self.checks.append((Check(error, message, False), [ok, *values]))
-        elif self._around is not None:  # Only `bg.jit` can check inside a transform of the user's.
-            self._around.verify(ok, error, message, *values)
+        elif self._outer is not None:  # Only `bg.jit` can check inside a transform of the user's.
+            self._outer.verify(ok, error, message, *values)
 
     def undo(self, known: list[RunningState]) -> list[tuple[Any, str]]:
         """Take back all changes. Gives the other objects that changed, and what was done."""
-        if self._around is not None:
-            self._around.differentiates |= self.differentiates
+        if self._outer is not None:
+            self._outer.differentiates |= self.differentiates
         journal, self._journal, self.checks = self._journal, [], []
         for reference, _, undo in reversed(journal):
             if (owner := reference()) is not None:
@@ -133,13 +133,13 @@ class Body:
 
         def run(old: list[Array], values: list[Array], x: list[Array], key: Array) -> Outputs:
             trace.level = trace_level()
-            with tracing.activate(trace), random.keys_from(lambda: self._draw(key)):
+            with override(trace=trace), random.keys_from(lambda: self._draw(key)):
                 for state, value in zip(states, values, strict=True):
                     state._assign(wrap(value))
                 since = tape.next_id()
                 tracked = [is_float(a.dtype) for a in old] + [t._node is not None for t in xs]
                 inputs = [
-                    wrap(array, tape.leaf() if is_tracked and not tape.mode.paused else None)
+                    wrap(array, tape.leaf() if is_tracked and not context.paused else None)
                     for array, is_tracked in zip(old + x, tracked, strict=True)
                 ]
                 new, y = step(inputs[: len(old)], inputs[len(old) :])

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from burngen.backend import Array, is_tracer, trace_level, tracing
+from burngen.backend.context import context
 from burngen.core import RunningState
 from burngen.errors import GradientError, TraceError
 from burngen.tensor import Tensor, random, tape, wrap
@@ -151,7 +152,7 @@ def _zeros_for_sum(like: Any) -> Array:
 def _judge(check: Check, passed: Array, *values: Array) -> None:
     """Hand the first step that failed a check to whoever can raise."""
     ok, shown = passed.all(), [value[passed.argmin()] for value in values]
-    trace = tracing.current()
+    trace = context.trace
     if check.always and is_tracer(ok) and trace is not None and trace.level == trace_level():
         trace.insist(ok, check.error, check.message, *shown)
     else:

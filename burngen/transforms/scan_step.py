@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from burngen.backend import Device
+from burngen.backend import Device, tracing
 from burngen.backend.registry import is_jax_array
-from burngen.core import Param, scope
+from burngen.core import Param
 from burngen.errors import ArgumentError, DTypeError, FieldError, ShapeError
 from burngen.tensor import QuantizedTensor, Tensor, wrap
 from burngen.tensor.dtypes import is_float, promote
@@ -80,7 +80,7 @@ class Tree(Flattener):
         for position, param in zip(self._param_arrays, params, strict=True):
             if param._node is not None and (node := leaves[position]._node) is not None:
                 param._tensor._node = node if type(node) in (Node, Relay) else Relay(node)
-        scope.allow_changes(assembler.objects)
+        tracing.allow_changes(assembler.objects)
         return value
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from burngen.backend import Array, backend_of, is_tracer
+from burngen.backend.context import context
 from burngen.backend.registry import load_jax
 from burngen.core import Param, tree
 from burngen.core.schema import is_module
@@ -19,7 +20,7 @@ from burngen.optim import Optimizer
 from burngen.optim.optimizer import arrange, take_apart
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.autodiff import _way_back
-from burngen.tensor.tape import Relay, mode
+from burngen.tensor.tape import Relay
 
 M = TypeVar("M")
 
@@ -92,7 +93,7 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
 
 def _linked(leaf: Any, source: Tensor) -> Any:
     """`leaf`, made to hand its gradient on to the tensor that it was placed from."""
-    if source._node is not None and (isinstance(leaf, Param) or not mode.paused):
+    if source._node is not None and (isinstance(leaf, Param) or not context.paused):
         back = _way_back(source._array)
         # One program cannot span two meshes, so a traced gradient stays where it is.
         relay = Relay(source._node, lambda grad: grad if is_tracer(grad) else back(grad))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from burngen.backend import Array, trace_level
-from burngen.backend.tracing import Trace
+from burngen.backend.context import Trace
 from burngen.core import ParamId
 from burngen.errors import BurngenError, TraceError
 from burngen.transforms import extra_inputs

@@ -10,8 +10,9 @@ from typing import Any
 
 from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
+from burngen.backend.context import context
 from burngen.base import Module
-from burngen.core import TorchName, scope
+from burngen.core import TorchName
 from burngen.derive import module
 from burngen.errors import ArgumentError, ShapeError
 from burngen.nn import init
@@ -984,7 +985,7 @@ def _is_relu(activation: Module) -> bool:
 
 def _both_ways(layer: Any, x: Tensor, starts: Sequence[Any], steps: Steps) -> tuple[Any, Any]:
     """What the two directions of `layer` give. The second's steps are still in reverse order."""
-    if (trace := scope.current()) is not None:
+    if (trace := context.trace) is not None:
         trace.read(layer)
     # A direction may be a subclass whose `forward` takes no lengths.
     given = {} if steps.lengths is None else {"lengths": steps.lengths}

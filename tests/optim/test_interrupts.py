@@ -16,9 +16,9 @@ import pytest
 
 import burngen as bg
 from burngen import Param, RunningState, Tensor, nn, optim
-from burngen.backend import trace_level, tracing
-from burngen.optim import optimizer
-from burngen.tensor import grad_mode, random
+from burngen.backend import trace_level
+from burngen.backend.context import context
+from burngen.tensor import random
 
 PACKAGE = str(Path(bg.__file__).parent)
 
@@ -123,8 +123,8 @@ def progress(trainer):
 def check_thread(backend):
     assert (Tensor([1.0]).require_grad() * 2).is_require_grad
     assert bg.default_device().backend == backend
-    assert not grad_mode.mode.keeps_all and optimizer._condition.holds is None
-    assert tracing.current() is None and trace_level() is None
+    assert not context.keeps_all and context.step_condition is None
+    assert context.trace is None and trace_level() is None
     drawn = random.get_state()[1]
     random.take()
     assert random.get_state()[1] == drawn + 1

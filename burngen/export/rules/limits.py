@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from burngen.backend import tracing
-from burngen.core import scope, undeclared
+from burngen.core import undeclared
 from burngen.export.recording import StandIn, current, is_symbolic, refuse
 from burngen.export.registry import RULES, lowers, refuses, skips
 from burngen.nn import attention_cache
@@ -79,5 +79,5 @@ def _item(original: Any, x: Tensor) -> Any:
     return StandIn.refuse() if is_symbolic(x) else original(x)
 
 
-RULES[scope.before_change], RULES[autodiff.inplace] = _before_change, _inplace
+RULES[tracing.before_change], RULES[autodiff.inplace] = _before_change, _inplace
 RULES[_Operation.prepare], RULES[Tensor.item] = _prepare, _item
