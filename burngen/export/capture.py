@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from burngen.backend import Device, use_backend
 from burngen.backend.context import restores_context
+from burngen.backend.sizes import Size, evaluate
 from burngen.base import Module
 from burngen.core import surgery, tree
 from burngen.core.builders import Rebuild
@@ -50,7 +51,6 @@ from burngen.export.recording import (
     current,
     value_of,
 )
-from burngen.export.sizes import Size, evaluate
 from burngen.tensor import wrap
 
 _MOST_RUNS = 500

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from burngen.backend.registry import is_jax_array
+from burngen.backend.sizes import Dim, Size, evaluate
 from burngen.base import Module
 from burngen.core import surgery
 from burngen.errors import ArgumentError, ExportError
 from burngen.export.graph import Place, Sample, refusal
 from burngen.export.nesting import map_tensors
 from burngen.export.recording import is_users
-from burngen.export.sizes import Dim, Size, evaluate
 from burngen.tensor import Tensor
 
 Dynamic: TypeAlias = Mapping[str, Mapping[int, str]]

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.sizes import Dim
 from burngen.base import Module
 from burngen.errors import ExportError
-from burngen.export.sizes import Dim
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DType
 

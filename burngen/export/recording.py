@@ -16,11 +16,11 @@ import numpy as np
 
 from burngen.backend import NUMPY, registry
 from burngen.backend.context import context, override
+from burngen.backend.sizes import Dim, Size, at_least, evaluate
 from burngen.errors import ExportError
 from burngen.export.graph import Constant, Node, Place, Struct, Value, refusal, values_in, walk
 from burngen.export.intercept import DETOUR
 from burngen.export.nesting import fields_of, map_tensors
-from burngen.export.sizes import Dim, Size, at_least, evaluate
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.dtypes import DType, is_float
 

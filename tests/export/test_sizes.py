@@ -6,7 +6,7 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from burngen.export.sizes import Size, at_least, evaluate, maximum, minimum
+from burngen.backend.sizes import Size, at_least, evaluate, maximum, minimum
 
 POINTS = [{"a": a, "b": b} for a, b in itertools.product([1, 2, 3, 7, 12], repeat=2)]
 STEPS = [

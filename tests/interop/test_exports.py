@@ -11,9 +11,9 @@ import pytest
 
 import burngen as bg
 from burngen import export, nn, optim
+from burngen.backend.sizes import evaluate
 from burngen.export.capture import capture
 from burngen.export.graph import values_in, walk
-from burngen.export.sizes import evaluate
 from tests.conftest import FIXTURES
 from tests.export import reviewed_rust
 from tests.export.burn_models import CASES, Case, floats, load_as_readme_says, readme_case

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from burngen.backend.sizes import Apply, Dim, Size, at_least
 from burngen.core.state import RunningState
 from burngen.export.burn import source
 from burngen.export.burn.structure import Part, Structure, is_hidden, tensor_type
 from burngen.export.burn.syntax import SELF, Expr, atom, call, items, let, literal, prefix, var
 from burngen.export.graph import Constant, Place, Value, Weight, refusal
-from burngen.export.sizes import Apply, Dim, Size, at_least
 from burngen.tensor.dtypes import DType, is_float
 
 _LONGEST_LITERAL = 16  # A constant with more elements goes into a file.

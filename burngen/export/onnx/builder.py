@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
+from burngen.backend.sizes import Dim, Factor, Size, at_least
 from burngen.core.tree import join
 from burngen.export.graph import Constant, Graph, Node, Value, Weight
-from burngen.export.sizes import Dim, Factor, Size, at_least
 from burngen.tensor.dtypes import FLOAT32, DType
 
 Array = np.ndarray[Any, Any]

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.graph import COMPARISONS, INVERSES, REDUCTIONS, Node, Value, values_in
 from burngen.export.onnx.builder import INT64, Builder
-from burngen.export.sizes import Dim, Size, at_least
 from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, is_float
 
 Lowering = Callable[..., str]

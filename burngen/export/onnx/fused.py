@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.graph import Node, Value, values_in
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.export.onnx.core import Operation, per_channel, sides, top
 from burngen.export.resizing import shared_method
-from burngen.export.sizes import Dim, Size, at_least
 from burngen.tensor.dtypes import FLOAT32, INT32, is_float
 
 Fusion = Callable[..., "str | list[str] | None"]

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
-from burngen.export import sizes
+from burngen.backend import sizes
 from burngen.export.recording import Length, dim, length
 
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from burngen.backend.sizes import Dim
 from burngen.export.burn.body import Body, dtype_name, is_default, ranked
 from burngen.export.burn.syntax import Expr, atom, items, literal, prefix
 from burngen.export.graph import Constant, Node, Value, values_in
-from burngen.export.sizes import Dim
 from burngen.tensor.dtypes import DType, is_float
 
 Rule: TypeAlias = Callable[..., Expr | None]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.sizes import Dim, Size, at_least, product
 from burngen.export.burn.body import Body, ranked
 from burngen.export.burn.operations.common import (
     INT32,
@@ -22,7 +23,6 @@ from burngen.export.burn.operations.common import (
 )
 from burngen.export.burn.syntax import Expr, atom, call, items, literal
 from burngen.export.graph import Constant, Node, Value
-from burngen.export.sizes import Dim, Size, at_least, product
 
 
 @rule("full")
