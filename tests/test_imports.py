@@ -27,7 +27,7 @@ LAYERS = [
     {"record"},
     {"tensor"},
     {"backend"},
-    {"containers", "errors", "_version"},
+    {"atomic", "containers", "errors", "_version"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 HEAVY = {"cbor2", "jax", "jinja2", "libcst", "ml_dtypes", "msgpack", "rich", "safetensors"}

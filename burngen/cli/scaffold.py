@@ -28,7 +28,7 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.record.atomic import replacing
+    from burngen.atomic import replacing
     from burngen.record.faults import plain
     from burngen.scaffold.source import scaffold
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from burngen.atomic import Batch
 from burngen.derive import fingerprints
 from burngen.errors import ExportError
 
@@ -76,17 +77,13 @@ def staging(folder: Path, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
     `is_ours` is asked about each file that would be replaced, before any is. Other files stay.
     """
     try:
-        # The same file system, so that the moves cannot fail halfway.
+        # The system's temporary folder may be too small for the weights.
         near = next(each for each in (folder, *folder.absolute().parents) if each.exists())
         with tempfile.TemporaryDirectory(prefix=".burngen-export-", dir=near) as name:
             yield Path(name)
-            files = sorted(each for each in Path(name).rglob("*") if each.is_file())
-            moves = {file: folder / file.relative_to(name) for file in files}
-            for target in moves.values():
-                check_free(target, is_ours)
-            for target in moves.values():
-                target.parent.mkdir(parents=True, exist_ok=True)
-            for file, target in moves.items():
-                file.replace(target)
+            with Batch() as batch:
+                for file in sorted(each for each in Path(name).rglob("*") if each.is_file()):
+                    check_free(target := folder / file.relative_to(name), is_ours)
+                    batch.move(file, target)
     except OSError as error:
         raise ExportError(f"Cannot write to {folder}: {error.strerror or error}.") from error

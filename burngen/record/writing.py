@@ -10,10 +10,10 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from burngen._version import __version__
+from burngen.atomic import replacing
 from burngen.errors import DTypeError, RecorderError
 from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
 from burngen.record.arrays import MAX_RANK, NDArray, cast, kind_of
-from burngen.record.atomic import replacing
 from burngen.record.burn_tensors import byte_count
 from burngen.record.faults import PastLimit, Unwritable, plain
 from burngen.record.limits import Limits, check

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -160,14 +160,9 @@ def test_one_bad_file_stops_all(project, content, message):
 
 def test_a_full_disk_changes_nothing(project, monkeypatch):
     project.write({"a.py": NET, "b.py": NET + "    last: int\n"})
-    before, write = project.tree(), Path.write_bytes
-
-    def failing(path, data):
-        write(path, data[:10] if b"last" in data else data)
-        if b"last" in data:
-            raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(Path, "write_bytes", failing)
+    before = project.tree()
+    full = OSError(28, "No space left on device")
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=[None, full]))
     result = burngen("gen", "--in-place", ".")
     assert result == (2, "", "b.py:1: cannot write this file: No space left on device.\n")
     assert project.tree() == before

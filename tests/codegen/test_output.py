@@ -1,6 +1,7 @@
 """What `burngen gen` writes, removes and leaves alone."""
 
 import errno
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -200,12 +201,10 @@ def test_a_full_disk_leaves_the_output_as_it_was(project, monkeypatch):
     project.write(APP)
     project.gen("app")
     project.write({"app/net.py": NET + "    size: int\n", "app/z/last.txt": "too much"})
-    write = Path.write_bytes
 
-    def fail_last(path, data):
-        if data == b"too much":
+    def fail_last(descriptor):
+        if os.fstat(descriptor).st_size == len("too much"):
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, data)
 
-    monkeypatch.setattr(Path, "write_bytes", fail_last)
+    monkeypatch.setattr(os, "fsync", fail_last)
     assert "last.txt:1: cannot write this file: No space left" in refused(project, "app")

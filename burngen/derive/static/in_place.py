@@ -14,9 +14,8 @@ from burngen.derive.markers import PREFIX
 from burngen.derive.static.additions import restored
 from burngen.derive.static.inputs import each_file, python_files
 from burngen.derive.static.reader import Reader
-from burngen.derive.static.source import Source, SourceError, fault, read_bytes
+from burngen.derive.static.source import Source, SourceError, fault, read_bytes, write_all
 from burngen.derive.static.splice import spliced
-from burngen.derive.static.staging import write_all
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,7 @@ def apply_rewrites(rewrites: Sequence[Rewrite]) -> None:
             faults.append(fault(path, "this file changed while it was read. Run this again."))
     if faults:
         raise SourceError("\n".join(map(str, faults)))
-    # A symbolic link stays, and its target changes.
-    files = {one.source.path.resolve(): one.data for one in changed}
-    write_all({path: (data, path.stat().st_mode) for path, data in files.items()}, exact_mode=True)
+    write_all({one.source.path: (one.data, None) for one in changed})
 
 
 def _checked(source: Source, text: str) -> Rewrite:

@@ -22,8 +22,7 @@ from burngen.derive import fingerprints
 from burngen.derive.static.additions import NOTICE
 from burngen.derive.static.copies import Copy, Input
 from burngen.derive.static.inputs import MANIFEST, files_in
-from burngen.derive.static.source import SourceError, fault, read_bytes
-from burngen.derive.static.staging import write_all
+from burngen.derive.static.source import SourceError, fault, read_bytes, write_all
 
 
 class State(enum.Enum):
@@ -93,11 +92,12 @@ class Plan:
         refusals = [str(fault(one.path, one.refusal)) for one in self.changes if one.refusal]
         if refusals:
             raise SourceError("\n".join(refusals))
+        writes: dict[Path, tuple[bytes, int | None]]
         writes = {one.path: (one.copy.data, _mode(one.copy)) for one in self.changes if one.copy}
         backups = [(one.path, _backup_name(one.path)) for one in self.changes if one.edited]
-        writes |= {backup: (read_bytes(path), 0o666) for path, backup in backups}
+        writes |= {backup: (read_bytes(path), None) for path, backup in backups}
         if self._entries != _read_manifest(self._folder / MANIFEST):
-            writes[self._folder / MANIFEST] = (_manifest_text(self._entries), 0o666)
+            writes[self._folder / MANIFEST] = (_manifest_text(self._entries), None)
         write_all(writes)
         for change in self.changes:
             if change.copy is None:

@@ -16,6 +16,7 @@ from pathlib import Path
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, WhitespaceInclusivePositionProvider
 
+from burngen.atomic import Batch
 from burngen.derive.markers import END, PREFIX
 from burngen.derive.static.additions import NOTICE, Block, find_blocks, without_blocks
 from burngen.errors import BurngenError
@@ -42,6 +43,17 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise fault(path, f"cannot read this file: {error.strerror}.") from None
+
+
+def write_all(files: Mapping[Path, tuple[bytes, int | None]]) -> None:
+    """Write every file or none. Each has its data, and a mode unless it is to keep its own."""
+    with Batch() as batch:
+        for path, (data, mode) in files.items():
+            try:
+                with batch.open(path, mode) as file:
+                    file.write(data)
+            except OSError as error:
+                raise fault(path, f"cannot write this file: {error.strerror}.") from None
 
 
 def split_lines(text: str) -> list[str]:
