@@ -40,9 +40,9 @@ T = TypeVar("T")
 @overload
 def module(cls: type[T], /) -> type[T]: ...
 @overload
-def module(*, derive: Sequence[str]) -> Callable[[type[T]], type[T]]: ...
+def module(*, derive: Sequence[str] = ..., init: bool = ...) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(eq_default=False, field_specifiers=(field, dataclasses.field))
-def module(cls: Any = None, /, *, derive: Sequence[str] | None = None) -> Any:
+def module(cls: Any = None, /, *, derive: Sequence[str] | None = None, init: bool = True) -> Any:
     """Make a class a module: generate its traversal and record methods from its annotated fields.
 
     It generates `visit`, `map`, `collect_devices`, `into_record`, `load_record`, the record class
@@ -52,16 +52,16 @@ def module(cls: Any = None, /, *, derive: Sequence[str] | None = None) -> Any:
     Args:
         derive: Jinja templates of your own, which render further members of this class and of
             each decorated subclass. Each path is a literal, relative to the class's file.
+        init: False keeps the inherited `__init__`, although the class declares fields.
 
     Returns:
         The class that it was given.
     """
-    if cls is None and derive is not None:
-        return functools.partial(_decorate, derive=derive)
-    return _decorate(cls, () if derive is None else derive)
+    decorate = functools.partial(_decorate, derive=() if derive is None else derive, init=init)
+    return decorate if cls is None else decorate(cls)
 
 
-def _decorate(cls: type[T], derive: Sequence[str]) -> type[T]:
+def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
     if not isinstance(cls, type):
         raise DefinitionError(f"@module decorates a class, got {cls!r}. Write it as plain @module.")
     if cls is Module or "__burngen_body__" in vars(cls):
@@ -92,7 +92,7 @@ def _decorate(cls: type[T], derive: Sequence[str]) -> type[T]:
             _render_templates_again(cls, recipe_of(cls, live, body), names)
     else:
         check_no_engine(cls)
-    keeps_init = "__init__" in vars(cls) or inherits_constructor(cls)
+    keeps_init = not init or "__init__" in vars(cls) or inherits_constructor(cls)
     check_overrides(cls, schema)
     members: dict[str, Any] = {}
     if not keeps_init:

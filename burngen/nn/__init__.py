@@ -2,165 +2,80 @@
 
 import typing as _typing
 
-from burngen.nn import functional, init
+from burngen.nn import functional as functional
+from burngen.nn import init as init
 from burngen.nn import on_demand as _on_demand
 
+# This is the one list of names. At run time, each import happens when its name is first used.
 if _typing.TYPE_CHECKING:
-    from burngen.nn.activation import (
-        GLU,
-        Elu,
-        Gelu,
-        HardSigmoid,
-        HardSwish,
-        Hardtanh,
-        LeakyRelu,
-        LogSoftmax,
-        Mish,
-        PRelu,
-        Relu,
-        Relu6,
-        Selu,
-        Sigmoid,
-        Silu,
-        Softmax,
-        Softplus,
-        SwiGlu,
-        Tanh,
-    )
-    from burngen.nn.attention import MultiHeadAttention
-    from burngen.nn.attention_cache import AttentionCache
-    from burngen.nn.conv import (
-        Conv1d,
-        Conv2d,
-        Conv3d,
-        ConvTranspose1d,
-        ConvTranspose2d,
-        ConvTranspose3d,
-    )
-    from burngen.nn.cross_attention import CrossAttention
-    from burngen.nn.dropout import Dropout
-    from burngen.nn.embedding import Embedding
-    from burngen.nn.feed_forward import PositionWiseFeedForward
-    from burngen.nn.interpolate import Interpolate1d, Interpolate2d
-    from burngen.nn.linear import Linear
-    from burngen.nn.lora import apply_lora, merge_lora
-    from burngen.nn.norm import (
-        BatchNorm,
-        GroupNorm,
-        InstanceNorm,
-        LayerNorm,
-        LocalResponseNorm,
-        RmsNorm,
-    )
-    from burngen.nn.patches import Fold4d, PixelShuffle, PixelUnshuffle, Unfold4d
-    from burngen.nn.pool import (
-        AdaptiveAvgPool1d,
-        AdaptiveAvgPool2d,
-        AvgPool1d,
-        AvgPool2d,
-        MaxPool1d,
-        MaxPool2d,
-    )
-    from burngen.nn.positional import PositionalEncoding, RotaryEncoding
-    from burngen.nn.recurrent import BiGru, BiLstm, BiRnn, GateController, Gru, Lstm, LstmState, Rnn
-    from burngen.nn.sequential import Flatten, Identity, Sequential
-    from burngen.nn.transformer import TransformerEncoder, TransformerEncoderLayer
-    from burngen.nn.transformer_decoder import TransformerDecoder, TransformerDecoderLayer
+    from burngen.nn.activation import GLU as GLU
+    from burngen.nn.activation import Elu as Elu
+    from burngen.nn.activation import Gelu as Gelu
+    from burngen.nn.activation import HardSigmoid as HardSigmoid
+    from burngen.nn.activation import HardSwish as HardSwish
+    from burngen.nn.activation import Hardtanh as Hardtanh
+    from burngen.nn.activation import LeakyRelu as LeakyRelu
+    from burngen.nn.activation import LogSoftmax as LogSoftmax
+    from burngen.nn.activation import Mish as Mish
+    from burngen.nn.activation import PRelu as PRelu
+    from burngen.nn.activation import Relu as Relu
+    from burngen.nn.activation import Relu6 as Relu6
+    from burngen.nn.activation import Selu as Selu
+    from burngen.nn.activation import Sigmoid as Sigmoid
+    from burngen.nn.activation import Silu as Silu
+    from burngen.nn.activation import Softmax as Softmax
+    from burngen.nn.activation import Softplus as Softplus
+    from burngen.nn.activation import SwiGlu as SwiGlu
+    from burngen.nn.activation import Tanh as Tanh
+    from burngen.nn.attention import MultiHeadAttention as MultiHeadAttention
+    from burngen.nn.attention_cache import AttentionCache as AttentionCache
+    from burngen.nn.conv import Conv1d as Conv1d
+    from burngen.nn.conv import Conv2d as Conv2d
+    from burngen.nn.conv import Conv3d as Conv3d
+    from burngen.nn.conv import ConvTranspose1d as ConvTranspose1d
+    from burngen.nn.conv import ConvTranspose2d as ConvTranspose2d
+    from burngen.nn.conv import ConvTranspose3d as ConvTranspose3d
+    from burngen.nn.cross_attention import CrossAttention as CrossAttention
+    from burngen.nn.dropout import Dropout as Dropout
+    from burngen.nn.embedding import Embedding as Embedding
+    from burngen.nn.feed_forward import PositionWiseFeedForward as PositionWiseFeedForward
+    from burngen.nn.interpolate import Interpolate1d as Interpolate1d
+    from burngen.nn.interpolate import Interpolate2d as Interpolate2d
+    from burngen.nn.linear import Linear as Linear
+    from burngen.nn.lora import apply_lora as apply_lora
+    from burngen.nn.lora import merge_lora as merge_lora
+    from burngen.nn.norm import BatchNorm as BatchNorm
+    from burngen.nn.norm import GroupNorm as GroupNorm
+    from burngen.nn.norm import InstanceNorm as InstanceNorm
+    from burngen.nn.norm import LayerNorm as LayerNorm
+    from burngen.nn.norm import LocalResponseNorm as LocalResponseNorm
+    from burngen.nn.norm import RmsNorm as RmsNorm
+    from burngen.nn.patches import Fold4d as Fold4d
+    from burngen.nn.patches import PixelShuffle as PixelShuffle
+    from burngen.nn.patches import PixelUnshuffle as PixelUnshuffle
+    from burngen.nn.patches import Unfold4d as Unfold4d
+    from burngen.nn.pool import AdaptiveAvgPool1d as AdaptiveAvgPool1d
+    from burngen.nn.pool import AdaptiveAvgPool2d as AdaptiveAvgPool2d
+    from burngen.nn.pool import AvgPool1d as AvgPool1d
+    from burngen.nn.pool import AvgPool2d as AvgPool2d
+    from burngen.nn.pool import MaxPool1d as MaxPool1d
+    from burngen.nn.pool import MaxPool2d as MaxPool2d
+    from burngen.nn.positional import PositionalEncoding as PositionalEncoding
+    from burngen.nn.positional import RotaryEncoding as RotaryEncoding
+    from burngen.nn.recurrent import BiGru as BiGru
+    from burngen.nn.recurrent import BiLstm as BiLstm
+    from burngen.nn.recurrent import BiRnn as BiRnn
+    from burngen.nn.recurrent import GateController as GateController
+    from burngen.nn.recurrent import Gru as Gru
+    from burngen.nn.recurrent import Lstm as Lstm
+    from burngen.nn.recurrent import LstmState as LstmState
+    from burngen.nn.recurrent import Rnn as Rnn
+    from burngen.nn.sequential import Flatten as Flatten
+    from burngen.nn.sequential import Identity as Identity
+    from burngen.nn.sequential import Sequential as Sequential
+    from burngen.nn.transformer import TransformerEncoder as TransformerEncoder
+    from burngen.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+    from burngen.nn.transformer_decoder import TransformerDecoder as TransformerDecoder
+    from burngen.nn.transformer_decoder import TransformerDecoderLayer as TransformerDecoderLayer
 else:
-    _FILES = {
-        "activation": "GLU Elu Gelu HardSigmoid HardSwish Hardtanh LeakyRelu LogSoftmax Mish "
-        "PRelu Relu Relu6 Selu Sigmoid Silu Softmax Softplus SwiGlu Tanh",
-        "attention": "MultiHeadAttention",
-        "attention_cache": "AttentionCache",
-        "conv": "Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d",
-        "cross_attention": "CrossAttention",
-        "dropout": "Dropout",
-        "embedding": "Embedding",
-        "feed_forward": "PositionWiseFeedForward",
-        "interpolate": "Interpolate1d Interpolate2d",
-        "linear": "Linear",
-        "lora": "apply_lora merge_lora",
-        "norm": "BatchNorm GroupNorm InstanceNorm LayerNorm LocalResponseNorm RmsNorm",
-        "patches": "Fold4d PixelShuffle PixelUnshuffle Unfold4d",
-        "pool": "AdaptiveAvgPool1d AdaptiveAvgPool2d AvgPool1d AvgPool2d MaxPool1d MaxPool2d",
-        "positional": "PositionalEncoding RotaryEncoding",
-        "recurrent": "BiGru BiLstm BiRnn GateController Gru Lstm LstmState Rnn",
-        "sequential": "Flatten Identity Sequential",
-        "transformer": "TransformerEncoder TransformerEncoderLayer",
-        "transformer_decoder": "TransformerDecoder TransformerDecoderLayer",
-    }
-    __getattr__ = _on_demand.serve(__name__, _FILES)
-
-__all__ = [
-    "GLU",
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AttentionCache",
-    "AvgPool1d",
-    "AvgPool2d",
-    "BatchNorm",
-    "BiGru",
-    "BiLstm",
-    "BiRnn",
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "ConvTranspose1d",
-    "ConvTranspose2d",
-    "ConvTranspose3d",
-    "CrossAttention",
-    "Dropout",
-    "Elu",
-    "Embedding",
-    "Flatten",
-    "Fold4d",
-    "GateController",
-    "Gelu",
-    "GroupNorm",
-    "Gru",
-    "HardSigmoid",
-    "HardSwish",
-    "Hardtanh",
-    "Identity",
-    "InstanceNorm",
-    "Interpolate1d",
-    "Interpolate2d",
-    "LayerNorm",
-    "LeakyRelu",
-    "Linear",
-    "LocalResponseNorm",
-    "LogSoftmax",
-    "Lstm",
-    "LstmState",
-    "MaxPool1d",
-    "MaxPool2d",
-    "Mish",
-    "MultiHeadAttention",
-    "PRelu",
-    "PixelShuffle",
-    "PixelUnshuffle",
-    "PositionWiseFeedForward",
-    "PositionalEncoding",
-    "Relu",
-    "Relu6",
-    "RmsNorm",
-    "Rnn",
-    "RotaryEncoding",
-    "Selu",
-    "Sequential",
-    "Sigmoid",
-    "Silu",
-    "Softmax",
-    "Softplus",
-    "SwiGlu",
-    "Tanh",
-    "TransformerDecoder",
-    "TransformerDecoderLayer",
-    "TransformerEncoder",
-    "TransformerEncoderLayer",
-    "Unfold4d",
-    "apply_lora",
-    "functional",
-    "init",
-    "merge_lora",
-]
+    __getattr__ = _on_demand.serve(__name__)

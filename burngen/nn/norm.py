@@ -13,8 +13,15 @@ from burngen.tensor.dtypes import FLOAT32, DTypeLike, is_half
 from burngen.tensor.ops import inputs, norm, settings
 
 
+class _Affine(Module):
+    """A norm that ends by multiplying with `gamma` and adding `beta`."""
+
+    def __pytorch__(self) -> list[TorchName]:
+        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
+
+
 @module
-class LayerNorm(Module):
+class LayerNorm(_Affine):
     """Standardise the last axis of `[..., d_model]`, then multiply by `gamma` and add `beta`.
 
     `gamma` starts at 1 and `beta` at 0. PyTorch calls them `weight` and `bias`. With `bias=False`
@@ -44,9 +51,6 @@ class LayerNorm(Module):
     def forward(self, x: Tensor) -> Tensor:
         return norm.layer_norm(x, self.gamma, self.beta, self.epsilon)
 
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
-
     # burngen: generated for LayerNorm
     # fmt: off
     if _bg.TYPE_CHECKING:
@@ -58,7 +62,7 @@ class LayerNorm(Module):
         def into_record(self) -> Record: ...
         def load_record(self, record: Record) -> _bg.Self: ...
     # fmt: on
-    # burngen: end 56af28bd
+    # burngen: end 5981e5df
 
 
 @module
@@ -100,11 +104,11 @@ class RmsNorm(Module):
         def into_record(self) -> Record: ...
         def load_record(self, record: Record) -> _bg.Self: ...
     # fmt: on
-    # burngen: end f947c3a1
+    # burngen: end 41b8bef1
 
 
 @module
-class GroupNorm(Module):
+class GroupNorm(_Affine):
     """Standardise each of `num_groups` runs of channels of `[batch, num_channels, ...]`.
 
     If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
@@ -145,9 +149,6 @@ class GroupNorm(Module):
         inputs.channels("GroupNorm", x, self.num_channels)
         return norm.group_norm(x, self.num_groups, self.gamma, self.beta, self.epsilon)
 
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
-
     # burngen: generated for GroupNorm
     # fmt: off
     if _bg.TYPE_CHECKING:
@@ -162,11 +163,11 @@ class GroupNorm(Module):
         def into_record(self) -> Record: ...
         def load_record(self, record: Record) -> _bg.Self: ...
     # fmt: on
-    # burngen: end 6ed84250
+    # burngen: end 0eb3b808
 
 
 @module
-class InstanceNorm(Module):
+class InstanceNorm(_Affine):
     """Standardise each channel of each sample of `[batch, num_channels, ...]`.
 
     If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
@@ -205,9 +206,6 @@ class InstanceNorm(Module):
             raise inputs.misshapen("InstanceNorm", "an input", axes, x)
         return norm.group_norm(x, self.num_channels, self.gamma, self.beta, self.epsilon)
 
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
-
     # burngen: generated for InstanceNorm
     # fmt: off
     if _bg.TYPE_CHECKING:
@@ -221,7 +219,7 @@ class InstanceNorm(Module):
         def into_record(self) -> Record: ...
         def load_record(self, record: Record) -> _bg.Self: ...
     # fmt: on
-    # burngen: end 5e528ec0
+    # burngen: end b8fe2976
 
 
 @module
@@ -246,7 +244,7 @@ class LocalResponseNorm(Module):
 
 
 @module
-class BatchNorm(Module):
+class BatchNorm(_Affine):
     """Standardise each channel of `[batch, num_features, ...]`, then apply `gamma` and `beta`.
 
     While training it uses the batch's statistics, and moves the stored ones toward them:
@@ -298,9 +296,6 @@ class BatchNorm(Module):
             state._update(norm.moving_average(running, batch, self.momentum), x.dtype)
         return out
 
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
-
     # burngen: generated for BatchNorm
     # fmt: off
     if _bg.TYPE_CHECKING:
@@ -315,4 +310,4 @@ class BatchNorm(Module):
         def into_record(self) -> Record: ...
         def load_record(self, record: Record) -> _bg.Self: ...
     # fmt: on
-    # burngen: end afcbbf60
+    # burngen: end 9f51578d

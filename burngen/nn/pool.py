@@ -4,19 +4,21 @@ from burngen.base import Module
 from burngen.core import field
 from burngen.derive import module
 from burngen.nn.layer_errors import names_layer
+from burngen.nn.ranks import PerAxis, Ranked, as_field
 from burngen.tensor import Tensor
 from burngen.tensor.ops import pool, settings
 from burngen.tensor.ops.settings import Padding, Sizes
 
+_MAX = {1: pool.max_pool1d, 2: pool.max_pool2d}
+_AVERAGE = {1: pool.avg_pool1d, 2: pool.avg_pool2d}
+
 
 @module
-class MaxPool1d(Module):
-    """MaxPool2d for the one axis of `[batch, channels, length]`."""
-
-    stride: int
-    kernel_size: int
+class _MaxPool(Ranked):
+    stride: PerAxis
+    kernel_size: PerAxis
     padding: Padding = field(constant=True)
-    dilation: int
+    dilation: PerAxis
     ceil_mode: bool
 
     def __init__(
@@ -28,20 +30,33 @@ class MaxPool1d(Module):
         *,
         ceil_mode: bool = False,
     ) -> None:
-        (self.kernel_size,), (self.stride,), self.padding, (self.dilation,) = pool.pool_settings(
-            "MaxPool1d", kernel_size, stride, padding, dilation, axes=1
+        place = type(self).__name__
+        size, step, self.padding, spread = pool.pool_settings(
+            place, kernel_size, stride, padding, dilation, self._rank
         )
-        self.ceil_mode = settings.flag("MaxPool1d", "ceil_mode", ceil_mode)
+        self.kernel_size, self.stride, self.dilation = map(as_field, (size, step, spread))
+        self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return pool.max_pool1d(
+        return _MAX[self._rank](
             x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
         )
 
 
-@module
-class MaxPool2d(Module):
+@module(init=False)
+class MaxPool1d(_MaxPool):
+    """MaxPool2d for the one axis of `[batch, channels, length]`."""
+
+    stride: int
+    kernel_size: int
+    dilation: int
+
+    _rank = 1
+
+
+@module(init=False)
+class MaxPool2d(_MaxPool):
     """The largest element of each window. `stride` defaults to `kernel_size`.
 
     The settings and the output's size are as for Conv2d. Padding never wins. Among equal elements
@@ -53,37 +68,16 @@ class MaxPool2d(Module):
 
     stride: tuple[int, int]
     kernel_size: tuple[int, int]
-    padding: Padding = field(constant=True)
     dilation: tuple[int, int]
     ceil_mode: bool = field(default=False, kw_only=True)
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Padding = 0,
-        dilation: Sizes = 1,
-        *,
-        ceil_mode: bool = False,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding, self.dilation = pool.pool_settings(
-            "MaxPool2d", kernel_size, stride, padding, dilation
-        )
-        self.ceil_mode = settings.flag("MaxPool2d", "ceil_mode", ceil_mode)
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return pool.max_pool2d(
-            x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
-        )
+    _rank = 2
 
 
 @module
-class AvgPool1d(Module):
-    """AvgPool2d for the one axis of `[batch, channels, length]`."""
-
-    stride: int
-    kernel_size: int
+class _AvgPool(Ranked):
+    stride: PerAxis
+    kernel_size: PerAxis
     padding: Padding = field(constant=True)
     count_include_pad: bool
     ceil_mode: bool
@@ -97,15 +91,17 @@ class AvgPool1d(Module):
         count_include_pad: bool = True,
         ceil_mode: bool = False,
     ) -> None:
-        (self.kernel_size,), (self.stride,), self.padding, _ = pool.pool_settings(
-            "AvgPool1d", kernel_size, stride, padding, axes=1
+        place = type(self).__name__
+        size, step, self.padding, _ = pool.pool_settings(
+            place, kernel_size, stride, padding, axes=self._rank
         )
-        self.count_include_pad = settings.flag("AvgPool1d", "count_include_pad", count_include_pad)
-        self.ceil_mode = settings.flag("AvgPool1d", "ceil_mode", ceil_mode)
+        self.kernel_size, self.stride = as_field(size), as_field(step)
+        self.count_include_pad = settings.flag(place, "count_include_pad", count_include_pad)
+        self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return pool.avg_pool1d(
+        return _AVERAGE[self._rank](
             x,
             self.kernel_size,
             self.stride,
@@ -115,8 +111,18 @@ class AvgPool1d(Module):
         )
 
 
-@module
-class AvgPool2d(Module):
+@module(init=False)
+class AvgPool1d(_AvgPool):
+    """AvgPool2d for the one axis of `[batch, channels, length]`."""
+
+    stride: int
+    kernel_size: int
+
+    _rank = 1
+
+
+@module(init=False)
+class AvgPool2d(_AvgPool):
     """The mean of each window. `stride` defaults to `kernel_size`.
 
     The settings and the output's size are as for Conv2d. Padding counts as zeros, or is left out of
@@ -126,35 +132,9 @@ class AvgPool2d(Module):
 
     stride: tuple[int, int]
     kernel_size: tuple[int, int]
-    padding: Padding = field(constant=True)
-    count_include_pad: bool
     ceil_mode: bool = field(default=False, kw_only=True)
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Padding = 0,
-        *,
-        count_include_pad: bool = True,
-        ceil_mode: bool = False,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding, _ = pool.pool_settings(
-            "AvgPool2d", kernel_size, stride, padding
-        )
-        self.count_include_pad = settings.flag("AvgPool2d", "count_include_pad", count_include_pad)
-        self.ceil_mode = settings.flag("AvgPool2d", "ceil_mode", ceil_mode)
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return pool.avg_pool2d(
-            x,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            count_include_pad=self.count_include_pad,
-            ceil_mode=self.ceil_mode,
-        )
+    _rank = 2
 
 
 @module

@@ -1,6 +1,7 @@
 """The transformer encoder. With `causal=True` it is also a decoder-only language model's stack."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
@@ -53,24 +54,11 @@ class TransformerEncoderLayer(Module):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
+        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
         self.mha = MultiHeadAttention(
-            d_model,
-            n_heads,
-            dropout,
-            quiet_softmax=quiet_softmax,
-            initializer=initializer,
-            dtype=dtype,
-            device=device,
+            d_model, n_heads, dropout, quiet_softmax=quiet_softmax, **shared
         )
-        self.pwff = PositionWiseFeedForward(
-            d_model,
-            d_ff,
-            dropout,
-            activation=activation,
-            initializer=initializer,
-            dtype=dtype,
-            device=device,
-        )
+        self.pwff = PositionWiseFeedForward(d_model, d_ff, dropout, activation=activation, **shared)
         self.norm_1 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
         self.norm_2 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
         self.dropout = Dropout(dropout)
@@ -121,14 +109,14 @@ class TransformerEncoderLayer(Module):
         def into_record(self) -> Record: ...
         def load_record(self, record: Record) -> _bg.Self: ...
     # fmt: on
-    # burngen: end 1111e9d6
+    # burngen: end 5e6491c3
 
 
 @module
-class TransformerEncoder(Module):
-    """`n_layers` of TransformerEncoderLayer on `[batch, length, d_model]`, with no final norm."""
+class Stack(Module):
+    """The base of the encoder and the decoder: `n_layers` layers with the same settings."""
 
-    layers: list[TransformerEncoderLayer]
+    layers: list[Any]
     d_model: int
     d_ff: int
     n_heads: int
@@ -136,6 +124,8 @@ class TransformerEncoder(Module):
     dropout: float
     norm_first: bool
     quiet_softmax: bool
+
+    _layer_class: ClassVar[Callable[..., Module]]
 
     def __init__(
         self,
@@ -153,7 +143,7 @@ class TransformerEncoder(Module):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        place = "TransformerEncoder"
+        place = type(self).__name__
         self.d_model = settings.count(place, "d_model", d_model)
         self.d_ff = settings.count(place, "d_ff", d_ff)
         self.n_heads = settings.count(place, "n_heads", n_heads)
@@ -161,22 +151,39 @@ class TransformerEncoder(Module):
         self.dropout = settings.number(place, "dropout", dropout, least=0, most=1)
         self.norm_first = settings.flag(place, "norm_first", norm_first)
         self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
+        sizes = d_model, d_ff, n_heads, dropout, norm_first, quiet_softmax
+        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
         self.layers = [
-            TransformerEncoderLayer(
-                d_model,
-                d_ff,
-                n_heads,
-                dropout,
-                norm_first,
-                quiet_softmax,
-                activation=activation,
-                epsilon=epsilon,
-                initializer=initializer,
-                dtype=dtype,
-                device=device,
-            )
+            type(self)._layer_class(*sizes, activation=activation, epsilon=epsilon, **shared)
             for _ in range(n_layers)
         ]
+
+    # burngen: generated for Stack
+    # fmt: off
+    if _bg.TYPE_CHECKING:
+        class Record(_bg.TypedRecord):
+            layers: _bg.Nested
+            d_model: _bg.Constant
+            d_ff: _bg.Constant
+            n_heads: _bg.Constant
+            n_layers: _bg.Constant
+            dropout: _bg.Constant
+            norm_first: _bg.Constant
+            quiet_softmax: _bg.Constant
+
+        def into_record(self) -> Record: ...
+        def load_record(self, record: Record) -> _bg.Self: ...
+    # fmt: on
+    # burngen: end ae0e47fc
+
+
+@module(init=False)
+class TransformerEncoder(Stack):
+    """`n_layers` of TransformerEncoderLayer on `[batch, length, d_model]`, with no final norm."""
+
+    layers: list[TransformerEncoderLayer]
+
+    _layer_class = TransformerEncoderLayer
 
     def forward(
         self,
@@ -201,7 +208,7 @@ class TransformerEncoder(Module):
     # burngen: generated for TransformerEncoder
     # fmt: off
     if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
+        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
             layers: _bg.ChildList["TransformerEncoderLayer.Record"]
             d_model: _bg.Constant
             d_ff: _bg.Constant
@@ -211,7 +218,7 @@ class TransformerEncoder(Module):
             norm_first: _bg.Constant
             quiet_softmax: _bg.Constant
 
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
+        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
+        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
     # fmt: on
-    # burngen: end c4e02038
+    # burngen: end c99df748

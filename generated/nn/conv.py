@@ -5,45 +5,30 @@ import math
 
 from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
 from burngen.core import Param, field
 from burngen.derive import module
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
+from burngen.nn.ranks import PerAxis, Ranked, as_field
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
-from burngen.tensor.ops import settings
-from burngen.tensor.ops.conv import (
-    check_padding_out,
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
+from burngen.tensor.ops import conv, settings
 from burngen.tensor.ops.settings import Padding, Sizes
+
+_CONVOLVE = {1: conv.conv1d, 2: conv.conv2d, 3: conv.conv3d}
+_TRANSPOSED = {1: conv.conv_transpose1d, 2: conv.conv_transpose2d, 3: conv.conv_transpose3d}
 
 
 @module
-class Conv1d(Module):
-    """Convolve `[batch, channels_in, length]` into `[batch, channels_out, length']`.
-
-    The settings and initial values are Conv2d's, for one axis. The weight is
-    `[channels_out, channels_in / groups, kernel_size]`. A pair as `padding` is (left, right), so
-    `padding=(dilation * (kernel_size - 1), 0)` makes the layer causal.
-    """
-
+class _Conv(Ranked):
     weight: Param
     bias: Param | None
-    stride: int
-    kernel_size: int
-    dilation: int
+    stride: PerAxis
+    kernel_size: PerAxis
+    dilation: PerAxis
     groups: int
     padding: Padding = field(constant=True)
-
-    _input_axes = (-2, -1)  # Where a Quantizer finds the weights that feed one output.
 
     def __init__(
         self,
@@ -60,23 +45,25 @@ class Conv1d(Module):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        (self.stride,) = settings.counts("Conv1d", "stride", stride, 1)
-        (self.kernel_size,) = settings.counts("Conv1d", "kernel_size", kernel_size, 1)
-        (self.dilation,) = settings.counts("Conv1d", "dilation", dilation, 1)
-        self.padding = settings.padding("Conv1d", padding, 1)
-        self.groups, c_in, c_out = _grouping("Conv1d", groups, channels_in, channels_out)
-        shape = (c_out, c_in // self.groups, self.kernel_size)
-        param = init.maker("Conv1d", initializer, dtype, device, *_fans(shape, self.groups))
+        place = type(self).__name__
+        size = settings.counts(place, "kernel_size", kernel_size, self._rank)
+        self.stride = as_field(settings.counts(place, "stride", stride, self._rank))
+        self.kernel_size = as_field(size)
+        self.dilation = as_field(settings.counts(place, "dilation", dilation, self._rank))
+        self.padding = settings.padding(place, padding, self._rank)
+        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
+        shape = (c_out, c_in // self.groups, *size)
+        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
         self.weight = param(shape)
-        self.bias = param((c_out,)) if settings.flag("Conv1d", "bias", bias) else None
+        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return conv1d(
+        return _CONVOLVE[self._rank](
             x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
 
-    # burngen: generated for Conv1d
+    # burngen: generated for _Conv
     # fmt: off
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
@@ -164,8 +151,112 @@ class Conv1d(Module):
     # burngen: end
 
 
-@module
-class Conv2d(Module):
+@module(init=False)
+class Conv1d(_Conv):
+    """Convolve `[batch, channels_in, length]` into `[batch, channels_out, length']`.
+
+    The settings and initial values are Conv2d's, for one axis. The weight is
+    `[channels_out, channels_in / groups, kernel_size]`. A pair as `padding` is (left, right), so
+    `padding=(dilation * (kernel_size - 1), 0)` makes the layer causal.
+    """
+
+    stride: int
+    kernel_size: int
+    dilation: int
+
+    _rank = 1
+    _input_axes = (-2, -1)  # Where a Quantizer finds the weights that feed one output.
+
+    # burngen: generated for Conv1d
+    # fmt: off
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        dilation: _bg.Constant
+        groups: _bg.Constant
+        padding: _bg.MutableConstant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
+        self.weight.visit(walk)
+        if self.bias is not None:
+            self.bias.visit(walk)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.map_field(self, "padding", walk),
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        self.weight.collect_devices(found)
+        if self.bias is not None:
+            self.bias.collect_devices(found)
+        return found
+
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
+        _bg.guard(self)
+        return self.Record(
+            weight=self.weight.into_record(),
+            bias=None if self.bias is None else self.bias.into_record(),
+            stride=None,
+            kernel_size=None,
+            dilation=None,
+            groups=None,
+            padding=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
+                    if self.bias is None
+                    else self.bias.load_record(saved.bias)
+                ),
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": _bg.load_field(self, "padding", saved.padding, walk),
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": _bg.rebuild_field(self, "padding", walk),
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module(init=False)
+class Conv2d(_Conv):
     """Convolve `[batch, channels_in, height, width]` into `[batch, channels_out, height', width']`.
 
     An axis of size n becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
@@ -177,50 +268,16 @@ class Conv2d(Module):
     bias start uniform within ±1 / sqrt(fan_in), where fan_in is the size of one filter.
     """
 
-    weight: Param
-    bias: Param | None
     stride: tuple[int, int]
     kernel_size: tuple[int, int]
     dilation: tuple[int, int]
-    groups: int
-    padding: Padding = field(constant=True)
 
-    _input_axes = (-3, -2, -1)  # Where a Quantizer finds the weights that feed one output.
-
-    def __init__(
-        self,
-        channels_in: int,
-        channels_out: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Padding = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        initializer: init.Initializer = init.DEFAULT,
-        dtype: DTypeLike | None = None,
-        device: DeviceLike | None = None,
-    ) -> None:
-        self.stride = settings.pair("Conv2d", "stride", stride)
-        self.kernel_size = settings.pair("Conv2d", "kernel_size", kernel_size)
-        self.dilation = settings.pair("Conv2d", "dilation", dilation)
-        self.padding = settings.padding("Conv2d", padding, 2)
-        self.groups, c_in, c_out = _grouping("Conv2d", groups, channels_in, channels_out)
-        shape = (c_out, c_in // self.groups, *self.kernel_size)
-        param = init.maker("Conv2d", initializer, dtype, device, *_fans(shape, self.groups))
-        self.weight = param(shape)
-        self.bias = param((c_out,)) if settings.flag("Conv2d", "bias", bias) else None
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return conv2d(
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+    _rank = 2
+    _input_axes = (-3, -2, -1)
 
     # burngen: generated for Conv2d
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
@@ -258,7 +315,7 @@ class Conv2d(Module):
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
@@ -270,7 +327,7 @@ class Conv2d(Module):
             padding=None,
         )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {
@@ -306,58 +363,24 @@ class Conv2d(Module):
     # burngen: end
 
 
-@module
-class Conv3d(Module):
+@module(init=False)
+class Conv3d(_Conv):
     """Convolve `[batch, channels_in, depth, height, width]`.
 
     The settings and initial values are Conv2d's, for three axes. The weight is
     `[channels_out, channels_in / groups, *kernel_size]`.
     """
 
-    weight: Param
-    bias: Param | None
     stride: tuple[int, int, int]
     kernel_size: tuple[int, int, int]
     dilation: tuple[int, int, int]
-    groups: int
-    padding: Padding = field(constant=True)
 
-    _input_axes = (-4, -3, -2, -1)  # Where a Quantizer finds the weights that feed one output.
-
-    def __init__(
-        self,
-        channels_in: int,
-        channels_out: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Padding = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        initializer: init.Initializer = init.DEFAULT,
-        dtype: DTypeLike | None = None,
-        device: DeviceLike | None = None,
-    ) -> None:
-        self.stride = settings.triple("Conv3d", "stride", stride)
-        self.kernel_size = settings.triple("Conv3d", "kernel_size", kernel_size)
-        self.dilation = settings.triple("Conv3d", "dilation", dilation)
-        self.padding = settings.padding("Conv3d", padding, 3)
-        self.groups, c_in, c_out = _grouping("Conv3d", groups, channels_in, channels_out)
-        shape = (c_out, c_in // self.groups, *self.kernel_size)
-        param = init.maker("Conv3d", initializer, dtype, device, *_fans(shape, self.groups))
-        self.weight = param(shape)
-        self.bias = param((c_out,)) if settings.flag("Conv3d", "bias", bias) else None
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return conv3d(
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+    _rank = 3
+    _input_axes = (-4, -3, -2, -1)
 
     # burngen: generated for Conv3d
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
@@ -395,7 +418,7 @@ class Conv3d(Module):
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
@@ -407,7 +430,7 @@ class Conv3d(Module):
             padding=None,
         )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {
@@ -444,24 +467,18 @@ class Conv3d(Module):
 
 
 @module
-class ConvTranspose1d(Module):
-    """The transpose of Conv1d, which enlarges `[batch, channels_in, length]`.
-
-    The settings, the weight's layout and the initial values are ConvTranspose2d's, for one axis.
-    """
-
+class _ConvTranspose(Ranked):
     weight: Param
     bias: Param | None
-    stride: int
-    kernel_size: int
-    dilation: int
+    stride: PerAxis
+    kernel_size: PerAxis
+    dilation: PerAxis
     groups: int
-    padding: int
-    padding_out: int
+    padding: PerAxis
+    padding_out: PerAxis
     channels: tuple[int, int]
 
-    _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
-    _input_groups = "groups"  # The field that counts the groups along the first of those axes.
+    _input_groups = "groups"  # The field that counts the groups along the first of `_input_axes`.
 
     def __init__(
         self,
@@ -479,23 +496,25 @@ class ConvTranspose1d(Module):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        place = "ConvTranspose1d"
-        (self.stride,) = settings.counts(place, "stride", stride, 1)
-        (self.kernel_size,) = settings.counts(place, "kernel_size", kernel_size, 1)
-        (self.dilation,) = settings.counts(place, "dilation", dilation, 1)
-        (self.padding,) = settings.counts(place, "padding", padding, 1, least=0)
-        (self.padding_out,) = settings.counts(place, "padding_out", padding_out, 1, least=0)
-        check_padding_out(place, (self.padding_out,), (self.stride,), (self.dilation,))
+        place, rank = type(self).__name__, self._rank
+        stride = settings.counts(place, "stride", stride, rank)
+        size = settings.counts(place, "kernel_size", kernel_size, rank)
+        dilation = settings.counts(place, "dilation", dilation, rank)
+        padding = settings.counts(place, "padding", padding, rank, least=0)
+        padding_out = settings.counts(place, "padding_out", padding_out, rank, least=0)
+        conv.check_padding_out(place, padding_out, stride, dilation)
+        self.stride, self.kernel_size, self.dilation = map(as_field, (stride, size, dilation))
+        self.padding, self.padding_out = as_field(padding), as_field(padding_out)
         self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
         self.channels = (c_in, c_out)
-        shape = (c_in, c_out // self.groups, self.kernel_size)
+        shape = (c_in, c_out // self.groups, *size)
         param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
         self.weight = param(shape)
         self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return conv_transpose1d(
+        return _TRANSPOSED[self._rank](
             x,
             self.weight,
             self.bias,
@@ -506,7 +525,7 @@ class ConvTranspose1d(Module):
             groups=self.groups,
         )
 
-    # burngen: generated for ConvTranspose1d
+    # burngen: generated for _ConvTranspose
     # fmt: off
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
@@ -604,8 +623,122 @@ class ConvTranspose1d(Module):
     # burngen: end
 
 
-@module
-class ConvTranspose2d(Module):
+@module(init=False)
+class ConvTranspose1d(_ConvTranspose):
+    """The transpose of Conv1d, which enlarges `[batch, channels_in, length]`.
+
+    The settings, the weight's layout and the initial values are ConvTranspose2d's, for one axis.
+    """
+
+    stride: int
+    kernel_size: int
+    dilation: int
+    padding: int
+    padding_out: int
+
+    _rank = 1
+    _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
+
+    # burngen: generated for ConvTranspose1d
+    # fmt: off
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        dilation: _bg.Constant
+        groups: _bg.Constant
+        padding: _bg.Constant
+        padding_out: _bg.Constant
+        channels: _bg.Constant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "weight", "bias")
+        self.weight.visit(walk)
+        if self.bias is not None:
+            self.bias.visit(walk)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "weight": self.weight.map(walk),
+            "bias": None if self.bias is None else self.bias.map(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        self.weight.collect_devices(found)
+        if self.bias is not None:
+            self.bias.collect_devices(found)
+        return found
+
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
+        _bg.guard(self)
+        return self.Record(
+            weight=self.weight.into_record(),
+            bias=None if self.bias is None else self.bias.into_record(),
+            stride=None,
+            kernel_size=None,
+            dilation=None,
+            groups=None,
+            padding=None,
+            padding_out=None,
+            channels=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "weight": self.weight.load_record(saved.weight),
+                "bias": (
+                    walk.absent(saved.bias)
+                    if self.bias is None
+                    else self.bias.load_record(saved.bias)
+                ),
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "dilation": self.dilation,
+                "groups": self.groups,
+                "padding": self.padding,
+                "padding_out": self.padding_out,
+                "channels": self.channels,
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"weight": self.weight, "bias": self.bias}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "weight": self.weight.__rebuild__(walk),
+            "bias": None if self.bias is None else self.bias.__rebuild__(walk),
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "padding": self.padding,
+            "padding_out": self.padding_out,
+            "channels": self.channels,
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module(init=False)
+class ConvTranspose2d(_ConvTranspose):
     """The transpose of Conv2d, which enlarges `[batch, channels_in, height, width]`.
 
     An axis of size n becomes
@@ -616,65 +749,18 @@ class ConvTranspose2d(Module):
     fan_in is the size of `weight[0]`.
     """
 
-    weight: Param
-    bias: Param | None
     stride: tuple[int, int]
     kernel_size: tuple[int, int]
     dilation: tuple[int, int]
-    groups: int
     padding: tuple[int, int]
     padding_out: tuple[int, int]
-    channels: tuple[int, int]
 
-    _input_axes = (-4, -2, -1)  # For a Quantizer: the weight's second axis is the output.
-    _input_groups = "groups"  # The field that counts the groups along the first of those axes.
-
-    def __init__(
-        self,
-        channels_in: int,
-        channels_out: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        padding_out: Sizes = 0,
-        *,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        initializer: init.Initializer = init.DEFAULT,
-        dtype: DTypeLike | None = None,
-        device: DeviceLike | None = None,
-    ) -> None:
-        place = "ConvTranspose2d"
-        self.stride = settings.pair(place, "stride", stride)
-        self.kernel_size = settings.pair(place, "kernel_size", kernel_size)
-        self.dilation = settings.pair(place, "dilation", dilation)
-        self.padding = settings.pair(place, "padding", padding, least=0)
-        self.padding_out = settings.pair(place, "padding_out", padding_out, least=0)
-        check_padding_out(place, self.padding_out, self.stride, self.dilation)
-        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
-        self.channels = (c_in, c_out)
-        shape = (c_in, c_out // self.groups, *self.kernel_size)
-        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
-        self.weight = param(shape)
-        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return conv_transpose2d(
-            x,
-            self.weight,
-            self.bias,
-            self.stride,
-            self.padding,
-            self.padding_out,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+    _rank = 2
+    _input_axes = (-4, -2, -1)
 
     # burngen: generated for ConvTranspose2d
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
@@ -716,7 +802,7 @@ class ConvTranspose2d(Module):
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
@@ -730,7 +816,7 @@ class ConvTranspose2d(Module):
             channels=None,
         )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {
@@ -770,72 +856,25 @@ class ConvTranspose2d(Module):
     # burngen: end
 
 
-@module
-class ConvTranspose3d(Module):
+@module(init=False)
+class ConvTranspose3d(_ConvTranspose):
     """The transpose of Conv3d, which enlarges `[batch, channels_in, depth, height, width]`.
 
     The settings, the weight's layout and the initial values are ConvTranspose2d's, for three axes.
     """
 
-    weight: Param
-    bias: Param | None
     stride: tuple[int, int, int]
     kernel_size: tuple[int, int, int]
     dilation: tuple[int, int, int]
-    groups: int
     padding: tuple[int, int, int]
     padding_out: tuple[int, int, int]
-    channels: tuple[int, int]
 
-    _input_axes = (-5, -3, -2, -1)  # For a Quantizer: the weight's second axis is the output.
-    _input_groups = "groups"  # The field that counts the groups along the first of those axes.
-
-    def __init__(
-        self,
-        channels_in: int,
-        channels_out: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        padding_out: Sizes = 0,
-        *,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        initializer: init.Initializer = init.DEFAULT,
-        dtype: DTypeLike | None = None,
-        device: DeviceLike | None = None,
-    ) -> None:
-        place = "ConvTranspose3d"
-        self.stride = settings.triple(place, "stride", stride)
-        self.kernel_size = settings.triple(place, "kernel_size", kernel_size)
-        self.dilation = settings.triple(place, "dilation", dilation)
-        self.padding = settings.triple(place, "padding", padding, least=0)
-        self.padding_out = settings.triple(place, "padding_out", padding_out, least=0)
-        check_padding_out(place, self.padding_out, self.stride, self.dilation)
-        self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
-        self.channels = (c_in, c_out)
-        shape = (c_in, c_out // self.groups, *self.kernel_size)
-        param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
-        self.weight = param(shape)
-        self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return conv_transpose3d(
-            x,
-            self.weight,
-            self.bias,
-            self.stride,
-            self.padding,
-            self.padding_out,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+    _rank = 3
+    _input_axes = (-5, -3, -2, -1)
 
     # burngen: generated for ConvTranspose3d
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
         stride: _bg.Constant
@@ -877,7 +916,7 @@ class ConvTranspose3d(Module):
             self.bias.collect_devices(found)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         return self.Record(
             weight=self.weight.into_record(),
@@ -891,7 +930,7 @@ class ConvTranspose3d(Module):
             channels=None,
         )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {

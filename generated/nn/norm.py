@@ -14,8 +14,15 @@ from burngen.tensor.dtypes import FLOAT32, DTypeLike, is_half
 from burngen.tensor.ops import inputs, norm, settings
 
 
+class _Affine(Module):
+    """A norm that ends by multiplying with `gamma` and adding `beta`."""
+
+    def __pytorch__(self) -> list[TorchName]:
+        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
+
+
 @module
-class LayerNorm(Module):
+class LayerNorm(_Affine):
     """Standardise the last axis of `[..., d_model]`, then multiply by `gamma` and add `beta`.
 
     `gamma` starts at 1 and `beta` at 0. PyTorch calls them `weight` and `bias`. With `bias=False`
@@ -44,9 +51,6 @@ class LayerNorm(Module):
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return norm.layer_norm(x, self.gamma, self.beta, self.epsilon)
-
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
 
     # burngen: generated for LayerNorm
     # fmt: off
@@ -195,7 +199,7 @@ class RmsNorm(Module):
 
 
 @module
-class GroupNorm(Module):
+class GroupNorm(_Affine):
     """Standardise each of `num_groups` runs of channels of `[batch, num_channels, ...]`.
 
     If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
@@ -235,9 +239,6 @@ class GroupNorm(Module):
     def forward(self, x: Tensor) -> Tensor:
         inputs.channels("GroupNorm", x, self.num_channels)
         return norm.group_norm(x, self.num_groups, self.gamma, self.beta, self.epsilon)
-
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
 
     # burngen: generated for GroupNorm
     # fmt: off
@@ -329,7 +330,7 @@ class GroupNorm(Module):
 
 
 @module
-class InstanceNorm(Module):
+class InstanceNorm(_Affine):
     """Standardise each channel of each sample of `[batch, num_channels, ...]`.
 
     If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
@@ -367,9 +368,6 @@ class InstanceNorm(Module):
             axes = ["batch", self.num_channels, "length", "..."]
             raise inputs.misshapen("InstanceNorm", "an input", axes, x)
         return norm.group_norm(x, self.num_channels, self.gamma, self.beta, self.epsilon)
-
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
 
     # burngen: generated for InstanceNorm
     # fmt: off
@@ -534,7 +532,7 @@ class LocalResponseNorm(Module):
 
 
 @module
-class BatchNorm(Module):
+class BatchNorm(_Affine):
     """Standardise each channel of `[batch, num_features, ...]`, then apply `gamma` and `beta`.
 
     While training it uses the batch's statistics, and moves the stored ones toward them:
@@ -585,9 +583,6 @@ class BatchNorm(Module):
                 state._assign(running := running.astype(FLOAT32))
             state._update(norm.moving_average(running, batch, self.momentum), x.dtype)
         return out
-
-    def __pytorch__(self) -> list[TorchName]:
-        return [TorchName("weight", "gamma"), TorchName("bias", "beta")]
 
     # burngen: generated for BatchNorm
     # fmt: off

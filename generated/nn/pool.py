@@ -6,19 +6,21 @@ from burngen.base import Module
 from burngen.core import field
 from burngen.derive import module
 from burngen.nn.layer_errors import names_layer
+from burngen.nn.ranks import PerAxis, Ranked, as_field
 from burngen.tensor import Tensor
 from burngen.tensor.ops import pool, settings
 from burngen.tensor.ops.settings import Padding, Sizes
 
+_MAX = {1: pool.max_pool1d, 2: pool.max_pool2d}
+_AVERAGE = {1: pool.avg_pool1d, 2: pool.avg_pool2d}
+
 
 @module
-class MaxPool1d(Module):
-    """MaxPool2d for the one axis of `[batch, channels, length]`."""
-
-    stride: int
-    kernel_size: int
+class _MaxPool(Ranked):
+    stride: PerAxis
+    kernel_size: PerAxis
     padding: Padding = field(constant=True)
-    dilation: int
+    dilation: PerAxis
     ceil_mode: bool
 
     def __init__(
@@ -30,18 +32,20 @@ class MaxPool1d(Module):
         *,
         ceil_mode: bool = False,
     ) -> None:
-        (self.kernel_size,), (self.stride,), self.padding, (self.dilation,) = pool.pool_settings(
-            "MaxPool1d", kernel_size, stride, padding, dilation, axes=1
+        place = type(self).__name__
+        size, step, self.padding, spread = pool.pool_settings(
+            place, kernel_size, stride, padding, dilation, self._rank
         )
-        self.ceil_mode = settings.flag("MaxPool1d", "ceil_mode", ceil_mode)
+        self.kernel_size, self.stride, self.dilation = map(as_field, (size, step, spread))
+        self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return pool.max_pool1d(
+        return _MAX[self._rank](
             x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
         )
 
-    # burngen: generated for MaxPool1d
+    # burngen: generated for _MaxPool
     # fmt: off
     class Record(_bg.TypedRecord):
         stride: _bg.Constant
@@ -105,8 +109,82 @@ class MaxPool1d(Module):
     # burngen: end
 
 
-@module
-class MaxPool2d(Module):
+@module(init=False)
+class MaxPool1d(_MaxPool):
+    """MaxPool2d for the one axis of `[batch, channels, length]`."""
+
+    stride: int
+    kernel_size: int
+    dilation: int
+
+    _rank = 1
+
+    # burngen: generated for MaxPool1d
+    # fmt: off
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        padding: _bg.MutableConstant
+        dilation: _bg.Constant
+        ceil_mode: _bg.Constant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        _bg.visit_walk(self, visitor)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "padding": _bg.map_field(self, "padding", walk),
+            "dilation": self.dilation,
+            "ceil_mode": self.ceil_mode,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        return found
+
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
+        _bg.guard(self)
+        return self.Record(
+            stride=None,
+            kernel_size=None,
+            padding=None,
+            dilation=None,
+            ceil_mode=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "padding": _bg.load_field(self, "padding", saved.padding, walk),
+                "dilation": self.dilation,
+                "ceil_mode": self.ceil_mode,
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "padding": _bg.rebuild_field(self, "padding", walk),
+            "dilation": self.dilation,
+            "ceil_mode": self.ceil_mode,
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module(init=False)
+class MaxPool2d(_MaxPool):
     """The largest element of each window. `stride` defaults to `kernel_size`.
 
     The settings and the output's size are as for Conv2d. Padding never wins. Among equal elements
@@ -118,33 +196,14 @@ class MaxPool2d(Module):
 
     stride: tuple[int, int]
     kernel_size: tuple[int, int]
-    padding: Padding = field(constant=True)
     dilation: tuple[int, int]
     ceil_mode: bool = field(default=False, kw_only=True)
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Padding = 0,
-        dilation: Sizes = 1,
-        *,
-        ceil_mode: bool = False,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding, self.dilation = pool.pool_settings(
-            "MaxPool2d", kernel_size, stride, padding, dilation
-        )
-        self.ceil_mode = settings.flag("MaxPool2d", "ceil_mode", ceil_mode)
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return pool.max_pool2d(
-            x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
-        )
+    _rank = 2
 
     # burngen: generated for MaxPool2d
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         stride: _bg.Constant
         kernel_size: _bg.Constant
         padding: _bg.MutableConstant
@@ -168,7 +227,7 @@ class MaxPool2d(Module):
         _bg.guard(self)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         return self.Record(
             stride=None,
@@ -178,7 +237,7 @@ class MaxPool2d(Module):
             ceil_mode=None,
         )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {
@@ -207,11 +266,9 @@ class MaxPool2d(Module):
 
 
 @module
-class AvgPool1d(Module):
-    """AvgPool2d for the one axis of `[batch, channels, length]`."""
-
-    stride: int
-    kernel_size: int
+class _AvgPool(Ranked):
+    stride: PerAxis
+    kernel_size: PerAxis
     padding: Padding = field(constant=True)
     count_include_pad: bool
     ceil_mode: bool
@@ -225,15 +282,17 @@ class AvgPool1d(Module):
         count_include_pad: bool = True,
         ceil_mode: bool = False,
     ) -> None:
-        (self.kernel_size,), (self.stride,), self.padding, _ = pool.pool_settings(
-            "AvgPool1d", kernel_size, stride, padding, axes=1
+        place = type(self).__name__
+        size, step, self.padding, _ = pool.pool_settings(
+            place, kernel_size, stride, padding, axes=self._rank
         )
-        self.count_include_pad = settings.flag("AvgPool1d", "count_include_pad", count_include_pad)
-        self.ceil_mode = settings.flag("AvgPool1d", "ceil_mode", ceil_mode)
+        self.kernel_size, self.stride = as_field(size), as_field(step)
+        self.count_include_pad = settings.flag(place, "count_include_pad", count_include_pad)
+        self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return pool.avg_pool1d(
+        return _AVERAGE[self._rank](
             x,
             self.kernel_size,
             self.stride,
@@ -242,7 +301,7 @@ class AvgPool1d(Module):
             ceil_mode=self.ceil_mode,
         )
 
-    # burngen: generated for AvgPool1d
+    # burngen: generated for _AvgPool
     # fmt: off
     class Record(_bg.TypedRecord):
         stride: _bg.Constant
@@ -306,50 +365,18 @@ class AvgPool1d(Module):
     # burngen: end
 
 
-@module
-class AvgPool2d(Module):
-    """The mean of each window. `stride` defaults to `kernel_size`.
+@module(init=False)
+class AvgPool1d(_AvgPool):
+    """AvgPool2d for the one axis of `[batch, channels, length]`."""
 
-    The settings and the output's size are as for Conv2d. Padding counts as zeros, or is left out of
-    the mean if `count_include_pad` is false. `ceil_mode` is as for MaxPool2d, and what a window
-    then overhangs never counts.
-    """
+    stride: int
+    kernel_size: int
 
-    stride: tuple[int, int]
-    kernel_size: tuple[int, int]
-    padding: Padding = field(constant=True)
-    count_include_pad: bool
-    ceil_mode: bool = field(default=False, kw_only=True)
+    _rank = 1
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Padding = 0,
-        *,
-        count_include_pad: bool = True,
-        ceil_mode: bool = False,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding, _ = pool.pool_settings(
-            "AvgPool2d", kernel_size, stride, padding
-        )
-        self.count_include_pad = settings.flag("AvgPool2d", "count_include_pad", count_include_pad)
-        self.ceil_mode = settings.flag("AvgPool2d", "ceil_mode", ceil_mode)
-
-    @names_layer
-    def forward(self, x: Tensor) -> Tensor:
-        return pool.avg_pool2d(
-            x,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            count_include_pad=self.count_include_pad,
-            ceil_mode=self.ceil_mode,
-        )
-
-    # burngen: generated for AvgPool2d
+    # burngen: generated for AvgPool1d
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         stride: _bg.Constant
         kernel_size: _bg.Constant
         padding: _bg.MutableConstant
@@ -373,7 +400,7 @@ class AvgPool2d(Module):
         _bg.guard(self)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         return self.Record(
             stride=None,
@@ -383,7 +410,86 @@ class AvgPool2d(Module):
             ceil_mode=None,
         )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "stride": self.stride,
+                "kernel_size": self.kernel_size,
+                "padding": _bg.load_field(self, "padding", saved.padding, walk),
+                "count_include_pad": self.count_include_pad,
+                "ceil_mode": self.ceil_mode,
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "padding": _bg.rebuild_field(self, "padding", walk),
+            "count_include_pad": self.count_include_pad,
+            "ceil_mode": self.ceil_mode,
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module(init=False)
+class AvgPool2d(_AvgPool):
+    """The mean of each window. `stride` defaults to `kernel_size`.
+
+    The settings and the output's size are as for Conv2d. Padding counts as zeros, or is left out of
+    the mean if `count_include_pad` is false. `ceil_mode` is as for MaxPool2d, and what a window
+    then overhangs never counts.
+    """
+
+    stride: tuple[int, int]
+    kernel_size: tuple[int, int]
+    ceil_mode: bool = field(default=False, kw_only=True)
+
+    _rank = 2
+
+    # burngen: generated for AvgPool2d
+    # fmt: off
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
+        stride: _bg.Constant
+        kernel_size: _bg.Constant
+        padding: _bg.MutableConstant
+        count_include_pad: _bg.Constant
+        ceil_mode: _bg.Constant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        _bg.visit_walk(self, visitor)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        return walk.make(self, {
+            "stride": self.stride,
+            "kernel_size": self.kernel_size,
+            "padding": _bg.map_field(self, "padding", walk),
+            "count_include_pad": self.count_include_pad,
+            "ceil_mode": self.ceil_mode,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        return found
+
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
+        _bg.guard(self)
+        return self.Record(
+            stride=None,
+            kernel_size=None,
+            padding=None,
+            count_include_pad=None,
+            ceil_mode=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {

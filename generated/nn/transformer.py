@@ -2,6 +2,7 @@
 """The transformer encoder. With `causal=True` it is also a decoder-only language model's stack."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
@@ -54,24 +55,11 @@ class TransformerEncoderLayer(Module):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
+        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
         self.mha = MultiHeadAttention(
-            d_model,
-            n_heads,
-            dropout,
-            quiet_softmax=quiet_softmax,
-            initializer=initializer,
-            dtype=dtype,
-            device=device,
+            d_model, n_heads, dropout, quiet_softmax=quiet_softmax, **shared
         )
-        self.pwff = PositionWiseFeedForward(
-            d_model,
-            d_ff,
-            dropout,
-            activation=activation,
-            initializer=initializer,
-            dtype=dtype,
-            device=device,
-        )
+        self.pwff = PositionWiseFeedForward(d_model, d_ff, dropout, activation=activation, **shared)
         self.norm_1 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
         self.norm_2 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
         self.dropout = Dropout(dropout)
@@ -200,10 +188,10 @@ class TransformerEncoderLayer(Module):
 
 
 @module
-class TransformerEncoder(Module):
-    """`n_layers` of TransformerEncoderLayer on `[batch, length, d_model]`, with no final norm."""
+class Stack(Module):
+    """The base of the encoder and the decoder: `n_layers` layers with the same settings."""
 
-    layers: list[TransformerEncoderLayer]
+    layers: list[Any]
     d_model: int
     d_ff: int
     n_heads: int
@@ -211,6 +199,8 @@ class TransformerEncoder(Module):
     dropout: float
     norm_first: bool
     quiet_softmax: bool
+
+    _layer_class: ClassVar[Callable[..., Module]]
 
     def __init__(
         self,
@@ -228,7 +218,7 @@ class TransformerEncoder(Module):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        place = "TransformerEncoder"
+        place = type(self).__name__
         self.d_model = settings.count(place, "d_model", d_model)
         self.d_ff = settings.count(place, "d_ff", d_ff)
         self.n_heads = settings.count(place, "n_heads", n_heads)
@@ -236,22 +226,105 @@ class TransformerEncoder(Module):
         self.dropout = settings.number(place, "dropout", dropout, least=0, most=1)
         self.norm_first = settings.flag(place, "norm_first", norm_first)
         self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
+        sizes = d_model, d_ff, n_heads, dropout, norm_first, quiet_softmax
+        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
         self.layers = [
-            TransformerEncoderLayer(
-                d_model,
-                d_ff,
-                n_heads,
-                dropout,
-                norm_first,
-                quiet_softmax,
-                activation=activation,
-                epsilon=epsilon,
-                initializer=initializer,
-                dtype=dtype,
-                device=device,
-            )
+            type(self)._layer_class(*sizes, activation=activation, epsilon=epsilon, **shared)
             for _ in range(n_layers)
         ]
+
+    # burngen: generated for Stack
+    # fmt: off
+    class Record(_bg.TypedRecord):
+        layers: _bg.Nested
+        d_model: _bg.Constant
+        d_ff: _bg.Constant
+        n_heads: _bg.Constant
+        n_layers: _bg.Constant
+        dropout: _bg.Constant
+        norm_first: _bg.Constant
+        quiet_softmax: _bg.Constant
+
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        walk = _bg.visit_walk(self, visitor)
+        if walk.wants_paths:
+            return _bg.visit_with_paths(self, walk, "layers")
+        _bg.visit_field(self, "layers", walk)
+
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        walk = _bg.map_walk(self, mapper)
+        if walk.wants_paths:
+            return _bg.map_with_paths(self, walk)
+        return walk.make(self, {
+            "layers": _bg.map_field(self, "layers", walk),
+            "d_model": self.d_model,
+            "d_ff": self.d_ff,
+            "n_heads": self.n_heads,
+            "n_layers": self.n_layers,
+            "dropout": self.dropout,
+            "norm_first": self.norm_first,
+            "quiet_softmax": self.quiet_softmax,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.guard(self)
+        _bg.collect_field(self, "layers", found)
+        return found
+
+    def into_record(self) -> Record:
+        _bg.guard(self)
+        return self.Record(
+            layers=_bg.record_field(self, "layers"),
+            d_model=None,
+            d_ff=None,
+            n_heads=None,
+            n_layers=None,
+            dropout=None,
+            norm_first=None,
+            quiet_softmax=None,
+        )
+
+    def load_record(self, record: Record) -> _bg.Self:
+        saved: _bg.Any = record
+        with _bg.loading(self, record) as walk:
+            return walk.make(self, {
+                "layers": _bg.load_field(self, "layers", saved.layers, walk),
+                "d_model": self.d_model,
+                "d_ff": self.d_ff,
+                "n_heads": self.n_heads,
+                "n_layers": self.n_layers,
+                "dropout": self.dropout,
+                "norm_first": self.norm_first,
+                "quiet_softmax": self.quiet_softmax,
+            })
+
+    def __children__(self) -> _bg.Children:
+        _bg.guard(self)
+        return {"layers": self.layers}
+
+    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
+        _bg.guard(self)
+        return walk.make(self, {
+            "layers": _bg.rebuild_field(self, "layers", walk),
+            "d_model": self.d_model,
+            "d_ff": self.d_ff,
+            "n_heads": self.n_heads,
+            "n_layers": self.n_layers,
+            "dropout": self.dropout,
+            "norm_first": self.norm_first,
+            "quiet_softmax": self.quiet_softmax,
+        })
+    # fmt: on
+    # burngen: end
+
+
+@module(init=False)
+class TransformerEncoder(Stack):
+    """`n_layers` of TransformerEncoderLayer on `[batch, length, d_model]`, with no final norm."""
+
+    layers: list[TransformerEncoderLayer]
+
+    _layer_class = TransformerEncoderLayer
 
     def forward(
         self,
@@ -275,7 +348,7 @@ class TransformerEncoder(Module):
 
     # burngen: generated for TransformerEncoder
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         layers: _bg.ChildList["TransformerEncoderLayer.Record"]
         d_model: _bg.Constant
         d_ff: _bg.Constant
@@ -316,7 +389,7 @@ class TransformerEncoder(Module):
                 item.collect_devices(found)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
@@ -330,7 +403,7 @@ class TransformerEncoder(Module):
                 quiet_softmax=None,
             )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {

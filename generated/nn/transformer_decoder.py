@@ -17,6 +17,7 @@ from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
 from burngen.nn.norm import LayerNorm
+from burngen.nn.transformer import Stack
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
@@ -226,49 +227,13 @@ class TransformerDecoderLayer(Module):
     # burngen: end
 
 
-@module
-class TransformerDecoder(Module):
+@module(init=False)
+class TransformerDecoder(Stack):
     """`n_layers` of TransformerDecoderLayer on `[batch, length, d_model]`, with no final norm."""
 
     layers: list[TransformerDecoderLayer]
-    d_model: int
-    d_ff: int
-    n_heads: int
-    n_layers: int
-    dropout: float
-    norm_first: bool
-    quiet_softmax: bool
 
-    def __init__(
-        self,
-        d_model: int,
-        d_ff: int,
-        n_heads: int,
-        n_layers: int,
-        dropout: float = 0.1,
-        norm_first: bool = False,
-        quiet_softmax: bool = False,
-        *,
-        activation: Callable[[Tensor], Tensor] | None = None,
-        epsilon: float = 1e-5,
-        initializer: init.Initializer = init.DEFAULT,
-        dtype: DTypeLike | None = None,
-        device: DeviceLike | None = None,
-    ) -> None:
-        place = "TransformerDecoder"
-        self.d_model = settings.count(place, "d_model", d_model)
-        self.d_ff = settings.count(place, "d_ff", d_ff)
-        self.n_heads = settings.count(place, "n_heads", n_heads)
-        self.n_layers = settings.count(place, "n_layers", n_layers)
-        self.dropout = settings.number(place, "dropout", dropout, least=0, most=1)
-        self.norm_first = settings.flag(place, "norm_first", norm_first)
-        self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
-        sizes = d_model, d_ff, n_heads, dropout, norm_first, quiet_softmax
-        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
-        self.layers = [
-            TransformerDecoderLayer(*sizes, activation=activation, epsilon=epsilon, **shared)
-            for _ in range(n_layers)
-        ]
+    _layer_class = TransformerDecoderLayer
 
     def forward(
         self,
@@ -326,7 +291,7 @@ class TransformerDecoder(Module):
 
     # burngen: generated for TransformerDecoder
     # fmt: off
-    class Record(_bg.TypedRecord):
+    class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
         layers: _bg.ChildList["TransformerDecoderLayer.Record"]
         d_model: _bg.Constant
         d_ff: _bg.Constant
@@ -367,7 +332,7 @@ class TransformerDecoder(Module):
                 item.collect_devices(found)
         return found
 
-    def into_record(self) -> Record:
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
         _bg.guard(self)
         with _bg.checked(self):
             return self.Record(
@@ -381,7 +346,7 @@ class TransformerDecoder(Module):
                 quiet_softmax=None,
             )
 
-    def load_record(self, record: Record) -> _bg.Self:
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
         saved: _bg.Any = record
         with _bg.loading(self, record) as walk:
             return walk.make(self, {

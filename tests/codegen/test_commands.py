@@ -140,7 +140,7 @@ BAD = {
         5,
         "A.a is declared without @module",
     ),
-    "called decorator": ("@module()\nclass Net: ...", 2, "plain @module"),
+    "called decorator": ("@module(1)\nclass Net: ...", 2, "takes only derive="),
     "container": ("@module\nclass Net(list[int]): ...", 3, "it is a container"),
     "conditional field": ("@module\nclass Net:\n    if input():\n        a: int\n", 5, "condition"),
     "conditional method": (

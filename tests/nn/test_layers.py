@@ -85,7 +85,7 @@ def test_hand_worked_outputs(backend, build, x, expected):
     ],
 )
 def test_fields_are_burns_in_burns_order(layer, fields):
-    assert list(layer.__annotations__) == fields.split()
+    assert list(layer.__burngen__.by_name) == fields.split()
 
 
 def test_batch_norm_tracks_the_biased_variance_only_while_training(backend):

@@ -35,12 +35,18 @@ def accepted(x: Tensor) -> None:
     assert_type(model.num_params(), int)
     layer: bg.Forward[Tensor, Tensor] = nn.Linear(2, 2)
     assert_type(layer.forward(x), Tensor)
+    assert_type(nn.Conv1d(2, 4, 3, padding="same").stride, int)
+    assert_type(nn.ConvTranspose2d(2, 4, 3).padding_out, tuple[int, int])
+    assert_type(nn.MaxPool2d(2)(x), Tensor)
+    assert_type(nn.TransformerEncoder(8, 16, 2, 1).layers[0], nn.TransformerEncoderLayer)
 
 
 def rejected(model: Net, x: Tensor) -> None:
     Net("blocks", model.scale)  # rejected
     Net([], model.scale, depth=3)  # rejected
     Net([])  # rejected
+    nn.Conv2d(2, 4)  # rejected
+    nn.Conv4d(2, 4, 3)  # rejected
     Net([], model.scale, None, [], 2)  # rejected
     model("x")  # rejected
     model(x, thrice=True)  # rejected

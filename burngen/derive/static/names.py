@@ -243,7 +243,8 @@ class Names(abc.ABC):
         listed, _ = self._in_scope("__all__", file.scope, file.end, None)
         if isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed):
             return dict.fromkeys(listed, True)
-        public = (name for name in file.scope.bindings if not name.startswith("_"))
+        lazy = file.typing_only.bindings if "__getattr__" in file.scope.bindings else ()
+        public = (name for name in (*file.scope.bindings, *lazy) if not name.startswith("_"))
         return dict.fromkeys(public, listed is Opaque.UNBOUND)
 
 

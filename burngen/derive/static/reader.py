@@ -165,30 +165,27 @@ class Reader(Evaluator):
                 dataclasses.dataclass(stand_in, kw_only=True, repr=False, eq=False)
             except (TypeError, ValueError) as error:
                 raise DefinitionError(f"{cls.name}: {error}.") from None
-        schema, body = read_class(stand_in, None, self._templates(cls, position))
+        given = _arguments(cls, position)
+        schema, body = read_class(stand_in, None, self._templates(cls, given.get("derive")))
         # A stand-in has no special methods, but a template may give one that the user wrote.
         special = {name for name in cls.body.bindings if name.endswith("__")}
         body = dataclasses.replace(body, written=body.written | special)
         stand_in.__burngen__, stand_in.__burngen_body__ = schema, body
-        if "__init__" not in vars(stand_in) and not inherits_constructor(stand_in):
+        init = "init" not in given or self.evaluate(given["init"], cls.place) is True
+        if init and "__init__" not in vars(stand_in) and not inherits_constructor(stand_in):
             stand_in.__init__ = make_constructor(stand_in, schema, body)
 
-    def _templates(self, cls: Class, position: int) -> tuple[UserTemplate, ...]:
-        """What the `@module` at `position` among the decorators names in `derive=`."""
-        node = cls.node.decorators[position].decorator
-        match node:
-            case cst.Call(args=[cst.Arg(keyword=cst.Name("derive"), value=paths)]):
-                try:
-                    found = templates_at(self.evaluate(paths, cls.place), cls.source.path.parent)
-                    for template in found:
-                        template.check_exists()
-                except DefinitionError as error:
-                    raise cls.place.error(node, str(error)) from None
-                return found
-            case cst.Call():
-                message = "@module takes only derive=[...]. Without it, write plain @module."
-                raise cls.place.error(node, message)
-        return ()
+    def _templates(self, cls: Class, paths: cst.BaseExpression | None) -> tuple[UserTemplate, ...]:
+        """The templates that `derive=paths` names."""
+        if paths is None:
+            return ()
+        try:
+            found = templates_at(self.evaluate(paths, cls.place), cls.source.path.parent)
+            for template in found:
+                template.check_exists()
+        except DefinitionError as error:
+            raise cls.place.error(paths, str(error)) from None
+        return found
 
     def _check_module(self, cls: Class, bases: tuple[type, ...]) -> None:
         if any(issubclass(base, _CONTAINERS) for base in bases):
@@ -267,6 +264,16 @@ class Reader(Evaluator):
                 if is_field and isinstance(node, cst.Call):
                     return SOME_FIELD
         return default_like(binding.meaning)
+
+
+def _arguments(cls: Class, position: int) -> dict[str, cst.BaseExpression]:
+    """The arguments of the `@module` at `position` among the decorators."""
+    node = cls.node.decorators[position].decorator
+    arguments = node.args if isinstance(node, cst.Call) else ()
+    given = {one.keyword.value if one.keyword else "": one.value for one in arguments}
+    if given.keys() - {"derive", "init"}:
+        raise cls.place.error(node, "@module takes only derive=[...] and init=False.")
+    return given
 
 
 def _is_library_class(value: object) -> bool:

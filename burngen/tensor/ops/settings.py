@@ -50,12 +50,6 @@ def pair(place: str, name: str, value: object, least: int = 1) -> tuple[int, int
     return height, width
 
 
-def triple(place: str, name: str, value: object, least: int = 1) -> tuple[int, int, int]:
-    """`counts` for depth, height and width."""
-    depth, height, width = counts(place, name, value, 3, least)
-    return depth, height, width
-
-
 def number(
     place: str,
     name: str,
