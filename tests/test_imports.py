@@ -16,7 +16,7 @@ LAYERS = [
     {"cli", "_moved"},
     {"check", "export", "scaffold"},
     {"transforms"},
-    {"checkpoint", "inspection", "watch"},
+    {"checkpoint", "inspection"},
     {"nn", "optim", "xp"},
     {"derive"},
     {"runtime"},

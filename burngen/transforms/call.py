@@ -6,7 +6,7 @@ import bisect
 import contextlib
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -14,20 +14,19 @@ import numpy as np
 
 from burngen.backend import backend_named, default_device
 from burngen.backend.context import context
-from burngen.core import RunningState, tree
-from burngen.core.schema import is_module
-from burngen.errors import DeviceError, FieldError, TraceError
+from burngen.core import RunningState
+from burngen.errors import DeviceError, TraceError
 from burngen.tensor import Tensor
 from burngen.tensor.convert import host_copy
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.random import has_key
-from burngen.transforms.flat import Flattener, Skeleton
+from burngen.transforms.flat import Flattener
 from burngen.transforms.graphs import Graphs
 
 _jax_form: Callable[[Any], Hashable] = operator.attrgetter("aval", "sharding")
 
 
-class Call:
+class JitCall:
     """Arguments taken apart, with the key under which their program is cached."""
 
     def __init__(
@@ -43,16 +42,11 @@ class Call:
         self._count, self._keywords = len(args), tuple(kwargs)
         self.flat = flat = Flattener(everything=True)
         flat.detaches_carried = not exact
-        self.skeletons: list[Skeleton] = []
         self._ends: list[tuple[int, int]] = []
         self.from_numpy: dict[int, Any] = {}
         """By position, each NumPy array as it was given."""
         for value in (*args, *kwargs.values()):
-            try:
-                self.skeletons.append(flat.flatten(value))
-            except FieldError:
-                with self.explaining(value, f"the argument `{self.name(len(self.skeletons))}`"):
-                    raise
+            flat.flatten(value, self._place)
             self._ends.append((len(flat.arrays), len(flat.objects)))
         try:
             self._forms = (*map(_jax_form, flat.arrays),)
@@ -61,7 +55,7 @@ class Call:
         ids = flat.ids
         repeats = len(set(ids)) < len(ids)
         self.key: Hashable = (
-            tuple(self.skeletons),
+            tuple(flat.skeletons),
             self._forms,
             self._keywords,
             tuple([node is None for node in flat.graphs]),
@@ -81,11 +75,11 @@ class Call:
             jax.sharding.get_abstract_mesh(),
         )
 
-    def exact(self) -> Call:
+    def exact(self) -> JitCall:
         """This call, in which a field that an earlier call assigned is still on the tape."""
         if not self.flat.has_carried:
             return self
-        return Call(self._function, self._name, *self._given, exact=True)
+        return JitCall(self._function, self._name, *self._given, exact=True)
 
     def _form(self, position: int, array: Any) -> Hashable:
         if not isinstance(array, np.ndarray | np.generic):
@@ -111,6 +105,9 @@ class Call:
                 return parameter.name
         return f"args[{position}]"
 
+    def _place(self) -> str:
+        return f"bg.jit({self._name}): the argument `{self.name(len(self._ends))}`"
+
     def labels(self) -> list[str]:
         """For each object, the name of the argument that it was first met in."""
         labels: list[str] = []
@@ -128,7 +125,7 @@ class Call:
         starts = [0, *(end for end, _ in self._ends)]
         return {
             self.name(position): (skeleton, self._forms[starts[position] : starts[position + 1]])
-            for position, skeleton in enumerate(self.skeletons)
+            for position, skeleton in enumerate(self.flat.skeletons)
         }
 
     def check(self) -> None:
@@ -152,20 +149,6 @@ class Call:
     def check_arrays(self) -> None:
         """Raise if an array was donated, or if the arrays are on different devices."""
         backend_named("jax").check_operands(f"bg.jit({self._name})", self.flat.arrays)
-
-    @contextlib.contextmanager
-    def explaining(self, value: Any, place: str) -> Iterator[None]:
-        """Name the field or argument in which taking `value` apart fails."""
-        try:
-            yield
-        except FieldError as error:
-            if not str(error).startswith(Flattener.SOMEWHERE):
-                raise
-            for item in jax.tree.leaves(value, is_module):
-                if is_module(item):
-                    tree.walk(item)
-            text = str(error).replace(Flattener.SOMEWHERE, f"bg.jit({self._name}): {place}", 1)
-            raise FieldError(text) from None
 
 
 def number_dtype() -> Any:

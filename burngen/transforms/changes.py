@@ -8,14 +8,14 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from burngen.backend.registry import is_jax_array
+from burngen.containers import entries
 from burngen.core import Param, ParamId, RunningState, param, state
 from burngen.core.schema import is_module, schema_of, value_of
-from burngen.core.validation import entries
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.optim.optimizer import put_together, take_apart
 from burngen.tensor import Tensor
-from burngen.transforms.flat import Flattener
+from burngen.transforms.flat import flattened
 from burngen.transforms.statics import Identity, static_key
 
 
@@ -66,8 +66,8 @@ class _Successor(Identity):
         return hash(type(self.value))
 
     def _structure(self) -> Any:
-        flat = Flattener(everything=False)
-        return flat.flatten(self.value), flat.ids
+        flat = flattened(self.value, everything=False)
+        return flat.skeletons, flat.ids
 
 
 def _form(value: Any) -> Hashable:

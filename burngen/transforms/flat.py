@@ -7,17 +7,18 @@ for all modules of one architecture.
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from burngen import containers
 from burngen.backend import Array
 from burngen.core import Param, ParamId, RunningState, param, state, tree
 from burngen.core.foreign import ATOMS, find_holder
+from burngen.core.schema import is_module
 from burngen.core.validation import check_foreign
 from burngen.errors import FieldError
 from burngen.optim import GradientsParams, Optimizer
@@ -31,6 +32,7 @@ Skeleton: TypeAlias = tuple[Any, ...]
 
 ATOM, REF, MODULE, PARAM, STATE, TENSOR, QUANTIZED, ARRAY = range(8)
 SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
+_SOMEWHERE = "A value"
 _PLAIN = (TENSOR,)
 # Skeletons are compared on every call, and a shared tuple is equal to itself at once.
 _PLAIN_PARAMS = [(PARAM, form, _PLAIN) for form in range(param.FORMS)]
@@ -46,7 +48,6 @@ class Flattener:
             place. Otherwise only modules, Params and states have an identity.
     """
 
-    SOMEWHERE = "A value"
     detaches_carried = False
     """Whether to take a field that a compiled call assigned for one that is on no graph."""
     has_carried = False
@@ -55,6 +56,8 @@ class Flattener:
 
     def __init__(self, *, everything: bool) -> None:
         self.everything = everything
+        self.skeletons: list[Skeleton] = []
+        """One for each value that it was given."""
         self.arrays: list[Array] = []
         self.ids: list[ParamId] = []
         self.objects: list[Any] = []
@@ -74,12 +77,20 @@ class Flattener:
         self._known = len(self.objects)
         return self
 
-    def flatten(self, value: Any) -> Skeleton:
+    def flatten(self, value: Any, place: Callable[[], str] = lambda: _SOMEWHERE) -> Skeleton:
+        """Take one more value apart. `place` names it, if that fails."""
         try:
-            return self._any(value, True)
+            self.skeletons.append(skeleton := self._any(value, True))
         except (RecursionError, AttributeError):
             tree.walk(value)  # Names a cycle or a wrong item, if that is the cause.
             raise
+        except FieldError as error:
+            if not str(error).startswith(_SOMEWHERE):
+                raise
+            for module in filter(is_module, containers.leaves(value)):
+                tree.walk(module)  # Names the field, if the cause lies in a module.
+            raise FieldError(place() + str(error).removeprefix(_SOMEWHERE)) from None
+        return skeleton
 
     def params(self) -> dict[int, Param]:
         """The Params that were taken apart, by the position of their array."""
@@ -125,11 +136,11 @@ class Flattener:
             return skeleton
         if outside and self.everything and (held := find_holder(value)) is not None:
             raise FieldError(
-                f"{self.SOMEWHERE} holds a {type(held).__name__} inside a {kind.__name__}, which "
+                f"{_SOMEWHERE} holds a {type(held).__name__} inside a {kind.__name__}, which "
                 "a compiled function cannot take apart. Pass or return it by itself, or in a list, "
                 "tuple, dict, dataclass or class decorated with @module."
             )
-        check_foreign(self.SOMEWHERE, value)
+        check_foreign(_SOMEWHERE, value)
         return self._static(value)
 
     def _static(self, value: Any) -> Skeleton:
@@ -207,7 +218,7 @@ class Flattener:
             return (ARRAY,)
         if isinstance(value, Gradients):
             raise FieldError(
-                f"{self.SOMEWHERE} holds Gradients, which belong to one graph and cannot enter or "
+                f"{_SOMEWHERE} holds Gradients, which belong to one graph and cannot enter or "
                 "leave a compiled function. Convert them with GradientsParams.from_grads."
             )
         if isinstance(value, Optimizer):
@@ -221,19 +232,21 @@ class Flattener:
             # A treedef compares what it keeps aside with itself, even after a change in place.
             aside = self._opaque(treedef.node_data())
             return PYTREE, treedef, tuple([self._any(child, True) for child in children]), aside
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = tuple(getattr(value, "__dict__", None) or _field_names(value))
-            held = [getattr(value, name) for name in names]
-            if type(value).__eq__ is object.__eq__ and ATOMS.issuperset(map(type, held)):
-                return None  # A copy would not equal it, as a key of a dict.
-            items = tuple([self._any(item, True) for item in held])
-            self._meet(value)
-            return DATACLASS, type(value), names, items
-        return None
+        if (fields := containers.fields(value)) is None:
+            return None
+        held = getattr(value, "__dict__", None) or dict(fields)
+        if type(value).__eq__ is object.__eq__ and ATOMS.issuperset(map(type, held.values())):
+            return None  # A copy would not equal it, as a key of a dict.
+        items = tuple([self._any(item, True) for item in held.values()])
+        self._meet(value)
+        return DATACLASS, type(value), tuple(held), items
 
 
-def _field_names(value: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(value)]
+def flattened(value: Any, *, everything: bool = True) -> Flattener:
+    """One value, taken apart."""
+    flat = Flattener(everything=everything)
+    flat.flatten(value)
+    return flat
 
 
 class Assembler:

@@ -9,19 +9,19 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
+from burngen import containers
 from burngen.backend import backend_of, default_device, trace_level
 from burngen.backend.registry import is_jax_array
 from burngen.backend.threads import Lock
 from burngen.core import Param, RunningState
 from burngen.core.schema import is_module
-from burngen.core.validation import entries
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.optim import GradientsParams
 from burngen.tensor import Tensor
 from burngen.transforms import interrupts
 
 if TYPE_CHECKING:
-    from burngen.transforms.call import Call
+    from burngen.transforms.call import JitCall
     from burngen.transforms.program import Program
 
 P = ParamSpec("P")
@@ -90,10 +90,9 @@ class _Cache:
         """The first tensor decides, of the arguments or else of the closure; else the default."""
         found = first_backend([*args, *kwargs.values()])
         if found is None and "jax" in sys.modules:
-            from burngen.transforms.program import flatten_closed_over
-            from burngen.watch.reach import Reach
+            from burngen.transforms.watch.reach import Reach
 
-            reach = Reach(self._function, self._name, [], flatten_closed_over)
+            reach = Reach(self._function, self._name)
             found = first_backend([value for _, value in reach.holders.values()])
         is_jax = (found or default_device().backend) == "jax"
         return is_jax and not sys.modules["jax"].config.jax_disable_jit
@@ -119,7 +118,7 @@ class _Cache:
         self._latest = key, program
         return program
 
-    def _trace(self, call: Call, loose: Hashable, previous: Program | None) -> Program:
+    def _trace(self, call: JitCall, loose: Hashable, previous: Program | None) -> Program:
         """Trace anew, perhaps because the `previous` program for this call may be stale.
 
         Without a `backward`, it does not matter which fields an earlier call assigned. So such a
@@ -156,10 +155,10 @@ class _Cache:
 
 
 @functools.cache
-def _call_type() -> type[Call]:
-    from burngen.transforms.call import Call
+def _call_type() -> type[JitCall]:
+    from burngen.transforms.call import JitCall
 
-    return Call
+    return JitCall
 
 
 def first_backend(values: list[Any]) -> str | None:
@@ -180,10 +179,8 @@ def first_backend(values: list[Any]) -> str | None:
             pending += reversed(value)
         elif isinstance(value, GradientsParams):
             pending += value._tensors.values()
-        elif (found := entries(value)) is not None:
+        elif (found := containers.children(value)) is not None:
             pending += [item for _, item in reversed(found)]
-        elif hasattr(type(value), "__dataclass_fields__"):
-            pending += [getattr(value, name, None) for name in value.__dataclass_fields__]
         else:
             has_jax_array |= is_jax_array(value)
     return "jax" if has_jax_array else None

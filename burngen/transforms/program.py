@@ -17,10 +17,10 @@ from burngen.optim import Optimizer
 from burngen.optim.store import Pack
 from burngen.tensor import Tensor, random
 from burngen.transforms import changes, checks, extra_inputs, interrupts
-from burngen.transforms.call import Call, number_dtype
+from burngen.transforms.call import JitCall, number_dtype
 from burngen.transforms.donation import Donation, pair_up
 from burngen.transforms.fingerprint import fingerprint
-from burngen.transforms.flat import Assembler, Flattener, Skeleton
+from burngen.transforms.flat import Assembler, Flattener
 from burngen.transforms.graphs import Graphs
 from burngen.transforms.narrowing import Narrowing
 from burngen.transforms.result import Fixed, plan_result
@@ -28,7 +28,7 @@ from burngen.transforms.statics import can_change
 from burngen.transforms.stepping import OptimizerPlan
 from burngen.transforms.successors import match_by_id
 from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
-from burngen.watch.closure import Watch
+from burngen.transforms.watch.closure import Watch
 
 UNKNOWN_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -45,15 +45,14 @@ class Program:
         self,
         function: Callable[..., Any],
         name: str,
-        call: Call,
+        call: JitCall,
         previous: Program | None,
         *,
         check: bool,
         donate: bool,
     ) -> None:
         self._name = name
-        held = [(tuple(call.skeletons), call.flat)]
-        self.watch = Watch(function, name, held, flatten_closed_over)
+        self.watch = Watch(function, name, [call.flat])
         trace = JitTrace(call.flat, name, check, warns=self.watch.unseen is not None)
         self._shardings: list[Any] = []
         self._renewed: dict[int, int] = {}
@@ -116,7 +115,7 @@ class Program:
                 )
         return None
 
-    def _sharding_mode(self, call: Call) -> contextlib.AbstractContextManager[Any]:
+    def _sharding_mode(self, call: JitCall) -> contextlib.AbstractContextManager[Any]:
         if not self._is_mixed:
             return contextlib.nullcontext()
         return jax_modes.made_automatic(call.flat.arrays)
@@ -168,12 +167,12 @@ class Program:
 
     @restores_context
     def _trace(
-        self, function: Callable[..., Any], call: Call, trace: JitTrace, arrays: Sequence[Array]
+        self, function: Callable[..., Any], call: JitCall, trace: JitTrace, arrays: Sequence[Array]
     ) -> list[Array]:
         """Run the function on traced copies of the arguments. Gives the program's outputs."""
         flat = call.flat
         copies = Assembler(arrays, flat.ids, flat.opaque, flat.graphs, everything=True)
-        args, kwargs = call.arguments([copies.build(skeleton) for skeleton in call.skeletons])
+        args, kwargs = call.arguments([copies.build(skeleton) for skeleton in flat.skeletons])
         Graphs(flat.objects, flat.graphs).connect(copies.objects)
         snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
         trace.begin(copies.objects, arrays)
@@ -185,8 +184,7 @@ class Program:
             snapshot.restore_optimizers()
 
         out = Flattener(everything=True).knowing(copies.objects)
-        with call.explaining(result, "its result"):
-            skeleton = out.flatten((result, *values))
+        skeleton = out.flatten((result, *values), lambda: f"bg.jit({self._name}): its result")
         self._result, outputs = plan_result(flat, arrays, out, skeleton, trace.new_ids)
         self._changes, self._computed = changed, len(outputs)
         olds = [snapshot.old_value(change) for change in changed]
@@ -254,19 +252,19 @@ class Program:
         )
         return compiled
 
-    def gather(self, call: Call) -> list[list[Pack]] | None:
+    def gather(self, call: JitCall) -> list[list[Pack]] | None:
         """The optimizers' state for a call, or None if this program cannot serve the call."""
         if not self.watch.is_current(call.flat) or self.repeats:
             return None
         packs = self.packs(call)
         return packs if all(map(OptimizerPlan.fits, self._optimizer_plans, packs)) else None
 
-    def packs(self, call: Call) -> list[list[Pack]]:
+    def packs(self, call: JitCall) -> list[list[Pack]]:
         if self._is_mixed:
             jax_modes.make_automatic(call.flat.arrays)
         return [plan.packs(call.flat) for plan in self._optimizer_plans]
 
-    def run(self, call: Call, packs: list[list[Pack]]) -> Any:
+    def run(self, call: JitCall, packs: list[list[Pack]]) -> Any:
         """The function's result. If this raises, the arguments are as they were.
 
         The exception is an interrupt after donation, when the old values are gone. Then the call
@@ -302,7 +300,7 @@ class Program:
                 random.set_state((seed, counter))
             raise
 
-    def _check_arguments(self, call: Call) -> None:
+    def _check_arguments(self, call: JitCall) -> None:
         try:
             for position, check in self._checks.ahead:
                 check(call.flat.arrays[position])
@@ -318,7 +316,7 @@ class Program:
             found.update(zip(plan.positions, tensors, strict=True))
         return [found[position] for position in sorted(found)]
 
-    def _execute(self, call: Call, extra: list[Array], returned: list[list[Array]]) -> None:
+    def _execute(self, call: JitCall, extra: list[Array], returned: list[list[Array]]) -> None:
         arrays, host, state = call.flat.arrays, extra[:STATE], extra[STATE:]
         try:
             if self._donation:
@@ -358,8 +356,3 @@ class Program:
             undo.append(changes.undoer(flat.objects[change.position], change.key))
             changes.apply(flat.objects[change.position], change.key, value)
         return result
-
-
-def flatten_closed_over(value: Any) -> tuple[Skeleton, Flattener]:
-    flat = Flattener(everything=True)
-    return flat.flatten(value), flat

@@ -27,7 +27,7 @@ from burngen.tensor.convert import read_only
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark
 from burngen.transforms import treedef_guard
-from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths
+from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths, flattened
 from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED, Handle
 
 M = TypeVar("M")
@@ -82,14 +82,14 @@ class Structure:
 
 
 def flatten(value: Any) -> tuple[list[Array], Structure]:
-    flat = Flattener(everything=False)
-    return flat.arrays, _structure(flat, flat.flatten(value), by_jax=True)
+    flat = flattened(value, everything=False)
+    return flat.arrays, _structure(flat, by_jax=True)
 
 
-def _structure(flat: Flattener, skeleton: Skeleton, *, by_jax: bool) -> Structure:
+def _structure(flat: Flattener, *, by_jax: bool) -> Structure:
     ids, standings = tuple(flat.ids), tuple([_standing(node) for node in flat.graphs])
     handle = treedef_guard.taking(ids, standings) if by_jax else Handle()
-    return Structure(skeleton, ids, tuple(flat.opaque), standings, context.paused > 0, handle)
+    return Structure(flat.skeletons[0], ids, (*flat.opaque,), standings, context.paused > 0, handle)
 
 
 def _standing(node: Node | None) -> int:
@@ -169,8 +169,8 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     if not is_module(model):
         raise ArgumentError(f"bg.split: expected a module, got {type(model).__name__}.")
     tree.stored(model)  # Raises if a list holds a wrong item, or if two paths collide.
-    flat = Flattener(everything=False)
-    structure = _structure(flat, flat.flatten(model), by_jax=False)
+    flat = flattened(model, everything=False)
+    structure = _structure(flat, by_jax=False)
     paths = tuple(".".join(keys) for keys in array_paths(structure.skeleton))
     trains = {at for at, param in flat.params().items() if param.is_require_grad}
     parts: tuple[dict[str, Array], dict[str, Array]] = {}, {}
@@ -195,9 +195,7 @@ def merge(trainable: Mapping[str, Array], rest: Rest[M], *, mutable: bool = Fals
     arrays = {**rest.arrays, **{path: _own(array) for path, array in trainable.items()}}
     model: M = _assemble(rest.structure, rest.structure.ids, [arrays[path] for path in rest.paths])
     if mutable:
-        flat = Flattener(everything=False)
-        flat.flatten(model)
-        tracing.allow_changes(flat.objects)
+        tracing.allow_changes(flattened(model, everything=False).objects)
     return model
 
 

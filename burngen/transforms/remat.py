@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from burngen.backend import Array, is_tracer
 from burngen.backend.context import override, restores_context
+from burngen.containers import entries
 from burngen.core.schema import is_module
-from burngen.core.validation import entries
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 from burngen.tensor.tape import Node, Recorded, Rule, Values, next_id, upstream

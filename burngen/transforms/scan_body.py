@@ -18,9 +18,9 @@ from burngen.errors import BurngenError, GradientError, TraceError
 from burngen.tensor import Tensor, random, tape, wrap
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.tape import Node
-from burngen.transforms.program import UNKNOWN_VALUE, flatten_closed_over
+from burngen.transforms.program import UNKNOWN_VALUE
 from burngen.transforms.scan_step import Step
-from burngen.watch.closure import Watch
+from burngen.transforms.watch.closure import Watch
 
 
 class Check(NamedTuple):
@@ -102,11 +102,10 @@ class _BodyTrace(Trace):
 
 def watch_over(step: Step) -> Watch:
     """All that the function can reach, as it is now."""
-    held = [(tree.skeleton, tree) for tree in (step.carry, step.xs)]
-    return Watch(step.fn, "fn", held, flatten_closed_over)
+    return Watch(step.fn, "fn", [step.carry, step.xs])
 
 
-class Body:
+class TracedStep:
     """One step as two programs: the step itself, and the tape's way back through it.
 
     Args:

@@ -15,7 +15,7 @@ from burngen.errors import GradientError, TraceError
 from burngen.tensor import Tensor, random, tape, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.transforms.fingerprint import fingerprint
-from burngen.transforms.scan_body import Body, Check
+from burngen.transforms.scan_body import Check, TracedStep
 from burngen.transforms.scan_step import Step, Tree
 
 
@@ -81,19 +81,19 @@ def compiled_loop(
 
 def _settled(
     step: Step, init: list[Tensor], xs: list[Tensor]
-) -> tuple[Body, list[Tensor], list[RunningState]]:
+) -> tuple[TracedStep, list[Tensor], list[RunningState]]:
     """Trace the function, and again if its first run has left something different.
 
     It may have updated running states, given a number its dtype, or filled a cache.
     """
     first = step.carry
-    body = Body(step, init, xs, [])
+    body = TracedStep(step, init, xs, [])
     states = [owner for owner, _ in body.changed if isinstance(owner, RunningState)]
     typed = [x.astype(new.dtype) for x, new in zip(init, body.shapes.carry, strict=True)]
     retyped = any(x.dtype != new.dtype for x, new in zip(init, typed, strict=True))
     moved, before = body.moved, body.moved and fingerprint(body.jaxpr)
     if states or retyped or moved:
-        body, init = Body(step, typed, xs, states), typed
+        body, init = TracedStep(step, typed, xs, states), typed
     # Filling a table changes no step, but a flag for the first step does.
     if moved and not body.unseen and before == fingerprint(body.jaxpr):
         moved = None
@@ -109,11 +109,11 @@ def _settled(
             "random numbers with Tensor.random."
         )
     if first.orders != step.carry.orders:
-        _check_order(step, first, lambda: Body(step, init, xs, states))
+        _check_order(step, first, lambda: TracedStep(step, init, xs, states))
     return body, init, states
 
 
-def _check_order(step: Step, first: Tree, trace: Callable[[], Body]) -> None:
+def _check_order(step: Step, first: Tree, trace: Callable[[], TracedStep]) -> None:
     """Raise if it matters that the first step gets a dict in another order than the rest."""
     step.carry, prints, orders = first, [], []
     for _ in range(2):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from burngen import containers
 from burngen.backend import Device, tracing
 from burngen.backend.registry import is_jax_array
 from burngen.core import Param
-from burngen.errors import ArgumentError, DTypeError, FieldError, ShapeError
+from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import QuantizedTensor, Tensor, wrap
 from burngen.tensor.dtypes import is_float, promote
 from burngen.tensor.grad_mode import autocast_dtype
@@ -33,10 +33,7 @@ class Tree(Flattener):
         """By position, the kind of each Python number, whose dtype is still open."""
         self.orders: list[list[Any]] = []
         """The keys of each dict, in its own order."""
-        try:
-            self.skeleton = self.flatten(value)
-        except FieldError as error:
-            raise FieldError(str(error).replace(self.SOMEWHERE, f"bg.scan: {what}")) from None
+        self.skeleton = self.flatten(value, lambda: f"bg.scan: {what}")
         nodes = dict(zip(self._bare, self.graphs, strict=True))
         nodes |= {position: param._node for position, param in self.params().items()}
         self.leaves = [wrap(array, nodes.get(at)) for at, array in enumerate(self.arrays)]
@@ -65,10 +62,9 @@ class Tree(Flattener):
         return skeleton
 
     def _argument(self, value: Any) -> Skeleton | None:
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = tuple(field.name for field in dataclasses.fields(value))
-            items = tuple([self._any(getattr(value, name), True) for name in names])
-            return DATACLASS, type(value), names, items
+        if (fields := containers.fields(value)) is not None:
+            items = tuple([self._any(item, True) for _, item in fields])
+            return DATACLASS, type(value), tuple(dict(fields)), items
         return super()._argument(value)
 
     def build(self, leaves: Sequence[Tensor]) -> Any:

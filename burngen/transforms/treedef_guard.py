@@ -35,17 +35,19 @@ _DIFFERENTIATES = re.compile("_vjp.*(bwd|pullback)|_?jac(fwd|rev)|_unravel_array
 class Origin(NamedTuple):
     """Where a treedef was made: in which call, and for which ids in which trace."""
 
-    call: Call
+    call: JaxCall
     trace: object
     ids: Ids
 
 
-class Call:
+class JaxCall:
     """One call of JAX, from the first value that it takes apart to the results that it builds."""
 
     __slots__ = ("arguments", "earlier", "hidden", "level", "outer", "results", "site", "taken")
 
-    def __init__(self, site: tuple[object, ...], level: object, outer: Call | None = None) -> None:
+    def __init__(
+        self, site: tuple[object, ...], level: object, outer: JaxCall | None = None
+    ) -> None:
         self.site, self.level = site, level
         self.outer = outer
         """The part of the same call that lies outside the trace of `level`."""
@@ -65,7 +67,7 @@ class Call:
         is_result = one.call.site[1:] == self.site[1:] and one.trace != self.level
         return two.call is self and one.call is not self and not is_result
 
-    def follow(self, earlier: Call, old: Ids, new: Ids) -> None:
+    def follow(self, earlier: JaxCall, old: Ids, new: Ids) -> None:
         """Note that an argument with the ids `new` matches one of `earlier` with the ids `old`."""
         for trace, traced, own in earlier.arguments:
             if own == old and (trace, traced, new) not in self.arguments:
@@ -102,11 +104,11 @@ class Handle:
 
 
 _ORIGINS: WeakKeyDictionary[Handle, Origin] = WeakKeyDictionary()
-_NOWHERE = Origin(Call((), None), object(), ())
+_NOWHERE = Origin(JaxCall((), None), object(), ())
 
 
 class _Latest(threading.local):
-    call = Call((), None)
+    call = JaxCall((), None)
 
 
 _latest = _Latest()
@@ -115,7 +117,7 @@ _latest = _Latest()
 def taking(ids: Ids, standings: Sequence[int]) -> Handle:
     """A value is being flattened. After a result, that starts another call."""
     if (call := present()).results:
-        before, call = call, Call(call.site, call.level, call.outer)
+        before, call = call, JaxCall(call.site, call.level, call.outer)
         call.earlier, _latest.call = before.results, call
     call.taken = max((call.taken, *standings))
     # `jax.jit` flattens its results again, and builds those of later calls from that treedef.
@@ -125,13 +127,13 @@ def taking(ids: Ids, standings: Sequence[int]) -> Handle:
     return handle
 
 
-def present() -> Call:
+def present() -> JaxCall:
     """The call that is under way. It goes on when JAX comes back from a trace."""
     site, level = _site(), trace_level()
     call = outer = _latest.call if _latest.call.site == site else None
     while call is not None and call.level != level:
         call = call.outer
-    _latest.call = call or Call(site, level, outer)
+    _latest.call = call or JaxCall(site, level, outer)
     return _latest.call
 
 

@@ -27,9 +27,9 @@ import pytest
 import burngen as bg
 from burngen import BurngenError, Tensor, nn, optim
 from burngen.errors import TraceError
-from burngen.transforms.program import Program, flatten_closed_over
-from burngen.watch import reader
-from burngen.watch.closure import Watch
+from burngen.transforms.program import Program
+from burngen.transforms.watch import reader
+from burngen.transforms.watch.closure import Watch
 from tests.core import zoo
 from tests.core.helpers import ids, leaf
 from tests.transforms.models import counted
@@ -686,7 +686,7 @@ def test_a_new_trace_is_compiled_only_if_it_differs(body, jax, monkeypatch):
 def test_every_function_of_a_pure_library_is_on_the_fast_path(name):
     module = importlib.import_module(name)
     functions = [eval(f"lambda: m.{key}", {"m": module}) for key in dir(module) if key[0] != "_"]
-    unseen = {Watch(function, "f", [], flatten_closed_over).unseen for function in functions}
+    unseen = {Watch(function, "f").unseen for function in functions}
     assert unseen == ({None, "`m.load` in `<lambda>`"} if name == "jax.numpy" else {None})
 
 

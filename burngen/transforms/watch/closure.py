@@ -5,6 +5,7 @@ trace, and compared on every call. Importing this imports JAX.
 """
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -15,8 +16,9 @@ from burngen.core.foreign import find_holder
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Tensor
-from burngen.watch.reach import Reach
-from burngen.watch.snapshots import CACHE, GENERATORS, Contents, Flatten, Place, has_tensors
+from burngen.transforms.flat import Flattener, flattened
+from burngen.transforms.watch.reach import Reach
+from burngen.transforms.watch.snapshots import CACHE, GENERATORS, Binding, Contents, has_tensors
 
 
 class Watch:
@@ -25,13 +27,12 @@ class Watch:
     Args:
         function: What is about to be traced.
         name: Its name in messages.
-        held: For each of its arguments, a skeleton and the flattener that made it.
-        flatten: Takes a closed-over module apart.
+        arguments: Its arguments, taken apart.
     """
 
-    def __init__(self, function: Any, name: str, held: list[Any], flatten: Flatten) -> None:
-        self._name, self._flatten = name, flatten
-        reach = Reach(function, name, held, flatten)
+    def __init__(self, function: Any, name: str, arguments: Iterable[Flattener] = ()) -> None:
+        self._name = name
+        reach = Reach(function, name, arguments)
         self.unseen = reach.unseen
         """In words, something that cannot be watched. Then no program holds for a second call."""
         self.cause: str | None = None
@@ -41,20 +42,17 @@ class Watch:
         self._places = list(reach.places.values())
         self._getters = [place.get for place in self._places]
         self._values = [place.value for place in self._places]
-        self._contents = [Contents(*pair, flatten) for pair in reach.holders.values()]
-        self._logs = [Contents(*pair, flatten) for pair in reach.logs.values()]
+        self._contents = [Contents(*pair) for pair in reach.holders.values()]
+        self._logs = [Contents(*pair) for pair in reach.logs.values()]
         self._ids = set(reach.ids).union(*(old.ids for old in self._contents))
-
-    def _inside(self, value: Any) -> set[int]:
-        return set(map(id, self._flatten(value)[1].objects)) if has_tensors(value) else set()
 
     def name_of(self, value: object) -> str | None:
         """The name under which the function reaches `value`, or the module that holds it."""
-        return next((x.name for x in self._contents if id(value) in self._inside(x.value)), None)
+        return next((x.name for x in self._contents if id(value) in _inside(x.value)), None)
 
     def undo(self) -> tuple[str | None, str | None]:
         """Take back the tensors that the trace left behind. Names a place and a cache with one."""
-        places, caches = list[Place | Contents](), list[Contents]()
+        places, caches = list[Binding | Contents](), list[Contents]()
         for place in self._places:
             if place.has_changed() and (has_tensors(place.value) or _holds_state([place.get()])):
                 places.append(place)
@@ -68,11 +66,11 @@ class Watch:
 
     def moved(self) -> str | None:
         """The name of a plain value that the trace has changed and may read, such as a counter."""
-        watched: list[Place | Contents] = [*self._places]
+        watched: list[Binding | Contents] = [*self._places]
         watched += [old for old in self._contents if not has_tensors(old.value)]
         return next((old.name for old in watched if old.has_changed()), None)
 
-    def settle(self, arguments: Any, read: list[Any], changed: list[Any]) -> None:
+    def settle(self, arguments: Flattener, read: list[Any], changed: list[Any]) -> None:
         """Start watching, after a trace that `read` these objects and `changed` these arguments.
 
         Raises:
@@ -96,13 +94,13 @@ class Watch:
         """Whether the next call must trace again, whatever it finds."""
         self._essential, self._objects = set[int](), set[int]()
         for old in self._contents:
-            self._objects |= (inside := self._inside(old.value))
+            self._objects |= (inside := _inside(old.value))
             if inside & read_ids:  # One that merely lies within reach may change.
                 self._essential.add(id(old.value))
         self._nodes = {x._node for x in read if isinstance(x, Param)} - {None}
         self._overlap = self._overlap_with(arguments)
 
-    def _overlap_with(self, arguments: Any) -> list[Any]:
+    def _overlap_with(self, arguments: Flattener) -> list[Any]:
         """The ids, objects and nodes that the arguments share with what is closed over."""
         # Two equal arguments differ if the function can tell one by its identity, as a dict does.
         known = self.met.intersection(map(id, arguments.opaque))
@@ -117,7 +115,7 @@ class Watch:
             [x if x in self._nodes else None for x in nodes],
         ]
 
-    def is_current(self, arguments: Any) -> bool:
+    def is_current(self, arguments: Flattener) -> bool:
         """Whether the program holds for these arguments. If not, they need a new trace.
 
         Raises:
@@ -142,6 +140,10 @@ class Watch:
                 "compiled, so the call would use stale values. Pass it as an argument."
             )
         self.cause = name
+
+
+def _inside(value: Any) -> set[int]:
+    return set(map(id, flattened(value).objects)) if has_tensors(value) else set()
 
 
 def _holds_state(values: list[Any]) -> bool:

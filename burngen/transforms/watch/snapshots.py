@@ -10,7 +10,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from burngen.core.foreign import ATOMS, is_holder, referents
 from burngen.optim import GradientsParams, Optimizer
 from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
-
-Flatten: TypeAlias = Callable[[Any], tuple[Any, Any]]
-"""Takes a value apart as `bg.jit` does an argument. Gives its skeleton, and the flattener."""
+from burngen.transforms.flat import flattened
 
 ABSENT = object()
 CACHE = functools._lru_cache_wrapper
@@ -31,7 +29,7 @@ BUFFERS = (np.ndarray, array.array, bytearray, memoryview)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-class Place:
+class Binding:
     """A variable, attribute or item. `get` is a C function where it can be: each call runs it."""
 
     def __init__(self, name: str, holder: Any, key: Any, get: Callable[[], Any] | None) -> None:
@@ -58,12 +56,12 @@ class Place:
 class Contents:
     """All that is inside a value that can change in place: a form, and the items that it holds."""
 
-    def __init__(self, name: str, value: Any, flatten: Flatten) -> None:
-        self.name, self.value, self._flatten = name, value, flatten
+    def __init__(self, name: str, value: Any) -> None:
+        self.name, self.value = name, value
         self._form, self._items = self._look()
         if isinstance(value, BUFFERS):
             self._form = (*self._form[:-1], bytearray(self._form[-1]))
-        self.ids: list[ParamId] = flatten(value)[1].ids if has_tensors(value) else []
+        self.ids: list[ParamId] = flattened(value).ids if has_tensors(value) else []
 
     def _look(self) -> tuple[Any, Sequence[Any]]:
         value = self.value
@@ -71,11 +69,11 @@ class Contents:
             return None, members(value)
         if isinstance(value, Optimizer):
             _, lr, store = take_apart(value)
-            form = self._flatten(value)[0], store.steps, weakref.ref(store)
+            form = flattened(value).skeletons, store.steps, weakref.ref(store)
             return form, members(lr) if isinstance(lr, dict) else [lr]
         if has_tensors(value):
-            skeleton, parts = self._flatten(value)
-            return (skeleton, parts.ids), parts.arrays
+            flat = flattened(value)
+            return (flat.skeletons, flat.ids), flat.arrays
         if isinstance(value, GENERATORS):
             return pickle.dumps(value), ()
         # A bytearray compares itself with a view at the speed of memory.

@@ -11,7 +11,7 @@ import inspect
 import sys
 import types
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -22,11 +22,19 @@ from burngen.core.foreign import ATOMS, referents
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
-from burngen.watch import libraries, snapshots
-from burngen.watch.libraries import Origin, Origins, is_published, module_of, package_of
-from burngen.watch.members import Members
-from burngen.watch.reader import LENGTH, Path, uses_of
-from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS, GENERATORS, has_tensors
+from burngen.transforms.flat import Flattener, flattened
+from burngen.transforms.watch import libraries, snapshots
+from burngen.transforms.watch.libraries import Origin, Origins, is_published, module_of, package_of
+from burngen.transforms.watch.members import Members
+from burngen.transforms.watch.reader import LENGTH, Path, uses_of
+from burngen.transforms.watch.snapshots import (
+    ABSENT,
+    BUFFERS,
+    CACHE,
+    CONTAINERS,
+    GENERATORS,
+    has_tensors,
+)
 
 _ADDERS = {("add",), ("append",), ("extend",)}
 _KEYS: dict[type, tuple[type, ...]] = {dict: (int, str), list: (int,), tuple: (int,)}
@@ -38,15 +46,10 @@ _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
 
 class Reach:
-    """The places and values that lead out from a function and from the code of its arguments.
+    """The places and values that lead out from a function and from the code of its arguments."""
 
-    `held` has the skeletons and the flattener of the arguments.
-    """
-
-    def __init__(
-        self, function: Any, name: str, held: list[Any], flatten: snapshots.Flatten
-    ) -> None:
-        self.places: dict[Hashable, snapshots.Place] = {}
+    def __init__(self, function: Any, name: str, arguments: Iterable[Flattener] = ()) -> None:
+        self.places: dict[Hashable, snapshots.Binding] = {}
         self.holders: dict[int, tuple[str, Any]] = {}
         """By identity, each value that can change in place, with a name for it."""
         self.logs: dict[int, tuple[str, Any]] = {}
@@ -57,7 +60,7 @@ class Reach:
         """The identity of each value that the function has other than as an argument."""
         self.ids: list[ParamId] = []
         """The ids that the function can compare with those of its arguments."""
-        self._origins, self._flatten, self._members = Origins(function), flatten, Members()
+        self._origins, self._members = Origins(function), Members()
         self._pending, self._seen = deque[tuple[str, Any, Path, str]](), dict[Hashable, Any]()
         self._spaces: dict[int, tuple[str, Any, Origin]] = {}
         """The classes and Python modules, whose members count only if they may be used."""
@@ -65,8 +68,8 @@ class Reach:
         """The function in whose code the present value was found."""
         self._follow(name, function)
         self._class("Tensor", Tensor)
-        for skeleton, parts in held:
-            self._follow_held(skeleton, parts, is_argument=True)
+        for flat in arguments:
+            self._follow_held(flat, is_argument=True)
         while self._pending or self._follow_members():
             label, value, path, self._user = self._pending.popleft()
             self._step(label, value, path)
@@ -84,7 +87,7 @@ class Reach:
     def _place(self, name: str, holder: Any, key: Any, get: Any = None) -> Any:
         """Watch a variable, attribute or item. Gives its value."""
         if (at := (id(holder), key)) not in self.places:
-            self.places[at] = snapshots.Place(name, holder, key, get)
+            self.places[at] = snapshots.Binding(name, holder, key, get)
         return self.places[at].value
 
     def _through(self, name: str, holder: Any, key: Any, path: Path = ()) -> None:
@@ -102,7 +105,7 @@ class Reach:
             self._give_up(name)
         elif has_tensors(value):
             self.holders.setdefault(id(value), (name, value))
-            self._follow_held(*self._flatten(value))
+            self._follow_held(flattened(value))
         elif kind is ParamId:
             self.ids.append(value)
         elif kind in GENERATORS:
@@ -294,11 +297,11 @@ class Reach:
             self._class(name, type(module))
         self._spaces.setdefault(id(module), (name, module, origin))
 
-    def _follow_held(self, skeleton: Any, parts: Any, is_argument: bool = False) -> None:
+    def _follow_held(self, flat: Flattener, is_argument: bool = False) -> None:
         """The classes of modules and other arguments have code, as do the values that they hold."""
-        for cls in dict.fromkeys(_classes(skeleton)):
+        for cls in dict.fromkeys(_classes(tuple(flat.skeletons))):
             self._class(cls.__name__, cls)
-        for value in parts.opaque:
+        for value in flat.opaque:
             label = value.__name__ if inspect.isfunction(value) else type(value).__name__
             if isinstance(value, Optimizer):  # Its rate is taken outside the program.
                 for key, setting in take_apart(value).settings.items():

@@ -24,7 +24,7 @@ import jax
 import numpy as np
 
 from burngen.core.foreign import ATOMS, NATIVE_METHODS, is_native
-from burngen.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS
+from burngen.transforms.watch.snapshots import ABSENT, BUFFERS, CACHE, CONTAINERS
 
 _THIRD_PARTY = "burngen einops jax jaxlib ml_dtypes numpy optax"
 _STANDARD = """
