@@ -4,7 +4,6 @@ from burngen import _moved, nn, optim, record  # noqa: F401
 from burngen._version import __version__
 from burngen.backend import Device, default_device, set_backend, use_backend
 from burngen.base import Forward, Module
-from burngen.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
 from burngen.configs.base import Config
 from burngen.core import (
     ModuleMapper,
@@ -24,6 +23,7 @@ from burngen.core import (
 from burngen.derive import config, module, source
 from burngen.errors import BurngenError, BurngenWarning, ExportError, LoadingError, RecorderError
 from burngen.inspection import capture, summary
+from burngen.optim.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
 from burngen.tensor import (
     Gradients,
     Tensor,

@@ -1,8 +1,7 @@
-"""The paths under which stored pickles know two modules that have moved."""
+"""The path under which stored pickles know a module that has moved."""
 
 import sys
 
-from burngen import base, checkpoint
+from burngen import base
 
 sys.modules["burngen.core.module"] = base
-sys.modules["burngen.optim.checkpoint"] = checkpoint

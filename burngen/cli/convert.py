@@ -36,36 +36,18 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 def run(args: argparse.Namespace) -> int:
     from burngen.record.convert import convert
     from burngen.record.faults import plain
-    from burngen.record.recorders import PyTorchFileRecorder, full_path, recorder_for
+    from burngen.record.formats import extensions
 
-    args.src, args.dst = os.path.expanduser(args.src), os.path.expanduser(args.dst)
-    item, reader = None, None
-    if args.key is not None and _is_burnpack(args.src):
-        item = args.key
-    elif args.key is not None:
-        reader = PyTorchFileRecorder(key=args.key)
-    writer = recorder_for(args.dst, precision=args.precision)
-    if not args.dst.lower().endswith((writer.extension, ".pth")):
+    source, target = os.path.expanduser(args.src), os.path.expanduser(args.dst)
+    if not target.lower().endswith(tuple(extensions())):
+        *some, last = extensions(lambda x: x.has_names and (x.write_tree or x.write_tensors))
         raise ArgumentError(
-            f"cannot write {plain(args.dst)}: its extension names no format. End it with .bpk, "
-            ".safetensors, .mpk, .mpk.gz, .json or .json.gz."
+            f"cannot write {plain(target)}: its extension names no format. End it with "
+            f"{', '.join(some)} or {last}."
         )
-    for source in (args.src, full_path(args.src, reader or recorder_for(args.src))):
-        if all(map(os.path.exists, (source, args.dst))) and os.path.samefile(source, args.dst):
-            raise ArgumentError(f"cannot convert {plain(source)} onto itself. Name a new file.")
     with _progress_bar() as progress:
-        convert(args.src, args.dst, reader=reader, writer=writer, item=item, progress=progress)
+        convert(source, target, precision=args.precision, key=args.key, progress=progress)
     return 0
-
-
-def _is_burnpack(path: str) -> bool:
-    """Whether the file has the format of our checkpoints."""
-    from burngen.record import burnpack
-
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return burnpack.sniff(file.read(512))
 
 
 @contextmanager

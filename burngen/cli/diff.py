@@ -115,8 +115,7 @@ def _described(found: Distance, shape: tuple[int, ...], *names: str) -> Iterator
 def _notes(a: Contents, b: Contents, distances: dict[str, Distance]) -> Iterator[str]:
     """What a reader should know, though it makes no tensor differ."""
     from burngen.record.faults import plain
-    from burngen.record.reading import CHECKPOINT_KEY
-    from burngen.record.writing import CONFIG_KEY
+    from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY
 
     if (a.layout.name, set(a.layout.burn_names)) != (b.layout.name, set(b.layout.burn_names)):
         yield (

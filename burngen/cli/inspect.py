@@ -20,9 +20,7 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         help="list a checkpoint's paths, shapes, dtypes and size",
         description="List a checkpoint's tensors. The format is recognised by content.",
     )
-    parser.add_argument(
-        "file", metavar="FILE", help="a .mpk, .json, .bpk, .safetensors or .pt file"
-    )
+    parser.add_argument("file", metavar="FILE", help="a file in any format that carries names")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--stats",
@@ -45,7 +43,7 @@ def summarize(path: str, *, stats: bool = False) -> dict[str, Any]:
     with open_record(path, verify=stats) as contents:
         return {
             "file": contents.name,
-            "format": contents.format,
+            "format": contents.format.name + ".gz" * contents.is_gzipped,
             "layout": contents.layout.name,
             "file_bytes": contents.size,
             "values": sum(stored.size for stored in contents.tensors.values()),

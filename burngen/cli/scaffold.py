@@ -17,9 +17,7 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         description="Write a class Model with the layers that a file holds, and a function "
         "load(path) that loads it strictly. Comments mark each guess; forward is yours to write.",
     )
-    parser.add_argument(
-        "file", metavar="FILE", help="a .safetensors, .pt, .bpk, .mpk or .json file"
-    )
+    parser.add_argument("file", metavar="FILE", help="a file in any format that carries names")
     parser.add_argument(
         "-o", "--output", metavar="FILE.py", type=user_path, help="a new file (default: print)"
     )

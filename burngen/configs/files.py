@@ -12,18 +12,20 @@ from burngen.configs.fields import is_config_class, reported
 from burngen.configs.forms import Misfit
 from burngen.errors import ArgumentError, LoadingError, RecorderError
 from burngen.record import json as burn_json
+from burngen.record.choices import PathLike, file_path
 from burngen.record.faults import Unreadable, plain
+from burngen.record.formats import JSON, extensions
 from burngen.record.limits import Limits
-from burngen.record.reading import CHECKPOINT_KEY, Readable, open_record, read_json
-from burngen.record.recorders import PathLike, file_path, names_binary_weights
+from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Readable, open_record, read_json
 from burngen.record.streams import binary_file
 from burngen.record.tree import children
-from burngen.record.writing import CONFIG_KEY, write_config
+from burngen.record.writing import write_config
 
 
 def save_config(config: Any, path: PathLike) -> Path:
     target, data = file_path(path), config.to_dict()
-    if names_binary_weights(target):  # `load` reads such a file, so `save` may be tried on it.
+    # `load` reads such a file, so `save` may be tried on it.
+    if target.name.lower().endswith((*extensions(lambda one: one is not JSON), ".ckpt")):
         raise ArgumentError(
             f"{type(config).__name__}.save writes JSON, which would replace the weights in a file "
             f"named {plain(target.name)}. Use a .json path, or model.save_file(path, config=...)."

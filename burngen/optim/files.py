@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,13 +18,12 @@ from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.optimizer_names import ENTRY, MASTER, count, for_recorders
+from burngen.record.outline import as_stored
 from burngen.record.reading import Readable, open_record
-from burngen.record.recorders import Recorder
+from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.stored import Stored
 from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant
-from burngen.record.writing import Writable, destination, write_tree
-from burngen.saving.multihost import save_together
-from burngen.saving.outline import as_stored
+from burngen.record.writing import Writable, save
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.ops import settings
 
@@ -40,9 +39,9 @@ _ANY_TENSOR = Stored.of(np.empty(0))
 
 
 def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -> Path | None:
-    target, recorder = destination(path, recorder)
+    target, choices = destination(path, recorder)
     record, form = optimizer.into_record(), StateForm(optimizer)
-    if recorder.extension.startswith(".bin") and any(MASTER in x for x in record.states.values()):
+    if not choices.format.has_names and any(MASTER in x for x in record.states.values()):
         raise RecorderError(
             f"{type(optimizer).__name__}.save_file: bincode has no place for the float32 copies of "
             "half-precision parameters, which hold their latest updates. Use .mpk or .bpk."
@@ -50,17 +49,11 @@ def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -
     # Burn's records have no place for the position of a schedule. Where that is of no use or
     # follows from the state, a Burn recorder's file stays exactly as Burn would write it.
     implied = form.has_time and record.steps == max(record.times.values(), default=0)
-    is_flat = recorder.extension in (".bpk", ".safetensors")
-    matters = _has_schedule(optimizer) or is_flat or record.assigned
+    matters = _has_schedule(optimizer) or not choices.format.is_tree or record.assigned
     notes = {_STEPS_KEY: str(record.steps)} if not implied and (matters or form.has_time) else {}
     if record.assigned:
         notes[_ASSIGNED_KEY] = record.assigned
-
-    def write(file: Path | BinaryIO, tree: Tree) -> None:
-        write_tree(file, recorder, tree, notes)
-
-    save_together(write, target, form.tree(record), tensors_of(record))
-    return target if isinstance(target, Path) else None
+    return save(target, choices, form.tree(record), notes, tensors_of(record))
 
 
 def load_file(
@@ -69,7 +62,7 @@ def load_file(
     form = StateForm(optimizer)
     if steps is not None:
         steps = settings.count(f"{type(optimizer).__name__}.load_file", "steps", steps, least=0)
-    with open_record(path, recorder, form.template) as contents:
+    with open_record(path, choices_of(recorder, path), form.template) as contents:
         if steps is None and (noted := contents.metadata.get(_STEPS_KEY)) is not None:
             if not re.fullmatch(r"[0-9]{1,18}", noted):
                 raise Unreadable(f"it is corrupt: '{plain(noted)}' is not a number of steps")

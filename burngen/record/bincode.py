@@ -55,11 +55,11 @@ class Misfit(LoadingError):
     """The file holds something else than the template. The message is one line of a report."""
 
 
-def read(source: Source, template: Tree) -> tuple[dict[str, str], Tree]:
-    """The metadata and the item, which has the shape of `template` or raises."""
+def read(source: Source) -> tuple[dict[str, str], Tree]:
+    """The metadata and the item, which has the shape of the source's template or raises."""
     reader = _Reader(source)
     try:
-        item = reader.node(template, "")
+        item = reader.node(source.template, "")
         source.finish()
     except PastLimit:
         raise

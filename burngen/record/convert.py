@@ -2,48 +2,46 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
-from burngen.errors import RecorderError
+from burngen.errors import ArgumentError, RecorderError
 from burngen.record.arrays import NDArray
+from burngen.record.choices import Choices, PathLike, Precision, full_path
 from burngen.record.faults import Unreadable, plain
+from burngen.record.formats import BURNPACK, PYTORCH, named_by
 from burngen.record.json import parse
 from burngen.record.limits import Limits
 from burngen.record.named import version_in
 from burngen.record.optimizer_names import for_recorders
-from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
-from burngen.record.recorders import (
-    BurnVersion,
-    PathLike,
-    Recorder,
-    TreeRecorder,
-    full_path,
-    recorder_for,
-)
+from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Contents, open_record, peek
 from burngen.record.stored import Stored
-from burngen.record.tree import is_optimizer_state, map_tensors
-from burngen.record.writing import CONFIG_KEY, write_tensors, write_tree
+from burngen.record.tree import BURN_0_18, is_optimizer_state, map_tensors
+from burngen.record.writing import save
 
 
 def convert(
     source: PathLike,
     target: PathLike,
     *,
-    reader: Recorder | None = None,
-    writer: Recorder | None = None,
-    item: str | None = None,
+    precision: Precision | None = None,
+    key: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Path:
     """Write the tensors of `source` to `target`, with their names, ids and layout.
 
-    `item` names the module to take, if `source` is a checkpoint.
+    `key` names the module to take from a checkpoint, or the part of a PyTorch file.
     `progress` is told how many bytes of tensor data have been read, and how many there are.
     """
-    writer = writer or recorder_for(target)
-    path = full_path(target, writer)
+    reader, item = Choices(named_by(source)), key
+    if key is not None and not (os.path.isfile(source) and peek(Path(source))[0] is BURNPACK):
+        reader, item = Choices(PYTORCH, key=key), None
+    writer = Choices(named_by(target), precision)
+    path = full_path(target, writer.format)
+    for found in (source, full_path(source, reader.format)):
+        if os.path.exists(found) and os.path.exists(path) and os.path.samefile(found, path):
+            raise ArgumentError(f"cannot convert {plain(found)} onto itself. Name a new file.")
     with open_record(source, reader) as contents:
         if CHECKPOINT_KEY in contents.metadata:
             contents = _module_in(contents, item)
@@ -53,10 +51,8 @@ def convert(
                 "has any. Leave out --key."
             )
         contents.require_readable()
-        if writer.extension != ".safetensors":
+        if writer.format.layout == "burn":
             _check_fit_for_burn(contents)
-        if contents.tree is not None and isinstance(writer, TreeRecorder):
-            writer = replace(writer, burn=_burn_of(contents.metadata))
         done, total = 0, sum(tensor.nbytes for tensor in contents.tensors.values())
 
         def counted(_: str, tensor: Stored) -> Stored:
@@ -72,14 +68,15 @@ def convert(
 
         notes = {key: text for key, text in contents.metadata.items() if key.startswith("burngen.")}
         notes |= contents.layout.notes()
-        needs_ids = writer.extension.startswith((".mpk", ".json"))
-        if needs_ids and contents.tree is not None:
-            write_tree(path, writer, map_tensors(contents.tree, counted), notes)
+        if writer.format.is_tree and writer.format.has_names and contents.tree is not None:
+            # A tree keeps the fields of the Burn that wrote it, so its dtypes stay that Burn's.
+            burn = min(max(version_in(contents.metadata) or BURN_0_18, BURN_0_18), (0, 21))
+            save(path, replace(writer, burn=burn), map_tensors(contents.tree, counted), notes)
         else:
             tensors = map_tensors(for_recorders(contents.tensors), counted)
-            if needs_ids:
+            if writer.format.is_tree:
                 tensors = map_tensors(tensors, _as_parameter)
-            write_tensors(path, writer, tensors, notes)
+            save(path, writer, tensors, notes, by_name=True)
     return path
 
 
@@ -122,19 +119,9 @@ def _module_in(checkpoint: Contents, name: str | None) -> Contents:
             else "It holds no module"
         )
         raise RecorderError(f"cannot convert {checkpoint.name}: {problem}. {repair}.")
-    prefix, tensors = f"{name}.", checkpoint.tensors.items()
-    below = {path.removeprefix(prefix): one for path, one in tensors if path.startswith(prefix)}
     configs = [one for one in items.values() if "config" in one]
     notes = {CONFIG_KEY: json.dumps(configs[0])} if len(configs) == 1 else {}
-    return replace(
-        checkpoint, tensors=below, metadata=notes, layout=checkpoint.layout.below(prefix)
-    )
-
-
-def _burn_of(metadata: Mapping[str, str]) -> BurnVersion:
-    """A tree keeps the fields of the Burn that wrote it, so its dtypes must stay that Burn's."""
-    _, minor = min(max(version_in(metadata) or (0, 18), (0, 18)), (0, 21))
-    return cast(BurnVersion, f"0.{minor}")
+    return replace(checkpoint.below(name), metadata=notes)
 
 
 def _as_parameter(path: str, tensor: Stored) -> Stored:

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from burngen.record import burn_tensors, named
 from burngen.record.faults import Unreadable
@@ -13,6 +13,12 @@ from burngen.record.tree import BURN_0_18, Tree, Version, children
 
 _NUMERALS = [str(byte) for byte in range(256)]
 _BYTES_AT_ONCE = 1 << 16
+
+
+class ShardIndex(NamedTuple):
+    """Hugging Face's list of the file that holds each tensor, not yet checked."""
+
+    weight_map: object
 
 
 def sniff(head: bytes) -> bool:
@@ -59,8 +65,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     return error.msg.removesuffix(" at").lower()
 
 
-def read(source: Source) -> Tree:
-    """The whole document, with Burn's tensors recognised wherever they are."""
+def read(source: Source) -> tuple[dict[str, str], Tree]:
+    """The metadata and the item. An index of shards is an item of its own kind."""
     tensors = 0
 
     def struct(pairs: list[tuple[str, Any]]) -> Tree:
@@ -77,10 +83,13 @@ def read(source: Source) -> Tree:
 
     data = source.file.read()
     check_count(source.limits, data, rb'"bytes"\s*:\s*\[')
-    return parse(data, source.limits, struct)
+    root = parse(data, source.limits, struct)
+    if isinstance(root, dict) and "weight_map" in root:
+        return {}, ShardIndex(root["weight_map"])
+    return named.open_envelope(root)
 
 
-def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree, *, pretty: bool) -> None:
+def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree, *, pretty: bool = False) -> None:
     root = {"metadata": dict(metadata), "item": item, "_b": None}
     for piece in _pieces(root, "\n" if pretty else "", named.version_in(metadata) or BURN_0_18):
         file.write(piece.encode())

@@ -96,19 +96,16 @@ class Stated:
             settings=moved(self.settings),
         )
 
-    def below(self, prefix: str) -> "Stated":
-        """What is said of the names that start with `prefix`, which they lose."""
-        return self.renamed(lambda name: name[len(prefix) :] if name.startswith(prefix) else None)
 
-
-def stated(format: str, metadata: Mapping[str, str]) -> Stated:
+def stated(metadata: Mapping[str, str], unmarked: LayoutName | None = "burn") -> Stated:
+    """What `metadata` says. `unmarked` is the layout of its format, if that has one."""
     try:
         found = json.loads(metadata.get(SETTINGS_KEY, "{}"))
     except (ValueError, RecursionError):
         found = None
     if not _is_dicts(found, depth=3):
         raise Unreadable("it is corrupt: its notes on the layers' settings make no sense")
-    return replace(_layout(format, metadata), settings=found)
+    return replace(_layout(metadata, unmarked), settings=found)
 
 
 def _is_dicts(value: object, depth: int) -> bool:
@@ -117,13 +114,13 @@ def _is_dicts(value: object, depth: int) -> bool:
     )
 
 
-def _layout(format: str, metadata: Mapping[str, str]) -> Stated:
+def _layout(metadata: Mapping[str, str], unmarked: LayoutName | None) -> Stated:
     guessed, framework = _GUESSED_KEY in metadata, metadata.get("format")
     if LAYOUT_KEY not in metadata:
-        if format == "pt" or (format, framework) == ("safetensors", "pt"):
+        if unmarked == "pytorch" or (unmarked is None and framework == "pt"):
             return Stated(None)
         producer = metadata.get("producer")
-        if format != "safetensors" or framework in _IN_BY_OUT or producer == "burngen":
+        if unmarked == "burn" or framework in _IN_BY_OUT or producer == "burngen":
             return Stated("burn", guessed=guessed)
         # Burn writes the same metadata whether or not it adapts the weights for PyTorch.
         return Stated("burn" if producer == "burn" else None, guessed=True)

@@ -7,26 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from burngen.errors import RecorderError
-from burngen.record import bincode
 from burngen.record.faults import Unwritable
+from burngen.record.formats import JSON, Kind
 from burngen.record.optimizer_names import for_recorders
 from burngen.record.reading import CHECKPOINT_KEY, open_record, peek, read_json
 from burngen.record.tree import is_optimizer_state
 
-CONFIG = "a config"
-WEIGHTS = "a model's weights"
-_OPTIMIZER = "an optimizer's state"
-_CHECKPOINT = "a checkpoint"
-_NOTHING = "a record without tensors"
-_INDEX = "an index of shards"
-_PYTORCH = "PyTorch's weights or another archive"
-_DAMAGED = "a record that cannot be read"
-_BINARY = "binary data"
-
-_RECORDS = {WEIGHTS, _OPTIMIZER, _CHECKPOINT, _NOTHING}
+_RECORDS = {Kind.WEIGHTS, Kind.OPTIMIZER, Kind.CHECKPOINT, Kind.NOTHING}
 # What may replace a kind, besides its like. A run must be able to save over its own damaged file,
 # and an optimizer has no tensors before its first step.
-_GIVES_WAY_TO = {_NOTHING: _RECORDS, _DAMAGED: _RECORDS, _OPTIMIZER: {_NOTHING}}
+_GIVES_WAY_TO = {Kind.NOTHING: _RECORDS, Kind.DAMAGED: _RECORDS, Kind.OPTIMIZER: {Kind.NOTHING}}
 
 # A record may have lost its start: it is zeroed, cut short, badly gzipped or has a few wrong bytes.
 _REMAINS = re.compile(
@@ -36,24 +26,24 @@ _REMAINS = re.compile(
 _SHARD = re.compile(r".*\.(safetensors|bin|pth?|bpk|mpk|msgpack|h5)")
 
 
-def kind_of_record(names: Iterable[str], metadata: Mapping[str, str]) -> str:
+def kind_of_record(names: Iterable[str], metadata: Mapping[str, str]) -> Kind:
     """What a record with tensors of these names is."""
     if CHECKPOINT_KEY in metadata:
-        return _CHECKPOINT
+        return Kind.CHECKPOINT
     if (first := next(iter(names), None)) is None:
-        return _NOTHING
-    return _OPTIMIZER if is_optimizer_state(first) else WEIGHTS
+        return Kind.NOTHING
+    return Kind.OPTIMIZER if is_optimizer_state(first) else Kind.WEIGHTS
 
 
-def check_replaceable(path: Path, kind: str) -> None:
+def check_replaceable(path: Path, kind: Kind) -> None:
     """Refuse to put content of this `kind` at `path`, if that would lose another kind."""
-    if kind != CONFIG and re.search(r"\.index\.json(\.\w+)?$", path.name, re.IGNORECASE):
+    if kind != Kind.CONFIG and re.search(r"\.index\.json(\.\w+)?$", path.name, re.IGNORECASE):
         raise Unwritable(
             "that is the name of an index of shards, and burngen writes no shards. Save one "
             "file, such as model.safetensors"
         )
     held = _held(path) if os.path.isfile(path) else None
-    if held not in (None, kind) and kind not in _GIVES_WAY_TO.get(held or "", ()):
+    if held is not None and kind not in (held, *_GIVES_WAY_TO.get(held, ())):
         raise Unwritable(
             f"it holds {held}, which {kind} would replace. Choose another name, or delete the "
             "file first"
@@ -64,29 +54,26 @@ def _are_shards(files: Iterable[object]) -> bool:
     return any(_SHARD.fullmatch(str(file)) for file in files)
 
 
-def _held(path: Path) -> str | None:
+def _held(path: Path) -> Kind | None:
     """What the file holds, going by its content. None if it is empty or some other text."""
     format, head = peek(path)
     if format is None:
         if not re.search(rb"[\x00-\x08]", head):
             return None
-        return _DAMAGED if _REMAINS.match(head) else _BINARY
-    if format == "pt":
-        return _PYTORCH
-    if format == "bin":
-        entries = bincode.optimizer_entries(head)
-        return WEIGHTS if entries is None else _OPTIMIZER if entries else _NOTHING
+        return Kind.DAMAGED if _REMAINS.match(head) else Kind.BINARY
+    if format.glance is not None:
+        return format.glance(head)
     with suppress(RecorderError):
         # A record names its recorder at once, which spares a large one a second parse.
-        if format == "json" and not re.match(rb'\{\s*"metadata":[^}]*"burn_core::record', head):
+        if format is JSON and not re.match(rb'\{\s*"metadata":[^}]*"burn_core::record', head):
             match read_json(path, path.name):
                 case {"weight_map": dict(files)} if _are_shards(files.values()):
-                    return _INDEX
+                    return Kind.INDEX
                 case dict() as document:
-                    return CONFIG if document else None
+                    return Kind.CONFIG if document else None
     try:
         with open_record(path, exact=True, verify=False) as contents:
             return kind_of_record(for_recorders(contents.tensors), contents.metadata)
     except RecorderError:
         # JSON that does not parse is mostly a config with a typing error.
-        return None if format == "json" and b'"metadata"' not in head else _DAMAGED
+        return None if format is JSON and b'"metadata"' not in head else Kind.DAMAGED

@@ -2,30 +2,19 @@
 
 import io
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 
-from burngen.errors import BurngenWarning, RecorderError
-from burngen.record import bincode, burnpack, checksum, json, layouts, mpk, named, safetensors
-from burngen.record.arrays import NDArray
+from burngen.errors import RecorderError
+from burngen.record import checksum, formats, json, layouts, named, safetensors
+from burngen.record.choices import Choices, PathLike, full_path
 from burngen.record.faults import Unreadable, plain
+from burngen.record.formats import HEAD, Format, named_by, sniffed
 from burngen.record.limits import Limits, check
-from burngen.record.recorders import (
-    PathLike,
-    PyTorchFileRecorder,
-    Recorder,
-    checked,
-    full_path,
-    recorder_for,
-    siblings,
-)
 from burngen.record.source import Source
-from burngen.record.state_dict import remembering
 from burngen.record.stored import Stored
 from burngen.record.streams import binary_file, gunzipped, gunzipped_start
 from burngen.record.tree import UNKNOWN, Flat, Tree
@@ -34,17 +23,10 @@ Readable: TypeAlias = PathLike | BinaryIO | bytes
 Template: TypeAlias = Callable[[], Tree]
 
 CHECKPOINT_KEY = "burngen.checkpoint"
+CONFIG_KEY = "burngen.config"
 
 _GZIP = b"\x1f\x8b"
-_HEAD = 512
 _PEEK = 4096
-_SNIFFERS: dict[str, Callable[[bytes], bool]] = {
-    "safetensors": safetensors.sniff,
-    "bpk": burnpack.sniff,
-    "mpk": mpk.sniff,
-    "bin": bincode.sniff,
-    "json": json.sniff,
-}
 
 
 @dataclass
@@ -59,7 +41,7 @@ class Contents:
     """
 
     name: str
-    format: str
+    format: Format
     size: int
     metadata: dict[str, str]
     layout: layouts.Stated
@@ -68,6 +50,19 @@ class Contents:
     variants: dict[str, str] = field(default_factory=dict)
     encoded: bytes | None = None
     sealed: Source | None = None
+    is_gzipped: bool = False
+
+    def below(self, key: object) -> "Contents":
+        """The part whose names start with `key` and a dot, which they lose."""
+        prefix = f"{key}."
+
+        def part(named: dict[str, Any]) -> dict[str, Any]:
+            return {k.removeprefix(prefix): x for k, x in named.items() if k.startswith(prefix)}
+
+        layout = self.layout.renamed(lambda k: k[len(prefix) :] if k.startswith(prefix) else None)
+        return replace(
+            self, tensors=part(self.tensors), variants=part(self.variants), layout=layout
+        )
 
     def verify(self) -> None:
         """Refuse the file if it has a checksum that its bytes do not match."""
@@ -81,33 +76,10 @@ class Contents:
                 raise Unreadable(f"{plain(name)} {tensor.problem}")
 
 
-def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
-    """Read a file of any format that has names, as a dict from dotted path to NumPy array.
-
-    Names, layouts and dtypes are as stored, and the arrays remember the file's layout and settings
-    for `load_state_dict`. A quantized tensor gives the floats it stands for.
-    A tensor of a dtype that burngen lacks is left out, with a warning.
-    """
-    with open_record(path, recorder) as contents:
-        tensors = contents.tensors.items()
-        if lacking := [f"{plain(name)} {one.problem}" for name, one in tensors if one.problem]:
-            message = f"Leaving out what cannot be read of {contents.name}."
-            warnings.warn("\n  ".join([message, *lacking]), BurngenWarning, stacklevel=2)
-        arrays = {name: tensor.values() for name, tensor in tensors if not tensor.problem}
-        return remembering(arrays, contents.layout)
-
-
-def snapshot(origin: Readable, recorder: Recorder) -> Contents:
-    """A file's contents in memory, where they stay whatever becomes of the file."""
-    with open_record(origin, recorder, lambda: UNKNOWN) as contents:
-        tensors = {name: tensor.in_memory() for name, tensor in contents.tensors.items()}
-        return replace(contents, tensors=tensors, tree=None, sealed=None)
-
-
 @contextmanager
 def open_record(
     origin: Readable,
-    recorder: Recorder | None = None,
+    choices: Choices | None = None,
     template: Template | None = None,
     *,
     exact: bool = False,
@@ -119,14 +91,13 @@ def open_record(
     Unless it is `exact`, a path may lack its extension. `name` is what errors call bytes.
     `verify=False` leaves a checksum to the caller, since it takes a pass over all the data.
     """
-    if recorder is not None:
-        checked(recorder)
+    choices = choices or Choices(named_by(origin))
     if isinstance(origin, str | os.PathLike):
         origin = os.path.expanduser(origin)
-        origin = Path(origin) if exact else _find(origin, recorder or recorder_for(origin))
+        origin = Path(origin) if exact else _find(origin, choices.format)
     name = plain(origin, 1000) if isinstance(origin, Path) else name
     with _blaming(name), ExitStack() as files:
-        contents = _Opener(files, recorder or Recorder(), template).open(origin, name)
+        contents = _Opener(files, choices, template).open(origin, name)
         if verify:
             contents.verify()
         if all(tensor.problem for tensor in contents.tensors.values()):
@@ -140,7 +111,7 @@ def read_json(origin: Path | bytes, name: str) -> Any:
         _blaming(name),
         origin.open("rb") if isinstance(origin, Path) else io.BytesIO(origin) as file,
     ):
-        head = file.read(_HEAD)
+        head = file.read(HEAD)
         if not head or safetensors.sniff(head) or not json.sniff(head):
             return None
         match json.parse(head + file.read(), Limits(), named.unique):
@@ -150,13 +121,13 @@ def read_json(origin: Path | bytes, name: str) -> Any:
                 return document
 
 
-def peek(path: Path) -> tuple[str | None, bytes]:
+def peek(path: Path) -> tuple[Format | None, bytes]:
     """The format of a file, if it has a known one, and its first bytes, unpacked."""
     with path.open("rb") as file:
         head = file.read(_PEEK)
     try:
         head = gunzipped_start(head, _PEEK) if _is_gzipped(head) else head
-        return _format(head[:_HEAD]), head
+        return sniffed(head), head
     except Unreadable:
         return None, head
 
@@ -173,9 +144,9 @@ def _blaming(name: str) -> Iterator[None]:
         raise RecorderError(f"cannot read {name}: it nests deeper than Python can.") from None
 
 
-def _find(path: PathLike, recorder: Recorder) -> Path:
+def _find(path: PathLike, format: Format) -> Path:
     """The file that saving to `path` would have made, or else `path` itself, or a shard index."""
-    saved = full_path(path, recorder)
+    saved = full_path(path, format)
     if saved != Path(path) and os.path.isfile(saved) and os.path.isfile(path):
         raise RecorderError(
             f"cannot read {plain(path)}: that may mean {plain(saved)}, which saving to it writes, "
@@ -186,7 +157,8 @@ def _find(path: PathLike, recorder: Recorder) -> Path:
             return candidate
     if os.path.isdir(path):
         raise RecorderError(f"cannot read {plain(path)}: it is a folder. Name a file in it.")
-    hint = "".join(f" Did you mean {plain(other)}?" for other in siblings(path)[:1])
+    others = filter(os.path.isfile, (f"{path}{extension}" for extension in formats.extensions()))
+    hint = next((f" Did you mean {plain(other)}?" for other in others), "")
     also = "" if saved == Path(path) else f", nor {plain(saved)}"
     raise RecorderError(f"cannot read {plain(path, 1000)}: there is no such file{also}.{hint}")
 
@@ -194,48 +166,36 @@ def _find(path: PathLike, recorder: Recorder) -> Path:
 @dataclass
 class _Opener:
     files: ExitStack
-    recorder: Recorder
+    choices: Choices
     template: Template | None
 
     def open(self, origin: Path | BinaryIO | bytes, name: str, *, shard: bool = False) -> Contents:
-        limits = self.recorder.limits
-        source = Source(self._seekable(origin), limits)
-        size, suffix = source.size, ""
-        if _is_gzipped(_head(source)):
-            unpacked = gunzipped(source.file, limits, lambda start: _format(start[:_HEAD]))
-            source, suffix = Source(unpacked, limits), ".gz"
+        limits, key = self.choices.limits, self.choices.key
+        source = Source(self._seekable(origin), limits, key)
+        size = source.size
+        if is_gzipped := _is_gzipped(_head(source)):
+            source = Source(gunzipped(source.file, limits, sniffed), limits, key)
+        format = sniffed(_head(source))
+        contents = Contents(name, format, size, {}, layouts.Stated(), {}, is_gzipped=is_gzipped)
+        if not format.has_names:
+            source.template = self._template()
+            if source.template is UNKNOWN:
+                return replace(contents, encoded=source.file.read())
 
-        format = _format(_head(source))
-        key = self.recorder.key if isinstance(self.recorder, PyTorchFileRecorder) else None
-        if key is not None and format not in ("pt", "json"):
-            raise Unreadable(f"it is {format}, and only PyTorch's files nest weights under a key")
-        metadata: dict[str, str] = {}
-        tree, flat = None, Flat()
-        match format:
-            case "safetensors":
-                metadata, flat.tensors = safetensors.read(source)
-            case "bpk":
-                metadata, flat.tensors = burnpack.read(source)
-            case "pt":
-                flat.tensors = _pytorch_tensors(source, key)
-            case "mpk":
-                metadata, tree = mpk.read(source)
-            case "bin":
-                if (template := self._template()) is UNKNOWN:
-                    encoded = source.file.read()
-                    return Contents(name, format, size, {}, layouts.Stated(), {}, encoded=encoded)
-                metadata, tree = bincode.read(source, template)
-            case _:
-                root = json.read(source)
-                if isinstance(root, dict) and "weight_map" in root and not shard:
-                    return self._shards(origin, name, root["weight_map"])
-                metadata, tree = named.open_envelope(root)
-        flat.add(tree)
-        layout = layouts.stated(format, metadata)
-        contents = Contents(
-            name, format + suffix, size, metadata, layout, flat.tensors, tree, flat.variants
-        )
-        if format == "bpk" and checksum.KEY in metadata:
+        contents.metadata, item = format.read(source)
+        if isinstance(item, json.ShardIndex):
+            if shard:
+                raise Unreadable("it is not a Burn record, but another index of shards")
+            return self._shards(origin, name, item.weight_map)
+        if key is not None and not format.has_keys:
+            raise Unreadable(
+                f"it is {format.name}, and only PyTorch's files nest weights under a key"
+            )
+        flat = Flat().add(item) if format.is_tree else Flat(item)
+        contents.tensors, contents.variants = flat.tensors, flat.variants
+        contents.tree = item if format.is_tree else None
+        contents.layout = layouts.stated(contents.metadata, format.layout)
+        if format.has_checksum and checksum.KEY in contents.metadata:
             contents.sealed = source
         return contents
 
@@ -266,7 +226,7 @@ class _Opener:
             raise Unreadable("it is an index of shards, which must be loaded by its path")
         if not isinstance(weight_map, dict) or not weight_map:
             raise Unreadable("it is an index of shards that lists none")
-        check(self.recorder.limits, "tensors", len(weight_map))
+        check(self.choices.limits, "tensors", len(weight_map))
         shards: dict[str, Contents] = {}
         for file in weight_map.values():
             if not _is_below(file):
@@ -285,19 +245,9 @@ class _Opener:
             whole.layout = whole.layout.joined(other.layout)
             whole.tensors |= other.tensors
             whole.size += other.size
-        check(self.recorder.limits, "tensors", len(whole.tensors))
+        check(self.choices.limits, "tensors", len(whole.tensors))
         whole.name, whole.tree = name, None
         return whole
-
-
-def _pytorch_tensors(source: Source, key: str | None) -> dict[str, Stored]:
-    from burngen.record.pytorch import Archive
-
-    archive = Archive(source.file, source.limits, key)
-    return {
-        path: Stored.deferred(view.shape, view.dtype, partial(archive.read, path))
-        for path, view in archive.views.items()
-    } | {path: Stored.unreadable((), problem) for path, problem in archive.lacking.items()}
 
 
 def _is_below(file: object) -> bool:
@@ -307,32 +257,10 @@ def _is_below(file: object) -> bool:
 
 
 def _head(source: Source) -> bytes:
-    head = source.file.read(_HEAD)
+    head = source.file.read(HEAD)
     source.file.seek(0)
     return head
 
 
 def _is_gzipped(head: bytes) -> bool:
     return head.startswith(_GZIP) and not safetensors.sniff(head)
-
-
-def _format(head: bytes) -> str:
-    if not head:
-        raise Unreadable("it is empty")
-    for format, sniff in _SNIFFERS.items():
-        if sniff(head):
-            return format
-    from burngen.record import pytorch  # Its zip and pickle machinery is slow to import.
-
-    if pytorch.sniff(head):
-        return "pt"
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if text.startswith(b"version http") and b"git-lfs" in text:
-        raise Unreadable("it is a Git LFS pointer, not the weights. Run `git lfs pull`")
-    if text.startswith(b"<"):
-        raise Unreadable("it is an HTML or XML page, as a failed download leaves. Fetch it again")
-    if text.startswith((b"//", b"/*", b"#")):
-        raise Unreadable("it is text that starts with a comment, and JSON has no comments")
-    raise Unreadable(
-        f"it is truncated, or in no format that burngen knows: it starts with {head[:16]!r}"
-    )

@@ -1,26 +1,37 @@
 """The recorders: which format a file has, at what precision, and under which name."""
 
 import os
-from collections.abc import Callable
+import warnings
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Literal, TypeAlias, get_args
 
-from burngen.backend import DeviceLike
-from burngen.errors import ArgumentError
+from burngen.backend import Device, DeviceLike
+from burngen.core.records import Record
+from burngen.errors import ArgumentError, BurngenWarning
+from burngen.record.arrays import NDArray
+from burngen.record.choices import Choices, PathLike, Precision, full_path
+from burngen.record.faults import plain
+from burngen.record.formats import named_by
 from burngen.record.limits import Limits
+from burngen.record.outline import Outline
+from burngen.record.reading import Readable, open_record
+from burngen.record.stand_in import stand_in
+from burngen.record.state_dict import remembering
+from burngen.record.streams import binary_file
+from burngen.record.writing import Writable, save
 
-Precision: TypeAlias = Literal["full", "half", "double"]
 BurnVersion: TypeAlias = Literal["0.18", "0.19", "0.20", "0.21"]
-PathLike: TypeAlias = str | os.PathLike[str]
 
-# Records are made of modules' parts, which this package lies below. `saving.records` fills this in.
-RECORD_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# `saving.records` fills this in.
+RECORD_FUNCTIONS: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class Recorder:
     """The base of the recorders, which choose the format that `save_file` writes.
+
+    Used as it is, it leaves the format to the path's extension.
 
     Args:
         precision: "half", "full" or "double" stores floats and integers in 16, 32 or 64 bits, and
@@ -48,8 +59,16 @@ class Recorder:
 
     def record(self, record: Any, path: PathLike | BinaryIO) -> Path | None:
         """Write what a module's `into_record` gave, as `save_file` would, and return the path."""
-        written: Path | None = RECORD_FUNCTIONS["record"](self, record, path)
-        return written
+        if not isinstance(record, Record):
+            raise ArgumentError(
+                f"record() takes what a module's into_record() gives, got {type(record).__name__}. "
+                "A module or an optimizer also saves itself: call its save_file(path, recorder)."
+            )
+        target, choices = destination(path, self)
+        # From Burn 0.21, an array of constants is stored as one constant.
+        needs_lengths = not choices.format.has_names and choices.burn < (0, 21)
+        outline = Outline(stand_in(record, needs_lengths), record)
+        return save(target, choices, outline.tree, sources=outline.tensors())
 
     def load(self, path: PathLike | BinaryIO | bytes, device: DeviceLike | None = None) -> Any:
         """Read a file into memory, as a record for a module's `load_record`.
@@ -61,7 +80,8 @@ class Recorder:
             device: Where a tensor goes that you take from the record, as in `record.bias.val()`.
                 As in Burn, `load_record` puts each tensor where the module's is.
         """
-        return RECORD_FUNCTIONS["load"](self, path, device)
+        place = None if device is None else Device(device)
+        return RECORD_FUNCTIONS["load"](path, choices_of(self, path), place)
 
 
 @dataclass(frozen=True)
@@ -151,54 +171,39 @@ class PyTorchFileRecorder(Recorder):
     key: str | None = None
 
 
-_BY_EXTENSION: dict[str, type[Recorder]] = {
-    **{kind.extension: kind for kind in TreeRecorder.__subclasses__()},
-    ".bpk": BurnpackFileRecorder,
-    ".safetensors": SafetensorsFileRecorder,
-    ".pt": PyTorchFileRecorder,
-    ".pth": PyTorchFileRecorder,
-}
-
-
-def recorder_for(path: PathLike, precision: Precision | None = None) -> Recorder:
-    """The recorder that the extension of `path` names, or else the default one."""
-    name = os.fspath(path).lower()
-    kinds = (kind for extension, kind in _BY_EXTENSION.items() if name.endswith(extension))
-    return next(kinds, DefaultFileRecorder)(precision)
-
-
-def names_binary_weights(path: Path) -> bool:
-    """Whether `path` ends as a weights file or a checkpoint does, other than in `.json`."""
-    name = path.name.lower()
-    return name.endswith((*_BY_EXTENSION, ".ckpt")) and not name.endswith(".json")
-
-
-def checked(recorder: object) -> Recorder:
-    if not isinstance(recorder, Recorder) or not hasattr(recorder, "extension"):
+def choices_of(recorder: Recorder | None, path: object) -> Choices:
+    """What `recorder` chooses. Unless it has a format, the extension of `path` names one."""
+    if recorder is None:
+        return Choices(named_by(path))
+    if not isinstance(recorder, Recorder):
         raise ArgumentError(
             f"Expected a recorder such as burngen.record.BinFileRecorder(), got {recorder!r}."
         )
-    return recorder
+    format = named_by(getattr(recorder, "extension", path))
+    key = recorder.key if isinstance(recorder, PyTorchFileRecorder) else None
+    burn = recorder.burn if isinstance(recorder, TreeRecorder) else "0.18"
+    return Choices(format, recorder.precision, recorder.limits, (0, int(burn[2:])), key)
 
 
-def file_path(path: object) -> Path:
-    """`path`, once it is known to be able to name a file. A leading `~` is the home folder."""
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(text, str) or os.path.basename(text) in ("", ".", "..") or "\0" in text:
-        raise ArgumentError(f"Expected the path of a file, such as 'runs/model', got {text!r}.")
-    return Path(os.path.expanduser(text))
+def destination(target: Writable, recorder: Recorder | None) -> tuple[Path | BinaryIO, Choices]:
+    """Where a save goes, and how it is written."""
+    choices = choices_of(recorder, target)
+    if isinstance(target, str | os.PathLike):
+        return full_path(target, choices.format), choices
+    return binary_file(target, "wb"), choices
 
 
-def full_path(path: PathLike, recorder: Recorder) -> Path:
-    """`path`, with the recorder's extension appended unless it is there."""
-    given = file_path(path)
-    own = (suffix for suffix, kind in _BY_EXTENSION.items() if isinstance(recorder, kind))
-    if given.name.lower().endswith(tuple(own)):
-        return given
-    return given.with_name(given.name + recorder.extension)
+def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
+    """Read a file of any format that has names, as a dict from dotted path to NumPy array.
 
-
-def siblings(path: PathLike) -> list[Path]:
-    """The files whose names are `path` and then one of the known extensions."""
-    found = (Path(os.fspath(path) + extension) for extension in _BY_EXTENSION)
-    return [candidate for candidate in found if os.path.isfile(candidate)]
+    Names, layouts and dtypes are as stored, and the arrays remember the file's layout and settings
+    for `load_state_dict`. A quantized tensor gives the floats it stands for.
+    A tensor of a dtype that burngen lacks is left out, with a warning.
+    """
+    with open_record(path, choices_of(recorder, path)) as contents:
+        tensors = contents.tensors.items()
+        if lacking := [f"{plain(name)} {one.problem}" for name, one in tensors if one.problem]:
+            message = f"Leaving out what cannot be read of {contents.name}."
+            warnings.warn("\n  ".join([message, *lacking]), BurngenWarning, stacklevel=2)
+        arrays = {name: tensor.values() for name, tensor in tensors if not tensor.problem}
+        return remembering(arrays, contents.layout)

@@ -14,6 +14,7 @@ from burngen.record.arrays import checked_shape, dtype_named, raw_bytes
 from burngen.record.faults import Unreadable, Unwritable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.json import parse
+from burngen.record.layouts import LAYOUT_KEY
 from burngen.record.limits import Limits, check, check_count
 from burngen.record.source import Source, Span, check_disjoint
 from burngen.record.stored import Stored
@@ -90,6 +91,8 @@ def write(
     if _METADATA in entries:
         raise Unwritable(f"safetensors reserves the name {_METADATA}")
 
+    if LAYOUT_KEY in metadata:  # Hugging Face's loaders insist on the name of a framework.
+        metadata = {**metadata, "format": "pt"}
     ids = {name: id_text(tensor.id) for name, tensor in tensors.items() if tensor.id is not None}
     table = {
         _METADATA: {**metadata, _IDS: _compact(ids)},

@@ -16,11 +16,18 @@ _MANY_TENSORS = 20_000
 
 
 class Source:
-    """An open binary file, read forward for its structure and at random for its tensors."""
+    """An open binary file, read forward for its structure and at random for its tensors.
 
-    def __init__(self, file: BinaryIO, limits: Limits) -> None:
+    Attributes:
+        key: Where the weights are, in a format that may nest them.
+        template: What to expect, in a format that has no names.
+    """
+
+    def __init__(self, file: BinaryIO, limits: Limits, key: str | None = None) -> None:
         self.file = file
         self.limits = limits
+        self.key = key
+        self.template: object = None
         self.size = file.seek(0, io.SEEK_END)
         self.position = file.seek(0)
         self._taken = 0

@@ -1,7 +1,6 @@
 """Writing a record in the format and precision of a recorder."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,25 +11,19 @@ import numpy as np
 from burngen._version import __version__
 from burngen.atomic import replacing
 from burngen.errors import DTypeError, RecorderError
-from burngen.record import bincode, burnpack, json, layouts, mpk, named, safetensors
+from burngen.record import layouts, named
 from burngen.record.arrays import MAX_RANK, NDArray, cast, kind_of
 from burngen.record.burn_tensors import byte_count
+from burngen.record.choices import Choices, PathLike, Precision
 from burngen.record.faults import PastLimit, Unwritable, plain
+from burngen.record.formats import Kind
 from burngen.record.limits import Limits, check
+from burngen.record.multihost import save_together
 from burngen.record.optimizer_names import in_half
-from burngen.record.overwriting import CONFIG, WEIGHTS, check_replaceable, kind_of_record
-from burngen.record.recorders import (
-    DefaultFileRecorder,
-    PathLike,
-    Precision,
-    Recorder,
-    TreeRecorder,
-    checked,
-    full_path,
-    recorder_for,
-)
+from burngen.record.overwriting import check_replaceable, kind_of_record
+from burngen.record.reading import CONFIG_KEY
 from burngen.record.stored import Stored
-from burngen.record.streams import Counted, binary_file, buffered, gzipped
+from burngen.record.streams import Counted, buffered, gzipped
 from burngen.record.tree import (
     Flat,
     Tree,
@@ -43,100 +36,97 @@ from burngen.record.tree import (
     nest,
     unmarked,
 )
+from burngen.tensor import Tensor
 
 Writable: TypeAlias = PathLike | BinaryIO
-
-CONFIG_KEY = "burngen.config"
 
 _NO_NOTES: Mapping[str, str] = {}
 _BITS = {"half": 16, "full": 32, "double": 64}
 
 
-def destination(target: Writable, recorder: Recorder | None) -> tuple[Path | BinaryIO, Recorder]:
-    """Where a save goes, and in which format."""
-    if isinstance(target, str | os.PathLike):
-        recorder = recorder_for(target) if recorder is None else checked(recorder)
-        return full_path(target, recorder), recorder
-    file = binary_file(target, "wb")
-    return file, DefaultFileRecorder() if recorder is None else checked(recorder)
-
-
-def write_tree(
-    target: Path | BinaryIO, recorder: Recorder, tree: Tree, notes: Mapping[str, str] = _NO_NOTES
-) -> None:
-    """Save a whole record. The flat formats keep only its tensors. `notes` joins the metadata."""
-    with _blaming(target):
-        if not isinstance(recorder, TreeRecorder):
-            write_tensors(target, recorder, Flat().add(tree).tensors, notes)
-            return
-        tree = map_tensors(tree, lambda path, tensor: _rounded(path, tensor, recorder.precision))
-        version, format = version_of(recorder), recorder.extension.removesuffix(".gz")
-        tensors = {path: x for path, x in leaves(tree, version) if isinstance(x, Stored)}
-        _check_tensors(tensors, recorder.limits)
-        if format != ".bin":
-            # The envelope is a level too, and MessagePack's reader counts those inside a tensor.
-            check(recorder.limits, "depth", 1 + _depth(tree, version, format == ".mpk"))
-        elif CONFIG_KEY in notes:
-            raise Unwritable(
-                "bincode has no place for a config. Use .bpk, .mpk or .safetensors, or write the "
-                "config to a file of its own with config.save(path)"
-            )
-        metadata = {**_burn_metadata(recorder, tensors), **notes}
-        if format == ".bin":  # Its header is five fixed strings, and no table of metadata.
-            metadata.pop(layouts.SETTINGS_KEY, None)
-        kind = kind_of_record(tensors, notes)
-        if format == ".bin" and not tensors and isinstance(tree, dict) and tree:
-            kind = WEIGHTS  # Without names, a file does not show that its module has no tensors.
-        with _output(target, kind) as file, _stream(file, recorder) as counted:
-            if format == ".json":
-                json.write(counted, metadata, tree, pretty=recorder.extension == ".json")
-                return
-            (mpk if format == ".mpk" else bincode).write(counted, metadata, tree)
-            data = sum(byte_count(tensor, version) for tensor in tensors.values())
-            check(recorder.limits, "header_bytes", counted.size - data)
-
-
-def write_tensors(
+def save(
     target: Path | BinaryIO,
-    recorder: Recorder,
-    tensors: Mapping[str, Stored],
+    choices: Choices,
+    record: Tree,
     notes: Mapping[str, str] = _NO_NOTES,
-) -> None:
-    """Save tensors by name. The formats that store a tree get the one that the names imply."""
-    with _blaming(target):
-        if recorder.extension == ".pt":
-            raise Unwritable(
-                "burngen only reads PyTorch's own format. Save as .safetensors with "
-                'layout="pytorch", which PyTorch loads'
-            )
-        if recorder.extension.startswith(".bin"):
-            raise Unwritable(
-                "bincode stores no names, so it holds only a whole module in Burn's layout. "
-                "Use .mpk, .bpk or .safetensors"
-            )
-        if isinstance(recorder, TreeRecorder):
-            write_tree(target, recorder, nest(tensors), notes)
-            return
-        _check_tensors(tensors, recorder.limits)
-        tensors = {path: _rounded(path, t, recorder.precision) for path, t in tensors.items()}
-        metadata = {"producer": "burngen", "version": __version__, **notes}
-        with _output(target, kind_of_record(tensors, notes)) as file:
-            if recorder.extension == ".bpk":
-                burnpack.write(file, {"format": "burnpack", **metadata}, tensors, recorder.limits)
+    sources: Iterable[Tensor] = (),
+    *,
+    by_name: bool = False,
+) -> Path | None:
+    """Write a record, and give its path if it has one.
+
+    Args:
+        record: A whole record, of which the flat formats keep only the tensors. If it is `by_name`,
+            it is a dict of tensors, and the other formats get the tree that the names imply.
+        notes: Joins the metadata.
+        sources: The tensors that the record reads, which several processes may hold between them.
+    """
+
+    def write(file: Path | BinaryIO, record: Tree) -> None:
+        with _blaming(file):
+            if by_name and not choices.format.has_names:
+                raise Unwritable(
+                    "bincode stores no names, so it holds only a whole module in Burn's layout. "
+                    "Use .mpk, .bpk or .safetensors"
+                )
+            if choices.format.is_tree:
+                _write_tree(file, choices, nest(record) if by_name else record, notes)
             else:
-                # Hugging Face's loaders insist on the name of a framework here.
-                format = "pt" if layouts.LAYOUT_KEY in notes else "safetensors"
-                safetensors.write(file, {"format": format, **metadata}, tensors, recorder.limits)
+                tensors = record if by_name else Flat().add(record).tensors
+                _write_tensors(file, choices, tensors, notes)
+
+    save_together(write, target, record, sources)
+    return target if isinstance(target, Path) else None
+
+
+def _write_tree(
+    target: Path | BinaryIO, choices: Choices, tree: Tree, notes: Mapping[str, str]
+) -> None:
+    format, limits, version = choices.format, choices.limits, choices.burn
+    assert format.write_tree is not None
+    tree = map_tensors(tree, lambda path, tensor: _rounded(path, tensor, choices.precision))
+    tensors = {path: x for path, x in leaves(tree, version) if isinstance(x, Stored)}
+    _check_tensors(tensors, limits)
+    metadata, kind = {**_burn_metadata(choices, tensors), **notes}, kind_of_record(tensors, notes)
+    if format.has_names:
+        # The envelope is a level too, and MessagePack's reader counts those inside a tensor.
+        check(limits, "depth", 1 + _depth(tree, version, not format.is_text))
+    elif CONFIG_KEY in notes:
+        raise Unwritable(
+            "bincode has no place for a config. Use .bpk, .mpk or .safetensors, or write the "
+            "config to a file of its own with config.save(path)"
+        )
+    else:
+        metadata.pop(layouts.SETTINGS_KEY, None)  # Its header is five strings, and no table.
+        if not tensors and isinstance(tree, dict) and tree:
+            kind = Kind.WEIGHTS  # Such a file does not show that its module has no tensors.
+    with _output(target, kind) as file, _stream(file, choices) as counted:
+        format.write_tree(counted, metadata, tree)
+        if not format.is_text:
+            data = sum(byte_count(tensor, version) for tensor in tensors.values())
+            check(limits, "header_bytes", counted.size - data)
+
+
+def _write_tensors(
+    target: Path | BinaryIO,
+    choices: Choices,
+    tensors: Mapping[str, Stored],
+    notes: Mapping[str, str],
+) -> None:
+    format = choices.format
+    if format.write_tensors is None:
+        raise Unwritable(format.refusal)
+    _check_tensors(tensors, choices.limits)
+    tensors = {path: _rounded(path, x, choices.precision) for path, x in tensors.items()}
+    metadata = {"format": format.label, "producer": "burngen", "version": __version__, **notes}
+    with _output(target, kind_of_record(tensors, notes)) as file:
+        format.write_tensors(file, metadata, tensors, choices.limits)
 
 
 def write_config(target: Path, text: str) -> None:
     """Save a config's text, as atomically as a record and with the same errors."""
-    with _blaming(target), _output(target, CONFIG) as file:
+    with _blaming(target), _output(target, Kind.CONFIG) as file:
         file.write(text.encode())
-
-
-def version_of(recorder: TreeRecorder) -> Version:
-    return 0, int(recorder.burn.removeprefix("0."))
 
 
 def _check_tensors(tensors: Mapping[str, Stored], limits: Limits) -> None:
@@ -156,15 +146,15 @@ def _depth(node: Tree, version: Version, into_tensors: bool) -> int:
     return 1 + max((_depth(sub, version, into_tensors) for _, sub in children(node)), default=0)
 
 
-def _burn_metadata(recorder: TreeRecorder, tensors: Mapping[str, Stored]) -> dict[str, str]:
-    precision = recorder.precision or _precision_of(tensors)
+def _burn_metadata(choices: Choices, tensors: Mapping[str, Stored]) -> dict[str, str]:
+    precision = choices.precision or _precision_of(tensors)
     settings, bits = f"{precision.title()}PrecisionSettings", _BITS[precision]
-    kind = type(recorder_for(recorder.extension)).__name__
+    kind = choices.format.label
     return {
         "float": "half::binary16::f16" if bits == 16 else f"f{bits}",
         "int": f"i{bits}",
         "format": f"burn_core::record::file::{kind}<burn_core::record::settings::{settings}>",
-        "version": f"{recorder.burn}.0",
+        "version": "{}.{}.0".format(*choices.burn),
         "settings": settings,
     }
 
@@ -212,14 +202,14 @@ def _blaming(target: Path | BinaryIO) -> Iterator[None]:
         raise RecorderError(f"cannot write {name}: {error.strerror or error}.") from error
 
 
-def _output(target: Path | BinaryIO, kind: str) -> AbstractContextManager[BinaryIO]:
+def _output(target: Path | BinaryIO, kind: Kind) -> AbstractContextManager[BinaryIO]:
     if not isinstance(target, Path):
         return buffered(target)
     check_replaceable(target, kind)
     return replacing(target)
 
 
-def _stream(file: BinaryIO, recorder: Recorder) -> AbstractContextManager[Any]:
-    if recorder.extension.endswith(".gz"):
-        return gzipped(file, recorder.limits)
+def _stream(file: BinaryIO, choices: Choices) -> AbstractContextManager[Any]:
+    if choices.format.name.endswith(".gz"):
+        return gzipped(file, choices.limits)
     return nullcontext(Counted(file))

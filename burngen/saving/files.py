@@ -24,16 +24,15 @@ from burngen.record.arrays import NDArray
 from burngen.record.bincode import Misfit
 from burngen.record.faults import plain
 from burngen.record.layouts import Layout, Stated, checked_layout
+from burngen.record.outline import Outline, Slot, as_stored
 from burngen.record.reading import CHECKPOINT_KEY, Contents, Readable, Template, open_record
-from burngen.record.recorders import Recorder, TreeRecorder
+from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.state_dict import StateDict, recalled, remembering
 from burngen.record.stored import Stored
 from burngen.record.tree import leaves as tree_leaves
-from burngen.record.writing import Writable, destination, version_of, write_tensors, write_tree
+from burngen.record.writing import Writable, save
 from burngen.saving.fitting import Fitting, Offer, Options, chosen
 from burngen.saving.layout import check_exportable, completed, laid_out, spellings
-from burngen.saving.multihost import save_together
-from burngen.saving.outline import Outline, Slot, as_stored
 from burngen.saving.renaming import renamed_for_saving
 from burngen.saving.settings import stated_settings
 from burngen.tensor import Tensor, wrap
@@ -52,33 +51,26 @@ def save_file(
     rename: Mapping[str, str] | None = None,
     config: object = None,
 ) -> Path | None:
-    target, recorder = destination(path, recorder)
+    target, choices = destination(path, recorder)
     layout, outline = _to_write(layout), Outline(module)
     only = None if only is None else tree.globs_of(only, "only")
     slots = chosen(outline.slots, only)
-    if rename and recorder.extension == ".safetensors":  # Such a file is for another library.
+    if rename and choices.format.layout is None:  # Such a file is for another library.
         check_exportable(slots, spellings(module, outline.slots, "pytorch"), "under other names")
     is_whole = layout == "burn" and only is None
-    write: Callable[..., None] = write_tree
+    by_name = bool(rename) or not is_whole
     record, stated = outline.tree, Stated("burn")
     names = {path: slot.burn_name for path, slot in slots.items()}
-    if rename and is_whole and isinstance(recorder, TreeRecorder):
+    if rename and is_whole and choices.format.is_tree:
         # Burn needs the constants too, so they move with the tensors beside them.
-        write, record = write_tensors, dict(tree_leaves(record, version_of(recorder)))
-    elif rename or not is_whole:
-        write = write_tensors
+        record = dict(tree_leaves(record, choices.burn))
+    elif by_name:
         record, stated, names = laid_out(slots, spellings(module, outline.slots, layout))
     stated = replace(stated, settings=stated_settings(module, outline.slots, names, only))
     if rename:
         record, stated = renamed_for_saving(record, stated, rename)
-    notes = stated.notes() | config_notes(config)
-    save_together(
-        lambda file, record: write(file, recorder, record, notes),
-        target,
-        record,
-        (slot.tensor for slot in slots.values()),
-    )
-    return target if isinstance(target, Path) else None
+    notes, sources = stated.notes() | config_notes(config), (x.tensor for x in slots.values())
+    return save(target, choices, record, notes, sources, by_name=by_name)
 
 
 def _to_write(layout: Layout | None) -> Layout:
@@ -98,7 +90,8 @@ def load_file(
 ) -> M:
     if device is not None:
         module = surgery.on_device(module, Device(device))
-    record, fitting = decoded(module, partial(open_record, path, recorder), layout, options)
+    opener = partial(open_record, path, choices_of(recorder, path))
+    record, fitting = decoded(module, opener, layout, options)
     loaded: M = module.load_record(record)  # type: ignore[attr-defined]
     fitting.warn(stacklevel=3)
     return loaded
@@ -126,13 +119,13 @@ def decoded(
 
 def _offer(contents: Contents, layout: Layout | None) -> Offer:
     nesting = None
-    if contents.format == "pt":
+    if contents.format.has_keys:
         nesting = "pass PyTorchFileRecorder(key='{}')"
     elif CHECKPOINT_KEY in contents.metadata:
         nesting = "this is a checkpoint, so call bg.load_checkpoint(path, {}=...)"
     offer = Offer(
         name=contents.name,
-        format=contents.format,
+        has_scalars=contents.format.has_scalars,
         tensors=contents.tensors,
         variants=contents.variants,
         nesting=nesting,

@@ -19,10 +19,10 @@ from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingErr
 from burngen.record.arrays import NDArray, kind_of, raw_bytes
 from burngen.record.faults import plain
 from burngen.record.layouts import Layout, Settings
+from burngen.record.outline import Slot, as_quantized
 from burngen.record.stored import Scale, Stored
 from burngen.saving import layout as layouts
 from burngen.saving.layout import Spelling
-from burngen.saving.outline import Slot, as_quantized
 from burngen.saving.renaming import renamer
 from burngen.saving.renumbering import Renumbered, without_gaps
 from burngen.saving.settings import Comparison
@@ -58,7 +58,7 @@ class Offer:
     Attributes:
         name: Names the source in the first line of a report.
         noun: Names it in the other lines.
-        format: The file's, if the source is a file.
+        has_scalars: Whether the source's writers know rank 0.
         burn_names: The tensors that are exceptions to the layout's "*".
         part_ids: The ids of the parts of each fused tensor.
         nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
@@ -69,7 +69,7 @@ class Offer:
 
     name: str
     noun: str = "the file"
-    format: str = ""
+    has_scalars: bool = True
     tensors: Mapping[str, Stored]
     layout: Layout = "burn"
     variants: Mapping[str, str] = field(default_factory=dict)
@@ -327,7 +327,7 @@ class Fitting:
         if doubt := self._doubts.get(option.name):
             self._problems.append(f"{slot.path}: {doubt}, so {plain(origin)} may be another layer")
             return None
-        if (tensor.shape, expected) == ((1,), ()) and self._offer.format.startswith("bpk"):
+        if (tensor.shape, expected) == ((1,), ()) and not self._offer.has_scalars:
             # Burn has no rank 0, so a scalar of an exported model comes back with one axis.
             one = tensor
             tensor = replace(one, shape=(), fetch=lambda start, stop: one.read().reshape(()))

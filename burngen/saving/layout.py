@@ -14,8 +14,8 @@ from burngen.core.tree import is_leaf, join, matches, suggest
 from burngen.core.validation import entries
 from burngen.errors import ArgumentError, DefinitionError
 from burngen.record.layouts import Layout, LayoutName, Stated
+from burngen.record.outline import Slot, as_stored
 from burngen.record.stored import Stored, concatenate
-from burngen.saving.outline import Slot, as_stored
 
 Segments: TypeAlias = tuple[str | int, ...]
 

@@ -1,71 +1,23 @@
-"""`recorder.record` and `recorder.load`: saving and loading with a record in place of a module."""
+"""What `recorder.load` gives: a file in memory, which stands for a record."""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from burngen.backend import Device, DeviceLike
+from burngen.backend import Device
 from burngen.core.ids import ParamId
 from burngen.core.loading import loading
-from burngen.core.records import ParamRecord, Record, active_load
-from burngen.core.schema import Annotation, DictOf, Leaf, ListOf, TupleOf, schema_of
-from burngen.core.tree import join, like
-from burngen.core.validation import entries
-from burngen.errors import ArgumentError, LoadingError
+from burngen.core.records import ParamRecord, active_load
+from burngen.errors import LoadingError
 from burngen.record import recorders
-from burngen.record.reading import Contents, Readable, Template, open_record, snapshot
-from burngen.record.recorders import Recorder
-from burngen.record.writing import Writable, destination, write_tree
+from burngen.record.choices import Choices
+from burngen.record.outline import as_tensor
+from burngen.record.reading import Contents, Readable, Template, open_record
+from burngen.record.tree import UNKNOWN
 from burngen.saving.files import Options, decoded
-from burngen.saving.multihost import save_together
-from burngen.saving.outline import Outline, as_tensor
-
-
-def save_record(recorder: Recorder, record: object, path: Writable) -> Path | None:
-    if not isinstance(record, Record):
-        raise ArgumentError(
-            f"record() takes what a module's into_record() gives, got {type(record).__name__}. A "
-            "module or an optimizer also saves itself: call its save_file(path, recorder)."
-        )
-    target, recorder = destination(path, recorder)
-    # From Burn 0.21, an array of constants is stored as one constant.
-    needs_lengths = recorder.extension.startswith(".bin") and getattr(recorder, "burn", 0) != "0.21"
-    outline = Outline(_stand_in(record, Leaf.UNKNOWN, "", needs_lengths), record)
-    save_together(
-        lambda file, tree: write_tree(file, recorder, tree),
-        target,
-        outline.tree,
-        (slot.tensor for slot in outline.slots.values()),
-    )
-    return target if isinstance(target, Path) else None
-
-
-def _stand_in(record: Any, annotation: Annotation, path: str, needs_lengths: bool) -> Any:
-    """As much of the module as its record and its classes tell, which is what a file spells."""
-    inner = partial(_stand_in, needs_lengths=needs_lengths)
-    if (cls := getattr(type(record), "_bg_module", None)) is not None:
-        module, schema = object.__new__(cls), schema_of(cls)
-        for name, field in schema.by_name.items():
-            declared = Leaf.CONSTANT if field.options.constant else schema.annotations[name]
-            vars(module)[name] = inner(getattr(record, name, None), declared, join(path, name))
-        return module
-    if (found := entries(record)) is not None:
-        return like(record, [inner(item, Leaf.UNKNOWN, join(path, key)) for key, item in found])
-    match record, annotation:
-        case None, TupleOf(items, False):
-            return tuple(inner(None, item, path) for item in items)
-        case None, TupleOf() if needs_lengths:
-            raise ArgumentError(
-                f"record(): a .bin file needs the length of {path}, which a record does not keep. "
-                "Annotate it with its length, as in tuple[int, int], or use the module's save_file."
-            )
-        case None, TupleOf() | ListOf() | DictOf():
-            return {TupleOf: (), ListOf: [], DictOf: {}}[type(annotation)]
-    return record
 
 
 class FileRecord:
@@ -76,31 +28,26 @@ class FileRecord:
 
     __iter__ = None  # A file does not know where a list ends.
 
-    def __init__(self, file: Contents, recorder: Recorder, device: Device | None) -> None:
-        self._bg_file, self._bg_recorder, self._bg_device = file, recorder, device
+    def __init__(self, file: Contents, choices: Choices, device: Device | None) -> None:
+        self._bg_file, self._bg_choices, self._bg_device = file, choices, device
 
     def _bg_loading(self, module: Any) -> Any:
         """What `loading` gives for a record. During that walk, the attributes are that record's."""
-        record, _ = decoded(module, self._bg_open, None, Options())
+        record, _ = decoded(module, partial(opened, self), None, Options())
         entered = loading(module, record)
         (active_load.get() or entered)._made[id(self)] = self, record
         return entered
 
-    def _bg_open(self, template: Template) -> AbstractContextManager[Contents]:
-        file = self._bg_file
-        if file.encoded is None:
-            return nullcontext(file)
-        return open_record(file.encoded, self._bg_recorder, template, name=file.name)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_bg_")):
             raise AttributeError(name)
+        # While `load_record` runs, the attributes are those of the record that was fitted.
         if (walk := active_load.get()) is not None and id(self) in walk._made:
             return getattr(walk._made[id(self)][1], name)
         return self[name]
 
     def __getitem__(self, key: str | int) -> Any:
-        file, prefix = self._bg_file, f"{key}."
+        file = self._bg_file
         stored, layout = file.tensors.get(str(key)), file.layout
         if file.encoded is not None or (stored and (layout.usual != "burn" or layout.guessed)):
             raise LoadingError(
@@ -109,28 +56,28 @@ class FileRecord:
             )
         if stored is not None:
             tensor = as_tensor(stored, self._bg_device)
-            is_bare = stored.id is None and file.format.startswith(("mpk", "json"))
+            is_bare = stored.id is None and file.format.is_tree
             return tensor if is_bare else ParamRecord(ParamId(stored.id), tensor)
-
-        def below(named: Any) -> dict[str, Any]:
-            return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
-
-        part = replace(
-            file,
-            name=f"the part {key} of {file.name}",
-            tensors=below(file.tensors),
-            variants=below(file.variants),
-            layout=layout.below(prefix),
-        )
-        return FileRecord(part, self._bg_recorder, self._bg_device)
+        part = replace(file.below(key), name=f"the part {key} of {file.name}")
+        return FileRecord(part, self._bg_choices, self._bg_device)
 
     def __repr__(self) -> str:
         return f"<record of {self._bg_file.name}>"
 
 
-def load_record(recorder: Recorder, path: Readable, device: DeviceLike | None) -> FileRecord:
-    place = None if device is None else Device(device)
-    return FileRecord(snapshot(path, recorder), recorder, place)
+def snapshot(origin: Readable, choices: Choices, device: Device | None) -> FileRecord:
+    """A file's contents in memory, where they stay whatever becomes of the file."""
+    with open_record(origin, choices, lambda: UNKNOWN) as contents:
+        tensors = {name: tensor.in_memory() for name, tensor in contents.tensors.items()}
+    return FileRecord(replace(contents, tensors=tensors, tree=None, sealed=None), choices, device)
 
 
-recorders.RECORD_FUNCTIONS.update(record=save_record, load=load_record)
+def opened(record: FileRecord, template: Template) -> AbstractContextManager[Contents]:
+    """`open_record` for a snapshot. A file that has no names is decoded only here."""
+    file = record._bg_file
+    if file.encoded is None:
+        return nullcontext(file)
+    return open_record(file.encoded, record._bg_choices, template, name=file.name)
+
+
+recorders.RECORD_FUNCTIONS.update(load=snapshot)

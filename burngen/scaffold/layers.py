@@ -17,9 +17,9 @@ from burngen import nn
 from burngen.backend import use_backend
 from burngen.record.arrays import kind_of
 from burngen.record.layouts import LayoutName
+from burngen.record.outline import Outline
 from burngen.record.stored import Stored
 from burngen.saving.layout import laid_out, spellings
-from burngen.saving.outline import Outline
 from burngen.scaffold.expressions import ABSENT, Argument, Call
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 from burngen.core.tree import matches
 from burngen.derive.resources import template_environment
+from burngen.record.choices import Choices
 from burngen.record.faults import Unreadable
+from burngen.record.formats import PYTORCH
 from burngen.record.layouts import LayoutName
 from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
-from burngen.record.recorders import PyTorchFileRecorder
 from burngen.record.tree import is_optimizer_state
 from burngen.scaffold.classes import Class, annotation, classes_of, pattern
 from burngen.scaffold.constructors import Constructor
@@ -50,7 +51,7 @@ class _ClassView:
 def scaffold(path: str, key: str | None = None) -> str:
     """Python source whose `load` reads this file; with `key`, that part of a PyTorch file."""
 
-    with open_record(path, None if key is None else PyTorchFileRecorder(key=key)) as contents:
+    with open_record(path, None if key is None else Choices(PYTORCH, key=key)) as contents:
         if CHECKPOINT_KEY in contents.metadata:
             raise Unreadable("it is a checkpoint. Take its model out with `burngen convert --key`")
         if any(map(is_optimizer_state, contents.tensors)):

@@ -101,7 +101,7 @@ def test_convert_keeps_names_values_and_ids(run, tmp_path, format):
     target = tmp_path / f"x.{format}"
     assert run("convert", CONTAINERS, target) == ("", "")
     with open_record(CONTAINERS) as before, open_record(target) as after:
-        assert after.format == format
+        assert after.format.name + ".gz" * after.is_gzipped == format
         assert "choices.1.Linear.weight" in after.tensors
         assert after.tensors.keys() == before.tensors.keys()
         for path, stored in before.tensors.items():

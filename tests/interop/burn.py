@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from burngen.record.recorders import recorder_for
+from tests.record.models import recorder_for
 
 JUDGE = Path(__file__).parent / "judge"
 # One folder for every crate that the tests build, so that each Burn is compiled once.

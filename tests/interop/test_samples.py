@@ -2,10 +2,10 @@
 
 import pytest
 
-from burngen.record.recorders import recorder_for
 from tests.interop import models
 from tests.interop.compare import assert_agrees, content
 from tests.interop.samples import ADAM, SAMPLES, outputs
+from tests.record.models import recorder_for
 
 
 def load(sample):

@@ -244,7 +244,7 @@ def test_state_in_half_precision_takes_the_same_next_step(backend, tmp_path, rul
     half, converted = record.NamedMpkFileRecorder("half"), rule(1e-2)
     resumed.load_file(optimizer.save_file(tmp_path / "state", half))
     whole = optimizer.save_file(tmp_path / "whole.bpk")
-    converted.load_file(convert(whole, tmp_path / "converted", writer=half))
+    converted.load_file(convert(whole, tmp_path / "converted", precision="half"))
     moves = [stepped(model, x).weight - model.weight for x in (optimizer, resumed, converted)]
     for found in moves[1:]:
         np.testing.assert_allclose(found.numpy(), moves[0].numpy(), rtol=2e-3)

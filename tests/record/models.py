@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from burngen import Module, Param, Tensor, field, module, nn
+from burngen import Module, Param, Tensor, field, module, nn, record
 
 NAMED = ["mpk", "mpk.gz", "json", "json.gz", "bpk", "safetensors"]
 FORMATS = [*NAMED, "bin", "bin.gz"]
+
+
+def recorder_for(path, precision=None):
+    """The recorder that the extension of `path` names."""
+    kinds = [getattr(record, name) for name in record.__all__ if name.endswith("FileRecorder")]
+    return next(kind for kind in kinds if str(path).endswith(kind.extension))(precision)
 
 
 @module

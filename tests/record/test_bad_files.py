@@ -13,8 +13,7 @@ import pytest
 import burngen as bg
 from burngen import Param, record
 from burngen.record import Limits, limits
-from burngen.record.recorders import recorder_for
-from tests.record.models import FORMATS, Bag, assert_same, mixed, mlp
+from tests.record.models import FORMATS, Bag, assert_same, mixed, mlp, recorder_for
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 

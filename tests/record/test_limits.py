@@ -8,8 +8,7 @@ import pytest
 import burngen as bg
 from burngen import nn, record
 from burngen.record import limits, source
-from burngen.record.recorders import recorder_for
-from tests.record.models import FORMATS, NAMED, assert_same, bag
+from tests.record.models import FORMATS, NAMED, assert_same, bag, recorder_for
 from tests.record.test_bad_files import encoded
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import burngen as bg
-from burngen.saving import multihost
+from burngen.record import multihost
 from tests.record.models import assert_same, mlp
 
 

@@ -3,7 +3,6 @@
 import argparse
 import collections
 import datetime
-import io
 import pathlib
 import random
 import zipfile
@@ -14,13 +13,13 @@ import pytest
 
 from burngen.errors import RecorderError
 from burngen.record import pytorch
-from burngen.record.limits import Limits
 from tests.record.torch_files import (
     Call,
     Name,
     Storage,
     archive,
     legacy_file,
+    read,
     tensor,
     view,
     zip_file,
@@ -29,10 +28,6 @@ from tests.record.torch_files import (
 from tests.support import peak_bytes
 
 both_formats = pytest.mark.parametrize("write", [zip_file, legacy_file])
-
-
-def read(data, key=None, **limits):
-    return pytorch.read(io.BytesIO(data), Limits(**limits), key)
 
 
 def lists(arrays):
@@ -94,7 +89,7 @@ def test_big_endian_and_recompressed_archives():
 
 def test_a_path_and_a_bare_tensor(tmp_path):
     (tmp_path / "x.pt").write_bytes(zip_file(tensor([1, 2])))
-    assert lists(pytorch.read(tmp_path / "x.pt", Limits())) == {"tensor": [1, 2]}
+    assert lists(read((tmp_path / "x.pt").read_bytes())) == {"tensor": [1, 2]}
 
 
 def test_any_nonzero_byte_is_true():

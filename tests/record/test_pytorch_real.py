@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from burngen.errors import BurngenWarning, RecorderError
-from burngen.record import PyTorchFileRecorder, load_tensors, pytorch
-from burngen.record.limits import Limits
+from burngen.record import PyTorchFileRecorder, load_tensors
+from tests.record.torch_files import read
 
 KNOWN = {
     "bfloat16": [1.5, -2.5, 3.5],
@@ -32,12 +32,12 @@ def real_files(fixtures):
 
 def test_every_file_opens(fixtures):
     for file in real_files(fixtures):
-        assert pytorch.read(file, Limits()), file.name
+        assert read(file.read_bytes()), file.name
 
 
 @pytest.mark.parametrize("dtype", KNOWN)
 def test_dtypes(fixtures, dtype):
-    found = pytorch.read(fixtures / f"pytorch/reader/{dtype}.pt", Limits())["tensor"]
+    found = read((fixtures / f"pytorch/reader/{dtype}.pt").read_bytes())["tensor"]
     assert found.dtype.name == dtype
     assert found.tobytes() == np.array(KNOWN[dtype], found.dtype).tobytes()
 
@@ -54,7 +54,7 @@ def test_dtypes(fixtures, dtype):
     ],
 )
 def test_known_values(fixtures, file, path, expected):
-    found = pytorch.read(fixtures / f"pytorch/reader/{file}.pt", Limits())[path]
+    found = read((fixtures / f"pytorch/reader/{file}.pt").read_bytes())[path]
     np.testing.assert_array_equal(found, np.array(expected, "float32"), strict=True)
 
 
@@ -72,7 +72,7 @@ def flattened(torch, value, prefix=""):
 
 
 def assert_same(torch, file, content):
-    found, expected = pytorch.read(file, Limits()), dict(flattened(torch, content))
+    found, expected = read(file.read_bytes()), dict(flattened(torch, content))
     assert list(found) == list(expected)
     for path, tensor in expected.items():
         assert (f"torch.{found[path].dtype}", found[path].shape) == (
@@ -135,7 +135,7 @@ def test_programs_are_refused_with_the_repair(torch, tmp_path):
         ("script", "Script"),
     ]:
         with pytest.raises(RecorderError, match=rf"{cause}.*state_dict\(\)"):
-            pytorch.read(tmp_path / f"{name}.pt", Limits())
+            read((tmp_path / f"{name}.pt").read_bytes())
 
 
 @pytest.mark.parametrize("is_zip", [True, False])

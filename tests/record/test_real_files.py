@@ -8,8 +8,8 @@ import pytest
 import burngen as bg
 from burngen import Module, Tensor, module, nn, record
 from burngen.record import bincode, burnpack, mpk
+from burngen.record.outline import Outline
 from burngen.record.reading import open_record
-from burngen.saving.outline import Outline
 from tests.interop.compare import content
 from tests.record.mnist_models import ModelA, ModelB, ModelC
 
@@ -108,7 +108,7 @@ def test_the_half_precision_joint_model_loads_and_goes_back_to_burn_0_21(fixture
 def test_decoding_and_encoding_gives_the_same_bytes(name, fixtures):
     path, again = fixtures / "burn" / name, io.BytesIO()
     with open_record(path, template=lambda: Outline(MNIST[name][0]()).tree) as contents:
-        codec = {"mpk": mpk, "bin": bincode, "bpk": burnpack}[contents.format]
+        codec = {"mpk": mpk, "bin": bincode, "bpk": burnpack}[contents.format.name]
         codec.write(again, contents.metadata, contents.tree or contents.tensors)
     assert again.getvalue() == path.read_bytes()
 

@@ -7,12 +7,21 @@ import pytest
 import burngen as bg
 from burngen import Module, Param, field, module, nn, optim, record
 from burngen.errors import ArgumentError
+from burngen.record.outline import Outline
 from burngen.record.reading import open_record
-from burngen.record.recorders import recorder_for
-from burngen.saving.outline import Outline
 from tests.interop.compare import without_settings
 from tests.interop.models import MODELS, Containers
-from tests.record.models import FORMATS, NAMED, Mlp, assert_same, ids, mixed, mlp, tied
+from tests.record.models import (
+    FORMATS,
+    NAMED,
+    Mlp,
+    assert_same,
+    ids,
+    mixed,
+    mlp,
+    recorder_for,
+    tied,
+)
 from tests.record.test_bad_files import encoded
 from tests.record.test_foreign_files import SQUARE, foreign, square
 from tests.record.torch_files import tensor, zip_file

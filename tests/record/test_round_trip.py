@@ -13,7 +13,6 @@ from hypothesis.extra import numpy as hnp
 import burngen as bg
 from burngen import Module, Param, RunningState, Tensor, module, nn, record
 from burngen.record.convert import convert
-from burngen.record.recorders import recorder_for
 from tests.record.models import (
     FORMATS,
     NAMED,
@@ -24,6 +23,7 @@ from tests.record.models import (
     ids,
     mixed,
     mlp,
+    recorder_for,
     tied,
 )
 

@@ -15,8 +15,7 @@ import pytest
 
 import burngen as bg
 from burngen import Param, record
-from burngen.record.recorders import recorder_for
-from tests.record.models import FORMATS, Bag, assert_same, mlp
+from tests.record.models import FORMATS, Bag, assert_same, mlp, recorder_for
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
 

@@ -12,8 +12,7 @@ from burngen.cli import main
 from burngen.nn import functional as F
 from burngen.nn.lora import LoraAdapter
 from burngen.record.reading import open_record
-from burngen.record.recorders import recorder_for
-from tests.record.models import NAMED, assert_same
+from tests.record.models import NAMED, assert_same, recorder_for
 from tests.record.test_foreign_files import foreign
 
 SEQUENCE, IMAGE, VOLUME = (2, 4, 4), (2, 4, 6, 6), (1, 4, 5, 5, 5)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from burngen.record import Limits, pytorch
+from burngen.record.source import Source
+
 KINDS = {"float32": "Float", "int64": "Long", "bool": "Bool", "bfloat16": "BFloat16"}
 
 
@@ -99,3 +102,9 @@ def legacy_file(content, protocol=2):
     for storage in reversed(storages):
         parts += [storage.values.size.to_bytes(8, "little"), storage.values.tobytes()]
     return b"".join(parts)
+
+
+def read(data, key=None, **limits):
+    """The arrays as the codec gives them: with the file's strides, and sharing its storages."""
+    _, tensors = pytorch.read(Source(io.BytesIO(data), Limits(**limits), key))
+    return {path: tensor.read() for path, tensor in tensors.items()}

@@ -74,9 +74,10 @@ def to_burn(
 
 
 def _write_weights(file: Path, weights: Mapping[str, Part]) -> None:
-    from burngen.record.recorders import recorder_for
+    from burngen.record.choices import Choices
+    from burngen.record.formats import BURNPACK
     from burngen.record.stored import Stored
-    from burngen.record.writing import write_tensors
+    from burngen.record.writing import save
 
     stored, ids = {}, set()
     for name, part in weights.items():
@@ -86,4 +87,4 @@ def _write_weights(file: Path, weights: Mapping[str, Part]) -> None:
         # A clone has its original's id, and Burn's optimizers would take the two for one.
         stored[name] = Stored.deferred(shape, tensor.dtype, fetch, None if id in ids else id)
         ids.add(id)
-    write_tensors(file, recorder_for(file), stored)
+    save(file, Choices(BURNPACK), stored, by_name=True)

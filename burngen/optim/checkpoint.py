@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from burngen.checkpoint.values import ValuePacker, unpacked
 from burngen.core.loading import Load
 from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
@@ -22,19 +21,19 @@ from burngen.optim.files import StateForm, tensors_of
 from burngen.optim.gradients import paths_by_id
 from burngen.optim.optimizer import Optimizer, take_apart
 from burngen.record import checksum
+from burngen.record.choices import Choices, file_path
 from burngen.record.faults import Unreadable, plain
+from burngen.record.formats import BURNPACK
 from burngen.record.json import parse
 from burngen.record.layouts import Stated
 from burngen.record.limits import Limits
+from burngen.record.outline import Outline
 from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
-from burngen.record.recorders import BurnpackFileRecorder, file_path
-from burngen.record.stored import Stored
 from burngen.record.tree import Flat
-from burngen.record.writing import write_tensors
+from burngen.record.writing import save
 from burngen.saving.fitting import Fitting, Offer, Options
-from burngen.saving.multihost import save_together
-from burngen.saving.outline import Outline
 from burngen.saving.settings import stated_settings
+from burngen.saving.values import ValuePacker, unpacked
 from burngen.tensor import random
 
 _VERSION = 1
@@ -54,12 +53,7 @@ def save_checkpoint(path: str | os.PathLike[str], /, **items: Any) -> Path:
     manifest = {"version": _VERSION, "random": random.get_state(), "items": packed}
     notes = {CHECKPOINT_KEY: json.dumps(manifest), **checksum.NOTES}
     notes |= Stated("burn", settings=packer.settings).notes()
-    save_together(
-        lambda file, tensors: write_tensors(file, BurnpackFileRecorder(), tensors, notes),
-        target,
-        packer.stored,
-        packer.tensors,
-    )
+    save(target, Choices(BURNPACK), packer.stored, notes, packer.tensors, by_name=True)
     return target
 
 
@@ -164,7 +158,7 @@ class _Packer(ValuePacker):
             raise ArgumentError(f"save_checkpoint: an item's name is an identifier, not {name!r}.")
         if is_module(item):
             outline = Outline(item)
-            self.tensors += [slot.tensor for slot in outline.slots.values()]
+            self.tensors += outline.tensors()
             self.stored |= Flat().add(outline.tree, name).tensors
             names = {path: slot.burn_name for path, slot in outline.slots.items()}
             found = stated_settings(item, names, names)
@@ -192,13 +186,13 @@ class _Unpacker:
             case {"module": dict()} | {"optimizer": int()} if receiver is None:
                 return _SKIPPED
             case {"module": dict(variants)} if is_module(receiver):
-                outline = Outline(receiver)
+                outline, part = Outline(receiver), self._contents.below(name)
                 chosen = {path: str(variant) for path, variant in variants.items()}
                 offer = Offer(
                     name=source,
-                    tensors=self._below(name),
+                    tensors=part.tensors,
                     variants=chosen,
-                    settings=self._contents.layout.below(f"{name}.").settings,
+                    settings=part.layout.settings,
                     repair=_SAME,
                 )
                 # A glob may start with the item's name, as the tensors' names in the file do.
@@ -207,7 +201,8 @@ class _Unpacker:
                 fitting = Fitting(receiver, outline.slots, outline.variants, offer, options)
                 return outline.record_with(fitting.values())
             case {"optimizer": int(steps)} if isinstance(receiver, Optimizer) and steps >= 0:
-                return StateForm(receiver, generic=True).record(source, self._below(name), steps)
+                tensors = self._contents.below(name).tensors
+                return StateForm(receiver, generic=True).record(source, tensors, steps)
             case {"module": _} | {"optimizer": _}:
                 saved = "a module" if "module" in item else "an optimizer"
             case _ if is_module(receiver) or isinstance(receiver, Optimizer):
@@ -215,7 +210,3 @@ class _Unpacker:
             case _:
                 return unpacked(item, receiver, self._contents.tensors, source)
         raise LoadingError(f"{source} is {saved}, and {type(receiver).__name__} cannot take it.")
-
-    def _below(self, name: str) -> dict[str, Stored]:
-        prefix, tensors = f"{name}.", self._contents.tensors.items()
-        return {path[len(prefix) :]: tensor for path, tensor in tensors if path.startswith(prefix)}

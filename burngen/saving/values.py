@@ -20,10 +20,10 @@ from burngen.core.validation import entries
 from burngen.errors import ArgumentError, DTypeError, LoadingError
 from burngen.record.faults import Unreadable, plain
 from burngen.record.layouts import stated
+from burngen.record.outline import as_stored, as_tensor
 from burngen.record.state_dict import recalled, remembering
 from burngen.record.stored import Stored
 from burngen.saving.fitting import placed
-from burngen.saving.outline import as_stored, as_tensor
 from burngen.tensor import Tensor
 
 _CORRUPT = "it is corrupt: one of its values makes no sense"
@@ -171,7 +171,7 @@ def _with_notes(arrays: dict[str, Any], packed: dict[str, Any]) -> dict[str, Any
         raise Unreadable(_CORRUPT)
     if not all(isinstance(text, str) for text in [*notes.values(), *unknown]):
         raise Unreadable(_CORRUPT)
-    return remembering(arrays, stated("bpk", notes), set(unknown))
+    return remembering(arrays, stated(notes), set(unknown))
 
 
 def _named(values: list[Any], packed: dict[str, Any], like: Any, source: str) -> Any:

@@ -29,9 +29,9 @@ from burngen.core.schema import (
 from burngen.core.tree import is_leaf, join, like
 from burngen.core.validation import entries
 from burngen.errors import FieldError
+from burngen.record import burn_history
 from burngen.record.stored import Scale, Stored
 from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant
-from burngen.saving import burn_history
 from burngen.tensor import Tensor, schemes
 from burngen.tensor.quantized import QuantizedTensor
 
@@ -110,6 +110,9 @@ class Outline:
                 f"{self._name} nests deeper than Python's recursion limit lets a file hold. Keep "
                 "its layers in a list, or raise the limit with sys.setrecursionlimit."
             ) from None
+
+    def tensors(self) -> list[Tensor]:
+        return [slot.tensor for slot in self.slots.values()]
 
     def record_with(self, values: Mapping[str, tuple[ParamId | None, Tensor]]) -> Any:
         """The record with other ids and tensors at some paths."""
