@@ -1,4 +1,4 @@
-"""Which built-in layers are `burn::nn`'s, how Burn's configs build them, and how they are called.
+"""Which built-in layers are `burn::nn`'s, and how Burn's configs build them.
 
 A layer that has no entry in `LAYERS`, or that its entry finds `Unfit`, becomes a local struct
 with the operations of its captured body. So an entry makes the Rust better, and is never needed.
@@ -8,23 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from burngen import nn
-from burngen.core import tree
 from burngen.core.schema import schema_of
 from burngen.export.burn.syntax import Expr, atom, call, literal, some, struct
-from burngen.export.graph import Call, Struct, Value, values_in
 from burngen.export.resizing import shared_method
-from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops.settings import sides
 
-if TYPE_CHECKING:
-    from burngen.export.burn.body import Body
-
 DEVICE = atom("device")
+Config = Callable[[Any], dict[str, Any]]
 
 
 class Unfit(Exception):
@@ -36,42 +31,21 @@ def require(condition: object) -> None:
         raise Unfit
 
 
-def require_one_dtype(node: Call) -> None:
-    """Burn's layers take floats, and promote nothing."""
-    x = next(iter(node.args.values()))
-    require(isinstance(x, Value) and (is_float(x.dtype) or isinstance(node.module, nn.Embedding)))
-    weights = (tree.tensor_of(leaf) for _, leaf in tree.leaves(node.module))
-    dtypes = {x.dtype for x in values_in([node.args, node.result])} | {x.dtype for x in weights}
-    require(sum(map(is_float, dtypes)) == 1)
-
-
-def _plain(body: Body, layer: Expr, node: Call) -> Expr:
-    (x,) = node.args.values()
-    return layer.method("forward", body.tensor(x))
-
-
 @dataclass(frozen=True)
 class Layer:
     """An entry of `LAYERS`."""
 
     path: str
     """Below `burn::nn`."""
-    fields: str
-    """The Python fields that `config` accounts for. A layer with another one is unfit."""
-    config: Callable[[Any], dict[str, Any]] | None = None
+    config: Config | None = None
     """The arguments of the config's `new`. A `Setting` stands for a `with_` method instead.
 
     Without it, the layer is built by its own `new()`.
     """
-    forward: Callable[[Body, Expr, Call], Expr] = _plain
-    device: bool = True
-    """Whether the config's `init` takes the device."""
     optional: tuple[str, ...] = ()
     """The fields that are an `Option` in Burn only."""
     new: Callable[[Any], Expr] | None = None
     """The whole constructor, for a layer that is built in another way."""
-    state: tuple[str, Callable[[Expr], Expr]] | None = None
-    """For a layer that gives its state in a struct: its type, and how to get its tensors."""
 
     @property
     def type(self) -> str:
@@ -79,7 +53,6 @@ class Layer:
 
     def configured(self, layer: Any) -> Expr:
         """The config that describes `layer`."""
-        require({field.name for field in schema_of(layer).fields} <= set(self.fields.split()))
         settings = self.config(layer) if self.config else {}
         given = [named(k, v) for k, v in settings.items() if not isinstance(v, Setting)]
         config = call(f"{self.type}Config::new", *given)
@@ -95,7 +68,8 @@ class Layer:
             return self.new(layer)
         if self.config is None:
             return call(f"{self.type}::new")
-        return config.method("init", *[DEVICE] * self.device)
+        has_tensors = bool(schema_of(layer).holders)
+        return config.method("init", *[DEVICE] * has_tensors)
 
 
 @dataclass(frozen=True)
@@ -126,6 +100,16 @@ def _alike(kind: type, *layers: Any) -> Any:
     """The first of `layers`, which Burn builds from one config."""
     require(len({_config(layer, kind) for layer in layers}) == 1)
     return layers[0]
+
+
+def _given(layer: Any, *names: str) -> dict[str, Any]:
+    """Those of these fields that this member of a family has."""
+    return {name: getattr(layer, name) for name in names if hasattr(layer, name)}
+
+
+def _floats(**defaults: float) -> Config:
+    """The config of a layer whose settings are floats, with Burn's defaults."""
+    return lambda m: {name: Setting(float(getattr(m, name)), defaults[name]) for name in defaults}
 
 
 def _has_bias(layer: Any) -> Setting:
@@ -216,9 +200,8 @@ def _adaptive_pool(m: Any) -> dict[str, Any]:
 
 def _windows(m: Any) -> dict[str, Any]:
     """Unfold4d's settings, and Fold4d's."""
-    sizes = {name: getattr(m, name) for name in ("output_size", "kernel_size") if hasattr(m, name)}
     steps = {name: _ones(m, name) for name in ("stride", "dilation")}
-    return sizes | steps | {"padding": _ones(m, "padding", 0)}
+    return _given(m, "output_size", "kernel_size") | steps | {"padding": _ones(m, "padding", 0)}
 
 
 def _optional(name: str, value: Any) -> Setting:
@@ -274,31 +257,25 @@ def _rms_norm(m: Any) -> dict[str, Any]:
     return {"d_model": m.gamma.shape[0], "epsilon": _epsilon(m)}
 
 
+def _layer_norm(m: Any) -> dict[str, Any]:
+    bias = Setting(m.beta is not None, True)
+    return {"d_model": m.gamma.shape[0], "epsilon": _epsilon(m), "bias": bias}
+
+
 def _group_norm(m: Any) -> dict[str, Any]:
+    """GroupNorm's settings, and InstanceNorm's."""
     require((m.gamma is not None) == (m.beta is not None) == m.affine)
-    sizes = {"num_groups": m.num_groups, "num_channels": m.num_channels}
+    sizes = _given(m, "num_groups", "num_channels")
     return sizes | {"epsilon": _epsilon(m), "affine": Setting(m.affine, True)}
 
 
-def _instance_norm(m: Any) -> dict[str, Any]:
-    require((m.gamma is not None) == (m.beta is not None) == m.affine)
-    return {
-        "num_channels": m.num_channels,
-        "epsilon": _epsilon(m),
-        "affine": Setting(m.affine, True),
-    }
-
-
 def _response_norm(m: Any) -> dict[str, Any]:
-    usual = {"alpha": 1e-4, "beta": 0.75, "k": 1.0}
-    return {"size": m.size} | {
-        name: Setting(float(getattr(m, name)), usual[name]) for name in usual
-    }
+    return {"size": m.size} | _floats(alpha=1e-4, beta=0.75, k=1.0)(m)
 
 
-def _call_response_norm(body: Body, layer: Expr, node: Call) -> Expr:
-    require(node.result.ndim > 2)
-    return _plain(body, layer, node)
+def _prelu(m: Any) -> dict[str, Any]:
+    count = Setting(m.alpha.shape[0], 1)
+    return {"num_parameters": count, "alpha": Setting(float(m.alpha_value), 0.25)}
 
 
 def _activation(layer: Any) -> Setting:
@@ -346,15 +323,16 @@ def _cross_attention(m: Any) -> dict[str, Any]:
     return {
         "d_model": d_model,
         "d_context": d_context,
-        **{name: getattr(m, name) for name in ("n_heads", "n_heads_kv", "d_head")},
+        **_given(m, "n_heads", "n_heads_kv", "d_head"),
         "dropout": _inner_dropout(m.dropout),
         "min_float": Setting(float(m.min_float), -1e4),
     }
 
 
-def _transformer(m: Any, attentions: list[Any], norms: list[Any]) -> dict[str, Any]:
+def _transformer_layer(m: Any) -> dict[str, Any]:
     """The config of an encoder or a decoder with the one layer `m`."""
-    mha, norm = _alike(nn.MultiHeadAttention, *attentions), _alike(nn.LayerNorm, *norms)
+    mha = _alike(nn.MultiHeadAttention, *_given(m, "mha", "self_attn", "cross_attn").values())
+    norm = _alike(nn.LayerNorm, *_given(m, "norm_1", "norm_2", "norm_3").values())
     _config(m.pwff, nn.PositionWiseFeedForward)
     require(norm.beta is not None and mha.min_float == -1e4)
     require(_alike(nn.Linear, mha.query, mha.key, mha.value, mha.output).bias is not None)
@@ -370,22 +348,8 @@ def _transformer(m: Any, attentions: list[Any], norms: list[Any]) -> dict[str, A
     }
 
 
-def _encoder_layer(m: Any) -> dict[str, Any]:
-    return _transformer(m, [m.mha], [m.norm_1, m.norm_2])
-
-
-def _decoder_layer(m: Any) -> dict[str, Any]:
-    return _transformer(m, [m.self_attn, m.cross_attn], [m.norm_1, m.norm_2, m.norm_3])
-
-
-def _encoder(m: Any) -> dict[str, Any]:
-    layer = _alike(nn.TransformerEncoderLayer, *m.layers)
-    return _encoder_layer(layer) | {"n_layers": len(m.layers)}
-
-
-def _decoder(m: Any) -> dict[str, Any]:
-    layer = _alike(nn.TransformerDecoderLayer, *m.layers)
-    return _decoder_layer(layer) | {"n_layers": len(m.layers)}
+def _transformer(m: Any) -> dict[str, Any]:
+    return _transformer_layer(_alike(m._layer_class, *m.layers)) | {"n_layers": len(m.layers)}
 
 
 def _new_transformer_layer(m: Any) -> Expr:
@@ -409,6 +373,10 @@ def _new_gate(m: Any) -> Expr:
 
 def _lstm(m: Any) -> dict[str, Any]:
     return _gate(_alike(nn.GateController, m.input_gate, m.forget_gate, m.output_gate, m.cell_gate))
+
+
+def _bi_lstm(m: Any) -> dict[str, Any]:
+    return _lstm(_alike(nn.Lstm, m.forward, m.reverse))
 
 
 def _gru(m: Any) -> dict[str, Any]:
@@ -465,305 +433,63 @@ def _same_table(table: Any, fresh: Any) -> None:
     require(table.dtype == fresh.dtype and np.array_equal(table.numpy(), fresh.numpy()))
 
 
-def _of_rank(rank: int) -> Callable[[Body, Expr, Call], Expr]:
-    def forward(body: Body, layer: Expr, node: Call) -> Expr:
-        x, *rest = node.args.values()
-        require(x.ndim == rank and rest in ([], [0]))
-        return layer.method("forward", body.tensor(x))
+def _family(folder: str, config: Config | None, *classes: type, **rest: Any) -> dict[type, Layer]:
+    """Layers that share a form of config, and have the same names in Burn's `folder`."""
+    return {cls: Layer(folder + cls.__name__, config, **rest) for cls in classes}
 
-    return forward
-
-
-def _call_rotary(body: Body, layer: Expr, node: Call) -> Expr:
-    x, offset = node.args.values()
-    require(not isinstance(offset, Value))
-    if offset != 0:
-        return layer.method("apply", body.tensor(x), body.size(offset))
-    return layer.method("forward", body.tensor(x))
-
-
-def _call_embedding(body: Body, layer: Expr, node: Call) -> Expr:
-    return body.lookup(node.args["x"], node.result, lambda rows: layer.method("forward", rows))
-
-
-def _masks(body: Body, node: Call, x: Any, keys: Any, prefix: str = "") -> dict[str, Expr | None]:
-    """The masks of an attention layer, as Burn takes them."""
-    args, (batch, length, _) = node.args, x.shape
-    require(all(args.get(name) is None for name in ("cache", "bias", "projected")))
-    pad, attn = f"{prefix}mask_pad", f"{prefix}mask_attn"
-    padding, pairs = args[pad], None
-    if args["causal"] and prefix != "memory_":
-        # Burn lowers a later key's score as it does a masked one's, where we leave the key out.
-        require(padding is None and args[attn] is None and keys.shape[1] == length)
-        require(getattr(node.module, "min_float", -1e4) <= -1e4)
-        sizes = body.size(batch), body.size(length)
-        pairs = call("burn::nn::attention::generate_autoregressive_mask", *sizes, body.device())
-        pairs = pairs.typed("Tensor<3, Bool>", "mask")
-    elif args[attn] is not None:
-        pairs = body.aligned(args[attn], 3)
-    return {pad: None if padding is None else body.tensor(padding), attn: pairs}
-
-
-def _masked(inputs: Expr, masks: dict[str, Expr | None]) -> Expr:
-    for name, mask in masks.items():
-        inputs = inputs if mask is None else inputs.method(name, mask)
-    return inputs.typed("Input", "input")
-
-
-def _call_attention(body: Body, layer: Expr, node: Call) -> Expr:
-    query = node.args["query"]
-    key = node.args["key"] or query
-    value = node.args["value"] or key
-    kind = "burn::nn::attention::MhaInput"
-    if query is key is value:
-        inputs = call(f"{kind}::self_attn", body.tensor(query))
-    else:
-        inputs = call(f"{kind}::new", *map(body.tensor, (query, key, value)))
-    return layer.method("forward", _masked(inputs, _masks(body, node, query, key))).dot("context")
-
-
-def _call_encoder(body: Body, layer: Expr, node: Call) -> Expr:
-    x = node.args["x"]
-    inputs = call("burn::nn::transformer::TransformerEncoderInput::new", body.tensor(x))
-    return layer.method("forward", _masked(inputs, _masks(body, node, x, x)))
-
-
-def _call_encoder_layer(body: Body, layer: Expr, node: Call) -> Expr:
-    x = node.args["x"]
-    return layer.method("forward", body.tensor(x), *map(some, _masks(body, node, x, x).values()))
-
-
-def _decoder_input(body: Body, node: Call) -> Expr:
-    target, memory = node.args["target"], node.args["memory"]
-    masks = _masks(body, node, target, target, "target_")
-    masks |= _masks(body, node, target, memory, "memory_")
-    kind = "burn::nn::transformer::TransformerDecoderInput"
-    return _masked(call(f"{kind}::new", body.tensor(target), body.tensor(memory)), masks)
-
-
-def _call_decoder(body: Body, layer: Expr, node: Call) -> Expr:
-    return layer.method("forward", _decoder_input(body, node))
-
-
-def _call_decoder_layer(body: Body, layer: Expr, node: Call) -> Expr:
-    raise Unfit  # Burn's layer keeps its result in a private field.
-
-
-def _call_cross_attention(body: Body, layer: Expr, node: Call) -> Expr:
-    query, context, mask, projected = node.args.values()
-    require(projected is None)
-    mask = some(mask and body.tensor(mask))
-    return layer.method("forward", body.tensor(query), body.tensor(context), mask)
-
-
-def _call_gate(body: Body, layer: Expr, node: Call) -> Expr:
-    require(all(value.ndim == 2 for value in node.args.values()))
-    return layer.method("gate_product", *map(body.tensor, node.args.values()))
-
-
-def _call_recurrent(body: Body, layer: Expr, node: Call) -> Expr:
-    x, state, lengths = node.args.values()
-    require(lengths is None)
-    if isinstance(state, Struct):
-        cell, hidden = (body.tensor(state.fields[name]) for name in ("cell", "hidden"))
-        start = call("burn::nn::LstmState::new", cell, hidden).typed("LstmState", "state")
-        return layer.method("forward", body.tensor(x), some(start))
-    return layer.method("forward", body.tensor(x), some(state and body.tensor(state)))
-
-
-def _call_rnn(body: Body, layer: Expr, node: Call) -> Expr:
-    """Burn wraps this layer's state in a struct."""
-    x, state, lengths = node.args.values()
-    require(lengths is None)
-    start = state and call("burn::nn::RnnState::new", body.tensor(state)).typed("RnnState", "state")
-    return layer.method("forward", body.tensor(x), some(start))
-
-
-def _numbers(path: str, **defaults: float) -> Layer:
-    """A layer with no weights, whose settings are floats."""
-
-    def config(m: Any) -> dict[str, Any]:
-        return {name: Setting(float(getattr(m, name)), usual) for name, usual in defaults.items()}
-
-    return Layer(path, " ".join(defaults), config, device=False)
-
-
-def _family(
-    prefix: str, names: str, fields: str, config: Callable[[Any], dict[str, Any]]
-) -> dict[type, Layer]:
-    """Layers that share a form of config, and have the same names in Burn."""
-    device = "weight" in fields
-    return {
-        getattr(nn, name): Layer(prefix + name, fields, config, device=device)
-        for name in names.split()
-    }
-
-
-_LSTM_STATE = "LstmState", lambda state: state.method("unpack")
-_RNN_STATE = "RnnState", lambda state: state.dot("hidden")
-_BOTH_WAYS = "forward reverse d_hidden batch_first"
-_CONV = "weight bias stride kernel_size dilation groups padding"
-_WINDOWS = "kernel_size stride dilation padding"
-_POOL = "stride kernel_size padding ceil_mode"
 
 LAYERS: dict[type, Layer] = {
-    nn.Linear: Layer("Linear", "weight bias", _linear),
-    nn.Embedding: Layer(
-        "Embedding",
-        "weight padding_idx",
-        _embedding,
-        _call_embedding,
-    ),
-    nn.Dropout: Layer("Dropout", "prob", _dropout, device=False),
-    nn.Identity: Layer("Identity", ""),
-    nn.Relu: Layer("Relu", ""),
-    nn.Sigmoid: Layer("Sigmoid", ""),
-    nn.Tanh: Layer("Tanh", ""),
-    nn.Silu: Layer("activation::SiLU", ""),
-    nn.HardSwish: Layer("activation::HardSwish", ""),
-    nn.Relu6: Layer("activation::Relu6", ""),
-    nn.Selu: Layer("Selu", ""),
-    nn.Mish: Layer("activation::Mish", ""),
-    nn.GLU: Layer("GLU", "dim", new=lambda m: call("burn::nn::GLU::new", literal(m.dim))),
-    nn.Hardtanh: _numbers("activation::Hardtanh", min_val=-1.0, max_val=1.0),
+    nn.Linear: Layer("Linear", _linear),
+    nn.Embedding: Layer("Embedding", _embedding),
+    nn.Dropout: Layer("Dropout", _dropout),
+    **_family("", None, nn.Identity, nn.Relu, nn.Sigmoid, nn.Tanh, nn.Selu),
+    **_family("activation::", None, nn.HardSwish, nn.Relu6, nn.Mish),
+    nn.Silu: Layer("activation::SiLU"),
+    nn.GLU: Layer("GLU", new=lambda m: call("burn::nn::GLU::new", literal(m.dim))),
     nn.Gelu: Layer(
-        "Gelu",
-        "approximate",
-        new=lambda m: call("burn::nn::Gelu::new" + "_approximate" * m.approximate),
+        "Gelu", new=lambda m: call("burn::nn::Gelu::new" + "_approximate" * m.approximate)
     ),
-    nn.LeakyRelu: _numbers("LeakyRelu", negative_slope=0.01),
-    nn.Elu: _numbers("Elu", alpha=1.0),
-    nn.HardSigmoid: _numbers("HardSigmoid", alpha=0.2, beta=0.5),
-    nn.Softplus: _numbers("Softplus", beta=1.0),
-    nn.PRelu: Layer(
-        "PRelu",
-        "alpha alpha_value",
-        lambda m: {
-            "num_parameters": Setting(m.alpha.shape[0], 1),
-            "alpha": Setting(float(m.alpha_value), 0.25),
-        },
-    ),
-    nn.SwiGlu: Layer("SwiGlu", "linear_inner linear_outer", _swiglu),
-    **_family("conv::", "Conv1d Conv2d Conv3d", _CONV, _conv),
+    nn.Hardtanh: Layer("activation::Hardtanh", _floats(min_val=-1.0, max_val=1.0)),
+    nn.LeakyRelu: Layer("LeakyRelu", _floats(negative_slope=0.01)),
+    nn.Elu: Layer("Elu", _floats(alpha=1.0)),
+    nn.HardSigmoid: Layer("HardSigmoid", _floats(alpha=0.2, beta=0.5)),
+    nn.Softplus: Layer("Softplus", _floats(beta=1.0)),
+    nn.PRelu: Layer("PRelu", _prelu),
+    nn.SwiGlu: Layer("SwiGlu", _swiglu),
+    **_family("conv::", _conv, nn.Conv1d, nn.Conv2d, nn.Conv3d),
     **_family(
-        "conv::",
-        "ConvTranspose1d ConvTranspose2d ConvTranspose3d",
-        f"{_CONV} padding_out channels",
-        _conv_transpose,
+        "conv::", _conv_transpose, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
     ),
-    **_family("pool::", "MaxPool1d MaxPool2d", f"{_POOL} dilation", _max_pool),
-    **_family("pool::", "AvgPool1d AvgPool2d", f"{_POOL} count_include_pad", _avg_pool),
-    **_family("pool::", "AdaptiveAvgPool1d AdaptiveAvgPool2d", "output_size", _adaptive_pool),
+    **_family("pool::", _max_pool, nn.MaxPool1d, nn.MaxPool2d),
+    **_family("pool::", _avg_pool, nn.AvgPool1d, nn.AvgPool2d),
+    **_family("pool::", _adaptive_pool, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),
+    **_family("interpolate::", _interpolate, nn.Interpolate1d, nn.Interpolate2d),
+    **_family("", _windows, nn.Unfold4d, nn.Fold4d),
+    nn.PixelShuffle: Layer("PixelShuffle", lambda m: {"factor": m.upscale_factor}),
+    nn.PixelUnshuffle: Layer("PixelUnshuffle", lambda m: {"factor": m.downscale_factor}),
+    **_family("", _group_norm, nn.GroupNorm, nn.InstanceNorm),
+    nn.LocalResponseNorm: Layer("LocalResponseNorm", _response_norm),
+    nn.LayerNorm: Layer("LayerNorm", _layer_norm),
+    nn.RmsNorm: Layer("RmsNorm", _rms_norm),
+    nn.BatchNorm: Layer("BatchNorm", _batch_norm),
+    nn.PositionalEncoding: Layer("PositionalEncoding", _positional),
+    nn.RotaryEncoding: Layer("RotaryEncoding", _rotary),
+    nn.MultiHeadAttention: Layer("attention::MultiHeadAttention", _attention),
+    nn.CrossAttention: Layer("attention::CrossAttention", _cross_attention),
+    nn.PositionWiseFeedForward: Layer("transformer::PositionWiseFeedForward", _feed_forward),
+    **_family("transformer::", _transformer, nn.TransformerEncoder, nn.TransformerDecoder),
     **_family(
-        "interpolate::",
-        "Interpolate1d Interpolate2d",
-        "output_size scale_factor mode align_corners",
-        _interpolate,
-    ),
-    **_family("", "Unfold4d", _WINDOWS, _windows),
-    **_family("", "Fold4d", f"output_size {_WINDOWS}", _windows),
-    **_family("", "PixelShuffle", "upscale_factor", lambda m: {"factor": m.upscale_factor}),
-    **_family("", "PixelUnshuffle", "downscale_factor", lambda m: {"factor": m.downscale_factor}),
-    nn.InstanceNorm: Layer(
-        "InstanceNorm", "gamma beta num_channels epsilon affine", _instance_norm
-    ),
-    nn.LocalResponseNorm: Layer(
-        "LocalResponseNorm", "size alpha beta k", _response_norm, _call_response_norm, device=False
-    ),
-    nn.LayerNorm: Layer(
-        "LayerNorm",
-        "gamma beta epsilon",
-        lambda m: {
-            "d_model": m.gamma.shape[0],
-            "epsilon": _epsilon(m),
-            "bias": Setting(m.beta is not None, True),
-        },
-    ),
-    nn.RmsNorm: Layer("RmsNorm", "gamma epsilon", _rms_norm),
-    nn.GroupNorm: Layer(
-        "GroupNorm", "gamma beta num_groups num_channels epsilon affine", _group_norm
-    ),
-    nn.BatchNorm: Layer(
-        "BatchNorm", "gamma beta running_mean running_var momentum epsilon", _batch_norm
-    ),
-    nn.PositionalEncoding: Layer(
-        "PositionalEncoding", "sinusoids max_sequence_size max_timescale", _positional, _of_rank(3)
-    ),
-    nn.RotaryEncoding: Layer(
-        "RotaryEncoding", "freq_complex theta start_offset halves", _rotary, _call_rotary
-    ),
-    nn.PositionWiseFeedForward: Layer(
-        "transformer::PositionWiseFeedForward",
-        "linear_inner linear_outer dropout gelu",
-        _feed_forward,
-    ),
-    nn.MultiHeadAttention: Layer(
-        "attention::MultiHeadAttention",
-        "query key value output dropout activation d_model n_heads d_k min_float quiet_softmax "
-        "n_heads_kv kdim vdim score_scale",
-        _attention,
-        _call_attention,
-    ),
-    nn.TransformerEncoderLayer: Layer(
-        "transformer::TransformerEncoderLayer",
-        "mha pwff norm_1 norm_2 dropout norm_first",
-        _encoder_layer,
-        _call_encoder_layer,
+        "transformer::",
+        _transformer_layer,
+        nn.TransformerEncoderLayer,
+        nn.TransformerDecoderLayer,
         new=_new_transformer_layer,
     ),
-    nn.TransformerEncoder: Layer(
-        "transformer::TransformerEncoder",
-        "layers d_model d_ff n_heads n_layers dropout norm_first quiet_softmax",
-        _encoder,
-        _call_encoder,
-    ),
-    nn.TransformerDecoderLayer: Layer(
-        "transformer::TransformerDecoderLayer",
-        "cross_attn self_attn pwff norm_1 norm_2 norm_3 dropout norm_first",
-        _decoder_layer,
-        _call_decoder_layer,
-        new=_new_transformer_layer,
-    ),
-    nn.TransformerDecoder: Layer(
-        "transformer::TransformerDecoder",
-        "layers d_model d_ff n_heads n_layers dropout norm_first quiet_softmax",
-        _decoder,
-        _call_decoder,
-    ),
-    nn.CrossAttention: Layer(
-        "attention::CrossAttention",
-        "query key value output dropout n_heads n_heads_kv d_head scale min_float quiet_softmax",
-        _cross_attention,
-        _call_cross_attention,
-    ),
-    nn.GateController: Layer(
-        "GateController", "input_transform hidden_transform", _gate, _call_gate, new=_new_gate
-    ),
-    nn.Lstm: Layer(
-        "Lstm",
-        "input_gate forget_gate output_gate cell_gate d_hidden",
-        _lstm,
-        _call_recurrent,
-        optional=("forget_gate",),
-        state=_LSTM_STATE,
-    ),
-    nn.BiLstm: Layer(
-        "BiLstm",
-        "forward reverse d_hidden",
-        lambda m: _lstm(_alike(nn.Lstm, m.forward, m.reverse)),
-        _call_recurrent,
-        state=_LSTM_STATE,
-    ),
-    nn.Gru: Layer(
-        "Gru", "update_gate reset_gate new_gate d_hidden reset_after", _gru, _call_recurrent
-    ),
-    nn.BiGru: Layer("BiGru", _BOTH_WAYS, _bi_gru, _call_recurrent),
-    nn.Rnn: Layer(
-        "Rnn",
-        "gate d_hidden batch_first reverse clip hidden_activation",
-        _rnn,
-        _call_rnn,
-        state=_RNN_STATE,
-    ),
-    nn.BiRnn: Layer("BiRnn", _BOTH_WAYS, _bi_rnn, _call_rnn, state=_RNN_STATE),
+    nn.GateController: Layer("GateController", _gate, new=_new_gate),
+    nn.Lstm: Layer("Lstm", _lstm, optional=("forget_gate",)),
+    nn.BiLstm: Layer("BiLstm", _bi_lstm),
+    nn.Gru: Layer("Gru", _gru),
+    nn.BiGru: Layer("BiGru", _bi_gru),
+    nn.Rnn: Layer("Rnn", _rnn),
+    nn.BiRnn: Layer("BiRnn", _bi_rnn),
 }

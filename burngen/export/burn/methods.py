@@ -17,7 +17,8 @@ from burngen.core import tree
 from burngen.export.burn import branches, lists, loops, names, source, statements
 from burngen.export.burn.body import Body, NeedsStruct, Step, type_of
 from burngen.export.burn.infinities import unbounded
-from burngen.export.burn.layers import LAYERS, Unfit, require_one_dtype
+from burngen.export.burn.layer_calls import STATES, call_layer
+from burngen.export.burn.layers import Unfit
 from burngen.export.burn.operations import RULES
 from burngen.export.burn.results import Results, entries, parameters
 from burngen.export.burn.structure import Part, Struct, Structure, is_builtin
@@ -225,13 +226,10 @@ class Translation:
     def _unpack(self, body: Body, node: Node, expr: Expr, hint: str) -> None:
         """Give each tensor of a call's result a variable."""
         result = node.result
-        layer = (
-            LAYERS[type(node.module)] if isinstance(node, Call) and expr.type == _LAYER else None
-        )
-        if layer is None or layer.state is None:
+        if not (isinstance(node, Call) and expr.type == _LAYER and type(node.module) in STATES):
             body.bind(_pattern(body, result, hint), expr)
             return
-        kind, opened = layer.state
+        kind, opened = STATES[type(node.module)]
         output, state = result[0], body.variable(kind, "state")
         body.bind(items("(", [_pattern(body, output, hint), state]), expr)
         body.bind(_pattern(body, result[1], hint), opened(state))
@@ -250,8 +248,7 @@ class Translation:
             given = [*map(body.tensor, parameters(node.args)), *map(body.supply, extras)]
             return receiver.method(method.name, *given), hint
         try:
-            require_one_dtype(node)
-            return LAYERS[type(node.module)].forward(body, receiver, node).typed(_LAYER), hint
+            return call_layer(body, receiver, node).typed(_LAYER), hint
         except Unfit:
             raise NeedsStruct(
                 next(up.path for up in part.lineage() if up.kind == "layer")
