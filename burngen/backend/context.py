@@ -1,7 +1,8 @@
 """The context of a thread: its modes, its source of random draws, and the trace that it is in.
 
 All of it is on the one object `context`. `override` changes it within a `with` block, and
-`restores_context` puts it back after Ctrl-C.
+`restores_context` puts it back after Ctrl-C. `all_or_nothing` also takes back changes to modules,
+optimizers and gradients.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class Check(NamedTuple):
+    """A check on traced values. A call that fails it raises `error(message.format(*values))`."""
+
+    error: type[BurngenError]
+    message: str
+    always: bool
+    """Whether `bg.jit` makes it even with `check=False`."""
+
+
 class Trace:
     """One tracing of a function by `bg.jit` or `bg.scan`, which subclass this.
 
@@ -26,6 +36,8 @@ class Trace:
     and no check is skipped.
     """
 
+    name: str
+    """How messages name the function."""
     level: object | None = None
     """`trace_level()` at the top of the function."""
     check: bool = False
@@ -45,24 +57,12 @@ class Trace:
         """The function drew this id, so every call must draw another."""
         raise NotImplementedError
 
-    def is_argument(self, owner: Any) -> bool:
-        """Whether the function was passed this object."""
-        raise NotImplementedError
-
-    def optimizer_run(self, optimizer: Any) -> Any:
-        """The traced state and numbers for the steps of `optimizer`."""
-        raise NotImplementedError
-
     def next_ticket(self) -> Any:
         """The traced `uint32[3]` ticket of the next random draw."""
         raise NotImplementedError
 
-    def insist(self, ok: Any, error: type[BurngenError], message: str, *values: Any) -> None:
-        """Make every call raise `error(message.format(*values))` unless traced `ok` is true."""
-        raise NotImplementedError
-
-    def verify(self, ok: Any, error: type[BurngenError], message: str, *values: Any) -> None:
-        """Compile one of the checks that `check` asks for."""
+    def require(self, check: Check, *arrays: Any) -> None:
+        """Compile a check. The arrays are whether it passes, and the values that it shows."""
         raise NotImplementedError
 
     def checks_ahead(self, values: Any, check: Callable[[Any], None]) -> bool:
@@ -91,6 +91,8 @@ class Context(threading.local):
     """A seed and a counter that the thread draws from in place of the shared ones."""
     step_condition: Any = None
     """A boolean tensor without which an optimizer's step changes nothing."""
+    undo: list[Callable[[], object]] | None = None
+    """Within `all_or_nothing`, the functions that take back the changes so far."""
     trace: Trace | None = None
     """The trace of `bg.jit` or `bg.scan` that it is in."""
     recording: Any = None
@@ -135,3 +137,31 @@ def restores_context(function: Callable[P, R]) -> Callable[P, R]:
             raise
 
     return restoring
+
+
+def all_or_nothing(function: Callable[[], R]) -> R:
+    """`function()`. If that raises, put back the context and each change that it made in place.
+
+    Whatever changes an object in place first adds the inverse to `context.undo`, if that is a list.
+    Write `return all_or_nothing(...)`: an interrupt in any later line would lose the result.
+    """
+    outer = context.undo
+    undo, own = [] if outer is None else outer, vars(context)
+    start, before = len(undo), own.copy()
+    try:
+        context.undo = undo
+        result = function()
+        context.undo = outer
+        return result
+    except BaseException:
+        own.clear()
+        own.update(before)
+        while len(undo) > start:
+            undo.pop()()
+        raise
+
+
+def on_failure(undo: Callable[..., object], *args: object) -> None:
+    """Have the enclosing `all_or_nothing`, if there is one, call `undo(*args)` when it fails."""
+    if (functions := context.undo) is not None:
+        functions.append(functools.partial(undo, *args))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from burngen.backend.context import context, override
+from burngen.backend.context import Check, Trace, context, on_failure, override
 from burngen.backend.protocol import Array
 from burngen.backend.registry import backend_of, is_tracer, load_jax, trace_level
 from burngen.errors import BurngenError, IndexingError, TraceError
@@ -28,7 +28,12 @@ def allow_changes(owners: Iterable[object]) -> None:
 
 
 def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None:
-    """Raise if a change in place would be lost, because JAX's own transforms cannot return it."""
+    """Announce a change in place, which `undo(owner)` takes back.
+
+    Raises:
+        TraceError: The change would be lost, because JAX's own transforms cannot return it.
+    """
+    on_failure(undo, owner)
     level = trace_level()
     if level is None or _mutable.get(id(owner)) == level:
         return
@@ -59,21 +64,40 @@ def literal(text: str) -> str:
 
 
 def require(
-    ok: Array, message: str, *values: Array, error: type[BurngenError] = IndexingError
+    ok: Array,
+    message: str,
+    *values: Array,
+    error: type[BurngenError] = IndexingError,
+    always: bool = False,
 ) -> None:
     """Raise `error(message.format(*values))` unless all of `ok` is true.
 
-    On traced values `bg.jit` compiles the check in, unless it has `check=False`.
+    On traced values `bg.jit` compiles the check in. With `check=False` it does so only if `always`,
+    which is for a mistake that XLA would hide, such as a position that outgrows its cache.
     """
     if not is_tracer(ok):
         if not np.asarray(ok).all():
             raise error(message.format(*values))
-    elif (trace := context.trace) is not None and trace.check:
-        trace.verify(ok.all(), error, message, *map(backend_of(ok).xp.asarray, values))
+    elif (trace := _checking(always)) is not None:
+        shown = map(backend_of(ok).xp.asarray, values)
+        trace.require(Check(error, message, always), ok.all(), *shown)
+
+
+def _checking(always: bool) -> Trace | None:
+    """The trace that compiles a check, if there is one."""
+    trace = context.trace
+    wants = trace is not None and (trace.check or (always and trace.level == trace_level()))
+    return trace if wants else None
 
 
 def require_range(
-    values: Array, low: int, high: int, message: str, *, error: type[BurngenError] = IndexingError
+    values: Array,
+    low: int,
+    high: int,
+    message: str,
+    *,
+    error: type[BurngenError] = IndexingError,
+    always: bool = False,
 ) -> None:
     """Require `low <= values < high`. The `{}` in `message` shows a value that is outside."""
     if values.size == 0:
@@ -84,9 +108,10 @@ def require_range(
         for extreme in (host.item(),) if host.size == 1 else (host.min().item(), host.max().item()):
             if not low <= extreme < high:
                 raise error(message.format(extreme))
-    elif (trace := context.trace) is not None and trace.check:
+    elif (trace := _checking(always)) is not None:
         check = functools.partial(require_range, low=low, high=high, message=message, error=error)
-        if trace.checks_ahead(values, check):
+        # A position comes from the call before, so reading it on the host would cost a transfer.
+        if not always and trace.checks_ahead(values, check):
             return
         least, most = values.min(), values.max()
         if values.dtype.kind in "iu":
@@ -98,19 +123,9 @@ def require_range(
         else:
             starts_well, ends_well = least >= float(low), most < float(high)
         shown = backend_of(values).xp.where(starts_well, most, least)
-        require(starts_well & ends_well, message, shown, error=error)
+        require(starts_well & ends_well, message, shown, error=error, always=always)
 
 
 def insist_range(position: Array, low: int, high: int, message: str) -> None:
-    """As `require_range` for integers, but `bg.jit` checks it even with `check=False`.
-
-    This is for a position that grows by itself, which XLA would in the end clamp in silence.
-    """
-    trace = context.trace
-    if trace is None or not is_tracer(position) or trace.level != trace_level():
-        require_range(position, low, high, message)
-    elif position.size:
-        position = position.astype(np.int32)
-        if position.ndim:
-            position = position.ravel()[((position >= low) & (position < high)).argmin()]
-        trace.insist((position >= low) & (position < high), IndexingError, message, position)
+    """`require_range` with `always`."""
+    require_range(position, low, high, message, always=True)

@@ -173,6 +173,18 @@ class RunningState(Generic[T]):
         # In one statement, so that after an error or an interrupt no update counts twice.
         self._cell.value, self._cell.held = self._reduced(), {}
 
+    def _end_round(self) -> Tensor:
+        """Reduce the held updates, in a way that `all_or_nothing` takes back. Gives the value."""
+        with self._cell.lock():
+            if self._cell.held:
+                self._before_change("Updating a RunningState")
+                self._sync()
+            return self._cell.value
+
+    def _is_still(self, value: Tensor) -> bool:
+        """Whether nothing has changed since `_end_round` gave `value`."""
+        return self._cell.value is value and not self._cell.held
+
     def _peek(self) -> Tensor:
         """What `value_sync` would return, leaving the updates held."""
         with self._cell.lock():

@@ -10,16 +10,13 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from burngen.errors import BurngenError, LoadingError
 from burngen.optim import schedules
 from burngen.record.faults import Unreadable, plain
 from burngen.record.json import parse
 from burngen.record.limits import Limits
-
-if TYPE_CHECKING:
-    from burngen.optim.optimizer import Optimizer
 
 _SCHEDULES: dict[str, Any] = {
     name: kind for name, kind in vars(schedules).items() if dataclasses.is_dataclass(kind)
@@ -35,7 +32,19 @@ class First(NamedTuple):
     code: list[Any]
 
 
-def firsts(optimizer: Optimizer) -> dict[str, First]:
+@dataclasses.dataclass
+class History:
+    """What an optimizer remembers of its settings."""
+
+    built: dict[str, First] = dataclasses.field(default_factory=dict)
+    """The settings as the constructor left them."""
+    starts: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    """For each setting that a load has stated, what the run's earlier programs started from."""
+    rate_given_at: int = 0
+    """How many steps had been taken when `lr` was assigned."""
+
+
+def firsts(optimizer: object) -> dict[str, First]:
     """The settings as they are now: the rate, the public attributes and the class's defaults."""
     names = ["lr", *vars(optimizer)]
     for cls in type(optimizer).__mro__:
@@ -48,35 +57,44 @@ def firsts(optimizer: Optimizer) -> dict[str, First]:
     return found
 
 
-def without_unused_code(optimizer: Optimizer) -> dict[str, First]:
+def without_unused_code(optimizer: object, history: History) -> dict[str, First]:
     """The first settings for a pickle, which a function that has been replaced must not fail."""
     used = {id(x) for first in firsts(optimizer).values() for x in first.code}
     return {
         name: First(form, [x if id(x) in used else None for x in code])
-        for name, (form, code) in optimizer._store.built.items()
+        for name, (form, code) in history.built.items()
     }
 
 
-def describe(optimizer: Optimizer) -> str:
+def describe(optimizer: object, history: History) -> str:
     """The assigned settings as JSON, or "" for none. It has no space, which bincode forbids."""
-    changes = _changes(optimizer)
+    changes = {}
+    for name, first in history.built.items():
+        now = _form(value := _read(optimizer, name), first.code)
+        # An attribute in which a subclass keeps tensors or other objects is no setting.
+        is_setting = name == "lr" or callable(value) or not _has_new_code(now)
+        starts = history.starts.get(name, [])
+        if (starts or now != first.form) and is_setting:
+            changes[name] = [*starts, now] if first.form in starts else [*starts, first.form, now]
     return json.dumps(changes, separators=(",", ":")).replace(" ", r"\u0020") if changes else ""
 
 
-def to_restore(optimizer: Optimizer, text: str, source: str) -> dict[str, Any]:
+def to_restore(
+    optimizer: object, history: History, steps: int, text: str, source: str
+) -> dict[str, Any]:
     """The values that a load gives the settings of `optimizer`, where `describe` gave `text`.
 
     Raises:
         LoadingError: The run and the program ask for different values, or the run's is a function.
     """
-    store, wanted = optimizer._store, {}
+    wanted = {}
     for name, (*starts, last) in _parsed(text).items():
         place = f"{source} is from a run that assigned {type(optimizer).__name__}.{plain(name)}"
-        if name not in store.built:
+        if name not in history.built:
             raise LoadingError(f"{place}, which this optimizer lacks. Build it as it was then.")
-        now = _form(_read(optimizer, name), store.built[name].code)
+        now = _form(_read(optimizer, name), history.built[name].code)
         # A value that steps have used is history. One that none has used was meant for the next.
-        is_unused = store.steps == 0 or (name == "lr" and store.steps == store.rate_given_at)
+        is_unused = steps == 0 or (name == "lr" and steps == history.rate_given_at)
         if now == last:
             continue
         if _has_new_code(last):
@@ -91,7 +109,7 @@ def to_restore(optimizer: Optimizer, text: str, source: str) -> dict[str, Any]:
             )
         wanted[name] = last
     try:
-        values = {name: _value(form, store.built[name].code) for name, form in wanted.items()}
+        values = {name: _value(form, history.built[name].code) for name, form in wanted.items()}
         if "lr" in values:
             schedules.check_rate("lr", values["lr"])
     except (BurngenError, LookupError, TypeError, ValueError):
@@ -112,21 +130,8 @@ def starts_in(text: str) -> dict[str, list[Any]]:
     return {name: forms[:-1] for name, forms in _parsed(text).items()}
 
 
-def _read(optimizer: Optimizer, name: str) -> Any:
-    return optimizer._lr if name == "lr" else getattr(optimizer, name, None)
-
-
-def _changes(optimizer: Optimizer) -> dict[str, list[Any]]:
-    """The starts and the present form of each setting that was assigned, or that a load stated."""
-    changes = {}
-    for name, first in optimizer._store.built.items():
-        now = _form(value := _read(optimizer, name), first.code)
-        # An attribute in which a subclass keeps tensors or other objects is no setting.
-        is_setting = name == "lr" or callable(value) or not _has_new_code(now)
-        starts = optimizer._store.starts.get(name, [])
-        if (starts or now != first.form) and is_setting:
-            changes[name] = [*starts, now] if first.form in starts else [*starts, first.form, now]
-    return changes
+def _read(optimizer: object, name: str) -> Any:
+    return getattr(optimizer, "_lr" if name == "lr" else name, None)
 
 
 def _form(value: Any, code: list[Any], *, collect: bool = False, depth: int = 0) -> Any:

@@ -6,14 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from burngen.core import ParamId
 from burngen.errors import LoadingError, RecorderError
 from burngen.optim import assigned
-from burngen.optim.store import OptimizerRecord, State
+from burngen.optim.store import OptimizerRecord, State, Store
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
@@ -27,9 +27,6 @@ from burngen.record.writing import Writable, save
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.ops import settings
 
-if TYPE_CHECKING:
-    from burngen.optim.optimizer import Optimizer
-
 _STEPS_KEY = "burngen.steps"
 _ASSIGNED_KEY = "burngen.assigned"
 _ASSIGNED = "assigned"
@@ -38,7 +35,19 @@ _MAX_RANK = 8
 _ANY_TENSOR = Stored.of(np.empty(0))
 
 
-def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -> Path | None:
+class Saved(Protocol):
+    """What a file needs of an optimizer."""
+
+    _store: Store
+
+    @property
+    def lr(self) -> object: ...
+    def init(self, param: Tensor) -> State: ...
+    def into_record(self) -> OptimizerRecord: ...
+    def load_record(self, record: OptimizerRecord) -> None: ...
+
+
+def save_file(optimizer: Saved, path: Writable, recorder: Recorder | None) -> Path | None:
     target, choices = destination(path, recorder)
     record, form = optimizer.into_record(), StateForm(optimizer)
     if not choices.format.has_names and any(MASTER in x for x in record.states.values()):
@@ -57,7 +66,7 @@ def save_file(optimizer: Optimizer, path: Writable, recorder: Recorder | None) -
 
 
 def load_file(
-    optimizer: Optimizer, path: Readable, recorder: Recorder | None, steps: int | None
+    optimizer: Saved, path: Readable, recorder: Recorder | None, steps: int | None
 ) -> None:
     form = StateForm(optimizer)
     if steps is not None:
@@ -83,14 +92,14 @@ def tensors_of(record: OptimizerRecord) -> list[Tensor]:
     return [tensor for state in record.states.values() for tensor in state.values()]
 
 
-def _has_schedule(optimizer: Optimizer) -> bool:
+def _has_schedule(optimizer: Saved) -> bool:
     lr = optimizer.lr
     return any(map(callable, lr.values() if isinstance(lr, Mapping) else [lr]))
 
 
-def _built_in_rule(optimizer: Optimizer) -> str | None:
+def _built_in_rule(optimizer: Saved) -> str | None:
     """The name of the built-in optimizer whose `init` and `update` this one has, if any."""
-    own = type(optimizer)
+    own: Any = type(optimizer)
     bases: list[Any] = [base for base in own.__mro__ if base.__module__ == "burngen.optim.rules"]
     return next((b.__name__ for b in bases if (b.init, b.update) == (own.init, own.update)), None)
 
@@ -102,7 +111,7 @@ class StateForm:
     of `time` and `state`. A master weight is one more field, which Burn passes over.
     """
 
-    def __init__(self, optimizer: Optimizer, *, generic: bool = False) -> None:
+    def __init__(self, optimizer: Saved, *, generic: bool = False) -> None:
         self._optimizer, self._generic = optimizer, generic
         self._kind = None if generic else _built_in_rule(optimizer)
         self.has_time = self._kind not in ("Sgd", "RmsProp", "Muon")
@@ -144,7 +153,8 @@ class StateForm:
         if self._generic and _ASSIGNED in tensors:
             tensors = dict(tensors)
             changes = tensors.pop(_ASSIGNED).read().tobytes().decode("latin-1")
-        restored = assigned.to_restore(self._optimizer, changes, source)
+        store = self._optimizer._store
+        restored = assigned.to_restore(self._optimizer, store.history, store.steps, changes, source)
         needed = self._names(restored)
         # What an earlier setting needed stays in the state.
         spare = self._names(restored | assigned.first_values(changes)) if changes else []

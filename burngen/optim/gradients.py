@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import DeviceLike
+from burngen.backend.context import context, on_failure
 from burngen.core import ModuleVisitor, Param, ParamId, tree
 from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
@@ -156,17 +157,16 @@ class GradientsParams:
             )
         return self._tensors
 
-    def _snapshot(self) -> Callable[[], None]:
-        """A function that makes these gradients as they are now, even if they were consumed."""
-        before = self._tensors.copy(), self._consumed
+    def _before_change(self) -> None:
+        if context.undo is not None:
+            on_failure(self._reset, self._tensors.copy(), self._consumed)
 
-        def restore() -> None:
-            self._tensors, self._consumed = before
-
-        return restore
+    def _reset(self, tensors: dict[ParamId, Tensor], consumed: bool) -> None:
+        self._tensors, self._consumed = tensors, consumed
 
     def _consume(self) -> None:
-        self._tensors, self._consumed = {}, True
+        on_failure(self._reset, self._tensors, self._consumed)
+        self._reset({}, True)
 
     def get(self, id: ParamId) -> Tensor | None:
         """The gradient of a parameter, or None."""
@@ -179,10 +179,12 @@ class GradientsParams:
                 "GradientsParams.register takes a ParamId and a Tensor, "
                 f"got {type(id).__name__} and {type(grad).__name__}."
             )
+        self._before_change()
         self._live[id] = _off_graph(grad)
 
     def remove(self, id: ParamId) -> Tensor | None:
         """Take out the gradient of a parameter, which the next step then leaves alone."""
+        self._before_change()
         return self._tensors.pop(_checked_id("remove", id), None)
 
     def items(self) -> ItemsView[ParamId, Tensor]:

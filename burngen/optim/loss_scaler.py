@@ -6,7 +6,8 @@ import operator
 from typing import Any, TypeVar
 
 from burngen.backend import DeviceLike, is_tracer
-from burngen.backend.context import restores_context
+from burngen.backend.context import all_or_nothing, override
+from burngen.backend.tracing import require
 from burngen.base import Module
 from burngen.core import field
 from burngen.core.must_use import warn_if_unused
@@ -14,7 +15,7 @@ from burngen.derive import module
 from burngen.errors import ArgumentError, DeviceError, GradientError
 from burngen.optim import half_copy, overflow
 from burngen.optim.gradients import GradientsParams, beside, paths_by_id
-from burngen.optim.optimizer import Optimizer, all_or_nothing, only_if
+from burngen.optim.optimizer import Optimizer
 from burngen.tensor import Tensor, where
 from burngen.tensor.ops import settings
 
@@ -96,17 +97,15 @@ class LossScaler(Module):
         good = where(finite, self.good_steps + 1, 0)
         grows = good >= self.growth_interval
         scale = self.scale * where(finite, where(grows, 2.0, 1.0), 0.5)
-        before = self.scale, self.good_steps
 
         def step() -> M:
-            stepped = _step_if(finite, optimizer, model, grads)
+            # The condition is no argument of `step`, since a subclass may have overridden that.
+            with override(step_condition=finite):
+                stepped = optimizer.step(model, grads)
             self.scale, self.good_steps = scale.clip(_LEAST, _MOST), where(grows, 0, good)
             return stepped
 
-        def restore() -> None:
-            self.scale, self.good_steps = before
-
-        return all_or_nothing(step, optimizer, grads, restore)
+        return all_or_nothing(step)
 
 
 def _check_hope(hope: Tensor, model: Any, grads: GradientsParams) -> None:
@@ -116,14 +115,8 @@ def _check_hope(hope: Tensor, model: Any, grads: GradientsParams) -> None:
         "float16, use bfloat16."
     )
     if is_tracer(hope._array):
-        overflow.insist(hope, message.format("a gradient is"))
+        require(hope._array, message.format("a gradient is"), error=GradientError, always=True)
     elif not hope:
         broken = {id for id, grad in grads.items() if not grad.isfinite().all()}
         paths = (known[0] for id, known in paths_by_id(model).items() if id in broken)
         raise GradientError(message.format(f"the gradient of {next(paths, 'a parameter')} is"))
-
-
-@restores_context
-def _step_if(finite: Tensor, optimizer: Optimizer, model: M, grads: GradientsParams) -> M:
-    with only_if(finite):
-        return optimizer.step(model, grads)

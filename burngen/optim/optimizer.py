@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
 from burngen.backend import backend_of, is_tracer, trace_level
-from burngen.backend.context import context, override, restores_context
-from burngen.core import ModuleMapper, Param, ParamId, RunningState, tree
+from burngen.backend.context import all_or_nothing, context, restores_context
+from burngen.core import ModuleMapper, ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.tensors import placement, twin
+from burngen.core.updating import update_in_place
 from burngen.core.visitors import mapping
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
 from burngen.optim import assigned, half_copy
-from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, trainable, widened
+from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, widened
 from burngen.optim.masters import exact
 from burngen.optim.schedules import Schedule, check_number, check_rate
 from burngen.optim.store import OptimizerRecord, Pack, State, Store
@@ -37,21 +39,18 @@ Scalar: TypeAlias = float | Tensor
 class Run(Protocol):
     """Where a step finds its state and its numbers: in the optimizer, or in a trace's inputs."""
 
+    level: object | None
+    """The `trace_level()` at which it serves steps."""
+
     def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]: ...
 
     def scalars(self, pack: Pack, group: int) -> tuple[Scalar, Scalar]:
         """The learning rate, and the number of this update."""
 
-    def commit(self, states: dict[Pack, State], applied: Tensor | None) -> None:
-        """Store the states. Where `applied` is false, they do not count as an update."""
-
-
-def only_if(condition: Tensor) -> override:
-    """Within a `with` block, a step changes no parameter and no state unless `condition` is true.
-
-    It is no argument of `step`, since a subclass may have overridden that.
-    """
-    return override(step_condition=condition)
+    def commit(
+        self, values: dict[ParamId, Tensor], states: dict[Pack, State], applied: Tensor | None
+    ) -> None:
+        """Store the states behind the new `values`. If `applied` is false, it is no update."""
 
 
 def _noting_settings(init: Callable[..., None]) -> Callable[..., None]:
@@ -61,7 +60,7 @@ def _noting_settings(init: Callable[..., None]) -> Callable[..., None]:
     def construct(self: Optimizer, /, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
         if hasattr(self, "_store"):  # If not, the first use says what is missing.
-            self._store.built = assigned.firsts(self)
+            self._store.history.built = assigned.firsts(self)
 
     return construct
 
@@ -81,10 +80,13 @@ class Optimizer:
     """True promises that `update` treats every element alone (no norms, no use of the shape), so
     that many small parameters can be updated as one vector."""
 
+    _traced: Run | None = None
+    """On the copy that a compiled function is passed, what takes its steps."""
+
     def __init__(self, lr: LearningRate) -> None:
         self.lr = lr
         self._store = Store()
-        self._store.built = assigned.firsts(self)
+        self._store.history.built = assigned.firsts(self)
 
     def __init_subclass__(cls) -> None:
         # A base's promise does not cover an update that it has never seen.
@@ -119,7 +121,7 @@ class Optimizer:
         check_rate(f"{type(self).__name__}: lr", lr)
         self._lr = dict(lr) if isinstance(lr, Mapping) else lr
         if hasattr(self, "_store"):
-            self._store.rate_given_at = self._store.steps
+            self._store.history.rate_given_at = self._store.steps
 
     @property
     def steps(self) -> int:
@@ -142,33 +144,14 @@ class Optimizer:
         warn_if_unused("step", keep="model = optimizer.")
 
         def commit() -> M:
-            run.commit(states, context.step_condition)
+            run.commit(values, states, context.step_condition)
             grads._consume()
             return stepped
 
-        return all_or_nothing(commit, self, grads)
+        return all_or_nothing(commit)
 
     def _step_in_place(self, model: Any, grads: GradientsParams) -> None:
-        """`step`, which a subclass may have overridden, with its result put into `model`."""
-        leaves = [leaf for _, leaf in tree.unique(tree.leaves(model))]
-        olds = [(x, x._tensor) for x in leaves if isinstance(x, Param) and x.is_require_grad]
-
-        def step() -> None:
-            values = trainable(self.step(model, grads), "update_params")
-            half_copy.hand_over(grads._copy, values.values(), model)
-            for param, old in olds:
-                if (value := values.get(param.id, old)) is not old:
-                    param._assign(value)
-            for leaf in leaves:
-                if isinstance(leaf, RunningState):
-                    leaf.value_sync()  # A step ends a round, also for threads that have ended.
-                    leaf._forget()
-
-        def restore() -> None:
-            for param, old in olds:
-                param._tensor = old
-
-        all_or_nothing(step, self, grads, restore)
+        update_in_place(model, grads, self)
 
     @restores_context
     def _compute(
@@ -216,16 +199,19 @@ class Optimizer:
 
     def _run(self) -> Run:
         _check_constructed(self)
-        level, trace = trace_level(), context.trace
-        if level is None:
-            return _EagerRun(self)
+        run, level, trace = self._traced or _EagerRun(self), trace_level(), context.trace
+        if run.level == level:
+            return run
         if trace is None or trace.level != level:
             raise TraceError(
                 f"{type(self).__name__}.step under a JAX transform (jit, grad, vmap or scan) would "
                 "lose the optimizer's new state. Compile with bg.jit, or use optax with bg.split."
             )
-        run: Run = trace.optimizer_run(self)
-        return run
+        raise TraceError(
+            f"{trace.name} steps an optimizer ({type(self).__name__}) that it closed over or made, "
+            "so its new state would be lost. Pass it as an argument of bg.jit. In bg.scan, add up "
+            "the gradients in the carry and step afterwards."
+        )
 
     def _checked(self, result: Any, old: Tensor, before: State) -> tuple[Tensor, State]:
         name = type(self).__name__
@@ -250,7 +236,7 @@ class Optimizer:
     def _report_read(self, what: str) -> None:
         """An argument moves on from call to call; one that is closed over must stand still."""
         if (trace := context.trace) is not None:
-            if trace.is_argument(self):
+            if self._traced is not None:
                 self._refuse_in_trace(what)
             trace.read(self)
 
@@ -264,7 +250,7 @@ class Optimizer:
     def into_record(self) -> OptimizerRecord:
         """A snapshot of the state, which later steps do not change."""
         self._report_read("Taking the record")
-        return self._store.into_record(assigned.describe(self))
+        return self._store.into_record(assigned.describe(self, self._store.history))
 
     def load_record(self, record: OptimizerRecord) -> None:
         """Replace the state, in place. The next step checks that it fits the model.
@@ -278,9 +264,10 @@ class Optimizer:
                 f"{type(self).__name__}.load_record takes what an optimizer's into_record "
                 f"returned, got {type(record).__name__}. For a file, call load_file."
             )
-        settings = assigned.to_restore(self, record.assigned, "The record")
-        store = Store.of(record, self._store.built)
-        store.starts = self._store.starts | store.starts
+        history, steps = self._store.history, self._store.steps
+        settings = assigned.to_restore(self, history, steps, record.assigned, "The record")
+        store = Store.of(record, history.built)
+        store.history.starts = history.starts | store.history.starts
         for name, value in settings.items():
             setattr(self, name, value)
         self._store = store
@@ -316,7 +303,7 @@ class Optimizer:
         return vars(self) | {
             "_store": self.into_record(),
             "_saved_with": self._store.saved_with,
-            "_built": assigned.without_unused_code(self),
+            "_built": assigned.without_unused_code(self, self._store.history),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -347,30 +334,19 @@ def take_apart(optimizer: Optimizer) -> Parts:
     """The parts of an optimizer. The store is its own, not a copy."""
     _check_constructed(optimizer)
     settings = dict(vars(optimizer))
+    settings.pop("_traced", None)
     return Parts(settings, settings.pop("_lr"), settings.pop("_store"))
 
 
-def put_together(optimizer: Optimizer, parts: Parts) -> None:
-    """Make `optimizer` consist of these parts, in place."""
-    optimizer.__dict__ = {**parts.settings, "_lr": parts.lr, "_store": parts.store}
-
-
-def all_or_nothing(
-    step: Callable[[], M], optimizer: Optimizer, grads: GradientsParams, *also: Callable[[], None]
-) -> M:
-    """`step()`. If it raises or is interrupted, the caller gets no model, so the step is undone.
-
-    The optimizer and the gradients are put back, and `also` puts back whatever else it changes.
-    """
-    undo = [*also, take_apart(optimizer).store.snapshot()]
-    if isinstance(grads, GradientsParams):  # If not, the step says what is wrong.
-        undo.append(grads._snapshot())
-    try:
-        return step()
-    except BaseException:
-        for restore in undo:
-            restore()
-        raise
+def traced_copy(optimizer: Optimizer, run: Run) -> Optimizer:
+    """What stands for `optimizer` in a trace. `run` takes its steps, and spares the real state."""
+    copy = object.__new__(type(optimizer))
+    vars(copy).update(vars(optimizer), _traced=run)
+    for cls in type(optimizer).__mro__:
+        for name, slot in vars(cls).items():
+            if inspect.ismemberdescriptor(slot) and hasattr(optimizer, name):
+                slot.__set__(copy, getattr(optimizer, name))
+    return copy
 
 
 def arrange(
@@ -405,6 +381,8 @@ def _check_constructed(optimizer: Optimizer) -> None:
 
 
 class _EagerRun:
+    level: object | None = None
+
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self._rates: dict[int, float] = {}
@@ -419,11 +397,13 @@ class _EagerRun:
             self._rates[group] = rate_of(self._optimizer, group)
         return self._rates[group], pack.time + 1
 
-    def commit(self, states: dict[Pack, State], applied: Tensor | None) -> None:
+    def commit(
+        self, values: dict[ParamId, Tensor], states: dict[Pack, State], applied: Tensor | None
+    ) -> None:
         updates = 1 if applied is None else int(applied)
+        self._optimizer._store.count_steps(1)
         for pack, state in states.items():
             pack.state, pack.time = state, pack.time + updates
-        self._optimizer._store.steps += 1
 
 
 class _Stepped(ModuleMapper):

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from burngen.backend import is_tracer
-from burngen.backend.context import context
 from burngen.backend.tracing import literal, require
 from burngen.core import Param, RunningState, tree
 from burngen.core.state import spoils
@@ -62,17 +61,9 @@ def _chosen(back: Tensor, olds: list[Tensor], news: list[Tensor]) -> list[Tensor
 def _check_field(path: str, field: Tensor, overflowed: Tensor) -> None:
     """An assignment keeps no earlier value to go back to. `-inf` passes, since masks hold it."""
     sound = beside((field < math.inf).all(), overflowed) | ~overflowed
-    insist(
-        sound,
+    message = (
         f"LossScaler: the forward pass overflowed, and the Tensor field {literal(path)} holds nan "
         "or inf, which would stay in the model. Keep that value in a RunningState, which the "
-        "scaler can put back.",
+        "scaler can put back."
     )
-
-
-def insist(ok: Tensor, message: str) -> None:
-    """Raise unless `ok`, even under `bg.jit(check=False)`: a scaled step waits for its result."""
-    if is_tracer(ok._array) and (trace := context.trace) is not None:
-        trace.insist(ok._array, GradientError, message)
-    else:
-        require(ok._array, message, error=GradientError)
+    require(sound._array, message, error=GradientError, always=True)

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from burngen.backend import backend_of
+from burngen.backend.context import on_failure
 from burngen.core import ParamId
 from burngen.core.tensors import FLOAT, category, devices_of, twin
 from burngen.errors import LoadingError
-from burngen.optim.assigned import First, starts_in
+from burngen.optim.assigned import First, History, starts_in
 from burngen.optim.gradients import widened
 from burngen.record.optimizer_names import MASTER
 from burngen.tensor import Tensor, wrap
@@ -78,18 +79,13 @@ class Store:
     """All that an optimizer's steps change. Rearranging the packs never changes a value."""
 
     def __init__(self) -> None:
+        self.history = History()
         self.packs: dict[ParamId, Pack] = {}
         self.steps = 0
         self.saved_with: set[ParamId] = set()
         """The ids of the modules that one checkpoint restored together with this state."""
         self.unclaimed: set[ParamId] = set()
         """Loaded state that no step has met a parameter for yet."""
-        self.built: dict[str, First] = {}
-        """The optimizer's settings as its constructor left them."""
-        self.starts: dict[str, list[Any]] = {}
-        """For each setting that a load has stated, what the run's earlier programs started from."""
-        self.rate_given_at = 0
-        """How many steps had been taken when `lr` was assigned."""
         self._may_have_spare = False
         """Whether an assignment, such as `momentum = 0`, may have left loaded state unused."""
         self._arranged: tuple[Hashable, list[Pack]] = None, []
@@ -97,8 +93,8 @@ class Store:
     @classmethod
     def of(cls, record: OptimizerRecord, built: dict[str, First]) -> Store:
         store = cls()
-        store.built, store._may_have_spare = built, bool(record.assigned)
-        store.starts = starts_in(record.assigned)
+        store.history = History(built, starts_in(record.assigned))
+        store._may_have_spare = bool(record.assigned)
         for id, state in record.states.items():
             store.put(Pack((id,), ((),), _twins(state), record.times[id]))
         store.steps, store.unclaimed = record.steps, set(record.states)
@@ -123,8 +119,8 @@ class Store:
                 "that was saved with it (or use bg.save_checkpoint), or start a new optimizer."
             )
 
-    def snapshot(self) -> Callable[[], None]:
-        """A function that takes back the steps from now on."""
+    def count_steps(self, count: int) -> None:
+        """Count steps that are about to change the packs. `all_or_nothing` can take them back."""
         # The arrangement is kept too. Packing again would compile, and JAX's caches do not survive
         # an interrupt during that.
         before = self.packs.copy(), self.steps, self.unclaimed.copy(), self._arranged
@@ -135,7 +131,8 @@ class Store:
             for pack, state, time in contents:
                 pack.state, pack.time = state, time
 
-        return restore
+        on_failure(restore)
+        self.steps += count
 
     def put(self, *packs: Pack) -> None:
         # One update, so that an interrupt cannot leave a parameter in two packs.

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from burngen.backend.context import on_failure
 from burngen.backend.registry import is_jax_array
-from burngen.containers import entries
+from burngen.containers import entries, fields
 from burngen.core import Param, ParamId, RunningState, param, state
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
-from burngen.optim.optimizer import put_together, take_apart
+from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
 from burngen.transforms.flat import flattened
 from burngen.transforms.statics import Identity, static_key
@@ -49,8 +49,7 @@ def _parts(owner: Any) -> dict[Any, Any]:
     if is_module(owner):
         return {name: value_of(owner, name) for name in schema_of(owner).by_name}
     if dataclasses.is_dataclass(owner):
-        fields = {field.name: getattr(owner, field.name) for field in dataclasses.fields(owner)}
-        return getattr(owner, "__dict__", {}) | fields
+        return getattr(owner, "__dict__", {}) | dict(fields(owner) or ())
     return dict(entries(owner) or ())
 
 
@@ -95,12 +94,6 @@ class Snapshot:
         self._objects, self._labels, self._function = objects, labels, function
         self._parts = [_parts(owner) for owner in objects]
         self._forms = [{key: _form(x) for key, x in parts.items()} for parts in self._parts]
-
-    def restore_optimizers(self) -> None:
-        """Optimizers are not copied for a trace, so a setting changed in it is put back."""
-        for owner, parts in zip(self._objects, self._parts, strict=True):
-            if isinstance(owner, Optimizer):
-                put_together(owner, take_apart(owner)._replace(settings=parts))
 
     def changes(self) -> tuple[list[Change], list[Any]]:
         """Each change with its new value.
@@ -147,27 +140,8 @@ class Snapshot:
         )
 
 
-def undoer(owner: Any, key: Any) -> Callable[[], None]:
-    """A function that takes back what `apply` is about to do."""
-    if isinstance(owner, GradientsParams):
-        return owner._snapshot()
-    if isinstance(owner, Param | RunningState):
-        return functools.partial(owner._assign, _parts(owner)["value"])
-    if isinstance(owner, Tensor):
-        before = owner._array, owner._node
-
-        def restore() -> None:
-            owner._array, owner._node = before
-
-        return restore
-    parts = _parts(owner)
-    return functools.partial(
-        apply, owner, key, [*parts.values()][key.place] if isinstance(key, Nth) else parts[key]
-    )
-
-
 def apply(owner: Any, key: Any, value: Any) -> None:
-    """Make one change to the caller's own object."""
+    """Make one change to the caller's own object, which `all_or_nothing` can take back."""
     if isinstance(key, Nth):
         key = list(_parts(owner))[key.place]
     if isinstance(owner, RunningState) and key == "held":
@@ -175,12 +149,18 @@ def apply(owner: Any, key: Any, value: Any) -> None:
     elif isinstance(owner, Param | RunningState):
         owner._assign(value)
     elif isinstance(owner, Tensor):
-        owner._array, owner._node = value, None
+        _set_attribute(owner, "_array", value)
+        _set_attribute(owner, "_node", None)
     elif isinstance(owner, GradientsParams) and key == "consumed":
         owner._consume()
-    elif isinstance(owner, GradientsParams):
-        owner._tensors[key] = value
-    elif isinstance(owner, list | dict):
-        owner[key] = value
+    elif isinstance(owner, list | dict | GradientsParams):
+        items: Any = owner._tensors if isinstance(owner, GradientsParams) else owner
+        on_failure(items.__setitem__, key, items[key])
+        items[key] = value
     else:
-        object.__setattr__(owner, key, value)
+        _set_attribute(owner, key, value)
+
+
+def _set_attribute(owner: object, name: str, value: Any) -> None:
+    on_failure(object.__setattr__, owner, name, getattr(owner, name))
+    object.__setattr__(owner, name, value)

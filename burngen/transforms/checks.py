@@ -7,7 +7,7 @@ there JAX's `checkify` carries it out.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,8 @@ from jax.experimental import checkify
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from burngen import errors
-from burngen.backend import Array, trace_level
+from burngen.backend import Array
+from burngen.backend.context import Check
 from burngen.backend.tracing import literal
 from burngen.errors import BurngenError
 
@@ -24,45 +25,35 @@ compiling = jax.make_user_context(default_value=False)  # type: ignore[no-untype
 """Keeps JAX from sharing the trace of a function between code with and without checks."""
 
 
-class Checks:
-    """The checks of one trace, and then the verdict on each call."""
+class Verdict:
+    """Reads from a program's last outputs whether a call has passed its checks."""
 
-    def __init__(self) -> None:
-        self.ahead: list[tuple[int, Callable[[Array], None]]] = []
-        """The checks of arguments, each with the position of its array."""
-        self._texts: list[tuple[type[BurngenError], str, int]] = []
-        self._passed: list[Array] = []
-        self._shown: list[Array] = []
+    def __init__(self, checks: list[tuple[Check, list[Array]]]) -> None:
+        self._checks = [(check, len(arrays) - 1) for check, arrays in checks]
 
     def __bool__(self) -> bool:
-        """Whether any are inside the program."""
-        return bool(self._texts)
-
-    def add(
-        self, level: object, ok: Array, error: type[BurngenError], message: str, *values: Array
-    ) -> None:
-        """Note a check of the function whose trace has this `level`."""
-        if trace_level() != level:
-            checkify.check(ok, f"{error.__name__}: {message}", *values)
-            return
-        self._texts.append((error, message, len(values)))
-        self._passed.append(ok)
-        self._shown += values
-
-    def outputs(self) -> list[Array]:
-        """The program's last outputs: the values that messages show, and which checks passed."""
-        outputs = [*self._shown, jax.numpy.stack(self._passed)] if self else []
-        self._passed, self._shown = [], []  # JAX's leak checker would find the tracers here.
-        return outputs
+        """Whether there are any checks."""
+        return bool(self._checks)
 
     def failure(self, outputs: Sequence[Array]) -> BurngenError | None:
         """The error of the first check that a call failed. This waits for the program."""
         if not self or all(passed := np.asarray(outputs[-1]).tolist()):
             return None
         at: int = passed.index(False)
-        error, message, count = self._texts[at]
-        start = -1 - sum(later for *_, later in self._texts[at:])
-        return error(message.format(*jax.device_get(outputs[start : start + count])))
+        check, count = self._checks[at]
+        start = -1 - sum(later for _, later in self._checks[at:])
+        return check.error(check.message.format(*jax.device_get(outputs[start : start + count])))
+
+
+def as_outputs(checks: list[tuple[Check, list[Array]]]) -> list[Array]:
+    """The outputs for a `Verdict`: the values that messages show, and which checks passed."""
+    shown = [value for _, (_, *values) in checks for value in values]
+    return [*shown, jax.numpy.stack([arrays[0] for _, arrays in checks])] if checks else []
+
+
+def add_inner(check: Check, ok: Array, *values: Array) -> None:
+    """Make a check inside a transform of the user's. `raise_inner` reads the text again."""
+    checkify.check(ok, f"{check.error.__name__}: {check.message}", *values)
 
 
 def with_index_checks(jaxpr: Any, picks: list[tuple[Any, str]]) -> Any:
@@ -83,7 +74,9 @@ def with_index_checks(jaxpr: Any, picks: list[tuple[Any, str]]) -> Any:
             pairs = zip(starts, bounds, strict=True)
             fits = [jax.numpy.all((start >= 0) & (start <= bound)) for start, bound in pairs]
             text = f"an index is out of range for a NumPy array of shape {shape}, at {place}."
-            checkify.check(jax.numpy.stack(fits).all(), f"IndexingError: {literal(text)}")
+            add_inner(
+                Check(errors.IndexingError, literal(text), False), jax.numpy.stack(fits).all()
+            )
         return list(outputs)
 
     return jax.make_jaxpr(checked)(*jaxpr.in_avals)

@@ -8,7 +8,7 @@ of a new optimizer. Importing this file imports JAX.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any
 
@@ -16,25 +16,25 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 
 from burngen.backend import Array
 
-_values: ContextVar[Sequence[Array] | None] = ContextVar("extra_inputs", default=None)
+_values: ContextVar[Mapping[Hashable, Array] | None] = ContextVar("extra_inputs", default=None)
 
 
 class _Placeholder(Primitive):
     def bind(self, *args: Any, **params: Any) -> Any:
         values = _values.get()
-        return super().bind(*args, **params) if values is None else values[params["position"]]  # type: ignore[no-untyped-call]
+        return super().bind(*args, **params) if values is None else values[params["key"]]  # type: ignore[no-untyped-call]
 
 
 _PLACEHOLDER = _Placeholder("burngen_extra_input")
-_PLACEHOLDER.def_abstract_eval(lambda *, position, aval: aval)  # type: ignore[no-untyped-call]
+_PLACEHOLDER.def_abstract_eval(lambda *, key, aval: aval)  # type: ignore[no-untyped-call]
 
 
-def placeholder(position: int, aval: Any) -> Array:
-    """A tracer of type `aval` that stands for extra input number `position`."""
-    return _PLACEHOLDER.bind(position=position, aval=aval)
+def placeholder(key: Hashable, aval: Any) -> Array:
+    """A tracer of type `aval` that stands for the extra input `key`."""
+    return _PLACEHOLDER.bind(key=key, aval=aval)
 
 
-def replay(jaxpr: Any, arguments: Sequence[Array], extra: Sequence[Array]) -> list[Array]:
+def replay(jaxpr: Any, arguments: Sequence[Array], extra: Mapping[Hashable, Array]) -> list[Array]:
     """Run a traced program with its placeholders filled in."""
     context = copy_context()  # Nothing needs to be put back, so Ctrl-C cannot leave it set.
     context.run(_values.set, extra)

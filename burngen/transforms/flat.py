@@ -235,11 +235,12 @@ class Flattener:
         if (fields := containers.fields(value)) is None:
             return None
         held = getattr(value, "__dict__", None) or dict(fields)
-        if type(value).__eq__ is object.__eq__ and ATOMS.issuperset(map(type, held.values())):
+        kind: Any = type(value)
+        if kind.__eq__ is object.__eq__ and ATOMS.issuperset(map(type, held.values())):
             return None  # A copy would not equal it, as a key of a dict.
         items = tuple([self._any(item, True) for item in held.values()])
         self._meet(value)
-        return DATACLASS, type(value), tuple(held), items
+        return DATACLASS, kind, tuple(held), items
 
 
 def flattened(value: Any, *, everything: bool = True) -> Flattener:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -11,31 +12,25 @@ import numpy as np
 from jax.experimental import checkify
 
 from burngen.backend import Array, is_tracer, jax_modes
-from burngen.backend.context import override, restores_context
+from burngen.backend.context import all_or_nothing
 from burngen.errors import TraceError
 from burngen.optim import Optimizer
+from burngen.optim.optimizer import traced_copy
 from burngen.optim.store import Pack
-from burngen.tensor import Tensor, random
+from burngen.tensor import random
 from burngen.transforms import changes, checks, extra_inputs, interrupts
 from burngen.transforms.call import JitCall, number_dtype
 from burngen.transforms.donation import Donation, pair_up
 from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.flat import Assembler, Flattener
 from burngen.transforms.graphs import Graphs
+from burngen.transforms.jit_trace import TICKET, JitTrace
 from burngen.transforms.narrowing import Narrowing
-from burngen.transforms.result import Fixed, plan_result
+from burngen.transforms.result import plan_result
 from burngen.transforms.statics import can_change
-from burngen.transforms.stepping import OptimizerPlan
+from burngen.transforms.stepping import OptimizerPlan, TracedRun
 from burngen.transforms.successors import match_by_id
-from burngen.transforms.trace import NUMBERS, STATE, TICKET, JitTrace
 from burngen.transforms.watch.closure import Watch
-
-UNKNOWN_VALUE = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-    jax.errors.NonConcreteBooleanIndexError,
-)
 
 
 class Program:
@@ -53,32 +48,31 @@ class Program:
     ) -> None:
         self._name = name
         self.watch = Watch(function, name, [call.flat])
-        trace = JitTrace(call.flat, name, check, warns=self.watch.unseen is not None)
+        trace = JitTrace(name, self.watch, check, call.flat)
         self._shardings: list[Any] = []
         self._renewed: dict[int, int] = {}
         """For the position of a parameter's array, that of the output which replaces it."""
         # Gradient rules cannot name the layouts that explicit axes need, so a step is automatic.
         trains = any(isinstance(value, Optimizer) for value in call.flat.objects)
         self._is_mixed = jax_modes.mixes_modes(call.flat.arrays, automatic=trains)
-        with self._guarded(trace), self._sharding_mode(call), checks.compiling(check):
-            jaxpr = jax.make_jaxpr(lambda *arrays: self._trace(function, call, trace, arrays))(
-                *call.flat.arrays
-            )
+        with self._sharding_mode(call), checks.compiling(check):
+            body = functools.partial(self._trace, function, call, trace)
+            jaxpr, _ = trace.record(body, *call.flat.arrays)
+        self._check_closed_over(trace)
         if any(map(is_tracer, jaxpr.consts)):
-            raise self._leak()
+            raise trace.leak()
         self._narrowing = Narrowing(name, jaxpr, call.numpy_arguments())
         if check and self._narrowing.picks:
             with self._sharding_mode(call):
                 jaxpr = checks.with_index_checks(jaxpr, self._narrowing.picks)
         changed = [call.flat.objects[change.position] for change in self._changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
-        self._extra_count, self._numbers = STATE + len(trace.state_types), trace.number_count
-        self._draws, self._checks = trace.draws, trace.checks
+        self._draws, self._ahead = trace.draws, trace.ahead
         self.differentiates = trace.differentiates
         self._has_inner_checks = checks.has_inner_checks(jaxpr)
         # The verdict of `checkify` is not at hand inside the program, to keep the old values by.
         donates = donate and not self._has_inner_checks
-        self._donation = self._plan_donation(jaxpr, trace) if donates else None
+        self._donation = self._plan_donation(jaxpr) if donates else None
         self._run = self._compile(jaxpr)
         self.repeats = self._reason_to_repeat()
         """Why every call must trace again, if it must."""
@@ -89,7 +83,7 @@ class Program:
             if previous is not None and previous._print == self._print:
                 self._run = previous._run
 
-    def _plan_donation(self, jaxpr: Any, trace: JitTrace) -> Donation:
+    def _plan_donation(self, jaxpr: Any) -> Donation:
         inputs, outputs, passed_on = jaxpr.in_avals, jaxpr.out_avals, set(self._result.arrays)
         params = {
             position: at
@@ -97,7 +91,8 @@ class Program:
             if position not in passed_on and inputs[position].dtype == outputs[at].dtype
         }
         new_state = {at: outputs[at] for at in range(self._computed, self._state_end)}
-        return Donation(params, pair_up(trace.state_types, new_state))
+        old_state = [aval for plan in self._plans for aval in plan.state.values()]
+        return Donation(params, pair_up(old_state, new_state))
 
     def _reason_to_repeat(self) -> str | None:
         if self.watch.unseen is not None:
@@ -106,7 +101,7 @@ class Program:
                 "function again, which is slow, and compiles if the program differs. Take what "
                 "you need of it outside the function, and pass that as an argument."
             )
-        for value in (x.value for x in self._result.opaque if isinstance(x, Fixed)):
+        for value in self._result.opaque.fixed:
             if id(value) not in self.watch.met and can_change(value):
                 return (
                     f"returns a {type(value).__name__} that it makes, which only Python can make "
@@ -120,28 +115,9 @@ class Program:
             return contextlib.nullcontext()
         return jax_modes.made_automatic(call.flat.arrays)
 
-    @contextlib.contextmanager
-    def _guarded(self, trace: JitTrace) -> Iterator[None]:
-        """Undo what the trace did to closed-over objects, and raise if it did anything."""
-        try:
-            yield
-        except UNKNOWN_VALUE as error:
-            raise TraceError(
-                f"bg.jit({self._name}) needs the value of an array while it is traced, for an "
-                "`if`, a shape or a NumPy call. Pass such a value as a Python number, which is "
-                "static, or choose with bg.where."
-            ) from error
-        except jax.errors.UnexpectedTracerError as error:
-            raise self._leak() from error
-        except TypeError as error:
-            if not str(error).startswith("JAX arrays are immutable"):
-                raise
-            raise TraceError(
-                f"bg.jit({self._name}) writes into an array, but a traced one cannot change. Make "
-                "a Tensor of it, use slice_assign, and return the result."
-            ) from error
-        finally:
-            changed, (stored, cached) = trace.undo(), self.watch.undo()
+    def _check_closed_over(self, trace: JitTrace) -> None:
+        """Raise if the trace did anything to a closed-over object. That has been undone."""
+        changed, stored, cached = next(iter(trace.changed), None), trace.stored, trace.cached
         if cached is not None:
             raise TraceError(
                 f"bg.jit({self._name}) calls `{cached}`, whose cache would keep a traced tensor "
@@ -158,44 +134,34 @@ class Program:
                 "what the function makes; or use a module that changes nothing, as valid() gives."
             )
 
-    def _leak(self) -> TraceError:
-        return TraceError(
-            f"bg.jit({self._name}) uses a tensor that an earlier trace left behind, in a cache or "
-            "an object of a library. Make it outside the compiled function, or anew each time "
-            "inside."
-        )
-
-    @restores_context
     def _trace(
-        self, function: Callable[..., Any], call: JitCall, trace: JitTrace, arrays: Sequence[Array]
+        self, function: Callable[..., Any], call: JitCall, trace: JitTrace, *arrays: Array
     ) -> list[Array]:
         """Run the function on traced copies of the arguments. Gives the program's outputs."""
         flat = call.flat
-        copies = Assembler(arrays, flat.ids, flat.opaque, flat.graphs, everything=True)
+        runs = {id(x): TracedRun(flat, x, arrays) for x in flat.objects if isinstance(x, Optimizer)}
+        opaque = [traced_copy(x, runs[id(x)]) if id(x) in runs else x for x in flat.opaque]
+        copies = Assembler(arrays, flat.ids, opaque, flat.graphs, everything=True)
         args, kwargs = call.arguments([copies.build(skeleton) for skeleton in flat.skeletons])
         Graphs(flat.objects, flat.graphs).connect(copies.objects)
         snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
         trace.begin(copies.objects, arrays)
-        try:
-            with override(trace=trace):
-                result = function(*args, **kwargs)
-            changed, values = snapshot.changes()
-        finally:
-            snapshot.restore_optimizers()
+        result = trace.run(lambda: function(*args, **kwargs))
+        changed, values = snapshot.changes()
 
         out = Flattener(everything=True).knowing(copies.objects)
-        skeleton = out.flatten((result, *values), lambda: f"bg.jit({self._name}): its result")
-        self._result, outputs = plan_result(flat, arrays, out, skeleton, trace.new_ids)
+        out.flatten((result, *values), lambda: f"{trace.name}: its result")
+        self._result, outputs = plan_result(flat, arrays, out, trace.new_ids)
         self._changes, self._computed = changed, len(outputs)
         olds = [snapshot.old_value(change) for change in changed]
-        self._find_successors(flat, trace, out, outputs, zip(olds, values, strict=True))
-        self._optimizer_plans = [run.plan for run in trace.runs.values()]
-        for run in trace.runs.values():
-            for array, sharding in run.finish():
-                outputs.append(array)
-                self._shardings.append(sharding)
+        updates = {id(array): at for run in runs.values() for array, at in run.updates}
+        self._find_successors(flat, trace, out, outputs, updates, zip(olds, values, strict=True))
+        self._plans = [run.plan for run in runs.values() if run.plan.steps]
+        for array, sharding in (x for run in runs.values() if run.plan.steps for x in run.finish()):
+            outputs.append(array)
+            self._shardings.append(sharding)
         self._state_end = len(outputs)
-        checked = trace.checks.outputs()
+        self._checks, checked = checks.Verdict(trace.checks), checks.as_outputs(trace.checks)
         self._shardings += [None] * len(checked)
         trace.release()
         return outputs + checked
@@ -206,10 +172,10 @@ class Program:
         trace: JitTrace,
         out: Flattener,
         outputs: list[Array],
+        updates: dict[int, int],
         changed: Iterable[tuple[Any, Any]],
     ) -> None:
         """Note which input each output replaces: it inherits the layout, and perhaps the memory."""
-        updates = {id(array): at for run in trace.runs.values() for array, at in run.updates}
         replaces = {key: updates[key] for key in map(id, outputs) if key in updates}
         for old, new in changed:
             for before, after in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=False):
@@ -229,13 +195,14 @@ class Program:
                 self._renewed[home] = position
 
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
-        donation, count, has_checks = self._donation, self._numbers, bool(self._checks)
-        arguments = len(jaxpr.in_avals)
+        donation, has_checks, arguments = self._donation, bool(self._checks), len(jaxpr.in_avals)
+        state_keys = [key for plan in self._plans for key in plan.state]
+        number_keys = [key for plan in self._plans for key in (*plan.rates, *plan.times)]
 
-        def program(kept: list[Array], spent: list[Array], host: list[Array]) -> list[Array]:
+        def program(kept: list[Array], spent: list[Array], numbers: Array, ticket: Array) -> Any:
             inputs = donation.join(kept, spent, arguments) if donation else kept
-            numbers = [host[NUMBERS][place] for place in reversed(range(count))]
-            extra = [*host, *inputs[arguments:], *numbers]
+            extra = {TICKET: ticket, **dict(zip(state_keys, inputs[arguments:], strict=True))}
+            extra |= {key: numbers[at] for at, key in enumerate(number_keys)}
             outputs = extra_inputs.replay(jaxpr, inputs[:arguments], extra)
             if donation and has_checks:
                 donation.keep_unless(outputs[-1].all(), spent, outputs)
@@ -257,12 +224,12 @@ class Program:
         if not self.watch.is_current(call.flat) or self.repeats:
             return None
         packs = self.packs(call)
-        return packs if all(map(OptimizerPlan.fits, self._optimizer_plans, packs)) else None
+        return packs if all(map(OptimizerPlan.fits, self._plans, packs)) else None
 
     def packs(self, call: JitCall) -> list[list[Pack]]:
         if self._is_mixed:
             jax_modes.make_automatic(call.flat.arrays)
-        return [plan.packs(call.flat) for plan in self._optimizer_plans]
+        return [plan.packs(call.flat) for plan in self._plans]
 
     def run(self, call: JitCall, packs: list[list[Pack]]) -> Any:
         """The function's result. If this raises, the arguments are as they were.
@@ -273,61 +240,55 @@ class Program:
         flat = call.flat
         self._narrowing.check(call.from_numpy)
         self._check_arguments(call)
-        extra: list[Array] = [None] * self._extra_count
-        if self._numbers:
-            extra[NUMBERS] = np.empty(self._numbers, number_dtype())
-        for plan, own in zip(self._optimizer_plans, packs, strict=True):
-            plan.supply(flat, own, extra, extra[NUMBERS])
+        plans = list(zip(self._plans, packs, strict=True))
+        state = [tensor for own in packs for pack in own for tensor in pack.state.values()]
+        # The numbers travel as one array, since each input from the host costs a transfer.
+        values = [number for plan, own in plans for number in plan.numbers(flat, own)]
+        numbers = np.array(values, number_dtype()) if values else None
         returned: list[list[Array]] = []
-        undo: list[Callable[[], None]] = []
         seed, counter = random.get_state() if self._draws else (0, 0)
+
+        def finish() -> Any:
+            return self._finish(flat, plans, returned[0])
+
         try:
-            if self._draws:
-                extra[TICKET] = random.ticket(*random.take(self._draws))
+            ticket = random.ticket(*random.take(self._draws)) if self._draws else None
             with self._sharding_mode(call):
-                self._execute(call, extra, returned)
-            return self._finish(flat, packs, returned[0], undo)
+                self._execute(call, [x._array for x in state], (numbers, ticket), returned)
+            return all_or_nothing(finish)
         except BaseException:
-            for restore in reversed(undo):
-                restore()
             if returned and self._donation:
                 self._donation.hand_back_params(flat, returned[0])
                 if self._checks.failure(returned[0]) is None:
-                    self._finish(flat, packs, returned[0], [])
+                    finish()
                     raise
-                self._donation.hand_back_state(self._state(packs), returned[0])
+                self._donation.hand_back_state(state, returned[0])
             if self._draws and random.get_state() == (seed, counter + self._draws):
                 random.set_state((seed, counter))
             raise
 
     def _check_arguments(self, call: JitCall) -> None:
         try:
-            for position, check in self._checks.ahead:
+            for position, check in self._ahead:
                 check(call.flat.arrays[position])
         except RuntimeError:
             call.check_arrays()
             raise
 
-    def _state(self, packs: list[list[Pack]]) -> list[Tensor]:
-        """The tensors of the optimizers' state, in the order of the inputs."""
-        found: dict[int, Tensor] = {}
-        for plan, own in zip(self._optimizer_plans, packs, strict=True):
-            tensors = [tensor for pack in own for tensor in pack.state.values()]
-            found.update(zip(plan.positions, tensors, strict=True))
-        return [found[position] for position in sorted(found)]
-
-    def _execute(self, call: JitCall, extra: list[Array], returned: list[list[Array]]) -> None:
-        arrays, host, state = call.flat.arrays, extra[:STATE], extra[STATE:]
+    def _execute(
+        self, call: JitCall, state: list[Array], host: tuple[Array, Array], returned: list[Any]
+    ) -> None:
+        arrays = call.flat.arrays
         try:
             if self._donation:
                 kept, spent = self._donation.split(arrays, state)
-                interrupts.call_into(returned, self._run, kept, spent, host)
+                interrupts.call_into(returned, self._run, kept, spent, *host)
             elif self._has_inner_checks:
-                found, outputs = self._run(arrays + state, [], host)
+                found, outputs = self._run(arrays + state, [], *host)
                 checks.raise_inner(found)
                 returned.append(outputs)
             else:
-                returned.append(self._run(arrays + state, [], host))
+                returned.append(self._run(arrays + state, [], *host))
         except (RuntimeError, ValueError) as error:
             if not returned:
                 call.check_arrays()
@@ -339,20 +300,15 @@ class Program:
             raise
 
     def _finish(
-        self,
-        flat: Flattener,
-        packs: list[list[Pack]],
-        outputs: list[Array],
-        undo: list[Callable[[], None]],
+        self, flat: Flattener, plans: list[tuple[OptimizerPlan, list[Pack]]], outputs: list[Array]
     ) -> Any:
-        """Change the arguments and give the result. Before each change, `undo` gets its inverse."""
+        """Change the arguments, and give the result."""
         result, *values = self._result.assemble(flat, outputs)  # The program runs meanwhile.
         if (failure := self._checks.failure(outputs)) is not None:
             raise failure
         state = iter(outputs[self._computed :])
-        for plan, own in zip(self._optimizer_plans, packs, strict=True):
-            plan.commit(flat, own, state.__next__, undo)
+        for plan, packs in plans:
+            plan.commit(flat, packs, state.__next__)
         for change, value in zip(self._changes, values, strict=True):
-            undo.append(changes.undoer(flat.objects[change.position], change.key))
             changes.apply(flat.objects[change.position], change.key, value)
         return result

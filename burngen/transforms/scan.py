@@ -70,11 +70,11 @@ def scan(
 
 def _is_unseen(step: Step) -> bool:
     """Whether `fn` may give each step something else, so that one trace cannot serve them all."""
-    from burngen.transforms.scan_body import watch_over
-    from burngen.transforms.trace import JitTrace
+    from burngen.transforms.jit_trace import JitTrace
+    from burngen.transforms.watch.reach import Reach
 
-    name, trace = watch_over(step).unseen, context.trace
-    if name is not None and not (isinstance(trace, JitTrace) and trace.warns):
+    name, trace = Reach(step.fn, "fn", [step.carry, step.xs]).unseen, context.trace
+    if name is not None and not (isinstance(trace, JitTrace) and trace.watch.unseen):
         warnings.warn(
             f"bg.scan: fn uses {name}, which it cannot see into. So the steps run as a Python "
             "loop, which is slow. Take what you need of it outside, and pass that in xs.",

@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import gc
-import weakref
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 
 from burngen.backend import Array, is_tracer, trace_level
-from burngen.backend.context import Trace, context, override
+from burngen.backend.context import Check, context
 from burngen.core import RunningState
 from burngen.core.state import take_apart
-from burngen.errors import BurngenError, GradientError, TraceError
+from burngen.errors import GradientError
 from burngen.tensor import Tensor, random, tape, wrap
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.tape import Node
-from burngen.transforms.program import UNKNOWN_VALUE
 from burngen.transforms.scan_step import Step
+from burngen.transforms.trace import WatchedTrace
 from burngen.transforms.watch.closure import Watch
-
-
-class Check(NamedTuple):
-    """A check on values that the steps make. It is judged once the loop is over."""
-
-    error: type[BurngenError]
-    message: str
-    always: bool
-    """Whether `bg.jit` makes it even with `check=False`."""
 
 
 class Outputs(NamedTuple):
@@ -44,65 +32,29 @@ class Outputs(NamedTuple):
     """What the gradient rules read."""
 
 
-class _BodyTrace(Trace):
-    """Hears what the function does to the objects that it closes over."""
+class _StepTrace(WatchedTrace):
+    """Hears what the function does to the objects that it closes over, and tells an outer trace."""
 
-    def __init__(self) -> None:
-        self._outer = outer = context.trace
-        self.check = trace_level() is None if outer is None else outer.check
-        self.checks: list[tuple[Check, list[Array]]] = []
-        self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
+    instead_of_a_value = "Choose with bg.where, or write a Python loop."
+
+    def __init__(self, step: Step) -> None:
+        self.outer = outer = context.trace
+        check = trace_level() is None if outer is None else outer.check
+        super().__init__("bg.scan: fn", Watch(step.fn, "fn", [step.carry, step.xs]), check)
 
     def read(self, owner: Any) -> None:
-        if self._outer is not None:
-            self._outer.read(owner)
+        if self.outer is not None:
+            self.outer.read(owner)
         if isinstance(owner, RunningState) and take_apart(owner).update is not None:
             owner._before_change("")  # The read reduces that update, which must be undone too.
 
-    def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
-        self._journal.append((weakref.ref(owner), what, undo))
-
     def new_id(self, id: Any) -> None:
-        if self._outer is not None:
-            self._outer.new_id(id)
+        if self.outer is not None:
+            self.outer.new_id(id)
 
-    def is_argument(self, owner: Any) -> bool:
-        return self._outer is not None and self._outer.is_argument(owner)
-
-    def optimizer_run(self, optimizer: Any) -> Any:
-        raise TraceError(
-            f"bg.scan: fn steps an optimizer ({type(optimizer).__name__}), whose new state would "
-            "be lost on JAX. Add up the gradients in the carry and step afterwards, or write a "
-            "Python loop."
-        )
-
-    def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        self.checks.append((Check(error, message, True), [ok, *values]))
-
-    def verify(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        if trace_level() == self.level:
-            self.checks.append((Check(error, message, False), [ok, *values]))
-        elif self._outer is not None:  # Only `bg.jit` can check inside a transform of the user's.
-            self._outer.verify(ok, error, message, *values)
-
-    def undo(self, known: list[RunningState]) -> list[tuple[Any, str]]:
-        """Take back all changes. Gives the other objects that changed, and what was done."""
-        if self._outer is not None:
-            self._outer.differentiates |= self.differentiates
-        journal, self._journal, self.checks = self._journal, [], []
-        for reference, _, undo in reversed(journal):
-            if (owner := reference()) is not None:
-                undo(owner)
-        owner, ids = None, set(map(id, known))
-        changes = [(ref, what) for ref, what, _ in journal if what and id(ref()) not in ids]
-        if any(reference() is not None for reference, _ in changes):
-            gc.collect()  # What the function made itself is gone after this.
-        return [*{id(x): (x, what) for ref, what in changes if (x := ref()) is not None}.values()]
-
-
-def watch_over(step: Step) -> Watch:
-    """All that the function can reach, as it is now."""
-    return Watch(step.fn, "fn", [step.carry, step.xs])
+    def require_in_transform(self, check: Check, *arrays: Array) -> None:
+        if self.outer is not None:  # Only `bg.jit` can check there.
+            self.outer.require(check, *arrays)
 
 
 class TracedStep:
@@ -128,46 +80,45 @@ class TracedStep:
         self.failure: str | None = None
         """Why there is no way back, if there is none."""
         values = [state.value()._array for state in states]
-        trace, watch = _BodyTrace(), watch_over(step)
+        trace = _StepTrace(step)
 
         def run(old: list[Array], values: list[Array], x: list[Array], key: Array) -> Outputs:
-            trace.level = trace_level()
-            with override(trace=trace), random.keys_from(lambda: self._draw(key)):
-                for state, value in zip(states, values, strict=True):
-                    state._assign(wrap(value))
-                since = tape.next_id()
-                tracked = [is_float(a.dtype) for a in old] + [t._node is not None for t in xs]
-                inputs = [
-                    wrap(array, tape.leaf() if is_tracked and not context.paused else None)
-                    for array, is_tracked in zip(old + x, tracked, strict=True)
-                ]
-                new, y = step(inputs[: len(old)], inputs[len(old) :])
-                values = [state.value()._array for state in states]
+            since = tape.next_id()
+            tracked = [is_float(a.dtype) for a in old] + [t._node is not None for t in xs]
+            inputs = [
+                wrap(array, tape.leaf() if is_tracked and not context.paused else None)
+                for array, is_tracked in zip(old + x, tracked, strict=True)
+            ]
+
+            def call() -> tuple[list[Tensor], list[Tensor], list[Array]]:
+                with random.keys_from(lambda: self._draw(key)):
+                    for state, value in zip(states, values, strict=True):
+                        state._assign(wrap(value))
+                    new, y = step(inputs[: len(old)], inputs[len(old) :])
+                    return new, y, [state.value()._array for state in states]
+
+            new, y, values = trace.run(call)
             self.checks = [check for check, _ in trace.checks]
-            residuals = self._trace_gradient(inputs, new + y, since)
             checked = [arrays for _, arrays in trace.checks]
+            residuals = self._trace_gradient(inputs, new + y, since)
+            trace.release()
             return Outputs(_arrays(new), values, _arrays(y), checked, residuals)
 
         rows = [jax.eval_shape(lambda x: x[0], x._array) for x in xs]
         key = jax.eval_shape(jax.random.key, 0)
-        try:
-            self.jaxpr, self.shapes = jax.make_jaxpr(run, return_shape=True)(
-                _arrays(carry), values, rows, key
-            )
-        except UNKNOWN_VALUE as error:
-            raise TraceError(
-                "bg.scan: on JAX fn is traced, and it needs the value of an array for an `if`, a "
-                "shape or a NumPy call. Choose with bg.where, or write a Python loop."
-            ) from error
-        finally:
-            self.changed = trace.undo(states)
-            """The other closed-over objects that the function changes, each with what it does."""
-            stored, cached = watch.undo()
-        self.stored = stored or cached
+        self.jaxpr, self.shapes = trace.record(run, _arrays(carry), values, rows, key)
+        if trace.outer is not None:
+            trace.outer.differentiates |= trace.differentiates
+        known = set(map(id, states))
+        self.changed = [
+            *{id(x): (x, what) for x, what in trace.changed if id(x) not in known}.values()
+        ]
+        """The other closed-over objects that the function changes, each with what it does."""
+        self.stored = trace.stored or trace.cached
         """The closed-over place in which it keeps a tensor."""
-        self.moved = watch.moved()
+        self.moved = trace.watch.moved()
         """A closed-over Python value that it changes."""
-        self.unseen = watch.unseen
+        self.unseen = trace.watch.unseen
 
     def _draw(self, key: Array) -> Array:
         self.draws = True

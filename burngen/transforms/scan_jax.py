@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from burngen.backend import Array, is_tracer, trace_level, tracing
-from burngen.backend.context import context
+from burngen.backend import Array, tracing
+from burngen.backend.context import Check
 from burngen.core import RunningState
 from burngen.errors import GradientError, TraceError
 from burngen.tensor import Tensor, random, tape, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.transforms.fingerprint import fingerprint
-from burngen.transforms.scan_body import Check, TracedStep
+from burngen.transforms.scan_body import TracedStep
 from burngen.transforms.scan_step import Step, Tree
 
 
@@ -151,9 +151,5 @@ def _zeros_for_sum(like: Any) -> Array:
 
 def _judge(check: Check, passed: Array, *values: Array) -> None:
     """Hand the first step that failed a check to whoever can raise."""
-    ok, shown = passed.all(), [value[passed.argmin()] for value in values]
-    trace = context.trace
-    if check.always and is_tracer(ok) and trace is not None and trace.level == trace_level():
-        trace.insist(ok, check.error, check.message, *shown)
-    else:
-        tracing.require(ok, check.message, *shown, error=check.error)
+    shown = [value[passed.argmin()] for value in values]
+    tracing.require(passed.all(), check.message, *shown, error=check.error, always=check.always)

@@ -1,133 +1,108 @@
-"""One trace of a function: what it reads, changes, draws and steps. Importing this imports JAX."""
+"""What the traces of `bg.jit` and `bg.scan` share. Importing this imports JAX."""
 
 from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
 from burngen.backend import Array, trace_level
-from burngen.backend.context import Trace
-from burngen.core import ParamId
-from burngen.errors import BurngenError, TraceError
-from burngen.transforms import extra_inputs
-from burngen.transforms.call import number_dtype
-from burngen.transforms.checks import Checks
-from burngen.transforms.flat import Flattener
-from burngen.transforms.stepping import TracedRun
+from burngen.backend.context import Check, Trace, override, restores_context
+from burngen.errors import TraceError
+from burngen.transforms.watch.closure import Watch
 
-NUMBERS, TICKET, STATE = range(3)
-"""The extra inputs: the optimizers' rates and counts, the random ticket, then all their state."""
-_AHEAD = 1 << 16
-"""The most labels or tokens that a call checks on the host, so that it need not wait for XLA."""
+R = TypeVar("R")
+
+_UNKNOWN_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
 
 
-class JitTrace(Trace):
-    """Hears from modules, optimizers and the random state while the function runs."""
+class WatchedTrace(Trace):
+    """Traces a function, and then takes back whatever it did to the values that it closes over."""
 
-    def __init__(self, flat: Flattener, function: str, check: bool, warns: bool) -> None:
-        self.check = check
-        self.warns = warns
-        """Whether `bg.jit` warns that it cannot see into all that the function uses."""
-        self._flat, self._function = flat, function
-        self._own: set[int] = set()
-        self._read: dict[int, weakref.ref[Any]] = {}
+    instead_of_a_value: str
+    """The repair for a function that needs the value of a traced array."""
+
+    def __init__(self, name: str, watch: Watch, check: bool) -> None:
+        self.name, self.watch, self.check = name, watch, check
+        self.checks: list[tuple[Check, list[Array]]] = []
+        """Each check, with whether it passed and then the values that its message shows."""
         self._journal: list[tuple[weakref.ref[Any], str, Callable[[Any], None]]] = []
-        self.runs: dict[int, TracedRun] = {}
-        self.new_ids: list[ParamId] = []
-        self.checks = Checks()
-        self.state_types: list[Any] = []
-        self.number_count, self.draws = 0, 0
 
-    def begin(self, copies: list[Any], arrays: Sequence[Array]) -> None:
-        """The function is about to run on these copies of the arguments' objects and arrays."""
-        self.positions = {id(array): at for at, array in enumerate(arrays)}
+    def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
+        self._journal.append((weakref.ref(owner), what, undo))
+
+    def require(self, check: Check, *arrays: Array) -> None:
+        if trace_level() == self.level:
+            self.checks.append((check, [*arrays]))
+        else:
+            self.require_in_transform(check, *arrays)
+
+    def require_in_transform(self, check: Check, *arrays: Array) -> None:
+        """`require`, under a JAX transform of the user's, which no output can leave."""
+        raise NotImplementedError
+
+    @restores_context
+    def run(self, function: Callable[[], R]) -> R:
+        """Call the user's code, from within the function that `record` was given."""
         self.level = trace_level()
-        self._own = set(map(id, copies))
+        # An `all_or_nothing` outside would keep alive what the function makes and changes.
+        with override(trace=self, undo=None):
+            return function()
+
+    def record(self, function: Callable[..., Any], *inputs: Any) -> tuple[Any, Any]:
+        """The jaxpr of `function` and the shapes of its results."""
+        try:
+            return jax.make_jaxpr(function, return_shape=True)(*inputs)
+        except _UNKNOWN_VALUE as error:
+            raise TraceError(
+                f"{self.name} needs the value of an array while it is traced, for an `if`, a shape "
+                f"or a NumPy call. {self.instead_of_a_value}"
+            ) from error
+        except jax.errors.UnexpectedTracerError as error:
+            raise self.leak() from error
+        except TypeError as error:
+            if not str(error).startswith("JAX arrays are immutable"):
+                raise
+            raise TraceError(
+                f"{self.name} writes into an array, but a traced one cannot change. Make a Tensor "
+                "of it, use slice_assign, and return the result."
+            ) from error
+        finally:
+            self.changed = self._undo()
+            """The closed-over objects that the function changed, each with what it did."""
+            self.stored, self.cached = self.watch.undo()
+            """The names of a closed-over place and of a cache in which it left a tensor."""
+
+    def leak(self) -> TraceError:
+        return TraceError(
+            f"{self.name} uses a tensor that an earlier trace left behind, in a cache or an object "
+            "of a library. Make it outside the compiled function, or anew each time inside."
+        )
 
     def release(self) -> None:
         """Let go of the tracers, which JAX's leak checker would find here."""
-        self.runs = {}
+        self.checks = []
         self._journal = [entry for entry in self._journal if entry[0]() is not None]
 
-    def read(self, owner: Any) -> None:
-        if id(owner) not in self._own:
-            self._read[id(owner)] = weakref.ref(owner)
+    def _undo(self) -> list[tuple[Any, str]]:
+        changes = [(reference, what) for reference, what, _ in self._journal if what]
+        while self._journal:
+            reference, _, undo = self._journal.pop()
+            if reference() is not None:
+                undo(reference())
+        owners = self._outsiders([reference for reference, _ in changes])
+        return [(x, what) for reference, what in changes if id(x := reference()) in owners]
 
-    def changing(self, owner: Any, what: str, undo: Callable[[Any], None]) -> None:
-        if id(owner) not in self._own:
-            self._journal.append((weakref.ref(owner), what, undo))
-
-    def new_id(self, id: ParamId) -> None:
-        self.new_ids.append(id)
-
-    def insist(self, ok: Array, error: type[BurngenError], message: str, *values: Array) -> None:
-        self.checks.add(self.level, ok, error, message, *values)
-
-    verify = insist
-
-    def checks_ahead(self, values: Array, check: Callable[[Array], None]) -> bool:
-        position = self.positions.get(id(values))
-        if position is None or trace_level() != self.level or values.size > _AHEAD:
-            return False
-        # After a check inside the program, that one must speak first, as it does eagerly.
-        if self.checks or not getattr(self._flat.arrays[position], "is_fully_addressable", True):
-            return False
-        self.checks.ahead.append((position, check))
-        return True
-
-    def next_ticket(self) -> Array:
-        self.draws += 1
-        first = extra_inputs.placeholder(TICKET, jax.core.ShapedArray((3,), np.dtype("uint32")))
-        return first + np.array([0, 0, self.draws - 1], np.uint32)
-
-    def is_argument(self, owner: Any) -> bool:
-        return id(owner) in self._own
-
-    def optimizer_run(self, optimizer: Any) -> TracedRun:
-        position = next((i for i, x in enumerate(self._flat.objects) if x is optimizer), None)
-        if position is None:
-            raise TraceError(
-                f"bg.jit({self._function}) steps an optimizer ({type(optimizer).__name__}) that it "
-                "closed over or made, so its new state would be lost. Pass it as an argument."
-            )
-        if position not in self.runs:
-            self.runs[position] = TracedRun(
-                self._flat, position, self.positions, self._extra, self._number
-            )
-        return self.runs[position]
-
-    def _extra(self, example: Array) -> tuple[int, Array]:
-        position = STATE + len(self.state_types)
-        self.state_types.append(jax.typeof(example))
-        return position, extra_inputs.placeholder(position, self.state_types[-1])
-
-    def _number(self) -> tuple[int, Array]:
-        self.number_count += 1
-        aval = jax.core.ShapedArray((), number_dtype())
-        # Counted from the end, since the numbers follow however many extra inputs there will be.
-        return self.number_count - 1, extra_inputs.placeholder(-self.number_count, aval)
-
-    # Whatever the function made itself is gone once the trace is over. So an object that is still
-    # alive then, and is no argument, was closed over.
-
-    def undo(self) -> tuple[Any, str] | None:
-        """Take back the changes to closed-over objects. Gives the first, and what was done."""
-        if any(owner() is not None for owner, _, _ in self._journal):
+    def _outsiders(self, references: list[weakref.ref[Any]]) -> dict[int, Any]:
+        """Those that are still alive after the trace, by id. What the function made is gone."""
+        if any(reference() is not None for reference in references):
             gc.collect()
-        first = None
-        for reference, what, undo in reversed(self._journal):
-            if (owner := reference()) is not None:
-                undo(owner)
-                first = owner, what
-        return first
-
-    def closed_over(self) -> list[Any]:
-        """The closed-over modules, Params and states that the function read, outermost first."""
-        if any(reference() is not None for reference in self._read.values()):
-            gc.collect()
-        return [owner for reference in self._read.values() if (owner := reference()) is not None]
+        return {id(x): x for reference in references if (x := reference()) is not None}

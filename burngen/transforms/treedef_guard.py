@@ -26,7 +26,7 @@ Ids: TypeAlias = tuple[ParamId, ...]
 PLAIN, GRADIENT, TRACKED = range(3)
 """How a tensor stands to the tape. `backward` refuses the last two once JAX has rebuilt them."""
 
-_INSIDE = ("jax._src", "burngen.transforms", "functools")
+_INSIDE = ("jax._src", "burngen.backend.context", "burngen.transforms", "functools")
 _TREES = ("jax._src.tree", "jax._src.flattree", "burngen.transforms")
 # These functions of JAX give a derivative the treedef of the argument that it belongs to.
 _DIFFERENTIATES = re.compile("_vjp.*(bwd|pullback)|_?jac(fwd|rev)|_unravel_array|.*transposed_fun")

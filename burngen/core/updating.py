@@ -1,0 +1,55 @@
+"""`update_params`: an optimizer's step, with its result put into the module that was stepped."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from burngen.backend.context import all_or_nothing
+from burngen.core import tree
+from burngen.core.ids import ParamId
+from burngen.core.param import Param
+from burngen.core.state import RunningState
+from burngen.core.visitors import ModuleVisitor
+from burngen.errors import ArgumentError
+from burngen.tensor import Tensor
+
+
+class _Values(ModuleVisitor):
+    def __init__(self) -> None:
+        self.trainable: dict[ParamId, Tensor] = {}
+        self.states: dict[ParamId, list[Tensor]] = {}
+        """A clone beside its original repeats the ids, so those are paired in order."""
+
+    def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
+        if tensor._node is not None:
+            self.trainable[id] = tensor
+
+    def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
+        self.states.setdefault(id, []).append(tensor)
+
+
+def update_in_place(model: Any, grads: Any, optimizer: Any) -> None:
+    """Give `model` the parameters and running states of `optimizer.step(model, grads)`."""
+    if not (hasattr(optimizer, "step") and hasattr(optimizer, "update")):
+        raise ArgumentError(
+            "update_params takes the gradients and then an optimizer, "
+            f"got {type(optimizer).__name__} second."
+        )
+    leaves = [leaf for _, leaf in tree.unique(tree.leaves(model))]
+
+    def update() -> None:
+        # A step ends a round of updates, also for threads that have ended.
+        olds = {x: x._end_round() for x in leaves if isinstance(x, RunningState)}
+        optimizer.step(model, grads).visit(new := _Values())
+        for leaf in leaves:
+            if isinstance(leaf, Param) and leaf.is_require_grad and leaf.id in new.trainable:
+                leaf._assign(new.trainable[leaf.id])
+        for state, old in olds.items():
+            # The step may bring the statistics of a half-precision copy. If another thread has
+            # updated the state meanwhile, the difference is that thread's, and must stay.
+            value = (new.states.get(state.id) or [old]).pop(0)
+            if value._array is not old._array and state._is_still(old):
+                state._assign(value)
+            state._forget()
+
+    all_or_nothing(update)
