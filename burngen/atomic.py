@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -75,7 +76,7 @@ class Batch:
     def _prepare(self, path: Path) -> tuple[Path, Path, int | None]:
         """The file that `path` leads to, a free name beside it, and its mode if it exists."""
         target = Path(os.path.realpath(path))
-        for folder in reversed([one for one in target.parents if not one.exists()]):
+        for folder in reversed(list(takewhile(lambda one: not one.exists(), target.parents))):
             folder.mkdir(exist_ok=True)
             self._leftovers.callback(_quietly, os.rmdir, folder)  # It stays unless it is empty.
         return target, self._beside(target), _mode_to_keep(target)

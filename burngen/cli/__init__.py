@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs only when it runs."""
+"""The command line. A command imports libcst, Jinja or rich only when it runs."""
 
 from __future__ import annotations
 

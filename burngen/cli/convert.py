@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from burngen.errors import ArgumentError
+from burngen.record.convert import convert
+from burngen.record.faults import plain
+from burngen.record.formats import extensions
 
 _LARGE_BYTES = 64_000_000
 
@@ -34,10 +37,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.record.convert import convert
-    from burngen.record.faults import plain
-    from burngen.record.formats import extensions
-
     source, target = os.path.expanduser(args.src), os.path.expanduser(args.dst)
     if not target.lower().endswith(tuple(extensions())):
         *some, last = extensions(lambda x: x.has_names and (x.write_tree or x.write_tensors))

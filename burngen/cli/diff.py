@@ -7,16 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from burngen.cli.text import count, show, table
-from burngen.errors import RecorderError
-
-if TYPE_CHECKING:
-    from burngen.record.arrays import NDArray
-    from burngen.record.measures import Distance
-    from burngen.record.reading import Contents
-    from burngen.record.stored import Stored
+from burngen.record.faults import plain
+from burngen.record.measures import Distance, distance
+from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Contents, blaming, open_record
+from burngen.record.stored import Stored
 
 
 def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -48,9 +46,6 @@ def _tolerance(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.record.faults import plain
-    from burngen.record.measures import distance
-
     rows, distances = [], {}
     with _opened(args.a) as a, _opened(args.b) as b:
         paths = a.tensors | b.tensors
@@ -80,8 +75,6 @@ def run(args: argparse.Namespace) -> int:
 
 @contextmanager
 def _opened(path: str) -> Iterator[Contents]:
-    from burngen.record.reading import open_record
-
     with open_record(path) as contents:
         contents.require_readable()
         yield contents
@@ -89,20 +82,10 @@ def _opened(path: str) -> Iterator[Contents]:
 
 def _of(contents: Contents, tensor: Stored) -> Stored:
     """`tensor`, with errors that name its own file: two are open."""
-    from burngen.record.faults import Unreadable
-
-    def fetch(start: int, stop: int) -> NDArray:
-        try:
-            return tensor.fetch(start, stop)
-        except Unreadable as error:
-            raise RecorderError(f"cannot read {contents.name}: {error}.") from None
-
-    return replace(tensor, fetch=fetch)
+    return replace(tensor, fetch=blaming(contents.name)(tensor.fetch))
 
 
 def _described(found: Distance, shape: tuple[int, ...], *names: str) -> Iterator[str]:
-    import numpy as np
-
     if found.beyond:
         index = f" at {[int(i) for i in np.unravel_index(found.at, shape)]}" if shape else ""
         share = f"{found.beyond:,} of {count(int(np.prod(shape)), 'value')}"
@@ -114,9 +97,6 @@ def _described(found: Distance, shape: tuple[int, ...], *names: str) -> Iterator
 
 def _notes(a: Contents, b: Contents, distances: dict[str, Distance]) -> Iterator[str]:
     """What a reader should know, though it makes no tensor differ."""
-    from burngen.record.faults import plain
-    from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY
-
     if (a.layout.name, set(a.layout.burn_names)) != (b.layout.name, set(b.layout.burn_names)):
         yield (
             f"the layouts differ: {a.name} is {a.layout.name} and {b.name} is {b.layout.name}. "

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burngen.cli.text import count, show, table
-
-if TYPE_CHECKING:
-    from burngen.record.stored import Stored
+from burngen.record.faults import plain
+from burngen.record.measures import statistics
+from burngen.record.reading import open_record
+from burngen.record.stored import Stored
 
 _MEASURES = ("min", "max", "mean", "nan", "inf")
 
@@ -38,8 +39,6 @@ def run(args: argparse.Namespace) -> int:
 
 def summarize(path: str, *, stats: bool = False) -> dict[str, Any]:
     """The object that `--json` prints."""
-    from burngen.record.reading import open_record
-
     with open_record(path, verify=stats) as contents:
         return {
             "file": contents.name,
@@ -53,8 +52,6 @@ def summarize(path: str, *, stats: bool = False) -> dict[str, Any]:
 
 
 def _describe(path: str, stored: Stored, stats: bool) -> dict[str, Any]:
-    from burngen.record.measures import statistics
-
     scale = stored.scale
     return {
         "path": path,
@@ -69,8 +66,6 @@ def _describe(path: str, stored: Stored, stats: bool) -> dict[str, Any]:
 
 def render(summary: dict[str, Any]) -> str:
     """One aligned line for each tensor, then the totals."""
-    from burngen.record.faults import plain
-
     measures = [name for name in _MEASURES if any(name in one for one in summary["tensors"])]
     rows = [("path", "shape", "dtype", "size", *measures)] + [
         (

@@ -6,8 +6,10 @@ import argparse
 import os
 import sys
 
+from burngen.atomic import replacing
 from burngen.cli.paths import user_path
 from burngen.errors import ArgumentError
+from burngen.record.faults import plain
 
 
 def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -26,8 +28,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.atomic import replacing
-    from burngen.record.faults import plain
     from burngen.scaffold.source import scaffold
 
     source = scaffold(args.file, args.key).encode()

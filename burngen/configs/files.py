@@ -10,6 +10,7 @@ from typing import Any
 
 from burngen.configs.fields import is_config_class, reported
 from burngen.configs.forms import Misfit
+from burngen.containers import entries
 from burngen.errors import ArgumentError, LoadingError, RecorderError
 from burngen.record import json as burn_json
 from burngen.record.choices import PathLike, file_path
@@ -18,7 +19,6 @@ from burngen.record.formats import JSON, extensions
 from burngen.record.limits import Limits
 from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Readable, open_record, read_json
 from burngen.record.streams import binary_file
-from burngen.record.tree import children
 from burngen.record.writing import write_config
 
 
@@ -96,8 +96,8 @@ def _held(metadata: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
         match node:
             case {"config": dict(values), "class": str(name)}:
                 yield name, values
-            case dict() | list():
-                nodes += (child for _, child in children(node))
+            case _:
+                nodes += (child for _, child in entries(node) or ())
 
 
 def _chosen(cls: type, held: list[tuple[str, Any]], source: str, strict: bool) -> Any:

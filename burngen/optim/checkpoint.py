@@ -192,7 +192,7 @@ class _Unpacker:
                     name=source,
                     tensors=part.tensors,
                     variants=chosen,
-                    settings=part.layout.settings,
+                    stated=Stated(settings=part.layout.settings),
                     repair=_SAME,
                 )
                 # A glob may start with the item's name, as the tensors' names in the file do.

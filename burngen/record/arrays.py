@@ -8,13 +8,20 @@ import numpy as np
 
 from burngen.errors import DTypeError
 from burngen.record.faults import Unreadable, plain
+from burngen.tensor.dtypes import DType
 
 NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
 
 # JAX on a CPU adopts a buffer with this alignment instead of copying it.
 _ALIGNMENT = 64
 MAX_RANK = 32
+NUMBER_TYPES = {
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+}
+"""NumPy's names by those that Burn and safetensors share."""
 
 
 def dtype_named(name: str) -> DType:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+from burngen.containers import join
 from burngen.errors import LoadingError
 from burngen.record import burn_quantized, burn_tensors, named
 from burngen.record.faults import PastLimit, Unreadable, plain
@@ -15,7 +16,7 @@ from burngen.record.ids import id_text, parse_id
 from burngen.record.limits import Limits
 from burngen.record.source import Source
 from burngen.record.stored import Stored
-from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant, Version, join
+from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant, Version
 
 METADATA = ("float", "int", "format", "version", "settings")
 
@@ -121,11 +122,11 @@ class _Reader:
             case dict():
                 return {name: self.node(sub, join(path, name)) for name, sub in template.items()}
             case tuple():
-                return tuple(self.node(sub, join(path, str(i))) for i, sub in enumerate(template))
+                return tuple(self.node(sub, join(path, i)) for i, sub in enumerate(template))
             case list():
                 known = template or [UNKNOWN]
                 return [
-                    self.node(known[min(i, len(known) - 1)], join(path, str(i)))
+                    self.node(known[min(i, len(known) - 1)], join(path, i))
                     for i in range(self.count())
                 ]
             case Option(value):

@@ -5,28 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from burngen.record import burn_quantized
-from burngen.record.arrays import checked_shape, dtype_named, raw_bytes
+from burngen.record.arrays import NUMBER_TYPES, checked_shape, dtype_named, raw_bytes
 from burngen.record.faults import Unreadable, Unwritable, plain
 from burngen.record.source import Span
 from burngen.record.stored import Stored
 from burngen.record.tree import Version
 
-_DTYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "Flex32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "I64": "int64",
-    "I32": "int32",
-    "I16": "int16",
-    "I8": "int8",
-    "U64": "uint64",
-    "U32": "uint32",
-    "U16": "uint16",
-    "U8": "uint8",
-    "Bool": "bool",
-}
+_DTYPES = {**NUMBER_TYPES, "Flex32": "float32", "Bool": "bool"}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items() if name != "Flex32"}
 
 

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Mapping, Set
 
+from burngen.core.display import printable
 from burngen.errors import RecorderError
 
 
@@ -35,7 +36,4 @@ def plain(text: object, longest: int = 200) -> str:
         whole = _BRIEF.repr(text) if isinstance(text, Mapping | list | tuple | Set) else str(text)
     except ValueError:
         whole = "an endless number"
-    shown = whole[:longest]
-    if not shown.isprintable():
-        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
-    return shown + ("..." if len(whole) > longest else "")
+    return printable(whole[:longest]) + ("..." if len(whole) > longest else "")

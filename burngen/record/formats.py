@@ -87,7 +87,7 @@ def _glance_at_bincode(head: bytes) -> Kind:
 
 # A file is in the first format that knows its start. A tree's .gz extension compresses it.
 FORMATS = (
-    SAFETENSORS := Format(
+    Format(
         extensions=(".safetensors",),
         label="safetensors",
         sniff=safetensors.sniff,

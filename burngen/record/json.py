@@ -5,11 +5,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
+from burngen.containers import entries
 from burngen.record import burn_tensors, named
 from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check, check_count
 from burngen.record.source import Source
-from burngen.record.tree import BURN_0_18, Tree, Version, children
+from burngen.record.tree import BURN_0_18, Tree, Version
 
 _NUMERALS = [str(byte) for byte in range(256)]
 _BYTES_AT_ONCE = 1 << 16
@@ -51,7 +52,7 @@ def parse(
     level, depth = [root], 0
     while level := [node for node in level if isinstance(node, dict | list)]:
         check(limits, "depth", depth := depth + 1)
-        level = [child for node in level for _, child in children(node)]
+        level = [child for node in level for _, child in entries(node) or ()]
     return root
 
 
@@ -100,9 +101,9 @@ def _pieces(node: Tree, line: str, version: Version) -> Iterator[str]:
     node, inner = named.spelled(node, version), line and line + "  "
     if isinstance(node, named.Data):
         yield from _byte_pieces(burn_tensors.chunks(node.tensor, version), line, inner)
-    elif isinstance(node, dict | list | tuple) and node:
+    elif members := entries(node):
         opening, closing = "{}" if isinstance(node, dict) else "[]"
-        for index, (name, member) in enumerate(children(node)):
+        for index, (name, member) in enumerate(members):
             yield ("," if index else opening) + inner
             if isinstance(node, dict):
                 yield json.dumps(name, ensure_ascii=False) + (": " if line else ":")

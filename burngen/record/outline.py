@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Device, backend_of
+from burngen.containers import entries, join, like
 from burngen.core.ids import ParamId
 from burngen.core.records import ParamRecord, Record
 from burngen.core.schema import (
@@ -26,8 +27,7 @@ from burngen.core.schema import (
     union,
     value_of,
 )
-from burngen.core.tree import is_leaf, join, like
-from burngen.core.validation import entries
+from burngen.core.tree import is_leaf
 from burngen.errors import FieldError
 from burngen.record import burn_history
 from burngen.record.stored import Scale, Stored

@@ -96,7 +96,7 @@ def open_record(
         origin = os.path.expanduser(origin)
         origin = Path(origin) if exact else _find(origin, choices.format)
     name = plain(origin, 1000) if isinstance(origin, Path) else name
-    with _blaming(name), ExitStack() as files:
+    with blaming(name), ExitStack() as files:
         contents = _Opener(files, choices, template).open(origin, name)
         if verify:
             contents.verify()
@@ -108,7 +108,7 @@ def open_record(
 def read_json(origin: Path | bytes, name: str) -> Any:
     """The content of a plain JSON file. None if the file is a record, in whichever format."""
     with (
-        _blaming(name),
+        blaming(name),
         origin.open("rb") if isinstance(origin, Path) else io.BytesIO(origin) as file,
     ):
         head = file.read(HEAD)
@@ -133,7 +133,8 @@ def peek(path: Path) -> tuple[Format | None, bytes]:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
+    """Put the file's name before the cause of a fault."""
     try:
         yield
     except Unreadable as error:
@@ -232,7 +233,7 @@ class _Opener:
             if not _is_below(file):
                 raise Unreadable(f"its shard {plain(file)} is not a file in the index's folder")
             if file not in shards:
-                with _blaming(shard_name := f"{plain(file)}, a shard of {name}"):
+                with blaming(shard_name := f"{plain(file)}, a shard of {name}"):
                     shards[file] = self.open(index.parent / file, shard_name, shard=True)
 
         whole, *others = shards.values()

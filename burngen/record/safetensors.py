@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from burngen.record import named
-from burngen.record.arrays import checked_shape, dtype_named, raw_bytes
+from burngen.record.arrays import NUMBER_TYPES, checked_shape, dtype_named, raw_bytes
 from burngen.record.faults import Unreadable, Unwritable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.json import parse
@@ -21,10 +21,7 @@ from burngen.record.stored import Stored
 
 _DTYPES = {
     "BOOL": "bool",
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "BF16": "bfloat16",
+    **NUMBER_TYPES,
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
     "C64": "complex64",

@@ -7,10 +7,11 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from burngen.record.arrays import DType, NDArray, aligned_empty, raw_bytes
+from burngen.record.arrays import NDArray, aligned_empty, raw_bytes
 from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check
 from burngen.record.stored import Stored
+from burngen.tensor.dtypes import DType
 
 _MANY_TENSORS = 20_000
 

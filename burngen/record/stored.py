@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from burngen.record.arrays import DType, NDArray, aligned_empty, cast
+from burngen.record.arrays import NDArray, aligned_empty, cast
 from burngen.record.faults import Unreadable
+from burngen.tensor.dtypes import DType
 from burngen.tensor.schemes import scaled
 
 _BLOCK_BYTES = 1 << 20

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from burngen.containers import entries, join
 from burngen.record.faults import Unreadable, Unwritable, plain
 from burngen.record.stored import Stored
 
@@ -76,24 +77,12 @@ def unmarked(node: Tree, version: Version = BURN_0_18) -> Tree:
                 node = value if present else None
             case Changed():
                 node = node.at(version)
-            case Map(entries):
-                return dict(entries)
+            case Map():
+                return dict(node.entries)
             case Variant(variants, index):
                 return dict([variants[index]])
             case _:
                 return node
-
-
-def children(node: Tree) -> Iterator[tuple[str, Tree]]:
-    """The members of an unmarked node, each with its segment of a path."""
-    if isinstance(node, dict):
-        yield from node.items()
-    elif isinstance(node, list | tuple):
-        yield from ((str(index), member) for index, member in enumerate(node))
-
-
-def join(path: str, key: object) -> str:
-    return f"{path}.{key}" if path else str(key)
 
 
 def is_optimizer_state(path: str) -> bool:
@@ -113,11 +102,11 @@ def map_tensors(node: Tree, change: Callable[[str, Stored], Stored], path: str =
         case dict():
             return {name: map_tensors(sub, change, join(path, name)) for name, sub in node.items()}
         case list() | tuple():
-            return type(node)(map_tensors(sub, change, join(path, i)) for i, sub in children(node))
+            return type(node)(map_tensors(sub, change, join(path, i)) for i, sub in enumerate(node))
         case Option(value, True):
             return Option(map_tensors(value, change, path))
-        case Map(entries):
-            return Map(map_tensors(dict(entries), change, path))
+        case Map():
+            return Map(map_tensors(dict(node.entries), change, path))
         case Variant(variants, index):
             (chosen,) = map_tensors(unmarked(node), change, path).items()
             return Variant([*variants[:index], chosen, *variants[index + 1 :]], index)
@@ -129,7 +118,7 @@ def map_tensors(node: Tree, change: Callable[[str, Stored], Stored], path: str =
 
 def leaves(node: Tree, version: Version, path: str = "") -> Iterator[tuple[str, Tree]]:
     """Each tensor, constant and empty container, with its path. `nest` is the way back."""
-    members = list(children(node := unmarked(node, version)))
+    members = entries(node := unmarked(node, version)) or ()
     if path and not members:
         yield path, node
     for name, member in members:
@@ -156,7 +145,7 @@ class Flat:
         elif node is not None:
             if isinstance(node, dict) and len(node) == 1:
                 (self.variants[path],) = node
-            for name, child in children(node):
+            for name, child in entries(node) or ():
                 self.add(child, join(path, name))
         return self
 

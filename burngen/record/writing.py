@@ -10,6 +10,7 @@ import numpy as np
 
 from burngen._version import __version__
 from burngen.atomic import replacing
+from burngen.containers import entries
 from burngen.errors import DTypeError, RecorderError
 from burngen.record import layouts, named
 from burngen.record.arrays import MAX_RANK, NDArray, cast, kind_of
@@ -28,7 +29,6 @@ from burngen.record.tree import (
     Flat,
     Tree,
     Version,
-    children,
     is_counter,
     is_optimizer_state,
     leaves,
@@ -141,9 +141,9 @@ def _check_tensors(tensors: Mapping[str, Stored], limits: Limits) -> None:
 
 def _depth(node: Tree, version: Version, into_tensors: bool) -> int:
     node = named.spelled(node, version) if into_tensors else unmarked(node, version)
-    if not isinstance(node, dict | list | tuple):
+    if (members := entries(node)) is None:
         return 0
-    return 1 + max((_depth(sub, version, into_tensors) for _, sub in children(node)), default=0)
+    return 1 + max((_depth(sub, version, into_tensors) for _, sub in members), default=0)
 
 
 def _burn_metadata(choices: Choices, tensors: Mapping[str, Stored]) -> dict[str, str]:

@@ -123,31 +123,27 @@ def _offer(contents: Contents, layout: Layout | None) -> Offer:
         nesting = "pass PyTorchFileRecorder(key='{}')"
     elif CHECKPOINT_KEY in contents.metadata:
         nesting = "this is a checkpoint, so call bg.load_checkpoint(path, {}=...)"
-    offer = Offer(
+    stated = replace(contents.layout, guessed=contents.layout.guessed and layout is None)
+    given = None if layout is None else checked_layout(layout)
+    if isinstance(given, str) or "*" in (given or ()):
+        stated = replace(stated, burn_names=())
+    return Offer(
         name=contents.name,
         has_scalars=contents.format.has_scalars,
         tensors=contents.tensors,
+        layout=_to_read(contents.layout, given),
         variants=contents.variants,
+        stated=stated,
         nesting=nesting,
     )
-    return _as_stated(offer, contents.layout, layout)
 
 
-def _as_stated(offer: Offer, stated: Stated, layout: Layout | None) -> Offer:
-    """`offer` with what its source says of it, and the caller's `layout`, which goes first."""
+def _to_read(stated: Stated, given: Layout | None) -> Layout:
+    """The layout that the caller has `given`, which goes first, and else the source's."""
     usual = stated.usual or "pytorch"
-    given = None if layout is None else checked_layout(layout)
-    overruled = isinstance(given, str) or "*" in (given or ())
-    if not (stated.guessed and isinstance(given, Mapping) and usual in given.values()):
-        given = completed(given or usual, usual, known=stated.usual is not None)
-    return replace(
-        offer,
-        layout=given,
-        burn_names=() if overruled else stated.burn_names,
-        part_ids=stated.part_ids,
-        guessed=stated.guessed and layout is None,
-        settings=stated.settings,
-    )
+    if stated.guessed and isinstance(given, Mapping) and usual in given.values():
+        return given
+    return completed(given or usual, usual, known=stated.usual is not None)
 
 
 def state_dict(module: object, layout: Layout | None = None) -> dict[str, NDArray]:
@@ -210,13 +206,15 @@ def _as_recalled(
     """`offer` with what is known of the arrays of `state`. `torch` is PyTorch's tensor class."""
     theirs = {str(name) for name, value in state.items() if isinstance(value, torch)}
     stated, unknown = recalled(StateDict(state) if theirs else state)
-    given = checked_layout("burn" if layout is None else layout)
+    given = None if layout is None else checked_layout(layout)
     if stated.usual == "burn" and not stated.guessed:
-        return replace(offer, layout=completed(given, "burn"), settings=stated.settings)
-    globs = [] if layout is None else ["*"] if isinstance(given, str) else list(given)
+        return replace(offer, layout=completed(given or "burn", "burn"), stated=stated)
+    globs = ["*"] if isinstance(given, str) else list(given or ())
     return replace(
-        _as_stated(offer, stated, layout),
-        burn_names=stated.burn_names,  # A `layout` for the other arrays must not transpose these.
+        offer,
+        layout=_to_read(stated, given),
+        # The exceptions stay, since a `layout` for the other arrays must not transpose them.
+        stated=replace(stated, guessed=stated.guessed and given is None),
         unknown={name for name in unknown if name not in theirs and not tree.matches(name, globs)},
     )
 

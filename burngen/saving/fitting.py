@@ -6,7 +6,7 @@ import functools
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -18,7 +18,7 @@ from burngen.core.tree import Globs, globs_of, matches, select
 from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingError
 from burngen.record.arrays import NDArray, kind_of, raw_bytes
 from burngen.record.faults import plain
-from burngen.record.layouts import Layout, Settings
+from burngen.record.layouts import Layout, Stated
 from burngen.record.outline import Slot, as_quantized
 from burngen.record.stored import Scale, Stored
 from burngen.saving import layout as layouts
@@ -59,12 +59,9 @@ class Offer:
         name: Names the source in the first line of a report.
         noun: Names it in the other lines.
         has_scalars: Whether the source's writers know rank 0.
-        burn_names: The tensors that are exceptions to the layout's "*".
-        part_ids: The ids of the parts of each fused tensor.
+        stated: What the source says, less what the caller overrules. `layout` replaces its `usual`.
         nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
-        guessed: Whether neither the source nor the caller said that this is the layout.
         unknown: The names of a dict's arrays that may be in either layout.
-        settings: What the source says of its layers' settings.
     """
 
     name: str
@@ -73,12 +70,9 @@ class Offer:
     tensors: Mapping[str, Stored]
     layout: Layout = "burn"
     variants: Mapping[str, str] = field(default_factory=dict)
-    burn_names: Collection[str] = ()
-    part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    stated: Stated = field(default_factory=Stated)
     nesting: str | None = None
-    guessed: bool = False
     unknown: Collection[str] = ()
-    settings: Settings = field(default_factory=dict)
     repair: str = (
         "Build the module as it was when saved; or map names with rename=, drop surplus with "
         "ignore=, load a part with only=, or pass strict=False."
@@ -152,7 +146,7 @@ class Fitting:
 
         self._spelled = layouts.spellings(module, slots, offer.layout)
         self._origins, self._doubts = self._renumbered(self._renamed())
-        if stated := set(offer.burn_names):
+        if stated := set(offer.stated.burn_names):
             names = {new for new, name in self._origins.items() if name in stated}
             self._spelled = layouts.spellings(module, slots, offer.layout, names)
         self._groups = layouts.grouped(self._spelled)
@@ -163,9 +157,9 @@ class Fitting:
         """The wanted paths among those, whether or not their tensors fit."""
         self._matches = self._match()
         differing = self._check_variants(variants)
-        if offer.settings:
+        if offer.stated.settings:
             self._check_settings(module, differing)
-        self._unconfirmed = self._hanging_on_a_guess(module) if offer.guessed else []
+        self._unconfirmed = self._hanging_on_a_guess(module) if offer.stated.guessed else []
 
     def values(self) -> Values:
         """The id and tensor for each path that fits. Raises the report if the load is strict."""
@@ -348,7 +342,7 @@ class Fitting:
             return None
         if option.parts > 1:
             start = sum(shape[0] for shape in shapes[: option.part])
-            ids = dict(enumerate(self._offer.part_ids.get(origin, ())))
+            ids = dict(enumerate(self._offer.stated.part_ids.get(origin, ())))
             rows = tensor.rows(start, start + shapes[option.part][0])
             tensor = replace(rows, id=ids.get(option.part))
         return _Match(slot, tensor, option)
@@ -394,7 +388,7 @@ class Fitting:
         return differing
 
     def _check_settings(self, module: object, reported: set[str]) -> None:
-        stated, origins = self._offer.settings, self._origins
+        stated, origins = self._offer.stated.settings, self._origins
         # Once a list is renumbered, a position no longer tells which layer of the source it was.
         shifted = any(new != self._rename(name) for new, name in origins.items())
         by_place = {self._rename(name): values for name, values in stated.items()}

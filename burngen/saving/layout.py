@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from burngen.containers import entries, join
 from burngen.core.schema import is_module, schema_of
 from burngen.core.torch_names import TorchName
-from burngen.core.tree import is_leaf, join, matches, suggest
-from burngen.core.validation import entries
+from burngen.core.tree import is_leaf, matches, suggest
 from burngen.errors import ArgumentError, DefinitionError
 from burngen.record.layouts import Layout, LayoutName, Stated
 from burngen.record.outline import Slot, as_stored

@@ -14,9 +14,9 @@ from burngen.backend import backend_of
 from burngen.backend.registry import is_jax_array
 from burngen.configs.fields import config_to_dict, is_config_class
 from burngen.configs.files import packed_config, unpacked_config
+from burngen.containers import entries
 from burngen.core import Param, ParamId
 from burngen.core.param import FROZEN
-from burngen.core.validation import entries
 from burngen.errors import ArgumentError, DTypeError, LoadingError
 from burngen.record.faults import Unreadable, plain
 from burngen.record.layouts import stated
