@@ -13,6 +13,7 @@ import numpy as np
 from burngen.backend.registry import is_jax_array
 from burngen.backend.sizes import Dim, Size, evaluate
 from burngen.base import Module
+from burngen.containers import entries, mapped
 from burngen.core import surgery
 from burngen.errors import ArgumentError, ExportError
 from burngen.export.graph import Place, Sample, refusal
@@ -168,19 +169,15 @@ def _arguments(function: Any, inputs: Any) -> dict[str, Any]:
             f"The inputs {list(inputs)} do not fit {name}, which takes {parameters}: {error}."
         ) from None
     names = [*(each for each in parameters if each in inputs), *inputs]
-    return {each: _as_tensors(inputs[each]) for each in names}
+    return {each: mapped(inputs[each], _as_tensor, entries) for each in names}
 
 
 def _is_array(item: Any) -> bool:
     return isinstance(item, np.ndarray) or is_jax_array(item)
 
 
-def _as_tensors(item: Any) -> Any:
-    """Arrays become tensors of their own dtype. Left as they are, they would be baked in."""
-    if type(item) in (list, tuple):
-        return type(item)(map(_as_tensors, item))
-    if type(item) is dict:
-        return {key: _as_tensors(each) for key, each in item.items()}
+def _as_tensor(_: str, item: Any) -> Any:
+    """An array becomes a tensor of its own dtype. Left as it is, it would be baked in."""
     if _is_array(item):
         return Tensor(np.asarray(item), item.dtype if item.dtype.kind in "iu" else None)
     return item

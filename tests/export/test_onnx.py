@@ -1,5 +1,6 @@
 """The ONNX file: the examples' models in it, its names, operators and dtypes, and its writing."""
 
+import collections
 import os
 
 import numpy as np
@@ -251,3 +252,15 @@ print(export.to_onnx(*arguments))
     assert result.returncode == 0, result.stderr
     assert "pip install 'burngen[onnx]'" in result.stdout
     assert operators(tmp_path / "net.onnx")[0] == "Gemm"
+
+
+def test_arrays_in_a_named_tuple_are_inputs_as_those_in_a_tuple_are(tmp_path):
+    @bg.module
+    class Sum(bg.Module):
+        def forward(self, x, pair):
+            return x + pair.first + pair.second
+
+    ones = np.ones((2, 3), np.float32)
+    pair = collections.namedtuple("Pair", "first second")(ones, ones)
+    path = export.to_onnx(Sum(), tmp_path / "sum.onnx", {"x": ones, "pair": pair})
+    assert [one.name for one in onnx.load(path).graph.input] == ["x", "pair.first", "pair.second"]
