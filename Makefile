@@ -15,7 +15,6 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 # Compiling takes most of the time of a JAX test. The other targets test with the optimizer on.
 QUICK_XLA := JAX_DISABLE_MOST_OPTIMIZATIONS=1
 GEN := $(BIN)/python -m burngen gen
-GENERATED := burngen/nn examples -o generated
 SNAPSHOTS := tests/codegen/snapshots/*.py -o tests/codegen/snapshots/reviewed
 
 .PHONY: help demo test slow lint generate package versions interop pretrained bench
@@ -38,12 +37,10 @@ lint: .venv/has-dev ## Check style, types, module classes, and that generated/ i
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m burngen check burngen examples benchmarks
-	$(GEN) --in-place burngen/nn --check
-	$(GEN) $(GENERATED) --check
+	$(PYTEST) --quiet tests/codegen/test_checked_in.py
 
 generate: .venv/has-dev ## Rewrite generated/, the snapshots and the API reference
-	$(GEN) --in-place burngen/nn
-	$(GEN) $(GENERATED)
+	$(BIN)/python -m tests.codegen.checked_in
 	$(GEN) $(SNAPSHOTS)
 	$(BIN)/python -m tests.export.reviewed_rust
 	$(BIN)/python -m docs.make_api

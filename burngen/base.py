@@ -23,18 +23,20 @@ from burngen.backend import Device, DeviceLike, tracing
 from burngen.backend.context import context
 from burngen.core import display, nested, records, surgery, tree
 from burngen.core.assignment import assign, unassign
-from burngen.core.builders import Rebuild
-from burngen.core.classes import announce
+from burngen.core.builders import Rebuild, like
+from burngen.core.classes import announce, watch_classes
 from burngen.core.forward_errors import name_the_layer
-from burngen.core.guard import guard, map_walk, visit_walk
+from burngen.core.guard import guard
 from burngen.core.ids import ParamId
 from burngen.core.loading import load_field, loading
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import Param
 from burngen.core.quantization import Quantizer, quantized, warn_if_wiped_out
-from burngen.core.schema import Schema, value_of
+from burngen.core.schema import Schema
 from burngen.core.undeclared import check_decorated
-from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, visiting
+from burngen.core.validation import explain
+from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, Visit
+from burngen.core.walks import mapping, recording, visiting, watch_hand_written
 from burngen.errors import ArgumentError, DefinitionError
 from burngen.saving import files
 from burngen.tensor import Tensor
@@ -108,63 +110,70 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
             name_the_layer(error)
             raise
 
-    # @module generates the next seven for each class. These versions decide from each field's
-    # value. They serve `super()` in a hand-written method.
+    # @module generates the next five for each class. These versions decide from each field's
+    # value, and serve a hand-written method that leaves its fields to `Module`.
 
+    @visiting
     def visit(self, visitor: ModuleVisitor) -> None:
         """Show `visitor` each parameter and running state once, in field order."""
-        walk = visit_walk(self, visitor)
-        if walk.wants_paths:
-            return nested.visit_with_paths(self, walk, *self.__burngen__.holders)
         for name in self.__burngen__.holders:
-            nested.visit_field(self, name, walk)
+            nested.visit_field(self, name, visitor)
 
+    @mapping
     def map(self, mapper: Mapper) -> Self:
         """A new module holding what `mapper` gives for each tensor. What trained still trains.
 
         A plain function maps the float parameters only. No gradient flows back through a map.
         """
-        walk, names = map_walk(self, mapper), self.__burngen__.by_name
-        if walk.wants_paths:
-            return nested.map_with_paths(self, walk)
-        return walk.make(self, {name: nested.map_field(self, name, walk) for name in names})
+        names = self.__burngen__.by_name
+        return like(self, {name: nested.map_field(self, name, mapper) for name in names})
 
     def collect_devices(self, found: list[Device]) -> list[Device]:
         """Append the module's devices that `found` lacks, and return it."""
-        guard(self)
         for name in self.__burngen__.holders:
             nested.collect_field(self, name, found)
         return found
 
+    @recording
     def into_record(self) -> records.Record:
         """A snapshot of the ids and values, which later changes do not reach."""
-        guard(self)
         names = self.__burngen__.by_name
         return self.Record(**{name: nested.record_field(self, name) for name in names})
 
+    @loading
     def load_record(self, record: Any) -> Self:
         """A new module with the record's values and ids, on this one's devices and in its dtypes.
 
         Raises:
             LoadingError: The record does not fit. The message lists every difference.
         """
-        with loading(self, record) as walk:
-            fields = {
-                name: load_field(self, name, getattr(record, name), walk)
-                for name in self.__burngen__.by_name
-            }
-            return walk.make(self, fields)
+        names = self.__burngen__.by_name
+        return like(self, {name: load_field(self, name, getattr(record, name)) for name in names})
+
+    # The library lists and replaces what the fields hold through the next two, which nobody may
+    # override. They run for each module in each `bg.jit` call, so `value_of` is written out.
 
     def __children__(self) -> dict[str, Any]:
         """The fields that can hold tensors, by name."""
         guard(self)
-        return {name: value_of(self, name) for name in self.__burngen__.holders}
+        own, children = self.__dict__, {}
+        for name in self.__burngen__.holders:
+            children[name] = own[name] if name in own else getattr(self, name)
+        return children
 
     def __rebuild__(self, walk: Rebuild) -> Self:
         """A new module with the leaves that `walk` gives."""
         guard(self)
-        names = self.__burngen__.by_name
-        return walk.make(self, {name: nested.rebuild_field(self, name, walk) for name in names})
+        own, fields = self.__dict__, {}
+        for name, is_direct, is_constant in self.__burngen__.steps:
+            value = own[name] if name in own else getattr(self, name)
+            if is_constant or value is None:
+                fields[name] = value
+            elif is_direct:
+                fields[name] = value.__rebuild__(walk)
+            else:
+                fields[name] = nested.rebuild_field(self, name, walk)
+        return walk.make(self, fields)
 
     def visit_mut(self, visitor: ModuleVisitorMut) -> None:
         """Let `visitor` change each parameter and running state in place, all or nothing."""
@@ -173,7 +182,11 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
     def devices(self) -> list[Device]:
         """The devices of all tensors, without duplicates, in order of first sight."""
         found: list[Device] = []
-        self.collect_devices(found)
+        try:
+            self.collect_devices(found)
+        except (AttributeError, RecursionError) as error:
+            explain(self, error)
+            raise
         return found
 
     def to_device(self, device: DeviceLike) -> Self:
@@ -235,7 +248,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         With `trainable=True`, only those that require a gradient, as PyTorch users count.
         """
         counter = _Counter(trainable)
-        self.visit(visiting(counter))
+        self.visit(Visit(counter, guards=True))
         return counter.total
 
     def named_params(self) -> list[tuple[str, Param]]:
@@ -383,8 +396,6 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         warn_if_unused("load_file")
         return loaded
 
-    _bg_map_field = nested.map_field  # For a `map` that a base generated, to add this one's fields.
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Without this, copy and pickle would ask a delegating __getattr__ before any field is set.
         vars(self).update(state)
@@ -404,6 +415,8 @@ class _Counter(ModuleVisitor):
         if tensor.is_require_grad or not self._trainable:
             self.total += math.prod(tensor.shape)
 
+
+watch_classes(watch_hand_written)
 
 RESERVED = frozenset(name for name in vars(Module) if not name.startswith("_"))
 """The names that no field may have. The list is closed: later additions are functions."""

@@ -1,7 +1,6 @@
 """What generated code calls, under the name `_bg`.
 
-Files that `burngen gen` wrote import this module, so its names stay as they are. Hand-written code
-has no need of it.
+Files that `burngen gen` wrote import this module. Hand-written code has no need of it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,22 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 from burngen.backend import Device
 from burngen.base import Module
 from burngen.configs.fields import ConfigReader, config_to_dict
-from burngen.core.builders import Rebuild
-from burngen.core.guard import guard, map_walk, visit_walk
-from burngen.core.loading import load_field, loading
-from burngen.core.nested import (
-    collect_field,
-    map_field,
-    map_with_paths,
-    rebuild_field,
-    record_field,
-    visit_field,
-    visit_with_paths,
-)
+from burngen.core.builders import like
+from burngen.core.loading import load_child, load_field, load_list, loading
+from burngen.core.nested import collect_field, map_field, record_field, visit_field
 from burngen.core.records import ParamRecord, Record
 from burngen.core.schema import Kind
-from burngen.core.validation import checked
-from burngen.core.visitors import Mapper, ModuleVisitor, mapping, visiting
+from burngen.core.visitors import Mapper, ModuleVisitor
+from burngen.core.walks import mapping, recording, visiting
+from burngen.errors import UndeclaredError
 from burngen.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -38,13 +29,11 @@ else:
     _T = TypeVar("_T")
 
 __all__ = [
-    "TYPE_CHECKING",
     "Any",
     "AnyJson",
     "BareTensor",
     "Child",
     "ChildList",
-    "Children",
     "ConfigReader",
     "Constant",
     "Devices",
@@ -55,33 +44,27 @@ __all__ = [
     "Nested",
     "OptionalChild",
     "ParamRecord",
-    "Rebuild",
     "Record",
     "Self",
     "Sequence",
     "Tensor",
     "TypedRecord",
-    "checked",
     "collect_field",
     "config_to_dict",
-    "guard",
+    "like",
+    "load_child",
     "load_field",
+    "load_list",
     "loading",
     "map_field",
-    "map_walk",
-    "map_with_paths",
     "mapping",
     "names",
-    "paired",
-    "rebuild_field",
     "record_field",
+    "recording",
     "visit_field",
-    "visit_walk",
-    "visit_with_paths",
     "visiting",
 ]
 
-Children: TypeAlias = dict[str, Any]
 AnyJson: TypeAlias = Mapping[str, Any]
 Json: TypeAlias = dict[str, Any]
 Devices: TypeAlias = list[Device]
@@ -123,6 +106,11 @@ def names(*items: str) -> tuple[str, ...]:
     return items
 
 
-def paired(items: list[Any], records: list[Any]) -> "zip[tuple[Any, Any]]":
-    """Each item of a list with its record. The lengths must agree."""
-    return zip(items, records, strict=True)
+if not TYPE_CHECKING:  # Type checkers would take this for permission to use any name.
+
+    def __getattr__(name):
+        raise UndeclaredError(
+            f"burngen.runtime has no {name}, so another version of burngen generated the code that "
+            "uses it. Run `burngen gen` again: with --in-place on that file, or on the original of "
+            "a copy."
+        )

@@ -26,7 +26,7 @@ MUST_USE = frozenset(
     {"valid", "train", "no_grad", "detach", "freeze", "unfreeze", "to_device", "fork"}
     | {"load_file", "load_record", "quantize_weights"}
 )
-"""The methods of `Module` that warn when their result is thrown away."""
+"""The methods of `Module` whose result must be kept. All but `load_record` also warn."""
 _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable)
 
 

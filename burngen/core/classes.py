@@ -14,7 +14,7 @@ from burngen.errors import DefinitionError
 
 OF_THE_CLASS = ("ClassVar", "TypeAlias")
 ENGINE = ("__children__", "__rebuild__")
-"""The generated members through which every operation by path goes down the tree."""
+"""The methods of `Module` through which every operation by path goes down the tree."""
 _MARKERS: dict[str, object] = {
     "ClassVar": typing.ClassVar,
     "TypeAlias": typing.TypeAlias,
@@ -84,14 +84,14 @@ def refuse_subclass(cls: type, base: str) -> None:
 
 
 def check_no_engine(cls: type) -> None:
-    """Raise if `cls` overrides a member that only the generator may write."""
+    """Raise if `cls` overrides one of those methods."""
     for name in ENGINE:
         if name in vars(cls):
             raise engine_error(cls.__name__, name)
 
 
 def engine_error(owner: str, name: str) -> DefinitionError:
-    return DefinitionError(f"{owner}.{name} is always generated. Remove the method.")
+    return DefinitionError(f"{owner}.{name} cannot be overridden. Remove the method.")
 
 
 def check_no_fields(cls: type) -> None:

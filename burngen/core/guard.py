@@ -1,7 +1,8 @@
-"""The check with which every traversal of a module starts.
+"""The guard, which finds parameters that were put where a module's methods do not look.
 
 Assignment checks a field, but `vars(module)[name] = ...`, `append` and `cached_property` go around
-it. For most modules, one comparison shows that nothing was added that way.
+it. So the guard runs wherever such a parameter would be lost: in records, files, flattening,
+surgery and `from_grads`. `map` and `load_record` run it only if they would drop an attribute.
 """
 
 from __future__ import annotations
@@ -12,34 +13,15 @@ from burngen.core.assignment import assign
 from burngen.core.foreign import ATOMS, is_child
 from burngen.core.undeclared import check_undeclared
 from burngen.core.validation import check_constant, check_field, fits
-from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit
 
 
 def guard(module: Any) -> None:
     """Raise if the module holds parameters where its generated code would not find them."""
-    if len(module.__dict__) != module.__burngen__.plain_size:
-        look_closer(module)
-
-
-def visit_walk(module: Any, visitor: ModuleVisitor) -> Visit:
-    """Guard `module`, and give the walk that is under way, or a new one for the user's visitor."""
-    if len(module.__dict__) != module.__burngen__.plain_size:
-        look_closer(module)
-    return visitor if type(visitor) is Visit else Visit(visitor)
-
-
-def map_walk(module: Any, mapper: Mapper) -> Map:
-    """Guard `module`, and give the walk that is under way, or a new one for the user's mapper."""
-    if len(module.__dict__) != module.__burngen__.plain_size:
-        look_closer(module)
-    return mapper if type(mapper) is Map else Map(mapper)
-
-
-def look_closer(module: Any) -> None:
-    """The rest of the guard, for a module whose number of attributes does not settle it."""
-    schema = module.__burngen__
-    if not module.__dict__.keys() <= schema.attributes:
+    schema, attributes = module.__burngen__, module.__dict__
+    if len(attributes) != schema.plain_size and not attributes.keys() <= schema.attributes:
         check_undeclared(module)
+    if schema.has_only_children:
+        return
     for name in schema.constants:
         if type(value := getattr(module, name, None)) not in ATOMS:
             check_constant(f"{schema.name}.{name}", value)

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
+from burngen.containers import entries, join, like
+from burngen.core import records
 from burngen.core.builders import Builder
 from burngen.core.foreign import is_child
-from burngen.core.guard import look_closer
-from burngen.core.must_use import warn_if_unused
-from burngen.core.nested import carried
+from burngen.core.nested import carried, constant_field
 from burngen.core.param import Param
 from burngen.core.records import (
     ParamRecord,
     Record,
+    Undecoded,
     active_load,
     fitted_tensor,
     same_values,
@@ -22,8 +23,8 @@ from burngen.core.records import (
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import twin
-from burngen.core.tree import contents, copy_constant, join, like, stored, tensor_of
-from burngen.core.validation import entries
+from burngen.core.tree import contents, stored, tensor_of
+from burngen.core.walks import F, left_out, wraps
 from burngen.errors import DTypeError, LoadingError
 from burngen.tensor import Tensor
 
@@ -51,9 +52,7 @@ class Load(Builder):
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         active_load.reset(self._token)
-        if error is None:
-            warn_if_unused("load_record", depth=2)
-        elif isinstance(error, Exception):
+        if isinstance(error, Exception):
             _report(self._root, self._record)
 
     def same(self, first: Any, new: Any) -> Any:
@@ -62,48 +61,62 @@ class Load(Builder):
             raise LoadingError(_MISFIT)
         return first
 
-    def absent(self, record: object) -> Any:
-        """The value of an optional field that the module lacks, so the record must lack it too."""
-        if record is not None:
-            raise LoadingError(_MISFIT)
 
-    def _complete(self, source: Any, fields: dict[str, Any]) -> None:
-        raise LoadingError(
-            f"{type(source).__name__}.load_record calls a base's method, which does not know the "
-            f"fields {sorted(schema_of(source).by_name.keys() - fields.keys())}. "
-            "Call bg.Module.load_record(self, record), which loads every field."
-        )
+def loading(method: F) -> F:
+    """Make a `load_record` keep ties, check the record's class, and report all that differs."""
+
+    @wraps(method)
+    def load_record(self: Any, record: Any) -> Any:
+        if type(record) is not self.Record:
+            record = _accepted(self, record)
+        # The variable is read through its file, because cloudpickle could not send it by value.
+        if (walk := records.active_load.get()) is None:
+            with Load(self, record):
+                return load_record(self, record)
+        new = load_record.__wrapped__(self, record)
+        is_whole = len(self.__dict__) == len(new.__dict__) == self.__burngen__.plain_size
+        if not is_whole and (names := left_out(self, new)):
+            raise LoadingError(
+                f"{type(self).__name__}.load_record calls a base's method, which does not know "
+                f"the fields {sorted(names)}. Call bg.Module.load_record(self, record), which "
+                "loads every field."
+            )
+        return walk._made.setdefault(id(self), new)
+
+    return load_record  # type: ignore[no-any-return]
 
 
-class _UnderWay:
-    """What a sub-module enters in place of the `Load`. Built-ins spare it two calls of Python."""
-
-    __enter__ = active_load.get
-    __exit__ = "".format  # Takes any arguments and returns something false, so errors pass.
-
-
-_UNDER_WAY: Any = _UnderWay()
-
-
-def loading(module: Any, record: Any) -> Load:
-    """Guard `module` and check the record's class. Entering the result gives the walk."""
-    if len(module.__dict__) != module.__burngen__.plain_size:
-        look_closer(module)
-    is_root = active_load.get() is None
-    if type(record) is not module.Record and _class_problem(module, record):
-        if _is_undecoded(record):
-            return record._bg_loading(module)  # type: ignore[no-any-return]
-        if is_root:
+def _accepted(module: Any, record: Any) -> Any:
+    """The record to load, given something that is no instance of the module's own `Record`."""
+    if isinstance(record, Undecoded):
+        return record._bg_decoded(module)
+    if _class_problem(module, record):
+        if active_load.get() is None:
             _report(module, record)
         raise LoadingError(_MISFIT)
-    return Load(module, record) if is_root else _UNDER_WAY
+    return record
 
 
-def load_field(owner: object, name: str, record: Any, walk: Load) -> Any:
+def load_child(child: Any, record: Any) -> Any:
+    """`load_record` for a field with several possible types. None has None as its record."""
+    if child is not None:
+        return child.load_record(record)
+    if record is not None:
+        raise LoadingError(_MISFIT)
+    return None
+
+
+def load_list(items: list[Any], saved: Any) -> list[Any]:
+    """`load_record` for each item of a list. The lengths must agree."""
+    return [item.load_record(record) for item, record in zip(items, saved, strict=True)]
+
+
+def load_field(owner: object, name: str, record: Any) -> Any:
     """`load_record` for one field, decided from its value."""
     schema, value = schema_of(owner), value_of(owner, name)
     if name in schema.constants:
-        return copy_constant(value)
+        return constant_field(owner, name)
+    walk = active_load.get() or Load(owner, record)
     return _load_value(value, record, name in schema.persistent, walk)
 
 
@@ -126,11 +139,6 @@ def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
     return loaded
 
 
-def _is_undecoded(record: object) -> bool:
-    """Whether this is what `Recorder.load` gave, which fits itself to the module that it meets."""
-    return hasattr(type(record), "_bg_loading")
-
-
 def _class_problem(module: Any, record: Any) -> str | None:
     """Why `record` belongs to another class. A generated copy or a redefinition is the same one."""
     name = type(module).__name__
@@ -146,7 +154,7 @@ def _class_problem(module: Any, record: Any) -> str | None:
 
 def _paths(record: Any, path: str) -> Iterator[tuple[str, Any]]:
     """The stored values in a record."""
-    if isinstance(record, ParamRecord | Tensor) or _is_undecoded(record):
+    if isinstance(record, ParamRecord | Tensor | Undecoded):
         yield path, record
     else:
         inner = vars(record).items() if isinstance(record, Record) else entries(record) or ()
@@ -177,7 +185,7 @@ def _shape_problems(value: Any, record: Any, path: str) -> Iterator[str]:
 def _report(module: Any, record: Any) -> None:
     """Raise a LoadingError that lists every difference, if there is any."""
     wanted, given = stored(module), dict(_paths(record, ""))
-    if any(map(_is_undecoded, given.values())):
+    if any(isinstance(entry, Undecoded) for entry in given.values()):
         return  # Such a part makes its own report.
     problems = list(_shape_problems(module, record, ""))
     ties: dict[int, tuple[str, Tensor]] = {}

@@ -11,15 +11,18 @@ from operator import methodcaller
 from typing import Any, TypeVar
 
 from burngen.backend import Device
+from burngen.containers import like
+from burngen.core import builders
 from burngen.core.builders import Builder, Rebuild
 from burngen.core.foreign import is_child
+from burngen.core.guard import guard
 from burngen.core.param import add_devices
 from burngen.core.schema import Kind, schema_of, value_of
 from burngen.core.tensors import tracked_twin, twin
 from burngen.core.trail import Trail
-from burngen.core.tree import contents, copy_constant, descend, like
-from burngen.core.validation import check_persistent, checked
-from burngen.core.visitors import Map, Visit
+from burngen.core.tree import contents, copy_constant, descend
+from burngen.core.validation import check_constant, check_persistent
+from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit, map_walk
 from burngen.tensor import Tensor
 
 M = TypeVar("M")
@@ -30,16 +33,23 @@ def _transform(owner: Any, name: str, child: _Change, tensor: _Change) -> Any:
     """The field with `child` applied to each module, Param and state, and `tensor` to the rest."""
     value, schema = value_of(owner, name), owner.__burngen__
     if name in schema.constants:
-        return copy_constant(value)
-    with checked(owner):
-        return descend(f"{schema.name}.{name}", value, child, tensor)
+        return constant_field(owner, name)
+    return descend(f"{schema.name}.{name}", value, child, tensor)
 
 
-def visit_field(owner: object, name: str, walk: Visit) -> None:
-    _transform(owner, name, methodcaller("visit", walk), id)
+def constant_field(owner: Any, name: str) -> Any:
+    """A constant for a new module. It is checked, since `append` may have given it a parameter."""
+    value = value_of(owner, name)
+    check_constant(f"{owner.__burngen__.name}.{name}", value)
+    return copy_constant(value)
 
 
-def map_field(owner: object, name: str, walk: Map) -> Any:
+def visit_field(owner: object, name: str, visitor: ModuleVisitor) -> None:
+    _transform(owner, name, methodcaller("visit", visitor), id)
+
+
+def map_field(owner: object, name: str, mapper: Mapper) -> Any:
+    walk = map_walk(mapper)
     return _transform(owner, name, methodcaller("map", walk), lambda tensor: carried(tensor, walk))
 
 
@@ -57,8 +67,7 @@ def record_field(owner: object, name: str) -> Any:
     if field.kind.is_constant:
         return None
     place = f"{type(owner).__name__}.{name}"
-    with checked(owner):
-        record = _recorded(place, value, field.options.persistent)
+    record = _recorded(place, value, field.options.persistent)
     if field.options.persistent:
         check_persistent(place, value)
     return record
@@ -83,7 +92,7 @@ def carried(tensor: Tensor, walk: Builder) -> Tensor:
     return walk._made[id(tensor)]  # type: ignore[no-any-return]
 
 
-def visit_with_paths(module: object, walk: Visit, *names: str) -> None:
+def visit_with_paths(module: object, walk: Visit, names: tuple[str, ...]) -> None:
     """Visit these fields of `module`, each between `enter_module` and `exit_module`."""
     assert walk._trail is not None
     along(walk._trail, module, names, methodcaller("visit", walk), id)
@@ -93,7 +102,8 @@ def map_with_paths(module: M, walk: Map) -> M:
     """Map the fields of `module`, each between `enter_module` and `exit_module`."""
     assert walk._trail is not None
     names, child = tuple(schema_of(module).by_name), methodcaller("map", walk)
-    return walk.make(module, along(walk._trail, module, names, child, lambda x: carried(x, walk)))
+    fields = along(walk._trail, module, names, child, lambda tensor: carried(tensor, walk))
+    return builders.like(module, fields)
 
 
 def along(
@@ -101,15 +111,15 @@ def along(
 ) -> dict[str, Any]:
     """`_transform` for these fields, telling `trail` of each step that may lead to a parameter."""
     trail.arrive(module)
+    guard(module)
     schema, fields = schema_of(module), {}
     struct = f"Struct:{type(module).__name__}"
-    with checked(module):
-        for name in names:
-            if name in schema.constants or schema.by_name[name].kind is Kind.TENSOR:
-                fields[name] = _transform(module, name, child, tensor)
-            else:
-                step = (trail, f"{schema.name}.{name}", child, tensor)
-                fields[name] = _entered(name, struct, value_of(module, name), *step)
+    for name in names:
+        if name in schema.constants or schema.by_name[name].kind is Kind.TENSOR:
+            fields[name] = _transform(module, name, child, tensor)
+        else:
+            step = (trail, f"{schema.name}.{name}", child, tensor)
+            fields[name] = _entered(name, struct, value_of(module, name), *step)
     return fields
 
 

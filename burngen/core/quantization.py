@@ -16,7 +16,7 @@ from burngen.core.param import Param
 from burngen.core.quantized_blocks import Block, Reach, extents, reaches
 from burngen.core.schema import is_module
 from burngen.core.tensors import FLOAT, category
-from burngen.core.visitors import ModuleMapper, mapping
+from burngen.core.visitors import ModuleMapper, map_walk
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.tensor import QuantizedTensor, Tensor
 from burngen.tensor.quantized import quantize
@@ -140,12 +140,12 @@ def _is_count(value: object) -> bool:
 def quantized(model: Any, quantizer: Quantizer) -> Any:
     """`model` mapped by `quantizer`, which may be any mapper."""
     if not isinstance(quantizer, Quantizer):
-        return model.map(mapping(quantizer))
+        return model.map(map_walk(quantizer))
     # A mapper is handed tensors, which two Params can share. Here each gets its own.
     model = tree.rebuild(model, lambda x: x._with(x.val()) if type(x) is Param else x)
     token = _plan.set(quantizer._plan_for(model))
     try:
-        return model.map(mapping(quantizer))
+        return model.map(map_walk(quantizer))
     finally:
         _plan.reset(token)
 

@@ -75,11 +75,14 @@ class Kind(enum.Enum):
     TENSOR = "BareTensor"
     CONSTANT = "Constant"
     MUTABLE = "MutableConstant"
-    """A constant that a parameter could be put into later, so each traversal checks it."""
+    """A constant that a parameter could be put into later, so it is checked and copied."""
 
     @property
     def is_constant(self) -> bool:
         return self in (Kind.CONSTANT, Kind.MUTABLE)
+
+
+_DIRECT = (Kind.CHILD, Kind.OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,6 @@ class Schema:
     def __post_init__(self) -> None:
         # Traversals read these for every module, and a plain attribute is the fastest to read.
         fields = self.fields
-        self.size = len(fields)
         self.by_name = {field.name: field for field in fields}
         self.attributes = frozenset([*self.by_name, "__inference__"])
         self.constants = tuple(field.name for field in fields if field.kind.is_constant)
@@ -163,10 +165,13 @@ class Schema:
         """The names of the fields that can hold tensors."""
         self.lists = tuple(field.name for field in fields if field.kind is Kind.LIST)
         self.persistent = frozenset(field.name for field in fields if field.options.persistent)
+        self.steps = tuple((x.name, x.kind in _DIRECT, x.kind is Kind.CONSTANT) for x in fields)
+        """Each field's name, whether it holds one child or None, and whether it is immutable."""
+        self.has_only_children = not (self.constants or self.lists or self.has_own_setattr)
+        """Whether assignment has checked all that the fields can hold."""
         has_defaults = any(field.options.has_default for field in fields)
-        is_plain = not (self.constants or self.lists or has_defaults or self.has_own_setattr)
-        self.plain_size = self.size if is_plain else -1
-        """The number of attributes that shows an instance to be sound, or -1 if none does."""
+        self.plain_size = -1 if has_defaults else len(fields)
+        """The number of attributes that shows all of them to be fields, or -1 if none does."""
 
     @cached_property
     def annotations(self) -> dict[str, Annotation]:

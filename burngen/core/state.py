@@ -19,7 +19,7 @@ from burngen.core.ids import ParamId
 from burngen.core.param import add_devices, describe
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
 from burngen.core.tensors import FLOAT, category, independent, matched, moved, seal
-from burngen.core.visitors import STATE, Mapper, ModuleVisitor, mapping, visiting
+from burngen.core.visitors import STATE, Mapper, ModuleVisitor, map_walk, visit_walk
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import Tensor, no_grad, where
 from burngen.tensor.dtypes import FLOAT16, DType
@@ -267,13 +267,13 @@ class RunningState(Generic[T]):
         return new
 
     def visit(self, visitor: ModuleVisitor) -> None:
-        walk = visiting(visitor)
+        walk = visit_walk(visitor)
         if self not in walk._seen:
             walk._seen.add(self)
             walk._hooks[STATE](self.id, self._peek())
 
     def map(self, mapper: Mapper) -> RunningState[T]:
-        walk = mapping(mapper)
+        walk = map_walk(mapper)
         if id(self) not in walk._made:
             walk._made[id(self)] = self._with(walk.map_state(self.id, self._peek()))
         return walk._made[id(self)]  # type: ignore[no-any-return]

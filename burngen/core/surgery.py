@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from burngen.backend import Device, is_tracer, trace_level
 from burngen.backend.context import context
+from burngen.containers import entries, like
 from burngen.core import nested, tree
 from burngen.core.builders import Rebuild
 from burngen.core.ids import ParamId
@@ -18,7 +19,6 @@ from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import FLOAT, category, moved, tracked_twin, twin
 from burngen.core.trail import Trail
-from burngen.core.validation import entries
 from burngen.core.visitors import ModuleVisitorMut
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, no_grad
@@ -153,8 +153,8 @@ def visit_in_place(module: object, visitor: ModuleVisitorMut) -> None:
             changes.append((leaf, tensor))
 
     leaves = {id(x): x for _, x in tree.leaves(module) if isinstance(x, Param | RunningState)}
-    if trail := Trail.of(visitor, "visit_mut"):
-        _show_with_paths(trail, show, leaves, module)
+    if Trail.is_wanted(visitor):
+        _show_with_paths(Trail(visitor, "visit_mut"), show, leaves, module)
     for leaf in leaves.values():
         show(leaf)
     for leaf, tensor in changes:
@@ -201,7 +201,7 @@ def assign(model: object, path: str, value: Any) -> None:
         if is_module(holder):
             setattr(holder, key, value)
             break
-        value = tree.like(holder, [value if k == key else x for k, x in entries(holder) or ()])
+        value = like(holder, [value if k == key else x for k, x in entries(holder) or ()])
 
 
 def _outside_path(model: object, path: str, value: Any, builder: Rebuild) -> Any:

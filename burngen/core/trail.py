@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from burngen.core.schema import is_module
 from burngen.errors import DefinitionError
+
+_HOOKS = ("enter_module", "exit_module")
 
 
 class PathHooks:
@@ -28,19 +29,21 @@ class PathHooks:
 class Trail:
     """Calls those two methods, and raises if a hand-written method would spoil the path."""
 
-    def __init__(self, user: object, verb: str) -> None:
+    def __init__(self, user: object, verb: str, root: object = None) -> None:
+        """`verb` names the method, and `root` is the module whose hand-written one was called."""
         self._user, self._verb = user, verb
         self._enter, self._exit = (getattr(user, name, None) for name in _HOOKS)
+        self._root = root
         self._inside: list[object] = []
 
     @staticmethod
-    def of(user: object, verb: str) -> Trail | None:
-        """A trail, if `user` has either method. `verb` is "visit", "visit_mut" or "map"."""
+    def is_wanted(user: object) -> bool:
+        """Whether a visitor or mapper has either method."""
         for name in _HOOKS:
             hook = getattr(user, name, None)
             if hook and getattr(hook, "__func__", None) is not getattr(PathHooks, name):
-                return Trail(user, verb)
-        return None
+                return True
+        return False
 
     def enter(self, name: str, container_type: str, value: object = None) -> None:
         """Go into `value`, which is None where a hand-written method keeps the path itself."""
@@ -55,7 +58,7 @@ class Trail:
 
     def arrive(self, module: object = None) -> None:
         """The walk has reached `module`, or a tensor. Raise if nothing entered it."""
-        parent = self._inside[-1] if self._inside else self._hand_written_root()
+        parent = self._inside[-1] if self._inside else self._root
         if parent is not module and is_module(parent):
             name, verb = type(parent).__name__, self._verb
             raise DefinitionError(
@@ -73,22 +76,3 @@ class Trail:
             return hook(*arguments)
 
         return checked
-
-    def _hand_written_root(self) -> object:
-        """The module whose own method was given the user's object, and handed it down unawares.
-
-        Such a method runs before any walk exists, so only the call stack shows it.
-        """
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
-            code = frame.f_code
-            if code.co_name == self._verb and code.co_argcount == 2:
-                owner, argument = map(frame.f_locals.get, code.co_varnames[:2])
-                is_unaware = _KEEPS_THE_PATH.isdisjoint(code.co_names)
-                if argument is self._user and is_unaware and is_module(owner):
-                    return owner
-        return None
-
-
-_HOOKS = ("enter_module", "exit_module")
-_KEEPS_THE_PATH = frozenset({"enter_module", "wants_paths"})

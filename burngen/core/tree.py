@@ -1,8 +1,7 @@
-"""Dotted paths and globs, and the two ways down a tree: `__children__` and `__rebuild__`."""
+"""Listing what a module holds by dotted path, choosing paths by glob, and replacing leaves."""
 
 from __future__ import annotations
 
-import copy
 import functools
 import re
 from collections.abc import Callable, Iterable
@@ -10,12 +9,14 @@ from fnmatch import translate
 from operator import methodcaller
 from typing import Any, TypeAlias, TypeVar
 
+from burngen.containers import entries, like
+from burngen.containers import join as join
 from burngen.core.builders import Rebuild
 from burngen.core.foreign import ATOMS, is_child
 from burngen.core.param import Param
 from burngen.core.schema import is_module
 from burngen.core.state import RunningState
-from burngen.core.validation import check_container, check_foreign, checked, entries
+from burngen.core.validation import check_container, check_foreign, explain
 from burngen.errors import ArgumentError, FieldError
 from burngen.tensor import Tensor
 
@@ -26,38 +27,19 @@ Globs: TypeAlias = str | Iterable[str]
 _LEAVES = (Tensor, RunningState)
 
 
-def join(prefix: str, key: object) -> str:
-    return f"{prefix}.{key}" if prefix else str(key)
-
-
 def is_leaf(value: object) -> bool:
     return isinstance(value, _LEAVES)
 
 
 def tensor_of(leaf: Leaf) -> Tensor:
-    """The value of a leaf, with a state's held updates included."""
+    """The value of a leaf. That of a running state includes the updates that it holds."""
     if isinstance(leaf, RunningState):
         return leaf._peek()
     return leaf.val() if isinstance(leaf, Param) else leaf
 
 
-def like(container: Any, items: Iterable[Any]) -> Any:
-    """A container of the same type and keys as `container`, holding `items`."""
-    kind = type(container)
-    if kind is list or kind is tuple:
-        return kind(items)
-    if isinstance(container, tuple):
-        return tuple.__new__(kind, items)
-    if kind is dict:
-        return dict(zip(container, items, strict=True))
-    new = copy.copy(container)
-    for (key, _), item in zip(entries(container) or (), items, strict=True):
-        new[key] = item
-    return new
-
-
 def copy_constant(value: Any) -> Any:
-    """`value` with containers of its own, so that changing one module's spares the others."""
+    """`value` with containers of its own, so that no two modules share a list or a dict."""
     if type(value) in ATOMS:
         return value
     if (found := entries(value)) is not None:
@@ -82,7 +64,7 @@ def descend(
     place: str, value: Any, child: Callable[[Any], Any], tensor: Callable[[Any], Any]
 ) -> Any:
     """`value` with `child` applied to each module, Param and state, and `tensor` to the rest."""
-    if type(value) is list:  # The usual case, as in Sequential, takes no call for each item.
+    if type(value) is list:  # Lists of layers are common, so this saves a call for each item.
         return [
             child(x) if hasattr(type(x), "__rebuild__") else descend(place, x, child, tensor)
             for x in value
@@ -97,19 +79,26 @@ def descend(
 
 
 def walk(root: Any) -> list[tuple[str, Any, bool]]:
-    """Every `(path, value, persistent)` below `root` and `root` itself, parents first.
+    """Every `(path, value, persistent)` in `root`, parents first, starting with `root` itself.
 
     A tied object appears once for each of its paths.
     """
     found = [("", root, False)]
     if not is_leaf(root):
-        with checked(root):
+        try:
             _below(type(root).__name__, "", root, False, found)
+        except (AttributeError, RecursionError) as error:
+            explain(root, error)
+            raise
     return found
 
 
-# This is no closure, whose reference cycle would keep old weights alive.
 def _below(root: str, prefix: str, value: Any, persistent: bool, found: list[Any]) -> None:
+    """Append what `value` holds to `found`.
+
+    This is not nested in `walk`, because a recursive closure is a reference cycle, which would keep
+    old weights in memory until the garbage collector runs.
+    """
     schema = getattr(type(value), "__burngen__", None)
     if schema is not None:
         inner, kept, persistent = value.__children__().items(), schema.persistent, False
@@ -191,7 +180,7 @@ def _pattern(glob: str) -> Callable[[str], object]:
 
 
 def select(named: list[tuple[str, M]], glob: Globs, place: str) -> list[M]:
-    """The values whose paths match. A glob that matches none is mostly a typo, so it raises."""
+    """The values whose paths match. A glob that matches nothing raises, as a likely typo."""
     chosen: set[str] = set()
     paths = [path for path, _ in named]
     for one in globs_of(glob, place):
@@ -213,6 +202,9 @@ def suggest(wanted: str, paths: Iterable[str]) -> str:
 def rebuild(root: M, change: Callable[[Any], Any] | Rebuild) -> M:
     """A copy of `root` with `change(leaf)` in place of each leaf. A tied leaf is changed once."""
     walk = change if isinstance(change, Rebuild) else Rebuild(change)
-    with checked(root):
+    try:
         new: M = descend(type(root).__name__, root, methodcaller("__rebuild__", walk), walk.leaf)
+    except (AttributeError, RecursionError) as error:
+        explain(root, error)
+        raise
     return new

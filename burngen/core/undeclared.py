@@ -6,12 +6,12 @@ import types
 import weakref
 from collections.abc import Iterable
 
+from burngen.containers import entries
 from burngen.core.classes import announce, check_no_engine, check_no_fields
 from burngen.core.foreign import find_holder
 from burngen.core.param import Param
 from burngen.core.schema import is_module, schema_of
 from burngen.core.state import RunningState
-from burngen.core.validation import entries
 from burngen.errors import DefinitionError, FieldError
 
 _sound: weakref.WeakSet[type] = weakref.WeakSet()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from types import GeneratorType, TracebackType
+from types import GeneratorType
 from typing import Any
 
+from burngen.containers import entries
 from burngen.core.foreign import ATOMS, find_holder, is_child, is_holder
 from burngen.core.param import Param
 from burngen.core.schema import (
@@ -24,13 +25,6 @@ from burngen.core.schema import (
 from burngen.core.state import RunningState
 from burngen.errors import FieldError
 from burngen.tensor import Tensor
-
-
-def entries(value: object) -> list[tuple[Any, Any]] | None:
-    """The keys and items of a list, tuple or dict; None for anything else."""
-    if isinstance(value, list | tuple):
-        return list(enumerate(value))
-    return list(value.items()) if isinstance(value, dict) else None
 
 
 def check_field(owner: object, field: Field, value: object) -> None:
@@ -217,33 +211,19 @@ def _named(value: object) -> str:
     return f"{'an' if name[0] in 'AEIOUaeio' or name == 'ndarray' else 'a'} {name}"
 
 
-class checked:
-    """Explains the failure of a traversal, if a container was given a wrong item or a cycle.
+def explain(root: object, error: Exception) -> None:
+    """Raise a FieldError if a traversal of `root` failed on a wrong item or a cycle.
 
     Assignment checks a field, but `append` cannot.
     """
-
-    __slots__ = ("_root",)
-
-    def __init__(self, module: object) -> None:
-        self._root = module
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is not None and isinstance(error, AttributeError | RecursionError):
-            root = self._root
-            try:
-                for field in schema_of(root).fields if is_module(root) else ():
-                    check_field(root, field, value_of(root, field.name))
-                depth = _check_inside(type(root).__name__, root, [])
-            except FieldError as explanation:
-                raise explanation from None
-            if isinstance(error, RecursionError) and depth > 100:
-                raise FieldError(
-                    f"{type(root).__name__} nests modules and containers more than 100 deep, and "
-                    "Python's stack ran out. Keep layers side by side in one list."
-                ) from None
+    try:
+        for field in schema_of(root).fields if is_module(root) else ():
+            check_field(root, field, value_of(root, field.name))
+        depth = _check_inside(type(root).__name__, root, [])
+    except FieldError as explanation:
+        raise explanation from None
+    if isinstance(error, RecursionError) and depth > 100:
+        raise FieldError(
+            f"{type(root).__name__} nests modules and containers more than 100 deep, and "
+            "Python's stack ran out. Keep layers side by side in one list."
+        ) from None

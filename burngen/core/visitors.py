@@ -71,9 +71,10 @@ class ModuleVisitorMut(PathHooks):
 
 
 Mapper: TypeAlias = ModuleMapper | Callable[[Tensor], Tensor]
+_Hooks: TypeAlias = tuple[Callable[..., Any], ...]
 
 
-def _hooks(user: object, base: type, verb: str) -> tuple[Callable[..., Any], ...]:
+def _hooks(user: object, base: type, verb: str) -> _Hooks:
     """The four methods of a visitor or mapper, which need not subclass `base`."""
     names = [f"{verb}_{suffix}" for suffix in _SUFFIXES]
     if isinstance(user, type) or not any(hasattr(user, name) for name in names):
@@ -97,18 +98,16 @@ class _StandIn:
 
     __slots__ = ()
     _user: Any
-    _hooks: tuple[Callable[..., Any], ...]
+    _hooks: _Hooks
     _trail: Trail | None
-    wants_paths: bool
-    """Whether the user's object has `enter_module` or `exit_module`."""
+    """What calls `enter_module` and `exit_module`, if the user's object has either."""
 
     __class__ = property(lambda self: type(self._user))  # For isinstance.
 
-    def _start(self, user: object, verb: str, hooks: tuple[Callable[..., Any], ...]) -> None:
-        trail = Trail.of(user, verb)
+    def _start(self, user: object, verb: str, hooks: _Hooks, root: object) -> None:
+        trail = Trail(user, verb, root) if Trail.is_wanted(user) else None
         _set(self, "_user", user)
         _set(self, "_trail", trail)
-        _set(self, "wants_paths", trail is not None)
         _set(self, "_hooks", tuple(map(trail.checking, hooks)) if trail else hooks)
 
     def enter_module(self, name: str, container_type: str, /) -> None:
@@ -132,12 +131,16 @@ class _StandIn:
 
 
 class Visit(_StandIn, ModuleVisitor):
-    """One pass of a visitor over a module. It remembers what it met, so a tie is met once."""
+    """One pass of a visitor over a module. It remembers what it met, so a tie is met once.
 
-    __slots__ = ("_hooks", "_seen", "_trail", "_user", "wants_paths")
+    With `guards`, or for a visitor that wants paths, each module goes through the guard.
+    """
 
-    def __init__(self, visitor: ModuleVisitor) -> None:
-        self._start(visitor, "visit", _hooks(visitor, ModuleVisitor, "visit"))
+    __slots__ = ("_hooks", "_is_careful", "_seen", "_trail", "_user")
+
+    def __init__(self, visitor: ModuleVisitor, guards: bool = False, root: object = None) -> None:
+        self._start(visitor, "visit", _hooks(visitor, ModuleVisitor, "visit"), root)
+        self._is_careful = guards or self._trail is not None
         self._seen: set[object] = set()
 
     def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
@@ -156,22 +159,18 @@ class Visit(_StandIn, ModuleVisitor):
 class Map(_StandIn, Builder, ModuleMapper):
     """One pass of a mapper, or of a plain function, over a module."""
 
-    __slots__ = ("_function", "_hooks", "_trail", "_user", "wants_paths")
+    __slots__ = ("_function", "_hooks", "_trail", "_user")
 
-    def __init__(self, mapper: Mapper) -> None:
+    def __init__(self, mapper: Mapper, root: object = None) -> None:
         super().__init__()
         self._function: Callable[[Tensor], Tensor] | None = None
         if callable(mapper) and not isinstance(mapper, type) and not hasattr(mapper, "map_float"):
             self._function = function = mapper
             keep = ModuleMapper().map_float
-            self._start(mapper, "map", (lambda _, tensor: function(tensor), keep, keep, keep))
+            hooks: _Hooks = (lambda _, tensor: function(tensor), keep, keep, keep)
         else:
-            self._start(mapper, "map", _hooks(mapper, ModuleMapper, "map"))
-
-    def _complete(self, source: Any, fields: dict[str, Any]) -> None:
-        for name in source.__burngen__.by_name:
-            if name not in fields:
-                fields[name] = source._bg_map_field(name, self)
+            hooks = _hooks(mapper, ModuleMapper, "map")
+        self._start(mapper, "map", hooks, root)
 
     def _checked(self, result: object, old: Tensor) -> Tensor:
         """What the mapper returned, if it is a tensor."""
@@ -197,11 +196,11 @@ class Map(_StandIn, Builder, ModuleMapper):
         return self._checked(self._hooks[STATE](id, tensor), tensor)
 
 
-def visiting(visitor: ModuleVisitor) -> Visit:
+def visit_walk(visitor: ModuleVisitor) -> Visit:
     """The walk that is under way, or a new one if `visitor` is the user's own."""
     return visitor if type(visitor) is Visit else Visit(visitor)
 
 
-def mapping(mapper: Mapper) -> Map:
+def map_walk(mapper: Mapper) -> Map:
     """The walk that is under way, or a new one if `mapper` is the user's own."""
     return mapper if type(mapper) is Map else Map(mapper)

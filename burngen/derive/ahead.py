@@ -11,10 +11,13 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
+from burngen.base import Module
 from burngen.core.classes import declared
-from burngen.core.schema import Field, Kind, Schema, schema_of
+from burngen.core.schema import Field, Kind, Schema
+from burngen.derive.render import MEMBERS
 from burngen.derive.user_templates import UserTemplate
 from burngen.errors import DefinitionError
+from burngen.runtime import TypedRecord
 
 _REPAIR = "Run `burngen gen` again: with --in-place on this file, or on the original of a copy."
 
@@ -26,12 +29,38 @@ def stale(cls: type, name: str) -> DefinitionError:
     )
 
 
+def has_block(cls: type) -> bool:
+    """Whether the body of a module class holds members that `burngen gen` wrote.
+
+    Raises:
+        DefinitionError: They are of an earlier version, which generated further methods.
+    """
+    own = vars(cls)
+    code = getattr(own.get("__children__"), "__code__", None)
+    if "__flatten__" in own or (code and "_bg" in code.co_names):
+        raise DefinitionError(
+            f"An earlier version of burngen generated the methods of {cls.__name__}. {_REPAIR}"
+        )
+    return "__templates__" in own or any(_is_generated(cls, name) for name in MEMBERS)
+
+
+def _is_generated(cls: type, name: str) -> bool:
+    member = vars(cls).get(name)
+    if isinstance(member, type):
+        return TypedRecord in member.__bases__ and None not in record_kinds(member).values()
+    return hasattr(member, "__generated__") and member is not vars(Module)[name]
+
+
+def record_kinds(record: type) -> dict[str, Kind | None]:
+    """The fields that a generated record class was written for, each with its kind."""
+    return {name: _kind_of(hint) for name, hint in declared(record).items()}
+
+
 def as_generated(cls: type, schema: Schema) -> Schema:
     """The schema that the methods of a module were generated for, which must still fit it."""
-    record = vars(cls).get("Record")
-    if record is None or not is_generated_record(record):
+    if not _is_generated(cls, "Record"):
         return schema
-    kinds = {name: kind_of(hint) for name, hint in declared(record).items()}
+    kinds = record_kinds(vars(cls)["Record"])
     fields: list[Field] = []
     for one in schema.fields:
         kind = kinds.get(one.name)
@@ -47,12 +76,7 @@ def as_generated(cls: type, schema: Schema) -> Schema:
     return dataclasses.replace(schema, fields=tuple(fields))
 
 
-def is_generated_record(record: type) -> bool:
-    """False for a record class that the user wrote."""
-    return None not in map(kind_of, declared(record).values())
-
-
-def kind_of(hint: Any) -> Kind | None:
+def _kind_of(hint: Any) -> Kind | None:
     """The kind that an annotation in a generated record class stands for."""
     hint = getattr(hint, "__forward_arg__", hint)
     if isinstance(hint, str):
@@ -60,15 +84,13 @@ def kind_of(hint: Any) -> Kind | None:
     return next((extra for extra in typing.get_args(hint) if isinstance(extra, Kind)), None)
 
 
-def check_none_missing(cls: type, schema: Schema, members: Iterable[str]) -> None:
-    """Raise if the user has since deleted a method of their own, so that a base's would serve."""
-    for name in members:
-        owner = next((base for base in cls.__mro__ if name in vars(base)), cls)
-        is_inherited = owner is not cls and "__burngen_body__" in vars(owner)
-        if is_inherited and schema_of(owner).by_name.keys() != schema.by_name.keys():
+def check_taken_over(cls: type) -> None:
+    """Raise if the user has moved `visit` or `map` above the block, along with its decorator."""
+    for name in itertools.takewhile("Record".__ne__, vars(cls)):
+        if name in ("visit", "map") and _is_generated(cls, name):
             raise DefinitionError(
-                f"{cls.__name__}.{name} is missing from the generated block, and that of "
-                f"{owner.__name__} would leave fields out. {_REPAIR}"
+                f"{cls.__name__}.{name} is your own, but has the decorator of a generated method, "
+                "which skips the body if the paths are wanted. Remove the line with @_bg."
             )
 
 

@@ -50,7 +50,7 @@ def combine(name: str, own: Declared, bases: Sequence[tuple[Declared, Schema]]) 
         if _layout(schema.fields) == _layout(fields):
             custom |= body.written & unhidden
         unhidden &= schema.custom - body.written  # What this base has hides the later ones'.
-    return Schema(name, fields, frozenset(custom & MEMBERS.keys() - set(ENGINE)))
+    return Schema(name, fields, frozenset(custom & MEMBERS.keys()))
 
 
 def templates_of(cls: type, own: Declared | None = None) -> list[UserTemplate]:

@@ -5,25 +5,31 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-import types
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform, overload
 
 from burngen.base import Module
-from burngen.core.classes import ENGINE, check_no_engine
+from burngen.core.classes import check_no_engine
 from burngen.core.schema import Kind, Options, Schema, field, schema_of
 from burngen.derive.ahead import (
     as_generated,
-    check_none_missing,
     check_not_shadowed,
+    check_taken_over,
     check_templates,
+    has_block,
 )
 from burngen.derive.constructor import inherits_constructor, make_constructor
 from burngen.derive.declare import recipe_of, templates_of
 from burngen.derive.hints import defining_frame
-from burngen.derive.install import install_base, install_defaults, install_members, link_record
+from burngen.derive.install import (
+    install_base,
+    install_defaults,
+    install_members,
+    install_shipped,
+    link_record,
+)
 from burngen.derive.live import read_class
 from burngen.derive.markers import between_markers
 from burngen.derive.overrides import check_overrides
@@ -82,16 +88,15 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
     # A notebook has no file, so its templates are looked for in the working directory.
     templates = templates_at(derive, Path(names.get("__file__") or "notebook").parent)
     schema, body = read_class(cls, frame, templates)
-    ahead = all(_is_generated(vars(cls).get(name)) for name in ENGINE)
+    ahead = has_block(cls)
+    check_no_engine(cls)
     if ahead:
         live, schema = schema, as_generated(cls, schema)
-        check_none_missing(cls, schema, MEMBERS.keys() - ENGINE)
         check_templates(cls, templates_of(cls, body))
         check_not_shadowed(cls, frame, [*MEMBERS, *vars(cls).get("__derived__", ())])
+        check_taken_over(cls)
         if templates_of(cls, body) and _kinds(live) != _kinds(schema):
             _render_templates_again(cls, recipe_of(cls, live, body), names)
-    else:
-        check_no_engine(cls)
     keeps_init = not init or "__init__" in vars(cls) or inherits_constructor(cls)
     check_overrides(cls, schema)
     members: dict[str, Any] = {}
@@ -105,7 +110,9 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
         install_base(cls)
     if cls.__setattr__ is not Module.__setattr__:
         schema = dataclasses.replace(schema, has_own_setattr=True)
-    text = None if ahead else install_members(cls, recipe_of(cls, schema, body), names)
+    # A block lacks a member if the user has since deleted their own, which is then generated here.
+    is_complete = (ahead and schema.custom == MEMBERS.keys()) or install_shipped(cls, schema)
+    text = None if is_complete else install_members(cls, recipe_of(cls, schema, body), names)
     members |= {
         "__burngen__": schema,
         "__burngen_body__": body,
@@ -135,10 +142,6 @@ def _render_templates_again(cls: type, recipe: Recipe, names: dict[str, Any]) ->
             delattr(cls, name)
     derives = {derive: kept for derive, kept in recipe.derives.items() if derive is not MODULE}
     install_members(cls, dataclasses.replace(recipe, derives=derives), names)
-
-
-def _is_generated(member: object) -> bool:
-    return isinstance(member, types.FunctionType) and "_bg" in member.__code__.co_names
 
 
 def source(target: object, /) -> str:

@@ -6,11 +6,13 @@ import __future__
 import abc
 import ast
 import functools
+import inspect
 import itertools
 import linecache
-import re
 import types
 from dataclasses import MISSING
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from typing import Any
 
 from burngen import runtime
@@ -18,7 +20,7 @@ from burngen.base import Module
 from burngen.configs.base import Config
 from burngen.core.assignment import Unassigned
 from burngen.core.schema import Schema
-from burngen.derive.markers import between_markers
+from burngen.derive.ahead import record_kinds
 from burngen.derive.recipe import Recipe
 from burngen.derive.render import CONFIG, CONFIG_MEMBERS, MEMBERS
 from burngen.derive.resources import folder
@@ -44,23 +46,54 @@ _OF_THE_STATEMENT = {"__classcell__", "__classdictcell__", "__qualname__"}
 def install_members(cls: type, recipe: Recipe, names: dict[str, Any]) -> str:
     """Generate the members of `cls` and return their source. `names` are its file's globals."""
     base, own = (Config, CONFIG_MEMBERS) if CONFIG in recipe.derives else (Module, MEMBERS)
-    text = built_in = _shipped(cls, recipe.schema) or ""
-    if not text:
-        members = recipe.members()
-        text = "\n".join(members.values())
-        built_in = "\n".join(source for name, source in members.items() if name in own)
+    members = recipe.members()
+    text = "\n".join(members.values())
+    built_in = "\n".join(source for name, source in members.items() if name in own)
     file = _register(cls, text)
     namespace: dict[str, Any] = {"_bg": runtime, "__name__": cls.__module__}
     exec(compile(built_in, file, "exec", dont_inherit=True), namespace)
     for name in own.keys() & namespace.keys():
-        member = _named(cls, name, namespace[name])
-        if isinstance(function := getattr(member, "__func__", member), types.FunctionType):
-            function.__doc__ = getattr(base, name).__doc__
-        setattr(cls, name, member)
+        _put(cls, name, _named(cls, name, namespace[name]), base)
     if text != built_in:
         # The blank lines keep the numbers that the lines have in `text`.
         _install_templated(cls, "\n" * built_in.count("\n") + text[len(built_in) :], file, names)
     return text
+
+
+def install_shipped(cls: type, schema: Schema) -> bool:
+    """Give a built-in layer its members from `generated/nn`, so that using it takes no Jinja.
+
+    Returns False for any other class, and for a layer whose fields have changed since.
+    """
+    is_layer = cls.__module__.startswith("burngen.nn.")
+    members = vars(_shipped(cls.__module__).get(cls.__name__, object)) if is_layer else {}
+    wanted = MEMBERS.keys() - schema.custom
+    if "Record" not in members or members.keys() & MEMBERS != wanted:
+        return False
+    if list(record_kinds(members["Record"]).items()) != [(x.name, x.kind) for x in schema.fields]:
+        return False
+    for name in filter(wanted.__contains__, MEMBERS):
+        _put(cls, name, members[name], Module)
+    return True
+
+
+@functools.lru_cache(maxsize=1)
+def _shipped(name: str) -> dict[str, Any]:
+    """What the generated file for the module `name` defines.
+
+    It runs under that same name, so that pickles find each record class in its layer.
+    """
+    spec = PathFinder.find_spec(name, [str(folder("generated") / "nn")])
+    if spec is None or spec.loader is None:
+        return {}
+    spec.loader.exec_module(file := module_from_spec(spec))
+    return vars(file)
+
+
+def _put(cls: type, name: str, member: Any, base: type) -> None:
+    if isinstance(function := getattr(member, "__func__", member), types.FunctionType):
+        function.__doc__ = getattr(base, name).__doc__
+    setattr(cls, name, member)
 
 
 def _install_templated(cls: type, text: str, file: str, names: dict[str, Any]) -> None:
@@ -100,8 +133,8 @@ def _named(cls: type, name: str, member: Any, prefix: str = "") -> Any:
     # A template may also give a name to something that was defined elsewhere.
     if getattr(inner, "__qualname__", None) == prefix + name:
         inner.__qualname__ = f"{cls.__qualname__}.{name}"
-        if isinstance(inner, types.FunctionType):
-            inner.__code__ = inner.__code__.replace(co_qualname=inner.__qualname__)
+        if isinstance(body := inspect.unwrap(inner), types.FunctionType):
+            body.__code__ = body.__code__.replace(co_qualname=inner.__qualname__)
     return member
 
 
@@ -114,24 +147,6 @@ def _register(cls: type, text: str) -> str:
         entry = (len(text), None, lines, name)
         if linecache.cache.setdefault(name, entry) == entry:
             return name
-
-
-def _shipped(cls: type, schema: Schema) -> str | None:
-    """The checked-in source for a built-in layer, so that using one takes no Jinja."""
-    package, _, stem = cls.__module__.rpartition(".")
-    text = between_markers(_generated_file(stem), cls.__name__) if package == "burngen.nn" else None
-    if text is None:
-        return None
-    kinds = re.findall(r"^    (\w+): _bg\.(\w+)$", text, re.MULTILINE)
-    members = re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE)
-    fits = kinds == [(field.name, field.kind.value) for field in schema.fields]
-    return text if fits and set(members) == MEMBERS.keys() - schema.custom else None
-
-
-@functools.lru_cache(maxsize=1)
-def _generated_file(stem: str) -> str:
-    path = folder("generated") / "nn" / f"{stem}.py"
-    return path.read_text(encoding="utf-8") if path.is_file() else ""
 
 
 def install_defaults(cls: type, schema: Schema, *, own_init: bool) -> None:

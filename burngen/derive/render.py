@@ -8,15 +8,12 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from burngen.core.schema import Field, Kind
+from burngen.core.schema import Field, Kind, UnionOf
 from burngen.derive.markers import OVERRIDES
 from burngen.derive.recipe import Derive, Recipe
 from burngen.derive.resources import template_environment
-
-if TYPE_CHECKING:
-    import jinja2
 
 MEMBERS = {
     "Record": "record",
@@ -25,8 +22,6 @@ MEMBERS = {
     "collect_devices": "collect_devices",
     "into_record": "into_record",
     "load_record": "load_record",
-    "__children__": "children",
-    "__rebuild__": "rebuild",
 }
 """Each member of a module, in the order of the output, with the stem of its template."""
 CONFIG_MEMBERS = {"__keys__": "keys", "to_dict": "to_dict", "from_dict": "from_dict"}
@@ -35,6 +30,7 @@ BUILT_IN_NAMES = frozenset([*MEMBERS, *CONFIG_MEMBERS, *_STAMP_MEMBERS])
 
 # Formatters allow 88 columns by default, and a class body takes four.
 _WIDTH = 84
+_environment = functools.cache(template_environment)
 _WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 
@@ -67,6 +63,8 @@ class _View:
     item: str
     record_type: str
     child: bool
+    either: bool
+    """Whether a child has several possible types, so that checkers cannot match its record."""
     optional: bool
     list: bool
     constant: bool
@@ -85,6 +83,7 @@ def _view(field: Field, only_list: bool, argument: str | None) -> _View:
         item="item" if only_list else f"{field.name}_item",
         record_type=record_type,
         child=field.kind is Kind.CHILD,
+        either=field.kind is Kind.CHILD and isinstance(field.annotation, UnionOf),
         optional=field.kind is Kind.OPTIONAL,
         list=field.kind is Kind.LIST,
         constant=field.kind is Kind.CONSTANT,
@@ -106,8 +105,6 @@ def _module_view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object
         "fields": [view for _, view in views],
         "visited": [view for kind, view in holders if kind is not Kind.TENSOR],
         "holders": [view for _, view in holders],
-        "has_mutable": any(view.mutable for _, view in views),
-        "has_list": lists > 0,
     }
 
 
@@ -117,8 +114,6 @@ def _config_view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object
 
 MODULE = Derive(_templates(MEMBERS), _module_view)
 CONFIG = Derive(_templates(CONFIG_MEMBERS), _config_view)
-RECORD_DECLARATION = Derive(_templates({"Record": "record_declaration"}), _module_view)
-"""Only the types of the record, for the files of the built-in layers."""
 
 
 def stamping(stamps: Sequence[str]) -> Derive:
@@ -131,17 +126,6 @@ def stamping(stamps: Sequence[str]) -> Derive:
         }
 
     return Derive(_templates(_STAMP_MEMBERS), view)
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    environment = template_environment()
-    environment.filters["checked"] = _checked
-    return environment
-
-
-def _checked(body: str, has_list: bool) -> str:
-    return "    with _bg.checked(self):\n" + textwrap.indent(body, "    ") if has_list else body
 
 
 def _tidy(source: str) -> str:

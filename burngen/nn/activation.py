@@ -1,10 +1,9 @@
 """Activation functions as modules. Each keeps its input's shape, except GLU and SwiGlu."""
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.base import Module
 from burngen.core import Param, TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
@@ -43,7 +42,7 @@ class LeakyRelu(Module):
 
 
 @module
-class PRelu(Module):
+class PRelu(typed.PRelu):
     """LeakyRelu with a learned slope that starts at `alpha`.
 
     There is one slope for all elements, or one for each channel of `[batch, channels, ...]`.
@@ -70,18 +69,6 @@ class PRelu(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "alpha")]
-
-    # burngen: generated for PRelu
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            alpha: _bg.Child[_bg.ParamRecord]
-            alpha_value: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 81f2c020
 
 
 @module
@@ -248,7 +235,7 @@ class GLU(Module):
 
 
 @module
-class SwiGlu(Module):
+class SwiGlu(typed.SwiGlu):
     """`silu(linear_inner(x)) * linear_outer(x)`, from `[..., d_input]` to `[..., d_output]`.
 
     Both projections start as Linear's do, and have no bias unless asked.
@@ -277,15 +264,3 @@ class SwiGlu(Module):
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return activation.silu(self.linear_inner(x)) * self.linear_outer(x)
-
-    # burngen: generated for SwiGlu
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            linear_inner: _bg.Child["Linear.Record"]
-            linear_outer: _bg.Child["Linear.Record"]
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 617f2b92

@@ -1,10 +1,8 @@
 """Multi-head attention."""
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
 from burngen.core import TorchName, field
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
@@ -46,7 +44,7 @@ def check_projected(
 
 
 @module
-class MultiHeadAttention(Module):
+class MultiHeadAttention(typed.MultiHeadAttention):
     """`output(softmax(q @ k.mT / sqrt(d_k)) @ v)` in each head, on `[batch, length, d_model]`.
 
     q, k and v are the inputs through `query`, `key` and `value`. All four start as Linear does.
@@ -207,28 +205,3 @@ class MultiHeadAttention(Module):
             TorchName("in_proj_bias", "query.bias", "key.bias", "value.bias"),
             TorchName("out_proj", "output"),
         ]
-
-    # burngen: generated for MultiHeadAttention
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            query: _bg.Child["Linear.Record"]
-            key: _bg.Child["Linear.Record"]
-            value: _bg.Child["Linear.Record"]
-            output: _bg.Child["Linear.Record"]
-            dropout: _bg.Child["Dropout.Record"]
-            activation: _bg.Child["Gelu.Record"]
-            d_model: _bg.Constant
-            n_heads: _bg.Constant
-            d_k: _bg.Constant
-            min_float: _bg.Constant
-            quiet_softmax: _bg.Constant
-            n_heads_kv: _bg.Constant
-            kdim: _bg.Constant
-            vdim: _bg.Constant
-            score_scale: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 75928bb1

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.backend.tracing import insist_range
-from burngen.base import Module
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
@@ -17,7 +15,7 @@ from burngen.tensor.ops.attention import append
 
 
 @module
-class AttentionCache(Module):
+class AttentionCache(typed.AttentionCache):
     """Room for one attention layer's keys and values at `capacity` positions.
 
     Attention appends to it in place, and `position` counts what it holds. That is a tensor, so
@@ -61,20 +59,6 @@ class AttentionCache(Module):
         place = "AttentionCache.append"
         expect(place, "value", value, *expect(place, "key", key, "batch", "heads", "keys", "d_k"))
         self.keys, self.values, self.position = extended(place, self, key, value)
-
-    # burngen: generated for AttentionCache
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            keys: _bg.BareTensor["None"]
-            values: _bg.BareTensor["None"]
-            position: _bg.BareTensor["None"]
-            capacity: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end b49a5297
 
 
 def one_for_each(

@@ -2,10 +2,9 @@
 
 import math
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.core import Param, field
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
@@ -62,26 +61,9 @@ class _Conv(Ranked):
             x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
 
-    # burngen: generated for _Conv
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.MutableConstant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 96e1041d
-
 
 @module(init=False)
-class Conv1d(_Conv):
+class Conv1d(_Conv, typed.Conv1d):
     """Convolve `[batch, channels_in, length]` into `[batch, channels_out, length']`.
 
     The settings and initial values are Conv2d's, for one axis. The weight is
@@ -96,26 +78,9 @@ class Conv1d(_Conv):
     _rank = 1
     _input_axes = (-2, -1)  # Where a Quantizer finds the weights that feed one output.
 
-    # burngen: generated for Conv1d
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.MutableConstant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end cbc3efbb
-
 
 @module(init=False)
-class Conv2d(_Conv):
+class Conv2d(_Conv, typed.Conv2d):
     """Convolve `[batch, channels_in, height, width]` into `[batch, channels_out, height', width']`.
 
     An axis of size n becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
@@ -134,26 +99,9 @@ class Conv2d(_Conv):
     _rank = 2
     _input_axes = (-3, -2, -1)
 
-    # burngen: generated for Conv2d
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.MutableConstant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end cbc3efbb
-
 
 @module(init=False)
-class Conv3d(_Conv):
+class Conv3d(_Conv, typed.Conv3d):
     """Convolve `[batch, channels_in, depth, height, width]`.
 
     The settings and initial values are Conv2d's, for three axes. The weight is
@@ -166,23 +114,6 @@ class Conv3d(_Conv):
 
     _rank = 3
     _input_axes = (-4, -3, -2, -1)
-
-    # burngen: generated for Conv3d
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.MutableConstant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end cbc3efbb
 
 
 @module
@@ -244,28 +175,9 @@ class _ConvTranspose(Ranked):
             groups=self.groups,
         )
 
-    # burngen: generated for _ConvTranspose
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.Constant
-            padding_out: _bg.Constant
-            channels: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end c99ad5b1
-
 
 @module(init=False)
-class ConvTranspose1d(_ConvTranspose):
+class ConvTranspose1d(_ConvTranspose, typed.ConvTranspose1d):
     """The transpose of Conv1d, which enlarges `[batch, channels_in, length]`.
 
     The settings, the weight's layout and the initial values are ConvTranspose2d's, for one axis.
@@ -280,28 +192,9 @@ class ConvTranspose1d(_ConvTranspose):
     _rank = 1
     _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
 
-    # burngen: generated for ConvTranspose1d
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.Constant
-            padding_out: _bg.Constant
-            channels: _bg.Constant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end d1dd7b91
-
 
 @module(init=False)
-class ConvTranspose2d(_ConvTranspose):
+class ConvTranspose2d(_ConvTranspose, typed.ConvTranspose2d):
     """The transpose of Conv2d, which enlarges `[batch, channels_in, height, width]`.
 
     An axis of size n becomes
@@ -321,28 +214,9 @@ class ConvTranspose2d(_ConvTranspose):
     _rank = 2
     _input_axes = (-4, -2, -1)
 
-    # burngen: generated for ConvTranspose2d
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.Constant
-            padding_out: _bg.Constant
-            channels: _bg.Constant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end d1dd7b91
-
 
 @module(init=False)
-class ConvTranspose3d(_ConvTranspose):
+class ConvTranspose3d(_ConvTranspose, typed.ConvTranspose3d):
     """The transpose of Conv3d, which enlarges `[batch, channels_in, depth, height, width]`.
 
     The settings, the weight's layout and the initial values are ConvTranspose2d's, for three axes.
@@ -356,25 +230,6 @@ class ConvTranspose3d(_ConvTranspose):
 
     _rank = 3
     _input_axes = (-5, -3, -2, -1)
-
-    # burngen: generated for ConvTranspose3d
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-            stride: _bg.Constant
-            kernel_size: _bg.Constant
-            dilation: _bg.Constant
-            groups: _bg.Constant
-            padding: _bg.Constant
-            padding_out: _bg.Constant
-            channels: _bg.Constant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end d1dd7b91
 
 
 def _grouping(place: str, groups: int, channels_in: int, channels_out: int) -> tuple[int, int, int]:

@@ -2,10 +2,8 @@
 
 import math
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.attend import attention
@@ -19,7 +17,7 @@ from burngen.tensor.ops import settings
 
 
 @module
-class CrossAttention(Module):
+class CrossAttention(typed.CrossAttention):
     """Attention from `[batch, queries, d_model]` to a context `[batch, keys, d_context]`.
 
     The queries have `n_heads` heads of width `d_head`, and the keys and values `n_heads_kv`. As in
@@ -112,24 +110,3 @@ class CrossAttention(Module):
             split_heads(self.key(context), self.n_heads_kv, self.d_head),
             split_heads(self.value(context), self.n_heads_kv, self.d_head),
         )
-
-    # burngen: generated for CrossAttention
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            query: _bg.Child["Linear.Record"]
-            key: _bg.Child["Linear.Record"]
-            value: _bg.Child["Linear.Record"]
-            output: _bg.Child["Linear.Record"]
-            dropout: _bg.Child["Dropout.Record"]
-            n_heads: _bg.Constant
-            n_heads_kv: _bg.Constant
-            d_head: _bg.Constant
-            scale: _bg.Constant
-            min_float: _bg.Constant
-            quiet_softmax: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end d266d762

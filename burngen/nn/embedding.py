@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
 from burngen.core import Param, field
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
@@ -32,7 +30,7 @@ class _ZeroRow(init.Initializer):
 
 
 @module
-class Embedding(Module):
+class Embedding(typed.Embedding):
     """`weight[x]`, from integers `[...]` to `[..., d_model]`.
 
     The weight is `[n_embedding, d_model]` and starts standard normal. An index below 0 or past the
@@ -64,15 +62,3 @@ class Embedding(Module):
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return embedding(x, self.weight, padding_idx=self.padding_idx)
-
-    # burngen: generated for Embedding
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            weight: _bg.Child[_bg.ParamRecord]
-            padding_idx: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 3994eee6

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
@@ -18,7 +16,7 @@ from burngen.tensor.ops import settings
 
 
 @module
-class PositionWiseFeedForward(Module):
+class PositionWiseFeedForward(typed.PositionWiseFeedForward):
     """`linear_outer(dropout(gelu(linear_inner(x))))` on `[..., d_model]`, through width `d_ff`.
 
     Both projections start as Linear does. `activation`, a module (which is copied) or a function,
@@ -62,17 +60,3 @@ class PositionWiseFeedForward(Module):
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return self.linear_outer(self.dropout(self.gelu(self.linear_inner(x))))
-
-    # burngen: generated for PositionWiseFeedForward
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            linear_inner: _bg.Child["Linear.Record"]
-            linear_outer: _bg.Child["Linear.Record"]
-            dropout: _bg.Child["Dropout.Record"]
-            gelu: _bg.Nested
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end bae52ec1

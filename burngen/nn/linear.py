@@ -1,10 +1,8 @@
 """The fully connected layer."""
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
 from burngen.core import Param, TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor, linear
@@ -14,7 +12,7 @@ from burngen.tensor.ops.inputs import floats
 
 
 @module
-class Linear(Module):
+class Linear(typed.Linear):
     """`x @ weight + bias`, from `[..., d_input]` to `[..., d_output]`.
 
     Weight and bias start uniform within ±1 / sqrt(d_input). As in Burn, the weight is
@@ -48,15 +46,3 @@ class Linear(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "weight", transpose=True)]
-
-    # burngen: generated for Linear
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            weight: _bg.Child[_bg.ParamRecord]
-            bias: _bg.OptionalChild[_bg.ParamRecord]
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 1d3e8818

@@ -7,16 +7,14 @@ from collections.abc import Iterable
 from glob import escape
 from typing import Any, TypeVar
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend.context import restores_context
 from burngen.base import Module
 from burngen.core import Param, ParamId, TorchName, map_modules, tree
-from burngen.core.classes import ENGINE
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN
 from burngen.core.records import Record
 from burngen.core.schema import ModuleType, Options, Schema, classify, schema_of
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
@@ -32,7 +30,7 @@ _ADAPTER = "weight.lora"
 
 
 @module
-class LoraAdapter(Module):
+class LoraAdapter(typed.LoraAdapter):
     """The change `scale * a @ b` to a weight."""
 
     a: Param
@@ -40,19 +38,6 @@ class LoraAdapter(Module):
     scale: float
 
     _is_adapter = True  # A Quantizer leaves it in floats, so that it goes on training.
-
-    # burngen: generated for LoraAdapter
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            a: _bg.Child[_bg.ParamRecord]
-            b: _bg.Child[_bg.ParamRecord]
-            scale: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 3f7ae3c7
 
 
 class LoraLinear(Linear):
@@ -108,7 +93,7 @@ def _changed(x: Tensor, change: Tensor) -> Tensor:
     return total if total.dtype == x.dtype else total.astype(x.dtype)
 
 
-for _name in ("visit", "map", "collect_devices", "into_record", "load_record", *ENGINE):
+for _name in ("visit", "map", "collect_devices", "into_record", "load_record"):
     setattr(LoraLinear, _name, vars(Module)[_name])
 LoraLinear.Record = type(  # type: ignore[misc, assignment]
     "Record",

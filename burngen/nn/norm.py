@@ -1,10 +1,9 @@
 """Normalisation layers. Those with an epsilon divide by `sqrt(biased variance + epsilon)`."""
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.base import Module
 from burngen.core import Param, RunningState, TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.layer_errors import names_layer
@@ -21,7 +20,7 @@ class _Affine(Module):
 
 
 @module
-class LayerNorm(_Affine):
+class LayerNorm(_Affine, typed.LayerNorm):
     """Standardise the last axis of `[..., d_model]`, then multiply by `gamma` and add `beta`.
 
     `gamma` starts at 1 and `beta` at 0. PyTorch calls them `weight` and `bias`. With `bias=False`
@@ -51,22 +50,9 @@ class LayerNorm(_Affine):
     def forward(self, x: Tensor) -> Tensor:
         return norm.layer_norm(x, self.gamma, self.beta, self.epsilon)
 
-    # burngen: generated for LayerNorm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            gamma: _bg.Child[_bg.ParamRecord]
-            beta: _bg.OptionalChild[_bg.ParamRecord]
-            epsilon: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 5981e5df
-
 
 @module
-class RmsNorm(Module):
+class RmsNorm(typed.RmsNorm):
     """`gamma * x / sqrt(mean(x^2) + epsilon)` over the last axis of `[..., d_model]`.
 
     `gamma` starts at 1. The mean is taken in at least float32.
@@ -94,21 +80,9 @@ class RmsNorm(Module):
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("weight", "gamma")]
 
-    # burngen: generated for RmsNorm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            gamma: _bg.Child[_bg.ParamRecord]
-            epsilon: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 41b8bef1
-
 
 @module
-class GroupNorm(_Affine):
+class GroupNorm(_Affine, typed.GroupNorm):
     """Standardise each of `num_groups` runs of channels of `[batch, num_channels, ...]`.
 
     If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
@@ -149,25 +123,9 @@ class GroupNorm(_Affine):
         inputs.channels("GroupNorm", x, self.num_channels)
         return norm.group_norm(x, self.num_groups, self.gamma, self.beta, self.epsilon)
 
-    # burngen: generated for GroupNorm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            gamma: _bg.OptionalChild[_bg.ParamRecord]
-            beta: _bg.OptionalChild[_bg.ParamRecord]
-            num_groups: _bg.Constant
-            num_channels: _bg.Constant
-            epsilon: _bg.Constant
-            affine: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 0eb3b808
-
 
 @module
-class InstanceNorm(_Affine):
+class InstanceNorm(_Affine, typed.InstanceNorm):
     """Standardise each channel of each sample of `[batch, num_channels, ...]`.
 
     If `affine`, each channel is then multiplied by `gamma` (at first 1) and shifted by `beta` (0).
@@ -206,21 +164,6 @@ class InstanceNorm(_Affine):
             raise inputs.misshapen("InstanceNorm", "an input", axes, x)
         return norm.group_norm(x, self.num_channels, self.gamma, self.beta, self.epsilon)
 
-    # burngen: generated for InstanceNorm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            gamma: _bg.OptionalChild[_bg.ParamRecord]
-            beta: _bg.OptionalChild[_bg.ParamRecord]
-            num_channels: _bg.Constant
-            epsilon: _bg.Constant
-            affine: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end b8fe2976
-
 
 @module
 class LocalResponseNorm(Module):
@@ -244,7 +187,7 @@ class LocalResponseNorm(Module):
 
 
 @module
-class BatchNorm(_Affine):
+class BatchNorm(_Affine, typed.BatchNorm):
     """Standardise each channel of `[batch, num_features, ...]`, then apply `gamma` and `beta`.
 
     While training it uses the batch's statistics, and moves the stored ones toward them:
@@ -295,19 +238,3 @@ class BatchNorm(_Affine):
                 state._assign(running := running.astype(FLOAT32))
             state._update(norm.moving_average(running, batch, self.momentum), x.dtype)
         return out
-
-    # burngen: generated for BatchNorm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            gamma: _bg.Child[_bg.ParamRecord]
-            beta: _bg.Child[_bg.ParamRecord]
-            running_mean: _bg.Child[_bg.ParamRecord]
-            running_var: _bg.Child[_bg.ParamRecord]
-            momentum: _bg.Constant
-            epsilon: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 9f51578d

@@ -3,12 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.backend.tracing import insist_range
-from burngen.base import Module
 from burngen.core import field
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
@@ -18,7 +16,7 @@ from burngen.tensor.ops.attention import rotate
 
 
 @module
-class PositionalEncoding(Module):
+class PositionalEncoding(typed.PositionalEncoding):
     """Add sinusoids to `[..., length, d_model]`.
 
     Channels 2i and 2i + 1 get the sine and cosine of `position / max_timescale^(2i / d_model)`.
@@ -52,22 +50,9 @@ class PositionalEncoding(Module):
         """
         return x + _rows_for("PositionalEncoding", self.sinusoids, x, offset)
 
-    # burngen: generated for PositionalEncoding
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            sinusoids: _bg.BareTensor["None"]
-            max_sequence_size: _bg.Constant
-            max_timescale: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end ddf41b59
-
 
 @module
-class RotaryEncoding(Module):
+class RotaryEncoding(typed.RotaryEncoding):
     """Rotate pairs of channels of `[..., length, d_model]`, by angles that grow with position.
 
     Channels 2i and 2i + 1 turn by `position / theta^(2i / d_model)`. The pairs are adjacent, as in
@@ -115,20 +100,6 @@ class RotaryEncoding(Module):
         """
         rows = _rows_for("RotaryEncoding", self.freq_complex, x, offset)
         return rotate(x, rows, halves=self.halves)
-
-    # burngen: generated for RotaryEncoding
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            freq_complex: _bg.BareTensor["None"]
-            theta: _bg.Constant
-            start_offset: _bg.Constant
-            halves: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 316adb18
 
 
 def _angles(start: int, length: int, d_model: int, base: float) -> NDArray[np.float64]:

@@ -7,12 +7,11 @@ it would alone: its outputs past the end are 0, and its last state is that of it
 from collections.abc import Sequence
 from typing import Any
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.backend.context import context
 from burngen.base import Module
 from burngen.core import TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError, ShapeError
 from burngen.nn import init
 from burngen.nn.activation import Relu, Tanh
@@ -29,7 +28,7 @@ _SATURATING = 3e4  # It fits float16, and outweighs any gate's real input.
 
 
 @module
-class GateController(Module):
+class GateController(typed.GateController):
     """One gate before its activation: `input_transform(x) + hidden_transform(hidden)`.
 
     Weights and biases start as XavierNormal. The recurrent layers read the weights of their gates,
@@ -57,21 +56,9 @@ class GateController(Module):
     def forward(self, x: Tensor, hidden: Tensor) -> Tensor:
         return self.input_transform(x) + self.hidden_transform(hidden)
 
-    # burngen: generated for GateController
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            input_transform: _bg.Child["Linear.Record"]
-            hidden_transform: _bg.Child["Linear.Record"]
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end a00ee139
-
 
 @module
-class LstmState(Module):
+class LstmState(typed.LstmState):
     """What an Lstm remembers. It is no tuple, because Burn and PyTorch order the two differently.
 
     `detach()` cuts it from its graph, for truncated backpropagation through time.
@@ -80,21 +67,9 @@ class LstmState(Module):
     cell: Tensor
     hidden: Tensor
 
-    # burngen: generated for LstmState
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            cell: _bg.BareTensor["None"]
-            hidden: _bg.BareTensor["None"]
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 21808953
-
 
 @module
-class Lstm(Module):
+class Lstm(typed.Lstm):
     """Long short-term memory, from `[batch, length, d_input]` to `[batch, length, d_hidden]`.
 
     With i, f and o the sigmoids of the input, forget and output gates, and g the tanh of the cell
@@ -152,24 +127,9 @@ class Lstm(Module):
     def __pytorch__(self) -> list[TorchName]:
         return _torch_names(_TORCH_LSTM)
 
-    # burngen: generated for Lstm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            input_gate: _bg.Child["GateController.Record"]
-            forget_gate: _bg.Child["GateController.Record"]
-            output_gate: _bg.Child["GateController.Record"]
-            cell_gate: _bg.Child["GateController.Record"]
-            d_hidden: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end b0936135
-
 
 @module
-class BiLstm(Module):
+class BiLstm(typed.BiLstm):
     """An Lstm each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
 
     The fields are named `forward` and `reverse`, as in Burn. So this layer has no `forward`
@@ -217,22 +177,9 @@ class BiLstm(Module):
     def __pytorch__(self) -> list[TorchName]:
         return _torch_names_both_ways(_TORCH_LSTM)
 
-    # burngen: generated for BiLstm
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            forward: _bg.Child["Lstm.Record"]
-            reverse: _bg.Child["Lstm.Record"]
-            d_hidden: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 05fcce92
-
 
 @module
-class Gru(Module):
+class Gru(typed.Gru):
     """Gated recurrent unit, from `[batch, length, d_input]` to `[batch, length, d_hidden]`.
 
     With z and r the sigmoids of the update and reset gates, `h = (1 - z) * n + z * h`. The new
@@ -290,24 +237,9 @@ class Gru(Module):
         # PyTorch has no GRU that resets first: its weights would load, and compute something else.
         return _torch_names(_TORCH_GRU) if self.reset_after else []
 
-    # burngen: generated for Gru
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            update_gate: _bg.Child["GateController.Record"]
-            reset_gate: _bg.Child["GateController.Record"]
-            new_gate: _bg.Child["GateController.Record"]
-            d_hidden: _bg.Constant
-            reset_after: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end e0662df7
-
 
 @module
-class BiGru(Module):
+class BiGru(typed.BiGru):
     """A Gru each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
 
     Like BiLstm it has no `forward` method: write `layer(x)`. With `batch_first=False`, the length
@@ -364,23 +296,9 @@ class BiGru(Module):
     def __pytorch__(self) -> list[TorchName]:
         return _torch_names_both_ways(_TORCH_GRU) if self.forward.reset_after else []
 
-    # burngen: generated for BiGru
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            forward: _bg.Child["Gru.Record"]
-            reverse: _bg.Child["Gru.Record"]
-            d_hidden: _bg.Constant
-            batch_first: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 8fb994b5
-
 
 @module
-class Rnn(Module):
+class Rnn(typed.Rnn):
     """Elman's recurrence, from `[batch, length, d_input]` to `[batch, length, d_hidden]`.
 
     Each step is `hidden = hidden_activation(gate(x, hidden))`, kept within ±`clip` if that is
@@ -447,25 +365,9 @@ class Rnn(Module):
     def __pytorch__(self) -> list[TorchName]:
         return _torch_names(["gate"])
 
-    # burngen: generated for Rnn
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            gate: _bg.Child["GateController.Record"]
-            d_hidden: _bg.Constant
-            batch_first: _bg.Constant
-            reverse: _bg.Constant
-            clip: _bg.Constant
-            hidden_activation: _bg.Child["Tanh.Record | Relu.Record"]
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end c4d21bed
-
 
 @module
-class BiRnn(Module):
+class BiRnn(typed.BiRnn):
     """An Rnn each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
 
     The settings are Rnn's. Like BiLstm it has no `forward` method: write `layer(x)`.
@@ -521,20 +423,6 @@ class BiRnn(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return _torch_names_both_ways(["gate"])
-
-    # burngen: generated for BiRnn
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            forward: _bg.Child["Rnn.Record"]
-            reverse: _bg.Child["Rnn.Record"]
-            d_hidden: _bg.Constant
-            batch_first: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 321f8274
 
 
 def _is_relu(activation: Module) -> bool:

@@ -4,17 +4,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.base import Module
 from burngen.core import TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.tensor import Tensor
 from burngen.tensor.ops import settings
 
 
 @module
-class Sequential(Module):
+class Sequential(typed.Sequential):
     """Apply modules or plain functions in turn: `Sequential(a, b)` or `Sequential([a, b])`.
 
     It has a length, and can be indexed, sliced and iterated. Paths read `layers.0.weight`, and
@@ -55,17 +54,6 @@ class Sequential(Module):
 
     def __pytorch__(self) -> list[TorchName]:
         return [TorchName("", "layers")]
-
-    # burngen: generated for Sequential
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            layers: _bg.Nested
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 21f4210f
 
 
 def _layer(position: int, item: object) -> Callable[[Any], Any]:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
 from burngen.base import Module
 from burngen.core import TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.nn import init
 from burngen.nn.attention import MultiHeadAttention
 from burngen.nn.attention_cache import AttentionCache, one_for_each
@@ -21,7 +20,7 @@ from burngen.tensor.ops import settings
 
 
 @module
-class TransformerEncoderLayer(Module):
+class TransformerEncoderLayer(typed.TransformerEncoderLayer):
     """Self-attention, then a feed-forward block, on `[batch, length, d_model]`.
 
     By default `x = norm_1(x + mha(x))`, then `x = norm_2(x + pwff(x))`. With `norm_first` the
@@ -95,22 +94,6 @@ class TransformerEncoderLayer(Module):
             TorchName("norm2", second),
         ]
 
-    # burngen: generated for TransformerEncoderLayer
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            mha: _bg.Child["MultiHeadAttention.Record"]
-            pwff: _bg.Child["PositionWiseFeedForward.Record"]
-            norm_1: _bg.Child["LayerNorm.Record"]
-            norm_2: _bg.Child["LayerNorm.Record"]
-            dropout: _bg.Child["Dropout.Record"]
-            norm_first: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end 5e6491c3
-
 
 @module
 class Stack(Module):
@@ -158,27 +141,9 @@ class Stack(Module):
             for _ in range(n_layers)
         ]
 
-    # burngen: generated for Stack
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            layers: _bg.Nested
-            d_model: _bg.Constant
-            d_ff: _bg.Constant
-            n_heads: _bg.Constant
-            n_layers: _bg.Constant
-            dropout: _bg.Constant
-            norm_first: _bg.Constant
-            quiet_softmax: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end ae0e47fc
-
 
 @module(init=False)
-class TransformerEncoder(Stack):
+class TransformerEncoder(Stack, typed.TransformerEncoder):
     """`n_layers` of TransformerEncoderLayer on `[batch, length, d_model]`, with no final norm."""
 
     layers: list[TransformerEncoderLayer]
@@ -204,21 +169,3 @@ class TransformerEncoder(Stack):
     def new_cache(self, batch: int, capacity: int) -> list[AttentionCache]:
         """An empty cache for each layer, for `batch` sequences of up to `capacity` positions."""
         return [layer.mha.new_cache(batch, capacity) for layer in self.layers]
-
-    # burngen: generated for TransformerEncoder
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            layers: _bg.ChildList["TransformerEncoderLayer.Record"]
-            d_model: _bg.Constant
-            d_ff: _bg.Constant
-            n_heads: _bg.Constant
-            n_layers: _bg.Constant
-            dropout: _bg.Constant
-            norm_first: _bg.Constant
-            quiet_softmax: _bg.Constant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end c99df748

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from burngen import runtime as _bg  # burngen: added
 from burngen.backend import DeviceLike
-from burngen.base import Module
 from burngen.core import TorchName
-from burngen.derive import module
+from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.attention import MultiHeadAttention
@@ -23,7 +21,7 @@ from burngen.tensor.ops import settings
 
 
 @module
-class TransformerDecoderLayer(Module):
+class TransformerDecoderLayer(typed.TransformerDecoderLayer):
     """Self-attention, attention to `memory`, then a feed-forward block, each added to its input.
 
     By default `norm_1`, `norm_2` and `norm_3` follow the three sums. With `norm_first`, as in Burn,
@@ -118,27 +116,9 @@ class TransformerDecoderLayer(Module):
             *(TorchName(f"norm{theirs}", f"norm_{ours}") for theirs, ours in enumerate(order, 1)),
         ]
 
-    # burngen: generated for TransformerDecoderLayer
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):
-            cross_attn: _bg.Child["MultiHeadAttention.Record"]
-            self_attn: _bg.Child["MultiHeadAttention.Record"]
-            pwff: _bg.Child["PositionWiseFeedForward.Record"]
-            norm_1: _bg.Child["LayerNorm.Record"]
-            norm_2: _bg.Child["LayerNorm.Record"]
-            norm_3: _bg.Child["LayerNorm.Record"]
-            dropout: _bg.Child["Dropout.Record"]
-            norm_first: _bg.Constant
-
-        def into_record(self) -> Record: ...
-        def load_record(self, record: Record) -> _bg.Self: ...
-    # fmt: on
-    # burngen: end a13a46c5
-
 
 @module(init=False)
-class TransformerDecoder(Stack):
+class TransformerDecoder(Stack, typed.TransformerDecoder):
     """`n_layers` of TransformerDecoderLayer on `[batch, length, d_model]`, with no final norm."""
 
     layers: list[TransformerDecoderLayer]
@@ -198,21 +178,3 @@ class TransformerDecoder(Stack):
     def project(self, memory: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each layer's keys and values of `memory`, to compute once for all decoding steps."""
         return [layer.cross_attn.project(memory) for layer in self.layers]
-
-    # burngen: generated for TransformerDecoder
-    # fmt: off
-    if _bg.TYPE_CHECKING:
-        class Record(_bg.TypedRecord):  # type: ignore[override, unused-ignore]
-            layers: _bg.ChildList["TransformerDecoderLayer.Record"]
-            d_model: _bg.Constant
-            d_ff: _bg.Constant
-            n_heads: _bg.Constant
-            n_layers: _bg.Constant
-            dropout: _bg.Constant
-            norm_first: _bg.Constant
-            quiet_softmax: _bg.Constant
-
-        def into_record(self) -> Record: ...  # type: ignore[override, unused-ignore]
-        def load_record(self, record: Record) -> _bg.Self: ...  # type: ignore[override, unused-ignore]
-    # fmt: on
-    # burngen: end 7bfe421b

@@ -14,7 +14,7 @@ from burngen.backend.context import context, on_failure
 from burngen.core import ModuleVisitor, Param, ParamId, tree
 from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
-from burngen.core.visitors import visiting
+from burngen.core.visitors import Visit
 from burngen.errors import ArgumentError, GradientError
 from burngen.optim import half_copy
 from burngen.tensor import Gradients, Tensor, wrap
@@ -44,7 +44,7 @@ def trainable(module: Any, place: str, *, to_step: bool = False) -> dict[ParamId
     if not (is_module(module) or isinstance(module, Param)):
         raise ArgumentError(f"{place}: expected a module, got {type(module).__name__}.")
     visitor = _Trainable()
-    module.visit(walk := visiting(visitor))
+    module.visit(walk := Visit(visitor, guards=True))
     if to_step and visitor.has_quantized:
         _check_frozen(module, place, walk._seen)
     found = dict(visitor.found)

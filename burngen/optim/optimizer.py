@@ -15,7 +15,7 @@ from burngen.core import ModuleMapper, ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.tensors import placement, twin
 from burngen.core.updating import update_in_place
-from burngen.core.visitors import mapping
+from burngen.core.visitors import Map
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
 from burngen.optim import assigned, half_copy
 from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, widened
@@ -135,7 +135,7 @@ class Optimizer:
         If the step raises, or is interrupted, the optimizer and the gradients are as they were.
         """
         run, values, states = self._compute(model, grads)
-        stepped: M = model.map(mapping(_Stepped(values)))  # type: ignore[attr-defined]
+        stepped: M = model.map(Map(_Stepped(values)))  # type: ignore[attr-defined]
         if grads._copy is None:
             half_copy.check_not_lost(
                 type(self).__name__, model, values.values(), grads._live.values()

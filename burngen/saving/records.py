@@ -9,8 +9,7 @@ from typing import Any
 
 from burngen.backend import Device
 from burngen.core.ids import ParamId
-from burngen.core.loading import loading
-from burngen.core.records import ParamRecord, active_load
+from burngen.core.records import ParamRecord, Undecoded
 from burngen.errors import LoadingError
 from burngen.record import recorders
 from burngen.record.choices import Choices
@@ -20,7 +19,7 @@ from burngen.record.tree import UNKNOWN
 from burngen.saving.files import Options, decoded
 
 
-class FileRecord:
+class FileRecord(Undecoded):
     """What `recorder.load` read. It becomes a record once `load_record` shows it a module.
 
     An attribute or an index gives a part, so that `encoder.load_record(record.encoder)` works.
@@ -31,19 +30,13 @@ class FileRecord:
     def __init__(self, file: Contents, choices: Choices, device: Device | None) -> None:
         self._bg_file, self._bg_choices, self._bg_device = file, choices, device
 
-    def _bg_loading(self, module: Any) -> Any:
-        """What `loading` gives for a record. During that walk, the attributes are that record's."""
+    def _bg_decoded(self, module: Any) -> Any:
         record, _ = decoded(module, partial(opened, self), None, Options())
-        entered = loading(module, record)
-        (active_load.get() or entered)._made[id(self)] = self, record
-        return entered
+        return record
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_bg_")):
             raise AttributeError(name)
-        # While `load_record` runs, the attributes are those of the record that was fitted.
-        if (walk := active_load.get()) is not None and id(self) in walk._made:
-            return getattr(walk._made[id(self)][1], name)
         return self[name]
 
     def __getitem__(self, key: str | int) -> Any:

@@ -63,7 +63,7 @@ def test_names_that_standard_output_cannot_spell_are_escaped(stream):
     ("command", "status", "expected"),
     [
         ("gen greek.py -o λ", 0, r"\u03bb: 1 written"),
-        ("show greek.py", 0, r"self.\u03bb.visit(walk)"),
+        ("show greek.py", 0, r"self.\u03bb.visit(visitor)"),
         ("check greek.py", 1, r"\u03bc is not a declared field"),
         ("inspect λ.bpk", 0, r"\u03bb.0.weight"),
         ("inspect --stats λ.bpk", 0, r"\u03bb.0.weight"),

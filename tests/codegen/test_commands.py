@@ -11,11 +11,9 @@ from tests.codegen.project import HEAD, NET, ROOT, burngen, python
 
 TWO = NET + "\n\n@module\nclass Own(Net):\n    def visit(self, visitor):\n        pass\n"
 VISIT = """\
+@_bg.visiting
 def visit(self, visitor: _bg.ModuleVisitor) -> None:
-    walk = _bg.visit_walk(self, visitor)
-    if walk.wants_paths:
-        return _bg.visit_with_paths(self, walk, "weight")
-    self.weight.visit(walk)
+    self.weight.visit(visitor)
 """
 
 
@@ -100,7 +98,7 @@ def test_show_highlights_on_a_terminal(project):
     os.close(reading)
     os.close(terminal)
     assert b"\x1b[" in shown
-    assert b"visit_walk" in shown
+    assert b"ModuleVisitor" in shown
 
 
 BAD = {

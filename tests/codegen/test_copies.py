@@ -1,4 +1,4 @@
-"""Generated code at work: the reviewed snapshots, the checked-in output, and debugging."""
+"""Generated code at work: the reviewed snapshots, and debugging."""
 
 import inspect
 import io
@@ -89,43 +89,6 @@ def test_a_copy_whose_fields_were_edited_raises(project, fields, name):
             pass
 
 
-@pytest.mark.parametrize(
-    ("file", "name", "arguments", "shape"),
-    [
-        ("linear", "Linear", (3, 2), (2, 3)),
-        ("conv", "Conv2d", (1, 2, 2), (2, 1, 3, 3)),
-        ("norm", "BatchNorm", (3,), (2, 3)),
-        ("norm", "LayerNorm", (3,), (2, 3)),
-    ],
-)
-def test_checked_in_layers_behave_like_the_built_in_ones(file, name, arguments, shape):
-    with imported(ROOT / "generated", f"nn.{file}") as copies:
-        results = []
-        for cls in (getattr(nn, name), getattr(copies, name)):
-            bg.seed(1)
-            layer = cls(*arguments)
-            output = layer.map(lambda t: t * 2 + 1)(bg.Tensor.random(shape))
-            results.append(
-                {"output": output, **layer.load_record(layer.into_record()).state_dict()}
-            )
-        assert cls.map.__code__.co_filename == copies.__file__
-    assert list(results[0]) == list(results[1])
-    for key, expected in results[0].items():
-        assert_close(results[1][key], expected, tol=0)
-
-
-def test_every_checked_in_layer_has_the_built_in_source():
-    layers = [getattr(nn, name) for name in nn.__all__]
-    layers = [layer for layer in layers if "__burngen__" in getattr(layer, "__dict__", ())]
-    assert len(layers) > 20
-    for file in sorted({layer.__module__ for layer in layers}):
-        with imported(ROOT / "generated", file.removeprefix("burngen.")) as copies:
-            for layer in (layer for layer in layers if layer.__module__ == file):
-                copy = getattr(copies, layer.__name__)
-                assert copy is not layer
-                assert bg.source(copy) == bg.source(layer)
-
-
 def test_output_passes_ruff():
     pytest.importorskip("ruff")
     for command in (["check"], ["format", "--diff"]):
@@ -144,18 +107,18 @@ def test_a_traceback_shows_the_generated_line():
         Debugged(bg.Param([1]), bg.Param([1.0])).map(lambda tensor: 1 / 0)
     text = "".join(traceback.format_exception(caught.value))
     assert f'File "<burngen {__name__}.Debugged>"' in text
-    assert '"second": self.second.map(walk)' in text
+    assert '"second": self.second.map(mapper)' in text
 
 
 def test_getsource_shows_a_generated_method():
     shown = burngen("show", f"{__file__}:Debugged", "--method", "visit").out
     assert inspect.getsource(Debugged.visit) == shown
-    assert "self.second.visit(walk)" in shown
+    assert "self.second.visit(visitor)" in shown
 
 
 def test_pdb_steps_through_generated_lines():
     screen = io.StringIO()
-    commands = io.StringIO("next\nnext\ncontinue\n")
+    commands = io.StringIO("next\nnext\nstep\nnext\nnext\ncontinue\n")
     debugger = pdb.Pdb(stdin=commands, stdout=screen, nosigint=True, readrc=False)
-    debugger.runcall(Debugged(bg.Param([1.0]), bg.Param([2.0])).visit, bg.ModuleVisitor())
-    assert "-> self.first.visit(walk)" in screen.getvalue()
+    debugger.runcall(Debugged(bg.Param([1.0]), bg.Param([2.0])).into_record)
+    assert "-> first=self.first.into_record()," in screen.getvalue()

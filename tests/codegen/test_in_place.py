@@ -39,7 +39,7 @@ def test_there_and_back(project, form):
     assert project.gen("--in-place", "model.py").out == "1 changed, 0 unchanged\n"
     written = project.tree()
     with imported(project.root, "model") as model:
-        assert model.Net.visit.__code__.co_filename == model.__file__
+        assert model.Net.visit.__wrapped__.__code__.co_filename == model.__file__
     assert project.gen("--in-place", ".").out == "0 changed, 1 unchanged\n"
     project.gen("--in-place", "--check", "model.py")
     assert burngen("gen", "--remove", "--check", "model.py").status == 1
@@ -95,12 +95,12 @@ def test_a_class_that_is_no_longer_decorated_loses_its_block(project):
 
 
 @pytest.mark.parametrize(
-    "new", ["self.weight.visit(walk); print()", "self.weight.visit(walk)  # !"]
+    "new", ["self.weight.visit(visitor); print()", "self.weight.visit(visitor)  # !"]
 )
 def test_a_block_that_was_edited_by_hand_is_not_lost(project, new):
     project.write({"model.py": NET})
     project.gen("--in-place", "model.py")
-    edit(project, "self.weight.visit(walk)", new)
+    edit(project, "self.weight.visit(visitor)", new)
     project.write({"another.py": NET})
     before = project.tree()
     for flags, status in (("--in-place", 2), ("--remove", 2), ("--in-place --check", 1), ("", 2)):
@@ -124,15 +124,25 @@ def test_a_deleted_method_is_not_left_to_a_base_with_fewer_fields(project):
     project.write({"model.py": f"{NET}@module\nclass Wider(Net):\n    bias: Param\n{own}"})
     project.gen("--in-place", "model.py")
     edit(project, own, "")
-    with pytest.raises(DefinitionError, match=r"Wider\.visit is missing from the generated block"):  # noqa: SIM117
-        with imported(project.root, "model"):
-            pass
+    with imported(project.root, "model") as model:
+        assert model.Wider(bg.Param(1.0), bg.Param(2.0)).num_params() == 2
+
+
+@pytest.mark.parametrize("keeps_block", [True, False])
+def test_a_member_that_the_author_took_over_must_lose_its_decorator(project, keeps_block):
+    own = "    @_bg.visiting\n    def visit(self, visitor):\n        pass\n"
+    project.write({"model.py": f"from burngen import runtime as _bg\n{NET}{own}"})
+    if keeps_block:
+        project.gen("--in-place", "model.py")
+    message = r"Net\.visit is your own.*Remove the line with @_bg"
+    with pytest.raises(DefinitionError, match=message), imported(project.root, "model"):
+        pass
 
 
 def test_a_member_that_the_author_took_over_keeps_its_import(project):
     project.write({"model.py": NET})
     project.gen("--in-place", "model.py")
-    own = "    def visit(self, visitor):\n        self.weight.visit(_bg.visiting(visitor))\n"
+    own = "    def visit(self, visitor):\n        _bg.visit_field(self, 'weight', visitor)\n"
     edit(project, "    weight: Param\n", f"    weight: Param\n\n{own}")
     project.gen("--in-place", "model.py")
     assert project.read("model.py").count(b"def visit") == 1

@@ -107,11 +107,11 @@ def test_a_block(project, tool):
 
     edit(project, "app/model.py", *GROWN)
     grown = project.tree("app")
-    edit(project, "app/model.py", "self.head.visit(walk)", "self.head.visit(visitor)")
+    edit(project, "app/model.py", "self.head.visit(visitor)", "self.head.visit(None)")
     assert "Net were edited by hand" in burngen("gen", "--in-place", "app").err
     project.write({"app/model.py": grown["model.py"]})
     project.gen("--in-place", "app")
-    assert b"self.tail.visit(walk)" in project.read("app/model.py")
+    assert b"self.tail.visit(visitor)" in project.read("app/model.py")
     project.gen("--remove", "app")
     assert b"def " not in project.read("app/model.py")
     compile(project.read("app/model.py"), "model.py", "exec")
@@ -126,7 +126,7 @@ def test_a_block_runs_after_every_tool(backend, project):
         net = model.Net([nn.Linear(1, 1)], model.Later(bg.Param([1.0])), nn.Linear(2, 2))
         assert net.load_record(net.into_record()).num_params() == 9
         assert net.size() == 3 and model.Empty().num_params() == 0
-        assert model.Net.visit.__code__.co_filename == model.__file__
+        assert model.Net.visit.__wrapped__.__code__.co_filename == model.__file__
 
 
 @pytest.mark.parametrize("tool", TOOLS)
@@ -140,7 +140,7 @@ def test_a_copy(project, tool):
     edit(project, "app/model.py", *GROWN)
     before = project.tree("app")
     project.gen("app")
-    assert b"self.tail.visit(walk)" in project.read("generated/app/model.py")
+    assert b"self.tail.visit(visitor)" in project.read("generated/app/model.py")
     assert project.read("generated/app/plain.py") == before["plain.py"]
     assert project.tree("generated").keys() == tidied.keys()
 
@@ -154,7 +154,7 @@ def test_a_copy_that_is_current_is_left_to_the_tools(project, tool):
     project.gen("app", "--check")
     project.gen("app")
     assert project.tree("generated/app") == tidied
-    edit(project, "generated/app/model.py", "self.head.visit(walk)", "self.head.visit(visitor)")
+    edit(project, "generated/app/model.py", "self.head.visit(visitor)", "self.head.visit(None)")
     assert "kept as model.py.edited" in burngen("gen", "app").err
 
 

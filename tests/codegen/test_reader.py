@@ -39,7 +39,7 @@ def test_source_decorator_and_copy_agree(project, case, future):
     with imported(project.root / "generated", "model") as copy:
         assert kinds(schema_of(copy.Net)) == expected.split()
         assert bg.source(copy.Net) == source
-        assert copy.Net.__rebuild__.__code__.co_filename == copy.__file__
+        assert copy.Net.collect_devices.__code__.co_filename == copy.__file__
 
 
 def test_type_parameters_and_type_statements(project):

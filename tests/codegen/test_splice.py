@@ -78,14 +78,14 @@ def test_lines_are_only_added(project, form):
     with imported(project.root / "generated", "model") as copy:
         assert copy.__doc__ == "Caf\xe9."
         assert copy.Net(bg.Param([1.0]), [bg.Param([2.0, 3.0])]).num_params() == 3
-        assert copy.make().visit.__code__.co_filename == copy.__file__
+        assert copy.make().visit.__wrapped__.__code__.co_filename == copy.__file__
     project.gen("generated/model.py", "-o", "again")
     assert project.read("again/model.py") == data
 
 
 def test_new_lines_are_indented_like_the_class(project):
     project.write({"model.py": NET.replace("    ", "\t")})
-    assert "\n\t\tself.weight.visit(walk)\n" in generate_source(project.root / "model.py")
+    assert "\n\t\tself.weight.visit(visitor)\n" in generate_source(project.root / "model.py")
 
 
 def test_a_copy_with_new_fields_is_generated_afresh(project):

@@ -149,8 +149,30 @@ def test_all_refuse_the_same(zoo, spoil):
     model = zoo.Stack([leaf(zoo, 1), zoo.Anything([]), zoo.Other(Param([2.0]))])
     record, message = model.into_record(), spoil(zoo, model)
     ways = REBUILDS | READS | {"an earlier record": lambda m: m.load_record(record)}
+    grads = Param(1.0).sum().backward()
+    ways["from_grads"] = functools.partial(optim.GradientsParams.from_grads, grads)
+    if spoil in (planted, planted_in_a_plain_class, in_a_constant):
+        del ways["visit"], ways["devices"]  # These only look, so they lose nothing.
     for way in ways.values():
         with pytest.raises(FieldError, match=message):
+            way(model)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_a_default_that_was_never_assigned_does_not_mask_a_planted_parameter(inference):
+    @module
+    class Lazy(Module):
+        weight: Param
+        repeat: int = 1
+
+        def __init__(self):
+            self.weight = Param(1.0)
+
+    model, record = Lazy().valid() if inference else Lazy(), Lazy().into_record()
+    vars(model).pop("repeat", None)
+    vars(model)["x"] = Param(2.0)
+    for way in (*REBUILDS.values(), lambda m: m.load_record(record)):
+        with pytest.raises(FieldError, match=r"Lazy\.x holds parameters"):
             way(model)
 
 
@@ -173,7 +195,7 @@ def test_a_subclass_of_a_copy_keeps_its_own_fields(zoo):
 
 @pytest.mark.parametrize("name", ["__children__", "__rebuild__"])
 def test_the_private_members_cannot_be_overridden(name):
-    message = rf"Own\.{name} is always generated"
+    message = rf"Own\.{name} cannot be overridden"
     with pytest.raises(DefinitionError, match=message):
         module(type("Own", (Module,), {name: lambda self: {}}))
     with pytest.raises(DefinitionError, match=message):

@@ -62,12 +62,16 @@ def test_a_constant_may_hold_nothing(zoo, field):
     assert getattr(model, field) == getattr(mixed(zoo), field)
 
 
-@traversals
-def test_what_is_put_in_later_is_found_too(zoo, traverse):
+@pytest.mark.parametrize("name", [name for name in TRAVERSALS if name != "visit"])
+def test_what_is_put_in_a_constant_later_is_found_before_it_is_lost(zoo, name):
     stack = zoo.Stack([])
     stack.sizes.append(Param(1.0))
     with pytest.raises(BurngenError, match=r"Stack\.sizes is a constant"):
-        traverse(stack)
+        TRAVERSALS[name](stack)
+
+
+@traversals
+def test_what_is_put_in_later_is_found_too(zoo, traverse):
     stack = zoo.Stack([leaf(zoo, 1)])
     stack.blocks.append(Tensor(1.0))
     with pytest.raises(BurngenError, match=r"Stack\.blocks\.1 must hold a module"):
@@ -191,14 +195,13 @@ def test_a_discarded_result_warns(zoo, tmp_path):
         warnings.simplefilter("always")
         for _ in range(50):  # Long enough for the interpreter to specialise the calls.
             model.load_file(path)
-            model.load_record(record)
             model.freeze("*")
             model.valid()
             model.to_device("numpy")
             model.train()
             kept = [model.valid(), model.load_record(record).freeze("*")]
     assert len(kept) == 2 and {warning.filename for warning in caught} == {__file__}
-    names = ["load_file", "load_record", "freeze", "valid", "to_device", "train"]
+    names = ["load_file", "freeze", "valid", "to_device", "train"]
     assert [str(warning.message).partition("(")[0] for warning in caught] == names * 50
 
 

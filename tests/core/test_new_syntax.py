@@ -88,7 +88,7 @@ def test_a_base_does_not_lend_its_type_parameters(define):
         class Net(Wrap[int]):
             head: "T"
     """)
-    assert "self.head.visit(walk)" in bg.source(code.Net)
+    assert "self.head.visit(visitor)" in bg.source(code.Net)
 
 
 @since_3_12
@@ -122,7 +122,7 @@ def test_type_statements(define):
     ]
     visit = inspect.getsource(code.Net.visit)
     assert "in self.layers:" in visit
-    assert "self.own.visit(walk)" in visit
+    assert "self.own.visit(visitor)" in visit
     assert "size" not in visit
     with pytest.raises(FieldError, match=r"Net\.size"):
         model.size = layer()
@@ -157,7 +157,7 @@ def test_forward_references_need_no_quotes(define):
 
     own = [f"{path}.weight" for path in ("later", "many.a.0", "hidden", "dotted")]
     assert paths(node(next=node())) == own + [f"next.{path}" for path in own]
-    assert "self.next.visit(walk)" in bg.source(code.Node)
+    assert "self.next.visit(visitor)" in bg.source(code.Node)
     assert list(inspect.signature(code.Node).parameters)[:2] == ["later", "many"]
 
 
@@ -180,7 +180,7 @@ def test_lazy_annotations_see_the_locals_of_a_function(define):
     """)
     model = code.make()
     assert list(model.state_dict()) == ["early.weight", "late.0.inner.weight"]
-    assert "self.early.visit(walk)" in bg.source(model)
+    assert "self.early.visit(visitor)" in bg.source(model)
 
 
 @since_3_14

@@ -176,7 +176,7 @@ def test_classes_in_a_function(zoo):
     inner, outer = zoo.local_classes()
     model = outer(inner(Param(1.0)), [inner(Param(2.0))])
     assert values(model.map(lambda t: -t)) == [-1, -2]
-    assert "self.inner.visit(walk)" in bg.source(outer)
+    assert "self.inner.visit(visitor)" in bg.source(outer)
 
 
 def test_the_base_class_is_optional(zoo, backend):

@@ -42,6 +42,6 @@ for extension in ("mpk", "bpk", "safetensors"):
     loaded = build().load_file(model.save_file(f"net.{extension}"))
     assert loaded(x).tolist() == model(x).tolist()
 
-assert "self.head.visit(walk)" in bg.source(Net)
+assert "self.head.visit(visitor)" in bg.source(Net)
 print(inspect.getsourcefile(Net.visit))
 print(model(x).tolist())

@@ -87,7 +87,7 @@ def test_the_main_job(python, tmp_path):
     assert place == "<burngen __main__.Net>"
 
     burngen = python.with_name("burngen")
-    assert "self.head.visit(walk)" in run(burngen, "show", "main_job.py:Net", cwd=tmp_path)
+    assert "self.head.visit(visitor)" in run(burngen, "show", "main_job.py:Net", cwd=tmp_path)
     assert "blocks.0.weight" in run(burngen, "inspect", "net.bpk", cwd=tmp_path)
     run(burngen, "gen", "main_job.py", cwd=tmp_path)
     run(python, "-m", "burngen", "gen", "main_job.py", "--check", cwd=tmp_path)

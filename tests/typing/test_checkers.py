@@ -41,11 +41,6 @@ def test_the_typed_classes_run(tmp_path, rejections):
         assert bg.source(model.Later) == burngen("show", f"{model.__file__}:Later").out
 
 
-def test_the_layers_declare_their_records():
-    """After a change to a layer's fields: `make generate`."""
-    assert burngen("gen", "--in-place", "--check", ROOT / "burngen" / "nn").err == ""
-
-
 def test_mypy(tmp_path, rejections):
     pytest.importorskip("mypy")
     # What JAX's own annotations say is no part of this, and reading them takes most of the time.
@@ -54,8 +49,7 @@ def test_mypy(tmp_path, rejections):
         f"[mypy]\nstrict = True\nfollow_imports = silent\nmypy_path = {ROOT}\n"
         "[mypy-jax.*,jaxlib.*,libcst.*,rich.*,scipy.*]\nfollow_imports = skip\n"
     )
-    layers = shutil.copytree(ROOT / "generated" / "nn", tmp_path / "layers")
-    files = [*tmp_path.glob("*.py"), layers]
+    files = tmp_path.glob("*.py")
     result = python("-m", "mypy", "--config-file", settings, *files, cwd=tmp_path)
     errors = re.findall(r"^(.*?):(\d+): error", result.stdout, re.MULTILINE)
     assert {(name, int(line)) for name, line in errors} == rejections, result.stdout + result.stderr

@@ -132,7 +132,8 @@ class Source:
     def edited(self, block: Block) -> SourceError:
         message = (
             f"the generated members of {block.name} were edited by hand. To keep an edit, move "
-            "that member above this line. Then delete the block, with both of its markers."
+            "that member above this line, without its decorator. Then delete the block, with both "
+            "of its markers."
         )
         return fault(self.path, message, block.begin + 1)
 

@@ -13,10 +13,9 @@ from collections import defaultdict
 import libcst as cst
 
 from burngen.derive.markers import BEGIN, END
-from burngen.derive.render import BUILT_IN_NAMES, RECORD_DECLARATION
+from burngen.derive.render import BUILT_IN_NAMES
 from burngen.derive.static.additions import MOVED, NOTICE, checksum, line_end, marked_import
 from burngen.derive.static.imports import place_import
-from burngen.derive.static.names import LAYERS
 from burngen.derive.static.reader import Reader
 from burngen.derive.static.record_types import record_types
 from burngen.derive.static.scopes import Class, Imported
@@ -32,21 +31,17 @@ def spliced(reader: Reader, source: Source, *, in_place: bool = False) -> str | 
     A copy gets a notice at its top. In place, each addition is marked so that it can be undone.
     """
     with source.deep():
-        found = {cls: _members(reader, cls, in_place) for cls in reader.derived_in(source)}
+        found = {cls: _members(reader, cls) for cls in reader.derived_in(source)}
         members = {cls: one for cls, one in found.items() if one}
         return _splice(source, members, in_place) if members else None
 
 
-def _members(reader: Reader, cls: Class, in_place: bool) -> dict[str, str]:
+def _members(reader: Reader, cls: Class) -> dict[str, str]:
     """The members of a class as a file has them: with what type checkers need to know."""
     recipe = reader.recipe(cls)
     if reader.is_decorated(cls):
         types = record_types(reader, cls)
         recipe = dataclasses.replace(recipe, record_types=types, narrows_base=reader.has_base(cls))
-    if in_place and cls.source.path.parent == LAYERS:
-        # The layers take their methods from generated/nn, so that their files stay short.
-        derives = {RECORD_DECLARATION: frozenset[str]()} if recipe.schema.holders else {}
-        recipe = dataclasses.replace(recipe, derives=derives)
     return reader.members(cls, recipe)
 
 

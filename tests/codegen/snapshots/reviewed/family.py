@@ -16,32 +16,24 @@ class Empty(bg.Module):
     class Record(_bg.TypedRecord):
         pass
 
+    @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visit_walk(self, visitor)
+        pass
 
+    @_bg.mapping
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.map_walk(self, mapper)
-        return walk.make(self, {})
+        return _bg.like(self, {})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
-        _bg.guard(self)
         return found
 
+    @_bg.recording
     def into_record(self) -> Record:
-        _bg.guard(self)
         return self.Record()
 
+    @_bg.loading
     def load_record(self, record: Record) -> _bg.Self:
-        with _bg.loading(self, record) as walk:
-            return walk.make(self, {})
-
-    def __children__(self) -> _bg.Children:
-        _bg.guard(self)
-        return {}
-
-    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
-        _bg.guard(self)
-        return walk.make(self, {})
+        return _bg.like(self, {})
     # fmt: on
     # burngen: end
 
@@ -55,32 +47,24 @@ class Settings(bg.Module):
     class Record(_bg.TypedRecord):
         rate: _bg.Constant
 
+    @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        _bg.visit_walk(self, visitor)
+        pass
 
+    @_bg.mapping
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.map_walk(self, mapper)
-        return walk.make(self, {"rate": self.rate})
+        return _bg.like(self, {"rate": self.rate})
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
-        _bg.guard(self)
         return found
 
+    @_bg.recording
     def into_record(self) -> Record:
-        _bg.guard(self)
         return self.Record(rate=None)
 
+    @_bg.loading
     def load_record(self, record: Record) -> _bg.Self:
-        with _bg.loading(self, record) as walk:
-            return walk.make(self, {"rate": self.rate})
-
-    def __children__(self) -> _bg.Children:
-        _bg.guard(self)
-        return {}
-
-    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
-        _bg.guard(self)
-        return walk.make(self, {"rate": self.rate})
+        return _bg.like(self, {"rate": self.rate})
     # fmt: on
     # burngen: end
 
@@ -96,61 +80,37 @@ class Encoder(bg.Module):
         layers: _bg.ChildList[bg.nn.Linear.Record]
         settings: _bg.Child[Settings.Record]
 
+    @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visit_walk(self, visitor)
-        if walk.wants_paths:
-            return _bg.visit_with_paths(self, walk, "layers", "settings")
-        with _bg.checked(self):
-            for item in self.layers:
-                item.visit(walk)
-            self.settings.visit(walk)
+        for item in self.layers:
+            item.visit(visitor)
+        self.settings.visit(visitor)
 
+    @_bg.mapping
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.map_walk(self, mapper)
-        if walk.wants_paths:
-            return _bg.map_with_paths(self, walk)
-        with _bg.checked(self):
-            return walk.make(self, {
-                "layers": [item.map(walk) for item in self.layers],
-                "settings": self.settings.map(walk),
-            })
+        return _bg.like(self, {
+            "layers": [item.map(mapper) for item in self.layers],
+            "settings": self.settings.map(mapper),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
-        _bg.guard(self)
-        with _bg.checked(self):
-            for item in self.layers:
-                item.collect_devices(found)
-            self.settings.collect_devices(found)
+        for item in self.layers:
+            item.collect_devices(found)
+        self.settings.collect_devices(found)
         return found
 
+    @_bg.recording
     def into_record(self) -> Record:
-        _bg.guard(self)
-        with _bg.checked(self):
-            return self.Record(
-                layers=[item.into_record() for item in self.layers],
-                settings=self.settings.into_record(),
-            )
+        return self.Record(
+            layers=[item.into_record() for item in self.layers],
+            settings=self.settings.into_record(),
+        )
 
+    @_bg.loading
     def load_record(self, record: Record) -> _bg.Self:
-        saved: _bg.Any = record
-        with _bg.loading(self, record) as walk:
-            return walk.make(self, {
-                "layers": [
-                    item.load_record(one)
-                    for item, one in _bg.paired(self.layers, saved.layers)
-                ],
-                "settings": self.settings.load_record(saved.settings),
-            })
-
-    def __children__(self) -> _bg.Children:
-        _bg.guard(self)
-        return {"layers": self.layers, "settings": self.settings}
-
-    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
-        _bg.guard(self)
-        return walk.make(self, {
-            "layers": [item.__rebuild__(walk) for item in self.layers],
-            "settings": self.settings.__rebuild__(walk),
+        return _bg.like(self, {
+            "layers": _bg.load_list(self.layers, record.layers),
+            "settings": self.settings.load_record(record.settings),
         })
     # fmt: on
     # burngen: end
@@ -173,107 +133,66 @@ class Translator(Encoder):
         decoder_layers_with_a_rather_long_name: _bg.ChildList[bg.nn.Linear.Record]
         optional_projection_with_a_long_name: _bg.OptionalChild[bg.nn.Linear.Record]
 
+    @_bg.mapping
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.map_walk(self, mapper)
-        if walk.wants_paths:
-            return _bg.map_with_paths(self, walk)
-        with _bg.checked(self):
-            return walk.make(self, {
-                "layers": [item.map(walk) for item in self.layers],
-                "settings": self.settings.map(walk),
-                "decoder_layers_with_a_rather_long_name": [
-                    item.map(walk)
-                    for item in self.decoder_layers_with_a_rather_long_name
-                ],
-                "optional_projection_with_a_long_name": (
-                    None
-                    if self.optional_projection_with_a_long_name is None
-                    else self.optional_projection_with_a_long_name.map(walk)
-                ),
-            })
-
-    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
-        _bg.guard(self)
-        with _bg.checked(self):
-            for layers_item in self.layers:
-                layers_item.collect_devices(found)
-            self.settings.collect_devices(found)
-            for decoder_layers_with_a_rather_long_name_item in (
-                self.decoder_layers_with_a_rather_long_name
-            ):
-                decoder_layers_with_a_rather_long_name_item.collect_devices(found)
-            if self.optional_projection_with_a_long_name is not None:
-                self.optional_projection_with_a_long_name.collect_devices(found)
-        return found
-
-    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
-        _bg.guard(self)
-        with _bg.checked(self):
-            return self.Record(
-                layers=[item.into_record() for item in self.layers],
-                settings=self.settings.into_record(),
-                decoder_layers_with_a_rather_long_name=[
-                    item.into_record()
-                    for item in self.decoder_layers_with_a_rather_long_name
-                ],
-                optional_projection_with_a_long_name=(
-                    None
-                    if self.optional_projection_with_a_long_name is None
-                    else self.optional_projection_with_a_long_name.into_record()
-                ),
-            )
-
-    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
-        saved: _bg.Any = record
-        with _bg.loading(self, record) as walk:
-            return walk.make(self, {
-                "layers": [
-                    item.load_record(one)
-                    for item, one in _bg.paired(self.layers, saved.layers)
-                ],
-                "settings": self.settings.load_record(saved.settings),
-                "decoder_layers_with_a_rather_long_name": [
-                    item.load_record(one)
-                    for item, one in _bg.paired(
-                        self.decoder_layers_with_a_rather_long_name,
-                        saved.decoder_layers_with_a_rather_long_name
-                    )
-                ],
-                "optional_projection_with_a_long_name": (
-                    walk.absent(saved.optional_projection_with_a_long_name)
-                    if self.optional_projection_with_a_long_name is None
-                    else self.optional_projection_with_a_long_name.load_record(
-                        saved.optional_projection_with_a_long_name
-                    )
-                ),
-            })
-
-    def __children__(self) -> _bg.Children:
-        _bg.guard(self)
-        return {
-            "layers": self.layers,
-            "settings": self.settings,
-            "decoder_layers_with_a_rather_long_name": (
-                self.decoder_layers_with_a_rather_long_name
-            ),
-            "optional_projection_with_a_long_name": (
-                self.optional_projection_with_a_long_name
-            ),
-        }
-
-    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
-        _bg.guard(self)
-        return walk.make(self, {
-            "layers": [item.__rebuild__(walk) for item in self.layers],
-            "settings": self.settings.__rebuild__(walk),
+        return _bg.like(self, {
+            "layers": [item.map(mapper) for item in self.layers],
+            "settings": self.settings.map(mapper),
             "decoder_layers_with_a_rather_long_name": [
-                item.__rebuild__(walk)
+                item.map(mapper)
                 for item in self.decoder_layers_with_a_rather_long_name
             ],
             "optional_projection_with_a_long_name": (
                 None
                 if self.optional_projection_with_a_long_name is None
-                else self.optional_projection_with_a_long_name.__rebuild__(walk)
+                else self.optional_projection_with_a_long_name.map(mapper)
+            ),
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        for layers_item in self.layers:
+            layers_item.collect_devices(found)
+        self.settings.collect_devices(found)
+        for decoder_layers_with_a_rather_long_name_item in (
+            self.decoder_layers_with_a_rather_long_name
+        ):
+            decoder_layers_with_a_rather_long_name_item.collect_devices(found)
+        if self.optional_projection_with_a_long_name is not None:
+            self.optional_projection_with_a_long_name.collect_devices(found)
+        return found
+
+    @_bg.recording
+    def into_record(self) -> Record:  # type: ignore[override, unused-ignore]
+        return self.Record(
+            layers=[item.into_record() for item in self.layers],
+            settings=self.settings.into_record(),
+            decoder_layers_with_a_rather_long_name=[
+                item.into_record()
+                for item in self.decoder_layers_with_a_rather_long_name
+            ],
+            optional_projection_with_a_long_name=(
+                None
+                if self.optional_projection_with_a_long_name is None
+                else self.optional_projection_with_a_long_name.into_record()
+            ),
+        )
+
+    @_bg.loading
+    def load_record(self, record: Record) -> _bg.Self:  # type: ignore[override, unused-ignore]
+        return _bg.like(self, {
+            "layers": _bg.load_list(self.layers, record.layers),
+            "settings": self.settings.load_record(record.settings),
+            "decoder_layers_with_a_rather_long_name": (
+                _bg.load_list(
+                    self.decoder_layers_with_a_rather_long_name,
+                    record.decoder_layers_with_a_rather_long_name
+                )
+            ),
+            "optional_projection_with_a_long_name": (
+                _bg.load_child(
+                    self.optional_projection_with_a_long_name,
+                    record.optional_projection_with_a_long_name
+                )
             ),
         })
     # fmt: on

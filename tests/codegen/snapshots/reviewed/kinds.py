@@ -37,116 +37,69 @@ class Block(Module):
         repeat: _bg.Constant
         sizes: _bg.MutableConstant
 
+    @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
-        walk = _bg.visit_walk(self, visitor)
-        if walk.wants_paths:
-            return _bg.visit_with_paths(
-                self, walk, "scale", "mean", "head", "layers", "branches", "activation"
-            )
-        with _bg.checked(self):
-            self.scale.visit(walk)
-            self.mean.visit(walk)
-            if self.head is not None:
-                self.head.visit(walk)
-            for item in self.layers:
-                item.visit(walk)
-            _bg.visit_field(self, "branches", walk)
-            _bg.visit_field(self, "activation", walk)
+        self.scale.visit(visitor)
+        self.mean.visit(visitor)
+        if self.head is not None:
+            self.head.visit(visitor)
+        for item in self.layers:
+            item.visit(visitor)
+        _bg.visit_field(self, "branches", visitor)
+        _bg.visit_field(self, "activation", visitor)
 
+    @_bg.mapping
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
-        walk = _bg.map_walk(self, mapper)
-        if walk.wants_paths:
-            return _bg.map_with_paths(self, walk)
-        with _bg.checked(self):
-            return walk.make(self, {
-                "scale": self.scale.map(walk),
-                "mean": self.mean.map(walk),
-                "head": None if self.head is None else self.head.map(walk),
-                "layers": [item.map(walk) for item in self.layers],
-                "branches": _bg.map_field(self, "branches", walk),
-                "activation": _bg.map_field(self, "activation", walk),
-                "mask": _bg.map_field(self, "mask", walk),
-                "repeat": self.repeat,
-                "sizes": _bg.map_field(self, "sizes", walk),
-            })
+        return _bg.like(self, {
+            "scale": self.scale.map(mapper),
+            "mean": self.mean.map(mapper),
+            "head": None if self.head is None else self.head.map(mapper),
+            "layers": [item.map(mapper) for item in self.layers],
+            "branches": _bg.map_field(self, "branches", mapper),
+            "activation": _bg.map_field(self, "activation", mapper),
+            "mask": _bg.map_field(self, "mask", mapper),
+            "repeat": self.repeat,
+            "sizes": _bg.map_field(self, "sizes", mapper),
+        })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
-        _bg.guard(self)
-        with _bg.checked(self):
-            self.scale.collect_devices(found)
-            self.mean.collect_devices(found)
-            if self.head is not None:
-                self.head.collect_devices(found)
-            for item in self.layers:
-                item.collect_devices(found)
-            _bg.collect_field(self, "branches", found)
-            _bg.collect_field(self, "activation", found)
-            _bg.collect_field(self, "mask", found)
+        self.scale.collect_devices(found)
+        self.mean.collect_devices(found)
+        if self.head is not None:
+            self.head.collect_devices(found)
+        for item in self.layers:
+            item.collect_devices(found)
+        _bg.collect_field(self, "branches", found)
+        _bg.collect_field(self, "activation", found)
+        _bg.collect_field(self, "mask", found)
         return found
 
+    @_bg.recording
     def into_record(self) -> Record:
-        _bg.guard(self)
-        with _bg.checked(self):
-            return self.Record(
-                scale=self.scale.into_record(),
-                mean=self.mean.into_record(),
-                head=None if self.head is None else self.head.into_record(),
-                layers=[item.into_record() for item in self.layers],
-                branches=_bg.record_field(self, "branches"),
-                activation=_bg.record_field(self, "activation"),
-                mask=_bg.record_field(self, "mask"),
-                repeat=None,
-                sizes=None,
-            )
+        return self.Record(
+            scale=self.scale.into_record(),
+            mean=self.mean.into_record(),
+            head=None if self.head is None else self.head.into_record(),
+            layers=[item.into_record() for item in self.layers],
+            branches=_bg.record_field(self, "branches"),
+            activation=_bg.record_field(self, "activation"),
+            mask=_bg.record_field(self, "mask"),
+            repeat=None,
+            sizes=None,
+        )
 
+    @_bg.loading
     def load_record(self, record: Record) -> _bg.Self:
-        saved: _bg.Any = record
-        with _bg.loading(self, record) as walk:
-            return walk.make(self, {
-                "scale": self.scale.load_record(saved.scale),
-                "mean": self.mean.load_record(saved.mean),
-                "head": (
-                    walk.absent(saved.head)
-                    if self.head is None
-                    else self.head.load_record(saved.head)
-                ),
-                "layers": [
-                    item.load_record(one)
-                    for item, one in _bg.paired(self.layers, saved.layers)
-                ],
-                "branches": _bg.load_field(self, "branches", saved.branches, walk),
-                "activation": (
-                    _bg.load_field(self, "activation", saved.activation, walk)
-                ),
-                "mask": _bg.load_field(self, "mask", saved.mask, walk),
-                "repeat": self.repeat,
-                "sizes": _bg.load_field(self, "sizes", saved.sizes, walk),
-            })
-
-    def __children__(self) -> _bg.Children:
-        _bg.guard(self)
-        return {
-            "scale": self.scale,
-            "mean": self.mean,
-            "head": self.head,
-            "layers": self.layers,
-            "branches": self.branches,
-            "activation": self.activation,
-            "mask": self.mask,
-        }
-
-    def __rebuild__(self, walk: _bg.Rebuild) -> _bg.Self:
-        _bg.guard(self)
-        return walk.make(self, {
-            "scale": self.scale.__rebuild__(walk),
-            "mean": self.mean.__rebuild__(walk),
-            "head": None if self.head is None else self.head.__rebuild__(walk),
-            "layers": [item.__rebuild__(walk) for item in self.layers],
-            "branches": _bg.rebuild_field(self, "branches", walk),
-            "activation": _bg.rebuild_field(self, "activation", walk),
-            "mask": _bg.rebuild_field(self, "mask", walk),
+        return _bg.like(self, {
+            "scale": self.scale.load_record(record.scale),
+            "mean": self.mean.load_record(record.mean),
+            "head": _bg.load_child(self.head, record.head),
+            "layers": _bg.load_list(self.layers, record.layers),
+            "branches": _bg.load_field(self, "branches", record.branches),
+            "activation": _bg.load_field(self, "activation", record.activation),
+            "mask": _bg.load_field(self, "mask", record.mask),
             "repeat": self.repeat,
-            "sizes": _bg.rebuild_field(self, "sizes", walk),
+            "sizes": _bg.load_field(self, "sizes", record.sizes),
         })
     # fmt: on
     # burngen: end

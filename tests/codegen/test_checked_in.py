@@ -1,0 +1,44 @@
+"""The code in `generated/` and the layers' typed records, which `make generate` writes."""
+
+import inspect
+import pickle
+import textwrap
+
+import pytest
+
+import burngen as bg
+from burngen import nn
+from burngen.core.schema import schema_of
+from tests.codegen.checked_in import ROOT, STUB, expected, present
+
+LAYERS = [x for x in map(vars(nn).get, nn.__all__) if "__burngen__" in getattr(x, "__dict__", ())]
+
+
+def test_the_files_are_current():
+    assert {name: path.read_text("utf-8") for name, path in present().items()} == expected()
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.__name__)
+def test_a_layer_runs_its_checked_in_code(layer):
+    file = ROOT / "generated" / "nn" / f"{layer.__module__.rpartition('.')[2]}.py"
+    assert inspect.unwrap(layer.map).__code__.co_filename == str(file)
+    assert f"class {layer.__name__}:\n" + textwrap.indent(bg.source(layer), "    ") in (
+        file.read_text("utf-8")
+    )
+    assert pickle.loads(pickle.dumps(layer.Record)) is layer.Record
+
+
+def test_each_layer_with_tensors_has_a_typed_record():
+    """Such a layer names `typed.NAME` as its last base."""
+    stub = (ROOT / STUB).read_text("utf-8")
+    with_tensors = [layer.__name__ for layer in LAYERS if schema_of(layer).holders]
+    assert len(with_tensors) > 20
+    assert [name for name in with_tensors if f"\nclass {name}(" not in stub] == []
+
+
+@pytest.mark.parametrize("hints", [{"weight": bg.Param, "scale": bg.Param}, {"weight": bg.Param}])
+def test_a_layer_whose_fields_have_changed_is_generated_afresh(hints):
+    """Otherwise burngen could not start, to write the files again."""
+    body = {"__module__": "burngen.nn.linear", "__annotations__": hints}
+    layer = bg.module(type("Linear", (bg.Module,), body))(*(bg.Param(1.0) for _ in hints))
+    assert list(vars(layer.map(abs).into_record())) == list(hints)
