@@ -95,20 +95,20 @@ class Snapshot:
         self._parts = [_parts(owner) for owner in objects]
         self._forms = [{key: _form(x) for key, x in parts.items()} for parts in self._parts]
 
-    def changes(self) -> tuple[list[Change], list[Any]]:
-        """Each change with its new value.
+    def changes(self) -> tuple[list[Change], list[tuple[Any, Any]]]:
+        """The changes, and for each the old and the new value.
 
         Raises:
             TraceError: The function changed a constant or the structure.
         """
         changes: list[Change] = []
-        values: list[Any] = []
+        values: list[tuple[Any, Any]] = []
         # Modules first, since their errors name a field.
         for position, owner in sorted(enumerate(self._objects), key=lambda x: not is_module(x[1])):
             before, forms, after = self._parts[position], self._forms[position], _parts(owner)
             if isinstance(owner, GradientsParams) and owner._consumed and not before["consumed"]:
                 changes.append(Change(position, "consumed"))
-                values.append(None)
+                values.append((None, None))
                 continue
             for key in before | after:
                 is_update = key == "held" and isinstance(owner, RunningState)
@@ -118,15 +118,8 @@ class Snapshot:
                 if after[key] is not before[key] and not (is_update and after[key] is None):
                     is_id = isinstance(key, ParamId)
                     changes.append(Change(position, Nth(list(before).index(key)) if is_id else key))
-                    values.append(after[key])
+                    values.append((before["value" if is_update else key], after[key]))
         return changes, values
-
-    def old_value(self, change: Change) -> Any:
-        """What a change replaces."""
-        parts, key = self._parts[change.position], change.key
-        if isinstance(self._objects[change.position], RunningState):
-            return parts["value"]
-        return list(parts.values())[key.place] if isinstance(key, Nth) else parts[key]
 
     def _error(self, position: int, key: Any) -> TraceError:
         owner = self._objects[position]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,9 +18,8 @@ from burngen.optim import Optimizer
 from burngen.optim.optimizer import traced_copy
 from burngen.optim.store import Pack
 from burngen.tensor import random
-from burngen.transforms import changes, checks, extra_inputs, interrupts
+from burngen.transforms import changes, checks, donation, extra_inputs, interrupts
 from burngen.transforms.call import JitCall, number_dtype
-from burngen.transforms.donation import Donation, pair_up
 from burngen.transforms.fingerprint import fingerprint
 from burngen.transforms.flat import Assembler, Flattener
 from burngen.transforms.graphs import Graphs
@@ -29,7 +28,7 @@ from burngen.transforms.narrowing import Narrowing
 from burngen.transforms.result import plan_result
 from burngen.transforms.statics import can_change
 from burngen.transforms.stepping import OptimizerPlan, TracedRun
-from burngen.transforms.successors import match_by_id
+from burngen.transforms.successors import replaced_inputs
 from burngen.transforms.watch.closure import Watch
 
 
@@ -49,9 +48,6 @@ class Program:
         self._name = name
         self.watch = Watch(function, name, [call.flat])
         trace = JitTrace(name, self.watch, check, call.flat)
-        self._shardings: list[Any] = []
-        self._renewed: dict[int, int] = {}
-        """For the position of a parameter's array, that of the output which replaces it."""
         # Gradient rules cannot name the layouts that explicit axes need, so a step is automatic.
         trains = any(isinstance(value, Optimizer) for value in call.flat.objects)
         self._is_mixed = jax_modes.mixes_modes(call.flat.arrays, automatic=trains)
@@ -72,7 +68,7 @@ class Program:
         self._has_inner_checks = checks.has_inner_checks(jaxpr)
         # The verdict of `checkify` is not at hand inside the program, to keep the old values by.
         donates = donate and not self._has_inner_checks
-        self._donation = self._plan_donation(jaxpr) if donates else None
+        self._donation = self._plan_donation(jaxpr, call.flat) if donates else {}
         self._run = self._compile(jaxpr)
         self.repeats = self._reason_to_repeat()
         """Why every call must trace again, if it must."""
@@ -83,16 +79,17 @@ class Program:
             if previous is not None and previous._print == self._print:
                 self._run = previous._run
 
-    def _plan_donation(self, jaxpr: Any) -> Donation:
-        inputs, outputs, passed_on = jaxpr.in_avals, jaxpr.out_avals, set(self._result.arrays)
+    def _plan_donation(self, jaxpr: Any, flat: Flattener) -> donation.Donation:
+        inputs, outputs = jaxpr.in_avals, jaxpr.out_avals
+        spare = flat.params().keys() - set(self._result.arrays)
         params = {
             position: at
-            for position, at in sorted(self._renewed.items())
-            if position not in passed_on and inputs[position].dtype == outputs[at].dtype
+            for at, position in self._renewed.items()
+            if position in spare and inputs[position].dtype == outputs[at].dtype
         }
-        new_state = {at: outputs[at] for at in range(self._computed, self._state_end)}
         old_state = [aval for plan in self._plans for aval in plan.state.values()]
-        return Donation(params, pair_up(old_state, new_state))
+        new_state = {at: outputs[at] for at in range(self._computed, self._state_end)}
+        return params | donation.pair_up(dict(enumerate(old_state, len(inputs))), new_state)
 
     def _reason_to_repeat(self) -> str | None:
         if self.watch.unseen is not None:
@@ -147,71 +144,53 @@ class Program:
         snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
         trace.begin(copies.objects, arrays)
         result = trace.run(lambda: function(*args, **kwargs))
-        changed, values = snapshot.changes()
+        self._changes, values = snapshot.changes()
 
         out = Flattener(everything=True).knowing(copies.objects)
-        out.flatten((result, *values), lambda: f"{trace.name}: its result")
+        out.flatten((result, *(new for _, new in values)), lambda: f"{trace.name}: its result")
         self._result, outputs = plan_result(flat, arrays, out, trace.new_ids)
-        self._changes, self._computed = changed, len(outputs)
-        olds = [snapshot.old_value(change) for change in changed]
+        self._computed = len(outputs)
         updates = {id(array): at for run in runs.values() for array, at in run.updates}
-        self._find_successors(flat, trace, out, outputs, updates, zip(olds, values, strict=True))
+        replaced = replaced_inputs(flat, trace.positions, out, updates, values)
+        self._renewed = {
+            at: home
+            for at, array in enumerate(outputs)
+            if (home := replaced.get(id(array))) is not None
+            and flat.arrays[home].shape == array.shape
+        }
+        """For the position of an output, that of the input which it replaces."""
+        homes = {at: flat.arrays[home] for at, home in self._renewed.items()}
+        self._shardings = {at: getattr(home, "sharding", None) for at, home in homes.items()}
         self._plans = [run.plan for run in runs.values() if run.plan.steps]
         for array, sharding in (x for run in runs.values() if run.plan.steps for x in run.finish()):
+            self._shardings[len(outputs)] = sharding
             outputs.append(array)
-            self._shardings.append(sharding)
         self._state_end = len(outputs)
         self._checks, checked = checks.Verdict(trace.checks), checks.as_outputs(trace.checks)
-        self._shardings += [None] * len(checked)
         trace.release()
         return outputs + checked
 
-    def _find_successors(
-        self,
-        flat: Flattener,
-        trace: JitTrace,
-        out: Flattener,
-        outputs: list[Array],
-        updates: dict[int, int],
-        changed: Iterable[tuple[Any, Any]],
-    ) -> None:
-        """Note which input each output replaces: it inherits the layout, and perhaps the memory."""
-        replaces = {key: updates[key] for key in map(id, outputs) if key in updates}
-        for old, new in changed:
-            for before, after in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=False):
-                if id(before) in trace.positions and after is not before:
-                    replaces[id(after)] = trace.positions[id(before)]
-        olds, known = flat.params(), replaces | trace.positions
-        news = {id(out.arrays[at]): param for at, param in out.params().items()}
-        news = {key: param for key, param in news.items() if key not in known}
-        replaces |= match_by_id(olds, news, {*replaces.values()}, {*updates.values()})
-        for position, array in enumerate(outputs):
-            home = replaces.get(id(array))
-            if home is None or flat.arrays[home].shape != array.shape:
-                self._shardings.append(None)
-                continue
-            self._shardings.append(getattr(flat.arrays[home], "sharding", None))
-            if home in olds:
-                self._renewed[home] = position
-
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
-        donation, has_checks, arguments = self._donation, bool(self._checks), len(jaxpr.in_avals)
+        donated, has_checks, count = self._donation, bool(self._checks), len(jaxpr.in_avals)
         state_keys = [key for plan in self._plans for key in plan.state]
         number_keys = [key for plan in self._plans for key in (*plan.rates, *plan.times)]
 
-        def program(kept: list[Array], spent: list[Array], numbers: Array, ticket: Array) -> Any:
-            inputs = donation.join(kept, spent, arguments) if donation else kept
-            extra = {TICKET: ticket, **dict(zip(state_keys, inputs[arguments:], strict=True))}
+        def program(*given: Array) -> list[Array]:
+            *inputs, numbers, ticket = given
+            extra = {TICKET: ticket, **dict(zip(state_keys, inputs[count:], strict=True))}
             extra |= {key: numbers[at] for at, key in enumerate(number_keys)}
-            outputs = extra_inputs.replay(jaxpr, inputs[:arguments], extra)
-            if donation and has_checks:
-                donation.keep_unless(outputs[-1].all(), spent, outputs)
+            outputs = extra_inputs.replay(jaxpr, inputs[:count], extra)
+            if donated and has_checks:
+                passed = outputs[-1].all()
+                for position, at in donated.items():
+                    outputs[at] = jax.numpy.where(passed, outputs[at], inputs[position])
             return outputs
 
         program.__name__ = self._name
         # Left to itself, XLA may lay a new parameter out differently from the old one.
-        spread = [s if s is not None and len(s.device_set) > 1 else None for s in self._shardings]
-        options: dict[str, Any] = {"donate_argnums": 1} if donation else {}
+        shardings = map(self._shardings.get, range(len(jaxpr.out_avals)))
+        spread = [s if s is not None and len(s.device_set) > 1 else None for s in shardings]
+        options: dict[str, Any] = {"donate_argnums": (*donated,)}
         if any(spread):
             options["out_shardings"] = (None, spread) if self._has_inner_checks else spread
         compiled: Callable[..., Any] = jax.jit(
@@ -239,7 +218,6 @@ class Program:
         """
         flat = call.flat
         self._narrowing.check(call.from_numpy)
-        self._check_arguments(call)
         plans = list(zip(self._plans, packs, strict=True))
         state = [tensor for own in packs for pack in own for tensor in pack.state.values()]
         # The numbers travel as one array, since each input from the host costs a transfer.
@@ -252,52 +230,46 @@ class Program:
             return self._finish(flat, plans, returned[0])
 
         try:
+            for position, check in self._ahead:
+                check(flat.arrays[position])
             ticket = random.ticket(*random.take(self._draws)) if self._draws else None
             with self._sharding_mode(call):
-                self._execute(call, [x._array for x in state], (numbers, ticket), returned)
+                self._execute(flat.arrays + [x._array for x in state], numbers, ticket, returned)
             return all_or_nothing(finish)
-        except BaseException:
+        except BaseException as error:
             if returned and self._donation:
-                self._donation.hand_back_params(flat, returned[0])
-                if self._checks.failure(returned[0]) is None:
+                has_passed = self._checks.failure(returned[0]) is None
+                donation.hand_back(self._donation, flat, [] if has_passed else state, returned[0])
+                if has_passed:
                     finish()
                     raise
-                self._donation.hand_back_state(state, returned[0])
             if self._draws and random.get_state() == (seed, counter + self._draws):
                 random.set_state((seed, counter))
-            raise
-
-    def _check_arguments(self, call: JitCall) -> None:
-        try:
-            for position, check in self._ahead:
-                check(call.flat.arrays[position])
-        except RuntimeError:
-            call.check_arrays()
+            if not returned and isinstance(error, RuntimeError | ValueError):
+                self._explain(call, error)
             raise
 
     def _execute(
-        self, call: JitCall, state: list[Array], host: tuple[Array, Array], returned: list[Any]
+        self, arrays: list[Array], numbers: Array, ticket: Array, returned: list[list[Array]]
     ) -> None:
-        arrays = call.flat.arrays
-        try:
-            if self._donation:
-                kept, spent = self._donation.split(arrays, state)
-                interrupts.call_into(returned, self._run, kept, spent, *host)
-            elif self._has_inner_checks:
-                found, outputs = self._run(arrays + state, [], *host)
-                checks.raise_inner(found)
-                returned.append(outputs)
-            else:
-                returned.append(self._run(arrays + state, [], *host))
-        except (RuntimeError, ValueError) as error:
-            if not returned:
-                call.check_arrays()
-            if str(error).startswith("Checkify does not support"):
-                raise TraceError(
-                    f"bg.jit({self._name}) cannot check indices and the like, because JAX cannot "
-                    "carry a check through one of the function's transforms. Pass check=False."
-                ) from error
-            raise
+        if self._donation:
+            donation.copy_repeated(self._donation, arrays)
+            interrupts.call_into(returned, self._run, *arrays, numbers, ticket)
+        elif self._has_inner_checks:
+            found, outputs = self._run(*arrays, numbers, ticket)
+            checks.raise_inner(found)
+            returned.append(outputs)
+        else:
+            returned.append(self._run(*arrays, numbers, ticket))
+
+    def _explain(self, call: JitCall, error: Exception) -> None:
+        """Raise in our own words, if JAX has refused the call for a reason that we know."""
+        call.check_arrays()
+        if str(error).startswith("Checkify does not support"):
+            raise TraceError(
+                f"bg.jit({self._name}) cannot check indices and the like, because JAX cannot "
+                "carry a check through one of the function's transforms. Pass check=False."
+            ) from error
 
     def _finish(
         self, flat: Flattener, plans: list[tuple[OptimizerPlan, list[Pack]]], outputs: list[Array]

@@ -53,6 +53,7 @@ class Structure:
     handle: Handle
 
     def __eq__(self, other: object) -> bool:
+        """Also tells the present call how two equal structures differ: see `treedef_guard`."""
         if not isinstance(other, Structure) or self.skeleton != other.skeleton:
             return False
         call = treedef_guard.present()
@@ -60,7 +61,7 @@ class Structure:
             first, second = one.handle.origin, two.handle.origin
             if second.call is call and first.call is not call:
                 call.follow(first.call, one.ids, two.ids)
-            # What a key has on the tape shows in the results of its trace.
+            # A cache's key hides nothing, since its tracked tensors gave tracked results.
             if not call.looks_up(first, second):
                 pairs = zip(one.standings, two.standings, strict=True)
                 call.hidden = max((call.hidden, *(mine for mine, its in pairs if mine > its)))

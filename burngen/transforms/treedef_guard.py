@@ -1,10 +1,14 @@
-"""Correcting a result that JAX builds from a treedef which does not describe this call.
+"""Giving a value that JAX rebuilds the right ids, and the right standing on the tape.
 
 A treedef holds a module's ids, and says which tensors were on the tape, so that `backward()` raises
-where it would lose a gradient. Neither can take part in comparisons: modules could not be stacked,
-and a carry could not join the tape in a `scan`. So JAX may reuse the trace of another call, or keep
-the untracked branch of a `cond`. It compares the two treedefs first, and the call notes how they
-differ.
+where it would lose a gradient. Treedefs must be equal even where these two differ. Otherwise
+modules could not be stacked, and a carry could not join the tape in a `scan`.
+
+So JAX may rebuild a result from the wrong treedef: that of an earlier call whose trace it reuses,
+or that of the untracked branch of a `cond`. But it always compares the two treedefs first. A
+`JaxCall` notes how they differed, and the result is corrected by that.
+
+JAX does not say where one of its calls starts or ends. This file tells by reading the stack.
 """
 
 from __future__ import annotations
@@ -33,7 +37,7 @@ _DIFFERENTIATES = re.compile("_vjp.*(bwd|pullback)|_?jac(fwd|rev)|_unravel_array
 
 
 class Origin(NamedTuple):
-    """Where a treedef was made: in which call, and for which ids in which trace."""
+    """The call that made a treedef, the trace that its value is from, and the ids it had there."""
 
     call: JaxCall
     trace: object
@@ -50,20 +54,20 @@ class JaxCall:
     ) -> None:
         self.site, self.level = site, level
         self.outer = outer
-        """The part of the same call that lies outside the trace of `level`."""
+        """The same call as it was before JAX entered the trace of `level`."""
         self.taken = PLAIN
         """The highest standing among the tensors that it has taken apart."""
         self.hidden = PLAIN
-        """The highest standing that it has taken for a lower one."""
+        """The highest standing that JAX has treated as equal to a lower one, and so may drop."""
         self.arguments: list[tuple[object, Ids, Ids]] = []
-        """For each trace that an argument fits: the trace, the ids there, and its own ids."""
+        """Each trace that may serve an argument, the ids it was made with, and the real ones."""
         self.results: dict[Ids, tuple[object, Ids]] = {}
-        """By the ids of each value that it has built: the trace, and the ids there."""
+        """By the real ids of each value that it has built, its trace and the ids it had there."""
         self.earlier: dict[Ids, tuple[object, Ids]] = {}
         """The `results` of the call before it."""
 
     def looks_up(self, one: Origin, two: Origin) -> bool:
-        """Whether `two` is an argument, and `one` the key of a cache and not a traced result."""
+        """Whether JAX is comparing an argument of this call, `two`, with the key of a cache."""
         is_result = one.call.site[1:] == self.site[1:] and one.trace != self.level
         return two.call is self and one.call is not self and not is_result
 
@@ -74,7 +78,7 @@ class JaxCall:
                 self.arguments.append((trace, traced, new))
 
     def own_ids(self, origin: Origin, ids: Ids) -> Ids:
-        """The ids that a new trace would give a result. They are `ids` unless one is reused."""
+        """The real ids of a result. If JAX reuses a trace, `ids` are those of an earlier call."""
         pairs = [(traced, own) for trace, traced, own in self.arguments if trace == origin.trace]
         if all(traced == own for traced, own in pairs):
             return origin.ids if pairs else ids
@@ -93,13 +97,13 @@ class JaxCall:
 
 
 class Handle:
-    """Leads to an origin without holding it, so that `bg.jit` does not watch what calls note."""
+    """A treedef's key to its origin. If the treedef held a `JaxCall`, `bg.jit` would retrace."""
 
     __slots__ = ("__weakref__",)
 
     @property
     def origin(self) -> Origin:
-        """Where the treedef was made, which is nowhere if JAX did not ask for it."""
+        """The treedef's origin. One that `split` made or a pickle restored has an empty one."""
         return _ORIGINS.get(self, _NOWHERE)
 
 
@@ -115,7 +119,7 @@ _latest = _Latest()
 
 
 def taking(ids: Ids, standings: Sequence[int]) -> Handle:
-    """A value is being flattened. After a result, that starts another call."""
+    """Note that JAX flattens a value. If it has built a result already, a new call has begun."""
     if (call := present()).results:
         before, call = call, JaxCall(call.site, call.level, call.outer)
         call.earlier, _latest.call = before.results, call
@@ -128,7 +132,7 @@ def taking(ids: Ids, standings: Sequence[int]) -> Handle:
 
 
 def present() -> JaxCall:
-    """The call that is under way. It goes on when JAX comes back from a trace."""
+    """The JAX call that is under way. The same line of the user's code means the same call."""
     site, level = _site(), trace_level()
     call = outer = _latest.call if _latest.call.site == site else None
     while call is not None and call.level != level:
@@ -152,7 +156,7 @@ def building(origin: Origin, ids: Ids) -> tuple[Ids, int]:
 
 
 def _site() -> tuple[object, ...]:
-    """The place from which JAX was called."""
+    """The frame and the instruction from which JAX was called."""
     frame = _caller(_INSIDE)
     return id(frame), id(frame.f_code), frame.f_lasti
 
