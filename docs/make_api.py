@@ -124,8 +124,15 @@ def _signatures(name: str, function: Any, *, bound: bool = False) -> list[str]:
         if bound:
             arguments = re.sub(r"^\w+(: [^,]+)?(, /)?(, |$)", "", arguments)
         result = "" if node.name in ("__init__", "__new__") else f" -> {ast.unparse(node.returns)}"
-        found.append(f"{name}({arguments.replace('=', ' = ')}){result}")
+        text = f"{name}({arguments.replace('=', ' = ')}){result}"
+        # The source of an elementwise operation is its kernel, which takes raw arrays.
+        found.append(_for_tensors(text) if hasattr(function, "vjp") else text)
     return found
+
+
+def _for_tensors(signature: str) -> str:
+    head = signature.partition(" -> ")[0]
+    return head.replace("x: Array", "x: Tensor").replace("Array", "Operand") + " -> Tensor"
 
 
 def _constructor(name: str, cls: type) -> list[str]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from burngen.backend import numpy_backend
 from burngen.backend.device import import_jax
+from burngen.backend.graph_backend import GRAPH, Scalar, StandIn
 from burngen.backend.protocol import Array, Backend
 from burngen.errors import DTypeError
 
-_BY_TYPE: dict[type, Backend] = {}
+_BY_TYPE: dict[type, Backend] = {StandIn: GRAPH, Scalar: GRAPH}
 
 
 @functools.cache

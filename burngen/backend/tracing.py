@@ -12,6 +12,7 @@ import numpy as np
 
 from burngen.backend.context import Check, Trace, context, on_failure, override
 from burngen.backend.protocol import Array
+from burngen.backend.recording import current
 from burngen.backend.registry import backend_of, is_tracer, load_jax, trace_level
 from burngen.errors import BurngenError, IndexingError, TraceError
 
@@ -33,6 +34,8 @@ def before_change(owner: object, what: str, undo: Callable[[Any], None]) -> None
     Raises:
         TraceError: The change would be lost, because JAX's own transforms cannot return it.
     """
+    if context.recording is not None:
+        current().before_change(owner, what)
     on_failure(undo, owner)
     level = trace_level()
     if level is None or _mutable.get(id(owner)) == level:
@@ -100,7 +103,7 @@ def require_range(
     always: bool = False,
 ) -> None:
     """Require `low <= values < high`. The `{}` in `message` shows a value that is outside."""
-    if values.size == 0:
+    if context.recording is not None or values.size == 0:  # An export has checked its example.
         return
     if not is_tracer(values):
         # On the host, because even a concrete JAX array gives tracers during a trace.

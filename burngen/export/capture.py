@@ -13,14 +13,15 @@ from typing import Any, cast
 
 from burngen.backend import Device, use_backend
 from burngen.backend.context import restores_context
+from burngen.backend.graph_backend import StandIn
+from burngen.backend.recording import Question
 from burngen.backend.sizes import Size, evaluate
 from burngen.base import Module
 from burngen.core import surgery, tree
 from burngen.core.builders import Rebuild
 from burngen.core.schema import is_module
+from burngen.core.undeclared import check_undeclared
 from burngen.errors import ArgumentError, DeviceError, ExportError
-from burngen.export import registry
-from burngen.export import rules as rules
 from burngen.export.examples import (
     Dynamic,
     Example,
@@ -44,14 +45,9 @@ from burngen.export.graph import (
 )
 from burngen.export.intercept import diverting
 from burngen.export.nesting import map_tensors
-from burngen.export.recording import (
-    Question,
-    Recording,
-    StandIn,
-    current,
-    value_of,
-)
+from burngen.export.recording import Recording, current, value_of
 from burngen.tensor import wrap
+from burngen.tensor.public import bind
 
 _MOST_RUNS = 500
 
@@ -79,7 +75,8 @@ def capture(
                 error,
             ) from error
         tracer = _Tracer(model, hosted, method, example)
-        with diverting(registry.handlers() | dict.fromkeys(tracer.calls, tracer.call_layer)):
+        skipped = {check_undeclared: lambda *args: None}  # The tracer puts methods on modules.
+        with diverting(skipped | dict.fromkeys(tracer.calls, tracer.call_layer)):
             graph = tracer.explore()
         samples = (first, *example.other_samples(hosted, method))
     for sample in samples:
@@ -198,7 +195,7 @@ class _Tracer:
         def call(*args: Any, **kwargs: Any) -> Any:
             recording = current()
             module = recording.originals.get(id(twin), twin)
-            given = registry.bind(inspect.signature(function), args, kwargs)
+            given = bind(function, args, kwargs)
             node = Call(
                 "call",
                 recording.describe(given.arguments),

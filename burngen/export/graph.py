@@ -1,8 +1,9 @@
 """What a capture gives, and all that a target reads: values, operations and module calls.
 
 Each `Value` is made once, by one node or as an input, weight or constant. A node may use any value
-that was made before it, at any depth. A target must lower the operations in `CORE`. Every other
-node has a `body` that computes the same, so a target either knows it by name or lowers the body.
+that was made before it, at any depth. A target must lower the core operations: those in `CORE`, and
+the rows of the table of operations that have a shape rule. Every other node has a `body` that
+computes the same, so a target either knows it by name or lowers the body.
 """
 
 from __future__ import annotations
@@ -23,23 +24,11 @@ from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DType
 
 INVERSES = ("asin", "acos", "atan", "asinh", "acosh")
-UNARY = (
-    *("identity", "cast", "negative", "abs", "sign", "invert", "floor", "ceil", "round"),
-    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "relu", "sigmoid"),
-    *INVERSES,
-)
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-BINARY = (
-    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
-    *("maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", *COMPARISONS),
-)
 REDUCTIONS = ("sum", "mean", "prod", "max", "min")
 
 CORE: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(UNARY, ("x",)),
-    "gelu": ("x", "approximate"),
-    # One of `a` and `b` may be a Python number or a `Size`; in `where`, both may.
-    **dict.fromkeys(BINARY, ("a", "b")),
+    **dict.fromkeys(("identity", "cast"), ("x",)),
     "where": ("condition", "a", "b"),
     "matmul": ("a", "b"),  # Each has two or more axes, and the leading ones broadcast.
     **dict.fromkeys(REDUCTIONS, ("x", "axes", "keepdims")),  # There is at least one axis.
@@ -48,9 +37,7 @@ CORE: dict[str, tuple[str, ...]] = {
     "argsort": ("x", "axis", "descending"),  # Equal values keep their order.
     "full": ("value",),  # A Python number or a `Size`.
     "arange": ("start", "stop", "step"),  # Integers. The bounds may be `Size`s.
-    "reshape": ("x", "shape"),  # As it was written, so one size may be -1.
     "broadcast_to": ("x",),
-    "transpose": ("x", "axes"),
     "flip": ("x", "axes"),
     "concat": ("tensors", "axis"),
     "pad": ("x", "widths", "value"),  # For each axis, (before, after) ints or `Size`s.
@@ -64,14 +51,13 @@ CORE: dict[str, tuple[str, ...]] = {
     ),
     "max_pool": ("x", "kernel_size", "stride", "padding", "dilation"),
     "avg_pool": ("x", "kernel_size", "stride", "padding", "count_include_pad"),
-    # These are met only in the recurrent layers. See `tensor/ops/recurrence.py`.
-    "lstm": ("projected", "weight", "cell", "hidden"),
-    "gru": ("projected", "gate_weight", "weight", "bias", "hidden", "after"),
-    "rnn": ("projected", "weight", "hidden", "relu", "clip"),
 }
-"""The names of each core operation's arguments.
+"""The names of each core operation's arguments. A row with a shape rule has its kernel's.
 
-They mean what burngen's operations mean, with NumPy's broadcasting. Axes are never negative.
+One of `a` and `b` may be a Python number or a `Size`, and in `where` both may. A `reshape` has its
+shape as it was written, so one size may be -1.
+
+The operations mean what burngen's do, with NumPy's broadcasting. Axes are never negative.
 Promotion is spelled out as `cast`, so operands have one dtype, which a Python number takes too.
 What is not an argument, such as the dtype of `cast` or the shape of `full`, is the result's.
 """
@@ -122,7 +108,7 @@ class Place:
 
 @dataclass(eq=False)
 class Node:
-    """An operation: one of `CORE`, or a public one under its name in the registry.
+    """An operation: a core one, or a `public` one under its name.
 
     The latter has the arguments of its Python function, defaults included, and a `body`. A node
     `"shape"`, with an empty body, marks where the user's code read the shape of `x`.

@@ -1,44 +1,32 @@
-"""One run of a model on stand-ins, which have a dtype and a shape but no values.
-
-Nothing can be baked in unnoticed: a stand-in refuses to give values, and a dynamic size refuses to
-become a number.
-"""
+"""One run of a model on stand-ins: the nodes that it makes, and its questions about sizes."""
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
-import numpy as np
-
-from burngen.backend import NUMPY, registry
-from burngen.backend.context import context, override
-from burngen.backend.sizes import Dim, Size, at_least, evaluate
+from burngen.backend import recording as recorder
+from burngen.backend.context import override
+from burngen.backend.graph_backend import StandIn
+from burngen.backend.lengths import dim
+from burngen.backend.recording import Question
+from burngen.backend.sizes import Dim, evaluate
 from burngen.errors import ExportError
 from burngen.export.graph import Constant, Node, Place, Struct, Value, refusal, values_in, walk
 from burngen.export.intercept import DETOUR
 from burngen.export.nesting import fields_of, map_tensors
-from burngen.tensor import Tensor, wrap
-from burngen.tensor.dtypes import DType, is_float
-
-Question = tuple[str, Size]
-"""Whether a size is `"=="` or `">="` zero."""
-
+from burngen.tensor import Tensor
+from burngen.tensor.dtypes import DType
+from burngen.tensor.nodes import is_open, same
 
 _LIBRARIES = {"burngen", "numpy", *sys.stdlib_module_names}
 
 
 def current() -> Recording:
-    recording: Recording | None = context.recording
-    if recording is None:
-        raise ExportError(
-            "This tensor or size was made during an export, and has no value. The model kept it "
-            "in a global or a cache: compute it in forward, or keep it in a field."
-        )
-    return recording
+    """The recording of the export that this thread is in."""
+    return cast(Recording, recorder.current())
 
 
 def is_users(frame: FrameType) -> bool:
@@ -46,16 +34,8 @@ def is_users(frame: FrameType) -> bool:
     return package not in _LIBRARIES and frame.f_code.co_filename != DETOUR
 
 
-def refuse(message: str) -> NoReturn:
-    """Raise an ExportError at the user's line, which ends the export even if it is caught."""
-    recording = current()
-    error = refusal(message, recording.places(recording.start))
-    recording.refused = recording.refused or error
-    raise error
-
-
 class Recording:
-    """The nodes so far, and the answers that the run got to its questions about sizes."""
+    """The nodes so far, and the run's answers. `backend.recording.Recorder` describes the rest."""
 
     def __init__(self, example: Mapping[str, int], answers: Mapping[Question, bool]) -> None:
         self.nodes: list[Node] = []
@@ -93,6 +73,30 @@ class Recording:
         node.places = self.places(self._boundary or self.start)
         self.nodes.append(node)
         self.worked_since_asking |= node.op != "shape"
+
+    def emit(self, op: str, dtype: DType, shape: Sequence[Dim], args: Mapping[str, Any]) -> Value:
+        result = Value(dtype, tuple(shape))
+        self.add(Node(op, self.describe(args), result, ()))
+        return result
+
+    def call(self, name: str, args: Mapping[str, Any], run: Callable[[], Any]) -> Any:
+        return self.enclose(Node(name, self.describe(args), None, ()), run)
+
+    def note_shape(self, value: Value, reader: FrameType) -> None:
+        if is_users(reader):
+            self.add(Node("shape", {"x": value}, value.shape, (), []))
+
+    def before_change(self, owner: object, what: str) -> None:
+        if id(owner) in self.held or (isinstance(owner, Tensor) and not is_open(owner)):
+            self.refuse(
+                f"{what} writes state, which an exported model cannot keep. "
+                "Return the new value as an output."
+            )
+
+    def refuse(self, message: str) -> NoReturn:
+        error = refusal(message, self.places(self.start))
+        self.refused = self.refused or error
+        raise error
 
     def enclose(self, node: Node, run: Callable[[], Any]) -> Any:
         """Record `run` as the body of `node`, and give its result."""
@@ -147,185 +151,14 @@ class Recording:
         return dim(item)
 
 
-class StandIn:
-    """What a tensor holds in place of an array."""
-
-    __slots__ = ("dtype", "recording", "value")
-
-    def __init__(self, value: Value) -> None:
-        self.value, self.dtype, self.recording = value, value.dtype, current()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        if is_users(sys._getframe(2)):  # Between them lies `Tensor.shape`.
-            current().add(Node("shape", {"x": self.value}, self.value.shape, (), []))
-        return tuple(map(length, self.value.shape))
-
-    @property
-    def ndim(self) -> int:
-        return self.value.ndim
-
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        refuse(
-            "This needs a tensor's values, as `if`, item(), int() and NumPy's functions do. The "
-            "export would keep the example's for every input. Use the tensor's own operations, "
-            "and choose between results with bg.where(condition, a, b)."
-        )
-
-    def __getattr__(self, name: str) -> NoReturn:
-        self.refuse()
-
-    __array__ = __getitem__ = __bool__ = __lt__ = __gt__ = __le__ = __ge__ = refuse
-    __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = refuse
-    __eq__ = __ne__ = refuse
-
-
-registry._BY_TYPE[StandIn] = NUMPY  # So a stand-in's device is the host.
-
-
-class Number(Tensor):
-    """A Python number or a size as an operand. It becomes a node only if a rule needs a tensor."""
-
-    __slots__ = ("_dtype", "number")
-
-    def __init__(self, number: Any, dtype: DType) -> None:
-        plain = float if is_float(dtype) else bool if dtype.kind == "b" else int
-        self.number = number if type(number) is Length else plain(number)
-        self._dtype, self._node = dtype, None
-
-    shape = property(lambda self: ())
-    dtype = property(lambda self: self._dtype)
-    _array = property(lambda self: emit("full", self._dtype, (), value=self.number)._array)
-
-
 def value_of(tensor: Tensor) -> Value:
-    array = tensor._array
-    if type(array) is not StandIn:
-        return current().constant(tensor)
-    if array.recording is not current():
-        refuse(
+    """The value of the graph that `tensor` stands for, or else its constant."""
+    array, recording = tensor._array, current()
+    if not isinstance(array, StandIn):
+        return recording.constant(tensor)
+    if array.recorder is not recording:
+        recording.refuse(
             "This tensor is left over from an earlier call, so forward keeps state in a global "
             "or a cache. Pass it in and return it, or compute it each time."
         )
-    return array.value
-
-
-def is_symbolic(item: Any) -> bool:
-    """Whether a stand-in or a dynamic size is in `item`."""
-    if isinstance(item, Tensor):
-        return type(item) is Number or (item._quantized is None and type(item._array) is StandIn)
-    if type(item) is slice:
-        item = item.start, item.stop, item.step
-    return any(map(is_symbolic, item)) if isinstance(item, list | tuple) else type(item) is Length
-
-
-def emit(op: str, dtype: DType, shape: Sequence[int], /, **args: Any) -> Tensor:
-    """Record a core operation, and give its result."""
-    recording, result = current(), Value(dtype, tuple(map(dim, shape)))
-    recording.add(Node(op, recording.describe(args), result, ()))
-    return wrap(StandIn(result))
-
-
-def same(x: Tensor) -> Tensor:
-    return emit("identity", x.dtype, x.shape, x=x)
-
-
-def length(size: Dim) -> Any:
-    """A size as Python code sees it."""
-    return Length(size) if isinstance(size, Size) else size
-
-
-def dim(size: Any) -> Any:
-    """A size as the graph holds it."""
-    return size.size if type(size) is Length else size
-
-
-def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
-    def method(self: Length, other: Any) -> Any:
-        if isinstance(other, float | np.floating | np.ndarray):
-            self._refuse()
-        if not isinstance(other, int | np.integer):
-            return NotImplemented
-        pair = self.size, int(other) if isinstance(other, np.integer) else dim(other)
-        return length(function(*(reversed(pair) if reflected else pair)))
-
-    return method
-
-
-def _comparison(answer: Callable[[Dim], bool]) -> Any:
-    def method(self: Length, other: Any) -> Any:
-        difference = self.__sub__(other)
-        return difference if difference is NotImplemented else answer(dim(difference))
-
-    return method
-
-
-def _not_negative(size: Dim) -> bool:
-    if isinstance(size, int) or at_least(size, 0) or at_least(-1, size):
-        return at_least(size, 0)
-    if size.terms[0][0] < 0:  # One question has one spelling, so that its answers agree.
-        return not _not_negative(-size - 1)
-    return current().decide((">=", size))
-
-
-def _is_zero(size: Dim) -> bool:
-    if isinstance(size, int) or at_least(size, 1) or at_least(-1, size):
-        return size == 0
-    return _is_zero(-size) if size.terms[0][0] < 0 else current().decide(("==", size))
-
-
-class Length:
-    """The size of a dynamic axis, or one computed from it. It works as an int where it safely can.
-
-    It is no subclass of int, since `range` and `math.sqrt` would read one without asking.
-    """
-
-    __slots__ = ("size",)
-    __array_ufunc__ = None
-
-    def __init__(self, size: Size) -> None:
-        self.size = size
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return int  # `isinstance(size, int)` must take the branch that it takes in plain Python.
-
-    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
-    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
-    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
-    __floordiv__ = _arithmetic(operator.floordiv)
-    __rfloordiv__ = _arithmetic(operator.floordiv, True)
-    __divmod__ = lambda self, other: (self // other, self % other)  # noqa: E731
-    __eq__, __ne__ = _comparison(_is_zero), _comparison(lambda gap: not _is_zero(gap))
-    __ge__, __lt__ = _comparison(_not_negative), _comparison(lambda gap: not _not_negative(gap))
-    __gt__ = _comparison(lambda gap: _not_negative(gap - 1))
-    __le__ = _comparison(lambda gap: not _not_negative(gap - 1))
-
-    def __neg__(self) -> Any:
-        return length(-self.size)
-
-    def __bool__(self) -> bool:
-        return not _is_zero(self.size)
-
-    def __truediv__(self, other: Any) -> Any:
-        return NotImplemented if isinstance(other, Tensor) else self._refuse()
-
-    def __pow__(self, other: Any) -> Any:
-        if type(other) is int and other >= 0:
-            return self * self ** (other - 1) if other else 1
-        return self.__truediv__(other)
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse(
-            f"This needs the dynamic size `{self.size}` as a plain number, so the example's would "
-            "be baked in. A dynamic size can be a shape, a bound or a tensor's operand, and takes "
-            "+, -, *, // and %. Write x.shape[0] for len(x), Tensor.arange(n) for range(n) and "
-            "Tensor.full((), n, float) for float(n), or leave the axis out of `dynamic`."
-        )
-
-    __index__ = __int__ = __float__ = __hash__ = __array__ = __round__ = __abs__ = _refuse
-    __rtruediv__ = __rpow__ = _refuse
-
-    def __repr__(self) -> str:
-        return str(self.size)
+    return cast(Value, array.value)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from burngen.backend.kernels.attention import LOWEST
+from burngen.backend.recording import refuse_export
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.nn.attention_cache import AttentionCache, contents, extended
 from burngen.nn.expect import expect, expect_backend, expect_mask
@@ -10,13 +11,15 @@ from burngen.tensor import Tensor, random, wrap
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.attention import attend_heads
+from burngen.tensor.ops.attention import NO_CACHE, attend_heads
+from burngen.tensor.public import public
 
 # Burn's default `min_float` means "no weight", but a real score can be lower. So from there down,
 # a masked key gets the lowest score that there is.
 _EXCLUDED = -1e4
 
 
+@public
 def attention(
     query: Tensor,
     key: Tensor | None = None,
@@ -101,6 +104,7 @@ def mask_width(place: str, cache: AttentionCache | None, keys: int) -> int:
         raise ArgumentError(
             f"{place}: cache must be an AttentionCache, got {type(cache).__name__}."
         )
+    refuse_export(NO_CACHE)
     return cache.capacity
 
 

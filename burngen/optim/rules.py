@@ -7,7 +7,8 @@ from burngen.errors import ArgumentError, ShapeError
 from burngen.optim.optimizer import LearningRate, Optimizer, Scalar
 from burngen.optim.schedules import check_setting
 from burngen.optim.store import State
-from burngen.tensor import Tensor, primitive
+from burngen.tensor import Tensor
+from burngen.tensor.operation import op
 from burngen.tensor.ops import settings
 
 
@@ -28,7 +29,7 @@ def _with_momentum(rule: Sgd | Muon, g: Tensor, state: State, time: Scalar) -> t
 # On NumPy, fresh memory for a temporary costs more than Adam's arithmetic. These two reuse theirs.
 
 
-@primitive(promote="float")
+@op(promote="float")
 def _average(old: Array, g: Array, *, beta: float, squared: bool = False) -> Array:
     """`beta * old + (1 - beta) * g`, or the same with `g * g`."""
     if squared:
@@ -41,7 +42,7 @@ def _average(old: Array, g: Array, *, beta: float, squared: bool = False) -> Arr
     return new
 
 
-@primitive(promote="float")
+@op(promote="float")
 def _scaled_step(param: Array, m: Array, v: Array, size: Array, epsilon: Array) -> Array:
     """`param - size * m / (sqrt(v) + epsilon)`."""
     scale = backend_of(v).xp.sqrt(v)

@@ -149,13 +149,14 @@ def advise_on_arguments(function: Callable[_P, _R]) -> Callable[_P, _R]:
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError):  # Further sizes are taken for a dtype and a device.
-            _check_arguments(function, args, kwargs)
+            check_arguments(function, args, kwargs)
             raise
 
     return advised
 
 
-def _check_arguments(function: Callable[..., Any], args: Any, given: Mapping[str, object]) -> None:
+def check_arguments(function: Callable[..., Any], args: Any, given: Mapping[str, object]) -> None:
+    """Raise with our spelling if a call that failed has used PyTorch's."""
     known, name = inspect.signature(function).parameters, function.__qualname__
     name = name.removesuffix(".__init__")
     if (

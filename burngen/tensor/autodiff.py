@@ -10,15 +10,19 @@ import numpy as np
 
 from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer
 from burngen.backend.context import context
+from burngen.backend.graph_backend import StandIn
+from burngen.backend.recording import current, refuse_export
 from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
 from burngen.tensor import tape
 from burngen.tensor.convert import check_fits, place
 from burngen.tensor.dtypes import DTypeLike, as_dtype, is_float
 from burngen.tensor.gradients import Gradients
-from burngen.tensor.primitive import convert_dtype
+from burngen.tensor.operation import convert_dtype
+from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor, wrap
 
 _Args = TypeVar("_Args")
+_NO_EXPORT = "Gradients cannot be exported. Export a method that computes none."
 
 
 def unchanged(x: Tensor) -> Tensor:
@@ -30,6 +34,7 @@ def unchanged(x: Tensor) -> Tensor:
 
 def require_grad(x: Tensor) -> Tensor:
     """This tensor as one whose gradient `backward` keeps. If it is on a graph, it stays on it."""
+    refuse_export(_NO_EXPORT)
     if x._quantized is not None:
         raise GradientError("require_grad: a quantized tensor takes no gradient. Use dequantize().")
     if not is_float(x.dtype):
@@ -54,6 +59,7 @@ def set_require_grad(x: Tensor, flag: bool) -> Tensor:
     return require_grad(x) if flag else detach(x)
 
 
+@public
 def detach(x: Tensor) -> Tensor:
     """The same values, on no graph: no gradient passes, on the tape or in `jax.grad`."""
     if (quantized := x._quantized) is not None:
@@ -67,6 +73,7 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
 
     The graph is freed on the way, unless `retain_graph` is true.
     """
+    refuse_export(_NO_EXPORT)
     node, array = x._node, x._array
     if node is None:
         raise GradientError(
@@ -124,7 +131,7 @@ def to_device(x: Tensor, device: DeviceLike, *, stream: None = None) -> Tensor:
     if (quantized := x._quantized) is not None:
         return quantized.moved(target)
     array, node = x._array, x._node
-    moved = place(array, target)
+    moved = array if isinstance(array, StandIn) else place(array, target)
     if moved is array:
         return unchanged(x)
     if node is None or context.paused:
@@ -163,6 +170,8 @@ def dequantize(x: Tensor) -> Tensor:
 
 def inplace(x: Tensor, args: _Args, fn: Callable[[Tensor, _Args], Tensor]) -> None:
     """Make this object hold `fn(tensor, args)`. Tensors computed from it earlier do not change."""
+    if context.recording is not None:
+        current().before_change(x, "inplace")
     if getattr(x, "_shared", False):
         raise FieldError(
             "inplace: this tensor is a parameter that other modules may share. "

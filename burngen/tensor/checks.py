@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from burngen.backend import Array
+from burngen.backend.lengths import Length
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_symbolic
 from burngen.errors import ArgumentError, BurngenError, DTypeError, ShapeError
@@ -20,7 +21,9 @@ _SEVERAL = (tuple, list, range)  # Writing `tuple | list` in a check would build
 
 
 def integer(name: str, what: str, value: Any) -> int:
-    """`value` as an int, or as it is if it is a symbolic size of `jax.export`."""
+    """`value` as an int, or as it is if it is a size that an export or `jax.export` leaves open."""
+    if type(value) is Length:
+        return cast(int, value)
     try:
         return operator.index(value)
     except BurngenError:
@@ -34,7 +37,7 @@ def integer(name: str, what: str, value: Any) -> int:
 def one_axis(name: str, axis: int, shape: Shape, extra: int = 0) -> int:
     """`axis` counted from the front, in `shape` with `extra` new axes."""
     if type(axis) is not int:
-        axis = integer(name, "an axis", axis)
+        axis = int(integer(name, "an axis", axis))
     rank = len(shape) + extra
     if not -rank <= axis < rank:
         expected = f"Expected {-rank} to {rank - 1}." if rank else "It has no axes."
@@ -74,7 +77,7 @@ def new_shape(name: str, shape: ShapeLike) -> Shape:
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` stretches to exactly `target`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+    return len(shape) <= len(target) and all(size in (wanted, 1) for size, wanted in pairs)
 
 
 def check_present(name: str, *arrays: Array) -> None:

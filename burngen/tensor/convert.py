@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, Device, DeviceLike, backend_named, backend_of, default_device
+from burngen.backend.graph_backend import StandIn
 from burngen.backend.tracing import require, require_range
 from burngen.errors import DTypeError, ShapeError
 from burngen.tensor.dtypes import (
@@ -82,6 +83,8 @@ def check_fits(array: Array, dtype: DType) -> None:
     """Raise if `dtype` is an integer that cannot hold the whole part of every value."""
     if dtype.kind not in "iu" or (array.dtype.kind in "biu" and np.can_cast(array.dtype, dtype)):
         return
+    if isinstance(array, StandIn):
+        return
     limits = np.iinfo(dtype)
     if is_float(array.dtype):
         # The limits may lie beyond float16, and would let an infinity pass.
@@ -95,7 +98,7 @@ def check_fits(array: Array, dtype: DType) -> None:
 
 def check_finite(source: Array, cast: Array) -> None:
     """Raise if a finite value of `source` has become infinite in `cast`, which nobody asked for."""
-    if not overflows(source.dtype, cast.dtype) or not cast.size:
+    if not overflows(source.dtype, cast.dtype) or isinstance(cast, StandIn) or not cast.size:
         return
     xp = backend_of(cast).xp
     lost = xp.isinf(cast)

@@ -20,6 +20,12 @@ def autocast_dtype() -> DType | None:
     return context.autocasts[-1] if context.autocasts else None
 
 
+def product_dtype(dtype: DType) -> DType:
+    """The dtype of a product of values in `dtype`. `autocast` brings it down to half precision."""
+    half = autocast_dtype()
+    return half if half is not None and (dtype == FLOAT32 or is_half(dtype)) else dtype
+
+
 def statistic_dtype(dtype: DType) -> DType:
     """The dtype of a norm or a statistic of values in `dtype`. `autocast` leaves it in float32."""
     return FLOAT32 if is_half(dtype) and autocast_dtype() is not None else dtype

@@ -31,14 +31,6 @@ from burngen.tensor.ops import (
 from burngen.tensor.tensor import Tensor
 
 
-def _unary(operation: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda self: operation(self)
-
-
-def _operator(operation: Callable[..., Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda self, other: operation(self, other)
-
-
 def _reflected(operation: Callable[..., Tensor]) -> Callable[[Tensor, Operand], Tensor]:
     return lambda self, other: operation(other, self)
 
@@ -180,36 +172,36 @@ class Methods:
     # Operators
 
     __abs__ = elementwise.abs
-    __pos__ = _unary(autodiff.unchanged)
-    __neg__ = _unary(elementwise.negative)
-    __invert__ = _unary(arithmetic.invert)
+    __pos__ = autodiff.unchanged
+    __neg__ = elementwise.negative
+    __invert__ = arithmetic.invert
     __eq__ = _equality(arithmetic.equal)  # type: ignore[assignment]
     __ne__ = _equality(arithmetic.not_equal)  # type: ignore[assignment]
-    __lt__ = _operator(arithmetic.less)
-    __le__ = _operator(arithmetic.less_equal)
-    __gt__ = _operator(arithmetic.greater)
-    __ge__ = _operator(arithmetic.greater_equal)
-    __add__ = _operator(arithmetic.add)
+    __lt__ = arithmetic.less
+    __le__ = arithmetic.less_equal
+    __gt__ = arithmetic.greater
+    __ge__ = arithmetic.greater_equal
+    __add__ = arithmetic.add
     __radd__ = _reflected(arithmetic.add)
-    __sub__ = _operator(arithmetic.subtract)
+    __sub__ = arithmetic.subtract
     __rsub__ = _reflected(arithmetic.subtract)
-    __mul__ = _operator(arithmetic.multiply)
+    __mul__ = arithmetic.multiply
     __rmul__ = _reflected(arithmetic.multiply)
-    __truediv__ = _operator(arithmetic.divide)
+    __truediv__ = arithmetic.divide
     __rtruediv__ = _reflected(arithmetic.divide)
-    __floordiv__ = _operator(arithmetic.floor_divide)
+    __floordiv__ = arithmetic.floor_divide
     __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    __mod__ = _operator(arithmetic.remainder)
+    __mod__ = arithmetic.remainder
     __rmod__ = _reflected(arithmetic.remainder)
-    __and__ = _operator(arithmetic.bitwise_and)
+    __and__ = arithmetic.bitwise_and
     __rand__ = _reflected(arithmetic.bitwise_and)
-    __or__ = _operator(arithmetic.bitwise_or)
+    __or__ = arithmetic.bitwise_or
     __ror__ = _reflected(arithmetic.bitwise_or)
-    __xor__ = _operator(arithmetic.bitwise_xor)
+    __xor__ = arithmetic.bitwise_xor
     __rxor__ = _reflected(arithmetic.bitwise_xor)
-    __lshift__ = _operator(special.bitwise_left_shift)
+    __lshift__ = special.bitwise_left_shift
     __rlshift__ = _reflected(special.bitwise_left_shift)
-    __rshift__ = _operator(special.bitwise_right_shift)
+    __rshift__ = special.bitwise_right_shift
     __rrshift__ = _reflected(special.bitwise_right_shift)
     __pow__ = arithmetic.power
     __rpow__ = _reflected(arithmetic.power)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from burngen.backend import NUMPY, Array, Backend, backend_named, backend_of, default_device
+from burngen.backend.graph_backend import GRAPH, Scalar
+from burngen.backend.lengths import Length
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.errors import DeviceError
 from burngen.tensor.convert import check_finite, host_copy, read_host
@@ -35,7 +37,7 @@ Operand: TypeAlias = (
 """What can stand beside a tensor in an operation."""
 
 FLOAT32_MAX = largest(FLOAT32)
-_WEAK = {bool: "py:bool", int: "py:int", float: "py:float"}
+_WEAK = {bool: "py:bool", int: "py:int", float: "py:float", Length: "py:int"}
 
 
 def as_tensor(value: Operand, like: Tensor | None = None, dtype: DType | None = None) -> Tensor:
@@ -82,13 +84,15 @@ def unify(
     promotion: Promotion | None,
     keep: Container[int],
     recast: Callable[[DType], DType] | None,
+    backend: Backend | None,
 ) -> tuple[Backend, DType | None]:
     """Replace the scalars and host data in `arrays` by arrays on the tensors' backend.
 
     Returns that backend and the dtype to compute in, which `recast` may change. The tensors' own
-    arrays are left as they are, because casting them belongs on the tape.
+    arrays are left as they are, because casting them belongs on the tape. If `backend` is an
+    export's, it takes any array as a constant, and keeps numbers as numbers.
     """
-    backend, first = None, None
+    first = None
     kinds: list[DType | str] = []
     loose, symbolic = [], []
     for position, array in enumerate(arrays):
@@ -103,9 +107,9 @@ def unify(
             loose.append((position, kind))
         elif array is not inputs[position] or is_jax_array(array):
             kind = array.dtype
-            if backend is None:
-                backend, first = backend_of(array), array
-            elif backend_of(array) is not backend:
+            if first is None:
+                backend, first = backend or backend_of(array), array
+            elif backend is not GRAPH and backend_of(array) is not backend:
                 raise mixed_backends(name, first, array)
         else:
             arrays[position] = read_host(array)
@@ -128,14 +132,17 @@ def unify(
             target = promote("common", kind)
         if target == FLOAT16 and needs_float32(arrays[position]):
             target = FLOAT32
-        array = _private(arrays[position], target)
-        arrays[position] = array if backend is NUMPY else backend.xp.asarray(array)
+        if backend is GRAPH and not getattr(arrays[position], "ndim", 0):
+            arrays[position] = Scalar(arrays[position], target)
+        else:
+            array = _private(arrays[position], target)
+            arrays[position] = array if backend is NUMPY else backend.xp.asarray(array)
     for position in symbolic:
         arrays[position] = backend.xp.asarray(arrays[position], dtype)
     return backend, dtype
 
 
-def beyond_float16(value: object) -> bool:
+def _beyond_float16(value: object) -> bool:
     """Whether `value` is a Python number that float16 would turn into inf, 0 or a subnormal."""
     return (type(value) is float or type(value) is int) and (
         0 < abs(value) < 2**-14 or 65504 < abs(value) < math.inf
@@ -146,7 +153,7 @@ def exceeds_float16(value: object) -> bool:
     """Whether an operand may be finite and yet too large for float16."""
     if type(value) is float or type(value) is int:
         return 65504 < abs(value) < math.inf
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range | Length):
         return True
     dtype = getattr(value, "dtype", None)
     return dtype is not None and dtype.kind in "iu" and overflows(dtype, FLOAT16)
@@ -154,7 +161,7 @@ def exceeds_float16(value: object) -> bool:
 
 def needs_float32(value: object) -> bool:
     """Whether an operation on float16 must take this operand in float32."""
-    return beyond_float16(value) or exceeds_float16(value)
+    return _beyond_float16(value) or exceeds_float16(value)
 
 
 def _private(value: Any, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""`autocast`, and the operations whose dtype it chooses."""
+"""`autocast`. Each operation's row says what it computes in under it."""
 
 from __future__ import annotations
 
@@ -9,31 +9,7 @@ from typing import Any
 
 from burngen.backend.context import context
 from burngen.errors import DTypeError
-from burngen.tensor.dtypes import FLOAT32, DType, DTypeLike, as_dtype, is_half
-from burngen.tensor.grad_mode import autocast_dtype, statistic_dtype
-from burngen.tensor.ops import (
-    activation,
-    arithmetic,
-    attention,
-    conv,
-    elementwise,
-    linalg,
-    norm,
-    reductions,
-)
-
-IN_HALF = (
-    *(linalg._matmul, linalg._linear, linalg._linear_of_half, linalg._quantized_product),
-    *(conv._conv, conv._conv_transpose, attention.attend_heads),
-)
-# The losses widen their own inputs, and so does whatever calls `statistic_dtype`.
-IN_FLOAT32 = (
-    *(norm._normalize, norm._batch_norm, norm._stored_batch_norm),
-    *(reductions._sum, reductions._mean),
-    *(reductions._softmax, reductions._log_softmax, reductions._logsumexp),
-    *(elementwise._exp, elementwise._expm1, elementwise._log, elementwise._log1p),
-    *(arithmetic._power, arithmetic._small_power, activation._softplus),
-)
+from burngen.tensor.dtypes import DTypeLike, as_dtype, is_half
 
 
 class autocast:
@@ -75,13 +51,3 @@ class autocast:
 def _jax_context() -> Any:
     """What keeps `jax.jit` from replaying a program that it traced under another dtype."""
     return sys.modules["jax"].make_user_context(None)
-
-
-def _narrowed(dtype: DType) -> DType:
-    half = autocast_dtype()
-    return half if half is not None and (dtype == FLOAT32 or is_half(dtype)) else dtype
-
-
-for _primitives, _recast in ((IN_HALF, _narrowed), (IN_FLOAT32, statistic_dtype)):
-    for _primitive in _primitives:
-        _primitive.vjp.__self__.autocast = _recast  # type: ignore[attr-defined]

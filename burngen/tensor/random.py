@@ -18,6 +18,7 @@ import numpy as np
 from burngen.backend import Array, Device, is_tracer, trace_level, tracing
 from burngen.backend.context import context, override
 from burngen.backend.protocol import Shape
+from burngen.backend.recording import refuse_export
 from burngen.backend.registry import is_jax_array
 from burngen.backend.threads import Lock
 from burngen.errors import ArgumentError, TraceError
@@ -143,9 +144,16 @@ def private_stream(seed: int, counter: int) -> AbstractContextManager[None]:
     return override(keys=None, private_draws=(int(derived.generate_state(1, np.uint64)[0]), 0))
 
 
+_NO_EXPORT = (
+    "Random numbers cannot be exported. Pass them in as an input. For dropout, use nn.Dropout "
+    "or pass training=self.training."
+)
+
+
 def _next_key() -> Array:
     import jax
 
+    refuse_export(_NO_EXPORT)
     level, stream, trace = trace_level(), context.keys, context.trace
     if stream is not None and stream.level == level:
         stream.count += 1
@@ -164,6 +172,7 @@ def _next_key() -> Array:
 
 
 def _next_generator() -> np.random.Generator:
+    refuse_export(_NO_EXPORT)
     if trace_level() is not None:
         raise TraceError(
             "A random draw on NumPy while JAX is tracing would be repeated by every call. "

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from burngen.backend import Device, backend_of, default_device
 from burngen.backend.context import context, restores_context
+from burngen.backend.recording import refuse_export
 from burngen.errors import ArgumentError, BurngenWarning, DeviceError, ShapeError
 from burngen.tensor import Tensor, random, stack
 from burngen.tensor.ops import settings
@@ -46,6 +47,7 @@ def scan(
         length: The number of steps, at least 1.
         reverse: Go from the last `x` to the first. Each `y` still lies at the position of its `x`.
     """
+    refuse_export("bg.scan cannot be exported. Write a Python loop over a fixed number of steps.")
     if not callable(fn):
         raise ArgumentError(f"bg.scan takes a function first, got {type(fn).__name__}.")
     device = default_device()

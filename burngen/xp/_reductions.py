@@ -10,9 +10,9 @@ from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.checks import Axes, many_axes, one_axis
 from burngen.tensor.dtypes import BOOL, DTypeLike, accumulator
 from burngen.tensor.operands import Operand, promoted, widened
+from burngen.tensor.operation import convert_dtype
 from burngen.tensor.ops import linalg, settings, special
 from burngen.tensor.ops.shapes import concat
-from burngen.tensor.primitive import convert_dtype
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
 from burngen.xp._shapes import along, moveaxis

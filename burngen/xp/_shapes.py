@@ -11,6 +11,7 @@ from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.tensor.checks import Axes, ShapeLike, integers, many_axes, new_shape, one_axis
 from burngen.tensor.operands import Operand, as_tensor, promoted
 from burngen.tensor.ops import arithmetic, shapes, special
+from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
 
@@ -134,6 +135,7 @@ def tile(x: Tensor, repetitions: ShapeLike, /) -> Tensor:
 
 
 @converting
+@public
 def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
     """Shift along axes, or through all elements. What leaves at the end enters at the start."""
     shifts = integers("roll", shift)

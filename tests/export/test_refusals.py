@@ -10,9 +10,9 @@ import pytest
 import burngen as bg
 from burngen import Tensor, export, nn
 from burngen.errors import ArgumentError, ShapeError
-from burngen.export import registry
 from burngen.export.capture import capture
 from burngen.nn import functional as F
+from burngen.tensor.public import ELEMENTWISE, NAMED
 from tests.export.onnx_support import assert_matches, assert_program_matches
 from tests.export.programs import Program
 
@@ -168,14 +168,16 @@ def test_a_tensor_that_outlives_the_export_says_so():
         capture(running(lambda x: kept.append(x) or x + kept[-2]), Tensor.ones((2, 3)), dynamic={})
 
 
-def test_other_threads_compute_as_usual_and_nothing_stays_behind():
-    codes, seen = {function: function.__code__ for function in registry.handlers()}, []
+def test_other_threads_compute_as_usual_and_no_function_is_patched():
+    functions, seen = [*NAMED.values(), *ELEMENTWISE.values()], []
+    codes = [function.__code__ for function in functions]
 
     def elsewhere():
         x = Tensor.arange(3, dtype=float).require_grad()
         seen.append(x.grad(F.relu(x - 1 + Tensor.random(3) * 0).sum().backward()).tolist())
 
     def forward(x):
+        assert [function.__code__ for function in functions] == codes
         thread = threading.Thread(target=elsewhere)
         thread.start()
         thread.join()
@@ -184,7 +186,6 @@ def test_other_threads_compute_as_usual_and_nothing_stays_behind():
     with pytest.raises(bg.ExportError, match=VALUES):
         capture(running(forward), Tensor.ones((2, 3)))
     assert seen == [[0, 0, 1]] * 2
-    assert all(function.__code__ is code for function, code in codes.items())
 
 
 X = np.ones((2, 3), np.float32)

@@ -64,7 +64,7 @@ def weights_of(inputs: Inputs, settings: Settings) -> Array:
 def weighted(weights: Array, inputs: Inputs, settings: Settings) -> Array:
     """The result: the values, mixed by `weights`."""
     query, value = inputs.query, inputs.value
-    weights = grouped(_dropped(weights, inputs.kept, settings.dropout), value)
+    weights = grouped(dropped(weights, inputs.kept, settings.dropout), value)
     if not _hides_keys(inputs, settings):
         return ungrouped(product(weights, value), query)
     # A hidden value has the weight 0, but 0 times an inf or a nan is nan.
@@ -121,7 +121,7 @@ def gradients(
     # The sum over keys of weight times gradient, taken over the channels, which are fewer.
     mean = (grad * out).sum(-1, keepdims=True)
     grad = grouped(grad, key)
-    scores = _dropped(ungrouped(grad @ value.mT, query), kept, settings.dropout)
+    scores = dropped(ungrouped(grad @ value.mT, query), kept, settings.dropout)
     scores -= mean
     scores *= weights
     if _hides_keys(inputs, settings) and not (_is_surely_finite(key) and _is_surely_finite(scores)):
@@ -138,11 +138,12 @@ def gradients(
     scale, by_key = _scale(query, settings), grouped(scores, key)
     for_query = ungrouped(product(by_key, key), query) * scale
     for_key = product(by_key.mT, grouped(query, key)) * scale
-    for_value = product(grouped(_dropped(weights, kept, settings.dropout), key).mT, grad)
+    for_value = product(grouped(dropped(weights, kept, settings.dropout), key).mT, grad)
     return for_query, for_key, for_value, scores
 
 
-def _dropped(weights: Array, kept: Array, dropout: float) -> Array:
+def dropped(weights: Array, kept: Array, dropout: float) -> Array:
+    """`weights` with zeros outside `kept`, and the rest scaled up to make up for them."""
     if kept is None:
         return weights
     weights = weights * kept

@@ -3,35 +3,37 @@
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise
 from burngen.errors import ShapeError
-from burngen.tensor import Tensor, primitive
+from burngen.tensor import Tensor
 from burngen.tensor.checks import one_axis
+from burngen.tensor.nodes import broadcast_shape
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.ops.arithmetic import where
+from burngen.tensor.public import public, unary
 from burngen.tensor.retention import reads
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def relu(x: Tensor) -> Tensor:
+@unary(promote="number")
+def relu(x: Array) -> Array:
     """`max(x, 0)`. The gradient at 0 is 0."""
-    return _relu(x)
-
-
-@primitive(promote="number")
-def _relu(x: Array) -> Array:
     return pointwise(x).relu(x)
 
 
-@_relu.vjp
+@relu.vjp
 @reads("out")
 def _relu_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * (out > 0)
 
 
+@public
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return _leaky_relu(x, settings.number("leaky_relu", "negative_slope", negative_slope))
 
 
+@public
 def prelu(x: Tensor, alpha: Tensor) -> Tensor:
     """`leaky_relu` with one slope `[1]`, or one for each channel of `[batch, channels, ...]`."""
     x = inputs.floats("prelu", x, alpha)
@@ -49,7 +51,7 @@ def _slopes(x: Array, slope: Array) -> Array:
     return ~positive * slope + positive
 
 
-@primitive(promote="float")
+@op(promote="float")
 def _leaky_relu(x: Array, slope: Array) -> Array:
     return x * _slopes(x, slope)
 
@@ -65,6 +67,12 @@ def _leaky_relu_vjp(
     )
 
 
+@_leaky_relu.composed
+def _leaky_relu_composed(x: Tensor, slope: Tensor) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@public
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     alpha = settings.number("elu", "alpha", alpha)
@@ -72,7 +80,7 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return _elu(x, alpha=alpha)
 
 
-@primitive(promote="wide")
+@op(promote="wide")
 def _elu(x: Array, *, alpha: float) -> Array:
     xp = backend_of(x).xp
     return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
@@ -83,12 +91,17 @@ def _elu_vjp(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
     return grad * backend_of(x).xp.where(x > 0, 1, out + alpha)
 
 
+@_elu.composed
+def _elu_composed(x: Tensor, *, alpha: float) -> Tensor:
+    return where(x > 0, x, x.minimum(0).expm1() * alpha)
+
+
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
     """`x` times the normal distribution function of `x`; with `approximate`, GPT-2's tanh form."""
     return _gelu(x, approximate=settings.flag("gelu", "approximate", approximate))
 
 
-@primitive(promote="float")
+@op(promote="float", shape=broadcast_shape)
 def _gelu(x: Array, *, approximate: bool) -> Array:
     return pointwise(x).gelu(x, approximate)
 
@@ -99,39 +112,37 @@ def _gelu_vjp(grad: Array, out: Array, x: Array, *, approximate: bool) -> Array:
     return pointwise(x).gelu_grad(grad, x, approximate)
 
 
-def sigmoid(x: Tensor) -> Tensor:
+@unary()
+def sigmoid(x: Array) -> Array:
     """`1 / (1 + exp(-x))`."""
-    return _sigmoid(x)
-
-
-@primitive(promote="float")
-def _sigmoid(x: Array) -> Array:
     return pointwise(x).sigmoid(x)
 
 
-@_sigmoid.vjp
+@sigmoid.vjp
 @reads("out")
 def _sigmoid_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * out * (1 - out)
 
 
-def silu(x: Tensor) -> Tensor:
+@unary(saves=True, core=False)
+def silu(x: Array) -> tuple[Array, Array]:
     """`x * sigmoid(x)`, also called Swish."""
-    return _silu(x)
-
-
-@primitive(promote="float", saves=True)
-def _silu(x: Array) -> tuple[Array, Array]:
     gate = pointwise(x).sigmoid(x)
     return x * gate, gate
 
 
-@_silu.vjp
+@silu.vjp
 @reads("out")
 def _silu_vjp(grad: Array, out: Array, x: Array, *, saved: Array) -> Array:
     return grad * (saved + out * (1 - saved))
 
 
+@silu.composed
+def _silu_composed(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
+
+
+@public
 def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, without overflow."""
     beta = settings.number("softplus", "beta", beta, above=0)
@@ -139,7 +150,7 @@ def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
     return _softplus(x, beta=beta)
 
 
-@primitive(promote="wide")
+@op(promote="wide", autocast="float32")
 def _softplus(x: Array, *, beta: float) -> Array:
     return backend_of(x).xp.logaddexp(beta * x, 0) / beta
 
@@ -150,11 +161,20 @@ def _softplus_vjp(grad: Array, out: Array, x: Array, *, beta: float) -> Array:
     return grad * pointwise(x).sigmoid(beta * x)
 
 
+@_softplus.composed
+def _softplus_composed(x: Tensor, *, beta: float) -> Tensor:
+    scaled = x if beta == 1 else x * beta
+    out = scaled.maximum(0) + (-abs(scaled)).exp().log1p()
+    return out if beta == 1 else out / beta
+
+
+@public
 def log_sigmoid(x: Tensor) -> Tensor:
     """`log(sigmoid(x))`, without underflow."""
     return -softplus(-1.0 * x)
 
 
+@public
 def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     """`alpha * x + beta`, clipped to [0, 1]. The defaults are Burn's; PyTorch's alpha is 1 / 6."""
     alpha = settings.number("hard_sigmoid", "alpha", alpha)
@@ -163,7 +183,7 @@ def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return _hard_sigmoid(x, alpha=alpha, beta=beta)
 
 
-@primitive(promote="wide")
+@op(promote="wide")
 def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Array:
     return backend_of(x).xp.clip(alpha * x + beta, 0, 1)
 
@@ -174,21 +194,30 @@ def _hard_sigmoid_vjp(grad: Array, out: Array, x: Array, *, alpha: float, beta: 
     return alpha * grad * ((out > 0) & (out < 1))
 
 
+@_hard_sigmoid.composed
+def _hard_sigmoid_composed(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return (x * alpha + beta).clip(0, 1)
+
+
+@public
 def hard_swish(x: Tensor) -> Tensor:
     """`x * clip(x / 6 + 1 / 2, 0, 1)`."""
     return x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)
 
 
+@public
 def selu(x: Tensor) -> Tensor:
     """`elu`, with the alpha and the scale that keep a mean of 0 and a variance of 1."""
     return _SELU_SCALE * _elu(x, alpha=_SELU_ALPHA)
 
 
+@public
 def mish(x: Tensor) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * softplus(x).tanh()
 
 
+@public
 def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`x`, clipped to [`min_val`, `max_val`]. The gradient at both bounds is 0."""
     low = settings.number("hardtanh", "min_val", min_val)
@@ -197,12 +226,13 @@ def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     return _hardtanh(x, low=low, high=high)
 
 
+@public
 def relu6(x: Tensor) -> Tensor:
     """`min(max(x, 0), 6)`. The gradient at 0 and at 6 is 0."""
     return _hardtanh(x, low=0.0, high=6.0)
 
 
-@primitive(promote="wide")
+@op(promote="wide")
 def _hardtanh(x: Array, *, low: float, high: float) -> Array:
     return backend_of(x).xp.clip(x, low, high)
 
@@ -213,6 +243,12 @@ def _hardtanh_vjp(grad: Array, out: Array, x: Array, *, low: float, high: float)
     return grad * ((x > low) & (x < high))
 
 
+@_hardtanh.composed
+def _hardtanh_composed(x: Tensor, *, low: float, high: float) -> Tensor:
+    return x.clip(low, high)
+
+
+@public
 def glu(x: Tensor, dim: int = -1) -> Tensor:
     """`a * sigmoid(b)`, where `a` and `b` are the two halves of axis `dim`."""
     x = inputs.floats("glu", x)

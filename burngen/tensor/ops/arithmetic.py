@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any, cast
 
 from burngen.backend import Array, backend_of
+from burngen.backend.graph_backend import Scalar
 from burngen.backend.kernels import pointwise
 from burngen.backend.tracing import require
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor.advice import mask_advice
 from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
-from burngen.tensor.dtypes import BOOL, is_float, is_half, largest
+from burngen.tensor.dtypes import BOOL, INT32, is_float, is_half, largest
+from burngen.tensor.nodes import broadcast_shape, emit, emit_elementwise, plain
 from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor
-from burngen.tensor.primitive import Primitive, primitive
+from burngen.tensor.operation import op
+from burngen.tensor.public import Binary, binary, named, public, unary
 from burngen.tensor.retention import reads
-from burngen.tensor.tensor import Tensor
+from burngen.tensor.tensor import Tensor, wrap
 
 Pair = tuple[Array, Array]
 
 
-@primitive(promote="common", explain=check_broadcast)
+@binary(promote="common")
 def add(a: Array, b: Array) -> Array:
+    """`a + b`."""
     return a + b
 
 
@@ -39,8 +44,9 @@ def _explain_subtract(name: str, a: Array, b: Array) -> None:
         raise DTypeError(f"{name}: expected numbers, got bool. Use ^, or astype() first.")
 
 
-@primitive(promote="common", explain=_explain_subtract)
+@binary(promote="common", explain=_explain_subtract)
 def subtract(a: Array, b: Array) -> Array:
+    """`a - b`."""
     return a - b
 
 
@@ -50,8 +56,9 @@ def _subtract_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bo
     return grad, -grad if needs[1] else None
 
 
-@primitive(promote="common", explain=check_broadcast)
+@binary(promote="common")
 def multiply(a: Array, b: Array) -> Array:
+    """`a * b`."""
     return a * b
 
 
@@ -61,8 +68,9 @@ def _multiply_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bo
     return grad * b if needs[0] else None, grad * a if needs[1] else None
 
 
-@primitive(promote="float", explain=check_broadcast)
+@binary()
 def divide(a: Array, b: Array) -> Array:
+    """`a / b`, as floats."""
     return a / b
 
 
@@ -79,8 +87,9 @@ def _check_divisor(name: str, b: Array) -> None:
         require(b != 0, f"{name}: integer division by zero.", error=ArgumentError)
 
 
-@primitive(promote="number", explain=check_broadcast)
+@binary(promote="number")
 def floor_divide(a: Array, b: Array) -> Array:
+    """`a // b`."""
     _check_divisor("floor_divide", b)
     if is_float(b.dtype):  # Left alone, JAX gives nan where NumPy gives an infinity.
         return backend_of(a).xp.where(b == 0, a / b, a // b)
@@ -93,8 +102,9 @@ def _floor_divide_vjp(grad: Array, out: Array, a: Array, b: Array) -> Pair:
     return zeros(a), zeros(b)
 
 
-@primitive(promote="number", explain=check_broadcast)
+@binary(promote="number")
 def remainder(a: Array, b: Array) -> Array:
+    """`a % b`, which has the sign of `b`."""
     _check_divisor("remainder", b)
     return a % b
 
@@ -111,7 +121,7 @@ def power(a: Operand, b: Operand) -> Tensor:
     return _power(a, b)
 
 
-@primitive(promote="number", name="power")
+@op(promote="number", name="power", autocast="float32")
 def _small_power(x: Array, *, exponent: int) -> Array:
     """Products are many times faster than `pow`."""
     out = x
@@ -129,7 +139,12 @@ def _small_power_vjp(grad: Array, out: Array, x: Array, *, exponent: int) -> Arr
     return grad
 
 
-@primitive(promote="number", explain=check_broadcast)
+@_small_power.node
+def _small_power_node(x: Tensor, *, exponent: int) -> Tensor:
+    return emit_elementwise("power", a=x, b=wrap(Scalar(exponent, x.dtype)))
+
+
+@op(promote="number", explain=check_broadcast, autocast="float32", shape=broadcast_shape)
 def _power(a: Array, b: Array) -> Array:
     if not is_float(b.dtype):
         message = "power: an integer has no negative powers. Make the base or exponent a float."
@@ -147,28 +162,20 @@ def _power_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]
     )
 
 
-def maximum(a: Operand, b: Operand) -> Tensor:
+@binary(promote="exact")
+def maximum(a: Array, b: Array) -> Array:
     """The larger of each pair. Equal values share the gradient evenly."""
-    return _maximum(a, b)
-
-
-def minimum(a: Operand, b: Operand) -> Tensor:
-    """The smaller of each pair. Equal values share the gradient evenly."""
-    return _minimum(a, b)
-
-
-@primitive(promote="exact", explain=check_broadcast)
-def _maximum(a: Array, b: Array) -> Array:
     return backend_of(a).xp.maximum(a, b)
 
 
-@primitive(promote="exact", explain=check_broadcast)
-def _minimum(a: Array, b: Array) -> Array:
+@binary(promote="exact")
+def minimum(a: Array, b: Array) -> Array:
+    """The smaller of each pair. Equal values share the gradient evenly."""
     return backend_of(a).xp.minimum(a, b)
 
 
-@_maximum.vjp
-@_minimum.vjp
+@maximum.vjp
+@minimum.vjp
 def _extreme_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
     where = backend_of(grad).xp.where
     share = where(a == b, grad * 0.5, grad)
@@ -176,6 +183,17 @@ def _extreme_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[boo
         where(a == out, share, 0) if needs[0] else None,
         where(b == out, share, 0) if needs[1] else None,
     )
+
+
+def _logical_node(name: str, on_bools: str, a: Tensor, b: Tensor) -> Tensor:
+    """The targets have no arithmetic on bools, where it means "or" and "and"."""
+    return emit_elementwise(on_bools if a.dtype == BOOL else name, a=a, b=b)
+
+
+add.node(functools.partial(_logical_node, "add", "bitwise_or"))
+maximum.node(functools.partial(_logical_node, "maximum", "bitwise_or"))
+multiply.node(functools.partial(_logical_node, "multiply", "bitwise_and"))
+minimum.node(functools.partial(_logical_node, "minimum", "bitwise_and"))
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
@@ -193,7 +211,7 @@ def _as_fill(value: Operand, other: Operand) -> Operand:
     return value
 
 
-@primitive(promote="exact", keep=[0], explain=check_broadcast)
+@op(promote="exact", keep=[0], explain=check_broadcast)
 def _where(condition: Array, a: Array, b: Array) -> Array:
     check_present("where", condition, a, b)
     if condition.dtype != BOOL:
@@ -216,6 +234,13 @@ def _where_vjp(
     )
 
 
+@_where.node
+def _where_node(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    shape = broadcast_shape(condition, a, b)
+    return emit("where", a.dtype, shape, condition=condition, a=plain(a), b=plain(b))
+
+
+@public
 def mask_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
     """This tensor with `value` where the boolean `mask`, broadcast to its shape, is true."""
     mask = as_tensor(mask, like=x)
@@ -231,6 +256,7 @@ def mask_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
     return _where(mask, _as_fill(value, x), x)
 
 
+@public
 def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limit the values to `[min, max]`. A value on a bound keeps its whole gradient."""
     if min is None and max is None:
@@ -240,10 +266,17 @@ def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
     return x if max is None else _where(greater(x, max), max, x)
 
 
-def _comparison(name: str, compare: Callable[[Any, Any], Any]) -> Primitive:
-    @primitive(promote="common", name=name, explain=check_broadcast)
+def _comparison(name: str, compare: Callable[[Any, Any], Any]) -> Binary:
+    @binary(promote="common")
+    @named(name, f"`{name}` of each pair of elements, as bools.")
     def comparison(a: Array, b: Array) -> Array:
         return compare(a, b)
+
+    @comparison.node
+    def node(a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype == BOOL and name not in ("equal", "not_equal"):  # Bools have no order there.
+            a, b = a.astype(INT32), b.astype(INT32)
+        return emit_elementwise(name, BOOL, a=a, b=b)
 
     return comparison
 
@@ -265,10 +298,11 @@ def _explain_bitwise(name: str, *arrays: Array) -> None:
         )
 
 
-def _bitwise(name: str, combine: Callable[..., Any]) -> Primitive:
-    @primitive(promote="common", name=name, explain=_explain_bitwise)
-    def bitwise(*arrays: Array) -> Array:
-        return combine(*arrays)
+def _bitwise(name: str, combine: Callable[[Any, Any], Any]) -> Binary:
+    @binary(promote="common", explain=_explain_bitwise)
+    @named(name, f"`{name}` of each pair of bools or integers.")
+    def bitwise(a: Array, b: Array) -> Array:
+        return combine(a, b)
 
     return bitwise
 
@@ -276,4 +310,9 @@ def _bitwise(name: str, combine: Callable[..., Any]) -> Primitive:
 bitwise_and = _bitwise("bitwise_and", operator.and_)
 bitwise_or = _bitwise("bitwise_or", operator.or_)
 bitwise_xor = _bitwise("bitwise_xor", operator.xor)
-invert = _bitwise("invert", operator.invert)
+
+
+@unary(promote="common", explain=_explain_bitwise)
+def invert(x: Array) -> Array:
+    """`~x`, of bools or integers."""
+    return ~x

@@ -1,15 +1,39 @@
 """Scaled dot-product attention, its cache and its rotary encoding. The layers check the shapes."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import attention_of, sequences
-from burngen.backend.kernels.attention import Inputs, Settings, gradients, weighted, weights_of
-from burngen.tensor.primitive import primitive
+from burngen.backend.kernels.attention import (
+    LOWEST,
+    Inputs,
+    Settings,
+    dropped,
+    gradients,
+    grouped,
+    ungrouped,
+    weighted,
+    weights_of,
+)
+from burngen.backend.lengths import equal, is_dynamic
+from burngen.tensor.operands import widened
+from burngen.tensor.operation import op
+from burngen.tensor.ops.arithmetic import where
+from burngen.tensor.ops.shapes import concat
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor
+
+NO_CACHE = (
+    "An AttentionCache is state that forward writes, which cannot be exported. Pass cache=None."
+)
 
 
-@primitive(promote="float", keep=[3, 4, 5, 6], saves=True, name="attention")
+@public
+@op(promote="float", keep=[3, 4, 5, 6], saves=True, name="attention", autocast="half")
 def attend_heads(
     query: Array,
     key: Array,
@@ -50,7 +74,41 @@ def _attend_heads_vjp(
     return *found[:3], found[3] if needs[3] else None, None, None, None
 
 
-@primitive(name="attention")
+@attend_heads.composed
+def _attend_heads_composed(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    kept: Tensor | None,
+    length: Tensor | None,
+    **options: Any,
+) -> Tensor:
+    causal, dropout, min_float, quiet, scale = Settings(**options)
+    queries, keys = query.shape[2], key.shape[2]
+    wide, width = widened(query), query.shape[3]
+    root = Tensor.full((), width, wide.dtype).sqrt() if is_dynamic(width) else math.sqrt(width)
+    scaled = wide * (1 / root if scale is None else scale)
+    scores = ungrouped(grouped(scaled, key) @ key.mT, query)
+    if bias is not None:
+        scores = (scores + bias.astype(scores.dtype)).clip(min=LOWEST)
+    if mask is not None:
+        scores = where(mask, max(min_float, float(np.finfo(scores.dtype).min)), scores)
+    if length is not None or (causal and not equal(queries, 1)):
+        slots = Tensor.arange(keys, device=key.device)
+        last = Tensor.arange(keys - queries, keys, device=key.device).unsqueeze(1)
+        if length is not None:
+            last = (last if causal else keys - 1) + (length - keys)
+        scores = where(slots > last, -math.inf, scores)
+    if quiet:
+        exps = (scores - scores.max(-1, keepdims=True)).exp()
+    weights = exps / (exps.sum(-1, keepdims=True) + 1) if quiet else scores.softmax()
+    out: Tensor = ungrouped(grouped(dropped(weights, kept, dropout), key) @ value, query)
+    return out.astype(query.dtype)
+
+
+@op(name="attention", refusal=NO_CACHE)
 def append(stored: Array, block: Array, position: Array, *, capacity: int) -> Array:
     """`stored` with `block` from slot `position` of axis 2 on. Later slots may be left off."""
     return sequences(stored).append(stored, block, position, capacity)
@@ -67,7 +125,7 @@ def _append_vjp(
     return for_stored, backend.read_slice(grad, starts, block.shape), None
 
 
-@primitive(promote="float", name="RotaryEncoding")
+@op(promote="float", name="RotaryEncoding")
 def rotate(x: Array, turns: Array, *, halves: bool) -> Array:
     """Turn each pair of channels. `turns` stacks the cosines and the signed sines.
 
@@ -86,6 +144,16 @@ def _rotate_vjp(
         return for_x, None
     both = backend_of(x).xp.stack([grad * x, grad * _partners(x, halves)], -turns.ndim)
     return for_x, both
+
+
+@rotate.composed
+def _rotate_composed(x: Tensor, turns: Tensor, *, halves: bool) -> Tensor:
+    if halves:
+        half = x.shape[-1] // 2
+        partners = concat([x[..., half:], x[..., :half]], -1)
+    else:
+        partners = x.reshape(x.size // 2, 2).flip(1).reshape(x.shape)
+    return x * turns[0] + partners * turns[1]
 
 
 def _partners(x: Array, halves: bool) -> Array:

@@ -1,12 +1,18 @@
 """Convolutions. As everywhere in deep learning, the kernel is not flipped."""
 
+from typing import Any
+
 from burngen.backend import Array
 from burngen.backend.kernels import Window, sums, windows
 from burngen.backend.kernels.layout import per_channel
+from burngen.backend.lengths import at_least, most
 from burngen.errors import ArgumentError, ShapeError
-from burngen.tensor import Tensor, primitive
+from burngen.tensor import Tensor
+from burngen.tensor.nodes import emit, is_open
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.settings import Padding, Sizes
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 
 Shape = tuple[int, ...]
@@ -14,6 +20,7 @@ Shape = tuple[int, ...]
 _SPATIAL = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
+@public
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -27,6 +34,7 @@ def conv1d(
     return _checked_conv(1, x, weight, bias, stride, padding, dilation, groups)
 
 
+@public
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -40,6 +48,7 @@ def conv2d(
     return _checked_conv(2, x, weight, bias, stride, padding, dilation, groups)
 
 
+@public
 def conv3d(
     x: Tensor,
     weight: Tensor,
@@ -73,7 +82,7 @@ def _checked_conv(
     return _conv(x, weight, bias, window=window, groups=groups)
 
 
-@primitive(promote="float")
+@op(promote="float", autocast="half")
 def _conv(x: Array, weight: Array, bias: Array, *, window: Window, groups: int) -> Array:
     return _biased(windows(x).conv(x, weight, window, groups), bias)
 
@@ -99,6 +108,26 @@ def _conv_vjp(
     )
 
 
+@_conv.node
+def _conv_node(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, window: Window, groups: int
+) -> Tensor:
+    args = {"weight": weight, "bias": bias, "dilation": window.dilation, "groups": groups}
+    return emit_sliding("conv", x, weight.shape[0], window, 0, **args)
+
+
+def emit_sliding(
+    name: str, x: Tensor, channels: int, window: Window, fill: float, **args: Any
+) -> Tensor:
+    """`emit` for an operation whose window slides over `x`, padded with `fill`."""
+    if is_open(window.padding):  # The targets take padding as a setting, which is fixed.
+        x = x.pad([(0, 0), (0, 0), *window.padding], fill)
+        window = window._replace(padding=((0, 0),) * len(window.size))
+    shape = (x.shape[0], channels, *window.positions(x.shape[2:]))
+    return emit(name, x.dtype, shape, x=x, stride=window.stride, padding=window.padding, **args)
+
+
+@public
 def conv_transpose1d(
     x: Tensor,
     weight: Tensor,
@@ -117,6 +146,7 @@ def conv_transpose1d(
     return _checked_transpose(1, x, weight, bias, stride, padding, padding_out, dilation, groups)
 
 
+@public
 def conv_transpose2d(
     x: Tensor,
     weight: Tensor,
@@ -135,6 +165,7 @@ def conv_transpose2d(
     return _checked_transpose(2, x, weight, bias, stride, padding, padding_out, dilation, groups)
 
 
+@public
 def conv_transpose3d(
     x: Tensor,
     weight: Tensor,
@@ -187,7 +218,7 @@ def _checked_transpose(
     return _conv_transpose(x, weight, bias, shape=shape, window=window, groups=groups)
 
 
-@primitive(promote="float")
+@op(promote="float", autocast="half")
 def _conv_transpose(
     x: Array, weight: Array, bias: Array, *, shape: Shape, window: Window, groups: int
 ) -> Array:
@@ -213,6 +244,25 @@ def _conv_transpose_vjp(
         kernels.conv(grad, weight, window, groups) if needs[0] else None,
         kernels.conv_weight_grad(x, grad, window, groups) if needs[1] else None,
         _bias_gradient(grad) if needs[2] else None,
+    )
+
+
+@_conv_transpose.node
+def _conv_transpose_node(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, shape: Shape, window: Window, groups: int
+) -> Tensor:
+    return emit(
+        "conv_transpose",
+        x.dtype,
+        shape,
+        x=x,
+        weight=weight,
+        bias=bias,
+        stride=window.stride,
+        padding=tuple((before, before) for before, _ in window.padding),
+        padding_out=tuple(before - after for before, after in window.padding),
+        dilation=window.dilation,
+        groups=groups,
     )
 
 
@@ -245,10 +295,10 @@ def fit_window(
     amounts = settings.padding(place, padding, len(size))
     if amounts == "same":
         axes = zip(spatial, stride, window.span, strict=True)
-        totals = [max((n - 1) // step * step + span - n, 0) for n, step, span in axes]
+        totals = [most((n - 1) // step * step + span - n, 0) for n, step, span in axes]
         return window._replace(padding=tuple((total // 2, total - total // 2) for total in totals))
     window = window._replace(padding=settings.sides(amounts))
-    if any(count < 1 for count in window.positions(spatial)):
+    if any(at_least(0, count) for count in window.positions(spatial)):
         raise ShapeError(
             f"{place}: expected an input at least as large as the window {window.span}, "
             f"got shape {shape}, which is {window.padded(spatial)} with its padding."

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from burngen.backend import DeviceLike, backend_named, trace_level
+from burngen.backend.context import context
+from burngen.backend.lengths import is_dynamic, most
+from burngen.backend.recording import refuse
 from burngen.backend.registry import is_symbolic
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import random as draws
 from burngen.tensor.advice import advise_on_arguments
-from burngen.tensor.checks import ShapeLike, integer, new_shape
+from burngen.tensor.checks import ShapeLike, integer, integers, new_shape
 from burngen.tensor.convert import device_or_default, host_copy, place
-from burngen.tensor.dtypes import FLOAT16, FLOAT32, DTypeLike, as_dtype, is_float, overflows
+from burngen.tensor.dtypes import FLOAT16, FLOAT32, INT32, DTypeLike, as_dtype, is_float, overflows
+from burngen.tensor.nodes import emit, is_open
 from burngen.tensor.operands import held
+from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor, wrap
 
 
@@ -27,9 +32,12 @@ def _check_single(name: str, shape: tuple[int, ...]) -> None:
 def _filled(
     name: str, shape: ShapeLike, value: float, dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
-    sizes, target = new_shape(name, shape), device_or_default(device)
-    fill = host_copy(value, None if dtype is None else as_dtype(dtype))
+    fill = host_copy(0 if is_dynamic(value) else value, None if dtype is None else as_dtype(dtype))
     _check_single(name, fill.shape)
+    if context.recording is not None:
+        number = value if is_dynamic(value) else fill.item()
+        return emit("full", fill.dtype, integers(name, shape), value=number)
+    sizes, target = new_shape(name, shape), device_or_default(device)
     backend = backend_named(target.backend)
     backend.check_dtype(fill.dtype)
     # In a trace, a host array would be stored in the program; outside, JAX would compile a fill.
@@ -53,7 +61,7 @@ def full(
     return _filled("full", shape, value, dtype, device)
 
 
-@advise_on_arguments
+@public
 def zeros(
     shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
@@ -61,7 +69,7 @@ def zeros(
     return _filled("zeros", shape, 0.0, dtype, device)
 
 
-@advise_on_arguments
+@public
 def ones(
     shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
@@ -69,7 +77,7 @@ def ones(
     return _filled("ones", shape, 1.0, dtype, device)
 
 
-@advise_on_arguments
+@public
 def empty(
     shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
@@ -77,11 +85,13 @@ def empty(
     return _filled("empty", shape, 0.0, dtype, device)
 
 
+@public
 def zeros_like(x: Tensor) -> Tensor:
     """Zeros of this tensor's shape and dtype, on its device."""
     return zeros(x.shape, x.dtype, x.device)
 
 
+@public
 def ones_like(x: Tensor) -> Tensor:
     """Ones of this tensor's shape and dtype, on its device."""
     return ones(x.shape, x.dtype, x.device)
@@ -96,6 +106,9 @@ def arange(
 ) -> Tensor:
     """Evenly spaced values from `start` up to but not including `stop`, or from 0 up to `start`."""
     given = (0, start, step) if stop is None else (start, stop, step)
+    if context.recording is not None and (is_open(given) or all(map(_is_int32, given))):
+        numbers = _arange_node(*given)
+        return numbers if dtype is None else numbers.astype(dtype)
     bounds = [at.item() if isinstance(at, Tensor) else at for at in given]
     if any(map(is_symbolic, bounds)):
         return Tensor(backend_named("jax").xp.arange(*bounds), dtype, device)
@@ -106,12 +119,30 @@ def arange(
     return Tensor(np.arange(*bounds), dtype, device)
 
 
+def _is_int32(value: object) -> bool:
+    return isinstance(value, int | np.integer) and abs(int(value)) < 2**31
+
+
+def _arange_node(*bounds: Any) -> Tensor:
+    if any(isinstance(at, Tensor | float) for at in bounds):
+        refuse(
+            "arange needs integers here, not floats or tensors. "
+            "Write start + step * Tensor.arange(count)."
+        )
+    (start, stop), step = integers("arange", bounds[:2]), int(bounds[2])
+    count = most((stop - start + step - (1 if step > 0 else -1)) // step, 0)
+    return emit("arange", INT32, [count], start=start, stop=stop, step=step)
+
+
+@public
 def eye(n: int, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
     """The `n` by `n` identity matrix."""
     if isinstance(dtype, int | np.integer):
         raise DTypeError(f"eye: expected one size, got two. Use Tensor(np.eye({n}, {dtype})).")
-    xp = backend_named("jax").xp if is_symbolic(n) else np
-    return Tensor(xp.eye(*new_shape("eye", (n, n)), dtype=FLOAT32), dtype, device)
+    if context.recording is None and not is_symbolic(n):
+        return Tensor(np.eye(*new_shape("eye", (n, n)), dtype=FLOAT32), dtype, device)
+    places = arange(n, device=device)
+    return (places.unsqueeze(1) == places).astype(FLOAT32 if dtype is None else dtype)
 
 
 @advise_on_arguments

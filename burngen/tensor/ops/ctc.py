@@ -10,11 +10,13 @@ import math
 
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import sequences
+from burngen.backend.recording import refuse_export
 from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError
-from burngen.tensor import Tensor, primitive, stack, where
+from burngen.tensor import Tensor, stack, where
 from burngen.tensor.dtypes import INT32
 from burngen.tensor.operands import Operand, widened
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.loss import Reduction, reduce_losses
 
@@ -49,6 +51,7 @@ def ctc_loss(
         zero_infinity: Count an infinite loss as 0.
     """
     place = "ctc_loss"
+    refuse_export("ctc_loss cannot be exported. Export a method that gives the log-probabilities.")
     log_probs = widened(inputs.floats(place, log_probs, what="log_probs"))
     if log_probs.ndim != 3 or 0 in log_probs.shape[::2]:
         raise inputs.misshapen(place, "log_probs", ["length", "batch", "classes"], log_probs)
@@ -95,7 +98,7 @@ def _lengths(name: str, lengths: Operand, log_probs: Tensor, most: int) -> Tenso
     return checked.astype(INT32)
 
 
-@primitive(promote="float", keep=[1, 2], saves=True, name="ctc_loss")
+@op(promote="float", keep=[1, 2], saves=True, name="ctc_loss")
 def _paths(emitted: Array, can_skip: Array, is_step: Array) -> tuple[Array, Arrays]:
     """The log-probability of being in each state after a row's last step: `[batch, states]`."""
     xp = backend_of(emitted).xp

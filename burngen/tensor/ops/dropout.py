@@ -1,12 +1,15 @@
 """Dropout."""
 
 from burngen.backend import Array
-from burngen.tensor import Tensor, primitive
+from burngen.tensor import Tensor
 from burngen.tensor.operands import as_tensor
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 
 
+@public
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """If `training`, zero each element with probability `p` and divide the rest by `1 - p`.
 
@@ -20,7 +23,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     return _dropout(x, kept, scale=1 / (1 - p) if p < 1 else 0.0)
 
 
-@primitive(promote="float", keep=[1])
+@op(promote="float", keep=[1])
 def _dropout(x: Array, kept: Array, *, scale: float) -> Array:
     out = x * kept
     out *= scale

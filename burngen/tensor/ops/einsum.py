@@ -10,7 +10,8 @@ from collections.abc import Collection, Sequence
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.operands import Operand, promoted
-from burngen.tensor.primitive import convert_dtype
+from burngen.tensor.operation import convert_dtype
+from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor
 
 _Term = tuple[Tensor, list[str]]
@@ -19,6 +20,7 @@ _Term = tuple[Tensor, list[str]]
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
+@public
 def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     """Sum products by Einstein's convention, as in `einsum("bqd,bkd->bqk", query, key)`.
 

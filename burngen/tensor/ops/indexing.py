@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.context import context
+from burngen.backend.graph_backend import StandIn
+from burngen.backend.lengths import Length, at_least
 from burngen.backend.protocol import Shape
+from burngen.backend.recording import refuse
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.backend.tracing import require_range
 from burngen.errors import ArgumentError, IndexingError, ShapeError
@@ -18,9 +21,12 @@ from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import integer, one_axis
 from burngen.tensor.convert import read_host
 from burngen.tensor.dtypes import BOOL, INT32, is_half
+from burngen.tensor.nodes import emit, is_open
 from burngen.tensor.operands import Operand, mixed_backends
+from burngen.tensor.operation import op
+from burngen.tensor.ops import index_nodes
 from burngen.tensor.ops.narrow_products import is_large_on_jax, jax_products
-from burngen.tensor.primitive import primitive
+from burngen.tensor.public import public
 from burngen.tensor.quantized import QuantizedTensor
 from burngen.tensor.retention import reads
 from burngen.tensor.schemes import Scheme
@@ -29,10 +35,11 @@ from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 Key = tuple[Any, ...]
 
 
+@public
 def getitem(x: Tensor, key: Any) -> Tensor:
     """Index as NumPy does. Repeated indices accumulate their gradients."""
     key = key if isinstance(key, tuple) else (key,)
-    if (quantized := x._quantized) is not None:
+    if (quantized := x._quantized) is not None and context.recording is None:
         return _index_quantized(quantized, key)
     return _index(x, key=_checked_key(x._array, key))
 
@@ -66,7 +73,7 @@ def _explain_index(name: str, x: Array, *, key: Key) -> None:
         raise IndexingError(f"{name}: index arrays of shapes {listed} do not broadcast.") from None
 
 
-@primitive(explain=_explain_index)
+@op(explain=_explain_index)
 def _index(x: Array, *, key: Key) -> Array:
     if backend_of(x) is NUMPY:
         return x[key]
@@ -99,12 +106,15 @@ def _is_contiguous(entry: Any) -> bool:
     return entry.step in (None, 1) if type(entry) is slice else not hasattr(entry, "shape")
 
 
+_index.node(index_nodes.indexed)
+
+
 def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:
     """`key` in range, made of ints, slices, None, Ellipsis and private integer arrays."""
     shape = shape or x.shape
     entries, used, ellipses = [], 0, 0
     for entry in key:
-        if type(entry) is int or type(entry) is slice:
+        if type(entry) is int or type(entry) is slice or type(entry) is Length:
             used += 1
         elif entry is Ellipsis:
             ellipses += 1
@@ -128,8 +138,8 @@ def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:
         elif type(entry) is slice:
             checked.append(_checked_slice(entry))
             axis += 1
-        elif type(entry) is int:
-            if not -shape[axis] <= entry < shape[axis]:
+        elif isinstance(entry, int):
+            if context.recording is None and not -shape[axis] <= entry < shape[axis]:
                 raise IndexingError(_out_of_range("index", axis, shape).format(entry))
             checked.append(entry)
             axis += 1
@@ -146,7 +156,7 @@ def index_array(name: str, index: Any, x: Array) -> Array:
     """`index` as a raw array of integers or bools that can index `x`."""
     if isinstance(index, Tensor) or holds_tensors(index) or is_jax_array(index):
         array = (index if isinstance(index, Tensor) else Tensor(index))._array
-        if backend_of(array) is not backend_of(x):
+        if backend_of(array) is not backend_of(x) and context.recording is None:
             raise mixed_backends(name, x, array)
     elif isinstance(index, int | list | tuple | range | np.ndarray | np.generic):
         array = np.array(read_host(index))
@@ -165,13 +175,20 @@ def _out_of_range(name: str, axis: int, shape: Shape) -> str:
 
 def _in_range(name: str, index: Array, axis: int, shape: Shape) -> Array:
     require_range(index, -shape[axis], shape[axis], _out_of_range(name, axis, shape))
-    return index if index.dtype == INT32 or shape[axis] >= 2**31 else index.astype(INT32)
+    if index.dtype == INT32 or isinstance(index, StandIn) or at_least(shape[axis], 2**31):
+        return index
+    return index.astype(INT32)
 
 
 def _checked_slice(entry: slice) -> slice:
     start, stop, step = entry.start, entry.stop, entry.step
     if step is None and type(start) in _PLAIN and type(stop) in _PLAIN:
         return entry
+    if any(isinstance(at, Tensor) and is_open(at) for at in (start, stop)):
+        refuse(
+            "A slice's bound is a tensor, so the result's shape would depend on its value. "
+            "Write x.narrow(axis, start, length), whose start may be a tensor."
+        )
     bounds = [
         None if at is None else integer("index", "a slice's bound", at)
         for at in (start, stop, step)
@@ -185,6 +202,11 @@ _PLAIN = (int, type(None))
 
 
 def _true_positions(mask: Array, axis: int, shape: Shape) -> tuple[Array, ...]:
+    if isinstance(mask, StandIn):
+        refuse(
+            "Indexing by a mask gives a shape that depends on the mask's values. "
+            "Keep the shape, with bg.where(mask, x, 0) or x.mask_fill(mask, value)."
+        )
     if mask.ndim == 0:
         raise IndexingError("index: expected integers or a mask with axes, got a single bool.")
     if mask.shape != (covered := shape[axis : axis + mask.ndim]):
@@ -208,14 +230,17 @@ def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
             f"gather: expected indices shaped like {shape} except along axis {axis}, "
             f"got {index.shape}."
         )
+    index = _in_range("gather", index, axis, shape)
+    if context.recording is not None and is_open([array, index]):
+        return index_nodes.gathered(x, axis, wrap(index))
     others = [1 if at == axis else size for at, size in enumerate(shape)]
     xp = backend_of(array).xp if any(map(is_symbolic, others)) else np
     key = list(xp.ix_(*[xp.arange(size, dtype=INT32) for size in others]))
-    key[axis] = _in_range("gather", index, axis, shape)
+    key[axis] = index
     return _index(x, key=tuple(key))
 
 
-@advise_on_arguments
+@public
 def take_along_axis(x: Tensor, indices: Operand, axis: int = -1) -> Tensor:
     """`gather`, with NumPy's name and order of arguments."""
     return gather(x, axis, indices)
@@ -227,7 +252,7 @@ def argsort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
     return _argsort(x, axis=one_axis("argsort", axis, x.shape), descending=descending)
 
 
-@primitive(promote="number")
+@op(promote="number")
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     xp = backend_of(x).xp
     if not descending:
@@ -236,23 +261,33 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     return x.shape[axis] - 1 - xp.flip(backwards, axis)
 
 
-@advise_on_arguments
+@_argsort.node
+def _argsort_node(x: Tensor, *, axis: int, descending: bool) -> Tensor:
+    return emit("argsort", INT32, x.shape, x=x, axis=axis, descending=bool(descending))
+
+
+@public
 def sort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The values in order along `axis`."""
     axis = one_axis("sort", axis, x.shape)
     return gather(x, axis, _argsort(x, axis=axis, descending=descending))
 
 
-@advise_on_arguments
+@public
 def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest values along `axis`, largest first, and their positions."""
     axis = one_axis("topk", axis, x.shape)
-    if not 0 <= integer("topk", "k", k) <= x.shape[axis]:
+    if at_least(-1, k := integer("topk", "k", k)) or at_least(k - 1, x.shape[axis]):
         raise ArgumentError(f"topk: expected k from 0 to {x.shape[axis]}, got {k}.")
-    indices = _top_indices(x, k=operator.index(k), axis=axis)
+    indices = _top_indices(x, k=k, axis=axis)
     return gather(x, axis, indices), indices
 
 
-@primitive(promote="number", name="topk")
+@op(promote="number", name="topk")
 def _top_indices(x: Array, *, k: int, axis: int) -> Array:
     return backend_of(x).top_indices(x.swapaxes(axis, -1), k).swapaxes(axis, -1)
+
+
+@_top_indices.composed
+def _top_indices_composed(x: Tensor, *, k: int, axis: int) -> Tensor:
+    return x.argsort(axis, descending=True).narrow(axis, 0, k)

@@ -67,5 +67,5 @@ def channels(place: str, x: Tensor, count: int | None = None) -> int:
 
 def same_backend(place: str, first: Tensor, second: Tensor) -> None:
     """For a function made of other operations, whose complaints would not name it."""
-    if backend_of(first._array) is not backend_of(second._array):
+    if backend_of(first._array).xp is not backend_of(second._array).xp:
         raise mixed_backends(place, first._array, second._array)

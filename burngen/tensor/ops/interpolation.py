@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
+from burngen.backend.lengths import is_dynamic
+from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, where
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, is_half
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.settings import Sizes
+from burngen.tensor.public import public
 
 Factors: TypeAlias = float | Sequence[float]
 """One number for each spatial axis, or one for all."""
@@ -26,6 +29,7 @@ MODES = {
 _SHARPNESS = -0.75  # Of the cubic kernel, as in PyTorch and Burn.
 
 
+@public
 def interpolate(
     x: Tensor,
     size: Sizes | None = None,
@@ -91,6 +95,14 @@ def method_of(place: str, mode: str, axes: int) -> str:
 
 def scaled_size(place: str, size: int, factor: Any) -> int:
     """`floor(size * factor)`, which must not be 0."""
+    if is_dynamic(size):
+        numerator, denominator = factor.as_integer_ratio()
+        if denominator > 1024:
+            refuse(
+                "A dynamic axis can be scaled only by a multiple of 1/1024, such as 1.5, and not "
+                f"by {factor}. Give F.interpolate a size, such as x.shape[2] * 2 // 3."
+            )
+        return cast(int, size * numerator // denominator)
     if (count := math.floor(size * factor)) < 1:
         raise ShapeError(f"{place}: a scale_factor of {factor} leaves nothing of a size of {size}.")
     return int(count)

@@ -7,14 +7,19 @@ import math
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.context import context
 from burngen.backend.kernels.sums import product, total
+from burngen.backend.lengths import broadcast
 from burngen.errors import ShapeError
 from burngen.tensor.checks import check_present
-from burngen.tensor.dtypes import FLOAT32, is_half, promote
+from burngen.tensor.dtypes import BOOL, FLOAT32, is_half, promote
 from burngen.tensor.grad_mode import autocast_dtype
+from burngen.tensor.nodes import emit
 from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.operation import op
 from burngen.tensor.ops.narrow_products import SLAB, is_few_on_jax, jax_products, times_quantized
-from burngen.tensor.primitive import primitive
+from burngen.tensor.ops.reductions import countable
+from burngen.tensor.public import public
 from burngen.tensor.quantized import QuantizedTensor
 from burngen.tensor.retention import reads
 from burngen.tensor.schemes import Scheme
@@ -67,7 +72,7 @@ def matmul(a: Operand, b: Operand) -> Tensor:
     return _matmul(a, b)
 
 
-@primitive(promote="common", explain=_check_product)
+@op(promote="common", explain=_check_product, autocast="half")
 def _matmul(a: Array, b: Array) -> Array:
     return _times_matrix(a, b) if b.ndim == 2 else product(a, b)
 
@@ -91,6 +96,19 @@ def _matmul_vjp(
     return for_a, for_b[..., 0] if for_b is not None and b.ndim == 1 else for_b
 
 
+@_matmul.node
+def _matmul_node(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == BOOL:
+        return _matmul(countable(a), countable(b)) > 0
+    if b.ndim == 1:
+        return _matmul(a, b.unsqueeze(1)).squeeze(-1)
+    if a.ndim == 1:
+        return _matmul(a.unsqueeze(0), b).squeeze(-2)
+    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return emit("matmul", a.dtype, shape, a=a, b=b)
+
+
+@public
 def linear(x: Operand, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight + bias` as one operation: `[..., d_input]` to `[..., d_output]`.
 
@@ -137,12 +155,12 @@ def _affine(x: Array, weight: Array, bias: Array) -> Array:
     return out
 
 
-@primitive(promote="number", explain=_check_linear)
+@op(promote="number", explain=_check_linear, autocast="half")
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
     return _affine(x, weight, bias)
 
 
-@primitive(promote="number", keep=[1], name="linear", explain=_check_linear)
+@op(promote="number", keep=[1], name="linear", explain=_check_linear, autocast="half")
 def _linear_of_half(x: Array, weight: Array, bias: Array) -> Array:
     """`_linear` on JAX with a weight of 16 bits, which is not widened beforehand."""
     return _affine(x, weight, bias)
@@ -161,10 +179,15 @@ def _linear_vjp(
     )
 
 
+@_linear.composed
+def _linear_composed(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return x @ weight if bias is None else x @ weight + bias
+
+
 def _in_slabs(matrix: QuantizedTensor, x: Operand | None = None) -> bool:
     """Whether `x @ matrix` is worth taking without a float copy of the matrix."""
     if backend_of(matrix.values) is NUMPY:
-        return matrix.ndim == 2 and matrix.size > SLAB
+        return matrix.ndim == 2 and matrix.size > SLAB and context.recording is None
     return type(x) is Tensor and is_few_on_jax(x._array, matrix)
 
 
@@ -179,7 +202,7 @@ def _product_by_parts(x: Array, matrix: QuantizedTensor, flipped: bool) -> Array
     return times_quantized(_rows(x), matrix, flipped).reshape(*x.shape[:-1], matrix.shape[1])
 
 
-@primitive(promote="float", keep=[1, 2], name="matmul")
+@op(promote="float", keep=[1, 2], name="matmul", autocast="half")
 def _quantized_product(
     x: Array, values: Array, scale: Array, *, scheme: Scheme, flipped: bool
 ) -> Array:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from burngen.backend import Array, backend_of
 from burngen.backend.tracing import require_range
 from burngen.errors import ArgumentError
-from burngen.tensor import Tensor, primitive, where
+from burngen.tensor import Tensor, where
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, DTypeLike, as_dtype
 from burngen.tensor.operands import Operand
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.public import public
 
 
+@public
 def embedding(indices: Operand, weight: Tensor, *, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` `[n, d]` at `indices` `[...]`, as `[..., d]`. Indices run from 0.
 
@@ -34,6 +37,7 @@ def padding_row(place: str, padding_idx: int, count: int) -> int:
     return row % count
 
 
+@public
 def one_hot(indices: Operand, num_classes: int, dtype: DTypeLike = FLOAT32) -> Tensor:
     """From `indices` `[...]` to `[..., num_classes]`: 1 at each index, and 0 elsewhere."""
     num_classes = settings.count("one_hot", "num_classes", num_classes)
@@ -41,11 +45,17 @@ def one_hot(indices: Operand, num_classes: int, dtype: DTypeLike = FLOAT32) -> T
     return _one_hot(checked, num_classes=num_classes, dtype=as_dtype(dtype))
 
 
-@primitive
+@op()
 def _one_hot(indices: Array, *, num_classes: int, dtype: DType) -> Array:
     backend = backend_of(indices)
     backend.check_dtype(dtype)
     return (indices[..., None] == backend.xp.arange(num_classes, dtype=INT32)).astype(dtype)
+
+
+@_one_hot.composed
+def _one_hot_composed(indices: Tensor, *, num_classes: int, dtype: DType) -> Tensor:
+    labels = indices.astype(INT32).unsqueeze(-1)
+    return (labels == Tensor.arange(num_classes, device=indices.device)).astype(dtype)
 
 
 def _indices(place: str, indices: Operand, like: Tensor | None, count: int) -> Tensor:

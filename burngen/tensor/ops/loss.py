@@ -11,19 +11,24 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from burngen.backend import Array, backend_of, is_tracer
+from burngen.backend.context import context
 from burngen.backend.kernels import pointwise, sums
 from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError, ShapeError
-from burngen.tensor import Tensor, log_softmax, primitive, where
+from burngen.tensor import Tensor, log_softmax, where
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import INT32, is_float
 from burngen.tensor.operands import Operand, as_tensor, widened
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.ops.activation import softplus
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
+@public
 def cross_entropy(
     logits: Tensor,
     labels: Operand,
@@ -106,7 +111,7 @@ def _soft_losses(
     return -_weighted(shares if weight is None else shares * weight, log_softmax(logits)).sum(-1)
 
 
-@primitive(promote="float", keep=[1], saves=True)
+@op(promote="float", keep=[1], saves=True)
 def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, tuple[Array, Array]]:
     backend = backend_of(logits)
     xp = backend.xp
@@ -136,12 +141,17 @@ def _cross_entropy_vjp(
     return _gated(grad[..., None], result), None
 
 
+@_cross_entropy.composed
+def _cross_entropy_composed(logits: Tensor, labels: Tensor) -> Tensor:
+    return -logits.log_softmax().gather(-1, labels.unsqueeze(-1)).squeeze(-1)
+
+
 def _gated(gate: Array, x: Array) -> Array:
     """`gate * x`, where a gate of 0 wins over inf and nan: what is not counted adds nothing."""
     return pointwise(x).gated(gate, x)
 
 
-@primitive(promote="float")
+@op(promote="float")
 def _weighted(weight: Array, losses: Array) -> Array:
     return _gated(weight, losses)
 
@@ -153,6 +163,12 @@ def _weighted_vjp(
     return _gated(grad, losses) if needs[0] else None, _gated(grad, weight)
 
 
+@_weighted.composed
+def _weighted_composed(weight: Tensor, losses: Tensor) -> Tensor:
+    return where(weight == 0, 0, weight * losses)
+
+
+@public
 def binary_cross_entropy_with_logits(
     logits: Tensor,
     targets: Operand,
@@ -177,11 +193,11 @@ def binary_cross_entropy_with_logits(
     return reduce_losses(place, _logistic_loss(logits, positive, 1 - targets), reduction)
 
 
-@primitive(promote="float", saves=True, name="binary_cross_entropy_with_logits")
+@op(promote="float", saves=True, name="binary_cross_entropy_with_logits")
 def _logistic_loss(x: Array, positive: Array, negative: Array) -> tuple[Array, tuple[Array, Array]]:
     """`-positive * log(sigmoid(x)) - negative * log(1 - sigmoid(x))`."""
-    softplus = backend_of(x).xp.logaddexp
-    if_yes, if_no = softplus(-x, 0), softplus(x, 0)
+    logaddexp = backend_of(x).xp.logaddexp
+    if_yes, if_no = logaddexp(-x, 0), logaddexp(x, 0)
     return _gated(positive, if_yes) + _gated(negative, if_no), (if_yes, if_no)
 
 
@@ -204,6 +220,13 @@ def _logistic_loss_vjp(
     )
 
 
+@_logistic_loss.composed
+def _logistic_loss_composed(x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    if_yes, if_no = softplus(-x), softplus(x)
+    return _weighted(positive, if_yes) + _weighted(negative, if_no)
+
+
+@public
 def binary_cross_entropy(
     probabilities: Tensor, targets: Operand, *, reduction: Reduction = "mean"
 ) -> Tensor:
@@ -220,7 +243,7 @@ def binary_cross_entropy(
     return reduce_losses(place, _binary_cross_entropy(probabilities, targets), reduction)
 
 
-@primitive(promote="float", saves=True)
+@op(promote="float", saves=True)
 def _binary_cross_entropy(p: Array, targets: Array) -> tuple[Array, Array]:
     xp = backend_of(p).xp
     # The inner `where` keeps an infinity out of JAX's own differentiation.
@@ -237,13 +260,19 @@ def _binary_cross_entropy_vjp(
     return _gated(grad, slope), _gated(grad, saved)
 
 
+@_binary_cross_entropy.composed
+def _binary_cross_entropy_composed(p: Tensor, targets: Tensor) -> Tensor:
+    return -targets * p.log().maximum(-100) - (1 - targets) * (-p).log1p().maximum(-100)
+
+
+@public
 def mse_loss(prediction: Tensor, target: Operand, *, reduction: Reduction = "mean") -> Tensor:
     """`(prediction - target)^2`. The two must have the same shape."""
     prediction, target = _paired("mse_loss", prediction, target)
     return reduce_losses("mse_loss", _squared(prediction - target), reduction)
 
 
-@primitive(promote="float", name="mse_loss")
+@op(promote="float", name="mse_loss")
 def _squared(error: Array) -> Array:
     return error * error
 
@@ -253,6 +282,10 @@ def _squared_vjp(grad: Array, out: Array, error: Array) -> Array:
     return _gated(grad, 2 * error)
 
 
+_squared.composed(lambda error: error * error)
+
+
+@public
 def huber_loss(
     prediction: Tensor, target: Operand, *, delta: float = 1.0, reduction: Reduction = "mean"
 ) -> Tensor:
@@ -262,7 +295,7 @@ def huber_loss(
     return reduce_losses("huber_loss", _huber(prediction - target, delta=delta), reduction)
 
 
-@primitive(promote="float", saves=True)
+@op(promote="float", saves=True)
 def _huber(error: Array, *, delta: float) -> tuple[Array, Array]:
     clipped = backend_of(error).xp.clip(error, -delta, delta)
     return clipped * (error - clipped / 2), clipped
@@ -273,13 +306,20 @@ def _huber_vjp(grad: Array, out: Array, error: Array, *, delta: float, saved: Ar
     return _gated(grad, saved)
 
 
+@_huber.composed
+def _huber_composed(error: Tensor, *, delta: float) -> Tensor:
+    clipped = error.clip(-delta, delta)
+    return clipped * (error - clipped / 2)
+
+
+@public
 def l1_loss(prediction: Tensor, target: Operand, *, reduction: Reduction = "mean") -> Tensor:
     """`|prediction - target|`. The gradient is 0 where the two are equal."""
     prediction, target = _paired("l1_loss", prediction, target)
     return reduce_losses("l1_loss", _absolute(prediction - target), reduction)
 
 
-@primitive(promote="float", name="l1_loss")
+@op(promote="float", name="l1_loss")
 def _absolute(error: Array) -> Array:
     return error * backend_of(error).xp.sign(error)  # JAX's own `abs` has a slope of 1 at 0.
 
@@ -289,6 +329,10 @@ def _absolute_vjp(grad: Array, out: Array, error: Array) -> Array:
     return _gated(grad, backend_of(error).xp.sign(error))
 
 
+_absolute.composed(abs)
+
+
+@public
 def smooth_l1_loss(
     prediction: Tensor, target: Operand, *, beta: float = 1.0, reduction: Reduction = "mean"
 ) -> Tensor:
@@ -300,6 +344,7 @@ def smooth_l1_loss(
     return reduce_losses("smooth_l1_loss", losses, reduction)
 
 
+@public
 def kl_div(
     log_probs: Tensor,
     target: Operand,
@@ -343,7 +388,8 @@ def _paired(place: str, prediction: Tensor, target: Operand) -> tuple[Tensor, Te
 
 def _require_probabilities(place: str, what: str, x: Tensor, repair: str = "") -> None:
     message = f"{place}: expected {what} from 0 to 1, got values outside.{repair}"
-    require(~((x._array < 0) | (x._array > 1)), message, error=ArgumentError)
+    if context.recording is None:  # An export has checked its example.
+        require(~((x._array < 0) | (x._array > 1)), message, error=ArgumentError)
 
 
 def reduce_losses(place: str, losses: Tensor, reduction: Reduction) -> Tensor:

@@ -8,17 +8,21 @@ import math
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise, sums
 from burngen.backend.kernels.layout import per_channel
+from burngen.backend.recording import refuse_export
 from burngen.errors import ShapeError
-from burngen.tensor import Tensor, primitive, wrap
+from burngen.tensor import Tensor, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.grad_mode import statistic_dtype
 from burngen.tensor.operands import widened
+from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 
 Axes = tuple[int, ...]
 
 
+@public
 def layer_norm(
     x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, epsilon: float = 1e-5
 ) -> Tensor:
@@ -26,6 +30,7 @@ def layer_norm(
     return _over_last_axis("layer_norm", x, gamma, beta, epsilon, centre=True)
 
 
+@public
 def rms_norm(x: Tensor, gamma: Tensor | None = None, epsilon: float = 1e-5) -> Tensor:
     """`gamma * x / sqrt(mean(x^2) + epsilon)` over the last axis."""
     return _over_last_axis("rms_norm", x, gamma, None, epsilon, centre=False)
@@ -44,6 +49,7 @@ def _over_last_axis(
     return _normalize(x, gamma, beta, axes=(len(shape) - 1,), epsilon=epsilon, centre=centre)
 
 
+@public
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -70,6 +76,7 @@ def group_norm(
     return _normalize(grouped, *affine, axes=(2, 3), epsilon=epsilon, centre=True).reshape(x.shape)
 
 
+@public
 def local_response_norm(
     x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
@@ -96,7 +103,7 @@ def response_settings(
     )
 
 
-@primitive(promote="float", saves=True)
+@op(promote="float", saves=True, autocast="float32")
 def _normalize(
     x: Array, gamma: Array, beta: Array, *, axes: Axes, epsilon: float, centre: bool
 ) -> tuple[Array, tuple[Array, Array]]:
@@ -144,6 +151,24 @@ def _normalize_vjp(
     return for_x, grad * unit if needs[1] else None, grad
 
 
+@_normalize.composed
+def _normalize_composed(
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    *,
+    axes: Axes,
+    epsilon: float,
+    centre: bool,
+) -> Tensor:
+    out = widened(x)
+    out = out - out.mean(axes, keepdims=True) if centre else out
+    out = out / ((out * out).mean(axes, keepdims=True) + epsilon).sqrt()
+    out = out if gamma is None else out * gamma
+    return (out if beta is None else out + beta).astype(x.dtype)
+
+
+@public
 def batch_norm(
     x: Tensor, mean: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
@@ -155,7 +180,7 @@ def batch_norm(
 
 
 # As in training, float32 statistics do not widen a half-precision layer's output.
-@primitive(promote="float", keep=(1, 2), name="batch_norm")
+@op(promote="float", keep=(1, 2), name="batch_norm", autocast="float32")
 def _stored_batch_norm(
     x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, *, epsilon: float
 ) -> Array:
@@ -189,10 +214,22 @@ def _stored_batch_norm_vjp(
     )
 
 
+@_stored_batch_norm.composed
+def _stored_batch_norm_composed(
+    x: Tensor, mean: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float
+) -> Tensor:
+    scale = gamma / (widened(variance) + epsilon).sqrt()
+    out: Tensor = x * per_channel(scale, x) + per_channel(beta - mean * scale, x)
+    return out.astype(x.dtype)
+
+
 def batch_norm_training(
     x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Standardise each channel with the batch's own mean and variance, and give those too."""
+    refuse_export(
+        "This BatchNorm is in training mode, so it is not held by the model. Keep it in a field."
+    )
     x = inputs.floats("batch_norm", x, gamma)
     inputs.vectors("batch_norm", inputs.channels("batch_norm", x, gamma.shape[0]), beta=beta)
     if 0 in x.shape:
@@ -203,11 +240,11 @@ def batch_norm_training(
     return out, wrap(mean), wrap(variance)
 
 
-@primitive(promote="float", saves=True)
+@op(promote="float", saves=True, autocast="float32")
 def _batch_norm(
     x: Array, gamma: Array, beta: Array, *, epsilon: float, statistics: list[Array]
 ) -> tuple[Array, tuple[Array, Array]]:
-    """A primitive has one output, so the mean and the variance are appended to `statistics`."""
+    """An operation has one output, so the mean and the variance are appended to `statistics`."""
     mean, axes, wide = pointwise(x).mean, _batch_axes(x), _wide(x)
     centre = mean(wide, axes)
     centred = wide - per_channel(centre, x)
@@ -249,7 +286,7 @@ def moving_average(running: Tensor, batch: Tensor, momentum: float) -> Tensor:
     return _moving_average(running, batch, momentum=momentum).astype(running.dtype)
 
 
-@primitive(promote="float", name="batch_norm")
+@op(promote="float", name="batch_norm")
 def _moving_average(running: Array, batch: Array, *, momentum: float) -> Array:
     return (1 - momentum) * running + momentum * batch
 

@@ -7,10 +7,12 @@ from burngen.tensor.operands import widened
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.conv import fit_window, images
 from burngen.tensor.ops.settings import Sizes
+from burngen.tensor.public import public
 
 Pair = tuple[int, int]
 
 
+@public
 def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
     """From `[batch, channels * r * r, h, w]` to `[batch, channels, h * r, w * r]`."""
     r = settings.count("pixel_shuffle", "upscale_factor", upscale_factor)
@@ -26,6 +28,7 @@ def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
     return blocks.reshape(batch, channels, height * r, width * r)
 
 
+@public
 def pixel_unshuffle(x: Tensor, downscale_factor: int) -> Tensor:
     """From `[batch, channels, h * r, w * r]` to `[batch, channels * r * r, h, w]`."""
     r = settings.count("pixel_unshuffle", "downscale_factor", downscale_factor)
@@ -52,6 +55,7 @@ def patch_settings(
     )
 
 
+@public
 def unfold4d(
     x: Tensor, kernel_size: Sizes, *, stride: Sizes = 1, padding: Sizes = 0, dilation: Sizes = 1
 ) -> Tensor:
@@ -72,6 +76,7 @@ def _taps(window: Window, axis: int, count: int) -> list[slice]:
     return [slice(start, start + (count - 1) * step + 1, step) for start in starts]
 
 
+@public
 def fold4d(
     x: Tensor,
     output_size: Sizes,

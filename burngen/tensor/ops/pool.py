@@ -7,13 +7,17 @@ import numpy as np
 
 from burngen.backend import Array
 from burngen.backend.kernels import Window, windows
+from burngen.backend.lengths import equal
 from burngen.backend.registry import backend_of, is_symbolic
 from burngen.errors import ArgumentError
-from burngen.tensor import Tensor, primitive, stack
+from burngen.tensor import Tensor, stack
 from burngen.tensor.dtypes import FLOAT32, is_half
+from burngen.tensor.nodes import is_open
+from burngen.tensor.operation import op
 from burngen.tensor.ops import settings
-from burngen.tensor.ops.conv import Shape, fit_window, images
+from burngen.tensor.ops.conv import Shape, emit_sliding, fit_window, images
 from burngen.tensor.ops.settings import Padding, Sizes
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 
 Sides = tuple[tuple[int, int], ...]
@@ -58,6 +62,7 @@ def _fit(
     return fit_window(place, x.shape, size, stride, longer, dilation), given
 
 
+@public
 def max_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -73,6 +78,7 @@ def max_pool1d(
     return _max_pool(x, window=_fit("max_pool1d", x, checked, ceil_mode)[0])
 
 
+@public
 def max_pool2d(
     x: Tensor,
     kernel_size: Sizes,
@@ -88,7 +94,7 @@ def max_pool2d(
     return _max_pool(x, window=_fit("max_pool2d", x, checked, ceil_mode)[0])
 
 
-@primitive(promote="float")
+@op(promote="float")
 def _max_pool(x: Array, *, window: Window) -> Array:
     return windows(x).max_pool(x, window)
 
@@ -100,6 +106,13 @@ def _max_pool_vjp(grad: Array, out: Array, x: Array, *, window: Window) -> Array
     return windows(x).max_pool_grad(grad, out, x, window)
 
 
+@_max_pool.node
+def _max_pool_node(x: Tensor, *, window: Window) -> Tensor:
+    args = {"kernel_size": window.size, "dilation": window.dilation}
+    return emit_sliding("max_pool", x, x.shape[1], window, -math.inf, **args)
+
+
+@public
 def avg_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -113,6 +126,7 @@ def avg_pool1d(
     return _checked_average(1, x, kernel_size, stride, padding, count_include_pad, ceil_mode)
 
 
+@public
 def avg_pool2d(
     x: Tensor,
     kernel_size: Sizes,
@@ -141,44 +155,63 @@ def _checked_average(
     window, counted = _fit(place, x, checked, ceil_mode)
     if not settings.flag(place, "count_include_pad", count_include_pad):
         counted = ((0, 0),) * axes
-    return _average(x, window, counted)
+    return _avg_pool(x, window=window, counted=counted)
 
 
-def uncounted(window: Window, counted: Sides) -> Window:
+def _uncounted(window: Window, counted: Sides) -> Window:
     """The same window over an input that already has the padding `counted`."""
     pairs = zip(window.padding, counted, strict=True)
     return window._replace(padding=tuple((a - c, b - d) for (a, b), (c, d) in pairs))
 
 
-def _average(x: Tensor, window: Window, counted: Sides) -> Tensor:
-    """The mean of each window, in which the part `counted` of the padding counts as zeros."""
+def _counts(x: Array, window: Window, counted: Sides) -> Array:
+    """How many elements each window has, with the part `counted` of the padding."""
     if counted == window.padding:
-        return _avg_pool(x, window=window, count=math.prod(window.size))
-    xp = backend_of(x._array).xp if any(map(is_symbolic, x.shape[2:])) else np
+        return math.prod(window.size)
+    xp = backend_of(x).xp if any(map(is_symbolic, x.shape[2:])) else np
     ones = xp.ones((1, 1, *window._replace(padding=counted).padded(x.shape[2:])), np.float32)
-    count = windows(ones).sum_pool(ones, uncounted(window, counted))
-    return _avg_pool(x, window=window, count=count)
+    return windows(ones).sum_pool(ones, _uncounted(window, counted))
 
 
-@primitive(promote="wide")
-def _avg_pool(x: Array, *, window: Window, count: Array) -> Array:
-    total = windows(x).sum_pool(x, window)
-    total /= count
-    return total
+@op(promote="wide", saves=True)
+def _avg_pool(x: Array, *, window: Window, counted: Sides) -> tuple[Array, Array]:
+    """The mean of each window, in which the part `counted` of the padding counts as zeros."""
+    total, counts = windows(x).sum_pool(x, window), _counts(x, window, counted)
+    total /= counts
+    return total, counts
 
 
 @_avg_pool.vjp
 @reads()
-def _avg_pool_vjp(grad: Array, out: Array, x: Array, *, window: Window, count: Array) -> Array:
-    return windows(x).sum_pool_grad(grad / count, x.shape, window)
+def _avg_pool_vjp(
+    grad: Array, out: Array, x: Array, *, window: Window, counted: Sides, saved: Array
+) -> Array:
+    return windows(x).sum_pool_grad(grad / saved, x.shape, window)
 
 
+@_avg_pool.node
+def _avg_pool_node(x: Tensor, *, window: Window, counted: Sides) -> Tensor:
+    def average(x: Tensor, window: Window, with_padding: bool) -> Tensor:
+        args = {"kernel_size": window.size, "count_include_pad": with_padding}
+        return emit_sliding("avg_pool", x, x.shape[1], window, 0, **args)
+
+    rest = _uncounted(window, counted)
+    if all(equal(pair, (0, 0)) for pair in rest.padding):
+        return average(x, window, True)
+    if not is_open(window.padding) and not any(map(any, counted)):
+        return average(x, window, False)
+    ones = Tensor.ones((1, 1, *window._replace(padding=counted).padded(x.shape[2:])), x.dtype)
+    return average(x, window, True) / average(ones, rest, True)
+
+
+@public
 def adaptive_avg_pool1d(x: Tensor, output_size: Sizes) -> Tensor:
     """Average a sequence of any length to `output_size`. See `nn.AdaptiveAvgPool1d`."""
     counts = settings.counts("adaptive_avg_pool1d", "output_size", output_size, 1)
     return _adaptive_average(images("adaptive_avg_pool1d", x, 1), counts)
 
 
+@public
 def adaptive_avg_pool2d(x: Tensor, output_size: Sizes) -> Tensor:
     """Average an image of any size to `output_size`. See `nn.AdaptiveAvgPool2d`."""
     counts = settings.pair("adaptive_avg_pool2d", "output_size", output_size)

@@ -5,11 +5,14 @@ As single operations they keep the tape short, and compile on JAX to a loop of a
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import lstm_of, pointwise, sequences
 from burngen.backend.kernels.sums import product, total
-from burngen.tensor.primitive import primitive
+from burngen.backend.protocol import Shape
+from burngen.tensor.operation import op
+from burngen.tensor.tensor import Tensor
 
 Arrays = tuple[Array, ...]
 
@@ -28,7 +31,16 @@ def _weight_gradient(inputs: Array, grad: Array) -> Array:
     return product(inputs.reshape(-1, inputs.shape[2]).T, grad.reshape(-1, grad.shape[2]))
 
 
-@primitive(promote="float", saves=True)
+def _states(more: int) -> Callable[..., Shape]:
+    """The shape rule of a result with a state for each step, and `more` besides."""
+
+    def rule(projected: Tensor, weight: Tensor, *others: Any, **options: Any) -> Shape:
+        return projected.shape[0] + more, projected.shape[1], weight.shape[0]
+
+    return rule
+
+
+@op(promote="float", saves=True, shape=_states(1))
 def lstm(projected: Array, weight: Array, cell: Array, hidden: Array) -> tuple[Array, Arrays]:
     """The hidden state after each step, then the last cell state: `[steps + 1, batch, d_hidden]`.
 
@@ -54,7 +66,7 @@ def _lstm_vjp(
     return sums, _weight_gradient(_before(hidden, out[:-1]), sums), *first
 
 
-@primitive(promote="float", saves=True)
+@op(promote="float", saves=True, shape=_states(0))
 def gru(
     projected: Array, gate_weight: Array, weight: Array, bias: Array, hidden: Array, *, after: bool
 ) -> tuple[Array, Arrays]:
@@ -142,7 +154,7 @@ _gru_after_step, _gru_before_step = partial(_gru_step, True), partial(_gru_step,
 _gru_after_back, _gru_before_back = partial(_gru_back, True), partial(_gru_back, False)
 
 
-@primitive(promote="float")
+@op(promote="float", shape=_states(0))
 def rnn(projected: Array, weight: Array, hidden: Array, *, relu: bool, clip: float | None) -> Array:
     """The hidden state after each step: `[steps, batch, d_hidden]`.
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.kernels import pointwise, sums
+from burngen.backend.lengths import most
 from burngen.backend.protocol import Shape
 from burngen.errors import ShapeError
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import Axes, many_axes, one_axis
 from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_float, is_half
 from burngen.tensor.grad_mode import statistic_dtype
+from burngen.tensor.nodes import emit, same
+from burngen.tensor.operation import op
 from burngen.tensor.ops.arithmetic import where
-from burngen.tensor.primitive import primitive
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
 
@@ -37,13 +41,32 @@ def _filled_axes(name: str, x: Tensor, axis: Axes) -> Shape:
     return axes
 
 
+def _reduced(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
+    """The shape rule of a reduction."""
+    return tuple(1 if at in axes else n for at, n in enumerate(shape) if keepdims or at not in axes)
+
+
+def countable(x: Tensor) -> Tensor:
+    """An export's targets compute nothing on bools, so those become integers."""
+    return x.astype(INT32) if x.dtype == BOOL else x
+
+
+def _reduction_node(name: str, x: Tensor, *, axes: Shape, keepdims: bool) -> Tensor:
+    if name in ("sum", "prod"):
+        x = x.astype(accumulator(x.dtype))
+    if not axes:
+        return same(x)
+    wide, shape = countable(x), _reduced(x.shape, axes, keepdims)
+    return emit(name, wide.dtype, shape, x=wide, axes=axes, keepdims=keepdims).astype(x.dtype)
+
+
 @advise_on_arguments
 def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The sum. Bools and small integers are summed in 32 bits."""
     return _sum(x, axes=many_axes("sum", axis, x.shape), keepdims=keepdims)
 
 
-@primitive(promote="common")
+@op(promote="common", autocast="float32")
 def _sum(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     if is_float(x.dtype):
         return sums.total(x, axes, keepdims)
@@ -56,13 +79,16 @@ def _sum_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) 
     return backend_of(x).xp.broadcast_to(_kept(grad, x, axes), x.shape)
 
 
+_sum.node(functools.partial(_reduction_node, "sum"))
+
+
 @advise_on_arguments
 def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The mean, as a float. That of no elements is nan."""
     return _mean(x, axes=many_axes("mean", axis, x.shape), keepdims=keepdims)
 
 
-@primitive(promote="wide")
+@op(promote="wide", autocast="float32")
 def _mean(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     if backend_of(x) is NUMPY:  # Faster than NumPy's `mean`, which also warns on no elements.
         return sums.total(x, axes, keepdims) / _count(x.shape, axes)
@@ -76,7 +102,10 @@ def _mean_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool)
     return backend_of(x).xp.broadcast_to(_kept(grad * share, x, axes), x.shape)
 
 
-@advise_on_arguments
+_mean.node(functools.partial(_reduction_node, "mean"))
+
+
+@public
 def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance: squared deviations over `n - ddof`. Burn's and PyTorch's is `ddof=1`."""
     axes = many_axes("var", axis, x.shape)
@@ -84,10 +113,10 @@ def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) 
         wide = var(x.astype(FLOAT32), axes, ddof=ddof, keepdims=keepdims)
         return wide.astype(statistic_dtype(x.dtype))
     squares = (x - mean(x, axes, keepdims=True)) ** 2
-    return sum(squares, axes, keepdims=keepdims) / builtins.max(_count(x.shape, axes) - ddof, 0)
+    return sum(squares, axes, keepdims=keepdims) / most(_count(x.shape, axes) - ddof, 0)
 
 
-@advise_on_arguments
+@public
 def std(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
     axes = many_axes("std", axis, x.shape)
@@ -97,6 +126,7 @@ def std(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) 
     return safe_sqrt(var(x, axes, ddof=ddof, keepdims=keepdims))
 
 
+@public
 def safe_sqrt(x: Tensor) -> Tensor:
     """The root, with a gradient of 0 at 0. An infinite one would make every weight nan."""
     zero = x == 0
@@ -113,7 +143,7 @@ def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _prod(x, axes=axes, keepdims=keepdims)
 
 
-@primitive(promote="common")
+@op(promote="common")
 def _prod(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return x.prod(axes, dtype=accumulator(x.dtype), keepdims=keepdims)
 
@@ -131,6 +161,9 @@ def _prod_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool)
     return _kept(grad, x, axes) * xp.moveaxis((before * after).reshape(moved.shape), front, axes)
 
 
+_prod.node(functools.partial(_reduction_node, "prod"))
+
+
 @advise_on_arguments
 def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
     """Running sums along `axis`, or of all elements in order. Only bools are widened."""
@@ -143,7 +176,7 @@ def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
     return _cumsum(x, axis=axis)
 
 
-@primitive(promote="common")
+@op(promote="common")
 def _cumsum(x: Array, *, axis: int) -> Array:
     if is_float(x.dtype):
         return sums.running_total(x, axis)
@@ -155,6 +188,12 @@ def _cumsum(x: Array, *, axis: int) -> Array:
 def _cumsum_vjp(grad: Array, out: Array, x: Array, *, axis: int) -> Array:
     flip = backend_of(x).xp.flip
     return flip(sums.running_total(flip(grad, axis), axis), axis)
+
+
+@_cumsum.node
+def _cumsum_node(x: Tensor, *, axis: int) -> Tensor:
+    x = countable(x)
+    return emit("cumsum", x.dtype, x.shape, x=x, axis=axis)
 
 
 @advise_on_arguments
@@ -169,12 +208,12 @@ def min(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _min(x, axes=_filled_axes("min", x, axis), keepdims=keepdims)
 
 
-@primitive(promote="common")
+@op(promote="common")
 def _max(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return x.max(axes, keepdims=keepdims)
 
 
-@primitive(promote="common")
+@op(promote="common")
 def _min(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return x.min(axes, keepdims=keepdims)
 
@@ -188,6 +227,10 @@ def _extreme_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bo
     winners = winners.astype(FLOAT32 if x.itemsize < 4 else x.dtype)  # Ties may be many.
     share = _kept(grad, x, axes).astype(winners.dtype) / sums.total(winners, axes, True)
     return pointwise(x).gated(winners, share)
+
+
+_max.node(functools.partial(_reduction_node, "max"))
+_min.node(functools.partial(_reduction_node, "min"))
 
 
 @advise_on_arguments
@@ -208,31 +251,50 @@ def _position(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     return _arg_extreme(x, which=name, axis=axis, keepdims=keepdims)
 
 
-@primitive(promote="common")
+@op(promote="common")
 def _arg_extreme(x: Array, *, which: str, axis: int | None, keepdims: bool) -> Array:
     return getattr(x, which)(axis, keepdims=keepdims).astype(INT32)
 
 
-@advise_on_arguments
+@_arg_extreme.node
+def _arg_extreme_node(x: Tensor, *, which: str, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is None:
+        found = _arg_extreme(x.flatten(), which=which, axis=0, keepdims=False)
+        return found.reshape((1,) * x.ndim) if keepdims else found
+    shape = _reduced(x.shape, (axis,), keepdims)
+    return emit(which, INT32, shape, x=countable(x), axis=axis, keepdims=keepdims)
+
+
+@public
 def any(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether any element is non-zero."""
     return _any(x, axes=many_axes("any", axis, x.shape), keepdims=keepdims)
 
 
-@advise_on_arguments
+@public
 def all(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether every element is non-zero."""
     return _all(x, axes=many_axes("all", axis, x.shape), keepdims=keepdims)
 
 
-@primitive
+@op()
 def _any(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return x.astype(BOOL).any(axes, keepdims=keepdims)
 
 
-@primitive
+@_any.composed
+def _any_composed(x: Tensor, *, axes: Shape, keepdims: bool) -> Tensor:
+    return x.astype(BOOL).sum(axes, keepdims=keepdims) > 0
+
+
+@op()
 def _all(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return x.astype(BOOL).all(axes, keepdims=keepdims)
+
+
+@_all.composed
+def _all_composed(x: Tensor, *, axes: Shape, keepdims: bool) -> Tensor:
+    return (~x.astype(BOOL)).sum(axes, keepdims=keepdims) == 0
 
 
 def _peak(x: Array, axes: Shape) -> Array:
@@ -260,7 +322,7 @@ def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     return _softmax(x, axes=many_axes("softmax", axis, x.shape))
 
 
-@primitive(promote="wide")
+@op(promote="wide", autocast="float32")
 def _softmax(x: Array, *, axes: Shape) -> Array:
     return _softmax_of(x, axes)
 
@@ -279,7 +341,7 @@ def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     return _log_softmax(x, axes=many_axes("log_softmax", axis, x.shape))
 
 
-@primitive(promote="wide")
+@op(promote="wide", autocast="float32")
 def _log_softmax(x: Array, *, axes: Shape) -> Array:
     xp = backend_of(x).xp
     shifted = x - _peak(x, axes)
@@ -293,13 +355,25 @@ def _log_softmax_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array
     return grad - backend_of(x).xp.exp(out) * sums.total(grad, axes, True)
 
 
-@advise_on_arguments
+def _softmax_node(name: str, x: Tensor, *, axes: Shape) -> Tensor:
+    if len(axes) == 1:
+        return emit(name, x.dtype, x.shape, x=x, axis=axes[0])
+    total = x.logsumexp(axes, keepdims=True)
+    logs = x - where(total == -math.inf, 0, total)
+    return logs.exp() if name == "softmax" else logs
+
+
+_softmax.node(functools.partial(_softmax_node, "softmax"))
+_log_softmax.node(functools.partial(_softmax_node, "log_softmax"))
+
+
+@public
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow. A row that is all -inf gives -inf and no gradient."""
     return _logsumexp(x, axes=many_axes("logsumexp", axis, x.shape), keepdims=keepdims)
 
 
-@primitive(promote="wide")
+@op(promote="wide", autocast="float32")
 def _logsumexp(x: Array, *, axes: Shape, keepdims: bool) -> Array:
     xp, peak = backend_of(x).xp, _peak(x, axes)
     total = sums.total(xp.exp(x - peak), axes, True)
@@ -310,3 +384,11 @@ def _logsumexp(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 @_logsumexp.vjp
 def _logsumexp_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
     return _kept(grad, x, axes) * _softmax_of(x, axes)
+
+
+@_logsumexp.composed
+def _logsumexp_composed(x: Tensor, *, axes: Shape, keepdims: bool) -> Tensor:
+    peak = _max(x, axes=axes, keepdims=True)
+    peak = where(peak.isfinite(), peak, 0)
+    out = (x - peak).exp().sum(axes, keepdims=True).log() + peak
+    return out if keepdims else out.squeeze(axes)

@@ -3,10 +3,11 @@
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from burngen.backend.lengths import is_dynamic
 from burngen.errors import ArgumentError
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -34,14 +35,17 @@ def counts(place: str, name: str, value: object, axes: int, least: int = 1) -> t
     return tuple(count(place, name, item, least) for item in value)
 
 
-def extents(place: str, name: str, value: object, axes: int) -> tuple[int, ...]:
+def extents(place: str, name: str, value: Any, axes: int) -> tuple[int, ...]:
     """`counts` for the size of a result, which in an export may be that of a dynamic axis."""
+    given = value if isinstance(value, list | tuple) else [value] * axes
+    if is_dynamic(*given):
+        return tuple(size if is_dynamic(size) else int(size) for size in given)
     return counts(place, name, value, axes)
 
 
-def position(place: str, name: str, value: object) -> int:
+def position(place: str, name: str, value: int) -> int:
     """A `count` from 0, which in an export may be the size of a dynamic axis."""
-    return count(place, name, value, least=0)
+    return value if is_dynamic(value) else count(place, name, value, least=0)
 
 
 def pair(place: str, name: str, value: object, least: int = 1) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from burngen.backend import Array, backend_of
+from burngen.backend.context import context
+from burngen.backend.lengths import agreed, at_least, equal, is_dynamic, most, replaced
 from burngen.backend.protocol import Shape
+from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import (
@@ -24,16 +28,23 @@ from burngen.tensor.checks import (
     one_axis,
 )
 from burngen.tensor.convert import host_copy
+from burngen.tensor.nodes import emit, same
 from burngen.tensor.operands import Operand, held
+from burngen.tensor.operation import op
 from burngen.tensor.ops.arithmetic import where
-from burngen.tensor.primitive import primitive
+from burngen.tensor.ops.creation import full
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
+
+_Widths = tuple[Shape, ...]
 
 
 def reshape(x: Tensor, *shape: ShapeLike) -> Tensor:
     """The same elements in `shape`, given as one tuple or as several sizes. One may be -1."""
     sizes = integers("reshape", shape[0] if len(shape) == 1 else shape)
+    if context.recording is not None:  # The example has passed the check below.
+        return _reshape(x, shape=tuple(_not_the_rest(size, x.shape) for size in sizes))
     count, known = math.prod(x.shape), math.prod(sizes)
     if negative := [size for size in sizes if size < 0]:
         fits = negative == [-1] and known != 0 and count % -known == 0
@@ -44,7 +55,17 @@ def reshape(x: Tensor, *shape: ShapeLike) -> Tensor:
     return _reshape(x, shape=sizes)
 
 
-@primitive
+def _not_the_rest(size: int, shape: Shape) -> int:
+    """For a short input, `length - 2` is -1, which Python takes for an empty rest."""
+    return size if type(size) is int or any(equal(size, each) for each in shape) else most(size, 0)
+
+
+def _reshaped(x: Tensor, *, shape: Shape) -> Shape:
+    known = math.prod(size for size in shape if not equal(size, -1))
+    return tuple(math.prod(x.shape) // known if equal(size, -1) else size for size in shape)
+
+
+@op(shape=_reshaped)
 def _reshape(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
@@ -55,7 +76,7 @@ def _reshape_vjp(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
     return grad.reshape(x.shape)
 
 
-@advise_on_arguments
+@public
 def flatten(x: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     """Merge the axes from `start_axis` to `end_axis`, both included: all of them by default."""
     shape = x.shape or (1,)
@@ -66,18 +87,23 @@ def flatten(x: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     return _reshape(x, shape=(*shape[:first], merged, *shape[last + 1 :]))
 
 
-@advise_on_arguments
+@public
 def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     """Drop the given axes, which have size 1, or all such axes."""
     shape = x.shape
     axes = many_axes("squeeze", axis, shape)
+    if axis is None and is_dynamic(*shape):
+        refuse(
+            f"squeeze() of shape {shape} would drop a dynamic axis whenever its size is 1. "
+            "Name the axes, as in squeeze(-1)."
+        )
     if axis is not None and any(shape[each] != 1 for each in axes):
         raise ShapeError(f"squeeze: expected size 1 along axis {axis}, got shape {shape}.")
-    kept = (size for each, size in enumerate(shape) if size != 1 or each not in axes)
+    kept = (size for each, size in enumerate(shape) if each not in axes or size != 1)
     return _reshape(x, shape=tuple(kept))
 
 
-@advise_on_arguments
+@public
 def unsqueeze(x: Tensor, axis: int | Sequence[int] = 0) -> Tensor:
     """Add axes of size 1, at these positions of the result."""
     new = integers("unsqueeze", axis)
@@ -101,7 +127,7 @@ def transpose(x: Tensor, *axes: int | Sequence[int]) -> Tensor:
     return _permuted(x, many_axes("transpose", given, shape))
 
 
-@advise_on_arguments
+@public
 def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     shape = x.shape
@@ -114,18 +140,18 @@ def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
 def _permuted(x: Tensor, order: Shape) -> Tensor:
     if (quantized := x._quantized) is not None:
         return quantized.permuted(order)
-    return _transpose(x, order=order)
+    return _transpose(x, axes=order)
 
 
-@primitive
-def _transpose(x: Array, *, order: Shape) -> Array:
-    return x.transpose(order)
+@op(shape=lambda x, *, axes: tuple(x.shape[at] for at in axes))
+def _transpose(x: Array, *, axes: Shape) -> Array:
+    return x.transpose(axes)
 
 
 @_transpose.vjp
 @reads()
-def _transpose_vjp(grad: Array, out: Array, x: Array, *, order: Shape) -> Array:
-    return grad.transpose([order.index(axis) for axis in range(len(order))])
+def _transpose_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
+    return grad.transpose([axes.index(axis) for axis in range(len(axes))])
 
 
 def broadcast_to(x: Tensor, shape: ShapeLike) -> Tensor:
@@ -136,7 +162,7 @@ def broadcast_to(x: Tensor, shape: ShapeLike) -> Tensor:
     return _broadcast_to(x, shape=target)
 
 
-@primitive
+@op()
 def _broadcast_to(x: Array, *, shape: Shape) -> Array:
     return backend_of(x).xp.broadcast_to(x, shape)
 
@@ -147,7 +173,17 @@ def _broadcast_to_vjp(grad: Array, out: Array, x: Array, *, shape: Shape) -> Arr
     return grad
 
 
-@advise_on_arguments
+@_broadcast_to.node
+def _broadcast_to_node(x: Tensor, *, shape: Shape) -> Tensor:
+    return emit("broadcast_to", x.dtype, shape, x=x)
+
+
+def stretched(x: Tensor, shape: Shape) -> Tensor:
+    """In an export, `x` with a shape that it is known to broadcast to."""
+    return x if equal(x.shape, shape) else _broadcast_to_node(x, shape=shape)
+
+
+@public
 def repeat(x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`, as NumPy does: `[a, b]` becomes `[a, a, b, b]`."""
     if (repeats := integer("repeat", "repeats", repeats)) < 0:
@@ -156,8 +192,8 @@ def repeat(x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
         x, axis = flatten(x), 0
     axis = one_axis("repeat", axis, x.shape)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    stretched = _broadcast_to(unsqueeze(x, axis + 1), shape=(*before, size, repeats, *after))
-    return _reshape(stretched, shape=(*before, size * repeats, *after))
+    copies = _broadcast_to(unsqueeze(x, axis + 1), shape=(*before, size, repeats, *after))
+    return _reshape(copies, shape=(*before, size * repeats, *after))
 
 
 @advise_on_arguments
@@ -166,7 +202,7 @@ def flip(x: Tensor, axis: Axes = None) -> Tensor:
     return _flip(x, axes=many_axes("flip", axis, x.shape))
 
 
-@primitive
+@op()
 def _flip(x: Array, *, axes: Shape) -> Array:
     return backend_of(x).xp.flip(x, axes)
 
@@ -177,19 +213,24 @@ def _flip_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
     return backend_of(x).xp.flip(grad, axes)
 
 
-@advise_on_arguments
+@_flip.node
+def _flip_node(x: Tensor, *, axes: Shape) -> Tensor:
+    return emit("flip", x.dtype, x.shape, x=x, axes=axes) if axes else same(x)
+
+
+@public
 def tril(x: Tensor, k: int = 0) -> Tensor:
     """Zero what lies above diagonal `k` of the last two axes."""
     return _triangle(x, which="tril", k=integer("tril", "k", k))
 
 
-@advise_on_arguments
+@public
 def triu(x: Tensor, k: int = 0) -> Tensor:
     """Zero what lies below diagonal `k` of the last two axes."""
     return _triangle(x, which="triu", k=integer("triu", "k", k))
 
 
-@primitive
+@op()
 def _triangle(x: Array, *, which: str, k: int) -> Array:
     if x.ndim < 2:
         raise ShapeError(f"{which}: expected at least 2 axes, got shape {x.shape}.")
@@ -200,6 +241,13 @@ def _triangle(x: Array, *, which: str, k: int) -> Array:
 @reads()
 def _triangle_vjp(grad: Array, out: Array, x: Array, *, which: str, k: int) -> Array:
     return getattr(backend_of(x).xp, which)(grad, k)
+
+
+@_triangle.composed
+def _triangle_composed(x: Tensor, *, which: str, k: int) -> Tensor:
+    columns, rows = (Tensor.arange(x.shape[at], device=x.device) for at in (-1, -2))
+    diagonals = columns - rows.unsqueeze(1)
+    return where(diagonals <= k if which == "tril" else diagonals >= k, x, False)
 
 
 def pad(
@@ -214,29 +262,44 @@ def pad(
 
     The mode `"reflect"` mirrors the tensor about its border instead, and `"edge"` repeats that.
     """
-    try:
-        pairs = np.broadcast_to(np.asarray(widths), (x.ndim, 2))
-    except ValueError:
-        pairs = None
-    if pairs is None or pairs.dtype.kind not in "iu" or (pairs < 0).any():
-        raise ArgumentError(
-            f"pad: expected a (before, after) pair of counts for each axis of {x.shape}, "
-            f"got {widths!r}."
-        )
+    pairs = _pairs(widths, x.shape)
     if mode not in ("constant", "reflect", "edge"):
         raise ArgumentError(f"pad: mode must be 'constant', 'reflect' or 'edge', got {mode!r}.")
     if mode != "constant":
         if isinstance(value, Tensor) or value != 0:
             raise ArgumentError(f"pad: the mode {mode!r} takes no value.")
-        return continued(x, pairs.tolist(), mode)
-    if not isinstance(value, Tensor):
-        return _pad(x, widths=pairs.tolist(), value=host_copy(value, x.dtype))
-    if value.shape:
+        return continued(x, pairs, mode)
+    if not isinstance(value, Tensor) and not is_dynamic(value):
+        return _pad(x, widths=pairs, value=host_copy(value, x.dtype))
+    if isinstance(value, Tensor) and value.shape:
         raise ShapeError(f"pad: expected one value, got shape {value.shape}.")
-    border = np.pad(np.zeros(x.shape, bool), pairs, constant_values=True) if x.ndim else False
-    return where(border, held(value, x.dtype), pad(x, widths))
+    border = pad(full(x.shape, 0.0, device=x.device), pairs, 1) > 0
+    fill = held(value, x.dtype) if isinstance(value, Tensor) else full((), value, x.dtype)
+    return where(border, fill, pad(x, pairs))
 
 
+def _pairs(widths: Any, shape: Shape) -> _Widths:
+    """`widths` as a (before, after) pair for each axis."""
+    rows = list(widths) if np.iterable(widths) and all(map(np.iterable, widths)) else [widths]
+    counts = [list(row) if np.iterable(row) else [row] for row in rows]
+    if len(counts) not in (1, len(shape)) or not all(
+        len(row) in (1, 2) and all(map(_is_count, row)) for row in counts
+    ):
+        raise ArgumentError(
+            f"pad: expected a (before, after) pair of counts for each axis of {shape}, "
+            f"got {widths!r}."
+        )
+    pairs = [integers("pad", (row[0], row[-1])) for row in counts]
+    return tuple((pairs * len(shape))[: len(shape)])
+
+
+def _is_count(value: Any) -> bool:
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    is_integer = kind in ("i", "u") or (isinstance(value, int) and type(value) is not bool)
+    return is_integer and not at_least(-1, value)
+
+
+@public
 def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
     """`x` padded with its own elements, by the mode "reflect" or "edge"."""
     for axis, (before, after) in enumerate(widths):
@@ -258,22 +321,30 @@ def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
     return +x
 
 
-def _interior(shape: Shape, widths: list[list[int]]) -> tuple[slice, ...]:
+def _interior(shape: Shape, widths: _Widths) -> tuple[slice, ...]:
     return tuple(slice(at, at + size) for size, (at, _) in zip(shape, widths, strict=True))
 
 
-@primitive
-def _pad(x: Array, *, widths: list[list[int]], value: Array) -> Array:
+@op()
+def _pad(x: Array, *, widths: _Widths, value: Array) -> Array:
     return backend_of(x).xp.pad(x, widths, constant_values=value) if widths else x
 
 
 @_pad.vjp
 @reads()
-def _pad_vjp(grad: Array, out: Array, x: Array, *, widths: list[list[int]], value: Array) -> Array:
+def _pad_vjp(grad: Array, out: Array, x: Array, *, widths: _Widths, value: Array) -> Array:
     return grad[_interior(x.shape, widths)]
 
 
-@advise_on_arguments
+@_pad.node
+def _pad_node(x: Tensor, *, widths: _Widths, value: Array) -> Tensor:
+    if not widths:
+        return same(x)
+    shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+    return emit("pad", x.dtype, shape, x=x, widths=widths, value=value.item())
+
+
+@public
 def split(x: Tensor, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut along `axis`, as NumPy does: into `sections` equal parts, or at a list of positions."""
     axis = one_axis("split", axis, x.shape)
@@ -314,7 +385,7 @@ def _explain_concat(name: str, *parts: Array, axis: int) -> None:
             )
 
 
-@primitive(promote="exact", explain=_explain_concat)
+@op(promote="exact", explain=_explain_concat)
 def _concat(*parts: Array, axis: int) -> Array:
     return backend_of(parts[0]).xp.concatenate(parts, one_axis("concat", axis, parts[0].shape))
 
@@ -326,7 +397,15 @@ def _concat_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Arra
     return tuple(backend_of(grad).xp.split(grad, list(edges), axis))
 
 
-@advise_on_arguments
+@_concat.node
+def _concat_node(*parts: Tensor, axis: int) -> Tensor:
+    axis = one_axis("concat", axis, parts[0].shape)
+    columns: list[Sequence[int]] = list(zip(*(part.shape for part in parts), strict=True))
+    shape = replaced([functools.reduce(agreed, each) for each in columns], axis, sum(columns[axis]))
+    return emit("concat", parts[0].dtype, shape, tensors=list(parts), axis=axis)
+
+
+@public
 def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return _stack(*_several("stack", tensors), axis=axis)
@@ -341,7 +420,7 @@ def _explain_stack(name: str, *parts: Array, axis: int) -> None:
             )
 
 
-@primitive(promote="exact", explain=_explain_stack)
+@op(promote="exact", explain=_explain_stack)
 def _stack(*parts: Array, axis: int) -> Array:
     return backend_of(parts[0]).xp.stack(parts, one_axis("stack", axis, parts[0].shape, extra=1))
 
@@ -350,3 +429,8 @@ def _stack(*parts: Array, axis: int) -> Array:
 @reads()
 def _stack_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
     return tuple(backend_of(grad).xp.moveaxis(grad, axis, 0))
+
+
+@_stack.composed
+def _stack_composed(*parts: Tensor, axis: int) -> Tensor:
+    return concat([unsqueeze(part, axis) for part in parts], axis)

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend.context import context
+from burngen.backend.recording import refuse
 from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError, ShapeError
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import INT32, is_float
+from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, as_tensor, held
+from burngen.tensor.operation import op
 from burngen.tensor.ops import indexing
 from burngen.tensor.ops.indexing import Key
-from burngen.tensor.primitive import primitive
 from burngen.tensor.tensor import Tensor, holds_tensors
 
 
@@ -36,23 +39,28 @@ class Selection:
 
     def set(self, value: Operand) -> Tensor:
         """Replace them. Where an index repeats, one value stays and gets the gradient."""
-        return updated(self._x, self._key, value, "set")
+        return _updated(self._x, self._key, value, "set")
 
     def add(self, value: Operand) -> Tensor:
         """Add to them. Repeated indices accumulate."""
-        return updated(self._x, self._key, value, "add")
+        return _updated(self._x, self._key, value, "add")
 
     def max(self, value: Operand) -> Tensor:
         """Raise them to at least `value`. Ties share the gradient evenly."""
-        return updated(self._x, self._key, value, "max")
+        return _updated(self._x, self._key, value, "max")
 
     def min(self, value: Operand) -> Tensor:
         """Lower them to at most `value`. Ties share the gradient evenly."""
-        return updated(self._x, self._key, value, "min")
+        return _updated(self._x, self._key, value, "min")
 
 
-def updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
+def _updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
     name = f"at[...].{how}"
+    if context.recording is not None and is_open([x, key, value]):
+        refuse(
+            f"{name} cannot be exported. For a block write x.slice_assign(ranges, value), "
+            "for a mask bg.where(mask, value, x), and for a sum by index a product with F.one_hot."
+        )
     if x.dtype.kind in "biu" and not hasattr(value, "dtype") and not holds_tensors(value):
         value = np.asarray(value)
     if not is_float(x.dtype) and is_float(getattr(value, "dtype", None) or as_tensor(value).dtype):
@@ -82,9 +90,9 @@ def _scattered(x: Array, values: Array, *, key: Key, how: str) -> Array:
     return out
 
 
-_scatter = primitive(promote="common", name="at")(_scattered)
+_scatter = op(promote="common", name="at")(_scattered)
 # In 16 bits, a sum would stop growing after a few hundred repeats.
-_scatter_floats = primitive(promote="wide", name="at")(_scattered)
+_scatter_floats = op(promote="wide", name="at")(_scattered)
 
 
 @_scatter_floats.vjp

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import Axes, many_axes
 from burngen.tensor.dtypes import FLOAT32, is_half, promote
 from burngen.tensor.grad_mode import statistic_dtype
@@ -12,6 +11,7 @@ from burngen.tensor.operands import as_tensor
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.reductions import safe_sqrt
+from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor
 
 
@@ -20,7 +20,7 @@ def _widened(x: Tensor) -> Tensor:
     return x.astype(FLOAT32 if is_half(x.dtype) else promote("float", x.dtype))
 
 
-@advise_on_arguments
+@public
 def norm(x: Tensor, axis: Axes = None, *, ord: float = 2, keepdims: bool = False) -> Tensor:
     """The vector norm `sum(abs(x) ** ord) ** (1 / ord)`. That of zeros has the gradient 0.
 
@@ -40,7 +40,7 @@ def norm(x: Tensor, axis: Axes = None, *, ord: float = 2, keepdims: bool = False
     return out.astype(statistic_dtype(promote("float", x.dtype)))
 
 
-@advise_on_arguments
+@public
 def normalize(x: Tensor, axis: Axes = -1, *, ord: float = 2, eps: float = 1e-12) -> Tensor:
     """`x / max(x.norm(axis), eps)`: vectors of length 1. PyTorch's default axis is 1."""
     x, eps = as_tensor(x), settings.number("normalize", "eps", eps, least=0)
@@ -49,7 +49,7 @@ def normalize(x: Tensor, axis: Axes = -1, *, ord: float = 2, eps: float = 1e-12)
     return unit.astype(statistic_dtype(promote("float", x.dtype)))
 
 
-@advise_on_arguments
+@public
 def cosine_similarity(a: Tensor, b: Tensor, axis: int = -1, *, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors, which broadcast. PyTorch's default axis is 1."""
     a, eps = as_tensor(a), settings.number("cosine_similarity", "eps", eps, least=0)

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from burngen.backend import Array, backend_of, is_tracer
+from burngen.backend.context import context
+from burngen.backend.lengths import at_least, from_front, is_dynamic
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.backend.tracing import require_range
 from burngen.errors import DTypeError, IndexingError, ShapeError
 from burngen.tensor.accumulation import Part
-from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import broadcasts_to, integer, one_axis
 from burngen.tensor.convert import host_copy, read_host
 from burngen.tensor.dtypes import BOOL, is_float
+from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, as_tensor, held
+from burngen.tensor.operation import op
+from burngen.tensor.ops import index_nodes
 from burngen.tensor.ops.indexing import index_array
-from burngen.tensor.primitive import primitive
+from burngen.tensor.ops.shapes import stretched
+from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 
-def _is_dynamic(position: object) -> bool:
+def _is_array(position: object) -> bool:
     return isinstance(position, Tensor) or is_jax_array(position)
 
 
@@ -29,10 +34,10 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
     """`start` as an int or a 0-d array, from which `length` elements lie inside the axis."""
     size = x.shape[axis]
     message = f"{name}: {length} elements from position {{}} do not fit axis {axis} of {x.shape}."
-    if not _is_dynamic(start):
+    if not _is_array(start):
         start = integer(name, "a start", start)
-        position = start + size if start < 0 else start
-        if not 0 <= position <= size - length:
+        position = from_front(start, size)
+        if context.recording is None and not 0 <= position <= size - length:
             raise IndexingError(message.format(start))
         return position
     array = index_array(name, start, x._array)
@@ -40,13 +45,13 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
         raise IndexingError(
             f"{name}: a start must be one integer, got {array.dtype} of shape {array.shape}."
         )
-    if length > size:
+    if at_least(length - 1, size):
         raise IndexingError(message.format("0 or later"))
     require_range(array, 0, size - length + 1, message)
-    return array.reshape(()) if array.ndim else array
+    return wrap(array).reshape(())._array if array.ndim else array
 
 
-@advise_on_arguments
+@public
 def narrow(x: Tensor, axis: int, start: int | Tensor, length: int) -> Tensor:
     """`length` elements of `axis` from `start`, which may be a tensor, also under `bg.jit`."""
     axis = one_axis("narrow", axis, x.shape)
@@ -57,7 +62,7 @@ def narrow(x: Tensor, axis: int, start: int | Tensor, length: int) -> Tensor:
     return _narrow(x, starts=starts, shape=tuple(shape))
 
 
-@primitive
+@op()
 def _narrow(x: Array, *, starts: list[Array], shape: Shape) -> Array:
     return backend_of(x).read_slice(x, starts, shape)
 
@@ -73,6 +78,10 @@ def _narrow_vjp(grad: Array, out: Array, x: Array, *, starts: list[Array], shape
     return backend.write_slice(backend.xp.zeros_like(x), starts, grad)
 
 
+_narrow.node(index_nodes.narrowed)
+
+
+@public
 def slice_assign(x: Tensor, ranges: Any, value: Operand) -> Tensor:
     """A copy with one block replaced by `value`, which is cast to this tensor's dtype.
 
@@ -97,7 +106,9 @@ def slice_assign(x: Tensor, ranges: Any, value: Operand) -> Tensor:
 
     spans = [_span(x, axis, entry, block.shape[axis]) for axis, entry in enumerate(entries)]
     shape = tuple(length for _, length in spans)
-    if block.shape != shape:
+    if context.recording is not None and is_open([x, block, shape]):
+        block = stretched(block, shape)
+    elif block.shape != shape:
         if not broadcasts_to(block.shape, shape):
             raise _misfit(f"shape {shape}", given)
         block = block.broadcast_to(shape)
@@ -127,7 +138,9 @@ def _entries(ranges: Any, shape: Shape) -> list[Any]:
 
 
 def _block_for(x: Tensor, value: Operand) -> Tensor:
-    on_host = not (_is_dynamic(value) or holds_tensors(value))
+    if is_dynamic(value):
+        return Tensor.full((), cast(int, value), x.dtype)
+    on_host = not (_is_array(value) or holds_tensors(value))
     source = read_host(value) if on_host else as_tensor(value)
     if is_float(source.dtype) and not is_float(x.dtype):
         raise DTypeError(f"slice_assign: cannot put floats in a tensor of {x.dtype}. Use astype().")
@@ -144,7 +157,7 @@ def _span(x: Tensor, axis: int, entry: Any, given: int) -> tuple[Array, int]:
     if entry.step not in (None, 1):
         raise IndexingError(f"{name}: expected a step of 1, got {entry.step}.")
     start = 0 if entry.start is None else entry.start
-    if _is_dynamic(start) or _is_dynamic(entry.stop):
+    if _is_array(start) or _is_array(entry.stop):
         if entry.stop is not None:
             message = f"{name}: the value has {given} elements along axis {axis}, the range {{}}."
             length = as_tensor(entry.stop - start)._array
@@ -158,7 +171,7 @@ def _span(x: Tensor, axis: int, entry: Any, given: int) -> tuple[Array, int]:
     return _checked_start(name, x, axis, start, length), length
 
 
-@primitive
+@op()
 def _slice_assign(x: Array, block: Array, *, starts: list[Array]) -> Array:
     return backend_of(x).write_slice(x, starts, block)
 
@@ -173,3 +186,6 @@ def _slice_assign_vjp(
         backend.write_slice(grad, starts, backend.xp.zeros_like(block)) if needs[0] else None,
         backend.read_slice(grad, starts, block.shape) if needs[1] else None,
     )
+
+
+_slice_assign.node(index_nodes.assigned)

@@ -1,6 +1,6 @@
 """Each operation in Burn's terms.
 
-`RULES` has every operation of `CORE` that Burn can do. It also has public operations for which
+`RULES` has every core operation that Burn can do. It also has public operations for which
 Burn has a name of its own. Such a rule gives None to have the operation's body lowered instead.
 """
 
