@@ -1,26 +1,24 @@
 # Generated from burngen/nn. Do not edit: run `make generate`.
-from typing import Generic, TypeVar
-
 from burngen import runtime as _bg
 from burngen.base import Module
 
-_R = TypeVar("_R", bound=_bg.Record)
-
-class _Typed(Module, Generic[_R]):
-    def into_record(self) -> _R: ...
-    def load_record(self, record: _R) -> _bg.Self: ...
-
-class PRelu(_Typed[PRelu.Record]):
+class PRelu(Module):
     class Record(_bg.TypedRecord):
         alpha: _bg.Child[_bg.ParamRecord]
         alpha_value: _bg.Constant
 
-class SwiGlu(_Typed[SwiGlu.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class SwiGlu(Module):
     class Record(_bg.TypedRecord):
         linear_inner: _bg.Child[Linear.Record]
         linear_outer: _bg.Child[Linear.Record]
 
-class MultiHeadAttention(_Typed[MultiHeadAttention.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class MultiHeadAttention(Module):
     class Record(_bg.TypedRecord):
         query: _bg.Child[Linear.Record]
         key: _bg.Child[Linear.Record]
@@ -38,14 +36,20 @@ class MultiHeadAttention(_Typed[MultiHeadAttention.Record]):
         vdim: _bg.Constant
         score_scale: _bg.Constant
 
-class AttentionCache(_Typed[AttentionCache.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class AttentionCache(Module):
     class Record(_bg.TypedRecord):
         keys: _bg.BareTensor[None]
         values: _bg.BareTensor[None]
         position: _bg.BareTensor[None]
         capacity: _bg.Constant
 
-class Conv1d(_Typed[Conv1d.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Conv1d(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
@@ -55,7 +59,10 @@ class Conv1d(_Typed[Conv1d.Record]):
         groups: _bg.Constant
         padding: _bg.MutableConstant
 
-class Conv2d(_Typed[Conv2d.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Conv2d(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
@@ -65,7 +72,10 @@ class Conv2d(_Typed[Conv2d.Record]):
         groups: _bg.Constant
         padding: _bg.MutableConstant
 
-class Conv3d(_Typed[Conv3d.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Conv3d(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
@@ -75,7 +85,10 @@ class Conv3d(_Typed[Conv3d.Record]):
         groups: _bg.Constant
         padding: _bg.MutableConstant
 
-class ConvTranspose1d(_Typed[ConvTranspose1d.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class ConvTranspose1d(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
@@ -87,7 +100,10 @@ class ConvTranspose1d(_Typed[ConvTranspose1d.Record]):
         padding_out: _bg.Constant
         channels: _bg.Constant
 
-class ConvTranspose2d(_Typed[ConvTranspose2d.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class ConvTranspose2d(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
@@ -99,7 +115,10 @@ class ConvTranspose2d(_Typed[ConvTranspose2d.Record]):
         padding_out: _bg.Constant
         channels: _bg.Constant
 
-class ConvTranspose3d(_Typed[ConvTranspose3d.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class ConvTranspose3d(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
@@ -111,7 +130,10 @@ class ConvTranspose3d(_Typed[ConvTranspose3d.Record]):
         padding_out: _bg.Constant
         channels: _bg.Constant
 
-class CrossAttention(_Typed[CrossAttention.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class CrossAttention(Module):
     class Record(_bg.TypedRecord):
         query: _bg.Child[Linear.Record]
         key: _bg.Child[Linear.Record]
@@ -125,41 +147,62 @@ class CrossAttention(_Typed[CrossAttention.Record]):
         min_float: _bg.Constant
         quiet_softmax: _bg.Constant
 
-class Embedding(_Typed[Embedding.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Embedding(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         padding_idx: _bg.Constant
 
-class PositionWiseFeedForward(_Typed[PositionWiseFeedForward.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class PositionWiseFeedForward(Module):
     class Record(_bg.TypedRecord):
         linear_inner: _bg.Child[Linear.Record]
         linear_outer: _bg.Child[Linear.Record]
         dropout: _bg.Child[Module.Record]
         gelu: _bg.Nested
 
-class Linear(_Typed[Linear.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Linear(Module):
     class Record(_bg.TypedRecord):
         weight: _bg.Child[_bg.ParamRecord]
         bias: _bg.OptionalChild[_bg.ParamRecord]
 
-class LoraAdapter(_Typed[LoraAdapter.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class LoraAdapter(Module):
     class Record(_bg.TypedRecord):
         a: _bg.Child[_bg.ParamRecord]
         b: _bg.Child[_bg.ParamRecord]
         scale: _bg.Constant
 
-class LayerNorm(_Typed[LayerNorm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class LayerNorm(Module):
     class Record(_bg.TypedRecord):
         gamma: _bg.Child[_bg.ParamRecord]
         beta: _bg.OptionalChild[_bg.ParamRecord]
         epsilon: _bg.Constant
 
-class RmsNorm(_Typed[RmsNorm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class RmsNorm(Module):
     class Record(_bg.TypedRecord):
         gamma: _bg.Child[_bg.ParamRecord]
         epsilon: _bg.Constant
 
-class GroupNorm(_Typed[GroupNorm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class GroupNorm(Module):
     class Record(_bg.TypedRecord):
         gamma: _bg.OptionalChild[_bg.ParamRecord]
         beta: _bg.OptionalChild[_bg.ParamRecord]
@@ -168,7 +211,10 @@ class GroupNorm(_Typed[GroupNorm.Record]):
         epsilon: _bg.Constant
         affine: _bg.Constant
 
-class InstanceNorm(_Typed[InstanceNorm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class InstanceNorm(Module):
     class Record(_bg.TypedRecord):
         gamma: _bg.OptionalChild[_bg.ParamRecord]
         beta: _bg.OptionalChild[_bg.ParamRecord]
@@ -176,7 +222,10 @@ class InstanceNorm(_Typed[InstanceNorm.Record]):
         epsilon: _bg.Constant
         affine: _bg.Constant
 
-class BatchNorm(_Typed[BatchNorm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class BatchNorm(Module):
     class Record(_bg.TypedRecord):
         gamma: _bg.Child[_bg.ParamRecord]
         beta: _bg.Child[_bg.ParamRecord]
@@ -185,30 +234,45 @@ class BatchNorm(_Typed[BatchNorm.Record]):
         momentum: _bg.Constant
         epsilon: _bg.Constant
 
-class PositionalEncoding(_Typed[PositionalEncoding.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class PositionalEncoding(Module):
     class Record(_bg.TypedRecord):
         sinusoids: _bg.BareTensor[None]
         max_sequence_size: _bg.Constant
         max_timescale: _bg.Constant
 
-class RotaryEncoding(_Typed[RotaryEncoding.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class RotaryEncoding(Module):
     class Record(_bg.TypedRecord):
         freq_complex: _bg.BareTensor[None]
         theta: _bg.Constant
         start_offset: _bg.Constant
         halves: _bg.Constant
 
-class GateController(_Typed[GateController.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class GateController(Module):
     class Record(_bg.TypedRecord):
         input_transform: _bg.Child[Linear.Record]
         hidden_transform: _bg.Child[Linear.Record]
 
-class LstmState(_Typed[LstmState.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class LstmState(Module):
     class Record(_bg.TypedRecord):
         cell: _bg.BareTensor[None]
         hidden: _bg.BareTensor[None]
 
-class Lstm(_Typed[Lstm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Lstm(Module):
     class Record(_bg.TypedRecord):
         input_gate: _bg.Child[GateController.Record]
         forget_gate: _bg.Child[GateController.Record]
@@ -216,13 +280,19 @@ class Lstm(_Typed[Lstm.Record]):
         cell_gate: _bg.Child[GateController.Record]
         d_hidden: _bg.Constant
 
-class BiLstm(_Typed[BiLstm.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class BiLstm(Module):
     class Record(_bg.TypedRecord):
         forward: _bg.Child[Lstm.Record]
         reverse: _bg.Child[Lstm.Record]
         d_hidden: _bg.Constant
 
-class Gru(_Typed[Gru.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Gru(Module):
     class Record(_bg.TypedRecord):
         update_gate: _bg.Child[GateController.Record]
         reset_gate: _bg.Child[GateController.Record]
@@ -230,14 +300,20 @@ class Gru(_Typed[Gru.Record]):
         d_hidden: _bg.Constant
         reset_after: _bg.Constant
 
-class BiGru(_Typed[BiGru.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class BiGru(Module):
     class Record(_bg.TypedRecord):
         forward: _bg.Child[Gru.Record]
         reverse: _bg.Child[Gru.Record]
         d_hidden: _bg.Constant
         batch_first: _bg.Constant
 
-class Rnn(_Typed[Rnn.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Rnn(Module):
     class Record(_bg.TypedRecord):
         gate: _bg.Child[GateController.Record]
         d_hidden: _bg.Constant
@@ -246,18 +322,27 @@ class Rnn(_Typed[Rnn.Record]):
         clip: _bg.Constant
         hidden_activation: _bg.Child[Module.Record | Module.Record]
 
-class BiRnn(_Typed[BiRnn.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class BiRnn(Module):
     class Record(_bg.TypedRecord):
         forward: _bg.Child[Rnn.Record]
         reverse: _bg.Child[Rnn.Record]
         d_hidden: _bg.Constant
         batch_first: _bg.Constant
 
-class Sequential(_Typed[Sequential.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class Sequential(Module):
     class Record(_bg.TypedRecord):
         layers: _bg.Nested
 
-class TransformerEncoderLayer(_Typed[TransformerEncoderLayer.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class TransformerEncoderLayer(Module):
     class Record(_bg.TypedRecord):
         mha: _bg.Child[MultiHeadAttention.Record]
         pwff: _bg.Child[PositionWiseFeedForward.Record]
@@ -266,7 +351,10 @@ class TransformerEncoderLayer(_Typed[TransformerEncoderLayer.Record]):
         dropout: _bg.Child[Module.Record]
         norm_first: _bg.Constant
 
-class TransformerEncoder(_Typed[TransformerEncoder.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class TransformerEncoder(Module):
     class Record(_bg.TypedRecord):
         layers: _bg.ChildList[TransformerEncoderLayer.Record]
         d_model: _bg.Constant
@@ -277,7 +365,10 @@ class TransformerEncoder(_Typed[TransformerEncoder.Record]):
         norm_first: _bg.Constant
         quiet_softmax: _bg.Constant
 
-class TransformerDecoderLayer(_Typed[TransformerDecoderLayer.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class TransformerDecoderLayer(Module):
     class Record(_bg.TypedRecord):
         cross_attn: _bg.Child[MultiHeadAttention.Record]
         self_attn: _bg.Child[MultiHeadAttention.Record]
@@ -288,7 +379,10 @@ class TransformerDecoderLayer(_Typed[TransformerDecoderLayer.Record]):
         dropout: _bg.Child[Module.Record]
         norm_first: _bg.Constant
 
-class TransformerDecoder(_Typed[TransformerDecoder.Record]):
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class TransformerDecoder(Module):
     class Record(_bg.TypedRecord):
         layers: _bg.ChildList[TransformerDecoderLayer.Record]
         d_model: _bg.Constant
@@ -298,3 +392,6 @@ class TransformerDecoder(_Typed[TransformerDecoder.Record]):
         dropout: _bg.Constant
         norm_first: _bg.Constant
         quiet_softmax: _bg.Constant
+
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...

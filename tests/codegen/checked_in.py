@@ -16,6 +16,10 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = {ROOT / "burngen" / "nn": "generated/nn", ROOT / "examples": "generated/examples"}
 STUB = "burngen/derive/typed.pyi"
 NOTICE = "# Generated from {}. Do not edit: run `make generate`.\n"
+METHODS = """
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+"""
 
 
 def members_file(reader, path):
@@ -36,20 +40,10 @@ def stub_file(reader):
         for cls in reader.derived_in(reader.open(path))
         if re.search(rf"^class {cls.name}\(.*\btyped\.{cls.name}\)", path.read_text("utf-8"), re.M)
     }
-    text = NOTICE.format("burngen/nn") + textwrap.dedent("""\
-        from typing import Generic, TypeVar
-
-        from burngen import runtime as _bg
-        from burngen.base import Module
-
-        _R = TypeVar("_R", bound=_bg.Record)
-
-        class _Typed(Module, Generic[_R]):
-            def into_record(self) -> _R: ...
-            def load_record(self, record: _R) -> _bg.Self: ...
-        """)
+    text = NOTICE.format("burngen/nn")
+    text += "from burngen import runtime as _bg\nfrom burngen.base import Module\n"
     for name, cls in layers.items():
-        text += f"\nclass {name}(_Typed[{name}.Record]):\n    class Record(_bg.TypedRecord):\n"
+        text += f"\nclass {name}(Module):\n    class Record(_bg.TypedRecord):\n"
         types = record_types(reader, cls)
         for field in reader.schema(cls).fields:
             argument = re.sub(
@@ -58,6 +52,7 @@ def stub_file(reader):
                 types.get(field.name, "").strip('"'),
             )
             text += f"        {field.name}: _bg.{field.kind.value}{argument and f'[{argument}]'}\n"
+        text += METHODS
     return text
 
 
