@@ -181,9 +181,11 @@ class RunningState(Generic[T]):
                 self._sync()
             return self._cell.value
 
-    def _is_still(self, value: Tensor) -> bool:
-        """Whether nothing has changed since `_end_round` gave `value`."""
-        return self._cell.value is value and not self._cell.held
+    def _replace(self, old: Tensor, new: Tensor) -> None:
+        """Assign `new`, unless a thread has updated the state since `_end_round` gave `old`."""
+        with self._cell.lock():
+            if self._cell.value is old and not self._cell.held:
+                self._assign(new)
 
     def _peek(self) -> Tensor:
         """What `value_sync` would return, leaving the updates held."""

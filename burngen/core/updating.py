@@ -45,11 +45,9 @@ def update_in_place(model: Any, grads: Any, optimizer: Any) -> None:
             if isinstance(leaf, Param) and leaf.is_require_grad and leaf.id in new.trainable:
                 leaf._assign(new.trainable[leaf.id])
         for state, old in olds.items():
-            # The step may bring the statistics of a half-precision copy. If another thread has
-            # updated the state meanwhile, the difference is that thread's, and must stay.
-            value = (new.states.get(state.id) or [old]).pop(0)
-            if value._array is not old._array and state._is_still(old):
-                state._assign(value)
+            # The step may bring the statistics of a half-precision copy.
+            if (value := (new.states.get(state.id) or [old]).pop(0))._array is not old._array:
+                state._replace(old, value)
             state._forget()
 
     all_or_nothing(update)

@@ -266,3 +266,48 @@ def test_a_model_and_its_optimizer_train_on_after_a_move(target):
     moved = trained(trained(pair(), adam, 2).to_device(target), adam, 2)
     assert moved.devices() == [target]
     assert_close(values(moved), values(expected), tol=1e-6)
+
+
+class Both(optim.Optimizer):
+    """Hands the first gradient to another optimizer, and then runs `meanwhile`."""
+
+    def __init__(self, meanwhile):
+        super().__init__(0.5)
+        self.inner, self.meanwhile = optim.Adam(0.1), meanwhile
+
+    def step(self, model, grads):
+        first, id = GradientsParams(), next(iter(grads))
+        first.register(id, grads.remove(id))
+        stepped = self.inner.step(model, first)
+        self.meanwhile()
+        return stepped
+
+
+def test_a_failed_update_params_takes_back_the_steps_of_inner_optimizers():
+    model, both = pair(), Both(lambda: 1 / 0)
+    grads = grads_of(model)
+    with pytest.raises(ZeroDivisionError):
+        model.update_params(grads, both)
+    assert (values(model), list(grads), both.inner.steps) == ([2, 3], ids(model), 0)
+    assert both.inner.into_record().states == {}
+
+
+def test_update_params_keeps_what_another_thread_adds_to_a_state_meanwhile():
+    state = bg.RunningState(0.0, reduce=lambda old, updates: old + sum(updates))
+    model = zoo.Anything([Param(2.0), state])
+
+    def add_one():
+        thread = threading.Thread(target=state.update, args=[Tensor(1.0, device=state.device)])
+        thread.start()
+        thread.join()
+
+    class Interleaved(optim.Sgd):
+        def step(self, model, grads):
+            add_one()
+            stepped = super().step(model, grads)
+            add_one()
+            return stepped
+
+    grads = GradientsParams.from_grads((model.value[0] * 2).backward(), model)
+    model.update_params(grads, Interleaved(0.5))
+    assert (model.value[0].item(), state.value_sync().item()) == (1, 2)

@@ -420,3 +420,21 @@ def test_a_gradient_through_work_done_outside_is_not_lost_in_silence(outside):
     with pytest.raises(bg.BurngenError, match="computed outside from another argument"):
         compiled(model, outside(model, x) * 2)
     assert compiled(model, outside(model, x).detach()).item() == 2
+
+
+def test_an_optimizer_with_slots_steps_and_comes_back_as_itself(jax):
+    class Scaled(optim.Optimizer):
+        __slots__ = ("factor",)
+
+        def update(self, param, grad, state, lr, time):
+            return param - lr * self.factor * grad, state
+
+    @bg.jit
+    def step(model, optimizer):
+        grads = optim.GradientsParams.from_grads(model(Tensor(1.0)).backward(), model)
+        return optimizer.step(model, grads), optimizer
+
+    scaled = Scaled(0.5)
+    scaled.factor = 3.0
+    model, returned = step(leaf(zoo, 2), scaled)
+    assert (model.weight.item(), scaled.steps) == (0.5, 1) and returned is scaled

@@ -177,6 +177,8 @@ def test_changing_what_was_only_closed_over(midway):
         bg.jit(lambda adam: train_step(model, adam, x, y))(adam)
     with pytest.raises(BurngenError, match=r"optimizer \(Adam\) that it closed over"):
         bg.jit(lambda model: train_step(model, adam, x, y))(model)
+    with pytest.raises(BurngenError, match=r"optimizer \(Adam\) that it closed over"):
+        bg.jit(lambda model, unused: train_step(model, adam, x, y))(model, adam)
 
 
 def test_no_tracer_leaks_into_a_closed_over_name():
