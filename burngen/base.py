@@ -28,7 +28,6 @@ from burngen.core.classes import announce, watch_classes
 from burngen.core.forward_errors import name_the_layer
 from burngen.core.guard import guard
 from burngen.core.ids import ParamId
-from burngen.core.loading import load_field, loading
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import Param
 from burngen.core.quantization import Quantizer, quantized, warn_if_wiped_out
@@ -39,6 +38,7 @@ from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, Visit
 from burngen.core.walks import mapping, recording, visiting, watch_hand_written
 from burngen.errors import ArgumentError, DefinitionError
 from burngen.saving import files
+from burngen.saving.loading import load_field, loading
 from burngen.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ from burngen.backend import Device
 from burngen.base import Module
 from burngen.configs.fields import ConfigReader, config_to_dict
 from burngen.core.builders import like
-from burngen.core.loading import load_child, load_field, load_list, loading
 from burngen.core.nested import collect_field, map_field, record_field, visit_field
 from burngen.core.records import ParamRecord, Record
 from burngen.core.schema import Kind
 from burngen.core.visitors import Mapper, ModuleVisitor
 from burngen.core.walks import mapping, recording, visiting
 from burngen.errors import UndeclaredError
+from burngen.saving.loading import load_child, load_field, load_list, loading
 from burngen.tensor import Tensor
 
 if TYPE_CHECKING:

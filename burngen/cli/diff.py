@@ -13,7 +13,7 @@ import numpy as np
 from burngen.cli.text import count, show, table
 from burngen.record.faults import plain
 from burngen.record.measures import Distance, distance
-from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Contents, blaming, open_record
+from burngen.record.opening import CHECKPOINT_KEY, CONFIG_KEY, Contents, blaming, open_record
 from burngen.record.stored import Stored
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from burngen.cli.text import count, show, table
 from burngen.record.faults import plain
 from burngen.record.measures import statistics
-from burngen.record.reading import open_record
+from burngen.record.opening import open_record
 from burngen.record.stored import Stored
 
 _MEASURES = ("min", "max", "mean", "nan", "inf")

@@ -17,7 +17,7 @@ from burngen.record.choices import PathLike, file_path
 from burngen.record.faults import Unreadable, plain
 from burngen.record.formats import JSON, extensions
 from burngen.record.limits import Limits
-from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Readable, open_record, read_json
+from burngen.record.opening import CHECKPOINT_KEY, CONFIG_KEY, Readable, open_record, read_json
 from burngen.record.streams import binary_file
 from burngen.record.writing import write_config
 

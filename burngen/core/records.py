@@ -28,14 +28,6 @@ class Record(SimpleNamespace):
         def __getattr__(self, name: str) -> Any: ...
 
 
-class Undecoded:
-    """The base of what `Recorder.load` gives, which needs a module to become a record."""
-
-    def _bg_decoded(self, module: Any) -> Any:
-        """The record for `module`. The name has a prefix because any other may be a field's."""
-        raise NotImplementedError
-
-
 class ParamRecord:
     """The id and value that a parameter or running state had when the record was taken."""
 

@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from burngen.core.loading import Load
 from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
 from burngen.core.tree import globs_of
@@ -27,11 +26,12 @@ from burngen.record.formats import BURNPACK
 from burngen.record.json import parse
 from burngen.record.layouts import Stated
 from burngen.record.limits import Limits
+from burngen.record.opening import CHECKPOINT_KEY, Contents, open_record
 from burngen.record.outline import Outline
-from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
 from burngen.record.tree import Flat
 from burngen.record.writing import save
 from burngen.saving.fitting import Fitting, Offer, Options
+from burngen.saving.loading import Load
 from burngen.saving.settings import stated_settings
 from burngen.saving.values import ValuePacker, unpacked
 from burngen.tensor import random

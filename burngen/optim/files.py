@@ -17,9 +17,9 @@ from burngen.optim.store import OptimizerRecord, State, Store
 from burngen.record.arrays import NDArray
 from burngen.record.faults import Unreadable, plain
 from burngen.record.ids import id_text, parse_id
+from burngen.record.opening import Readable, open_record
 from burngen.record.optimizer_names import ENTRY, MASTER, count, for_recorders
 from burngen.record.outline import as_stored
-from burngen.record.reading import Readable, open_record
 from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.stored import Stored
 from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant

@@ -1,6 +1,7 @@
 """Recorders: the file formats that modules and optimizers are saved in."""
 
 from burngen.record.limits import Limits
+from burngen.record.reading import load_tensors
 from burngen.record.recorders import (
     BinFileRecorder,
     BinGzFileRecorder,
@@ -13,7 +14,6 @@ from burngen.record.recorders import (
     PyTorchFileRecorder,
     Recorder,
     SafetensorsFileRecorder,
-    load_tensors,
 )
 
 __all__ = [

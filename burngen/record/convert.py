@@ -14,8 +14,8 @@ from burngen.record.formats import BURNPACK, PYTORCH, named_by
 from burngen.record.json import parse
 from burngen.record.limits import Limits
 from burngen.record.named import version_in
+from burngen.record.opening import CHECKPOINT_KEY, CONFIG_KEY, Contents, open_record, peek
 from burngen.record.optimizer_names import for_recorders
-from burngen.record.reading import CHECKPOINT_KEY, CONFIG_KEY, Contents, open_record, peek
 from burngen.record.stored import Stored
 from burngen.record.tree import BURN_0_18, is_optimizer_state, map_tensors
 from burngen.record.writing import save

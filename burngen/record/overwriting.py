@@ -9,8 +9,8 @@ from pathlib import Path
 from burngen.errors import RecorderError
 from burngen.record.faults import Unwritable
 from burngen.record.formats import JSON, Kind
+from burngen.record.opening import CHECKPOINT_KEY, open_record, peek, read_json
 from burngen.record.optimizer_names import for_recorders
-from burngen.record.reading import CHECKPOINT_KEY, open_record, peek, read_json
 from burngen.record.tree import is_optimizer_state
 
 _RECORDS = {Kind.WEIGHTS, Kind.OPTIMIZER, Kind.CHECKPOINT, Kind.NOTHING}

@@ -1,30 +1,23 @@
 """The recorders: which format a file has, at what precision, and under which name."""
 
 import os
-import warnings
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Literal, TypeAlias, get_args
 
 from burngen.backend import Device, DeviceLike
 from burngen.core.records import Record
-from burngen.errors import ArgumentError, BurngenWarning
-from burngen.record.arrays import NDArray
+from burngen.errors import ArgumentError
 from burngen.record.choices import Choices, PathLike, Precision, full_path
-from burngen.record.faults import plain
+from burngen.record.file_record import snapshot
 from burngen.record.formats import named_by
 from burngen.record.limits import Limits
 from burngen.record.outline import Outline
-from burngen.record.reading import Readable, open_record
 from burngen.record.stand_in import stand_in
-from burngen.record.state_dict import remembering
 from burngen.record.streams import binary_file
 from burngen.record.writing import Writable, save
 
 BurnVersion: TypeAlias = Literal["0.18", "0.19", "0.20", "0.21"]
-
-# `saving.records` fills this in.
-RECORD_FUNCTIONS: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -81,7 +74,7 @@ class Recorder:
                 As in Burn, `load_record` puts each tensor where the module's is.
         """
         place = None if device is None else Device(device)
-        return RECORD_FUNCTIONS["load"](path, choices_of(self, path), place)
+        return snapshot(path, choices_of(self, path), place)
 
 
 @dataclass(frozen=True)
@@ -191,19 +184,3 @@ def destination(target: Writable, recorder: Recorder | None) -> tuple[Path | Bin
     if isinstance(target, str | os.PathLike):
         return full_path(target, choices.format), choices
     return binary_file(target, "wb"), choices
-
-
-def load_tensors(path: Readable, recorder: Recorder | None = None) -> dict[str, NDArray]:
-    """Read a file of any format that has names, as a dict from dotted path to NumPy array.
-
-    Names, layouts and dtypes are as stored, and the arrays remember the file's layout and settings
-    for `load_state_dict`. A quantized tensor gives the floats it stands for.
-    A tensor of a dtype that burngen lacks is left out, with a warning.
-    """
-    with open_record(path, choices_of(recorder, path)) as contents:
-        tensors = contents.tensors.items()
-        if lacking := [f"{plain(name)} {one.problem}" for name, one in tensors if one.problem]:
-            message = f"Leaving out what cannot be read of {contents.name}."
-            warnings.warn("\n  ".join([message, *lacking]), BurngenWarning, stacklevel=2)
-        arrays = {name: tensor.values() for name, tensor in tensors if not tensor.problem}
-        return remembering(arrays, contents.layout)

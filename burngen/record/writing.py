@@ -20,9 +20,9 @@ from burngen.record.faults import PastLimit, Unwritable, plain
 from burngen.record.formats import Kind
 from burngen.record.limits import Limits, check
 from burngen.record.multihost import save_together
+from burngen.record.opening import CONFIG_KEY
 from burngen.record.optimizer_names import in_half
 from burngen.record.overwriting import check_replaceable, kind_of_record
-from burngen.record.reading import CONFIG_KEY
 from burngen.record.stored import Stored
 from burngen.record.streams import Counted, buffered, gzipped
 from burngen.record.tree import (

@@ -24,8 +24,8 @@ from burngen.record.arrays import NDArray
 from burngen.record.bincode import Misfit
 from burngen.record.faults import plain
 from burngen.record.layouts import Layout, Stated, checked_layout
+from burngen.record.opening import CHECKPOINT_KEY, Contents, Readable, Template, open_record
 from burngen.record.outline import Outline, Slot, as_stored
-from burngen.record.reading import CHECKPOINT_KEY, Contents, Readable, Template, open_record
 from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.state_dict import StateDict, recalled, remembering
 from burngen.record.stored import Stored

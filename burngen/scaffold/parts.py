@@ -14,7 +14,7 @@ from burngen.record.arrays import kind_of, raw_bytes
 from burngen.record.faults import Unreadable, plain
 from burngen.record.layouts import LayoutName
 from burngen.record.limits import Limits, check
-from burngen.record.reading import Contents
+from burngen.record.opening import Contents
 from burngen.record.stored import Stored
 from burngen.scaffold import layers
 from burngen.scaffold.expressions import Call

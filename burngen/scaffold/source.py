@@ -15,7 +15,7 @@ from burngen.record.choices import Choices
 from burngen.record.faults import Unreadable
 from burngen.record.formats import PYTORCH
 from burngen.record.layouts import LayoutName
-from burngen.record.reading import CHECKPOINT_KEY, Contents, open_record
+from burngen.record.opening import CHECKPOINT_KEY, Contents, open_record
 from burngen.record.tree import is_optimizer_state
 from burngen.scaffold.classes import Class, annotation, classes_of, pattern
 from burngen.scaffold.constructors import Constructor

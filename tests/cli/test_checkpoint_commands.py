@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from burngen import Tensor, nn
 from burngen.cli import convert, main
 from burngen.record import load_tensors
-from burngen.record.reading import open_record
+from burngen.record.opening import open_record
 from tests.interop.samples import FOLDER
 from tests.record.torch_files import tensor, zip_file
 from tests.support import assert_close

@@ -16,7 +16,7 @@ from burngen.export.burn.layers import LAYERS
 from burngen.export.burn.operations import RULES
 from burngen.export.graph import CORE
 from burngen.nn import functional as F
-from burngen.record.reading import open_record
+from burngen.record.opening import open_record
 from tests.codegen.project import ROOT
 from tests.export import reviewed_rust
 from tests.export.burn_models import CASES, Case, Stack, Unit, floats, load_as_readme_says

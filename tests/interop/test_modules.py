@@ -6,7 +6,7 @@ import pytest
 import burngen as bg
 from burngen.cli import main
 from burngen.record import load_tensors
-from burngen.record.reading import open_record
+from burngen.record.opening import open_record
 from tests.interop.burn import File
 from tests.interop.compare import assert_agrees, content, ids
 from tests.interop.models import MODELS, Containers, Mlp, varied

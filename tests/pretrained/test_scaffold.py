@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from burngen.record.reading import open_record
+from burngen.record.opening import open_record
 from tests.porting.scaffolds import assert_passes, class_counts, scaffolded
 
 pytestmark = pytest.mark.pretrained

@@ -8,8 +8,8 @@ import pytest
 import burngen as bg
 from burngen import Module, Tensor, module, nn, record
 from burngen.record import bincode, burnpack, mpk
+from burngen.record.opening import open_record
 from burngen.record.outline import Outline
-from burngen.record.reading import open_record
 from tests.interop.compare import content
 from tests.record.mnist_models import ModelA, ModelB, ModelC
 

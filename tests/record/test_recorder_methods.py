@@ -7,8 +7,8 @@ import pytest
 import burngen as bg
 from burngen import Module, Param, field, module, nn, optim, record
 from burngen.errors import ArgumentError
+from burngen.record.opening import open_record
 from burngen.record.outline import Outline
-from burngen.record.reading import open_record
 from tests.interop.compare import without_settings
 from tests.interop.models import MODELS, Containers
 from tests.record.models import (

@@ -11,7 +11,7 @@ from burngen import Module, Tensor, module, nn, record
 from burngen.cli import main
 from burngen.nn import functional as F
 from burngen.nn.lora import LoraAdapter
-from burngen.record.reading import open_record
+from burngen.record.opening import open_record
 from tests.record.models import NAMED, assert_same, recorder_for
 from tests.record.test_foreign_files import foreign
 

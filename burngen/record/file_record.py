@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from burngen.backend import Device
 from burngen.core.ids import ParamId
-from burngen.core.records import ParamRecord, Undecoded
+from burngen.core.records import ParamRecord
 from burngen.errors import LoadingError
-from burngen.record import recorders
 from burngen.record.choices import Choices
+from burngen.record.opening import Contents, Readable, Template, open_record
 from burngen.record.outline import as_tensor
-from burngen.record.reading import Contents, Readable, Template, open_record
 from burngen.record.tree import UNKNOWN
-from burngen.saving.files import Options, decoded
 
 
-class FileRecord(Undecoded):
+class FileRecord:
     """What `recorder.load` read. It becomes a record once `load_record` shows it a module.
 
     An attribute or an index gives a part, so that `encoder.load_record(record.encoder)` works.
@@ -29,10 +26,6 @@ class FileRecord(Undecoded):
 
     def __init__(self, file: Contents, choices: Choices, device: Device | None) -> None:
         self._bg_file, self._bg_choices, self._bg_device = file, choices, device
-
-    def _bg_decoded(self, module: Any) -> Any:
-        record, _ = decoded(module, partial(opened, self), None, Options())
-        return record
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_bg_")):
@@ -71,6 +64,3 @@ def opened(record: FileRecord, template: Template) -> AbstractContextManager[Con
     if file.encoded is None:
         return nullcontext(file)
     return open_record(file.encoded, record._bg_choices, template, name=file.name)
-
-
-recorders.RECORD_FUNCTIONS.update(load=snapshot)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -12,20 +13,15 @@ from burngen.core.builders import Builder
 from burngen.core.foreign import is_child
 from burngen.core.nested import carried, constant_field
 from burngen.core.param import Param
-from burngen.core.records import (
-    ParamRecord,
-    Record,
-    Undecoded,
-    active_load,
-    fitted_tensor,
-    same_values,
-)
+from burngen.core.records import ParamRecord, Record, active_load, fitted_tensor, same_values
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import twin
 from burngen.core.tree import contents, stored, tensor_of
 from burngen.core.walks import F, left_out, wraps
 from burngen.errors import DTypeError, LoadingError
+from burngen.record.file_record import FileRecord, opened
+from burngen.saving.files import Options, decoded
 from burngen.tensor import Tensor
 
 _MISFIT = "This record does not fit the module."
@@ -88,8 +84,8 @@ def loading(method: F) -> F:
 
 def _accepted(module: Any, record: Any) -> Any:
     """The record to load, given something that is no instance of the module's own `Record`."""
-    if isinstance(record, Undecoded):
-        return record._bg_decoded(module)
+    if isinstance(record, FileRecord):
+        return decoded(module, partial(opened, record), None, Options())[0]
     if _class_problem(module, record):
         if active_load.get() is None:
             _report(module, record)
@@ -154,7 +150,7 @@ def _class_problem(module: Any, record: Any) -> str | None:
 
 def _paths(record: Any, path: str) -> Iterator[tuple[str, Any]]:
     """The stored values in a record."""
-    if isinstance(record, ParamRecord | Tensor | Undecoded):
+    if isinstance(record, ParamRecord | Tensor | FileRecord):
         yield path, record
     else:
         inner = vars(record).items() if isinstance(record, Record) else entries(record) or ()
@@ -185,7 +181,7 @@ def _shape_problems(value: Any, record: Any, path: str) -> Iterator[str]:
 def _report(module: Any, record: Any) -> None:
     """Raise a LoadingError that lists every difference, if there is any."""
     wanted, given = stored(module), dict(_paths(record, ""))
-    if any(isinstance(entry, Undecoded) for entry in given.values()):
+    if any(isinstance(entry, FileRecord) for entry in given.values()):
         return  # Such a part makes its own report.
     problems = list(_shape_problems(module, record, ""))
     ties: dict[int, tuple[str, Tensor]] = {}
