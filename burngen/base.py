@@ -33,10 +33,11 @@ from burngen.core.param import Param
 from burngen.core.quantization import Quantizer, quantized, warn_if_wiped_out
 from burngen.core.schema import Schema
 from burngen.core.undeclared import check_decorated
+from burngen.core.updating import update_in_place
 from burngen.core.validation import explain
 from burngen.core.visitors import Mapper, ModuleVisitor, ModuleVisitorMut, Visit
 from burngen.core.walks import mapping, recording, visiting, watch_hand_written
-from burngen.errors import ArgumentError, DefinitionError
+from burngen.errors import DefinitionError
 from burngen.saving import files
 from burngen.saving.loading import load_field, loading
 from burngen.tensor import Tensor
@@ -257,12 +258,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
 
     def update_params(self, grads: Any, optimizer: Any) -> None:
         """Take one optimizer step in place, consuming `grads`."""
-        if not hasattr(optimizer, "_step_in_place"):
-            raise ArgumentError(
-                "update_params takes the gradients and then an optimizer, "
-                f"got {type(optimizer).__name__} second."
-            )
-        optimizer._step_in_place(self, grads)
+        update_in_place(self, grads, optimizer)
 
     def quantize_weights(self, quantizer: Quantizer | None = None) -> Self:
         """A module with weights of 8 or 4 bits, which stay so in memory and in files.

@@ -127,8 +127,3 @@ def require_range(
             starts_well, ends_well = least >= float(low), most < float(high)
         shown = backend_of(values).xp.where(starts_well, most, least)
         require(starts_well & ends_well, message, shown, error=error, always=always)
-
-
-def insist_range(position: Array, low: int, high: int, message: str) -> None:
-    """`require_range` with `always`."""
-    require_range(position, low, high, message, always=True)

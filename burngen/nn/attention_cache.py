@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from burngen.backend import DeviceLike
-from burngen.backend.tracing import insist_range
+from burngen.backend.tracing import require_range
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError
 from burngen.nn.expect import expect, expect_backend
@@ -94,7 +94,7 @@ def extended(
     )
     if added > capacity:
         raise IndexingError(overflow.format("0 or later"))
-    insist_range(position._array, 0, capacity - added + 1, overflow)
+    require_range(position._array, 0, capacity - added + 1, overflow, always=True)
     return (
         append(cache.keys, key, position, capacity=capacity),
         append(cache.values, value, position, capacity=capacity),
@@ -106,7 +106,7 @@ def contents(place: str, cache: AttentionCache, least: int) -> tuple[Tensor, Ten
     """The cache's keys, values and position, which must be at least `least`."""
     position, slots = _position(place, cache), cache.keys.shape[2]
     message = f"{place}: expected a cache with {least} or more keys, got one at position {{}}."
-    insist_range(position._array, least, slots + 1, message)
+    require_range(position._array, least, slots + 1, message, always=True)
     return cache.keys, cache.values, position
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from burngen.backend import DeviceLike
-from burngen.backend.tracing import insist_range
+from burngen.backend.tracing import require_range
 from burngen.core import field
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
@@ -128,7 +128,7 @@ def _rows_for(place: str, table: Tensor, x: Tensor, offset: int | Tensor) -> Ten
     if length > size:
         raise IndexingError(message.format("0 or later"))
     if isinstance(offset, Tensor):
-        insist_range(offset._array, 0, size - length + 1, message)
+        require_range(offset._array, 0, size - length + 1, message, always=True)
     elif offset + length > size:
         raise IndexingError(message.format(offset))
     return table.narrow(-2, offset, length).astype(x.dtype)
@@ -147,6 +147,6 @@ def _rows_by_batch(place: str, table: Tensor, x: Tensor, offset: Tensor) -> Tens
     if offset.ndim == 1:
         positions = positions.unsqueeze(1) + Tensor.arange(length, device=x.device)
     message = f"{place}: position {{}} is outside its {size}. Build it for longer sequences."
-    insist_range(positions._array, 0, size, message)
+    require_range(positions._array, 0, size, message, always=True)
     rows = table[..., positions, :].astype(x.dtype)
     return rows.reshape(*table.shape[:-2], batch, *(1,) * (x.ndim - 3), length, d_model)

@@ -14,7 +14,6 @@ from burngen.backend.context import all_or_nothing, context, restores_context
 from burngen.core import ModuleMapper, ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.tensors import placement, twin
-from burngen.core.updating import update_in_place
 from burngen.core.visitors import Map
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
 from burngen.optim import assigned, half_copy
@@ -149,9 +148,6 @@ class Optimizer:
             return stepped
 
         return all_or_nothing(commit)
-
-    def _step_in_place(self, model: Any, grads: GradientsParams) -> None:
-        update_in_place(model, grads, self)
 
     @restores_context
     def _compute(
