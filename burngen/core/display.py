@@ -15,13 +15,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from burngen.core import tree
+from burngen.containers import entries, join
 from burngen.core.foreign import find_holder, is_child
 from burngen.core.param import Param, describe
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import FLOAT, category
-from burngen.core.validation import entries
 from burngen.errors import BurngenError
 from burngen.tensor import Tensor
 
@@ -91,7 +90,7 @@ def _row(
     else:
         return Row(label, _short(value))
     labelled = [(printable(str(key)), item) for key, item in inner]
-    row.rows = [_row(key, tree.join(path, key), item, seen, outputs) for key, item in labelled]
+    row.rows = [_row(key, join(path, key), item, seen, outputs) for key, item in labelled]
     row.count = sum(one.count for one in row.rows)
     if isinstance(value, list | tuple):
         row.rows = _folded(row.rows)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from typing import Any
 
+from burngen.containers import join
 from burngen.core import tree
 from burngen.core.display import printable
 from burngen.core.schema import is_module
@@ -41,7 +42,7 @@ def _place(root: Any, called: list[Any]) -> str | None:
     for module in called:
         step = next((at for at, one, _ in tree.walk(holder) if one is module), None)
         if step:
-            path, holder = tree.join(path, step), module
+            path, holder = join(path, step), module
     if not path:
         return None
     return f"In the layer {printable(path)} ({type(holder).__name__}) of {type(root).__name__}."

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from burngen.backend.context import restores_context
+from burngen.containers import entries, join
 from burngen.core import display, tensors, tree
 from burngen.core.schema import is_module
-from burngen.core.validation import entries
 from burngen.inspection.outputs import recording
 from burngen.tensor import Tensor, no_grad, random
 
@@ -71,7 +71,7 @@ def _lines(row: display.Row, path: str) -> Iterator[tuple[str, str, str, str]]:
         count = f"{row.count:,}" if row.count else ""
         yield path or "(root)", row.repeated(row.module), row.output, count
     for inner in row.rows:
-        yield from _lines(inner, tree.join(path, inner.label))
+        yield from _lines(inner, join(path, inner.label))
 
 
 @restores_context

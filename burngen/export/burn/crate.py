@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from burngen.base import Module
+from burngen.containers import join
 from burngen.core import surgery, tree
 from burngen.derive.resources import template_environment
 from burngen.errors import BurngenError, BurngenWarning
@@ -155,7 +156,7 @@ def _loading(weights: dict[str, Part]) -> str:
     """The call by which Python reads a file that Burn wrote."""
     renames = {}
     for part in (one for weight in weights.values() for one in weight.lineage()):
-        if part.parent and (there := tree.join(part.parent.path, part.name)) != part.path:
+        if part.parent and (there := join(part.parent.path, part.name)) != part.path:
             renames[f"^{re.escape(there)}(?=[.]|$)"] = part.path.replace("\\", r"\\")
     options: dict[str, Any] = {
         "rename": renames,

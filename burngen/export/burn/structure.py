@@ -16,6 +16,7 @@ import numpy as np
 
 from burngen import nn
 from burngen.base import Module
+from burngen.containers import join
 from burngen.core import tree
 from burngen.core.param import FROZEN, Param
 from burngen.core.schema import Annotation, Leaf, ModuleType, alternatives, is_module, schema_of
@@ -184,7 +185,7 @@ class Structure:
         for path, module in tree.unique((p, m) for p, m, _ in tree.walk(model) if is_module(m)):
             for key, held in module.__children__().items():
                 place = type(module), key, id(held)
-                self._places.setdefault(place, []).append(tree.join(path, key))
+                self._places.setdefault(place, []).append(join(path, key))
         self.root = self._part("", model, None, "")
         for struct in self._structs:
             _settle(struct)
@@ -234,7 +235,7 @@ class Structure:
             value = values[one.name]
             if one.kind.is_constant and not setting(value) and value is not None:
                 value = _Opaque()
-            child = self._part(tree.join(part.path, one.name), value, part, name)
+            child = self._part(join(part.path, one.name), value, part, name)
             part.children[one.name] = child
             child.annotation = one.annotation
             may_be_none = value is None or Leaf.NONE in alternatives(one.annotation)
@@ -269,7 +270,7 @@ class Structure:
             return type(part.value) in LAYERS
         if type(part.value) not in LAYERS or part.path in self._local:
             return False
-        leaves = [(tree.join(part.path, path), leaf) for path, leaf in tree.leaves(part.value)]
+        leaves = [(join(part.path, path), leaf) for path, leaf in tree.leaves(part.value)]
         frozen = {is_frozen(leaf) for _, leaf in leaves if isinstance(leaf, Param | RunningState)}
         with contextlib.suppress(Unfit):
             LAYERS[type(part.value)].build(part.value)
@@ -281,7 +282,7 @@ class Structure:
         taken = set(names.DERIVED)
         for key, item in part.value.items() if is_dict else enumerate(part.value):
             taken.add(name := names.identifier(key, taken) if is_dict else str(key))
-            part.children[key] = self._part(tree.join(part.path, key), item, part, name)
+            part.children[key] = self._part(join(part.path, key), item, part, name)
         held = [child for child in part.children.values() if child.is_held]
         if not is_dict:
             last = int(held[-1].name) + 1 if held else 0

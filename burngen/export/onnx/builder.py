@@ -10,7 +10,7 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from burngen.backend.sizes import Dim, Factor, Size, at_least
-from burngen.core.tree import join
+from burngen.containers import join
 from burngen.export.graph import Constant, Graph, Node, Value, Weight
 from burngen.tensor.dtypes import FLOAT32, DType
 
