@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -19,6 +19,7 @@ import numpy as np
 
 from burngen.backend.sizes import Dim
 from burngen.base import Module
+from burngen.containers import Entries, entries, leaves
 from burngen.errors import ExportError
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DType
@@ -183,15 +184,14 @@ class Graph:
         return max(shares.get(x.dtype.name, 1e-6) for x in made)
 
 
+def parts_of(tree: Any) -> Entries | None:
+    """Opens the containers in a node's `args` or `result`."""
+    return entries(tree.fields if isinstance(tree, Struct) else tree)
+
+
 def values_in(tree: Any) -> Iterator[Value]:
     """The values in a node's `args` or `result`, in order."""
-    if isinstance(tree, Value):
-        yield tree
-    elif isinstance(tree, Struct):
-        yield from values_in(tree.fields)
-    elif isinstance(tree, Mapping | tuple | list):
-        for item in tree.values() if isinstance(tree, Mapping) else tree:
-            yield from values_in(item)
+    return (leaf for leaf in leaves(tree, parts_of) if isinstance(leaf, Value))
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -10,16 +10,12 @@ from burngen import nn
 from burngen.export.burn import names
 from burngen.export.burn.body import type_of
 from burngen.export.burn.syntax import Expr, call, items, struct
-from burngen.export.graph import Struct, Value, values_in
+from burngen.export.graph import Struct, Value, parts_of, values_in
 
 
 def entries(tree: Any) -> list[tuple[Any, Any]]:
     """The parts of a container that hold values."""
-    if not any(values_in(tree)):
-        return []
-    tree = tree.fields if isinstance(tree, Struct) else tree
-    parts = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
-    return [(key, part) for key, part in parts if any(values_in(part))]
+    return [(key, part) for key, part in parts_of(tree) or () if any(values_in(part))]
 
 
 def parameters(args: Any, name: str = "") -> dict[Value, str]:
