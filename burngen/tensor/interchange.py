@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -22,7 +21,8 @@ from burngen.errors import (
 from burngen.tensor import autodiff, tape
 from burngen.tensor.convert import place, read_only
 from burngen.tensor.dtypes import is_float
-from burngen.tensor.ops import arithmetic, elementwise, linalg
+from burngen.tensor.ops import arithmetic, elementwise, linalg, special
+from burngen.tensor.public import ELEMENTWISE
 from burngen.tensor.tensor import Tensor, on_a_graph, wrap
 
 
@@ -188,22 +188,20 @@ def array_namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleTy
     """`burngen.xp`, the functions of the Python array API standard."""
     if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
         raise ArgumentError(f"burngen.xp follows the standard of 2024.12, not {api_version!r}.")
-    return importlib.import_module("burngen.xp")  # By name, since it is built on this package.
+    from burngen import xp
+
+    return xp
 
 
+# The ufuncs that always give a tensor. Those of `special` do so only where a gradient is due.
 _UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
-    np.absolute: elementwise.abs,
     np.matmul: linalg.matmul,
+    np.power: arithmetic.power,
     np.rint: elementwise.round,
     **{
-        getattr(np, name): getattr(module, name)
-        for module, names in (
-            (arithmetic, "add subtract multiply divide floor_divide remainder power"),
-            (arithmetic, "equal not_equal less less_equal greater greater_equal"),
-            (arithmetic, "maximum minimum bitwise_and bitwise_or bitwise_xor invert"),
-            (elementwise, "negative exp expm1 log log1p sqrt sin cos tanh sign floor ceil"),
-        )
-        for name in names.split()
+        getattr(np, name): function
+        for name, function in ELEMENTWISE.items()
+        if hasattr(np, name) and function.__module__ != special.__name__ and name != "isfinite"
     },
 }
 
@@ -224,8 +222,9 @@ def array_function(x: Tensor, function: Any, types: Any, args: Any, options: Any
 def _call_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
     carriers = [] if context.paused else on_a_graph([*args, *options.values()])
     if carriers:
-        result = importlib.import_module("burngen.xp._numpy").on_tape(function, args, options)
-        if result is not None:
+        from burngen.xp._numpy import on_tape
+
+        if (result := on_tape(function, args, options)) is not None:
             return result
     if not (carriers and _has_floats(options.get("out"))):
         result = function(*_values(args), **{key: _values(x) for key, x in options.items()})

@@ -7,7 +7,7 @@ table onto the class; type checkers see it as a base class.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from burngen.tensor.ops import (
     vectors,
     windows,
 )
+from burngen.tensor.quantized import QuantizedTensor
 from burngen.tensor.tensor import Tensor
 
 
@@ -46,6 +47,11 @@ def _equality(operation: Callable[..., Tensor]) -> Callable[[Tensor, object], Te
 
 
 class Methods:
+    if TYPE_CHECKING:
+
+        @property
+        def _quantized(self) -> QuantizedTensor | None: ...
+
     # Creation
 
     empty = staticmethod(creation.empty)

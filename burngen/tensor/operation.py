@@ -85,6 +85,8 @@ class Row(TypedDict, total=False):
 class Rules(Protocol):
     """The decorators that complete a row."""
 
+    row: Operation
+
     def vjp(self, rule: _Function, /) -> _Function:
         """Register the gradient rule."""
 
@@ -240,7 +242,7 @@ class Operation:
                     check_finite(out, result._array)
             return result
 
-        vars(apply).update(vjp=self.vjp, composed=self.composed, node=self.node)
+        vars(apply).update(row=self, vjp=self.vjp, composed=self.composed, node=self.node)
         return cast(Op, apply)
 
     def prepare(

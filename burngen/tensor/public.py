@@ -14,15 +14,15 @@ from burngen.tensor.advice import check_arguments
 from burngen.tensor.checks import check_broadcast
 from burngen.tensor.nodes import broadcast_shape
 from burngen.tensor.operands import Operand
-from burngen.tensor.operation import Row, Rules, op
+from burngen.tensor.operation import Op, Row, Rules, op
 from burngen.tensor.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 NAMED: dict[str, Callable[..., Any]] = {}
 """The functions whose calls an export records under their names, with what they do as the body."""
-ELEMENTWISE: dict[str, Callable[..., Tensor]] = {}
-"""The functions of one or two elements, by name. `xp` and NumPy's ufuncs are taken from here."""
+ELEMENTWISE: dict[str, Op] = {}
+"""The functions of one or two elements, by name. They serve NumPy's functions of those names."""
 
 
 def public(function: _Function) -> _Function:
@@ -141,5 +141,5 @@ def _elementwise(core: bool, row: Row) -> Row:
 
 
 def _listed(function: Callable[..., Tensor], core: bool) -> Callable[..., Tensor]:
-    ELEMENTWISE[function.__name__] = function if core else public(function)
-    return ELEMENTWISE[function.__name__]
+    listed = ELEMENTWISE[function.__name__] = cast(Op, function if core else public(function))
+    return listed

@@ -1,6 +1,7 @@
 """`Tensor`: an array and its place on the tape.
 
 The operations build tensors, so they import this file. `methods.py` then makes them its methods.
+Each needs the other, so type checkers see a circle here, which is the library's only one.
 """
 
 from __future__ import annotations
@@ -18,7 +19,6 @@ from burngen.tensor.tape import Node
 
 if TYPE_CHECKING:
     from burngen.tensor.methods import Methods
-    from burngen.tensor.quantized import QuantizedTensor
 else:
     Methods = object
 
@@ -40,12 +40,7 @@ class Tensor(Methods):
     _shared: bool
     """Normally unset. True on a tensor that modules share, which refuses `inplace`."""
 
-    if TYPE_CHECKING:
-
-        @property
-        def _quantized(self) -> QuantizedTensor | None: ...
-
-    else:
+    if not TYPE_CHECKING:
         _quantized = None
 
     @advise_on_arguments

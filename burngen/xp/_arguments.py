@@ -22,4 +22,5 @@ def converting(
     def converted(x: Operand, /, *args: _Rest.args, **kwargs: _Rest.kwargs) -> _Result:
         return function(as_tensor(x), *args, **kwargs)
 
+    converted.__module__ = "burngen.xp"  # Where pickle finds it.
     return converted

@@ -12,6 +12,7 @@ from burngen.errors import ArgumentError
 from burngen.tensor.checks import ShapeLike, integer, new_shape
 from burngen.tensor.dtypes import FLOAT32, DTypeLike, as_dtype
 from burngen.tensor.operands import Operand, as_tensor
+from burngen.tensor.ops import creation
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
 from burngen.xp._shapes import broadcast_arrays
@@ -121,13 +122,6 @@ def full_like(
     return Tensor.full(x.shape, fill_value, dtype, device)
 
 
-def zeros(
-    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
-) -> Tensor:
-    """Zeros of this shape."""
-    return Tensor.zeros(shape, dtype, device)
-
-
 @converting
 def zeros_like(
     x: Tensor, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
@@ -136,34 +130,12 @@ def zeros_like(
     return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones(
-    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
-) -> Tensor:
-    """Ones of this shape."""
-    return Tensor.ones(shape, dtype, device)
-
-
 @converting
 def ones_like(
     x: Tensor, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
     return full_like(x, 1, dtype=dtype, device=device)
-
-
-def empty(
-    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
-) -> Tensor:
-    """Zeros of this shape."""
-    return Tensor.empty(shape, dtype, device)
-
-
-@converting
-def empty_like(
-    x: Tensor, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
-) -> Tensor:
-    """Zeros with the shape, dtype and device of `x`."""
-    return full_like(x, 0, dtype=dtype, device=device)
 
 
 def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
@@ -179,3 +151,9 @@ def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> list[Ten
         for x, axis in zip(arrays, axes, strict=True)
     ]
     return broadcast_arrays(*lines)
+
+
+zeros = creation.zeros
+ones = creation.ones
+empty = creation.empty
+empty_like = zeros_like

@@ -16,6 +16,7 @@ import numpy as np
 from burngen import xp
 from burngen.tensor.operands import Operand, promoted
 from burngen.tensor.ops.einsum import einsum
+from burngen.tensor.public import ELEMENTWISE
 from burngen.tensor.tensor import Tensor, on_a_graph
 
 
@@ -68,13 +69,14 @@ def _pad(
     return array.pad(pad_width, constant_values, mode=mode) if known else None
 
 
-_ELEMENTWISE = """
-    acos acosh asin asinh atan atan2 atanh copysign cosh hypot log2 log10 logaddexp nextafter
-    positive reciprocal sinh square tan trunc
-"""
-_SAME = "broadcast_to cumulative_prod cumulative_sum matrix_transpose unstack"
+# These have NumPy's arguments as they are.
+_SAME = [
+    *(name for name, function in ELEMENTWISE.items() if function.row.rule.function is not None),
+    *("positive", "reciprocal", "square", "trunc"),
+    *("broadcast_to", "cumulative_prod", "cumulative_sum", "matrix_transpose", "unstack"),
+]
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, x): getattr(xp, x) for x in f"{_ELEMENTWISE} {_SAME}".split() if hasattr(np, x)},
+    **{getattr(np, x): getattr(xp, x) for x in _SAME if hasattr(np, x) and hasattr(xp, x)},
     **{getattr(np, x): _reduction(getattr(xp, x)) for x in ("sum", "prod", "mean", "max", "min")},
     np.amax: _reduction(xp.max),
     np.amin: _reduction(xp.min),

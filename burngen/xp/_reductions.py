@@ -11,7 +11,7 @@ from burngen.tensor.checks import Axes, many_axes, one_axis
 from burngen.tensor.dtypes import BOOL, DTypeLike, accumulator
 from burngen.tensor.operands import Operand, promoted, widened
 from burngen.tensor.operation import convert_dtype
-from burngen.tensor.ops import linalg, settings, special
+from burngen.tensor.ops import linalg, reductions, settings, special
 from burngen.tensor.ops.shapes import concat
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
@@ -40,36 +40,6 @@ def prod(
     x = _typed(x, dtype)
     total = x.prod(axis, keepdims=keepdims)
     return total if dtype is None else _wrapped(total, x)
-
-
-@converting
-def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The mean."""
-    return x.mean(axis, keepdims=keepdims)
-
-
-@converting
-def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The largest value."""
-    return x.max(axis, keepdims=keepdims)
-
-
-@converting
-def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The smallest value."""
-    return x.min(axis, keepdims=keepdims)
-
-
-@converting
-def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Whether any element is non-zero."""
-    return x.any(axis, keepdims=keepdims)
-
-
-@converting
-def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Whether every element is non-zero."""
-    return x.all(axis, keepdims=keepdims)
 
 
 @converting
@@ -161,11 +131,6 @@ def diff(
     return x
 
 
-def matmul(x1: Operand, x2: Operand, /) -> Tensor:
-    """The matrix product `x1 @ x2`."""
-    return linalg.matmul(x1, x2)
-
-
 def tensordot(
     x1: Operand, x2: Operand, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Tensor:
@@ -195,3 +160,11 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
     if left.shape[-1] != right.shape[-1]:
         raise ShapeError(f"vecdot: shapes {x1.shape} and {x2.shape} differ along axis {axis}.")
     return (left.unsqueeze(-2) @ right.unsqueeze(-1)).squeeze((-2, -1))
+
+
+all = converting(reductions.all)
+any = converting(reductions.any)
+max = converting(reductions.max)
+mean = converting(reductions.mean)
+min = converting(reductions.min)
+matmul = linalg.matmul

@@ -9,22 +9,11 @@ import numpy as np
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.dtypes import INT32
 from burngen.tensor.operands import Operand, promoted
+from burngen.tensor.ops import reductions
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.special import values_of
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
-
-
-@converting
-def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The position of the first largest value."""
-    return x.argmax(axis, keepdims=keepdims)
-
-
-@converting
-def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The position of the first smallest value."""
-    return x.argmin(axis, keepdims=keepdims)
 
 
 @converting
@@ -123,3 +112,7 @@ def unique_inverse(x: Tensor, /) -> UniqueInverse:
 def unique_values(x: Tensor, /) -> Tensor:
     """The distinct values, in order."""
     return unique_all(x).values
+
+
+argmax = converting(reductions.argmax)
+argmin = converting(reductions.argmin)

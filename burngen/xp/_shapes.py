@@ -10,7 +10,7 @@ import numpy as np
 from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.tensor.checks import Axes, ShapeLike, integers, many_axes, new_shape, one_axis
 from burngen.tensor.operands import Operand, as_tensor, promoted
-from burngen.tensor.ops import arithmetic, shapes, special
+from burngen.tensor.ops import arithmetic, indexing, shapes, special
 from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
@@ -30,22 +30,11 @@ def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
     return [x.broadcast_to(sizes[::-1]) for x in tensors]
 
 
-@converting
-def broadcast_to(x: Tensor, /, shape: ShapeLike) -> Tensor:
-    """`x` stretched to `shape`."""
-    return x.broadcast_to(shape)
-
-
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Join along an axis, or with None, join all the elements."""
     if axis is None:
         return shapes.concat([x.flatten() for x in promoted(*arrays)])
     return shapes.concat(arrays, axis)
-
-
-def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
-    """Join along a new axis."""
-    return shapes.stack(arrays, axis)
 
 
 @converting
@@ -72,12 +61,6 @@ def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
 def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
     """Drop axes of size 1."""
     return x.squeeze(axis)
-
-
-@converting
-def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
-    """Reverse the order along the given axes, or along all."""
-    return x.flip(axis)
 
 
 @converting
@@ -152,18 +135,6 @@ def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tens
 
 
 @converting
-def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
-    """Zero what lies above diagonal `k`."""
-    return x.tril(k)
-
-
-@converting
-def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
-    """Zero what lies below diagonal `k`."""
-    return x.triu(k)
-
-
-@converting
 def take(x: Tensor, indices: Operand, /, *, axis: int | None = None) -> Tensor:
     """The slices at `indices` along an axis, or those elements of all."""
     if (indices := as_tensor(indices, x)).dtype.kind == "b":
@@ -173,12 +144,10 @@ def take(x: Tensor, indices: Operand, /, *, axis: int | None = None) -> Tensor:
     return along(x, one_axis("take", axis, x.shape), indices)
 
 
-@converting
-def take_along_axis(x: Tensor, indices: Operand, /, *, axis: int = -1) -> Tensor:
-    """Pick along an axis: for axis 1, `x[i, indices[i, j]]`."""
-    return x.take_along_axis(indices, axis)
-
-
-def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
-    """`x1` where `condition` is true, else `x2`."""
-    return arithmetic.where(condition, x1, x2)
+broadcast_to = converting(shapes.broadcast_to)
+flip = converting(shapes.flip)
+tril = converting(shapes.tril)
+triu = converting(shapes.triu)
+take_along_axis = converting(indexing.take_along_axis)
+stack = shapes.stack
+where = arithmetic.where

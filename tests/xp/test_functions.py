@@ -1,6 +1,7 @@
 """Each function of the standard against NumPy's, which has the same names and signatures."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -194,3 +195,13 @@ def test_host_data_keeps_its_digits_beside_float64():
 def test_mistakes(backend, line, error, words):
     with pytest.raises(error, match=words):
         run(line, xp, *map(Tensor, FLOATS))
+
+
+def test_every_function_pickles_and_opens_under_its_released_name():
+    functions = {name: f for name in xp.__all__ if callable(f := getattr(xp, name))}
+    assert len(functions) == 132
+    assert all(pickle.loads(pickle.dumps(f)) is f for f in functions.values())
+    released = {"_elementwise": "tanh pow atan2", "_reductions": "mean", "_shapes": "where roll"}
+    for file, names in released.items():
+        for name in names.split():
+            assert pickle.loads(f"cburngen.xp.{file}\n{name}\n.".encode()) is functions[name]
