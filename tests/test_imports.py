@@ -17,7 +17,7 @@ LAYERS = [
     {"check", "export", "scaffold"},
     {"transforms"},
     {"inspection"},
-    {"nn", "optim", "xp"},
+    {"nn", "optim"},
     {"derive"},
     {"runtime"},
     {"base"},
@@ -29,6 +29,8 @@ LAYERS = [
     {"backend"},
     {"atomic", "containers", "errors", "_version"},
 ]
+# `xp` is another spelling of the tensor's operations, and a tensor hands it out as its namespace.
+PART_OF = {"xp": "tensor"}
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 HEAVY = {"cbor2", "jax", "jinja2", "libcst", "ml_dtypes", "msgpack", "rich", "safetensors"}
 
@@ -54,7 +56,8 @@ def test_imports_point_down(imports):
     upward = [
         place
         for place, part, name in inner
-        if name[:1] != [part] and DEPTH.get("".join(name[:1]), 0) <= DEPTH[part]
+        for source, target in [[PART_OF.get(each, each) for each in (part, "".join(name[:1]))]]
+        if target != source and DEPTH.get(target, 0) <= DEPTH[source]
     ]
     assert inner
     assert upward == []
