@@ -95,6 +95,8 @@ class Context(threading.local):
     """Within `all_or_nothing`, the functions that take back the changes so far."""
     trace: Trace | None = None
     """The trace of `bg.jit` or `bg.scan` that it is in."""
+    listeners: tuple[Any, ...] = ()
+    """Those who see each call of a module: `bg.capture`, `bg.summary` and an export."""
     recording: Any = None
     """The recording of the export that it is in."""
 

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterable
 
 from burngen.containers import entries
+from burngen.core.calls import hook
 from burngen.core.classes import announce, check_no_engine, check_no_fields
 from burngen.core.foreign import find_holder
 from burngen.core.param import Param
@@ -34,6 +35,7 @@ def check_decorated(cls: type) -> None:
                 f"{cls.__name__}.{missed[0]} comes from a second base, {base.__name__}, so it "
                 f"would never be visited or saved. Put @module above class {cls.__name__}."
             )
+    hook(cls)
     _sound.add(cls)
     announce(cls)
 

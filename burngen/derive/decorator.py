@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform, overload
 
 from burngen.base import Module
+from burngen.core.calls import hook
 from burngen.core.classes import check_no_engine
 from burngen.core.schema import Kind, Options, Schema, field, schema_of
 from burngen.derive.ahead import (
@@ -124,6 +125,7 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
     install_defaults(cls, schema, own_init=keeps_init)
     habits = {name: advice for name, advice in MODULE_HABITS.items() if name not in schema.by_name}
     advise_on_attributes(cls, habits, on_class=False)
+    hook(cls)
     cls.__burngen_membership__ = Membership(cls, Module)  # type: ignore[attr-defined]
     return cls
 

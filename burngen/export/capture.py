@@ -12,15 +12,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from burngen.backend import Device, use_backend
-from burngen.backend.context import restores_context
+from burngen.backend.context import context, override, restores_context
 from burngen.backend.graph_backend import StandIn
 from burngen.backend.recording import Question
 from burngen.backend.sizes import Size, evaluate
 from burngen.base import Module
-from burngen.core import surgery, tree
+from burngen.core import calls, surgery, tree
 from burngen.core.builders import Rebuild
 from burngen.core.schema import is_module
-from burngen.core.undeclared import check_undeclared
 from burngen.errors import ArgumentError, DeviceError, ExportError
 from burngen.export.examples import (
     Dynamic,
@@ -43,7 +42,6 @@ from burngen.export.graph import (
     refusal,
     walk,
 )
-from burngen.export.intercept import diverting
 from burngen.export.nesting import map_tensors
 from burngen.export.recording import Recording, current, value_of
 from burngen.tensor import wrap
@@ -75,8 +73,7 @@ def capture(
                 error,
             ) from error
         tracer = _Tracer(model, hosted, method, example)
-        skipped = {check_undeclared: lambda *args: None}  # The tracer puts methods on modules.
-        with diverting(skipped | dict.fromkeys(tracer.calls, tracer.call_layer)):
+        with calls.listening(tracer.listen, tracer.modules.values()):
             graph = tracer.explore()
         samples = (first, *example.other_samples(hosted, method))
     for sample in samples:
@@ -89,9 +86,6 @@ class _Tracer:
         self.model, self.hosted, self.method, self.example = model, hosted, method, example
         self.modules = {path: each for path, each, _ in tree.walk(model) if is_module(each)}
         self.paths = {id(each): path for path, each in reversed(self.modules.items())}
-        self.methods = {cls: _methods(cls) for cls in set(map(type, self.modules.values()))}
-        self.calls = set(map(own_call, self.methods)) - {None}
-        """Python finds `__call__` on the class, so these are diverted to be recorded."""
         leaves = tree.leaves(hosted)
         paths: dict[int, list[str]] = {}
         for path, leaf in leaves:
@@ -174,16 +168,20 @@ class _Tracer:
         return Graph(cast(Call, recording.nodes[-1]), inputs, outputs)
 
     def twin(self, recording: Recording) -> tuple[Module, Any]:
-        """A model of stand-ins whose methods record their calls, and the method to export."""
+        """A model of stand-ins, and its method to export, which records its call."""
         twin = tree.rebuild(self.hosted, Rebuild(self.stand_in, inference=True))
-        function = method_of(twin, self.method)
         for path, module in tree.named_modules(twin):
             recording.originals[id(module)] = self.modules[path]
-            for name in self.methods[type(module)]:
-                vars(module)[name] = self.recorded(module, name, getattr(module, name))
-        if getattr(function, "__func__", None) in self.calls:
-            return twin, function
-        return twin, self.recorded(twin, self.method, function)
+        with override(listeners=()):  # Any method can be exported, with a hook or without.
+            function = method_of(twin, self.method)
+        name = "__call__" if self.method == "forward" and own_call(type(twin)) else self.method
+        return twin, self.recorded(twin, name, function)
+
+    def listen(self, module: Module, name: str, method: calls.Method) -> calls.Method:
+        """Make a node of each call of a module of the model, but for `Module`'s own methods."""
+        is_node = own_call(type(module)) if name == "__call__" else not hasattr(Module, name)
+        is_held = context.recording is not None and id(module) in current().originals
+        return self.recorded(module, name, method) if is_node and is_held else method
 
     def stand_in(self, leaf: Any) -> Any:
         return surgery.with_value(leaf, wrap(StandIn(self.weights[id(leaf)])))
@@ -194,7 +192,7 @@ class _Tracer:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             recording = current()
-            module = recording.originals.get(id(twin), twin)
+            module = recording.originals[id(twin)]
             given = bind(function, args, kwargs)
             node = Call(
                 "call",
@@ -204,28 +202,11 @@ class _Tracer:
                 body=[],
                 module=module,
                 method=name,
-                path=self.paths.get(id(module)),
+                path=self.paths[id(module)],
             )
             return recording.enclose(node, lambda: function(*given.args, **given.kwargs))
 
         return call
-
-    def call_layer(self, original: Any, layer: Module, /, *args: Any, **kwargs: Any) -> Any:
-        if original.__qualname__ != getattr(own_call(type(layer)), "__qualname__", None):
-            return original(layer, *args, **kwargs)  # It was reached through `super()`.
-        return self.recorded(layer, "__call__", original.__get__(layer))(*args, **kwargs)
-
-
-def _methods(cls: type) -> list[str]:
-    """The methods whose calls become nodes: `forward`, and all that the user wrote."""
-    return [
-        name
-        for name in dir(cls)
-        if inspect.isfunction(function := inspect.getattr_static(cls, name))
-        and not (hasattr(Module, name) or name.startswith(("__", "_bg_")))
-        and not inspect.isgeneratorfunction(function)
-        and (name == "forward" or not (function.__module__ or "").startswith("burngen."))
-    ]
 
 
 def _contents(item: Any, path: str = "") -> dict[str, Any]:

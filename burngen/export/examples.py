@@ -26,7 +26,7 @@ Dynamic: TypeAlias = Mapping[str, Mapping[int, str]]
 
 def own_call(cls: type) -> Any:
     """The `__call__` of a class such as BiLstm. None if that only passes `*args` to `forward`."""
-    function = inspect.getattr_static(cls, "__call__", None)
+    function = cls.__call__
     if not inspect.isfunction(function) or function.__qualname__ == "Module.__call__":
         return None
     kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]

@@ -15,7 +15,6 @@ from burngen.backend.recording import Question
 from burngen.backend.sizes import Dim, evaluate
 from burngen.errors import ExportError
 from burngen.export.graph import Constant, Node, Place, Struct, Value, refusal, values_in, walk
-from burngen.export.intercept import DETOUR
 from burngen.export.nesting import fields_of, map_tensors
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DType
@@ -31,7 +30,7 @@ def current() -> Recording:
 
 def is_users(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package not in _LIBRARIES and frame.f_code.co_filename != DETOUR
+    return package not in _LIBRARIES
 
 
 class Recording:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from burngen.backend.context import restores_context
 from burngen.base import Module
 from burngen.core import Param, ParamId, TorchName, map_modules, tree
+from burngen.core.calls import hook
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN
 from burngen.core.records import Record
@@ -100,6 +101,7 @@ LoraLinear.Record = type(  # type: ignore[misc, assignment]
     (Record,),
     {"__module__": __name__, "__qualname__": "LoraLinear.Record", "_bg_module": LoraLinear},
 )
+hook(LoraLinear)
 
 
 def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | None = None) -> M:

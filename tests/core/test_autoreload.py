@@ -85,6 +85,21 @@ def test_an_instance_gets_a_new_forward(backend, load):
     assert model(Tensor([5.0])).item() == 10
 
 
+def test_an_edited_forward_is_compiled_and_captured(backend, load):
+    def text(result):
+        lines = [f"def forward(self, x): return {result}"]
+        return "def twice(x): return 2 * x\n" + net(*lines, base="nn.Relu")
+
+    model, x = load(text("super().forward(x)")).Net(), Tensor([5.0])
+    run = bg.jit(lambda model, x: model(x))
+    for result, expected in [("twice(super().forward(x))", 10), ("3 * super().forward(x)", 15)]:
+        run(model, x)
+        load(text(result))
+        with bg.capture(model) as seen:
+            model.forward(x)
+        assert seen[""][0].item() == run(model, x).item() == expected
+
+
 def test_a_new_default_is_used(load):
     text = net("rate: float = 0.1") + "@bg.module\nclass Sub(Net):\n    size: int = 1\n"
     text += "@bg.config\nclass Options:\n    rate: float = 0.1\n"

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from burngen.core.calls import unhooked
+
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _NOT_RUN = {*_CONSTRUCTORS, "__annotate_func__", "__del__", "__init_subclass__", "__subclasshook__"}
 _CONSTRUCTING = {"__class__", "replace", "type"}
@@ -38,8 +40,8 @@ class Members:
 
     def add_layer(self, cls: type) -> None:
         """A built-in layer calls its children, for which a module of the user's may stand in."""
-        for method in filter(inspect.isfunction, vars(cls).values()):
-            self._protocols.update(method.__code__.co_names)
+        for method in filter(inspect.isfunction, map(unhooked, vars(cls).values())):
+            self._protocols.update(inspect.unwrap(method).__code__.co_names)
 
     def wanted(self, space: Any, libraries: list[type]) -> set[str]:
         """The names that count in a space that is not a pure library's.

@@ -18,6 +18,7 @@ import jax
 import numpy as np
 
 from burngen.core import ParamId
+from burngen.core.calls import Hook, unhooked
 from burngen.core.foreign import ATOMS, referents
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import take_apart
@@ -119,6 +120,8 @@ class Reach:
             self._class(name, value)
         elif kind is types.FunctionType:
             self._function(name, value)
+        elif kind is Hook:
+            self._follow(name, unhooked(value))
         elif issubclass(kind, _BOUND):
             self._bound(name, value, path)
         elif kind in (types.GenericAlias, types.MappingProxyType):
@@ -214,7 +217,7 @@ class Reach:
         if is_stored or member is np.ndarray.shape:
             self._through(label, value, step, (*rest,))
             return True
-        function = member.fget if type(member) is property else member
+        function = member.fget if type(member) is property else unhooked(member)
         own = getattr(value, "__dict__", {})
         if not inspect.isfunction(function) or step in own:
             return False
@@ -329,7 +332,7 @@ class Reach:
 
     def _library_member(self, name: str, cls: type, key: str) -> None:
         """A method of a pure library is pure, but for its exceptions and what a user puts there."""
-        member = vars(cls)[key]
+        member = unhooked(vars(cls)[key])
         if key in libraries.exceptions_of(cls):
             self._give_up(name)
         elif inspect.isfunction(member) and package_of(cls.__module__) == "burngen":

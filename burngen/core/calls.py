@@ -1,0 +1,103 @@
+"""The hook through which `bg.capture`, `bg.summary` and export see the calls of modules.
+
+A module class gets its hooks when it is made. A hook is a descriptor and no wrapper: unless this
+thread has a listener it gives the plain method, so tracebacks, `inspect` and IPython's autoreload
+find the function that the user wrote.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FunctionType, MethodType
+from typing import Any
+
+from burngen.backend.context import context
+from burngen.core.schema import schema_of
+
+Method = Callable[..., Any]
+Listener = Callable[[Any, str, Method], Method]
+"""Given a module, the name of a method and that method, it gives what to call instead."""
+_WALKS = ("visit", "map", "collect_devices", "into_record", "load_record")
+
+
+class Hook:
+    """What the class `owner` holds in place of its method `name`."""
+
+    def __init__(self, owner: type, name: str, method: Any) -> None:
+        functools.update_wrapper(self, method)  # type: ignore[arg-type]
+        self.owner, self.name = owner, name
+        self.__func__ = method if hasattr(method, "__get__") else staticmethod(method)
+
+    def __get__(self, module: Any, cls: type | None = None) -> Any:
+        if not context.listeners or module is None or _member(type(module), self.name) is not self:
+            return self.__func__.__get__(module, cls)  # A call through `super()` is not reported.
+
+        @functools.wraps(self.__get__(None, cls), updated=())
+        def reported(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            method = self.__func__.__get__(module, cls)
+            for listener in context.listeners:
+                method = listener(module, self.name, method)
+            return method(*args, **kwargs)
+
+        return MethodType(reported, module)
+
+
+class _Inherited:
+    """Stands for the method of a base that has no hooks, such as a mixin."""
+
+    def __init__(self, owner: type, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def __get__(self, module: Any, cls: type | None = None) -> Any:
+        return getattr(super(self.owner, cls if module is None else module), self.name)
+
+
+def hook(cls: type) -> None:
+    """Hook `forward` and the methods that the user wrote, where `cls` has no hook for them."""
+    fields = schema_of(cls).by_name
+    for name in {name for base in cls.__mro__[:-1] for name in vars(base)} - fields.keys():
+        member = _member(cls, name)
+        if type(member) is not Hook and (name == entry_of(cls) or _is_users(name, member)):
+            method = member if name in vars(cls) else _Inherited(cls, name)
+            setattr(cls, name, Hook(cls, name, method))
+
+
+def entry_of(cls: type) -> str | None:
+    """The method that gives a module's output. A bidirectional layer has a field `forward`."""
+    if "forward" in schema_of(cls).by_name:
+        return "__call__"
+    if hasattr(cls, "forward"):
+        return "forward"
+    return None if cls.__call__.__module__ == "burngen.base" else "__call__"
+
+
+def unhooked(member: Any) -> Any:
+    """The method behind a hook. Any other member of a class is given back."""
+    return member.__get__(None, member.owner) if type(member) is Hook else member
+
+
+@contextmanager
+def listening(listener: Listener, modules: Iterable[Any]) -> Iterator[None]:
+    """Within a `with` block, show `listener` the calls in this thread, those of `modules` too."""
+    for cls in set(map(type, modules)):
+        hook(cls)  # This does nothing unless the user has replaced a method, and its hook with it.
+    context.listeners += (listener,)
+    try:
+        yield
+    finally:
+        context.listeners = tuple(one for one in context.listeners if one is not listener)
+
+
+def _member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _is_users(name: str, member: Any) -> bool:
+    """Whether the user wrote this method, and a call of it runs its body."""
+    if type(member) is not FunctionType or inspect.isgeneratorfunction(member):
+        return False
+    is_ours = (member.__module__ or "").startswith("burngen.") or name in _WALKS
+    return not is_ours and (name == "__call__" or not name.startswith(("__", "_bg_")))
