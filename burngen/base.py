@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import (
     TYPE_CHECKING,
@@ -24,6 +24,7 @@ from burngen.backend.context import context
 from burngen.core import display, nested, records, surgery, tree
 from burngen.core.assignment import assign, unassign
 from burngen.core.builders import Rebuild, like
+from burngen.core.calls import Hook
 from burngen.core.classes import announce, watch_classes
 from burngen.core.forward_errors import name_the_layer
 from burngen.core.guard import guard
@@ -99,13 +100,17 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         """Call `forward`."""
         if (trace := context.trace) is not None:
             trace.read(self)
+        # The common call goes past the hook, which would cost a small layer a tenth of its time.
+        own = type(self).__dict__.get("forward")
+        function = own.function if type(own) is Hook and not context.listeners else None
         try:
-            forward = self.forward
-        except AttributeError:
-            raise DefinitionError(
-                f"{type(self).__name__} cannot be called. Give it a forward method."
-            ) from None
-        try:
+            if function is not None and len(args) == 1 and not kwargs:
+                return function(self, args[0])  # type: ignore[no-any-return]
+            forward: Callable[P, Out] | None = getattr(self, "forward", None)
+            if forward is None:
+                raise DefinitionError(
+                    f"{type(self).__name__} cannot be called. Give it a forward method."
+                )
             return forward(*args, **kwargs)
         except Exception as error:
             name_the_layer(error)

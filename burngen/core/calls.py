@@ -30,6 +30,8 @@ class Hook:
         functools.update_wrapper(self, method)  # type: ignore[arg-type]
         self.owner, self.name = owner, name
         self.__func__ = method if hasattr(method, "__get__") else staticmethod(method)
+        self.function = method if type(method) is FunctionType else None
+        """What `Module.__call__` may call directly while nobody listens."""
 
     def __get__(self, module: Any, cls: type | None = None) -> Any:
         if not context.listeners or module is None or _member(type(module), self.name) is not self:

@@ -181,7 +181,9 @@ class _Tracer:
         """Make a node of each call of a module of the model, but for `Module`'s own methods."""
         is_node = own_call(type(module)) if name == "__call__" else not hasattr(Module, name)
         is_held = context.recording is not None and id(module) in current().originals
-        return self.recorded(module, name, method) if is_node and is_held else method
+        if is_node and is_held and inspect.ismethod(method):
+            return self.recorded(module, name, method)
+        return method
 
     def stand_in(self, leaf: Any) -> Any:
         return surgery.with_value(leaf, wrap(StandIn(self.weights[id(leaf)])))

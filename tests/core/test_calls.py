@@ -129,7 +129,7 @@ def test_a_forward_that_was_replaced_is_captured(monkeypatch):
 def test_a_field_whose_default_is_a_function_has_no_hook():
     @module
     class Applying(Module):
-        function: object = lambda x: x + 1  # noqa: E731
+        function: object = lambda x: x + 1
 
         def forward(self, x):
             return self.function(x)
