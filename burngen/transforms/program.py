@@ -235,7 +235,7 @@ class Program:
             ticket = random.ticket(*random.take(self._draws)) if self._draws else None
             with self._sharding_mode(call):
                 self._execute(flat.arrays + [x._array for x in state], numbers, ticket, returned)
-            return all_or_nothing(finish)
+            return all_or_nothing(finish) if plans or self._changes else finish()
         except BaseException as error:
             if returned and self._donation:
                 has_passed = self._checks.failure(returned[0]) is None
