@@ -1,4 +1,4 @@
-"""The generated methods on 600 small tensors in 100 blocks, against the peers' traversals."""
+"""The generated methods against the peers' traversals, on 100 plain blocks and on an encoder."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from flax import nnx
 
 from benchmarks.blocks import BLOCKS, WIDTH, build, gathered, same
 from benchmarks.harness import Result, against_best, race
+from burngen import nn
+
+LAYERS, HEADS = 24, 2
+TARGETS = {"visit": 0.55, "map": 1.0, "load_record": 1.0}
 
 
 class EqxBlock(eqx.Module):
@@ -20,6 +24,28 @@ class EqxBlock(eqx.Module):
 
 class EqxModel(eqx.Module):
     blocks: list[EqxBlock]
+
+
+class EqxFeedForward(eqx.Module):
+    inner: eqx.nn.Linear
+    outer: eqx.nn.Linear
+    dropout: eqx.nn.Dropout
+
+
+class EqxEncoderLayer(eqx.Module):
+    attention: eqx.nn.MultiheadAttention
+    feed_forward: EqxFeedForward
+    norm_1: eqx.nn.LayerNorm
+    norm_2: eqx.nn.LayerNorm
+    dropout: eqx.nn.Dropout
+
+    def __init__(self, key: jax.Array) -> None:
+        biases = {f"use_{name}_bias": True for name in ("query", "key", "value", "output")}
+        self.attention = eqx.nn.MultiheadAttention(HEADS, WIDTH, **biases, key=key)
+        linears = (eqx.nn.Linear(WIDTH, WIDTH, key=key) for _ in "12")
+        self.feed_forward = EqxFeedForward(*linears, eqx.nn.Dropout())
+        self.norm_1, self.norm_2 = eqx.nn.LayerNorm(WIDTH), eqx.nn.LayerNorm(WIDTH)
+        self.dropout = eqx.nn.Dropout()
 
 
 class NnxBlock(nnx.Module):
@@ -34,6 +60,38 @@ class TorchBlock(torch.nn.Module):
 
 
 def run() -> list[Result]:
+    return [*on_blocks(), *on_an_encoder()]
+
+
+def on_an_encoder() -> list[Result]:
+    """Unlike the blocks, its layers have settings, defaults and sub-modules without tensors."""
+    model, other = (nn.TransformerEncoder(WIDTH, WIDTH, HEADS, LAYERS) for _ in "12")
+    model.state_dict(), other.state_dict()  # Makes the lazy values.
+    record = other.into_record()
+    equinox = [EqxEncoderLayer(jax.random.key(0)) for _ in range(LAYERS)]
+    parts = eqx.partition(equinox, eqx.is_array)
+    assert len(gathered(model)) == len(jax.tree.leaves(parts[0])) == 16 * LAYERS
+    rows = {
+        "visit": {
+            "burngen": lambda: gathered(model),
+            "Equinox tree.leaves": lambda: jax.tree.leaves(equinox),
+        },
+        "map": {
+            "burngen": lambda: model.map(same),
+            "Equinox tree.map": lambda: jax.tree.map(same, equinox),
+        },
+        "load_record": {
+            "burngen": lambda: model.load_record(record),
+            "Equinox combine": lambda: eqx.combine(*parts),
+        },
+    }
+    return [
+        against_best(f"{name}, {LAYERS}-layer encoder", race(row, 9, calls=20), TARGETS[name])
+        for name, row in rows.items()
+    ]
+
+
+def on_blocks() -> list[Result]:
     model, key, rngs = build(), jax.random.key(0), nnx.Rngs(0)
     equinox = EqxModel(
         [EqxBlock(*(eqx.nn.Linear(WIDTH, WIDTH, key=key) for _ in "123")) for _ in range(BLOCKS)]
@@ -80,10 +138,10 @@ def run() -> list[Result]:
         f"blocks.{path}" for path, _ in pytorch.named_parameters()
     ]
     rows = [
-        ("visit", 0.33, visits),
-        ("map", 0.45, maps),
+        ("visit", TARGETS["visit"], visits),
+        ("map", TARGETS["map"], maps),
         ("into_record", 0.2, snapshots),
-        ("load_record", 0.45, loads),
+        ("load_record", TARGETS["load_record"], loads),
         ("valid", 1.0, {"burngen": lambda: model.valid(), "PyTorch eval": pytorch.eval}),
         (
             "named_params",

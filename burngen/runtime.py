@@ -15,7 +15,6 @@ from burngen.core.records import ParamRecord, Record
 from burngen.core.schema import Kind
 from burngen.core.visitors import Mapper, ModuleVisitor
 from burngen.core.walks import mapping, recording, visiting
-from burngen.errors import UndeclaredError
 from burngen.saving.loading import load_child, load_field, load_list, loading
 from burngen.tensor import Tensor
 
@@ -68,6 +67,9 @@ __all__ = [
 AnyJson: TypeAlias = Mapping[str, Any]
 Json: TypeAlias = dict[str, Any]
 Devices: TypeAlias = list[Device]
+# The annotations of an outdated block name these. Its class must get as far as @module, which then
+# says to run `burngen gen`.
+Children = Flat = Rebuild = Any
 
 # The types of a record's attributes. They also note how each field was classified, by which
 # @module sees that a generated copy was edited afterwards.
@@ -104,13 +106,3 @@ class TypedRecord(Module.Record):
 def names(*items: str) -> tuple[str, ...]:
     """A tuple whose type lets a subclass have one of another length."""
     return items
-
-
-if not TYPE_CHECKING:  # Type checkers would take this for permission to use any name.
-
-    def __getattr__(name):
-        raise UndeclaredError(
-            f"burngen.runtime has no {name}, so another version of burngen generated the code that "
-            "uses it. Run `burngen gen` again: with --in-place on that file, or on the original of "
-            "a copy."
-        )

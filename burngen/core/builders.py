@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 M = TypeVar("M")
 _new, _set = object.__new__, object.__setattr__
+identity = object.__hash__
+"""A number that no other live object has. `id` is several times slower once a library has installed
+an audit hook, as `filelock` does when JAX imports it."""
 
 
 def like(module: M, fields: dict[str, Any], inference: bool | None = None, /) -> M:
@@ -28,9 +31,9 @@ class Builder:
 
     def __init__(self) -> None:
         self._made: dict[int, Any] = {}
-        """The copy of each module, state and bare tensor, by the `id` of the original."""
+        """The copy of each module, state and bare tensor, by the `identity` of the original."""
         self._params: dict[Any, Any] = {}
-        """The copy of each Param, by the original, which is a faster key than its `id`."""
+        """The copy of each Param, by the original, which is a faster key still."""
 
 
 class Rebuild(Builder):
@@ -46,12 +49,12 @@ class Rebuild(Builder):
 
     def make(self, source: M, fields: dict[str, Any], /) -> M:
         """The copy of the module `source` that has these fields."""
-        new: M = self._made.setdefault(id(source), like(source, fields, self._inference))
+        new: M = self._made.setdefault(identity(source), like(source, fields, self._inference))
         return new
 
     def leaf(self, old: object) -> Any:
         """The replacement of a running state or bare tensor. A tie is changed once."""
-        made, key = self._made, id(old)
+        made, key = self._made, identity(old)
         if key not in made:
             made[key] = self._change(old)
         return made[key]

@@ -18,7 +18,7 @@ from burngen.core.validation import check_constant, check_field, fits
 def guard(module: Any) -> None:
     """Raise if the module holds parameters where its generated code would not find them."""
     schema, attributes = module.__burngen__, module.__dict__
-    if len(attributes) != schema.plain_size and not attributes.keys() <= schema.attributes:
+    if len(attributes) != schema.plain_size and not schema.attributes.issuperset(attributes):
         check_undeclared(module)
     if schema.has_only_children:
         return

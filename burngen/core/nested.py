@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from burngen.backend import Device
 from burngen.containers import like
 from burngen.core import builders
-from burngen.core.builders import Builder, Rebuild
+from burngen.core.builders import Builder, Rebuild, identity
 from burngen.core.foreign import is_child
 from burngen.core.guard import guard
 from burngen.core.param import add_devices
@@ -34,6 +34,8 @@ def _transform(owner: Any, name: str, child: _Change, tensor: _Change) -> Any:
     value, schema = value_of(owner, name), owner.__burngen__
     if name in schema.constants:
         return constant_field(owner, name)
+    if is_child(value):  # An activation usually is, so this saves spelling its place.
+        return child(value)
     return descend(f"{schema.name}.{name}", value, child, tensor)
 
 
@@ -87,9 +89,8 @@ def _recorded(place: str, value: Any, persistent: bool) -> Any:
 
 def carried(tensor: Tensor, walk: Builder) -> Tensor:
     """A bare tensor for the new module: an object of its own, since `inplace` changes objects."""
-    if id(tensor) not in walk._made:
-        walk._made[id(tensor)] = tracked_twin(tensor)
-    return walk._made[id(tensor)]  # type: ignore[no-any-return]
+    new: Tensor = walk._made.setdefault(identity(tensor), tracked_twin(tensor))
+    return new
 
 
 def visit_with_paths(module: object, walk: Visit, names: tuple[str, ...]) -> None:

@@ -13,7 +13,7 @@ from burngen.backend import Device, is_tracer, tracing
 from burngen.backend.context import context, restores_context
 from burngen.backend.threads import Lock
 from burngen.backend.tracing import outside_trace
-from burngen.core.builders import Rebuild
+from burngen.core.builders import Rebuild, identity
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
 from burngen.core.param import add_devices, describe
@@ -276,9 +276,9 @@ class RunningState(Generic[T]):
 
     def map(self, mapper: Mapper) -> RunningState[T]:
         walk = map_walk(mapper)
-        if id(self) not in walk._made:
-            walk._made[id(self)] = self._with(walk.map_state(self.id, self._peek()))
-        return walk._made[id(self)]  # type: ignore[no-any-return]
+        if (key := identity(self)) not in walk._made:
+            walk._made[key] = self._with(walk.map_state(self.id, self._peek()))
+        return walk._made[key]  # type: ignore[no-any-return]
 
     def __rebuild__(self, walk: Rebuild) -> RunningState[T]:
         return walk.leaf(self)  # type: ignore[no-any-return]
@@ -297,7 +297,7 @@ class RunningState(Generic[T]):
         new = self._with(fitted(record, self._local(self._cell.value)))
         new.id = record.id
         walk = active_load.get()
-        return new if walk is None else walk.same(walk._made.setdefault(id(self), new), new)
+        return new if walk is None else walk.same(walk._made.setdefault(identity(self), new), new)
 
     def __copy__(self) -> RunningState[T]:
         return self._with()

@@ -11,7 +11,7 @@ from burngen.backend import Device, is_tracer, trace_level
 from burngen.backend.context import context
 from burngen.containers import entries, like
 from burngen.core import nested, tree
-from burngen.core.builders import Rebuild
+from burngen.core.builders import Rebuild, identity
 from burngen.core.ids import ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN, INFERENCE, Param
@@ -207,7 +207,7 @@ def assign(model: object, path: str, value: Any) -> None:
 def _outside_path(model: object, path: str, value: Any, builder: Rebuild) -> Any:
     """A copy of `value` that shares the result's objects, except those that will contain it."""
     own = Rebuild(copied)
-    containing = {id(holder) for holder, _ in _trail(model, path)}
+    containing = {identity(holder) for holder, _ in _trail(model, path)}
     own._params = builder._params
     own._made = {key: new for key, new in builder._made.items() if key not in containing}
     return tree.rebuild(value, own)
@@ -234,10 +234,11 @@ def _trail(root: Any, path: str) -> list[tuple[Any, Any]]:
 class _MapModules(Rebuild):
     def __init__(self, model: object, fn: Callable[[str, Any], Any]) -> None:
         super().__init__(copied)
-        self._fn, self._paths = fn, {id(one): path for path, one in tree.named_modules(model)}
+        self._fn = fn
+        self._paths = {identity(one): path for path, one in tree.named_modules(model)}
 
     def make(self, source: M, fields: dict[str, Any], /) -> M:
-        if (key := id(source)) not in self._made:
+        if (key := identity(source)) not in self._made:
             path = self._paths[key]
             new = self._made[key] = self._fn(path, super().make(source, fields))
             if not is_module(new):
@@ -255,10 +256,13 @@ class _MapModules(Rebuild):
         own = Rebuild(lambda leaf: leaf)
         own._params = self._params
         taken = [x for _, x, _ in tree.walk(result)]
-        if not any(x in self._params if type(x) is Param else id(x) in self._made for x in taken):
+        if not any(map(self._is_original, taken)):
             return result
         own._made = {key: new for key, new in self._made.items() if key not in self._paths}
         return tree.rebuild(result, own)
+
+    def _is_original(self, part: object) -> bool:
+        return part in self._params if type(part) is Param else identity(part) in self._made
 
 
 def map_modules(model: M, fn: Callable[[str, Any], Any]) -> M:

@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from burngen.core import nested
+from burngen.core.builders import identity
 from burngen.core.guard import guard
 from burngen.core.schema import schema_of
 from burngen.core.trail import Trail
@@ -76,7 +77,7 @@ def mapping(method: F) -> F:
         if not len(self.__dict__) == len(new.__dict__) == self.__burngen__.plain_size:
             for name in left_out(self, new):
                 vars(new)[name] = nested.map_field(self, name, walk)
-        return walk._made.setdefault(id(self), new)
+        return walk._made.setdefault(identity(self), new)
 
     return map  # type: ignore[no-any-return]
 
@@ -87,10 +88,12 @@ def left_out(old: Any, new: object) -> list[str]:
     Raises:
         FieldError: `new` lacks an attribute that is no field, but holds parameters.
     """
-    schema, given = old.__burngen__, new.__dict__.keys()
-    if not old.__dict__.keys() <= schema.attributes:
+    schema, given = old.__burngen__, new.__dict__
+    if not schema.attributes.issuperset(old.__dict__):
         check_undeclared(old)
-    return [] if schema.by_name.keys() <= given else [x for x in schema.by_name if x not in given]
+    if len(given) - ("__inference__" in given) == len(schema.fields):
+        return []
+    return [name for name in schema.by_name if name not in given]
 
 
 def recording(method: F) -> F:

@@ -9,7 +9,7 @@ from typing import Any
 
 from burngen.containers import entries, join, like
 from burngen.core import records
-from burngen.core.builders import Builder
+from burngen.core.builders import Builder, identity
 from burngen.core.foreign import is_child
 from burngen.core.nested import carried, constant_field
 from burngen.core.param import Param
@@ -77,7 +77,7 @@ def loading(method: F) -> F:
                 f"the fields {sorted(names)}. Call bg.Module.load_record(self, record), which "
                 "loads every field."
             )
-        return walk._made.setdefault(id(self), new)
+        return walk._made.setdefault(identity(self), new)
 
     return load_record  # type: ignore[no-any-return]
 
@@ -121,7 +121,7 @@ def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
         return value.load_record(record)
     if isinstance(value, Tensor) and persistent:
         new = twin(fitted_tensor(record, value))
-        return walk.same(walk._made.setdefault(id(value), new), new)
+        return walk.same(walk._made.setdefault(identity(value), new), new)
     # If this raises, the report finds the same fault and names its place.
     found, surplus = None if isinstance(value, Tensor) else contents("", value), record
     if found is None:
@@ -197,7 +197,7 @@ def _report(module: Any, record: Any) -> None:
             fitted_tensor(value, tensor_of(leaf))
         except (LoadingError, DTypeError) as error:
             problems.append(f"{path}: {error}")
-        first, known = ties.setdefault(id(leaf), (path, value))
+        first, known = ties.setdefault(identity(leaf), (path, value))
         if not same_values(known, value):
             problems.append(f"{path}: tied to {first} in the module, but their values differ")
     problems += [f"{path}: unexpected, not in the module" for path in given if path not in wanted]
