@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from burngen import Tensor, default_device
+from burngen import Tensor, concat, default_device
 
 
 def float64():
@@ -45,3 +45,23 @@ def check_gradients(function, *arrays, tol=1e-6, step=1e-6):
                 atol=tol,
                 err_msg=f"input {position}",
             )
+
+
+def gradient_of(function):
+    """The function that gives all the gradients of `function` in one vector, on the tape.
+
+    Squaring its result makes the gradient that arrives depend on the inputs too.
+    """
+
+    def gradient(*inputs):
+        inputs = [x.require_grad() for x in inputs]
+        out = function(*inputs)
+        weights = np.random.default_rng(1).normal(size=out.shape)
+        loss = (out * weights + out * out / 4).sum()
+        grads, plain = loss.backward(create_graph=True), loss.backward(retain_graph=True)
+        for x in inputs:
+            np.testing.assert_allclose(x.grad(grads).numpy(), x.grad(plain).numpy(), atol=1e-9)
+        # The last term keeps an input on the graph whose gradient is constant.
+        return concat([(x.grad(grads) + 0 * x).flatten() for x in inputs])
+
+    return gradient

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
 
-from burngen.backend import Array, Device, DeviceLike, backend_of, is_tracer
+from burngen.backend import Device, DeviceLike, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import StandIn
 from burngen.backend.recording import current, refuse_export
 from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
-from burngen.tensor import tape
+from burngen.tensor import second_order, tape
 from burngen.tensor.convert import check_fits, place
 from burngen.tensor.dtypes import DTypeLike, as_dtype, is_float
 from burngen.tensor.gradients import Gradients
@@ -68,10 +67,11 @@ def detach(x: Tensor) -> Tensor:
     return wrap(backend_of(array).stop_gradient(array))
 
 
-def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
+def backward(x: Tensor, *, retain_graph: bool = False, create_graph: bool = False) -> Gradients:
     """The gradients of this one-element tensor, for each tensor that `require_grad` marked.
 
-    The graph is freed on the way, unless `retain_graph` is true.
+    The graph is freed on the way, unless `retain_graph` is true. With `create_graph` it is kept
+    too, and the gradients are on it themselves, so that a loss may hold them.
     """
     refuse_export(_NO_EXPORT)
     node, array = x._node, x._array
@@ -89,15 +89,21 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
     if (trace := context.trace) is not None:
         trace.differentiates = True
     gradients = Gradients()
-    gradients._arrays = backend.run(
-        lambda root: tape.backward({node: backend.xp.ones_like(root)}, retain_graph), [array], {}
-    )
+    if create_graph:
+        found = second_order.backward(node, backend.run(backend.xp.ones_like, [array], {}))
+        gradients._arrays = {key: grad._array for key, grad in found.items()}
+        gradients._nodes = {key: grad._node for key, grad in found.items()}
+    else:
+        gradients._arrays = backend.run(
+            lambda root: tape.backward({node: backend.xp.ones_like(root)}, retain_graph),
+            [array],
+            {},
+        )
     if tape.GRADIENT.id in gradients or tape.FROM_GRADIENT.id in gradients:
         raise GradientError(
-            "backward: this tensor depends on a gradient, as a gradient penalty does, and the tape "
-            "has no second derivatives: backward() does not take create_graph=True. If the "
-            "gradient is meant as a constant, detach() it. Otherwise differentiate the whole loss "
-            "with jax.grad and bg.split."
+            "backward: this tensor depends on a gradient that is not on the tape. For a gradient "
+            "penalty, take that gradient with backward(create_graph=True). If it is meant as a "
+            "constant, detach() it."
         )
     return gradients
 
@@ -105,7 +111,8 @@ def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
 def grad(x: Tensor, grads: Gradients) -> Tensor | None:
     """This tensor's gradient in `grads`, or None if it has none there.
 
-    A later `backward` through the gradient raises. To use it as a constant there, `detach` it.
+    A later `backward` through the gradient raises, unless it was taken with `create_graph=True`.
+    To use it as a constant there, `detach` it.
     """
     return _checked("grad", grads).get(x)
 
@@ -136,19 +143,7 @@ def to_device(x: Tensor, device: DeviceLike, *, stream: None = None) -> Tensor:
         return unchanged(x)
     if node is None or context.paused:
         return wrap(moved)
-    return wrap(moved, node if tape.is_mark(node) else tape.Relay(node, _way_back(array)))
-
-
-def _way_back(array: Array) -> Callable[[Array], Array]:
-    """What moves a gradient to where `array` is, without keeping `array` alive."""
-    backend = backend_of(array)
-    devices = backend.devices_of(array)
-    if len(devices) > 1:
-        import jax
-
-        return functools.partial(jax.device_put, device=array.sharding)
-    # A traced gradient cannot leave JAX. It stays, so that the moved tensor still gets its own.
-    return lambda grad: grad if is_tracer(grad) else place(grad, devices[0])
+    return wrap(moved, node if tape.is_mark(node) else tape.Relay(node, tape.way_back(array)))
 
 
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:

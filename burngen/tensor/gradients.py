@@ -5,18 +5,20 @@ from __future__ import annotations
 from burngen.backend import Array
 from burngen.backend.context import context
 from burngen.errors import GradientError, ShapeError
-from burngen.tensor.tape import GRADIENT
+from burngen.tensor.tape import GRADIENT, Node
 from burngen.tensor.tensor import Tensor, wrap
 
 
 class Gradients:
     """The gradients of one `backward()`, by `Tensor.node_id`. A tensor stands for its own id."""
 
-    __slots__ = ("_arrays",)
+    __slots__ = ("_arrays", "_nodes")
 
     def __init__(self) -> None:
         # The arrays may be views of one another, so they are never updated in place.
         self._arrays: dict[int, Array] = {}
+        self._nodes: dict[int, Node | None] = {}
+        """Where the gradients are on the tape, if `create_graph` has put them there."""
 
     @classmethod
     def empty(cls) -> Gradients:
@@ -25,11 +27,17 @@ class Gradients:
 
     def get(self, key: Tensor | int | None) -> Tensor | None:
         """The gradient held for `key`, or None."""
-        return _gradient(self._arrays.get(_id_of(key)))
+        node_id = _id_of(key)
+        if (array := self._arrays.get(node_id)) is None:
+            return None
+        return wrap(array, None if context.paused else self._nodes.get(node_id, GRADIENT))
 
     def remove(self, key: Tensor | int | None) -> Tensor | None:
         """Take out the gradient held for `key`, or return None."""
-        return _gradient(self._arrays.pop(_id_of(key), None))
+        gradient = self.get(node_id := _id_of(key))
+        self._arrays.pop(node_id, None)
+        self._nodes.pop(node_id, None)
+        return gradient
 
     def register(self, key: Tensor | int | None, gradient: Tensor) -> None:
         """Hold `gradient` for `key`, in place of any that is there, such as an unclipped one."""
@@ -46,6 +54,7 @@ class Gradients:
                     f"Gradients.register: expected shape {other.shape}, got {gradient.shape}."
                 )
         self._arrays[node_id] = gradient._array
+        self._nodes.pop(node_id, None)
 
     def is_empty(self) -> bool:
         """Whether no gradient is held."""
@@ -63,10 +72,6 @@ class Gradients:
 
     def __repr__(self) -> str:
         return f"<Gradients of {len(self._arrays)} tensors>"
-
-
-def _gradient(array: Array | None) -> Tensor | None:
-    return None if array is None else wrap(array, None if context.paused else GRADIENT)
 
 
 _NO_NODE = 0

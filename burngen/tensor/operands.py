@@ -49,6 +49,11 @@ def as_tensor(value: Operand, like: Tensor | None = None, dtype: DType | None = 
     return wrap(backend_named(like.device.backend).xp.asarray(host_copy(value, dtype)))
 
 
+def namespace(x: Array | Tensor) -> Any:
+    """NumPy's functions for `x`. For second derivatives, a gradient rule is given tensors."""
+    return x.__array_namespace__() if isinstance(x, Tensor) else backend_of(x).xp
+
+
 def promoted(*values: Operand, promotion: Promotion = "common") -> list[Tensor]:
     """The operands as tensors of one dtype. Host data goes straight to it, and keeps its digits."""
     like = next((x for x in values if isinstance(x, Tensor)), None)

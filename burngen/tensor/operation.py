@@ -14,6 +14,9 @@ A row is declared with `op`, and its rules stand directly below it:
 
 An export records a row as a node if it has a `shape` rule or a `node` function, and else records
 its composed form. A row with neither cannot be exported.
+
+For second derivatives the gradient rule is run on tensors, so it takes functions from `namespace`,
+and kernels through `of`. A row with `saves` or `raw_rule` goes through its composed form instead.
 """
 
 from __future__ import annotations
@@ -78,14 +81,21 @@ class Row(TypedDict, total=False):
     """What it computes in under `autocast`. Without this, it follows its inputs."""
     shape: Callable[..., Shape]
     """The result's shape, from the arguments. The node has the kernel's name and parameters."""
+    raw_rule: bool
+    """Whether the gradient rule cannot take tensors. By default it cannot if the kernel `saves`."""
+    recover: Callable[[Array, Any], Array]
+    """From `out` and `saved` to a first input that gives them, where the tape drops the input."""
     refusal: str
     """Why it cannot be exported, and what to do instead."""
 
 
 class Rules(Protocol):
-    """The decorators that complete a row."""
+    """A row, and the decorators that complete it."""
 
     row: Operation
+
+    def of(self, *inputs: Any, **options: Any) -> Any:
+        """For use in gradient rules: the operation of tensors, or its kernel of raw arrays."""
 
     def vjp(self, rule: _Function, /) -> _Function:
         """Register the gradient rule."""
@@ -129,6 +139,7 @@ class Operation:
         self.saves, self.explain = row.get("saves", False), row.get("explain")
         self.recast = _RECASTS[row.get("autocast")]
         self.shape = row.get("shape")
+        self.raw_rule, self.recover = row.get("raw_rule", self.saves), row.get("recover")
         self.refusal = row.get("refusal", f"{self.rule.name} cannot be exported.")
         self.composed_form: Callable[..., Tensor] | None = None
         self.node_form: Callable[..., Tensor] | None = self._by_shape if self.shape else None
@@ -242,7 +253,10 @@ class Operation:
                     check_finite(out, result._array)
             return result
 
-        vars(apply).update(row=self, vjp=self.vjp, composed=self.composed, node=self.node)
+        def of(*inputs: Any, **options: Any) -> Any:
+            return (apply if isinstance(inputs[0], Tensor) else kernel)(*inputs, **options)
+
+        vars(apply).update(row=self, of=of, vjp=self.vjp, composed=self.composed, node=self.node)
         return cast(Op, apply)
 
     def prepare(

@@ -6,6 +6,7 @@ Node ids grow with time, which makes them a topological order that costs nothing
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
@@ -13,11 +14,12 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from burngen.backend import NUMPY, Array, backend_of
+from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.kernels import sums
 from burngen.backend.numpy_backend import ERROR_STATE, SILENT
 from burngen.errors import GradientError
 from burngen.tensor.accumulation import Part, Total
+from burngen.tensor.convert import place
 from burngen.tensor.grad_mode import no_grad as no_grad
 from burngen.tensor.retention import Reads
 
@@ -131,6 +133,18 @@ def barrier(message: str) -> Node:
     return Barrier(message)
 
 
+def way_back(array: Array) -> Callable[[Array], Array]:
+    """What moves a gradient to where `array` is, without keeping `array` alive."""
+    backend = backend_of(array)
+    devices = backend.devices_of(array)
+    if len(devices) > 1:
+        import jax
+
+        return functools.partial(jax.device_put, device=array.sharding)
+    # A traced gradient cannot leave JAX. It stays, so that the moved tensor still gets its own.
+    return lambda grad: grad if is_tracer(grad) else place(grad, devices[0])
+
+
 def upstream(roots: Iterable[Node | None], since: int = 0) -> list[Node]:
     """The roots and every node below them, oldest first. It stops at nodes older than `since`."""
     pending = [*{root for root in roots if root is not None}]
@@ -178,7 +192,7 @@ def _walk(seeds: dict[Node, Array], retain_graph: bool, since: int) -> dict[int,
             if rule.function is None:
                 raise missing_rule(rule)
             if record is None:
-                raise _freed(rule.name)
+                raise freed(rule.name)
             parents, values = record
             inputs, out, options = (
                 values if isinstance(values, tuple) else values.recall(node.id, incoming)
@@ -199,7 +213,7 @@ def _walk(seeds: dict[Node, Array], retain_graph: bool, since: int) -> dict[int,
             continue
         elif type(node) is Joint:
             if node.record is None:
-                raise _freed(node.name)
+                raise freed(node.name)
             inputs = results = node.record[1](incoming)
             parents = [
                 None if grad is None else parent
@@ -261,7 +275,8 @@ def wrong_count(rule: Rule, expected: int, got: int) -> GradientError:
     )
 
 
-def _freed(name: str) -> GradientError:
+def freed(name: str) -> GradientError:
+    """The error for a gradient that reaches a record which is gone."""
     return GradientError(
         f"backward() reached {name} in a graph that an earlier backward() has freed. Pass "
         "retain_graph=True to the earlier call, or detach() what is carried from step to step."
@@ -269,11 +284,17 @@ def _freed(name: str) -> GradientError:
 
 
 def fit_gradient(grad: Array, like: Array, name: str, position: int) -> Array:
+    """`reduced_to`, on the input's backend."""
+    grad, backend = reduced_to(grad, like, name, position), backend_of(like)
+    return backend.xp.asarray(grad) if backend is NUMPY or backend_of(grad) is NUMPY else grad
+
+
+def reduced_to(grad: Array, like: Array, name: str, position: int) -> Array:
     """What rule `name` returned for an input, summed to that input's shape and in its dtype."""
-    place = f"The gradient rule of {name} returned"
+    start = f"The gradient rule of {name} returned"
     if not hasattr(grad, "shape"):
         raise GradientError(
-            f"{place} {type(grad).__name__} for input {position}, which needs a gradient. "
+            f"{start} {type(grad).__name__} for input {position}, which needs a gradient. "
             "Return an array (of zeros, if that is what you mean)."
         )
     if grad.shape != like.shape:
@@ -281,16 +302,11 @@ def fit_gradient(grad: Array, like: Array, name: str, position: int) -> Array:
         sizes = list(zip(like.shape, grad.shape[max(extra, 0) :], strict=False))
         if extra < 0 or any(size not in (1, got) for size, got in sizes):
             raise GradientError(
-                f"{place} shape {grad.shape} for input {position}. Expected the input's shape, "
+                f"{start} shape {grad.shape} for input {position}. Expected the input's shape, "
                 f"{like.shape}, or one that it broadcasts to."
             )
         spread = [extra + axis for axis, (size, got) in enumerate(sizes) if size != got]
         if grad.dtype.itemsize < 4:
             grad = grad.astype(np.float32)
         grad = sums.total(grad, (*range(extra), *spread)).reshape(like.shape)
-    if grad.dtype != like.dtype:
-        grad = grad.astype(like.dtype)
-    backend = backend_of(like)
-    if backend is NUMPY or backend_of(grad) is NUMPY:
-        return backend.xp.asarray(grad)
-    return grad
+    return grad if grad.dtype == like.dtype else grad.astype(like.dtype)

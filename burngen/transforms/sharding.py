@@ -19,8 +19,7 @@ from burngen.errors import ArgumentError, ShapeError
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import arrange, take_apart
 from burngen.tensor import Tensor, wrap
-from burngen.tensor.autodiff import _way_back
-from burngen.tensor.tape import Relay
+from burngen.tensor.tape import Relay, way_back
 
 M = TypeVar("M")
 
@@ -94,7 +93,7 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
 def _linked(leaf: Any, source: Tensor) -> Any:
     """`leaf`, made to hand its gradient on to the tensor that it was placed from."""
     if source._node is not None and (isinstance(leaf, Param) or not context.paused):
-        back = _way_back(source._array)
+        back = way_back(source._array)
         # One program cannot span two meshes, so a traced gradient stays where it is.
         relay = Relay(source._node, lambda grad: grad if is_tracer(grad) else back(grad))
         tree.tensor_of(leaf)._node = relay

@@ -1,5 +1,6 @@
 """The short examples, against NumPy, optax and the tape."""
 
+import json
 import re
 import threading
 
@@ -9,6 +10,7 @@ import pytest
 import burngen as bg
 from burngen import Tensor, nn, optim
 from burngen.nn import functional as F
+from tests.examples import pinn_in_torch
 from tests.support import assert_close
 
 
@@ -118,12 +120,35 @@ def test_scanned_blocks_train_as_a_loop_does(example, jax):
     assert_same(scanned.blocks.state_dict(), stacked)
 
 
+@pytest.mark.parametrize("source", ["stored", "fresh"])
+def test_the_pinn_has_the_gradients_of_pytorch(example, backend, source):
+    if source == "fresh":
+        pytest.importorskip("torch", reason="PyTorch is not installed")
+        theirs = pinn_in_torch.computed_by_torch()
+    else:
+        theirs = json.loads(pinn_in_torch.STORED.read_text(encoding="utf-8"))
+    own = example("pinn")
+
+    def loaded(lists):
+        model, arrays = own.network(3), {name: np.float32(each) for name, each in lists.items()}
+        model.load_state_dict(arrays, layout="pytorch")
+        return model
+
+    # A step of SGD at the rate 1 subtracts the gradients as they are.
+    model, gradients = loaded(theirs["weights"]), loaded(theirs["gradients"]).state_dict()
+    expected = {path: weight - gradients[path] for path, weight in model.state_dict().items()}
+    stepped, loss = own.step(model, optim.Sgd(1.0), Tensor(pinn_in_torch.POINTS))
+    assert_close(loss, theirs["loss"])
+    assert_same(stepped.state_dict(), expected)
+
+
 @pytest.mark.parametrize(
     "name, needs, pattern, low, high",
     [
         ("data_parallel", "numpy", r"step 40: loss (\S+)", 0, 0.5),  # Guessing gives log(4).
         ("own_state", "numpy", r"after 100 rows: .* (\S+)\]", 90, 100),
         ("own_optimizer", "numpy", r"step 200: loss (\S+)", 0, 0.05),
+        ("pinn", "numpy", r"largest error (\S+)", 0, 0.02),
         ("with_optax", "optax", r"accuracy: (\d+)%", 85, 100),
         ("ensemble", "jax", r"sin\(1.0\) is about (\S+),", np.sin(1) - 0.1, np.sin(1) + 0.1),
         ("scanned_blocks", "jax", r"step 60: loss (\S+)", 0, 0.06),  # Guessing gives 1 / 12.

@@ -70,7 +70,8 @@ def test_every_row_has_a_node_or_a_composed_form_unless_its_callers_refuse():
     }
     assert without == {
         *("copysign", "signbit", "nextafter", "bitwise_left_shift", "bitwise_right_shift"),
-        *("_paths", "_dropout", "_batch_norm", "_moving_average", "append", "_scattered"),
+        *("_paths", "_dropout", "_moving_average", "append", "_scattered"),
         *("_quantized_product", "_linear_of_half"),  # Only for speed, and never on stand-ins.
+        *("scattered", "_weight_gradient"),  # Only gradient rules call these.
         *("_average", "_scaled_step"),  # The optimizers' own.
     }

@@ -1,11 +1,16 @@
 """Activation functions. Each but `glu` works on every element alone."""
 
+import math
+
+import numpy as np
+
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise
 from burngen.errors import ShapeError
 from burngen.tensor import Tensor
 from burngen.tensor.checks import one_axis
 from burngen.tensor.nodes import broadcast_shape
+from burngen.tensor.operands import namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.arithmetic import where
@@ -63,7 +68,7 @@ def _leaky_relu_vjp(
 ) -> tuple[Array, Array]:
     return (
         grad * _slopes(x, slope) if needs[0] else None,
-        grad * backend_of(x).xp.minimum(x, 0) if needs[1] else None,
+        grad * namespace(x).minimum(x, 0) if needs[1] else None,
     )
 
 
@@ -88,7 +93,7 @@ def _elu(x: Array, *, alpha: float) -> Array:
 
 @_elu.vjp
 def _elu_vjp(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
-    return grad * backend_of(x).xp.where(x > 0, 1, out + alpha)
+    return grad * namespace(x).where(x > 0, 1, out + alpha)
 
 
 @_elu.composed
@@ -101,7 +106,7 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
     return _gelu(x, approximate=settings.flag("gelu", "approximate", approximate))
 
 
-@op(promote="float", shape=broadcast_shape)
+@op(promote="float", shape=broadcast_shape, raw_rule=True)
 def _gelu(x: Array, *, approximate: bool) -> Array:
     return pointwise(x).gelu(x, approximate)
 
@@ -110,6 +115,13 @@ def _gelu(x: Array, *, approximate: bool) -> Array:
 @reads("x")
 def _gelu_vjp(grad: Array, out: Array, x: Array, *, approximate: bool) -> Array:
     return pointwise(x).gelu_grad(grad, x, approximate)
+
+
+@_gelu.composed
+def _gelu_composed(x: Tensor, *, approximate: bool) -> Tensor:
+    if approximate:
+        return x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
+    return x / 2 * (1 + (x / math.sqrt(2)).erf())
 
 
 @unary()
@@ -124,7 +136,11 @@ def _sigmoid_vjp(grad: Array, out: Array, x: Array) -> Array:
     return grad * out * (1 - out)
 
 
-@unary(saves=True, core=False)
+def _before_silu(out: Array, gate: Array) -> Array:
+    return np.where(gate == 0, -1e4, out / gate)  # Any input that shuts the gate will do.
+
+
+@unary(saves=True, core=False, recover=_before_silu)
 def silu(x: Array) -> tuple[Array, Array]:
     """`x * sigmoid(x)`, also called Swish."""
     gate = pointwise(x).sigmoid(x)
@@ -158,7 +174,7 @@ def _softplus(x: Array, *, beta: float) -> Array:
 @_softplus.vjp
 @reads("x")
 def _softplus_vjp(grad: Array, out: Array, x: Array, *, beta: float) -> Array:
-    return grad * pointwise(x).sigmoid(beta * x)
+    return grad * sigmoid.of(beta * x)
 
 
 @_softplus.composed

@@ -17,7 +17,7 @@ from burngen.tensor.advice import mask_advice
 from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
 from burngen.tensor.dtypes import BOOL, INT32, is_float, is_half, largest
 from burngen.tensor.nodes import broadcast_shape, emit, emit_elementwise, plain
-from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor
+from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.public import Binary, binary, named, public, unary
 from burngen.tensor.retention import reads
@@ -68,6 +68,22 @@ def _multiply_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bo
     return grad * b if needs[0] else None, grad * a if needs[1] else None
 
 
+@op(promote="float")
+def gated(gate: Array, x: Array) -> Array:
+    """`gate * x`, where a gate of 0 wins over inf and nan: what is not counted adds nothing."""
+    return pointwise(x).gated(gate, x)
+
+
+@gated.vjp
+def _gated_vjp(grad: Array, out: Array, gate: Array, x: Array, *, needs: list[bool]) -> Pair:
+    return gated.of(grad, x) if needs[0] else None, gated.of(grad, gate)
+
+
+@gated.composed
+def _gated_composed(gate: Tensor, x: Tensor) -> Tensor:
+    return where(gate == 0, 0, gate * x)
+
+
 @binary()
 def divide(a: Array, b: Array) -> Array:
     """`a / b`, as floats."""
@@ -98,7 +114,7 @@ def floor_divide(a: Array, b: Array) -> Array:
 
 @floor_divide.vjp
 def _floor_divide_vjp(grad: Array, out: Array, a: Array, b: Array) -> Pair:
-    zeros = backend_of(grad).xp.zeros_like
+    zeros = namespace(grad).zeros_like
     return zeros(a), zeros(b)
 
 
@@ -155,7 +171,7 @@ def _power(a: Array, b: Array) -> Array:
 
 @_power.vjp
 def _power_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
-    xp = backend_of(grad).xp
+    xp = namespace(grad)
     return (
         grad * b * a ** xp.where(b == 0, 1, b - 1) if needs[0] else None,
         grad * xp.where(a == 0, 0, out * xp.log(a)) if needs[1] else None,
@@ -177,7 +193,7 @@ def minimum(a: Array, b: Array) -> Array:
 @maximum.vjp
 @minimum.vjp
 def _extreme_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
-    where = backend_of(grad).xp.where
+    where = namespace(grad).where
     share = where(a == b, grad * 0.5, grad)
     return (
         where(a == out, share, 0) if needs[0] else None,
@@ -226,7 +242,7 @@ def _where(condition: Array, a: Array, b: Array) -> Array:
 def _where_vjp(
     grad: Array, out: Array, condition: Array, a: Array, b: Array, *, needs: list[bool]
 ) -> tuple[Array, ...]:
-    where = backend_of(grad).xp.where
+    where = namespace(grad).where
     return (
         None,
         where(condition, grad, 0) if needs[1] else None,

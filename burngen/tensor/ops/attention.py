@@ -19,7 +19,7 @@ from burngen.backend.kernels.attention import (
     weights_of,
 )
 from burngen.backend.lengths import equal, is_dynamic
-from burngen.tensor.operands import widened
+from burngen.tensor.operands import namespace, widened
 from burngen.tensor.operation import op
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.shapes import concat
@@ -108,7 +108,7 @@ def _attend_heads_composed(
     return out.astype(query.dtype)
 
 
-@op(name="attention", refusal=NO_CACHE)
+@op(name="attention", refusal=NO_CACHE, raw_rule=True)
 def append(stored: Array, block: Array, position: Array, *, capacity: int) -> Array:
     """`stored` with `block` from slot `position` of axis 2 on. Later slots may be left off."""
     return sequences(stored).append(stored, block, position, capacity)
@@ -142,7 +142,7 @@ def _rotate_vjp(
     for_x = grad * turns[0] + _partners(grad * turns[1], halves)
     if not needs[1]:
         return for_x, None
-    both = backend_of(x).xp.stack([grad * x, grad * _partners(x, halves)], -turns.ndim)
+    both = namespace(x).stack([grad * x, grad * _partners(x, halves)], -turns.ndim)
     return for_x, both
 
 

@@ -100,10 +100,10 @@ def _conv_vjp(
     groups: int,
     needs: list[bool],
 ) -> tuple[Array, Array, Array]:
-    kernels = windows(x)
+    options = {"window": window, "groups": groups}
     return (
-        kernels.conv_input_grad(grad, weight, x.shape, window, groups) if needs[0] else None,
-        kernels.conv_weight_grad(grad, x, window, groups) if needs[1] else None,
+        _conv_transpose.of(grad, weight, None, shape=x.shape, **options) if needs[0] else None,
+        _weight_gradient.of(grad, x, **options) if needs[1] else None,
         _bias_gradient(grad) if needs[2] else None,
     )
 
@@ -239,10 +239,9 @@ def _conv_transpose_vjp(
     groups: int,
     needs: list[bool],
 ) -> tuple[Array, Array, Array]:
-    kernels = windows(x)
     return (
-        kernels.conv(grad, weight, window, groups) if needs[0] else None,
-        kernels.conv_weight_grad(x, grad, window, groups) if needs[1] else None,
+        _conv.of(grad, weight, None, window=window, groups=groups) if needs[0] else None,
+        _weight_gradient.of(x, grad, window=window, groups=groups) if needs[1] else None,
         _bias_gradient(grad) if needs[2] else None,
     )
 
@@ -263,6 +262,23 @@ def _conv_transpose_node(
         padding_out=tuple(before - after for before, after in window.padding),
         dilation=window.dilation,
         groups=groups,
+    )
+
+
+@op(promote="float", name="conv")
+def _weight_gradient(y: Array, x: Array, *, window: Window, groups: int) -> Array:
+    """The gradient of the weight that convolves `x`, if the result has the gradient `y`."""
+    return windows(x).conv_weight_grad(y, x, window, groups)
+
+
+@_weight_gradient.vjp
+@reads(x="y", y="x")
+def _weight_gradient_vjp(
+    grad: Array, out: Array, y: Array, x: Array, *, needs: list[bool], **options: Any
+) -> tuple[Array, Array]:
+    return (
+        _conv.of(x, grad, None, **options) if needs[0] else None,
+        _conv_transpose.of(y, grad, None, shape=x.shape, **options) if needs[1] else None,
     )
 
 

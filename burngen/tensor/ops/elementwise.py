@@ -10,6 +10,7 @@ from burngen.backend.kernels import pointwise
 from burngen.errors import DTypeError
 from burngen.tensor.dtypes import BOOL, is_float
 from burngen.tensor.nodes import emit_elementwise, same
+from burngen.tensor.operands import namespace
 from burngen.tensor.public import public, unary
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
@@ -104,7 +105,7 @@ def erf(x: Array) -> Array:
 
 @erf.vjp
 def _erf_vjp(grad: Array, out: Array, x: Array) -> Array:
-    return grad * backend_of(x).xp.exp(-x * x) * (2 / math.sqrt(math.pi))
+    return grad * namespace(x).exp(-x * x) * (2 / math.sqrt(math.pi))
 
 
 @unary()
@@ -115,7 +116,7 @@ def sin(x: Array) -> Array:
 
 @sin.vjp
 def _sin_vjp(grad: Array, out: Array, x: Array) -> Array:
-    return grad * backend_of(x).xp.cos(x)
+    return grad * namespace(x).cos(x)
 
 
 @unary()
@@ -126,7 +127,7 @@ def cos(x: Array) -> Array:
 
 @cos.vjp
 def _cos_vjp(grad: Array, out: Array, x: Array) -> Array:
-    return -grad * backend_of(x).xp.sin(x)
+    return -grad * namespace(x).sin(x)
 
 
 @unary()
@@ -150,7 +151,7 @@ def abs(x: Array) -> Array:
 @abs.vjp
 @reads("x")
 def _abs_vjp(grad: Array, out: Array, x: Array) -> Array:
-    return grad * backend_of(x).xp.sign(x)
+    return grad * namespace(x).sign(x)
 
 
 @abs.node
@@ -187,7 +188,7 @@ def round(x: Array) -> Array:
 @ceil.vjp
 @round.vjp
 def _staircase_vjp(grad: Array, out: Array, x: Array) -> Array:
-    return backend_of(x).xp.zeros_like(x)
+    return namespace(x).zeros_like(x)
 
 
 def _rounding_node(name: str, x: Tensor) -> Tensor:

@@ -99,7 +99,7 @@ def _index_vjp(grad: Array, out: Array, x: Array, *, key: Key) -> Array:
         rows, places = np.unique(key[0].astype(np.intp) % len(x), return_inverse=True)
         shape = (len(rows), *x.shape[1:])
         return Part((rows,), NUMPY.scatter_add(shape, (places.reshape(key[0].shape),), grad))
-    return backend_of(x).scatter_add(x.shape, key, grad)
+    return scattered.of(grad, key=key, shape=x.shape)
 
 
 def _is_contiguous(entry: Any) -> bool:
@@ -107,6 +107,18 @@ def _is_contiguous(entry: Any) -> bool:
 
 
 _index.node(index_nodes.indexed)
+
+
+@op(name="index")
+def scattered(values: Array, *, key: Key, shape: Shape) -> Array:
+    """The transpose of indexing: zeros of `shape`, with `values` added at `key`."""
+    return backend_of(values).scatter_add(shape, key, values)
+
+
+@scattered.vjp
+@reads()
+def _scattered_vjp(grad: Array, out: Array, values: Array, *, key: Key, shape: Shape) -> Array:
+    return _index.of(grad, key=key)
 
 
 def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:

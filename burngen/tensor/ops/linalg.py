@@ -202,7 +202,7 @@ def _product_by_parts(x: Array, matrix: QuantizedTensor, flipped: bool) -> Array
     return times_quantized(_rows(x), matrix, flipped).reshape(*x.shape[:-1], matrix.shape[1])
 
 
-@op(promote="float", keep=[1, 2], name="matmul", autocast="half")
+@op(promote="float", keep=[1, 2], name="matmul", autocast="half", raw_rule=True)
 def _quantized_product(
     x: Array, values: Array, scale: Array, *, scheme: Scheme, flipped: bool
 ) -> Array:

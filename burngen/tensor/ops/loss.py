@@ -12,16 +12,17 @@ import numpy as np
 
 from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.context import context
-from burngen.backend.kernels import pointwise, sums
+from burngen.backend.kernels import sums
 from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, log_softmax, where
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import INT32, is_float
-from burngen.tensor.operands import Operand, as_tensor, widened
+from burngen.tensor.operands import Operand, as_tensor, namespace, widened
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.activation import softplus
+from burngen.tensor.ops.arithmetic import gated
 from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 
@@ -88,9 +89,9 @@ def cross_entropy(
     losses, shares = _cross_entropy(logits, labels), None
     if weight is not None:
         shares = weight[labels]
-        losses = _weighted(shares, losses)
+        losses = gated(shares, losses)
     if smoothing:
-        spread = log_softmax(logits) if weight is None else _weighted(weight, log_softmax(logits))
+        spread = log_softmax(logits) if weight is None else gated(weight, log_softmax(logits))
         losses = (1 - smoothing) * losses - smoothing * spread.mean(-1)
     if counted is not None:
         losses = where(counted, losses, 0)
@@ -108,10 +109,10 @@ def _soft_losses(
     _require_probabilities("cross_entropy", "soft targets", shares)
     if smoothing:
         shares = (1 - smoothing) * shares + smoothing / logits.shape[-1]
-    return -_weighted(shares if weight is None else shares * weight, log_softmax(logits)).sum(-1)
+    return -gated(shares if weight is None else shares * weight, log_softmax(logits)).sum(-1)
 
 
-@op(promote="float", keep=[1], saves=True)
+@op(promote="float", keep=[1], saves=True, recover=lambda out, saved: np.log(saved[0]))
 def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, tuple[Array, Array]]:
     backend = backend_of(logits)
     xp = backend.xp
@@ -138,34 +139,12 @@ def _cross_entropy_vjp(
     if type(result) is np.ndarray and np.isfinite(total).all():
         result *= grad[..., None]  # In place, since the logits can be large.
         return result, None
-    return _gated(grad[..., None], result), None
+    return gated.of(grad[..., None], result), None
 
 
 @_cross_entropy.composed
 def _cross_entropy_composed(logits: Tensor, labels: Tensor) -> Tensor:
     return -logits.log_softmax().gather(-1, labels.unsqueeze(-1)).squeeze(-1)
-
-
-def _gated(gate: Array, x: Array) -> Array:
-    """`gate * x`, where a gate of 0 wins over inf and nan: what is not counted adds nothing."""
-    return pointwise(x).gated(gate, x)
-
-
-@op(promote="float")
-def _weighted(weight: Array, losses: Array) -> Array:
-    return _gated(weight, losses)
-
-
-@_weighted.vjp
-def _weighted_vjp(
-    grad: Array, out: Array, weight: Array, losses: Array, *, needs: list[bool]
-) -> tuple[Array, Array]:
-    return _gated(grad, losses) if needs[0] else None, _gated(grad, weight)
-
-
-@_weighted.composed
-def _weighted_composed(weight: Tensor, losses: Tensor) -> Tensor:
-    return where(weight == 0, 0, weight * losses)
 
 
 @public
@@ -198,7 +177,7 @@ def _logistic_loss(x: Array, positive: Array, negative: Array) -> tuple[Array, t
     """`-positive * log(sigmoid(x)) - negative * log(1 - sigmoid(x))`."""
     logaddexp = backend_of(x).xp.logaddexp
     if_yes, if_no = logaddexp(-x, 0), logaddexp(x, 0)
-    return _gated(positive, if_yes) + _gated(negative, if_no), (if_yes, if_no)
+    return gated.of(positive, if_yes) + gated.of(negative, if_no), (if_yes, if_no)
 
 
 @_logistic_loss.vjp
@@ -214,16 +193,16 @@ def _logistic_loss_vjp(
 ) -> tuple[Array, Array, Array]:
     exp, (if_yes, if_no) = backend_of(x).xp.exp, saved
     return (
-        _gated(grad, negative * exp(-if_yes) - positive * exp(-if_no)) if needs[0] else None,
-        _gated(grad, if_yes) if needs[1] else None,
-        _gated(grad, if_no) if needs[2] else None,
+        gated.of(grad, negative * exp(-if_yes) - positive * exp(-if_no)) if needs[0] else None,
+        gated.of(grad, if_yes) if needs[1] else None,
+        gated.of(grad, if_no) if needs[2] else None,
     )
 
 
 @_logistic_loss.composed
 def _logistic_loss_composed(x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     if_yes, if_no = softplus(-x), softplus(x)
-    return _weighted(positive, if_yes) + _weighted(negative, if_no)
+    return gated(positive, if_yes) + gated(negative, if_no)
 
 
 @public
@@ -257,7 +236,7 @@ def _binary_cross_entropy_vjp(
     grad: Array, out: Array, p: Array, targets: Array, *, saved: Array
 ) -> tuple[Array, Array]:
     slope = (p - targets) / backend_of(p).xp.maximum(p * (1 - p), 1e-12)
-    return _gated(grad, slope), _gated(grad, saved)
+    return gated.of(grad, slope), gated.of(grad, saved)
 
 
 @_binary_cross_entropy.composed
@@ -279,7 +258,7 @@ def _squared(error: Array) -> Array:
 
 @_squared.vjp
 def _squared_vjp(grad: Array, out: Array, error: Array) -> Array:
-    return _gated(grad, 2 * error)
+    return gated.of(grad, 2 * error)
 
 
 _squared.composed(lambda error: error * error)
@@ -303,7 +282,7 @@ def _huber(error: Array, *, delta: float) -> tuple[Array, Array]:
 
 @_huber.vjp
 def _huber_vjp(grad: Array, out: Array, error: Array, *, delta: float, saved: Array) -> Array:
-    return _gated(grad, saved)
+    return gated.of(grad, saved)
 
 
 @_huber.composed
@@ -326,7 +305,7 @@ def _absolute(error: Array) -> Array:
 
 @_absolute.vjp
 def _absolute_vjp(grad: Array, out: Array, error: Array) -> Array:
-    return _gated(grad, backend_of(error).xp.sign(error))
+    return gated.of(grad, namespace(error).sign(error))
 
 
 _absolute.composed(abs)
@@ -366,7 +345,7 @@ def kl_div(
     else:
         _require_probabilities(place, "targets", target, " For logarithms, pass log_target=True.")
         shares, logs = target, where(target == 0, 1, target).log()
-    losses = _weighted(shares, where(shares == 0, 0, logs - log_probs))
+    losses = gated(shares, where(shares == 0, 0, logs - log_probs))
     if reduction == "batchmean":
         return losses.sum() / (losses.shape[0] if losses.ndim else 1)
     return reduce_losses(place, losses, reduction)

@@ -5,7 +5,7 @@ The kernels use `*=` and its like on their own temporaries: in place on NumPy, a
 
 import math
 
-from burngen.backend import Array, backend_of
+from burngen.backend import Array
 from burngen.backend.kernels import pointwise, sums
 from burngen.backend.kernels.layout import per_channel
 from burngen.backend.recording import refuse_export
@@ -13,7 +13,7 @@ from burngen.errors import ShapeError
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.grad_mode import statistic_dtype
-from burngen.tensor.operands import widened
+from burngen.tensor.operands import namespace, widened
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.public import public
@@ -103,7 +103,13 @@ def response_settings(
     )
 
 
-@op(promote="float", saves=True, autocast="float32")
+def _centred(out: Array, saved: tuple[Array, Array]) -> Array:
+    """The input less its mean, which is normalised to the same."""
+    unit, scale = saved
+    return unit / scale
+
+
+@op(promote="float", saves=True, autocast="float32", recover=_centred)
 def _normalize(
     x: Array, gamma: Array, beta: Array, *, axes: Axes, epsilon: float, centre: bool
 ) -> tuple[Array, tuple[Array, Array]]:
@@ -240,7 +246,7 @@ def batch_norm_training(
     return out, wrap(mean), wrap(variance)
 
 
-@op(promote="float", saves=True, autocast="float32")
+@op(promote="float", saves=True, autocast="float32", recover=lambda out, saved: saved[0])
 def _batch_norm(
     x: Array, gamma: Array, beta: Array, *, epsilon: float, statistics: list[Array]
 ) -> tuple[Array, tuple[Array, Array]]:
@@ -281,6 +287,14 @@ def _batch_norm_vjp(
     return for_x, tilt.ravel() * count, shift.ravel() * count
 
 
+@_batch_norm.composed
+def _batch_norm_composed(
+    x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float, statistics: list[Array]
+) -> Tensor:
+    affine = per_channel(gamma, x), per_channel(beta, x)
+    return _normalize_composed(x, *affine, axes=_batch_axes(x), epsilon=epsilon, centre=True)
+
+
 def moving_average(running: Tensor, batch: Tensor, momentum: float) -> Tensor:
     """`(1 - momentum) * running + momentum * batch`, in the dtype of `running`."""
     return _moving_average(running, batch, momentum=momentum).astype(running.dtype)
@@ -297,7 +311,7 @@ def _wide(x: Array) -> Array:
 
 
 def _inverse_deviation(variance: Array, epsilon: float) -> Array:
-    return 1 / backend_of(variance).xp.sqrt(variance + epsilon)
+    return 1 / namespace(variance).sqrt(variance + epsilon)
 
 
 def _batch_axes(x: Array) -> Axes:

@@ -1,6 +1,9 @@
 """Pooling over the trailing axes of `[batch, channels, *spatial]`."""
 
+import functools
 import math
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,10 @@ from burngen.backend.kernels import Window, windows
 from burngen.backend.lengths import equal
 from burngen.backend.registry import backend_of, is_symbolic
 from burngen.errors import ArgumentError
-from burngen.tensor import Tensor, stack
+from burngen.tensor import Tensor, stack, where
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.nodes import is_open
+from burngen.tensor.operands import Operand
 from burngen.tensor.operation import op
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.conv import Shape, emit_sliding, fit_window, images
@@ -94,7 +98,7 @@ def max_pool2d(
     return _max_pool(x, window=_fit("max_pool2d", x, checked, ceil_mode)[0])
 
 
-@op(promote="float")
+@op(promote="float", raw_rule=True)
 def _max_pool(x: Array, *, window: Window) -> Array:
     return windows(x).max_pool(x, window)
 
@@ -104,6 +108,22 @@ def _max_pool_vjp(grad: Array, out: Array, x: Array, *, window: Window) -> Array
     if is_half(x.dtype) and window.stride != window.span:  # One element may win many windows.
         grad, out, x = (array.astype(FLOAT32) for array in (grad, out, x))
     return windows(x).max_pool_grad(grad, out, x, window)
+
+
+@_max_pool.composed
+def _max_pool_composed(x: Tensor, *, window: Window) -> Tensor:
+    taps = _taps(x, window, -math.inf)
+    return functools.reduce(lambda best, tap: where(tap > best, tap, best), taps)
+
+
+def _taps(x: Tensor, window: Window, fill: float) -> Iterator[Tensor]:
+    """What each tap of the window reads of the padded input, at every position."""
+    counts, padded = window.positions(x.shape[2:]), x.pad([(0, 0), (0, 0), *window.padding], fill)
+    for tap in np.ndindex(window.size):
+        axes = zip(tap, window.dilation, window.stride, counts, strict=True)
+        yield padded[
+            ..., *(slice(at * gap, at * gap + n * step, step) for at, gap, step, n in axes)
+        ]
 
 
 @_max_pool.node
@@ -187,6 +207,13 @@ def _avg_pool_vjp(
     grad: Array, out: Array, x: Array, *, window: Window, counted: Sides, saved: Array
 ) -> Array:
     return windows(x).sum_pool_grad(grad / saved, x.shape, window)
+
+
+@_avg_pool.composed
+def _avg_pool_composed(x: Tensor, *, window: Window, counted: Sides) -> Tensor:
+    total: Tensor = functools.reduce(operator.add, _taps(x, window, 0))
+    counts: Operand = _counts(x._array, window, counted)
+    return total / counts
 
 
 @_avg_pool.node

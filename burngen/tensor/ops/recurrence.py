@@ -154,7 +154,7 @@ _gru_after_step, _gru_before_step = partial(_gru_step, True), partial(_gru_step,
 _gru_after_back, _gru_before_back = partial(_gru_back, True), partial(_gru_back, False)
 
 
-@op(promote="float", shape=_states(0))
+@op(promote="float", raw_rule=True, shape=_states(0))
 def rnn(projected: Array, weight: Array, hidden: Array, *, relu: bool, clip: float | None) -> Array:
     """The hidden state after each step: `[steps, batch, d_hidden]`.
 

@@ -6,8 +6,10 @@ import builtins
 import functools
 import math
 
+import numpy as np
+
 from burngen.backend import NUMPY, Array, backend_of
-from burngen.backend.kernels import pointwise, sums
+from burngen.backend.kernels import sums
 from burngen.backend.lengths import most
 from burngen.backend.protocol import Shape
 from burngen.errors import ShapeError
@@ -16,8 +18,10 @@ from burngen.tensor.checks import Axes, many_axes, one_axis
 from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_float, is_half
 from burngen.tensor.grad_mode import statistic_dtype
 from burngen.tensor.nodes import emit, same
+from burngen.tensor.operands import namespace
 from burngen.tensor.operation import op
-from burngen.tensor.ops.arithmetic import where
+from burngen.tensor.ops.arithmetic import gated, where
+from burngen.tensor.ops.special import cumprod
 from burngen.tensor.public import public
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
@@ -76,7 +80,7 @@ def _sum(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 @_sum.vjp
 @reads()
 def _sum_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    return backend_of(x).xp.broadcast_to(_kept(grad, x, axes), x.shape)
+    return namespace(x).broadcast_to(_kept(grad, x, axes), x.shape)
 
 
 _sum.node(functools.partial(_reduction_node, "sum"))
@@ -99,7 +103,7 @@ def _mean(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 @reads()
 def _mean_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
     share = 1 / builtins.max(_count(x.shape, axes), 1)
-    return backend_of(x).xp.broadcast_to(_kept(grad * share, x, axes), x.shape)
+    return namespace(x).broadcast_to(_kept(grad * share, x, axes), x.shape)
 
 
 _mean.node(functools.partial(_reduction_node, "mean"))
@@ -151,13 +155,13 @@ def _prod(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 @_prod.vjp
 def _prod_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
     # The product of all before an element times that of all after it: no division by zero.
-    xp = backend_of(x).xp
+    xp = namespace(x)
     front = tuple(range(len(axes)))
     moved = xp.moveaxis(x, axes, front)
     rows = moved.reshape(_count(x.shape, axes), *moved.shape[len(axes) :])
     one = xp.ones_like(rows[:1])
-    before = xp.cumprod(xp.concatenate([one, rows[:-1]]), axis=0)
-    after = xp.cumprod(xp.concatenate([one, rows[:0:-1]]), axis=0)[::-1]
+    before = cumprod.of(xp.concat([one, rows[:-1]]), axis=0)
+    after = cumprod.of(xp.concat([one, rows[:0:-1]]), axis=0)[::-1]
     return _kept(grad, x, axes) * xp.moveaxis((before * after).reshape(moved.shape), front, axes)
 
 
@@ -186,7 +190,7 @@ def _cumsum(x: Array, *, axis: int) -> Array:
 @_cumsum.vjp
 @reads()
 def _cumsum_vjp(grad: Array, out: Array, x: Array, *, axis: int) -> Array:
-    flip = backend_of(x).xp.flip
+    flip = namespace(x).flip
     return flip(sums.running_total(flip(grad, axis), axis), axis)
 
 
@@ -222,11 +226,11 @@ def _min(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 @_min.vjp
 def _extreme_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
     winners = x == _kept(out, x, axes)
-    if backend_of(x) is not NUMPY or math.isnan(out.max(initial=0)):
+    if type(x) is not np.ndarray or math.isnan(out.max(initial=0)):
         winners |= x != x  # Where there is a nan, it is the result.
-    winners = winners.astype(FLOAT32 if x.itemsize < 4 else x.dtype)  # Ties may be many.
+    winners = winners.astype(FLOAT32 if x.dtype.itemsize < 4 else x.dtype)  # Ties may be many.
     share = _kept(grad, x, axes).astype(winners.dtype) / sums.total(winners, axes, True)
-    return pointwise(x).gated(winners, share)
+    return gated.of(winners, share)
 
 
 _max.node(functools.partial(_reduction_node, "max"))
@@ -310,12 +314,6 @@ def _total(exps: Array, axes: Shape) -> Array:
     return total + (total == 0)
 
 
-def _softmax_of(x: Array, axes: Shape) -> Array:
-    exps = backend_of(x).xp.exp(x - _peak(x, axes))
-    exps /= _total(exps, axes)
-    return exps
-
-
 @advise_on_arguments
 def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     """`exp(x) / sum(exp(x))`, without overflow. A row that is all -inf gives zeros."""
@@ -324,7 +322,9 @@ def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
 
 @op(promote="wide", autocast="float32")
 def _softmax(x: Array, *, axes: Shape) -> Array:
-    return _softmax_of(x, axes)
+    exps = backend_of(x).xp.exp(x - _peak(x, axes))
+    exps /= _total(exps, axes)
+    return exps
 
 
 @_softmax.vjp
@@ -352,7 +352,7 @@ def _log_softmax(x: Array, *, axes: Shape) -> Array:
 @_log_softmax.vjp
 @reads("out")
 def _log_softmax_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
-    return grad - backend_of(x).xp.exp(out) * sums.total(grad, axes, True)
+    return grad - namespace(x).exp(out) * sums.total(grad, axes, True)
 
 
 def _softmax_node(name: str, x: Tensor, *, axes: Shape) -> Tensor:
@@ -383,7 +383,7 @@ def _logsumexp(x: Array, *, axes: Shape, keepdims: bool) -> Array:
 
 @_logsumexp.vjp
 def _logsumexp_vjp(grad: Array, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-    return _kept(grad, x, axes) * _softmax_of(x, axes)
+    return _kept(grad, x, axes) * _softmax.of(x, axes=axes)
 
 
 @_logsumexp.composed

@@ -29,7 +29,7 @@ from burngen.tensor.checks import (
 )
 from burngen.tensor.convert import host_copy
 from burngen.tensor.nodes import emit, same
-from burngen.tensor.operands import Operand, held
+from burngen.tensor.operands import Operand, held, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.creation import full
@@ -210,7 +210,7 @@ def _flip(x: Array, *, axes: Shape) -> Array:
 @_flip.vjp
 @reads()
 def _flip_vjp(grad: Array, out: Array, x: Array, *, axes: Shape) -> Array:
-    return backend_of(x).xp.flip(grad, axes)
+    return namespace(x).flip(grad, axes)
 
 
 @_flip.node
@@ -240,7 +240,7 @@ def _triangle(x: Array, *, which: str, k: int) -> Array:
 @_triangle.vjp
 @reads()
 def _triangle_vjp(grad: Array, out: Array, x: Array, *, which: str, k: int) -> Array:
-    return getattr(backend_of(x).xp, which)(grad, k)
+    return getattr(namespace(x), which)(grad, k)
 
 
 @_triangle.composed
@@ -394,7 +394,8 @@ def _concat(*parts: Array, axis: int) -> Array:
 @reads()
 def _concat_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
     edges = itertools.accumulate(part.shape[axis] for part in parts[:-1])
-    return tuple(backend_of(grad).xp.split(grad, list(edges), axis))
+    cut = split if isinstance(grad, Tensor) else namespace(grad).split
+    return tuple(cut(grad, list(edges), axis))
 
 
 @_concat.node
@@ -428,7 +429,7 @@ def _stack(*parts: Array, axis: int) -> Array:
 @_stack.vjp
 @reads()
 def _stack_vjp(grad: Array, out: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
-    return tuple(backend_of(grad).xp.moveaxis(grad, axis, 0))
+    return tuple(namespace(grad).moveaxis(grad, axis, 0))
 
 
 @_stack.composed

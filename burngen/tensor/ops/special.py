@@ -17,7 +17,7 @@ from burngen.backend.recording import refuse
 from burngen.errors import DTypeError
 from burngen.tensor.checks import check_broadcast
 from burngen.tensor.nodes import is_open
-from burngen.tensor.operands import Operand
+from burngen.tensor.operands import Operand, namespace
 from burngen.tensor.operation import Row, op
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.shapes import concat
@@ -41,7 +41,7 @@ def _of_one(name: str, slope: _Slopes = None, *, core: bool = False) -> Unary:
         return getattr(backend_of(x).xp, name)(x)
 
     if slope is not None:
-        operation.vjp(lambda grad, out, x: grad * slope(backend_of(grad).xp, out, x))
+        operation.vjp(lambda grad, out, x: grad * slope(namespace(grad), out, x))
     return operation
 
 
@@ -58,7 +58,7 @@ def _of_two(name: str, slopes: _Slopes = None, /, **row: Unpack[Row]) -> Binary:
 
         @operation.vjp
         def rule(grad: Array, out: Array, a: Array, b: Array) -> tuple[Array, ...]:
-            return tuple(grad * slope for slope in slopes(backend_of(grad).xp, out, a, b))
+            return tuple(grad * slope for slope in slopes(namespace(grad), out, a, b))
 
     return operation
 
@@ -160,7 +160,7 @@ def cumprod(x: Array, *, axis: int) -> Array:
 def _cumprod_vjp(grad: Array, out: Array, x: Array, *, axis: int) -> Array:
     # An element's gradient is the product before it, times `total[i] = grad[i] + x[i + 1] *
     # total[i + 1]`. Each pass doubles how far that sum reaches, and nothing is divided by zero.
-    xp = backend_of(x).xp
+    xp = namespace(x)
     total, out, x = (xp.moveaxis(each, axis, 0) for each in (grad, out, x))
     factors, reach = x[1:], 1
     while reach < len(x):

@@ -14,7 +14,7 @@ from burngen.errors import DTypeError, ShapeError
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import INT32, is_float
 from burngen.tensor.nodes import is_open
-from burngen.tensor.operands import Operand, as_tensor, held
+from burngen.tensor.operands import Operand, as_tensor, held, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops import indexing
 from burngen.tensor.ops.indexing import Key
@@ -99,15 +99,19 @@ _scatter_floats = op(promote="wide", name="at")(_scattered)
 def _scatter_vjp(
     grad: Array, out: Array, x: Array, values: Array, *, key: Key, how: str
 ) -> tuple[Array, Array]:
-    backend = backend_of(grad)
-    xp = backend.xp
     if how == "add":
         return grad, grad[key]
+    # Which values stayed has no derivative, so raw arrays decide it even if these are tensors.
+    out, x, values = (
+        each._array if isinstance(each, Tensor) else each for each in (out, x, values)
+    )
+    backend, where = backend_of(x), namespace(grad).where
+    xp = backend.xp
     if how == "set":
         # Scattering the values' own numbers in the same way shows which of them stayed.
         numbers = xp.arange(values.size, dtype=INT32).reshape(values.shape)
         stayed = _scattered(xp.full(x.shape, -1, INT32), numbers, key=key, how="set")
-        return xp.where(stayed < 0, grad, 0), xp.where(stayed[key] == numbers, grad[key], 0)
+        return where(stayed < 0, grad, 0), where(stayed[key] == numbers, grad[key], 0)
     kept, won = (x == out) | (x != x), (values == out[key]) | (values != values)
     share = grad / (kept + backend.scatter_add(x.shape, key, xp.asarray(won, grad.dtype)))
-    return xp.where(kept, share, 0), xp.where(won, share[key], 0)
+    return where(kept, share, 0), where(won, share[key], 0)

@@ -16,7 +16,7 @@ from burngen.tensor.checks import broadcasts_to, integer, one_axis
 from burngen.tensor.convert import host_copy, read_host
 from burngen.tensor.dtypes import BOOL, is_float
 from burngen.tensor.nodes import is_open
-from burngen.tensor.operands import Operand, as_tensor, held
+from burngen.tensor.operands import Operand, as_tensor, held, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops import index_nodes
 from burngen.tensor.ops.indexing import index_array
@@ -74,8 +74,7 @@ def _narrow_vjp(grad: Array, out: Array, x: Array, *, starts: list[Array], shape
         spans = zip(map(int, starts), shape, x.shape, strict=True)
         key = (slice(None) if size == full else slice(at, at + size) for at, size, full in spans)
         return Part(tuple(key), grad)
-    backend = backend_of(x)
-    return backend.write_slice(backend.xp.zeros_like(x), starts, grad)
+    return _slice_assign.of(namespace(x).zeros_like(x), grad, starts=starts)
 
 
 _narrow.node(index_nodes.narrowed)
@@ -181,10 +180,10 @@ def _slice_assign(x: Array, block: Array, *, starts: list[Array]) -> Array:
 def _slice_assign_vjp(
     grad: Array, out: Array, x: Array, block: Array, *, starts: list[Array], needs: list[bool]
 ) -> tuple[Array, Array]:
-    backend = backend_of(x)
+    zeros_like = namespace(x).zeros_like
     return (
-        backend.write_slice(grad, starts, backend.xp.zeros_like(block)) if needs[0] else None,
-        backend.read_slice(grad, starts, block.shape) if needs[1] else None,
+        _slice_assign.of(grad, zeros_like(block), starts=starts) if needs[0] else None,
+        _narrow.of(grad, starts=starts, shape=block.shape) if needs[1] else None,
     )
 
 
