@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import burngen
+from burngen.core.calls import unhooked
 
 PAGE = Path(__file__).with_name("api.md")
 PREFIXES = {
@@ -87,7 +88,7 @@ def _members(cls: type) -> Iterator[str]:
     bases = [base for base in cls.__mro__[1:] if _is_public(base)]
     owners = [base for base in cls.__mro__ if base.__module__.startswith("burngen")]
     for name in dict.fromkeys(name for owner in owners for name in vars(owner)):
-        member = inspect.getattr_static(cls, name)
+        member = unhooked(inspect.getattr_static(cls, name))
         is_property = isinstance(member, property)
         function = member.fget if is_property else getattr(member, "__func__", member)
         if name.startswith("_") or not inspect.isfunction(function):

@@ -8,7 +8,7 @@ from typing import Any
 
 from burngen.core.classes import declared
 from burngen.core.schema import Options, Schema
-from burngen.derive.live import Body
+from burngen.derive.live import ClassBody
 from burngen.derive.reloading import reloadable
 from burngen.errors import DefinitionError
 
@@ -20,7 +20,7 @@ def inherits_constructor(cls: type) -> bool:
     return written and not declared(cls)
 
 
-def make_constructor(cls: type, schema: Schema, body: Body) -> Callable[..., None]:
+def make_constructor(cls: type, schema: Schema, body: ClassBody) -> Callable[..., None]:
     bases = [base for base in reversed(cls.__mro__[1:]) if "__burngen_body__" in vars(base)]
     hints: dict[str, Any] = {}
     arguments: dict[str, Options] = {}

@@ -28,7 +28,7 @@ from burngen.tensor import Tensor
 
 
 @dataclasses.dataclass(frozen=True)
-class Body(Declared):
+class ClassBody(Declared):
     """The body of a live class, with what it takes to read its annotations again later."""
 
     namespace: Namespace
@@ -48,7 +48,7 @@ class Body(Declared):
 
 def read_class(
     cls: type, frame: types.FrameType | None, templates: tuple[UserTemplate, ...] = ()
-) -> tuple[Schema, Body]:
+) -> tuple[Schema, ClassBody]:
     """Read `cls`, whose class statement is running in `frame`."""
     ancestors = _ancestors(cls)
     bases = [body for body, _ in ancestors]
@@ -72,7 +72,7 @@ def read_class(
     arguments |= {field.name: field.options for field in fields}
     # What `burngen gen` rendered from a template is not the user's, and is not inherited.
     written = vars(cls).keys() - hints.keys() - set(vars(cls).get("__derived__", ()))
-    body = Body(tuple(fields), frozenset(written), templates, namespace, arguments, hints)
+    body = ClassBody(tuple(fields), frozenset(written), templates, namespace, arguments, hints)
 
     def reread() -> dict[str, Annotation]:
         return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
@@ -84,7 +84,7 @@ def read_class(
     return dataclasses.replace(schema, reread=reread), body
 
 
-def _ancestors(cls: type) -> list[tuple[Body, Schema]]:
+def _ancestors(cls: type) -> list[tuple[ClassBody, Schema]]:
     bodies = []
     for base in cls.__mro__[1:]:
         if "__burngen_body__" in vars(base):

@@ -32,9 +32,9 @@ from burngen.export.examples import (
 )
 from burngen.export.graph import (
     Call,
+    CodePlace,
     Constant,
     Graph,
-    Place,
     Sample,
     Struct,
     Value,
@@ -236,12 +236,12 @@ def _only_tensors(result: Any) -> bool:
 
 def _at_start(function: Any, message: str) -> ExportError:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return refusal(message, [Place(code, 0, 0)] if code else [])
+    return refusal(message, [CodePlace(code, 0, 0)] if code else [])
 
 
 def _alternatives(
     recording: Recording, given: Mapping[Question, bool]
-) -> list[tuple[dict[Question, bool], tuple[Place, ...]]]:
+) -> list[tuple[dict[Question, bool], tuple[CodePlace, ...]]]:
     """For each question that was left to the run: the answers before it, and its other answer."""
     answers = list(recording.answers.items())
     return [
@@ -285,9 +285,9 @@ def _difference(one: list[Any], other: list[Any]) -> int:
     return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), -1)
 
 
-def _places_of(graph: Graph, position: int) -> tuple[Place, ...]:
+def _places_of(graph: Graph, position: int) -> tuple[CodePlace, ...]:
     """The user's last place at the core operation with this number."""
-    places: tuple[Place, ...] = ()
+    places: tuple[CodePlace, ...] = ()
     for node in walk([graph.root]):
         places = node.places or places
         if node.body is None and (position := position - 1) < 0:

@@ -16,7 +16,7 @@ from burngen.base import Module
 from burngen.containers import entries, mapped
 from burngen.core import surgery
 from burngen.errors import ArgumentError, ExportError
-from burngen.export.graph import Place, Sample, refusal
+from burngen.export.graph import CodePlace, Sample, refusal
 from burngen.export.nesting import map_tensors
 from burngen.export.recording import is_users
 from burngen.tensor import Tensor
@@ -143,7 +143,7 @@ def failure(message: str, error: BaseException) -> ExportError:
     """An ExportError at the user's last line in the traceback of `error`."""
     places, step = [], error.__traceback__
     while step is not None:
-        places += [Place(step.tb_frame.f_code, step.tb_lasti, 0)] * is_users(step.tb_frame)
+        places += [CodePlace(step.tb_frame.f_code, step.tb_lasti, 0)] * is_users(step.tb_frame)
         step = step.tb_next
     return refusal(message, places)
 

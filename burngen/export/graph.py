@@ -92,7 +92,7 @@ class Constant(Value):
 
 
 @dataclass(frozen=True)
-class Place:
+class CodePlace:
     """An instruction of Python that was running."""
 
     code: CodeType
@@ -120,7 +120,7 @@ class Node:
     """`Value`s, `Size`s and Python's own values, alone or in tuples, lists, dicts and `Struct`s."""
     result: Any
     """A `Value`, or several, held as in `args`."""
-    places: tuple[Place, ...]
+    places: tuple[CodePlace, ...]
     """The user's frames, from the enclosing call's method down to the one that ran this node.
 
     There are several under a helper function, and none in the body of burngen's own code.
@@ -201,7 +201,7 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield from walk(node.body or ())
 
 
-def refusal(message: str, places: Iterable[Place]) -> ExportError:
+def refusal(message: str, places: Iterable[CodePlace]) -> ExportError:
     """An error that starts with the last of `places`: pass those of the enclosing nodes first."""
     for place in list(places)[-1:]:
         file, line = place.code.co_filename, place.span[0] or place.code.co_firstlineno

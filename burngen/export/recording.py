@@ -14,7 +14,7 @@ from burngen.backend.lengths import dim
 from burngen.backend.recording import Question
 from burngen.backend.sizes import Dim, evaluate
 from burngen.errors import ExportError
-from burngen.export.graph import Constant, Node, Place, Struct, Value, refusal, values_in, walk
+from burngen.export.graph import CodePlace, Constant, Node, Struct, Value, refusal, values_in, walk
 from burngen.export.nesting import fields_of, map_tensors
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DType
@@ -39,7 +39,7 @@ class Recording:
     def __init__(self, example: Mapping[str, int], answers: Mapping[Question, bool]) -> None:
         self.nodes: list[Node] = []
         self.example, self.answers = example, dict(answers)
-        self.asked: dict[Question, tuple[Place, ...]] = {}
+        self.asked: dict[Question, tuple[CodePlace, ...]] = {}
         self.worked_since_asking = False
         self.refused: ExportError | None = None
         self.originals: dict[int, Any] = {}
@@ -55,7 +55,7 @@ class Recording:
         self.start = start
         return override(recording=self)
 
-    def places(self, boundary: FrameType | None) -> tuple[Place, ...]:
+    def places(self, boundary: FrameType | None) -> tuple[CodePlace, ...]:
         """The user's frames below `boundary`, outermost first."""
         frames = []
         frame: FrameType | None = sys._getframe(1)
@@ -64,7 +64,7 @@ class Recording:
             frame = frame.f_back
         runs = self._runs
         return tuple(
-            Place(each.f_code, each.f_lasti, runs.setdefault(each, len(runs)))
+            CodePlace(each.f_code, each.f_lasti, runs.setdefault(each, len(runs)))
             for each in reversed(frames)
         )
 

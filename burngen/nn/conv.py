@@ -44,11 +44,11 @@ class _Conv(Ranked):
         device: DeviceLike | None = None,
     ) -> None:
         place = type(self).__name__
-        size = settings.counts(place, "kernel_size", kernel_size, self._rank)
-        self.stride = as_field(settings.counts(place, "stride", stride, self._rank))
+        size = settings.counts(place, "kernel_size", kernel_size, self._spatial_axes)
+        self.stride = as_field(settings.counts(place, "stride", stride, self._spatial_axes))
         self.kernel_size = as_field(size)
-        self.dilation = as_field(settings.counts(place, "dilation", dilation, self._rank))
-        self.padding = settings.padding(place, padding, self._rank)
+        self.dilation = as_field(settings.counts(place, "dilation", dilation, self._spatial_axes))
+        self.padding = settings.padding(place, padding, self._spatial_axes)
         self.groups, c_in, c_out = _grouping(place, groups, channels_in, channels_out)
         shape = (c_out, c_in // self.groups, *size)
         param = init.maker(place, initializer, dtype, device, *_fans(shape, self.groups))
@@ -57,7 +57,7 @@ class _Conv(Ranked):
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return _CONVOLVE[self._rank](
+        return _CONVOLVE[self._spatial_axes](
             x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
 
@@ -75,7 +75,7 @@ class Conv1d(_Conv, typed.Conv1d):
     kernel_size: int
     dilation: int
 
-    _rank = 1
+    _spatial_axes = 1
     _input_axes = (-2, -1)  # Where a Quantizer finds the weights that feed one output.
 
 
@@ -96,7 +96,7 @@ class Conv2d(_Conv, typed.Conv2d):
     kernel_size: tuple[int, int]
     dilation: tuple[int, int]
 
-    _rank = 2
+    _spatial_axes = 2
     _input_axes = (-3, -2, -1)
 
 
@@ -112,7 +112,7 @@ class Conv3d(_Conv, typed.Conv3d):
     kernel_size: tuple[int, int, int]
     dilation: tuple[int, int, int]
 
-    _rank = 3
+    _spatial_axes = 3
     _input_axes = (-4, -3, -2, -1)
 
 
@@ -146,7 +146,7 @@ class _ConvTranspose(Ranked):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        place, rank = type(self).__name__, self._rank
+        place, rank = type(self).__name__, self._spatial_axes
         stride = settings.counts(place, "stride", stride, rank)
         size = settings.counts(place, "kernel_size", kernel_size, rank)
         dilation = settings.counts(place, "dilation", dilation, rank)
@@ -164,7 +164,7 @@ class _ConvTranspose(Ranked):
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return _TRANSPOSED[self._rank](
+        return _TRANSPOSED[self._spatial_axes](
             x,
             self.weight,
             self.bias,
@@ -189,7 +189,7 @@ class ConvTranspose1d(_ConvTranspose, typed.ConvTranspose1d):
     padding: int
     padding_out: int
 
-    _rank = 1
+    _spatial_axes = 1
     _input_axes = (-3, -1)  # For a Quantizer: the weight's second axis is the output.
 
 
@@ -211,7 +211,7 @@ class ConvTranspose2d(_ConvTranspose, typed.ConvTranspose2d):
     padding: tuple[int, int]
     padding_out: tuple[int, int]
 
-    _rank = 2
+    _spatial_axes = 2
     _input_axes = (-4, -2, -1)
 
 
@@ -228,7 +228,7 @@ class ConvTranspose3d(_ConvTranspose, typed.ConvTranspose3d):
     padding: tuple[int, int, int]
     padding_out: tuple[int, int, int]
 
-    _rank = 3
+    _spatial_axes = 3
     _input_axes = (-5, -3, -2, -1)
 
 

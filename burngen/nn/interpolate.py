@@ -24,7 +24,7 @@ class _Interpolate(Ranked):
         mode: str = "nearest",
         align_corners: bool = True,
     ) -> None:
-        place, rank = type(self).__name__, self._rank
+        place, rank = type(self).__name__, self._spatial_axes
         sizes, factors = interpolation.target(place, rank, output_size, scale_factor, "output_size")
         self.output_size = sizes and as_field(sizes)
         self.scale_factor = factors and as_field(factors)
@@ -33,7 +33,7 @@ class _Interpolate(Ranked):
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        x = images("interpolate", x, self._rank)
+        x = images("interpolate", x, self._spatial_axes)
         size: Sizes | None = self.output_size
         scale = self.scale_factor
         factors = scale if scale is None or isinstance(scale, tuple | list) else [scale]
@@ -51,7 +51,7 @@ class Interpolate1d(_Interpolate):
     output_size: int | None
     scale_factor: float | None
 
-    _rank = 1
+    _spatial_axes = 1
 
 
 @module(init=False)
@@ -66,4 +66,4 @@ class Interpolate2d(_Interpolate):
     output_size: tuple[int, int] | None
     scale_factor: tuple[float, float] | None
 
-    _rank = 2
+    _spatial_axes = 2

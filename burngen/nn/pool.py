@@ -32,14 +32,14 @@ class _MaxPool(Ranked):
     ) -> None:
         place = type(self).__name__
         size, step, self.padding, spread = pool.pool_settings(
-            place, kernel_size, stride, padding, dilation, self._rank
+            place, kernel_size, stride, padding, dilation, self._spatial_axes
         )
         self.kernel_size, self.stride, self.dilation = map(as_field, (size, step, spread))
         self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return _MAX[self._rank](
+        return _MAX[self._spatial_axes](
             x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
         )
 
@@ -52,7 +52,7 @@ class MaxPool1d(_MaxPool):
     kernel_size: int
     dilation: int
 
-    _rank = 1
+    _spatial_axes = 1
 
 
 @module(init=False)
@@ -71,7 +71,7 @@ class MaxPool2d(_MaxPool):
     dilation: tuple[int, int]
     ceil_mode: bool = field(default=False, kw_only=True)
 
-    _rank = 2
+    _spatial_axes = 2
 
 
 @module
@@ -93,7 +93,7 @@ class _AvgPool(Ranked):
     ) -> None:
         place = type(self).__name__
         size, step, self.padding, _ = pool.pool_settings(
-            place, kernel_size, stride, padding, axes=self._rank
+            place, kernel_size, stride, padding, axes=self._spatial_axes
         )
         self.kernel_size, self.stride = as_field(size), as_field(step)
         self.count_include_pad = settings.flag(place, "count_include_pad", count_include_pad)
@@ -101,7 +101,7 @@ class _AvgPool(Ranked):
 
     @names_layer
     def forward(self, x: Tensor) -> Tensor:
-        return _AVERAGE[self._rank](
+        return _AVERAGE[self._spatial_axes](
             x,
             self.kernel_size,
             self.stride,
@@ -118,7 +118,7 @@ class AvgPool1d(_AvgPool):
     stride: int
     kernel_size: int
 
-    _rank = 1
+    _spatial_axes = 1
 
 
 @module(init=False)
@@ -134,7 +134,7 @@ class AvgPool2d(_AvgPool):
     kernel_size: tuple[int, int]
     ceil_mode: bool = field(default=False, kw_only=True)
 
-    _rank = 2
+    _spatial_axes = 2
 
 
 @module

@@ -1,7 +1,7 @@
 """What the families of layers share whose members differ only in their number of spatial axes.
 
 A family's base has the fields in Burn's order, the constructor and `forward`. A member states its
-`_rank`, and narrows the types of the fields that have an entry for each axis.
+`_spatial_axes`, and narrows the types of the fields that have an entry for each axis.
 """
 
 from typing import ClassVar, TypeAlias, TypeVar
@@ -15,7 +15,7 @@ PerAxis: TypeAlias = int | tuple[int, ...]
 class Ranked(Module):
     """A layer on `[batch, channels, *spatial]`."""
 
-    _rank: ClassVar[int]
+    _spatial_axes: ClassVar[int]
 
 
 def as_field(values: tuple[T, ...]) -> T | tuple[T, ...]:

@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from burngen.scaffold.expressions import Brackets, Call, around
+from burngen.scaffold.expressions import Brackets, InitCall, around
 from burngen.scaffold.parts import Block, Numbered, Part
 from burngen.scaffold.renames import Keys, unused
 
-GAP = Call("nn.Identity", notes=("An Identity stands for a layer without weights, as a Relu is.",))
+GAP = InitCall(
+    "nn.Identity", notes=("An Identity stands for a layer without weights, as a Relu is.",)
+)
 _LONGEST_TUPLE = 4
 
 
@@ -80,7 +82,7 @@ class _Sorter:
         self._by_likeness: dict[object, Class] = {}
 
     def type_of(self, part: Part) -> Type:
-        if isinstance(part, Call):
+        if isinstance(part, InitCall):
             return part.callee.removesuffix(".zeros")
         if isinstance(part, Numbered):
             members = tuple(self.type_of(item or GAP) for item in part.items)

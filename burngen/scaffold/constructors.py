@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from burngen.scaffold.classes import GAP, Class, annotation
-from burngen.scaffold.expressions import ABSENT, Argument, Call, Expression, Items, Maybe, Variable
+from burngen.scaffold.expressions import (
+    ABSENT,
+    Argument,
+    Expression,
+    InitCall,
+    Items,
+    Maybe,
+    Variable,
+)
 from burngen.scaffold.parts import Block, Numbered, Part
 from burngen.scaffold.renames import unused
 
@@ -38,7 +46,7 @@ class Constructor:
         optional: The fields that some blocks lack.
     """
 
-    def __init__(self, cls: Class, calls: Mapping[Block, Call]) -> None:
+    def __init__(self, cls: Class, calls: Mapping[Block, InitCall]) -> None:
         self._cls, self._calls = cls, calls
         self.parameters: list[Parameter] = []
         values = {
@@ -53,12 +61,12 @@ class Constructor:
         self.assignments = {name: found[name] for name in values}
         self.parameters.sort(key=lambda parameter: parameter.default is not ABSENT)
 
-    def call(self, block: Block) -> Call:
+    def call(self, block: Block) -> InitCall:
         arguments = (
             Argument(one.name, one.values[block], one.default is not ABSENT, one.default)
             for one in self.parameters
         )
-        return Call(self._cls.name, tuple(arguments))
+        return InitCall(self._cls.name, tuple(arguments))
 
     def _made(self, part: Part) -> Expression:
         if not isinstance(part, Numbered):
@@ -88,7 +96,7 @@ class Constructor:
         """What the expressions share, with variables where they differ. ABSENT if too little."""
         values: Sequence[Expression] = list(each.values())
         first = values[0]
-        if all(isinstance(one, Call) and _form(one) == _form(first) for one in values):
+        if all(isinstance(one, InitCall) and _form(one) == _form(first) for one in values):
             arguments = [
                 replace(
                     argument,
@@ -103,7 +111,7 @@ class Constructor:
             if any(argument.value is ABSENT for argument in arguments):
                 return ABSENT
             notes = dict.fromkeys(note for one in values for note in one.notes)
-            return Call(first.callee, tuple(arguments), tuple(notes))
+            return InitCall(first.callee, tuple(arguments), tuple(notes))
         if all(isinstance(one, Items) and _form(one) == _form(first) for one in values):
             runs = [
                 (
@@ -115,7 +123,7 @@ class Constructor:
             if any(item is ABSENT for item, _ in runs):
                 return ABSENT
             return replace(first, runs=tuple(runs))
-        if any(isinstance(one, Call | Items) for one in values):
+        if any(isinstance(one, InitCall | Items) for one in values):
             return ABSENT
         # An optional field may be met once, and still follow an argument of its own name.
         follows = any(one.name == hint and one.gives(each) for one in self.parameters)
@@ -144,12 +152,12 @@ class Constructor:
 
 def _sizes(each: _Each) -> int:
     first = next(iter(each.values()))
-    return sum(not one.keyword for one in first.arguments) if isinstance(first, Call) else 0
+    return sum(not one.keyword for one in first.arguments) if isinstance(first, InitCall) else 0
 
 
 def _form(expression: Expression) -> object:
     match expression:
-        case Call(callee, arguments):
+        case InitCall(callee, arguments):
             return callee, [argument.name for argument in arguments]
         case Items(runs, is_tuple):
             return len(runs), is_tuple

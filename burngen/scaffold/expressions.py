@@ -28,7 +28,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Call:
+class InitCall:
     """A constructor's call. Its `notes` tell the reader what was guessed."""
 
     callee: str
@@ -59,7 +59,7 @@ class Maybe:
 
 def notes_in(expression: Expression) -> Iterator[str]:
     match expression:
-        case Call(_, arguments, notes):
+        case InitCall(_, arguments, notes):
             yield from notes
             for argument in arguments:
                 yield from notes_in(argument.value)
@@ -110,7 +110,7 @@ def lines(text: Brackets | str, indent: int, *, broken: bool = False) -> list[st
 
 def spelled(expression: Expression) -> Brackets | str:
     match expression:
-        case Call(callee, arguments):
+        case InitCall(callee, arguments):
             given = [
                 around(f"{one.name}=" * one.keyword, spelled(one.value))
                 for one in arguments

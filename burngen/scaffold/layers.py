@@ -20,7 +20,7 @@ from burngen.record.layouts import LayoutName
 from burngen.record.outline import Outline
 from burngen.record.stored import Stored
 from burngen.saving.layout import laid_out, spellings
-from burngen.scaffold.expressions import ABSENT, Argument, Call
+from burngen.scaffold.expressions import ABSENT, Argument, InitCall
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 ByClass: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -41,7 +41,7 @@ _HEADS = "Set n_heads: the file does not hold it, and any number loads."
 
 def recognise(
     name: str, tensors: Mapping[str, Stored], layout: LayoutName, stated: ByClass
-) -> Call | None:
+) -> InitCall | None:
     """The layer called `name` that holds these tensors, by their names within it.
 
     `stated` has the settings that the file lists for these tensors.
@@ -62,7 +62,7 @@ def recognise(
     return None
 
 
-def without_tensors(stated: ByClass) -> Call | None:
+def without_tensors(stated: ByClass) -> InitCall | None:
     """The layer that a file states for a place with no tensors, if its settings can build it."""
     kind = next(iter(stated), "")
     if not hasattr(cls := getattr(nn, kind, None), "__burngen__") or kind == "Sequential":
@@ -70,10 +70,10 @@ def without_tensors(stated: ByClass) -> Call | None:
     parameters = inspect.signature(cls).parameters.values()  # type: ignore[arg-type]
     if any(one.default is one.empty and one.name not in stated[kind] for one in parameters):
         return None
-    return _with_settings(Call(f"nn.{kind}"), stated)
+    return _with_settings(InitCall(f"nn.{kind}"), stated)
 
 
-def _with_settings(call: Call, stated: ByClass) -> Call:
+def _with_settings(call: InitCall, stated: ByClass) -> InitCall:
     """`call` with the file's settings. If one is no argument of the layer, the load will say so."""
     if (kind := call.callee.removeprefix("nn.")) not in stated:
         return call
@@ -90,7 +90,7 @@ def _with_settings(call: Call, stated: ByClass) -> Call:
         usual = Argument(key, value, keyword=True, default=parameters[key].default)
         if key in arguments or value != usual.default:
             arguments[key] = replace(arguments.get(key, usual), value=value)
-    return Call(call.callee, tuple(arguments.values()))
+    return InitCall(call.callee, tuple(arguments.values()))
 
 
 def _literal(value: Any) -> Any:
@@ -102,20 +102,20 @@ def _literal(value: Any) -> Any:
     return tuple(map(_literal, value))
 
 
-def lone_tensor(name: str, tensor: Stored, *, in_list: bool) -> Call:
+def lone_tensor(name: str, tensor: Stored, *, in_list: bool) -> InitCall:
     """A tensor that belongs to no built-in layer."""
     dtype = None if is_float(tensor) and tensor.dtype.name != "float64" else tensor.dtype.name
     arguments = Argument("shape", tensor.shape), Argument("dtype", dtype, default=None)
-    zeros = Call("bg.Tensor.zeros", arguments)
+    zeros = InitCall("bg.Tensor.zeros", arguments)
     if name.startswith("running_") and is_float(tensor):
         note = "A guess from the name: forward updates it."
-        return Call("bg.RunningState", (Argument("value", zeros),), (note,))
+        return InitCall("bg.RunningState", (Argument("value", zeros),), (note,))
     if tensor.id is None and not in_list:
         if not is_float(tensor):
             return zeros
         if _BUFFER.search(name.lower()) or (name == "bias" and len(tensor.shape) == 4):
             return replace(zeros, notes=("A guess: a buffer, which is saved and never trained.",))
-    return Call("bg.Param", (Argument("value", zeros),))
+    return InitCall("bg.Param", (Argument("value", zeros),))
 
 
 def is_float(tensor: Stored) -> bool:
@@ -123,7 +123,7 @@ def is_float(tensor: Stored) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _stored_by(call: Call, layout: LayoutName) -> Shapes:
+def _stored_by(call: InitCall, layout: LayoutName) -> Shapes:
     with use_backend("numpy"):  # Parameters are lazy, so this allocates none.
         build = getattr(nn, call.callee.removeprefix("nn."))
         layer = build(**{argument.name: argument.value for argument in call.arguments})
@@ -132,20 +132,20 @@ def _stored_by(call: Call, layout: LayoutName) -> Shapes:
     return {path: tensor.shape for path, tensor in stored.items()}
 
 
-def _layer(kind: str, sizes: dict[str, Any], *notes: str, **settings: Any) -> Call:
+def _layer(kind: str, sizes: dict[str, Any], *notes: str, **settings: Any) -> InitCall:
     arguments = [Argument(name, size) for name, size in sizes.items()]
     # A setting that the file does not hold is spelled out, ready to be changed.
     for name, value in settings.items():
         default = kind != "SwiGlu" if name == "bias" else ABSENT
         arguments.append(Argument(name, value, keyword=True, default=default))
-    return Call(f"nn.{kind}", tuple(arguments), notes)
+    return InitCall(f"nn.{kind}", tuple(arguments), notes)
 
 
 def _unknown(settings: str) -> str:
     return f"{UNKNOWN}{settings}."
 
 
-def _candidates(name: str, shapes: Shapes, layout: LayoutName) -> Iterator[Call]:
+def _candidates(name: str, shapes: Shapes, layout: LayoutName) -> Iterator[InitCall]:
     bias = any("bias" in path for path in shapes)
     match shapes.get("weight") or shapes.get("gamma") or shapes.get("alpha"):
         case (size,):
@@ -167,7 +167,7 @@ def _candidates(name: str, shapes: Shapes, layout: LayoutName) -> Iterator[Call]
             yield from _transformer_parts(matrices, bias)
 
 
-def _norms(name: str, size: int, layout: LayoutName) -> Iterator[Call]:
+def _norms(name: str, size: int, layout: LayoutName) -> Iterator[InitCall]:
     epsilon = _unknown("epsilon")
     yield _layer("BatchNorm", {"num_features": size}, epsilon, epsilon=1e-5)
     if re.search("group|^gn", name):
@@ -185,7 +185,7 @@ def _norms(name: str, size: int, layout: LayoutName) -> Iterator[Call]:
 
 def _convolutions(
     name: str, first: int, second: int, kernel: list[int], bias: bool
-) -> Iterator[Call]:
+) -> Iterator[InitCall]:
     size = kernel[0] if len(set(kernel)) == 1 else tuple(kernel)
     settings = {"stride": 1, "padding": 0, "bias": bias}
     kind, unknown = f"Conv{len(kernel)}d", _unknown("stride, padding, dilation, groups")
@@ -204,7 +204,7 @@ def _convolutions(
     yield from candidates
 
 
-def _recurrent(matrices: Shapes, bias: bool) -> Iterator[Call]:
+def _recurrent(matrices: Shapes, bias: bool) -> Iterator[InitCall]:
     inputs = [s for path, s in matrices.items() if re.search("input_transform|weight_ih", path)]
     hidden = [s for path, s in matrices.items() if re.search("hidden_transform|weight_hh", path)]
     if inputs and hidden:
@@ -218,7 +218,7 @@ def _recurrent(matrices: Shapes, bias: bool) -> Iterator[Call]:
             yield _layer(kind, sizes, order, _unknown("hidden_activation"), bias=bias)
 
 
-def _transformer_parts(matrices: Shapes, bias: bool) -> Iterator[Call]:
+def _transformer_parts(matrices: Shapes, bias: bool) -> Iterator[InitCall]:
     if output := matrices.get("output.weight") or matrices.get("out_proj.weight"):
         yield _layer("MultiHeadAttention", {"d_model": output[0]}, _HEADS, n_heads=1, bias=bias)
     if inner := matrices.get("linear_inner.weight"):

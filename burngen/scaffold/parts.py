@@ -17,7 +17,7 @@ from burngen.record.limits import Limits, check
 from burngen.record.opening import Contents
 from burngen.record.stored import Stored
 from burngen.scaffold import layers
-from burngen.scaffold.expressions import Call
+from burngen.scaffold.expressions import InitCall
 from burngen.scaffold.renames import Keys, Renames
 
 _Tensors: TypeAlias = dict[Keys, Stored]
@@ -45,7 +45,7 @@ class Numbered:
     is_tuple: bool = False
 
 
-Part: TypeAlias = Call | Block | Numbered
+Part: TypeAlias = InitCall | Block | Numbered
 
 
 class Parts:
@@ -140,7 +140,7 @@ class Parts:
     def _part(self, tensors: _Tensors, stored: Keys, path: Keys, layout: LayoutName) -> Part:
         """`stored` is the part's place in the file, and `path` its place in the model."""
         name = next(key for key in reversed(path) if not key.isdigit())
-        part: Call | None
+        part: InitCall | None
         if () in tensors:
             part, layout = layers.lone_tensor(name, tensors[()], in_list=name != path[-1]), "burn"
         else:
@@ -159,7 +159,9 @@ class Parts:
             return Numbered(items, any(".".join([*stored, k]) in self._variants for k in positions))
         return self._block(members, stored, path)
 
-    def _noted(self, layer: Call, tensors: _Tensors, path: Keys, layout: LayoutName) -> Call:
+    def _noted(
+        self, layer: InitCall, tensors: _Tensors, path: Keys, layout: LayoutName
+    ) -> InitCall:
         """Remember what ties and `layout=` need to know of a layer."""
         if layout == "burn" or layer.callee == "nn.Embedding":
             self._burn_tensors |= {path + keys: tensor for keys, tensor in tensors.items()}
@@ -181,7 +183,7 @@ class Parts:
             fields[name] = self._part(tensors, (*stored, key), (*path, name), layouts[key])
         return Block(path, fields)
 
-    def _layer(self, name: str, tensors: _Tensors, layout: LayoutName) -> Call | None:
+    def _layer(self, name: str, tensors: _Tensors, layout: LayoutName) -> InitCall | None:
         if len(tensors) > layers.MOST_TENSORS:
             return None
         found = (self._settings.get(id(tensor), {}) for tensor in tensors.values())

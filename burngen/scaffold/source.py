@@ -24,7 +24,7 @@ from burngen.scaffold.expressions import (
     WIDTH,
     Argument,
     Brackets,
-    Call,
+    InitCall,
     Maybe,
     Variable,
     around,
@@ -61,7 +61,7 @@ def scaffold(path: str, key: str | None = None) -> str:
         ties = [f"{_attribute(later)} = {_attribute(first)}" for later, first in parts.ties()]
         copies = [line for pair in parts.copies() for line in _copy_note(*pair)]
 
-    calls: dict[Block, Call] = {}
+    calls: dict[Block, InitCall] = {}
     views = []
     for cls in classes_of(parts.root):
         constructor = Constructor(cls, calls)
@@ -173,18 +173,18 @@ def _narrow_floats(contents: Contents) -> str:
     return " and ".join(sorted({dtype.name for dtype in floats if dtype.itemsize < 4}))
 
 
-def _load(parts: Parts, key: str | None, guessed: bool) -> Call:
+def _load(parts: Parts, key: str | None, guessed: bool) -> InitCall:
     layout: object = _exceptions(parts) or None
     if guessed:
         layout = {"*": parts.usual} | _exceptions(parts) if layout else parts.usual
-    recorder = Call("bg.record.PyTorchFileRecorder", (Argument("key", key, keyword=True),))
+    recorder = InitCall("bg.record.PyTorchFileRecorder", (Argument("key", key, keyword=True),))
     arguments = (
         Argument("path", Variable("path")),
         Argument("recorder", None if key is None else recorder, default=None),
         Argument("layout", layout, keyword=True, default=None),
         Argument("rename", parts.rename or None, keyword=True, default=None),
     )
-    return Call("Model().load_file", arguments)
+    return InitCall("Model().load_file", arguments)
 
 
 def _exceptions(parts: Parts) -> dict[str, LayoutName]:

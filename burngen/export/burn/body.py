@@ -17,7 +17,7 @@ from burngen.core.state import RunningState
 from burngen.export.burn import source
 from burngen.export.burn.structure import Part, Structure, is_hidden, tensor_type
 from burngen.export.burn.syntax import SELF, Expr, atom, call, items, let, literal, prefix, var
-from burngen.export.graph import Constant, Place, Value, Weight, refusal
+from burngen.export.graph import CodePlace, Constant, Value, Weight, refusal
 from burngen.tensor.dtypes import DType, is_float
 
 _LONGEST_LITERAL = 16  # A constant with more elements goes into a file.
@@ -76,7 +76,7 @@ class Body:
         owner: Part,
         files: list[bytes],
         unbounded: set[Value],
-        outer: tuple[Place, ...],
+        outer: tuple[CodePlace, ...],
     ) -> None:
         self.structure, self.owner, self.files, self.outer = structure, owner, files, outer
         self.unbounded = unbounded
@@ -88,7 +88,7 @@ class Body:
         self.hints: dict[str, str] = {}
         self.named: set[str] = set()
         """The variables that the user gave a name."""
-        self.places: tuple[Place, ...] = ()
+        self.places: tuple[CodePlace, ...] = ()
         self.loops: tuple[source.Loop, ...] = ()
         self.operation = ""
         """The operation that the user called, whose body may be what is being lowered."""
@@ -282,7 +282,7 @@ class Body:
                 self.hints[sizes[axis].text] = name
                 self._locals[name] = value.shape[axis], sizes[axis]
 
-    def enter(self, places: tuple[Place, ...]) -> None:
+    def enter(self, places: tuple[CodePlace, ...]) -> None:
         """Go on to a node of the user's, and note which of its numbers are spelled by name."""
         self.places = places
         spelled = (self._spelling(one) for place in places[-1:] for one in source.operands(place))

@@ -23,7 +23,7 @@ from burngen.export.burn.operations import RULES
 from burngen.export.burn.results import Results, entries, parameters
 from burngen.export.burn.structure import Part, Struct, Structure, is_builtin
 from burngen.export.burn.syntax import SELF, Expr, items, variables
-from burngen.export.graph import Call, Graph, Node, Place, Value, refusal, values_in
+from burngen.export.graph import Call, CodePlace, Graph, Node, Value, refusal, values_in
 from burngen.export.nesting import fields_of
 
 _LAYER = "layer"
@@ -75,7 +75,7 @@ class Translation:
         self.methods: dict[Struct, list[Method]] = {one: [] for one in structure.structs}
         self.files: list[bytes] = []
         """The contents of the constants that are too long to write out."""
-        self.modal: dict[str, tuple[Place, ...]] = {}
+        self.modal: dict[str, tuple[CodePlace, ...]] = {}
         """What reads `self.training` for something that the Rust lacks, and where."""
         self._may_add = True
         self._learned: list[Method] = []
@@ -106,7 +106,7 @@ class Translation:
         return method
 
     def _method(
-        self, node: Call, owner: Part, outer: tuple[Place, ...]
+        self, node: Call, owner: Part, outer: tuple[CodePlace, ...]
     ) -> tuple[Method, list[Any]]:
         """The method for a call, and the extras to pass after its arguments."""
         body = Body(self.structure, owner, self.files, self._unbounded, outer)
@@ -122,7 +122,7 @@ class Translation:
             self.modal.setdefault(f"The BatchNorm at {owner.path or 'the root'}", outer)
         codes = [] if is_builtin(type(node.module)) else _codes(node)
         for code in filter(source.reads_mode, codes):
-            self.modal.setdefault(type(node.module).__name__, (Place(code, 0, 0),))
+            self.modal.setdefault(type(node.module).__name__, (CodePlace(code, 0, 0),))
         params, rolled = _written(body, steps, [*body.params, *extras.values()], codes)
         fields = [part for part in owner.children.values() if part.name in owner.struct.fields]
         fields = [part for part in fields if not part.is_pooled]

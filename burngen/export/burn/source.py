@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
-from burngen.export.graph import Place
+from burngen.export.graph import CodePlace
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -66,7 +66,7 @@ def _index(text: str) -> dict[tuple[int | None, ...], list[ast.AST]]:
     return found
 
 
-def _lineage(place: Place) -> list[ast.AST]:
+def _lineage(place: CodePlace) -> list[ast.AST]:
     return _index("".join(linecache.getlines(place.code.co_filename))).get(place.span, [])
 
 
@@ -96,7 +96,7 @@ def _assigned(lineage: Sequence[ast.AST]) -> list[str] | None:
     return []
 
 
-def targets(places: Sequence[Place]) -> list[str]:
+def targets(places: Sequence[CodePlace]) -> list[str]:
     """The variables that receive a node's result, through the helpers that return it."""
     if places and not _lineage(places[-1]):
         return [name] if (name := _stored(places[-1].code, places[-1].offset)) else []
@@ -104,7 +104,7 @@ def targets(places: Sequence[Place]) -> list[str]:
     return next((names for names in found if names is not None), [])
 
 
-def size_names(place: Place, rank: int) -> dict[int, str]:
+def size_names(place: CodePlace, rank: int) -> dict[int, str]:
     """By axis, the variables of `a, b = x.shape`, `a, b = x.shape[:2]` or `b = x.shape[1]`."""
     lineage, axes = _lineage(place), list(range(rank))
     match lineage:
@@ -125,7 +125,7 @@ def _integer(node: ast.expr) -> int | None:
     return int(text) if text.removeprefix("-").isdecimal() else None
 
 
-def loops(places: Sequence[Place]) -> tuple[Loop, ...]:
+def loops(places: Sequence[CodePlace]) -> tuple[Loop, ...]:
     """The loops around a node, from the outside in."""
     found = []
     for place in places:
@@ -190,7 +190,7 @@ def _stored(code: CodeType, offset: int) -> str | None:
     return str(following.argval[0] if isinstance(following.argval, tuple) else following.argval)
 
 
-def operands(place: Place) -> Iterator[ast.expr]:
+def operands(place: CodePlace) -> Iterator[ast.expr]:
     """What is written as the arguments of a node, with tuples and slices spread out."""
 
     def spread(node: ast.AST | None) -> Iterator[ast.expr]:
@@ -205,7 +205,7 @@ def operands(place: Place) -> Iterator[ast.expr]:
             yield from spread(part)
 
 
-def keeps_mode(place: Place) -> bool:
+def keeps_mode(place: CodePlace) -> bool:
     """Whether a call is given `self.training`."""
     return any(ast.unparse(operand) == "self.training" for operand in operands(place))
 

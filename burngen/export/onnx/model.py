@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from burngen._version import __version__
-from burngen.export.graph import Call, Graph, Node, Place, Value, refusal, values_in
+from burngen.export.graph import Call, CodePlace, Graph, Node, Value, refusal, values_in
 from burngen.export.onnx import core, fused
 from burngen.export.onnx.builder import Array, Builder
 
@@ -43,7 +43,7 @@ def build(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
     return model, {name: array for name, array in builder.tensors.items() if name in used}
 
 
-def _lower(builder: Builder, nodes: Iterable[Node], places: tuple[Place, ...]) -> None:
+def _lower(builder: Builder, nodes: Iterable[Node], places: tuple[CodePlace, ...]) -> None:
     for node in nodes:
         if node.body is None:
             if reason := core.lack(node):
