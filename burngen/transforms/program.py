@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import traced_copy
 from burngen.optim.store import Pack
-from burngen.tensor import random
+from burngen.tensor import Tensor, random
 from burngen.transforms import changes, checks, donation, extra_inputs, interrupts
 from burngen.transforms.call import JitCall, number_dtype
 from burngen.transforms.fingerprint import fingerprint
@@ -30,6 +31,8 @@ from burngen.transforms.statics import can_change
 from burngen.transforms.stepping import OptimizerPlan, TracedRun
 from burngen.transforms.successors import replaced_inputs
 from burngen.transforms.watch.closure import Watch
+
+_array_of = operator.attrgetter("_array")
 
 
 class Program:
@@ -219,9 +222,12 @@ class Program:
         flat = call.flat
         self._narrowing.check(call.from_numpy)
         plans = list(zip(self._plans, packs, strict=True))
-        state = [tensor for own in packs for pack in own for tensor in pack.state.values()]
+        state: list[Tensor] = []
+        values: list[float] = []
+        for plan, own in plans:
+            state += [tensor for pack in own for tensor in pack.state.values()]
+            values += plan.numbers(flat, own)
         # The numbers travel as one array, since each input from the host costs a transfer.
-        values = [number for plan, own in plans for number in plan.numbers(flat, own)]
         numbers = np.array(values, number_dtype()) if values else None
         returned: list[list[Array]] = []
         seed, counter = random.get_state() if self._draws else (0, 0)
@@ -234,7 +240,7 @@ class Program:
                 check(flat.arrays[position])
             ticket = random.ticket(*random.take(self._draws)) if self._draws else None
             with self._sharding_mode(call):
-                self._execute(flat.arrays + [x._array for x in state], numbers, ticket, returned)
+                self._execute([*flat.arrays, *map(_array_of, state)], numbers, ticket, returned)
             return all_or_nothing(finish) if plans or self._changes else finish()
         except BaseException as error:
             if returned and self._donation:
