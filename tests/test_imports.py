@@ -14,7 +14,7 @@ from tests.codegen.project import ROOT, python
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "_moved"},
-    {"check", "export", "scaffold"},
+    {"export", "scaffold", "static"},
     {"transforms"},
     {"inspection"},
     {"nn", "optim"},

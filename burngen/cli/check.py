@@ -23,8 +23,8 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.check.findings import check
     from burngen.record.faults import plain
+    from burngen.static.check.findings import check
 
     files, mistakes = check(args.paths)
     for mistake in mistakes:

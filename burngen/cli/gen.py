@@ -54,8 +54,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _copy(paths: list[Path], output: Path, *, check: bool) -> int:
-    from burngen.derive.static.copies import make_copies
-    from burngen.derive.static.output import Plan
+    from burngen.static.copies import make_copies
+    from burngen.static.output import Plan
 
     plan = Plan(output, make_copies(paths, output))
     if check:
@@ -72,7 +72,7 @@ def _copy(paths: list[Path], output: Path, *, check: bool) -> int:
 
 
 def _rewrite(paths: list[Path], *, remove: bool, check: bool) -> int:
-    from burngen.derive.static.in_place import apply_rewrites, plan_rewrites
+    from burngen.static.in_place import apply_rewrites, plan_rewrites
 
     rewrites = plan_rewrites(paths, remove=remove)
     changed = [one for one in rewrites if one.changes]

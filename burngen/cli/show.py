@@ -27,10 +27,10 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def run(args: argparse.Namespace) -> int:
-    from burngen.derive.static.inputs import each_file
-    from burngen.derive.static.scopes import Class
-    from burngen.derive.static.source import shown
-    from burngen.derive.static.targets import find_classes
+    from burngen.static.inputs import each_file
+    from burngen.static.scopes import Class
+    from burngen.static.source import shown
+    from burngen.static.targets import find_classes
 
     def members_of(cls: Class) -> dict[str, str]:
         with cls.source.deep():

@@ -1,4 +1,4 @@
-"""The generator: two readers, one schema, the templates, and two writers."""
+"""The generator: from a live class, through its schema and the templates, to its methods."""
 
 from burngen.derive.config_class import config
 from burngen.derive.decorator import module, source

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from burngen.backend.context import restores_context
 from burngen.base import Module
+from burngen.containers import join
 from burngen.core import Param, ParamId, TorchName, map_modules, tree
 from burngen.core.calls import hook
 from burngen.core.must_use import warn_if_unused
@@ -122,7 +123,7 @@ def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | No
     tree.check_is_module(model, "apply_lora")
     rank = settings.count("apply_lora", "rank", rank)
     scale = 1.0 if alpha is None else settings.number("apply_lora", "alpha", alpha, above=0) / rank
-    layers = [(tree.join(p, "weight"), x) for p, x, _ in tree.walk(model) if isinstance(x, Linear)]
+    layers = [(join(p, "weight"), x) for p, x, _ in tree.walk(model) if isinstance(x, Linear)]
     if not layers:
         raise ArgumentError(f"apply_lora: {type(model).__name__} has no Linear to adapt.")
     chosen = set(map(id, tree.select(layers, glob, "apply_lora")))
@@ -152,7 +153,7 @@ def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | No
 
 def _frozen_but_for_adapters(model: Any) -> Any:
     training = [
-        escape(tree.join(path, name))
+        escape(join(path, name))
         for path, one in tree.named_modules(model)
         if isinstance(one, LoraAdapter)
         for name, param in one.named_params()

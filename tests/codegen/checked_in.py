@@ -9,8 +9,8 @@ import re
 import textwrap
 from pathlib import Path
 
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.record_types import record_types
+from burngen.static.reader import Reader
+from burngen.static.record_types import record_types
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = {ROOT / "burngen" / "nn": "generated/nn", ROOT / "examples": "generated/examples"}

@@ -10,8 +10,8 @@ import pytest
 
 import burngen as bg
 from burngen import nn
-from burngen.derive.static import generate_source
 from burngen.errors import DefinitionError
+from burngen.static import generate_source
 from tests.codegen.project import NET, ROOT, burngen, imported, python
 from tests.support import assert_close
 

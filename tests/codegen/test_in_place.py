@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 import burngen as bg
-from burngen.derive.static import generate_source
 from burngen.errors import DefinitionError
+from burngen.static import generate_source
 from tests.codegen.project import HEAD, NET, ROOT, burngen, imported, python
 from tests.codegen.test_splice import FORMS, IMPORTS, ORIGINAL
 

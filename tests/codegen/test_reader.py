@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import burngen as bg
 from burngen.core.schema import schema_of
-from burngen.derive.static.reader import Reader
+from burngen.static.reader import Reader
 from tests.codegen.corpus import CASES, LIBRARY, NEW_SYNTAX, NEW_SYNTAX_KINDS, PRELUDE
 from tests.codegen.project import HEAD, NET, ROOT, Project, burngen, imported
 
@@ -39,7 +39,7 @@ def test_source_decorator_and_copy_agree(project, case, future):
     with imported(project.root / "generated", "model") as copy:
         assert kinds(schema_of(copy.Net)) == expected.split()
         assert bg.source(copy.Net) == source
-        assert copy.Net.collect_devices.__code__.co_filename == copy.__file__
+        assert copy.Net.into_record.__wrapped__.__code__.co_filename == copy.__file__
 
 
 def test_type_parameters_and_type_statements(project):

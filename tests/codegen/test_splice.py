@@ -8,7 +8,7 @@ import tokenize
 import pytest
 
 import burngen as bg
-from burngen.derive.static import generate_source
+from burngen.static import generate_source
 from tests.codegen.project import NET, burngen, imported, python
 
 ORIGINAL = '''\

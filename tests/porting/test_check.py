@@ -159,7 +159,7 @@ def execute(source, monkeypatch):
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
     """The findings for each case. One run for all reads the layers' source once."""
-    from burngen.check.findings import check
+    from burngen.static.check.findings import check
 
     folder = tmp_path_factory.mktemp("programs")
     cases = [*MISTAKES.values(), *NEAR_MISSES.values()]

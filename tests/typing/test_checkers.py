@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import burngen as bg
-from burngen.derive.static import generate_source
+from burngen.static import generate_source
 from tests.codegen.project import ROOT, burngen, imported, python
 
 SAMPLE = Path(__file__).with_name("sample.py")

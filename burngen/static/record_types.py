@@ -24,9 +24,9 @@ from burngen.core.schema import (
     parts,
     union,
 )
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.scopes import Class
-from burngen.derive.static.source import SourceError
+from burngen.static.reader import Reader
+from burngen.static.scopes import Class
+from burngen.static.source import SourceError
 
 _ANY = "_bg.Any"
 _DOTTED = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from burngen.derive import fingerprints
 from burngen.derive.markers import PREFIX
-from burngen.derive.static.additions import restored
-from burngen.derive.static.inputs import each_file, python_files
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.source import Source, SourceError, fault, read_bytes, write_all
-from burngen.derive.static.splice import spliced
+from burngen.static.additions import restored
+from burngen.static.inputs import each_file, python_files
+from burngen.static.reader import Reader
+from burngen.static.source import Source, SourceError, fault, read_bytes, write_all
+from burngen.static.splice import spliced
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import libcst as cst
 
-from burngen.derive.static import values
-from burngen.derive.static.finder import Finder, Location
-from burngen.derive.static.memo import Memo
-from burngen.derive.static.scopes import Binding, Class, File, Imported, Place, Scope
-from burngen.derive.static.source import Source
-from burngen.derive.static.values import Either, Opaque, Trusted, either
+from burngen.static import values
+from burngen.static.finder import Finder, Location
+from burngen.static.memo import Memo
+from burngen.static.scopes import Binding, Class, File, Imported, Point, Scope
+from burngen.static.source import Source
+from burngen.static.values import Either, Opaque, Trusted, either
 
 # The layers are read like anybody's code: they are an input of `burngen gen` too.
-LAYERS = Path(__file__).resolve().parents[2] / "nn"
+LAYERS = Path(__file__).resolve().parents[1] / "nn"
 
 
 class Names(abc.ABC):
@@ -33,12 +33,12 @@ class Names(abc.ABC):
         self._finder = Finder(inputs)
         self._sources: dict[Path, Source] = {}
         self._files: dict[Source, File] = {}
-        self._unread_stars: dict[Scope, list[Place]] = {}
+        self._unread_stars: dict[Scope, list[Point]] = {}
         self._memo = Memo()
         self._as_checker = False
 
     @abc.abstractmethod
-    def evaluate(self, node: cst.BaseExpression, at: Place, owner: Class | None = None) -> object:
+    def evaluate(self, node: cst.BaseExpression, at: Point, owner: Class | None = None) -> object:
         """The value of an expression."""
 
     @abc.abstractmethod
@@ -89,7 +89,7 @@ class Names(abc.ABC):
                 return either(self._value_of(binding, owner) for binding in scope.bindings[name])
         return Opaque.UNBOUND
 
-    def lookup(self, name: str, at: Place, owner: Class | None) -> object:
+    def lookup(self, name: str, at: Point, owner: Class | None) -> object:
         """The value of a name, by Python's rules of scope."""
         beside = at.scope.parent if at.scope.kind == "parameters" else at.scope
         scopes = [one for one in at.scope.outward() if one.kind != "class" or one is beside]
@@ -126,7 +126,7 @@ class Names(abc.ABC):
                 return self._first(name, [value.body], value.end, owner)
         return value if value is Opaque.FOREIGN else Opaque.UNKNOWN
 
-    def _first(self, name: str, scopes: list[Scope], at: Place, owner: Class | None) -> object:
+    def _first(self, name: str, scopes: list[Scope], at: Point, owner: Class | None) -> object:
         found = []
         # Code in a function runs at some later time, as seen from the scopes around the function.
         chain = list(at.scope.outward())
@@ -142,7 +142,7 @@ class Names(abc.ABC):
         return self._anywhere(name, scopes, owner) if is_missing else value
 
     def _in_scope(
-        self, name: str, scope: Scope, at: Place, owner: Class | None, later: bool = False
+        self, name: str, scope: Scope, at: Point, owner: Class | None, later: bool = False
     ) -> tuple[object, bool]:
         unread = self._expand_stars(scope)
         bindings, certain = scope.reaching(name, at, later=later)
@@ -217,7 +217,7 @@ class Names(abc.ABC):
             return self._finder.search(name, module.folders) or value
         return value
 
-    def _expand_stars(self, scope: Scope) -> list[Place]:
+    def _expand_stars(self, scope: Scope) -> list[Point]:
         """Bind the names that star imports bring, and return those imports that cannot be read."""
         if scope not in self._unread_stars:
             self._unread_stars[scope] = []
@@ -253,7 +253,7 @@ def _known(value: object) -> object:
     return Opaque.UNKNOWN if value is Opaque.UNBOUND else value
 
 
-def _alias_time(alias: Place, owner: Class | None) -> Place:
+def _alias_time(alias: Point, owner: Class | None) -> Point:
     """Where the value of a `type` statement is evaluated: in its scope, at its first use."""
     same_file = owner is not None and owner.place.scope.file is alias.scope.file
     return replace(alias, order=(owner.end if owner and same_file else alias.scope.file.end).order)

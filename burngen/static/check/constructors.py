@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from burngen.check.inference import Inference
-from burngen.check.statements import Finding, decorators_of, self_in, walk
 from burngen.core.classes import marker
 from burngen.core.schema import Options
-from burngen.derive.static.scopes import Class, name_of
+from burngen.static.check.inference import Inference
+from burngen.static.check.statements import Finding, decorators_of, self_in, walk
+from burngen.static.scopes import Class, name_of
 
 
 def unset_fields(reader: Inference, cls: Class, heirs: Sequence[Class]) -> Iterator[Finding]:

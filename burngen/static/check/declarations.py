@@ -10,12 +10,12 @@ from typing import Any
 
 import libcst as cst
 
-from burngen.check.inference import Inference, Instance, Many
-from burngen.check.statements import Finding
 from burngen.core.param import Param
 from burngen.core.schema import field
 from burngen.core.state import RunningState
-from burngen.derive.static.scopes import Class, Place, name_of
+from burngen.static.check.inference import Inference, Instance, Many
+from burngen.static.check.statements import Finding
+from burngen.static.scopes import Class, Point, name_of
 from burngen.tensor import Tensor
 
 _OPAQUE_CONTAINERS: dict[object, str] = {
@@ -80,7 +80,7 @@ def type_name(value: object) -> str:
     return "..."
 
 
-def _default(reader: Inference, node: cst.BaseExpression, at: Place) -> cst.BaseExpression | None:
+def _default(reader: Inference, node: cst.BaseExpression, at: Point) -> cst.BaseExpression | None:
     if isinstance(node, cst.Call) and reader.evaluate(node.func, at) in (field, dataclasses.field):
         given = (one.value for one in node.args if one.keyword and one.keyword.value == "default")
         return next(given, None)

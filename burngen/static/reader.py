@@ -27,12 +27,12 @@ from burngen.derive.hints import Namespace
 from burngen.derive.live import read_class
 from burngen.derive.recipe import Recipe
 from burngen.derive.render import CONFIG_MEMBERS, MEMBERS
-from burngen.derive.static.evaluate import SOME_FIELD, Evaluator, default_like
-from burngen.derive.static.scopes import Binding, Class, Place, name_of
-from burngen.derive.static.source import Source, SourceError, fault
-from burngen.derive.static.values import Opaque, alternatives
 from burngen.derive.user_templates import RunawayError, TemplateError, UserTemplate, templates_at
 from burngen.errors import DefinitionError
+from burngen.static.evaluate import SOME_FIELD, Evaluator, default_like
+from burngen.static.scopes import Binding, Class, Point, name_of
+from burngen.static.source import Source, SourceError, fault
+from burngen.static.values import Opaque, alternatives
 
 _CONTAINERS = (tuple, list, dict, set)
 _SPECIAL = ("__init__", "__post_init__")
@@ -231,7 +231,7 @@ class Reader(Evaluator):
             annotations[name] = self._annotation(cls, node, place)
         return annotations
 
-    def _annotation(self, cls: Class, node: cst.BaseExpression, place: Place) -> Any:
+    def _annotation(self, cls: Class, node: cst.BaseExpression, place: Point) -> Any:
         postponed = cls.place.scope.file.postpones_annotations
         value = self.evaluate(node, None if postponed else place, cls)
         hint = self.as_type(value, cls)

@@ -19,10 +19,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from burngen.derive import fingerprints
-from burngen.derive.static.additions import NOTICE
-from burngen.derive.static.copies import Copy, Input
-from burngen.derive.static.inputs import MANIFEST, files_in
-from burngen.derive.static.source import SourceError, fault, read_bytes, write_all
+from burngen.static.additions import NOTICE
+from burngen.static.copies import Copy, Input
+from burngen.static.inputs import MANIFEST, files_in
+from burngen.static.source import SourceError, fault, read_bytes, write_all
 
 
 class State(enum.Enum):

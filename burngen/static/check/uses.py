@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import libcst as cst
 
-from burngen.check.declarations import type_name
-from burngen.check.inference import Function, Inference, Instance
-from burngen.check.statements import Finding, Statements
 from burngen.core.surgery import map_modules, replace
-from burngen.derive.static.scopes import Class, Place, name_of
-from burngen.derive.static.values import alternatives
 from burngen.optim.loss_scaler import LossScaler
 from burngen.optim.optimizer import Optimizer
+from burngen.static.check.declarations import type_name
+from burngen.static.check.inference import Function, Inference, Instance
+from burngen.static.check.statements import Finding, Statements
+from burngen.static.scopes import Class, Point, name_of
+from burngen.static.values import alternatives
 
 
 def undeclared_attributes(
@@ -69,7 +69,7 @@ def discarded_results(reader: Inference, file: Statements) -> Iterator[Finding]:
 def _is_lora(called: object) -> bool:
     """`burngen.nn` is read as source, so its functions are known by their file."""
     match called:
-        case Function(cst.FunctionDef(name=cst.Name("apply_lora" | "merge_lora")), Place() as at):
+        case Function(cst.FunctionDef(name=cst.Name("apply_lora" | "merge_lora")), Point() as at):
             return at.scope.file.source.path.match("burngen/nn/lora.py")
     return False
 

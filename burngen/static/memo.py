@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from burngen.derive.static.values import Opaque
+from burngen.static.values import Opaque
 
 _DEEPEST = 200
 _LARGEST_CIRCLE = 16

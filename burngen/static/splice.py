@@ -14,12 +14,12 @@ import libcst as cst
 
 from burngen.derive.markers import BEGIN, END
 from burngen.derive.render import BUILT_IN_NAMES
-from burngen.derive.static.additions import MOVED, NOTICE, checksum, line_end, marked_import
-from burngen.derive.static.imports import place_import
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.record_types import record_types
-from burngen.derive.static.scopes import Class, Imported
-from burngen.derive.static.source import Source
+from burngen.static.additions import MOVED, NOTICE, checksum, line_end, marked_import
+from burngen.static.imports import place_import
+from burngen.static.reader import Reader
+from burngen.static.record_types import record_types
+from burngen.static.scopes import Class, Imported
+from burngen.static.source import Source
 
 _RUNTIME = Imported("burngen", "runtime")
 _COOKIE = re.compile(r"[ \t\f]*#.*?coding[:=]")

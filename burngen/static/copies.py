@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from burngen.derive.static.inputs import checked_path, each_file, files_in
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.source import fault, read_bytes
-from burngen.derive.static.splice import spliced
+from burngen.static.inputs import checked_path, each_file, files_in
+from burngen.static.reader import Reader
+from burngen.static.source import fault, read_bytes
+from burngen.static.splice import spliced
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import libcst as cst
 
-from burngen.check import constructors, declarations, uses
-from burngen.check.inference import Inference
-from burngen.check.statements import Finding, Statements
 from burngen.derive.decorator import module
-from burngen.derive.static.inputs import each_file, python_files
-from burngen.derive.static.scopes import Class
-from burngen.derive.static.source import SourceError
 from burngen.errors import DefinitionError
+from burngen.static.check import constructors, declarations, uses
+from burngen.static.check.inference import Inference
+from burngen.static.check.statements import Finding, Statements
+from burngen.static.inputs import each_file, python_files
+from burngen.static.scopes import Class
+from burngen.static.source import SourceError
 
 
 def check(paths: Sequence[Path]) -> tuple[int, list[str]]:

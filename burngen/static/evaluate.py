@@ -22,9 +22,9 @@ from burngen.core.schema import Options, field
 from burngen.derive.config_class import config
 from burngen.derive.decorator import module
 from burngen.derive.hints import Huge
-from burngen.derive.static.names import Names
-from burngen.derive.static.scopes import Class, Place, name_of
-from burngen.derive.static.values import Either, Opaque, alternatives, either, is_huge
+from burngen.static.names import Names
+from burngen.static.scopes import Class, Point, name_of
+from burngen.static.values import Either, Opaque, alternatives, either, is_huge
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
 _TYPE_FORMS = {"collections.abc", "dataclasses", "types", "typing"}
@@ -55,7 +55,7 @@ class Evaluator(Names):
         self._type_variable = functools.cache(typing.TypeVar)
 
     def evaluate(
-        self, node: cst.BaseExpression, at: Place | None, owner: Class | None = None
+        self, node: cst.BaseExpression, at: Point | None, owner: Class | None = None
     ) -> object:
         """The value of an expression at a place or, without one, as a postponed annotation."""
         if not isinstance(node, cst.Call | cst.Subscript):
@@ -64,7 +64,7 @@ class Evaluator(Names):
         key = node, at and (at.scope, at.order), owner
         return self._once(key, lambda: self._evaluate(node, at, owner))
 
-    def _evaluate(self, node: cst.BaseExpression, at: Place | None, owner: Class | None) -> object:
+    def _evaluate(self, node: cst.BaseExpression, at: Point | None, owner: Class | None) -> object:
         match node:
             case cst.Name(word) if word in _KEYWORDS:
                 return _KEYWORDS[word]
@@ -167,7 +167,7 @@ class Evaluator(Names):
         return self._placeholders[cls]
 
     def _items(
-        self, elements: Sequence[cst.BaseElement], at: Place | None, owner: Class | None
+        self, elements: Sequence[cst.BaseElement], at: Point | None, owner: Class | None
     ) -> list[object]:
         items: list[object] = []
         for element in elements:
@@ -179,7 +179,7 @@ class Evaluator(Names):
         return items
 
     def _arguments(
-        self, origin: object, node: cst.Subscript, at: Place | None, owner: Class | None
+        self, origin: object, node: cst.Subscript, at: Point | None, owner: Class | None
     ) -> list[object]:
         """The arguments in square brackets, as far as they make a difference."""
         if isinstance(origin, Class | Opaque):
@@ -212,7 +212,7 @@ class Evaluator(Names):
             return form if isinstance(form, type) and form is not Any else Opaque.UNKNOWN
 
     def _call(
-        self, function: object, node: cst.Call, at: Place | None, owner: Class | None
+        self, function: object, node: cst.Call, at: Point | None, owner: Class | None
     ) -> object:
         positional = [one.value for one in node.args if not one.keyword and not one.star]
         if function is field or function is dataclasses.field:
@@ -225,7 +225,7 @@ class Evaluator(Names):
             return enum.Enum
         return tuple if function is collections.namedtuple else Opaque.UNKNOWN
 
-    def _options(self, flags: Sequence[str], node: cst.Call, at: Place | None) -> Options:
+    def _options(self, flags: Sequence[str], node: cst.Call, at: Point | None) -> Options:
         given: dict[str, Any] = {}
         for argument in node.args:
             name = argument.keyword.value if argument.keyword else None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from burngen.derive.static.source import SourceError, fault
+from burngen.static.source import SourceError, fault
 
 MANIFEST = ".burngen.json"
 

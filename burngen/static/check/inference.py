@@ -13,14 +13,14 @@ from typing import Any
 import libcst as cst
 
 from burngen.base import Module
-from burngen.check.statements import Declared, ItemOf, SelfOf, Statements, decorators_of
 from burngen.core.classes import OF_THE_CLASS, marker
 from burngen.core.param import Param
 from burngen.core.state import RunningState
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.scopes import Binding, Class, Place, name_of
-from burngen.derive.static.source import Source
-from burngen.derive.static.values import Opaque, alternatives, either
+from burngen.static.check.statements import Declared, ItemOf, SelfOf, Statements, decorators_of
+from burngen.static.reader import Reader
+from burngen.static.scopes import Binding, Class, Point, name_of
+from burngen.static.source import Source
+from burngen.static.values import Opaque, alternatives, either
 
 MUST_USE = frozenset(
     {"valid", "train", "no_grad", "detach", "freeze", "unfreeze", "to_device", "fork"}
@@ -60,7 +60,7 @@ class Function:
     """
 
     node: cst.FunctionDef | None
-    place: Place | None
+    place: Point | None
     owner: Instance | None = None
     must_use: bool = False
 
@@ -102,7 +102,7 @@ class Inference(Reader):
             return hasattr(cls, "__burngen__")
         return any(self.is_decorated(x) or x in self._rooted for x in self.lineage(cls) or [cls])
 
-    def annotations(self, cls: Class) -> Iterator[tuple[cst.Name, Any, Place]]:
+    def annotations(self, cls: Class) -> Iterator[tuple[cst.Name, Any, Point]]:
         """The annotated names of one class body that concern instances, with their types."""
         tree = cls.source.tree
         for target, node, place in cls.body.annotated:
@@ -139,7 +139,7 @@ class Inference(Reader):
                 return self._once(cls, lambda: any(map(self.holds_params, inside))) is True
         return False
 
-    def _evaluate(self, node: cst.BaseExpression, at: Place | None, owner: Class | None) -> object:
+    def _evaluate(self, node: cst.BaseExpression, at: Point | None, owner: Class | None) -> object:
         match node:
             case _ if at is None or owner is not None:  # An annotation.
                 pass
@@ -154,7 +154,7 @@ class Inference(Reader):
                 return _many(either(items), is_sequence=False)
         return super()._evaluate(node, at, owner)
 
-    def value(self, node: cst.BaseExpression, at: Place) -> object:
+    def value(self, node: cst.BaseExpression, at: Point) -> object:
         """Like `evaluate`, but a list or a tuple is known by its items alone."""
         return _as_many(self.evaluate(node, at))
 
@@ -176,13 +176,13 @@ class Inference(Reader):
         return super().attribute(value, name, owner)
 
     def _call(
-        self, function: object, node: cst.Call, at: Place | None, owner: Class | None
+        self, function: object, node: cst.Call, at: Point | None, owner: Class | None
     ) -> object:
         match function:
             case Function(None, _, instance):
                 return instance
             case Function(
-                cst.FunctionDef(returns=cst.Annotation(returns)), Place() as place, self_
+                cst.FunctionDef(returns=cst.Annotation(returns)), Point() as place, self_
             ):
                 if name_of(returns) in ("Self", "typing.Self") and self_:
                     return self_
@@ -220,7 +220,7 @@ class Inference(Reader):
                     return many.item
         return Opaque.UNKNOWN
 
-    def _declared(self, annotation: cst.BaseExpression, at: Place) -> object:
+    def _declared(self, annotation: cst.BaseExpression, at: Point) -> object:
         """A value of the annotated type. An annotation may name a class further down."""
         at = replace(at, order=at.scope.file.end.order)
         if isinstance(annotation, cst.SimpleString):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from burngen.derive.static.additions import IMPORT
-from burngen.derive.static.finder import is_local
-from burngen.derive.static.scopes import name_of
-from burngen.derive.static.source import Source
-from burngen.derive.static.values import is_standard
+from burngen.static.additions import IMPORT
+from burngen.static.finder import is_local
+from burngen.static.scopes import name_of
+from burngen.static.source import Source
+from burngen.static.values import is_standard
 
 
 @dataclass(frozen=True)

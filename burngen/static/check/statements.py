@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import libcst as cst
 
-from burngen.derive.static.scopes import Binding, File, Meaning, Place, Scope, name_of
-from burngen.derive.static.source import Source
+from burngen.static.scopes import Binding, File, Meaning, Point, Scope, name_of
+from burngen.static.source import Source
 
 _EXPECTING = {"raises", "warns", "assertRaises", "assertRaisesRegex", "assertWarns"}
 _WITHOUT_SELF = {"staticmethod", "classmethod", "__new__", "__init_subclass__", "__class_getitem__"}
@@ -17,7 +17,7 @@ _WITHOUT_SELF = {"staticmethod", "classmethod", "__new__", "__init_subclass__", 
 
 @dataclass(frozen=True)
 class Finding:
-    place: Place
+    place: Point
     node: cst.CSTNode
     message: str
 
@@ -56,8 +56,8 @@ class Statements(File):
 
     def __init__(self, source: Source) -> None:
         self.origins: dict[Binding, Origin] = {}
-        self.stores: list[tuple[cst.Attribute, Meaning, Place]] = []
-        self.discarded: list[tuple[cst.Call, Place]] = []
+        self.stores: list[tuple[cst.Attribute, Meaning, Point]] = []
+        self.discarded: list[tuple[cst.Call, Point]] = []
         self.calls_on: dict[str, list[cst.Call]] = {}
         self.expected: set[cst.CSTNode] = set()
         self._named: dict[cst.CSTNode, Origin] = {}
@@ -65,7 +65,7 @@ class Statements(File):
         self.class_of = {cls.body: cls for cls in self.classes}
         self.stored = {target for target, _, _ in self.stores}
 
-    def _statement(self, node: cst.CSTNode, at: Place) -> None:
+    def _statement(self, node: cst.CSTNode, at: Point) -> None:
         match node:
             case cst.With(items=items) if any(_last(one.item) in _EXPECTING for one in items):
                 self.expected.update(walk(node.body))
@@ -89,7 +89,7 @@ class Statements(File):
                 self.calls_on.setdefault(name_of(name), []).append(call)
         super()._statement(node, at)
 
-    def _assign(self, target: cst.CSTNode | None, meaning: Meaning, at: Place) -> None:
+    def _assign(self, target: cst.CSTNode | None, meaning: Meaning, at: Point) -> None:
         super()._assign(target, meaning, at)
         if isinstance(target, cst.Attribute) and not isinstance(meaning, cst.Del):
             self.stores.append((target, meaning, self._now(at)))

@@ -18,8 +18,8 @@ from libcst.metadata import CodeRange, MetadataWrapper, WhitespaceInclusivePosit
 
 from burngen.atomic import Batch
 from burngen.derive.markers import END, PREFIX
-from burngen.derive.static.additions import NOTICE, Block, find_blocks, without_blocks
 from burngen.errors import BurngenError
+from burngen.static.additions import NOTICE, Block, find_blocks, without_blocks
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _RECURSION_LIMIT = 10_000

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from burngen.derive.static.finder import Location
-from burngen.derive.static.inputs import each_file, python_files
-from burngen.derive.static.reader import Reader
-from burngen.derive.static.scopes import Class
-from burngen.derive.static.source import fault
-from burngen.derive.static.values import alternatives
+from burngen.static.finder import Location
+from burngen.static.inputs import each_file, python_files
+from burngen.static.reader import Reader
+from burngen.static.scopes import Class
+from burngen.static.source import fault
+from burngen.static.values import alternatives
 
 
 def find_classes(target: str) -> tuple[Reader, list[Class]]:

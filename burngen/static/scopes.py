@@ -15,8 +15,8 @@ import libcst as cst
 from libcst import matchers
 from libcst.helpers import get_full_name_for_node
 
-from burngen.derive.static.source import Source, SourceError
-from burngen.derive.static.values import MOST_ALTERNATIVES
+from burngen.static.source import Source, SourceError
+from burngen.static.values import MOST_ALTERNATIVES
 
 
 class Arm(NamedTuple):
@@ -27,7 +27,7 @@ class Arm(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Place:
+class Point:
     """A point in the execution of a file."""
 
     scope: Scope
@@ -55,10 +55,10 @@ class Class:
     """A class statement. Its decorators are evaluated at `place`, and its bases at `header`."""
 
     node: cst.ClassDef
-    place: Place
-    header: Place
+    place: Point
+    header: Point
     body: Scope
-    end: Place = field(init=False)
+    end: Point = field(init=False)
 
     @property
     def name(self) -> str:
@@ -85,7 +85,7 @@ Meaning: TypeAlias = (
 @dataclass(frozen=True, eq=False)
 class Binding:
     meaning: Meaning
-    place: Place
+    place: Point
     certain: bool = True
     """False if the statement may leave the name alone, even when it runs."""
 
@@ -99,8 +99,8 @@ class Scope:
     parent: Scope | None = None
     prefix: str = ""
     bindings: dict[str, list[Binding]] = field(default_factory=dict)
-    annotated: list[tuple[cst.Name, cst.BaseExpression, Place]] = field(default_factory=list)
-    stars: list[tuple[Imported, Place]] = field(default_factory=list)
+    annotated: list[tuple[cst.Name, cst.BaseExpression, Point]] = field(default_factory=list)
+    stars: list[tuple[Imported, Point]] = field(default_factory=list)
     rebound: set[str] = field(default_factory=set)
     """The names that an inner function may assign at any time."""
 
@@ -114,7 +114,7 @@ class Scope:
             yield scope
             scope = scope.parent
 
-    def reaching(self, name: str, at: Place, *, later: bool = False) -> tuple[list[Binding], bool]:
+    def reaching(self, name: str, at: Point, *, later: bool = False) -> tuple[list[Binding], bool]:
         """The bindings that `name` may have at a place, last first, and whether one surely holds.
 
         With `later`, the place is in a function, which can be called after any further statement.
@@ -168,21 +168,21 @@ class File:
         self._flags = {"TYPE_CHECKING"}
         self._order = itertools.count()
         for index, statement in enumerate(source.tree.body):
-            self._statement(statement, Place(self.scope, top=index))
-        self.end = self._now(Place(self.scope))
+            self._statement(statement, Point(self.scope, top=index))
+        self.end = self._now(Point(self.scope))
 
-    def _now(self, at: Place) -> Place:
-        return Place(at.scope, next(self._order), at.arms, at.top)
+    def _now(self, at: Point) -> Point:
+        return Point(at.scope, next(self._order), at.arms, at.top)
 
-    def _bind(self, name: str, meaning: Meaning, at: Place) -> None:
+    def _bind(self, name: str, meaning: Meaning, at: Point) -> None:
         at.scope.bindings.setdefault(name, []).append(Binding(meaning, self._now(at)))
 
-    def _block(self, statements: Iterable[cst.CSTNode], at: Place, arm: Arm | None = None) -> None:
+    def _block(self, statements: Iterable[cst.CSTNode], at: Point, arm: Arm | None = None) -> None:
         inside = replace(at, arms=(*at.arms, arm)) if arm else at
         for statement in statements:
             self._statement(statement, inside)
 
-    def _statement(self, node: cst.CSTNode, at: Place) -> None:
+    def _statement(self, node: cst.CSTNode, at: Point) -> None:
         match node:
             case cst.SimpleStatementLine(body=statements):
                 self._block(statements, at)
@@ -217,7 +217,7 @@ class File:
             case _:
                 self._simple(node, at)
 
-    def _simple(self, node: cst.CSTNode, at: Place) -> None:
+    def _simple(self, node: cst.CSTNode, at: Point) -> None:
         match node:
             case cst.Assign():
                 for target in node.targets:
@@ -251,14 +251,14 @@ class File:
                     if scope.kind == "function":
                         scope.rebound.update(name_of(item.name) for item in node.names)
 
-    def _assign(self, target: cst.CSTNode | None, meaning: Meaning, at: Place) -> None:
+    def _assign(self, target: cst.CSTNode | None, meaning: Meaning, at: Point) -> None:
         if isinstance(target, cst.Name):
             self._bind(name_of(target), meaning, at)
         elif isinstance(target, cst.Tuple | cst.List):
             for element in target.elements:
                 self._assign(element.value, meaning if isinstance(meaning, cst.Del) else None, at)
 
-    def _import_from(self, node: cst.ImportFrom, at: Place) -> None:
+    def _import_from(self, node: cst.ImportFrom, at: Point) -> None:
         module, level = name_of(node.module) if node.module else "", len(node.relative)
         if isinstance(node.names, cst.ImportStar):
             at.scope.stars.append((Imported(module, None, level), self._now(at)))
@@ -271,7 +271,7 @@ class File:
                 self._flags.add(bound)
             self.postpones_annotations |= (module, name) == ("__future__", "annotations")
 
-    def _if(self, node: cst.If, at: Place) -> None:
+    def _if(self, node: cst.If, at: Point) -> None:
         otherwise: Sequence[cst.CSTNode] = ()
         if node.orelse is not None:
             otherwise = [node.orelse] if isinstance(node.orelse, cst.If) else node.orelse.body.body
@@ -298,7 +298,7 @@ class File:
                 return False
         return None
 
-    def _with_parameters(self, node: cst.ClassDef | cst.FunctionDef, at: Place) -> Place:
+    def _with_parameters(self, node: cst.ClassDef | cst.FunctionDef, at: Point) -> Point:
         if node.type_parameters is None:
             return at
         inside = replace(at, scope=Scope("parameters", self, at.scope))
@@ -306,7 +306,7 @@ class File:
             self._assign(parameter.param.name, None, inside)
         return inside
 
-    def _class(self, node: cst.ClassDef, at: Place) -> None:
+    def _class(self, node: cst.ClassDef, at: Point) -> None:
         header = self._with_parameters(node, at)
         body = Scope("class", self, header.scope, f"{at.scope.prefix}{name_of(node.name)}.")
         cls = Class(node, self._now(at), self._now(header), body)
@@ -315,7 +315,7 @@ class File:
         cls.end = self._now(replace(at, scope=body))
         self._bind(cls.name, cls, at)
 
-    def _function(self, node: cst.FunctionDef, at: Place) -> None:
+    def _function(self, node: cst.FunctionDef, at: Point) -> None:
         self._assign(node.name, node, at)
         outer = self._with_parameters(node, at).scope
         prefix = f"{at.scope.prefix}{name_of(node.name)}."
