@@ -152,9 +152,9 @@ def most(a: int, b: int) -> int:
     return cast(int, length(sizes.maximum(dim(a), dim(b)))) if is_dynamic(a, b) else max(a, b)
 
 
-def from_front(position: int, size: int) -> int:
+def from_front(position: Any, size: int) -> Any:
     """`position`, plus `size` if it is negative."""
-    if is_dynamic(position):
+    if type(position) is Length:
         return position + size * least(1, most(0, -position))
     return position + size if position < 0 else position
 

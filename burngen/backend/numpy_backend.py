@@ -12,17 +12,22 @@ import numpy as np
 from burngen.backend import device as devices
 from burngen.backend.protocol import FEW_TERMS, Array, Backend, Shape
 
+SILENT = contextvars.Context()
+"""In a copy of this, NumPy gives inf and nan without a warning, as JAX does.
 
-def _silent_error_state() -> tuple[contextvars.ContextVar[Any], Any]:
-    context = contextvars.Context()
-    context.run(np.seterr, all="ignore")
-    [(variable, value)] = context.items()
-    return variable, value
+NumPy keeps `errstate` in a context variable. Running in a context costs a tenth of entering
+`errstate`, and Ctrl-C cannot leave it half-way.
+"""
+SILENT.run(np.seterr, all="ignore")
+[(_ERROR_STATE, _IGNORE)] = SILENT.items()
 
 
-# Like JAX, operations give inf and nan without a warning. NumPy keeps `errstate` in a context
-# variable, and setting that directly costs a tenth of entering `errstate`.
-ERROR_STATE, SILENT = _silent_error_state()
+def silenced() -> contextvars.Context:
+    """As a copy of `SILENT`, for code that may read the caller's other context variables."""
+    copy = contextvars.copy_context()
+    copy.run(_ERROR_STATE.set, _IGNORE)
+    return copy
+
 
 # Until glibc has seen a large block freed, it hands temporaries of a megabyte back to the system,
 # and each layer then waits for fresh pages. This block is freed at once, and never touched.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from burngen.tensor.convert import check_fits, place
 from burngen.tensor.dtypes import DTypeLike, as_dtype, is_float
 from burngen.tensor.gradients import Gradients
 from burngen.tensor.operation import convert_dtype
-from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor, wrap
 
 _Args = TypeVar("_Args")
@@ -58,12 +57,13 @@ def set_require_grad(x: Tensor, flag: bool) -> Tensor:
     return require_grad(x) if flag else detach(x)
 
 
-@public
 def detach(x: Tensor) -> Tensor:
     """The same values, on no graph: no gradient passes, on the tape or in `jax.grad`."""
     if (quantized := x._quantized) is not None:
         return quantized.with_values(quantized.values)
     array = x._array
+    if type(array) is StandIn:  # As `public` would record it, which takes as long as the rest.
+        return cast(Tensor, current().call("detach", {"x": x}, lambda: wrap(array)))
     return wrap(backend_of(array).stop_gradient(array))
 
 

@@ -24,6 +24,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
@@ -31,7 +32,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, Backend, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import GRAPH, Scalar
-from burngen.backend.numpy_backend import ERROR_STATE, SILENT
+from burngen.backend.numpy_backend import SILENT, silenced
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, BurngenError
@@ -132,6 +133,9 @@ def op(**row: Unpack[Row]) -> Callable[[Callable[..., Any]], Op]:
 class Operation:
     """One row of the table, or a user's primitive."""
 
+    silent: Callable[[], Context] = SILENT.copy
+    """Makes the context in which the kernel runs on NumPy."""
+
     def __init__(self, kernel: Callable[..., Any], **row: Unpack[Row]) -> None:
         self.kernel = kernel
         self.rule = Rule(row.get("name") or getattr(kernel, "__name__", "operation").lstrip("_"))
@@ -166,7 +170,7 @@ class Operation:
         """The operation as a closure, which Python calls faster than an object."""
         kernel, rule, saves, keep = self.kernel, self.rule, self.saves, self.keep
         ready_dtypes = None if self.promote is None else _READY[self.promote]
-        is_recast = self.recast is not None
+        is_recast, silent = self.recast is not None, self.silent
 
         @functools.wraps(kernel)
         def apply(*inputs: Any, **options: Any) -> Tensor:
@@ -202,26 +206,23 @@ class Operation:
                 arrays.append(array)
                 parents.append(node)
 
-            backend, narrow_to = NUMPY, None
-            errors = ERROR_STATE.get()
+            if ready and (not scalars or _fill_scalars(arrays, dtype, keep)):
+                backend, narrow_to, run = NUMPY, None, silent().run
+            else:
+                run = silenced().run
+                backend, narrow_to = run(self.prepare, inputs, arrays, parents, options)
+                if backend is GRAPH:
+                    return self.record(arrays, options, narrow_to)
+                marked = any(parents)
+                tracked = marked and any(node.id > 0 for node in parents if node)
             try:
-                ERROR_STATE.set(SILENT)  # Inside the `try`, since Ctrl-C can arrive as it returns.
-                if not ready or (scalars and not _fill_scalars(arrays, dtype, keep)):
-                    backend, narrow_to = self.prepare(inputs, arrays, parents, options)
-                    if backend is GRAPH:
-                        return self.record(arrays, options, narrow_to)
-                    marked = any(parents)
-                    tracked = marked and any(node.id > 0 for node in parents if node)
-                try:
-                    if backend is NUMPY:
-                        out = kernel(*arrays, **options)
-                    else:
-                        out = backend.run(kernel, arrays, options)
-                except Exception as error:
-                    self.diagnose(error, backend, arrays, options)
-                    raise
-            finally:
-                ERROR_STATE.set(errors)
+                if backend is NUMPY:
+                    out = run(kernel, *arrays, **options)
+                else:
+                    out = run(backend.run, kernel, arrays, options)
+            except Exception as error:
+                self.diagnose(error, backend, arrays, options)
+                raise
             if saves:
                 out, options["saved"] = out
             if type(out) is not _ndarray:

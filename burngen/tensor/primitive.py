@@ -10,6 +10,7 @@ import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.context import context
+from burngen.backend.numpy_backend import silenced
 from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError, GradientError
 from burngen.tensor.convert import check_finite, check_fits, read_only
@@ -84,6 +85,7 @@ class _Guarded(Operation):
             raise TypeError(f"primitive() got an unexpected keyword argument {unknown.pop()!r}")
         super().__init__(forward, **row)
         self.kernel = functools.wraps(forward)(_guard(forward, self.rule, self.saves))
+        self.silent = silenced
         self.refusal = (
             f"The primitive {self.rule.name} works on raw arrays, so it cannot be exported. "
             "Write it with burngen's operations, at least where self.training is false."

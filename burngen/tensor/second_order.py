@@ -13,10 +13,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from burngen.backend import Array
 from burngen.backend.context import override
+from burngen.backend.numpy_backend import silenced
 from burngen.errors import GradientError
 from burngen.tensor import tape
 from burngen.tensor.accumulation import Part
@@ -30,8 +29,8 @@ from burngen.tensor.tensor import Tensor, wrap
 
 def backward(root: Node, seed: Array) -> dict[int, Tensor]:
     """As `tape.backward`, but it frees nothing, and gives tensors that have graphs of their own."""
-    with override(paused=0, autocasts=()), np.errstate(all="ignore"):
-        return _walk(root, wrap(seed), since=0)
+    with override(paused=0, autocasts=()):
+        return silenced().run(_walk, root, wrap(seed), since=0)
 
 
 def _walk(root: Node, seed: Tensor, since: int) -> dict[int, Tensor]:

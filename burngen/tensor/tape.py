@@ -16,7 +16,7 @@ import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.kernels import sums
-from burngen.backend.numpy_backend import ERROR_STATE, SILENT
+from burngen.backend.numpy_backend import silenced
 from burngen.errors import GradientError
 from burngen.tensor.accumulation import Part, Total
 from burngen.tensor.convert import place
@@ -167,12 +167,7 @@ def backward(seeds: dict[Node, Array], retain_graph: bool, since: int = 0) -> di
 
     Nodes that are older than `since` count as leaves.
     """
-    errors = ERROR_STATE.get()
-    try:
-        ERROR_STATE.set(SILENT)
-        return _walk(seeds, retain_graph, since)
-    finally:
-        ERROR_STATE.set(errors)
+    return silenced().run(_walk, seeds, retain_graph, since)
 
 
 def _walk(seeds: dict[Node, Array], retain_graph: bool, since: int) -> dict[int, Array]:

@@ -1,3 +1,4 @@
+import contextvars
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -160,3 +161,18 @@ def test_a_tracked_tensor_is_no_option_of_a_users_operation(backend):
     with pytest.raises(GradientError, match=r"the option by holds a tensor.*positional"):
         scaled(x, by=[w])
     assert scaled(x, by=[w.detach()]).tolist() == [3, 6]
+
+
+def test_a_primitive_and_its_rule_see_the_callers_context_variables(backend):
+    factor = contextvars.ContextVar("factor", default=1)
+    scaled = primitive(lambda x: x * factor.get())
+    scaled.vjp(lambda grad, out, x: grad * factor.get())
+    factor.set(3)
+    x = Tensor([2.0]).require_grad()
+    assert (scaled(x).item(), x.grad(scaled(x).backward()).item()) == (6, 3)
+
+
+def test_operations_are_silent_whatever_numpy_was_told():
+    with np.errstate(all="raise"):
+        assert (Tensor([1.0]) / (Tensor([1.0]) * 1e-60)).item() == np.inf
+        assert np.geterr()["divide"] == "raise"

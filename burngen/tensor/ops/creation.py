@@ -32,12 +32,14 @@ def _check_single(name: str, shape: tuple[int, ...]) -> None:
 def _filled(
     name: str, shape: ShapeLike, value: float, dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
-    fill = host_copy(0 if is_dynamic(value) else value, None if dtype is None else as_dtype(dtype))
-    _check_single(name, fill.shape)
+    dtype = None if dtype is None else as_dtype(dtype)
     if context.recording is not None:
+        fill = host_copy(0 if is_dynamic(value) else value, dtype)
         number = value if is_dynamic(value) else fill.item()
         return emit("full", fill.dtype, integers(name, shape), value=number)
     sizes, target = new_shape(name, shape), device_or_default(device)
+    fill = host_copy(value, dtype)
+    _check_single(name, fill.shape)
     backend = backend_named(target.backend)
     backend.check_dtype(fill.dtype)
     # In a trace, a host array would be stored in the program; outside, JAX would compile a fill.

@@ -151,7 +151,8 @@ def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:
             checked.append(_checked_slice(entry))
             axis += 1
         elif isinstance(entry, int):
-            if context.recording is None and not -shape[axis] <= entry < shape[axis]:
+            size: Any = shape[axis]  # An export has checked a dynamic one on its example.
+            if type(entry) is int and type(size) is not Length and not -size <= entry < size:
                 raise IndexingError(_out_of_range("index", axis, shape).format(entry))
             checked.append(entry)
             axis += 1
