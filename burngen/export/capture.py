@@ -17,6 +17,7 @@ from burngen.backend.graph_backend import StandIn
 from burngen.backend.recording import Question
 from burngen.backend.sizes import Size, evaluate
 from burngen.base import Module
+from burngen.containers import leaves
 from burngen.core import calls, surgery, tree
 from burngen.core.builders import Rebuild
 from burngen.core.schema import is_module
@@ -36,9 +37,9 @@ from burngen.export.graph import (
     Constant,
     Graph,
     Sample,
-    Struct,
     Value,
     Weight,
+    parts_of,
     refusal,
     walk,
 )
@@ -159,7 +160,8 @@ class _Tracer:
                     f"{self.method} changes {path}, but an exported model keeps no state. "
                     "Return the new value as an output.",
                 )
-        if not outputs or not _only_tensors(described):
+        others = [x for x in leaves(described, parts_of) if not isinstance(x, Value | None)]
+        if not outputs or others:
             raise _at_start(
                 function,
                 f"{self.method} must return only tensors, alone or in tuples, lists, dicts or "
@@ -224,14 +226,6 @@ def _contents(item: Any, path: str = "") -> dict[str, Any]:
         if not isinstance(getattr(type(item), str(key), None), functools.cached_property):
             found |= _contents(each, tree.join(path, key))
     return found
-
-
-def _only_tensors(result: Any) -> bool:
-    if isinstance(result, Struct):
-        return _only_tensors(result.fields)
-    if isinstance(result, dict | list | tuple):
-        return all(map(_only_tensors, result.values() if isinstance(result, dict) else result))
-    return result is None or isinstance(result, Value)
 
 
 def _at_start(function: Any, message: str) -> ExportError:

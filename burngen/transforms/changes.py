@@ -82,7 +82,7 @@ def _form(value: Any) -> Hashable:
     if (found := entries(value)) is not None:
         items = tuple((static_key(key), _form(item)) for key, item in found)
         return Identity(type(value)), items
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if fields(value) is not None:
         return type(value), _form(_parts(value))
     return static_key(value)
 

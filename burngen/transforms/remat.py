@@ -7,7 +7,6 @@ the second pass differ from the first.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from burngen.backend import Array, is_tracer
 from burngen.backend.context import override, restores_context
-from burngen.containers import entries
+from burngen.containers import children
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
@@ -61,13 +60,7 @@ def _nodes_in(value: Any, seen: set[int]) -> Iterator[Node | None]:
     if id(value) in seen:
         return
     seen.add(id(value))
-    if is_module(value):
-        items = list(value.__children__().values())
-    elif dataclasses.is_dataclass(value):
-        items = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    else:
-        items = [item for _, item in entries(value) or ()]
-    for item in items:
+    for _, item in value.__children__().items() if is_module(value) else children(value) or ():
         yield from _nodes_in(item, seen)
 
 
