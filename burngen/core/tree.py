@@ -10,7 +10,6 @@ from operator import methodcaller
 from typing import Any, TypeAlias, TypeVar
 
 from burngen.containers import entries, like
-from burngen.containers import join as join
 from burngen.core.builders import Rebuild
 from burngen.core.foreign import ATOMS, is_child
 from burngen.core.param import Param

@@ -17,7 +17,7 @@ from burngen.backend.graph_backend import StandIn
 from burngen.backend.recording import Question
 from burngen.backend.sizes import Size, evaluate
 from burngen.base import Module
-from burngen.containers import leaves
+from burngen.containers import join, leaves
 from burngen.core import calls, surgery, tree
 from burngen.core.builders import Rebuild
 from burngen.core.schema import is_module
@@ -224,7 +224,7 @@ def _contents(item: Any, path: str = "") -> dict[str, Any]:
         parts = enumerate(item) if isinstance(item, list | tuple) else ()
     for key, each in parts:
         if not isinstance(getattr(type(item), str(key), None), functools.cached_property):
-            found |= _contents(each, tree.join(path, key))
+            found |= _contents(each, join(path, key))
     return found
 
 
