@@ -33,70 +33,96 @@ LAYERS = [
 PART_OF = {"xp": "tensor"}
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 HEAVY = {"cbor2", "jax", "jinja2", "libcst", "ml_dtypes", "msgpack", "rich", "safetensors"}
+FINDERS = ("import_module", "__import__", "sys.modules", "sys.modules.get")
+# `Tensor`'s methods are operations, which take tensors. They are attached to the class when they
+# are defined, and this one import, which never runs, shows them to type checkers.
+METHODS_FOR_CHECKERS = "if TYPE_CHECKING:\n    from burngen.tensor.methods import Methods\n"
+
+
+def imported_names(text):
+    """Each dotted name that a file imports or looks up among the modules, in whatever place.
+
+    That includes functions and blocks for type checkers. Of an f-string, its fixed start counts.
+    """
+    for node in ast.walk(ast.parse(text)):
+        match node:
+            case ast.Import(names):
+                yield from (one.name for one in names)
+            case ast.ImportFrom(module, names, level):
+                assert not level, f"a relative import of {module}"
+                yield from (f"{module}.{one.name}" for one in names)
+            case ast.Call(finder, [name, *_]) | ast.Subscript(finder, name, ast.Load()):
+                if ast.unparse(finder).endswith(FINDERS):
+                    start = name.values[0] if isinstance(name, ast.JoinedStr) else name
+                    if isinstance(start, ast.Constant):
+                        yield start.value
+
+
+def links(sources):
+    """For each module, given its text, the others of `sources` that it needs."""
+
+    def home(name):
+        return name if name in sources or not name else home(name.rpartition(".")[0])
+
+    return {name: set(map(home, imported_names(text))) - {""} for name, text in sources.items()}
+
+
+def circles(graph):
+    """Groups of modules that need one another, each as one way round it."""
+    graph = {name: needed - {name} for name, needed in graph.items()}
+    while True:
+        try:
+            return graphlib.TopologicalSorter(graph).prepare()
+        except graphlib.CycleError as error:
+            circle = error.args[1][::-1]
+            graph[circle[0]].remove(circle[1])
+            yield " -> ".join(circle)
+
+
+def part(name):
+    folder = [*name.split("."), "__init__"][1]
+    return PART_OF.get(folder, folder)
 
 
 @pytest.fixture(scope="module")
-def imports():
-    """The place, the part of burngen it is in, and the dotted name, for every import."""
-    found = []
-    for path in sorted((ROOT / "burngen").rglob("*.py")):
-        part = path.relative_to(ROOT / "burngen").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                place = f"{path.relative_to(ROOT)}:{node.lineno}"
-                assert not getattr(node, "level", 0), f"{place}: a relative import"
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                found += [(place, part, (prefix + one.name).split(".")) for one in node.names]
-    return found
+def sources():
+    return {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): (
+            path.read_text(encoding="utf-8")
+        )
+        for path in sorted((ROOT / "burngen").rglob("*.py"))
+    }
 
 
-def test_imports_point_down(imports):
-    inner = [(place, part, name[1:]) for place, part, name in imports if name[0] == "burngen"]
-    # A name that is no part of the package comes from its top level.
+@pytest.fixture(scope="module")
+def graph(sources):
+    return links(sources)
+
+
+@pytest.fixture(scope="module")
+def packages(sources):
+    """For each module, the top-level packages that it imports."""
+    return {
+        name: {one.partition(".")[0] for one in imported_names(text)}
+        for name, text in sources.items()
+    }
+
+
+def test_imports_point_down(graph):
+    assert set(map(part, graph)) == DEPTH.keys()
     upward = [
-        place
-        for place, part, name in inner
-        for source, target in [[PART_OF.get(each, each) for each in (part, "".join(name[:1]))]]
-        if target != source and DEPTH.get(target, 0) <= DEPTH[source]
+        f"{name} -> {other}"
+        for name, needed in graph.items()
+        for other in needed
+        if part(other) != part(name) and DEPTH[part(other)] <= DEPTH[part(name)]
     ]
-    assert inner
     assert upward == []
 
 
-def imported_files(tree, modules):
-    """The files that a file imports when it runs, from inside functions too."""
-    for node in ast.iter_child_nodes(tree):
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-            node = ast.Module(node.orelse)
-        elif isinstance(node, ast.Import):
-            yield from (one.name for one in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            names = (f"{node.module}.{one.name}" for one in node.names)
-            yield from (name if name in modules else node.module for name in names)
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
-            yield getattr(node.args[0], "value", None)
-        yield from imported_files(node, modules)
-
-
-def a_circle(sources):
-    """Some files that import one another in a circle, given each module's text, or None."""
-    graph = {
-        name: set(imported_files(ast.parse(text), sources)) & sources.keys()
-        for name, text in sources.items()
-    }
-    try:
-        graphlib.TopologicalSorter(graph).prepare()
-    except graphlib.CycleError as error:
-        return error.args[1][::-1]
-    return None
-
-
-def test_no_files_import_one_another_in_a_circle():
-    sources = {}
-    for path in (ROOT / "burngen").rglob("*.py"):
-        name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-        sources[name] = path.read_bytes()
-    assert a_circle(sources) is None
+def test_no_files_import_one_another_in_a_circle(sources, graph):
+    tensor = "burngen.tensor.tensor"
+    assert sources[tensor].count("tensor.methods") == 1 and METHODS_FOR_CHECKERS in sources[tensor]
+    assert list(circles(graph | {tensor: graph[tensor] - {"burngen.tensor.methods"}})) == []
 
 
 @pytest.mark.parametrize(
@@ -104,25 +130,33 @@ def test_no_files_import_one_another_in_a_circle():
     [
         ("import p.a", True),
         ("def f():\n    from p import a", True),
+        ("if TYPE_CHECKING:\n    from p.a import A", True),
         ("def f():\n    importlib.import_module('p.a')", True),
-        ("if TYPE_CHECKING:\n    from p.a import A", False),
+        ("import_module(f'p.a.{name}')", True),
+        ("__import__('p.a')", True),
+        ("sys.modules['p.a'].A", True),
+        ("sys.modules.get('p.a')", True),
+        ("print('p.a')", False),
     ],
 )
-def test_a_circle_is_seen_wherever_its_import_runs(way_back, found):
-    assert bool(a_circle({"p": "", "p.a": "from p.b import B", "p.b": way_back})) == found
+def test_a_circle_is_seen_wherever_its_import_stands(way_back, found):
+    graph = links({"p": "", "p.a": "from p.b import B", "p.b": way_back})
+    assert any(circles(graph)) == found
 
 
-def test_layers_and_optimizers_import_no_jax(imports):
-    assert [at for at, part, name in imports if part in ("nn", "optim") and name[0] == "jax"] == []
+def test_layers_and_optimizers_import_no_jax(packages):
+    with_jax = [name for name, used in packages.items() if "jax" in used]
+    assert with_jax and [name for name in with_jax if part(name) in ("nn", "optim")] == []
 
 
-def test_every_import_is_a_declared_dependency(imports):
+def test_every_import_is_a_declared_dependency(packages):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
     wanted = [*project["dependencies"], *extras["jax"], *extras["onnx"]]
     known = {line.partition(">=")[0] for line in wanted} | {"burngen"}
     known |= {"annotationlib", "typing_extensions"}  # For Python 3.14, and for type checkers.
-    assert {name[0] for _, _, name in imports} - known - sys.stdlib_module_names == set()
+    known |= {"torch"}  # Its tensors are recognised if the user has imported it.
+    assert set().union(*packages.values()) - known - sys.stdlib_module_names == set()
 
 
 @pytest.mark.parametrize(
