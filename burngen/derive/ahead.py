@@ -11,7 +11,6 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from burngen.base import Module
 from burngen.core.classes import declared
 from burngen.core.schema import Field, Kind, Schema
 from burngen.derive.render import MEMBERS
@@ -48,7 +47,8 @@ def _is_generated(cls: type, name: str) -> bool:
     member = vars(cls).get(name)
     if isinstance(member, type):
         return TypedRecord in member.__bases__ and None not in record_kinds(member).values()
-    return hasattr(member, "__generated__") and member is not vars(Module)[name]
+    is_own = getattr(member, "__qualname__", None) == f"{cls.__qualname__}.{name}"
+    return is_own and hasattr(member, "__generated__")
 
 
 def record_kinds(record: type) -> dict[str, Kind | None]:

@@ -1,5 +1,6 @@
 """The code in `generated/` and the layers' typed records, which `make generate` writes."""
 
+import ast
 import inspect
 import pickle
 import textwrap
@@ -42,3 +43,13 @@ def test_a_layer_whose_fields_have_changed_is_generated_afresh(hints):
     body = {"__module__": "burngen.nn.linear", "__annotations__": hints}
     layer = bg.module(type("Linear", (bg.Module,), body))(*(bg.Param(1.0) for _ in hints))
     assert list(vars(layer.map(abs).into_record())) == list(hints)
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.__name__)
+def test_the_text_is_a_record_and_five_plain_methods(layer):
+    record, *methods = ast.parse(bg.source(layer)).body
+    names = ["visit", "map", "collect_devices", "into_record", "load_record"]
+    assert (record.name, [method.name for method in methods]) == ("Record", names)
+    assert all(len(method.decorator_list) <= 1 for method in methods)
+    nodes = [node for method in methods for node in ast.walk(method)]
+    assert not any(isinstance(x, ast.With | ast.Try | ast.Assign | ast.AnnAssign) for x in nodes)

@@ -183,3 +183,27 @@ def test_a_tuple_that_does_not_fit_says_where():
 
 def test_a_lazy_shape_may_be_a_numpy_integer():
     assert Param.lazy(np.int64(2), np.ones).tolist() == [1.0, 1.0]
+
+
+def test_a_class_may_borrow_a_generated_method():
+    @module
+    class Quiet(Holder):
+        label: str = ""
+        visit = Holder.visit
+
+    assert Quiet(Param([1.0, 2.0]), "a").map(abs).num_params() == 2
+
+
+def test_a_bases_load_record_may_not_leave_out_a_new_field():
+    @module
+    class Wider(Holder):
+        extra: Param = bg.field(default_factory=lambda: Param([0.0]))
+
+        def __init__(self):
+            self.content = None
+
+        def load_record(self, record):
+            return super().load_record(record)
+
+    with pytest.raises(bg.LoadingError, match=r"does not know the fields \['extra'\]"):
+        Wider().load_record(Wider().into_record())

@@ -211,3 +211,17 @@ def test_a_list_of_globs():
         model.freeze(["layers.0", "haed"])
     with pytest.raises(ArgumentError, match="takes a glob or a list"):
         model.freeze(["layers.0", 1])
+
+
+@pytest.mark.parametrize("base", [Module, object])
+def test_a_hand_written_root_is_noticed_without_the_decorator_and_by_keyword(base):
+    @module
+    class Plain(base):
+        inner: Param
+
+    class Heir(Plain):
+        def visit(self, visitor):
+            self.inner.visit(visitor)
+
+    with pytest.raises(DefinitionError, match=r"Heir\.visit is hand-written"):
+        Heir(Param(1.0)).visit(visitor=Paths())
