@@ -59,10 +59,10 @@ class _Inherited:
 
 def hook(cls: type) -> None:
     """Hook `forward` and the methods that the user wrote, where `cls` has no hook for them."""
-    fields = schema_of(cls).by_name
+    fields, entry = schema_of(cls).by_name, entry_of(cls)
     for name in {name for base in cls.__mro__[:-1] for name in vars(base)} - fields.keys():
         member = _member(cls, name)
-        if type(member) is not Hook and (name == entry_of(cls) or _is_users(name, member)):
+        if type(member) is not Hook and (name == entry or _is_users(name, member)):
             method = member if name in vars(cls) else _Inherited(cls, name)
             setattr(cls, name, Hook(cls, name, method))
 
