@@ -190,7 +190,7 @@ class _Tracer:
     def stand_in(self, leaf: Any) -> Any:
         return surgery.with_value(leaf, wrap(StandIn(self.weights[id(leaf)])))
 
-    def recorded(self, twin: Module, name: str, function: Any) -> Any:
+    def recorded(self, twin: Module, name: str, function: calls.Method) -> calls.Method:
         """`function`, recording each of its calls as one of the method `name`."""
 
         @functools.wraps(function)
