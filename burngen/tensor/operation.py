@@ -25,7 +25,8 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import Context
-from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, cast
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -35,7 +36,7 @@ from burngen.backend.graph_backend import GRAPH, Scalar
 from burngen.backend.numpy_backend import SILENT, silenced
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
-from burngen.errors import ArgumentError, BurngenError
+from burngen.errors import BurngenError
 from burngen.tensor import operands, retention
 from burngen.tensor.convert import check_finite, check_fits
 from burngen.tensor.dtypes import (
@@ -58,7 +59,7 @@ from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # The dtypes in which NumPy operands that agree need no preparing.
-_READY = {
+READY = {
     "float": frozenset({FLOAT32, FLOAT64}),
     "wide": frozenset({FLOAT32, FLOAT64}),
     "number": frozenset({FLOAT32, FLOAT64, INT32}),
@@ -70,30 +71,10 @@ _ndarray = np.ndarray
 _new = object.__new__
 
 
-class Row(TypedDict, total=False):
-    """What may be said of an operation beside its kernel. `primitive` describes the first five."""
-
-    promote: Promotion | None
-    keep: Sequence[int]
-    saves: bool
-    name: str | None
-    explain: Callable[..., None] | None
-    autocast: Literal["half", "float32"] | None
-    """What it computes in under `autocast`. Without this, it follows its inputs."""
-    shape: Callable[..., Shape]
-    """The result's shape, from the arguments. The node has the kernel's name and parameters."""
-    raw_rule: bool
-    """Whether the gradient rule cannot take tensors. By default it cannot if the kernel `saves`."""
-    recover: Callable[[Array, Any], Array]
-    """From `out` and `saved` to a first input that gives them, where the tape drops the input."""
-    refusal: str
-    """Why it cannot be exported, and what to do instead."""
-
-
 class Rules(Protocol):
     """A row, and the decorators that complete it."""
 
-    row: Operation
+    row: Row
 
     def of(self, *inputs: Any, **options: Any) -> Any:
         """For use in gradient rules: the operation of tensors, or its kernel of raw arrays."""
@@ -114,44 +95,40 @@ class Op(Rules, Protocol):
     def __call__(self, *inputs: Operand | None, **options: Any) -> Tensor: ...
 
 
-TABLE: dict[Rule, Operation] = {}
+TABLE: dict[Rule, Row] = {}
 """The library's operations, by the rule that the tape holds for each."""
 
 
-def op(**row: Unpack[Row]) -> Callable[[Callable[..., Any]], Op]:
-    """Add a row to the table, from its kernel."""
+@dataclass(kw_only=True)
+class Row:
+    """What is known of an operation. Called on a kernel, it gives the function of tensors.
 
-    def declare(kernel: Callable[..., Any]) -> Op:
-        operation = Operation(kernel, **row)
-        operation.rule.replay = operation.replay
-        TABLE[operation.rule] = operation
-        return operation.as_function()
+    `primitive` describes the first five fields.
+    """
 
-    return declare
+    promote: Promotion | None = None
+    keep: Sequence[int] = ()
+    saves: bool = False
+    name: str | None = None
+    explain: Callable[..., None] | None = None
+    autocast: Literal["half", "float32"] | None = None
+    """What it computes in under `autocast`. Without this, it follows its inputs."""
+    shape: Callable[..., Shape] | None = None
+    """The result's shape, from the arguments. The node has the kernel's name and parameters."""
+    refusal: str | None = None
+    """Why it cannot be exported, and what to do instead."""
+    raw_rule: bool = False
+    """Whether the gradient rule cannot take tensors, as it never can if the kernel `saves`."""
+    recover: Callable[[Array, Any], Array] | None = None
+    """From `out` and `saved` to a first input that gives them, where the tape drops the input."""
+    composed_form: Callable[..., Tensor] | None = field(default=None, init=False)
+    node_form: Callable[..., Tensor] | None = field(default=None, init=False)
 
-
-class Operation:
-    """One row of the table, or a user's primitive."""
-
-    silent: Callable[[], Context] = SILENT.copy
-    """Makes the context in which the kernel runs on NumPy."""
-
-    def __init__(self, kernel: Callable[..., Any], **row: Unpack[Row]) -> None:
-        self.kernel = kernel
-        self.rule = Rule(row.get("name") or getattr(kernel, "__name__", "operation").lstrip("_"))
-        self.promote, self.keep = row.get("promote"), tuple(row.get("keep", ()))
-        self.saves, self.explain = row.get("saves", False), row.get("explain")
-        self.recast = _RECASTS[row.get("autocast")]
-        self.shape = row.get("shape")
-        self.raw_rule, self.recover = row.get("raw_rule", self.saves), row.get("recover")
-        self.refusal = row.get("refusal", f"{self.rule.name} cannot be exported.")
-        self.composed_form: Callable[..., Tensor] | None = None
-        self.node_form: Callable[..., Tensor] | None = self._by_shape if self.shape else None
-        if self.promote is not None and self.promote not in _READY:
-            raise ArgumentError(
-                "primitive: promote must be 'common', 'number', 'float' or None, "
-                f"got {self.promote!r}."
-            )
+    def __call__(self, kernel: Callable[..., Any]) -> Op:
+        self.kernel, self.rule = kernel, Rule(self.name or kernel.__name__.lstrip("_"))
+        self.rule.replay, self.raw_rule = self.replay, self.raw_rule or self.saves
+        TABLE[self.rule] = self
+        return self.as_function(SILENT.copy)
 
     def vjp(self, rule: _Function, /) -> _Function:
         self.rule.function, self.rule.reads = rule, getattr(rule, "reads", None)
@@ -166,11 +143,14 @@ class Operation:
         self.node_form = form
         return form
 
-    def as_function(self) -> Op:
-        """The operation as a closure, which Python calls faster than an object."""
+    def as_function(self, silent: Callable[[], Context]) -> Op:
+        """The operation as a closure, which Python calls faster than an object.
+
+        On NumPy, the kernel runs in a context that `silent` makes.
+        """
         kernel, rule, saves, keep = self.kernel, self.rule, self.saves, self.keep
-        ready_dtypes = None if self.promote is None else _READY[self.promote]
-        is_recast, silent = self.recast is not None, self.silent
+        ready_dtypes = None if self.promote is None else READY[self.promote]
+        is_recast = self.autocast is not None
 
         @functools.wraps(kernel)
         def apply(*inputs: Any, **options: Any) -> Tensor:
@@ -272,7 +252,7 @@ class Operation:
             if type(value) in (list, tuple) and holds_tensors(value):
                 stacked = Tensor(value)
                 arrays[position], parents[position] = stacked._array, stacked._node
-        recast = self.recast if context.autocasts else None
+        recast = _RECASTS[self.autocast] if context.autocasts else None
         graph = GRAPH if context.recording and is_open([arrays, options]) else None
         backend, dtype = operands.unify(
             self.rule.name, inputs, arrays, self.promote, self.keep, recast, graph
@@ -300,16 +280,18 @@ class Operation:
 
     def record(self, arrays: list[Any], options: dict[str, Any], narrow_to: DType | None) -> Tensor:
         """Add the operation to an export's graph, in place of running its kernel."""
-        if self.recast is not None and autocast_dtype() is not None:
+        if self.autocast is not None and autocast_dtype() is not None:
             refuse(
                 "bg.autocast cannot be exported. Export the model outside it, or in half precision "
                 "with model.map(lambda weight: weight.astype(dtype))."
             )
-        form = self.node_form or self.composed_form or refuse(self.refusal)
+        form = self.node_form or (self._by_shape if self.shape else self.composed_form)
+        if form is None:
+            refuse(self.refusal or f"{self.rule.name} cannot be exported.")
         out = form(*(None if array is None else wrap(array) for array in arrays), **options)
         return out.astype(narrow_to) if narrow_to is not None and out.dtype == FLOAT32 else out
 
-    def _by_shape(self, *inputs: Tensor, **options: Any) -> Tensor:
+    def _by_shape(self, *inputs: Any, **options: Any) -> Tensor:
         """The node of a row that has a shape rule."""
         assert self.shape is not None
         args = inspect.signature(self.kernel).bind(*as_given(inputs), **options).arguments
@@ -336,6 +318,10 @@ class Operation:
                 self.explain(self.rule.name, *arrays, **options)
         except BurngenError as clearer:
             raise clearer from None
+
+
+op = Row
+"""A row as a decorator: `@op(promote="float")`."""
 
 
 def _fill_scalars(arrays: list[Any], dtype: DType | None, keep: Sequence[int]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar, Unpack, overload
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from burngen.backend import NUMPY, Array, backend_of, is_tracer
 from burngen.backend.context import context
 from burngen.backend.numpy_backend import silenced
 from burngen.backend.registry import is_jax_array
-from burngen.errors import DTypeError, GradientError
+from burngen.errors import ArgumentError, DTypeError, GradientError
 from burngen.tensor.convert import check_finite, check_fits, read_only
 from burngen.tensor.dtypes import Promotion, default_for, is_float
 from burngen.tensor.operands import Operand
-from burngen.tensor.operation import Operation, Row
+from burngen.tensor.operation import READY, Op, Row
 from burngen.tensor.tape import Rule, fit_gradient, missing_rule, wrong_count
 from burngen.tensor.tensor import Tensor, on_a_graph
 
@@ -72,24 +72,28 @@ def primitive(forward: Callable[..., Any] | None = None, /, **settings: Any) -> 
         explain: Called as `explain(name, *arrays, **options)` when the function fails, to raise
             a clearer error. A check that both backends are sure to fail costs nothing there.
     """
+    if unknown := settings.keys() - {"promote", "keep", "saves", "name", "explain"}:
+        raise TypeError(f"primitive() got an unexpected keyword argument {unknown.pop()!r}")
+    if (promote := settings.get("promote")) not in (None, *READY):
+        raise ArgumentError(
+            f"primitive: promote must be 'common', 'number', 'float' or None, got {promote!r}."
+        )
     if forward is None:
-        return lambda forward: primitive(forward, **settings)
-    return _Guarded(forward, **settings).as_function()
+        return lambda forward: _Guarded(**settings)(forward)
+    return _Guarded(**settings)(forward)
 
 
-class _Guarded(Operation):
-    """`remat` never runs it again, since it may draw random numbers, or read what changes."""
+class _Guarded(Row):
+    """It is in no table, and `remat` never runs it again, since it may draw random numbers."""
 
-    def __init__(self, forward: Callable[..., Any], **row: Unpack[Row]) -> None:
-        if unknown := row.keys() - {"promote", "keep", "saves", "name", "explain"}:
-            raise TypeError(f"primitive() got an unexpected keyword argument {unknown.pop()!r}")
-        super().__init__(forward, **row)
-        self.kernel = functools.wraps(forward)(_guard(forward, self.rule, self.saves))
-        self.silent = silenced
+    def __call__(self, kernel: Callable[..., Any]) -> Op:
+        self.rule = Rule(self.name or getattr(kernel, "__name__", "operation").lstrip("_"))
+        self.kernel = functools.wraps(kernel)(_guard(kernel, self.rule, self.saves))
         self.refusal = (
             f"The primitive {self.rule.name} works on raw arrays, so it cannot be exported. "
             "Write it with burngen's operations, at least where self.training is false."
         )
+        return self.as_function(silenced)
 
     def vjp(self, rule: _Function, /) -> _Function:
         super().vjp(rule)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, Self, TypeVar, Unpack, cast, overload
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, TypeVar, cast, overload
 
 from burngen.backend import Array
 from burngen.backend.context import context
 from burngen.backend.recording import current
 from burngen.tensor.advice import check_arguments
 from burngen.tensor.checks import check_broadcast
+from burngen.tensor.dtypes import Promotion
 from burngen.tensor.nodes import broadcast_shape
 from burngen.tensor.operands import Operand
-from burngen.tensor.operation import Op, Row, Rules, op
+from burngen.tensor.operation import Op, Row, Rules
 from burngen.tensor.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -87,39 +89,35 @@ class _Bound(Protocol):
     def __call__(self, b: Operand) -> Tensor: ...
 
 
-def unary(*, core: bool = True, **row: Unpack[Row]) -> Callable[[Callable[[Array], Any]], Unary]:
-    """Declare a function of each element: a row, with its kernel's name and docstring.
+@dataclass(kw_only=True)
+class _Elementwise(Row):
+    """A public function of elements, which has its kernel's name and docstring."""
 
-    A `core` one is a node that each target must know. Any other needs a composed form.
-    """
+    promote: Promotion | None = "float"
+    explain: Callable[..., None] | None = check_broadcast
+    core: bool = True
+    """Whether it is a node that each target must know. Any other needs a composed form."""
 
-    def declare(kernel: Callable[[Array], Any]) -> Unary:
-        apply = op(**_elementwise(core, row))(kernel)
-
-        @functools.wraps(apply)
-        def function(x: Operand) -> Tensor:
-            return apply(x)
-
-        return cast(Unary, _listed(function, core))
-
-    return declare
+    def listed(self, function: Callable[..., Tensor]) -> Any:
+        self.shape = broadcast_shape if self.core else None
+        ELEMENTWISE[function.__name__] = cast(Op, function if self.core else public(function))
+        return ELEMENTWISE[function.__name__]
 
 
-def binary(
-    *, core: bool = True, **row: Unpack[Row]
-) -> Callable[[Callable[[Array, Array], Any]], Binary]:
-    """As `unary`, for two operands that broadcast."""
+class unary(_Elementwise):
+    """Declare a function of each element."""
 
-    def declare(kernel: Callable[[Array, Array], Any]) -> Binary:
-        apply = op(**_elementwise(core, row))(kernel)
+    def __call__(self, kernel: Callable[[Array], Any]) -> Unary:  # type: ignore[override]
+        apply = super().__call__(kernel)
+        return cast(Unary, self.listed(functools.wraps(apply)(lambda x: apply(x))))
 
-        @functools.wraps(apply)
-        def function(a: Operand, b: Operand) -> Tensor:
-            return apply(a, b)
 
-        return cast(Binary, _listed(function, core))
+class binary(_Elementwise):
+    """Declare a function of two operands that broadcast."""
 
-    return declare
+    def __call__(self, kernel: Callable[[Array, Array], Any]) -> Binary:  # type: ignore[override]
+        apply = super().__call__(kernel)
+        return cast(Binary, self.listed(functools.wraps(apply)(lambda a, b: apply(a, b))))
 
 
 def named(name: str, doc: str) -> Callable[[_Function], _Function]:
@@ -131,15 +129,3 @@ def named(name: str, doc: str) -> Callable[[_Function], _Function]:
         return kernel
 
     return rename
-
-
-def _elementwise(core: bool, row: Row) -> Row:
-    defaults: Row = {"promote": "float", "explain": check_broadcast}
-    if core:
-        defaults["shape"] = broadcast_shape
-    return defaults | row
-
-
-def _listed(function: Callable[..., Tensor], core: bool) -> Callable[..., Tensor]:
-    listed = ELEMENTWISE[function.__name__] = cast(Op, function if core else public(function))
-    return listed

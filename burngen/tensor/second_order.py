@@ -20,7 +20,7 @@ from burngen.errors import GradientError
 from burngen.tensor import tape
 from burngen.tensor.accumulation import Part
 from burngen.tensor.operands import widened
-from burngen.tensor.operation import TABLE, Operation
+from burngen.tensor.operation import TABLE, Row
 from burngen.tensor.ops.indexing import scattered
 from burngen.tensor.retention import Trimmed
 from burngen.tensor.tape import Barrier, Node, Recorded, Relay, Result, Values
@@ -124,7 +124,7 @@ def _fitted(result: Any, like: Array, name: str, position: int) -> Tensor:
 
 
 def _through_composed(
-    row: Operation, parents: Sequence[Node | None], values: Values, grad: Tensor
+    row: Row, parents: Sequence[Node | None], values: Values, grad: Tensor
 ) -> dict[int, Node | None]:
     """By position, the node of each input's gradient, found through the row's composed form."""
     arrays, out, options = values

@@ -66,7 +66,9 @@ def test_each_fusion_knows_all_the_arguments_of_its_operation():
 def test_every_row_has_a_node_or_a_composed_form_unless_its_callers_refuse():
     assert optim.Adam  # Its rows join the table when it is imported.
     without = {
-        row.kernel.__name__ for row in TABLE.values() if not (row.node_form or row.composed_form)
+        row.kernel.__name__
+        for row in TABLE.values()
+        if not (row.shape or row.node_form or row.composed_form)
     }
     assert without == {
         *("copysign", "signbit", "nextafter", "bitwise_left_shift", "bitwise_right_shift"),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from burngen.errors import DTypeError
 from burngen.tensor.checks import check_broadcast
 from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, namespace
-from burngen.tensor.operation import Row, op
+from burngen.tensor.operation import op
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.shapes import concat
 from burngen.tensor.public import Binary, Unary, binary, named, unary
@@ -45,11 +45,10 @@ def _of_one(name: str, slope: _Slopes = None, *, core: bool = False) -> Unary:
     return operation
 
 
-def _of_two(name: str, slopes: _Slopes = None, /, **row: Unpack[Row]) -> Binary:
+def _of_two(name: str, slopes: _Slopes = None, **row: Any) -> Binary:
     """The backend's function `name` of two operands."""
-    row["refusal"] = _refusal(name)
 
-    @binary(core=False, **row)
+    @binary(core=False, refusal=_refusal(name), **row)
     @named(name, f"`{name}` of each pair of elements.")
     def operation(a: Array, b: Array) -> Array:
         return getattr(backend_of(a).xp, name)(a, b)
