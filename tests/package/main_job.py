@@ -43,5 +43,5 @@ for extension in ("mpk", "bpk", "safetensors"):
     assert loaded(x).tolist() == model(x).tolist()
 
 assert "self.head.visit(visitor)" in bg.source(Net)
-print(inspect.getsourcefile(Net.visit))
+print(inspect.getsourcefile(inspect.unwrap(Net.visit)))
 print(model(x).tolist())
