@@ -83,7 +83,7 @@ def _form(value: Any) -> Hashable:
         items = tuple((static_key(key), _form(item)) for key, item in found)
         return Identity(type(value)), items
     if fields(value) is not None:
-        return type(value), _form(_parts(value))
+        return Identity(type(value)), _form(_parts(value))
     return static_key(value)
 
 
