@@ -105,6 +105,7 @@ def test_an_unfaithful_export_is_refused_at_the_line(line, words, tmp_path):
         ["return x * Tensor([4.0]).sqrt().item() + nn.Relu()(y)"],
         ["z = x + 1", "z.inplace(2, lambda t, n: t * n)", "return z, x, self.vector, z"],
         ["with bg.no_grad():", "    return bg.jit(lambda t: t * 2)(x)"],
+        ["return (x / 1e4).astype('float16') * (i * 30000)"],  # The integers do not fit float16.
         ["return {'a': x, 'x': [y, None]}"],
     ],
 )

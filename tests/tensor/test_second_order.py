@@ -5,9 +5,10 @@ import pytest
 
 import burngen as bg
 from burngen import Tensor, nn, optim, xp
+from burngen.backend.context import override
 from burngen.errors import GradientError
 from burngen.nn import functional as F
-from burngen.tensor import tape
+from burngen.tensor import tape, wrap
 from burngen.tensor.operation import TABLE
 from burngen.tensor.ops import attention, norm, recurrence
 from tests.gradients import check_gradients, gradient_of
@@ -128,6 +129,22 @@ def test_the_cases_reach_every_gradient_rule_that_is_not_refused():
     refused = [row for row in left if row.raw_rule and not row.composed_form]
     assert {row.kernel.__name__ for row in refused} == REFUSED
     assert {row.kernel.__name__ for row in left} - REFUSED == {"_linear_of_half"}  # JAX's alone.
+
+
+def test_each_composed_form_computes_what_its_kernel_does():
+    compared = set()
+    for function, inputs in CASES.values():
+        with override(keeps_all=True):
+            out = function(*(Tensor(x, "float64").require_grad() for x in inputs))
+        for node in tape.upstream([out._node]):
+            row = TABLE.get(getattr(node, "rule", None))
+            if row and row.composed_form and type(node.record[1]) is tuple:
+                arrays, expected, options = node.record[1]
+                tensors = (None if array is None else wrap(array) for array in arrays)
+                options = {name: value for name, value in options.items() if name != "saved"}
+                assert_close(row.composed_form(*tensors, **options), expected, dtype="float64")
+                compared.add(row.rule)
+    assert compared == {rule for rule, row in TABLE.items() if row.composed_form and rule.function}
 
 
 def critic():
