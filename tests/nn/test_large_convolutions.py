@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from burngen import Tensor, nn
-from burngen.backend.kernels import numpy_channels_last
+from burngen.backend.kernels import numpy_windows
 from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
 from burngen.nn import functional as F
 from tests.support import assert_close
@@ -62,8 +62,8 @@ def by_definition(x, weight, stride, padding, dilation):
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients_follow_the_definition(monkeypatch, name, last, scratch):
-    monkeypatch.setattr(numpy_channels_last, "_SCRATCH", scratch)
-    monkeypatch.setattr(numpy_channels_last, "_MANY_BLOCKS", 3)
+    monkeypatch.setattr(numpy_windows, "_SCRATCH", scratch)
+    monkeypatch.setattr(numpy_windows, "_MANY_BLOCKS", 3)
     shape, kernel, *settings = CASES[name]
     x, weight = draw(shape, last), draw(kernel, seed=1) / np.float32(np.prod(kernel[1:]) ** 0.5)
     expected, grad, for_x, for_weight = by_definition(x, weight, *settings)
