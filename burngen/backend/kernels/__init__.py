@@ -5,6 +5,7 @@ Each family has a file per backend, with the same functions of raw arrays.
 
 import functools
 import importlib
+from collections.abc import Callable
 from types import ModuleType
 
 from burngen.backend import Array, backend_of
@@ -13,31 +14,14 @@ from burngen.backend.kernels.window import Window
 __all__ = ["Window", "attention_of", "lstm_of", "pointwise", "sequences", "windows"]
 
 
-def attention_of(array: Array) -> ModuleType:
-    """The attention of this array's backend."""
-    return _kernels(backend_of(array).name, "attention")
+def _family(name: str) -> Callable[[Array], ModuleType]:
+    """The function that gives a family's file for the backend of an array."""
+    load = functools.cache(lambda backend: importlib.import_module(f"{__name__}.{backend}_{name}"))
+    return lambda array: load(backend_of(array).name)
 
 
-def lstm_of(array: Array) -> ModuleType:
-    """The LSTM's loop of this array's backend."""
-    return _kernels(backend_of(array).name, "lstm")
-
-
-def pointwise(array: Array) -> ModuleType:
-    """The activations and reductions of this array's backend."""
-    return _kernels(backend_of(array).name, "pointwise")
-
-
-def sequences(array: Array) -> ModuleType:
-    """The caches and loops of this array's backend."""
-    return _kernels(backend_of(array).name, "sequences")
-
-
-def windows(array: Array) -> ModuleType:
-    """The convolution and pooling of this array's backend."""
-    return _kernels(backend_of(array).name, "windows")
-
-
-@functools.cache
-def _kernels(backend: str, family: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{backend}_{family}")
+attention_of = _family("attention")
+lstm_of = _family("lstm")  # The LSTM's loop.
+pointwise = _family("pointwise")  # Activations and reductions.
+sequences = _family("sequences")  # Caches and loops.
+windows = _family("windows")  # Convolution and pooling.

@@ -26,7 +26,7 @@ def _step(weight: Array, cell: Array, hidden: Array, x: Array) -> tuple[Arrays, 
     sums += x
     gates = jax.nn.sigmoid(sums[:, : 3 * width])
     candidate = jnp.tanh(sums[:, 3 * width :])
-    admit, forget, emit = _thirds(gates)
+    admit, forget, emit = jnp.split(gates, 3, 1)
     new_cell = forget * cell + admit * candidate
     squashed = jnp.tanh(new_cell)
     hidden = emit * squashed
@@ -43,15 +43,10 @@ def _step_back(
     cell: Array,
     squashed: Array,
 ) -> tuple[Arrays, Arrays]:
-    admit, forget, emit = _thirds(gates)
+    admit, forget, emit = jnp.split(gates, 3, 1)
     for_hidden = for_hidden + grad
     for_cell = for_cell + for_hidden * emit * (1 - squashed * squashed)
     for_gates = jnp.concatenate([for_cell * candidate, for_cell * cell, for_hidden * squashed], 1)
     for_gates *= gates * (1 - gates)
     sums = jnp.concatenate([for_gates, for_cell * admit * (1 - candidate * candidate)], 1)
     return (for_cell * forget, sums @ weight.T), (sums,)
-
-
-def _thirds(gates: Array) -> list[Array]:
-    width = gates.shape[1] // 3
-    return [gates[:, part * width : (part + 1) * width] for part in range(3)]

@@ -166,9 +166,8 @@ def _blockwise(block: Callable[..., None], *arrays: Array) -> Array:
         return channels_first(_blockwise(block, *map(channels_last, arrays)))
     out = np.empty(arrays[0].shape, arrays[0].dtype)
     flat = [array.reshape(-1) for array in (out, *arrays)]
-    with np.errstate(over="ignore", invalid="ignore"):
-        for start in range(0, out.size, _BLOCK):
-            block(*[array[start : start + _BLOCK] for array in flat])
+    for start in range(0, out.size, _BLOCK):
+        block(*[array[start : start + _BLOCK] for array in flat])
     return out
 
 
