@@ -8,15 +8,18 @@ the values that the run's programs started from, and then its last. A load chang
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from burngen.errors import BurngenError, LoadingError
 from burngen.optim import schedules
 from burngen.record.faults import Unreadable, plain
 from burngen.record.json import parse
 from burngen.record.limits import Limits
+
+T = TypeVar("T")
 
 _SCHEDULES: dict[str, Any] = {
     name: kind for name, kind in vars(schedules).items() if dataclasses.is_dataclass(kind)
@@ -55,6 +58,17 @@ def firsts(optimizer: object) -> dict[str, First]:
             code: list[Any] = []
             found[name] = First(_form(_read(optimizer, name), code, collect=True), code)
     return found
+
+
+def copy_with(optimizer: T, attributes: dict[str, Any]) -> T:
+    """A shallow copy with these attributes changed. `copy.copy` would copy the state too."""
+    copy = object.__new__(type(optimizer))
+    vars(copy).update(vars(optimizer) | attributes)
+    for cls in type(optimizer).__mro__:
+        for name, slot in vars(cls).items():
+            if inspect.ismemberdescriptor(slot) and hasattr(optimizer, name):
+                slot.__set__(copy, getattr(optimizer, name))
+    return copy
 
 
 def without_unused_code(optimizer: object, history: History) -> dict[str, First]:

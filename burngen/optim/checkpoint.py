@@ -75,13 +75,13 @@ def load_checkpoint(
         items, state = _manifest(contents)
         if "ignore" in items and not _is_globs(ignore):  # It is the receiver of that item.
             receivers["ignore"], ignore = ignore, ()
-        unpacker = _Unpacker(contents, globs_of(ignore or (), "ignore"))
+        globs = globs_of(ignore or (), "ignore")
         results, problems = {}, []
         for name in receivers.keys() - items.keys():
             problems.append(f"{contents.name} has no item {name}, only {plain(list(items))}.")
         for name, item in items.items():
             try:
-                results[name] = unpacker.item(name, item, receivers.get(name))
+                results[name] = _read(contents, name, item, receivers.get(name), globs)
             except LoadingError as error:
                 problems.append(str(error))
     if problems:
@@ -113,8 +113,8 @@ def read_checkpoint(path: str | os.PathLike[str], /) -> dict[str, Any]:
     Modules and optimizers are left out: they need a receiver, which `load_checkpoint` takes.
     """
     with open_record(file_path(path), exact=True, verify=False) as contents:
-        unpacker = _Unpacker(contents)
-        items = {name: unpacker.item(name, x, None) for name, x in _manifest(contents)[0].items()}
+        stored, _ = _manifest(contents)
+        items = {name: _read(contents, name, item, None, ()) for name, item in stored.items()}
     return {name: item for name, item in items.items() if item is not _SKIPPED}
 
 
@@ -173,40 +173,33 @@ class _Packer(ValuePacker):
         return self.value(item, name)
 
 
-class _Unpacker:
-    """Reads items and checks them against their receivers, changing nothing."""
-
-    def __init__(self, contents: Contents, ignore: Iterable[str] = ()) -> None:
-        self._contents, self._ignore = contents, ignore
-
-    def item(self, name: str, item: Any, receiver: Any) -> Any:
-        """A value, or the record for a module or an optimizer."""
-        source = f"the item {plain(name)} of {self._contents.name}"
-        match item:
-            case {"module": dict()} | {"optimizer": int()} if receiver is None:
-                return _SKIPPED
-            case {"module": dict(variants)} if is_module(receiver):
-                outline, part = Outline(receiver), self._contents.below(name)
-                chosen = {path: str(variant) for path, variant in variants.items()}
-                offer = Offer(
-                    name=source,
-                    tensors=part.tensors,
-                    variants=chosen,
-                    stated=Stated(settings=part.layout.settings),
-                    repair=_SAME,
-                )
-                # A glob may start with the item's name, as the tensors' names in the file do.
-                ignore = [*self._ignore, *(x.removeprefix(f"{name}.") for x in self._ignore)]
-                options = Options(ignore=ignore)
-                fitting = Fitting(receiver, outline.slots, outline.variants, offer, options)
-                return outline.record_with(fitting.values())
-            case {"optimizer": int(steps)} if isinstance(receiver, Optimizer) and steps >= 0:
-                tensors = self._contents.below(name).tensors
-                return StateForm(receiver, generic=True).record(source, tensors, steps)
-            case {"module": _} | {"optimizer": _}:
-                saved = "a module" if "module" in item else "an optimizer"
-            case _ if is_module(receiver) or isinstance(receiver, Optimizer):
-                saved = "a plain value"
-            case _:
-                return unpacked(item, receiver, self._contents.tensors, source)
-        raise LoadingError(f"{source} is {saved}, and {type(receiver).__name__} cannot take it.")
+def _read(contents: Contents, name: str, item: Any, receiver: Any, ignore: Iterable[str]) -> Any:
+    """A value, or the record for a module or an optimizer, checked against its `receiver`."""
+    source = f"the item {plain(name)} of {contents.name}"
+    match item:
+        case {"module": dict()} | {"optimizer": int()} if receiver is None:
+            return _SKIPPED
+        case {"module": dict(variants)} if is_module(receiver):
+            outline, part = Outline(receiver), contents.below(name)
+            chosen = {path: str(variant) for path, variant in variants.items()}
+            offer = Offer(
+                name=source,
+                tensors=part.tensors,
+                variants=chosen,
+                stated=Stated(settings=part.layout.settings),
+                repair=_SAME,
+            )
+            # A glob may start with the item's name, as the tensors' names in the file do.
+            options = Options(ignore=[*ignore, *(x.removeprefix(f"{name}.") for x in ignore)])
+            fitting = Fitting(receiver, outline.slots, outline.variants, offer, options)
+            return outline.record_with(fitting.values())
+        case {"optimizer": int(steps)} if isinstance(receiver, Optimizer) and steps >= 0:
+            tensors = contents.below(name).tensors
+            return StateForm(receiver, generic=True).record(source, tensors, steps)
+        case {"module": _} | {"optimizer": _}:
+            saved = "a module" if "module" in item else "an optimizer"
+        case _ if is_module(receiver) or isinstance(receiver, Optimizer):
+            saved = "a plain value"
+        case _:
+            return unpacked(item, receiver, contents.tensors, source)
+    raise LoadingError(f"{source} is {saved}, and {type(receiver).__name__} cannot take it.")

@@ -97,11 +97,12 @@ def _has_schedule(optimizer: Saved) -> bool:
     return any(map(callable, lr.values() if isinstance(lr, Mapping) else [lr]))
 
 
-def _built_in_rule(optimizer: Saved) -> str | None:
-    """The name of the built-in optimizer whose `init` and `update` this one has, if any."""
+def _burn_record(optimizer: Saved) -> str | None:
+    """Which of Burn's records holds the state, unless a subclass has its own `init` or `update`."""
     own: Any = type(optimizer)
-    bases: list[Any] = [base for base in own.__mro__ if base.__module__ == "burngen.optim.rules"]
-    return next((b.__name__ for b in bases if (b.init, b.update) == (own.init, own.update)), None)
+    rules: list[Any] = [base for base in own.__mro__ if "_burn_record" in vars(base)]
+    same = (rule for rule in rules if (rule.init, rule.update) == (own.init, own.update))
+    return next((rule._burn_record for rule in same), None)
 
 
 class StateForm:
@@ -113,7 +114,7 @@ class StateForm:
 
     def __init__(self, optimizer: Saved, *, generic: bool = False) -> None:
         self._optimizer, self._generic = optimizer, generic
-        self._kind = None if generic else _built_in_rule(optimizer)
+        self._kind = None if generic else _burn_record(optimizer)
         self.has_time = self._kind not in ("Sgd", "RmsProp", "Muon")
 
     def tree(self, record: OptimizerRecord) -> Tree:
@@ -197,8 +198,7 @@ class StateForm:
 
     def _names(self, settings: dict[str, Any]) -> list[str]:
         """The names in a parameter's state, once the optimizer has these settings."""
-        changed = object.__new__(type(self._optimizer))
-        vars(changed).update(vars(self._optimizer) | settings)
+        changed = assigned.copy_with(self._optimizer, settings)
         # Any shape would do for Burn's optimizers, and a matrix is what others most often assume.
         return list(changed.init(Tensor.zeros((2, 2), device="numpy")))
 
@@ -210,7 +210,7 @@ class StateForm:
             return {"momentum": optional("velocity")}
         if self._kind == "Muon":
             return {"momentum": {"velocity": state["velocity"]}}
-        if self._kind in ("Adam", "AdamW"):
+        if self._kind == "Adam":
             fields = {"time": time, "moment_1": state["moment_1"], "moment_2": state["moment_2"]}
             amsgrad = {"max_moment_2": Option(_ANY_TENSOR, present=False)}
             return {"momentum": Changed(fields, {(0, 21): fields | amsgrad})}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
@@ -16,7 +15,7 @@ from burngen.core.must_use import warn_if_unused
 from burngen.core.tensors import placement, twin
 from burngen.core.visitors import Map
 from burngen.errors import ArgumentError, LoadingError, ShapeError, TraceError
-from burngen.optim import assigned, half_copy
+from burngen.optim import assigned, files, half_copy
 from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, widened
 from burngen.optim.masters import exact
 from burngen.optim.schedules import Schedule, check_number, check_rate
@@ -89,7 +88,8 @@ class Optimizer:
 
     def __init_subclass__(cls) -> None:
         # A base's promise does not cover an update that it has never seen.
-        if "update" in vars(cls) and "elementwise" not in vars(cls):
+        nearest = next(x for x in map(vars, cls.__mro__) if "update" in x or "elementwise" in x)
+        if "elementwise" not in nearest:
             cls.elementwise = False
         if "__init__" in vars(cls):
             cls.__init__ = _noting_settings(cls.__init__)  # type: ignore[method-assign]
@@ -276,8 +276,6 @@ class Optimizer:
         self, path: str | os.PathLike[str] | BinaryIO, recorder: Recorder | None = None
     ) -> Path | None:
         """Write the state to a file, atomically, and return the file's path, as a module does."""
-        from burngen.optim import files
-
         return files.save_file(self, path, recorder)
 
     def load_file(
@@ -291,8 +289,6 @@ class Optimizer:
 
         `steps` is the position of the schedule, which Burn's files lack for some optimizers.
         """
-        from burngen.optim import files
-
         files.load_file(self, path, recorder, steps)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -336,13 +332,7 @@ def take_apart(optimizer: Optimizer) -> Parts:
 
 def traced_copy(optimizer: Optimizer, run: Run) -> Optimizer:
     """What stands for `optimizer` in a trace. `run` takes its steps, and spares the real state."""
-    copy = object.__new__(type(optimizer))
-    vars(copy).update(vars(optimizer), _traced=run)
-    for cls in type(optimizer).__mro__:
-        for name, slot in vars(cls).items():
-            if inspect.ismemberdescriptor(slot) and hasattr(optimizer, name):
-                slot.__set__(copy, getattr(optimizer, name))
-    return copy
+    return assigned.copy_with(optimizer, {"_traced": run})
 
 
 def arrange(

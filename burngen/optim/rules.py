@@ -5,7 +5,7 @@ from __future__ import annotations
 from burngen.backend import Array, backend_of
 from burngen.errors import ArgumentError, ShapeError
 from burngen.optim.optimizer import LearningRate, Optimizer, Scalar
-from burngen.optim.schedules import check_setting
+from burngen.optim.schedules import check_settings
 from burngen.optim.store import State
 from burngen.tensor import Tensor
 from burngen.tensor.operation import op
@@ -62,6 +62,7 @@ class Sgd(Optimizer):
     """
 
     elementwise = True
+    _burn_record = "Sgd"
 
     def __init__(
         self,
@@ -75,9 +76,8 @@ class Sgd(Optimizer):
         super().__init__(lr)
         self.momentum, self.dampening, self.nesterov = momentum, dampening, nesterov
         self.weight_decay = weight_decay
-        check_setting(self, "momentum", below=1)
-        check_setting(self, "dampening", below=1)
-        check_setting(self, "weight_decay")
+        check_settings(self, "momentum", "dampening", below=1)
+        check_settings(self, "weight_decay")
         if nesterov and not momentum:
             raise ArgumentError("Sgd: nesterov=True needs a momentum, such as momentum=0.9.")
 
@@ -102,6 +102,7 @@ class Adam(Optimizer):
     """
 
     elementwise = True
+    _burn_record = "Adam"
 
     def __init__(
         self,
@@ -115,10 +116,8 @@ class Adam(Optimizer):
         super().__init__(lr)
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.weight_decay = weight_decay
-        check_setting(self, "beta_1", below=1)
-        check_setting(self, "beta_2", below=1)
-        check_setting(self, "epsilon")
-        check_setting(self, "weight_decay")
+        check_settings(self, "beta_1", "beta_2", below=1)
+        check_settings(self, "epsilon", "weight_decay")
 
     def init(self, param: Tensor) -> State:
         return _zeros(param, "moment_1", "moment_2")
@@ -146,6 +145,7 @@ class AdamW(Adam):
     """
 
     elementwise = True
+    _burn_record = "Adam"
 
     def __init__(
         self,
@@ -175,6 +175,7 @@ class RmsProp(Optimizer):
     """
 
     elementwise = True
+    _burn_record = "RmsProp"
 
     def __init__(
         self,
@@ -189,10 +190,8 @@ class RmsProp(Optimizer):
         super().__init__(lr)
         self.alpha, self.momentum, self.epsilon = alpha, momentum, epsilon
         self.centered, self.weight_decay = centered, weight_decay
-        check_setting(self, "alpha", below=1)
-        check_setting(self, "momentum", below=1)
-        check_setting(self, "epsilon")
-        check_setting(self, "weight_decay")
+        check_settings(self, "alpha", "momentum", below=1)
+        check_settings(self, "epsilon", "weight_decay")
 
     def init(self, param: Tensor) -> State:
         wanted = {"square_avg": True, "grad_avg": self.centered, "buf": self.momentum}
@@ -220,6 +219,7 @@ class AdaGrad(Optimizer):
     """
 
     elementwise = True
+    _burn_record = "AdaGrad"
 
     def __init__(
         self,
@@ -231,9 +231,7 @@ class AdaGrad(Optimizer):
     ) -> None:
         super().__init__(lr)
         self.lr_decay, self.epsilon, self.weight_decay = lr_decay, epsilon, weight_decay
-        check_setting(self, "lr_decay")
-        check_setting(self, "epsilon")
-        check_setting(self, "weight_decay")
+        check_settings(self, "lr_decay", "epsilon", "weight_decay")
 
     def init(self, param: Tensor) -> State:
         return _zeros(param, "sum")
@@ -257,6 +255,8 @@ class Muon(Optimizer):
 
     Give biases, norms, embeddings and the head to another optimizer.
     """
+
+    _burn_record = "Muon"
 
     def __init__(
         self,
@@ -286,9 +286,8 @@ class Muon(Optimizer):
         self.weight_decay = weight_decay
         choices = ("original", "match_rms_adamw")
         self.adjust_lr_fn = settings.choice("Muon", "adjust_lr_fn", adjust_lr_fn, choices)
-        check_setting(self, "momentum", below=1)
-        check_setting(self, "dampening", below=1)
-        check_setting(self, "weight_decay")
+        check_settings(self, "momentum", "dampening", below=1)
+        check_settings(self, "weight_decay")
 
     def init(self, param: Tensor) -> State:
         return _zeros(param, "velocity")

@@ -13,9 +13,10 @@ from burngen.errors import ArgumentError
 Schedule: TypeAlias = Callable[[int], float]
 
 
-def check_setting(owner: object, name: str, low: float = 0, below: float = math.inf) -> None:
-    """Raise unless the attribute `name` is a number from `low` up to, but excluding, `below`."""
-    check_number(f"{type(owner).__name__}: {name}", getattr(owner, name), low, below)
+def check_settings(owner: object, *names: str, low: float = 0, below: float = math.inf) -> None:
+    """Raise unless these attributes are numbers from `low` up to, but excluding, `below`."""
+    for name in names:
+        check_number(f"{type(owner).__name__}: {name}", getattr(owner, name), low, below)
 
 
 def check_rate(place: str, lr: object) -> None:
@@ -42,7 +43,7 @@ class Constant:
     lr: float
 
     def __post_init__(self) -> None:
-        check_setting(self, "lr")
+        check_settings(self, "lr")
 
     def __call__(self, step: int) -> float:
         return self.lr
@@ -61,9 +62,8 @@ class LinearWarmup:
 
     def __post_init__(self) -> None:
         if not callable(self.lr):
-            check_setting(self, "lr")
-        check_setting(self, "steps")
-        check_setting(self, "start")
+            check_settings(self, "lr")
+        check_settings(self, "steps", "start")
 
     def __call__(self, step: int) -> float:
         peak = self.lr(max(step - self.steps, 0)) if callable(self.lr) else self.lr
@@ -79,9 +79,8 @@ class CosineDecay:
     final: float = 0.0
 
     def __post_init__(self) -> None:
-        check_setting(self, "lr")
-        check_setting(self, "steps", low=1)
-        check_setting(self, "final")
+        check_settings(self, "lr", "final")
+        check_settings(self, "steps", low=1)
 
     def __call__(self, step: int) -> float:
         remaining = (1 + math.cos(math.pi * min(step / self.steps, 1))) / 2
@@ -96,8 +95,7 @@ class ExponentialDecay:
     gamma: float
 
     def __post_init__(self) -> None:
-        check_setting(self, "lr")
-        check_setting(self, "gamma")
+        check_settings(self, "lr", "gamma")
 
     def __call__(self, step: int) -> float:
         return self.lr * self.gamma**step
@@ -112,9 +110,8 @@ class StepDecay:
     gamma: float = 0.1
 
     def __post_init__(self) -> None:
-        check_setting(self, "lr")
-        check_setting(self, "step_size", low=1)
-        check_setting(self, "gamma")
+        check_settings(self, "lr", "gamma")
+        check_settings(self, "step_size", low=1)
 
     def __call__(self, step: int) -> float:
         return self.lr * self.gamma ** (step // self.step_size)
@@ -132,9 +129,8 @@ class Noam:
     model_size: int = 512
 
     def __post_init__(self) -> None:
-        check_setting(self, "factor")
-        check_setting(self, "warmup_steps", low=1)
-        check_setting(self, "model_size", low=1)
+        check_settings(self, "factor")
+        check_settings(self, "warmup_steps", "model_size", low=1)
 
     def __call__(self, step: int) -> float:
         t = step + 1

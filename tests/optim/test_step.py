@@ -311,3 +311,38 @@ def test_update_params_keeps_what_another_thread_adds_to_a_state_meanwhile():
     grads = GradientsParams.from_grads((model.value[0] * 2).backward(), model)
     model.update_params(grads, Interleaved(0.5))
     assert (model.value[0].item(), state.value_sync().item()) == (1, 2)
+
+
+def test_an_update_from_a_mixin_sees_each_parameter_alone():
+    class Normalized:
+        def update(self, param, grad, state, lr, time):
+            return param - lr * grad / (grad * grad).sum().sqrt(), state
+
+    class NormalizedSgd(Normalized, optim.Sgd):
+        pass
+
+    model = nn.Linear(1, 1)
+    grads = GradientsParams.from_grads(model(Tensor([[3.0]])).sum().backward(), model)
+    stepped = NormalizedSgd(0.5).step(model, grads)
+    assert_close(stepped.weight - model.weight, [[-0.5]])
+    assert_close(stepped.bias - model.bias, [-0.5])
+
+
+def test_an_optimizer_whose_init_reads_a_slot_loads_its_file(tmp_path):
+    class Counting(optim.Optimizer):
+        __slots__ = ("start",)
+
+        def __init__(self, lr):
+            super().__init__(lr)
+            self.start = 5.0
+
+        def init(self, param):
+            return {"count": param * 0 + self.start}
+
+        def update(self, param, grad, state, lr, time):
+            return param - lr * grad, {"count": state["count"] + 1}
+
+    model, saved, loaded = leaf(zoo, 2), Counting(0.1), Counting(0.1)
+    model = saved.step(model, grads_of(model))
+    loaded.load_file(saved.save_file(tmp_path / "counting.bpk"))
+    assert loaded.into_record().states[model.weight.id]["count"].item() == 6
