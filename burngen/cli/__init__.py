@@ -1,6 +1,7 @@
-"""The command line. A command imports libcst, Jinja or rich only when it runs."""
+"""The command line. A command imports libcst, Jinja or rich only when it runs.
 
-from __future__ import annotations
+Each command is a file with `add_arguments` and `run`, whose docstring is the command's help.
+"""
 
 import argparse
 import os
@@ -44,5 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"burngen {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (gen, show, check, scaffold, inspect, diff, convert, export):
-        command.register(subparsers)
+        name = command.__name__.rpartition(".")[2]
+        heading, _, description = (command.__doc__ or "").partition(".\n\n")
+        own = subparsers.add_parser(name, help=heading.partition(": ")[2], description=description)
+        own.set_defaults(run=command.run)
+        command.add_arguments(own)
     return parser

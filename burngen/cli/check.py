@@ -1,6 +1,8 @@
-"""`burngen check`: the mistakes in module classes that the source alone shows."""
+"""`burngen check`: find mistakes in @module classes without running them.
 
-from __future__ import annotations
+Report lost layers, unset fields, missing decorators and discarded results, as file:line: message.
+None of the code is run. Exit 1 if there is a mistake.
+"""
 
 import argparse
 import sys
@@ -9,17 +11,10 @@ from burngen.cli.paths import user_path
 from burngen.cli.text import count, show
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "check",
-        help="find mistakes in @module classes without running them",
-        description="Report lost layers, unset fields, missing decorators and discarded results, "
-        "as file:line: message. None of the code is run. Exit 1 if there is a mistake.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", type=user_path, help="a file or a folder"
     )
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,8 @@
-"""`burngen convert`: the same tensors in another format."""
+"""`burngen convert`: convert a checkpoint between formats that carry names.
 
-from __future__ import annotations
+Copy a checkpoint's tensors into another format, such as .mpk to .bpk. Names, ids and weight layouts
+stay as they are.
+"""
 
 import argparse
 import os
@@ -16,13 +18,7 @@ from burngen.record.formats import extensions
 _LARGE_BYTES = 64_000_000
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "convert",
-        help="convert a checkpoint between formats that carry names",
-        description="Copy a checkpoint's tensors into another format, such as .mpk to .bpk. "
-        "Names, ids and weight layouts stay as they are.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("src", metavar="SRC", help="the file to read, recognised by content")
     parser.add_argument("dst", metavar="DST", help="the file to write; its extension is the format")
     parser.add_argument(
@@ -33,7 +29,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     parser.add_argument(
         "--key", help="take one module of a checkpoint, or what a PyTorch file has under this key"
     )
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,8 @@
-"""`burngen diff`: how two weights files differ, path by path."""
+"""`burngen diff`: compare two weights files by path.
 
-from __future__ import annotations
+Compare the tensors of two files, as they are stored: missing paths, shapes, the largest difference,
+and nan. Exit 0 if they are equal, and 1 if not.
+"""
 
 import argparse
 from collections import Counter
@@ -17,13 +19,7 @@ from burngen.record.opening import CHECKPOINT_KEY, CONFIG_KEY, Contents, blaming
 from burngen.record.stored import Stored
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "diff",
-        help="compare two weights files by path",
-        description="Compare the tensors of two files, as they are stored: missing paths, shapes, "
-        "the largest difference, and nan. Exit 0 if they are equal, and 1 if not.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="a file in any format that carries names")
     parser.add_argument("b", metavar="B", help="another")
     parser.add_argument(
@@ -33,7 +29,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         default=0.0,
         help="the largest absolute difference that counts as equal (default: 0)",
     )
-    parser.set_defaults(run=run)
 
 
 def _tolerance(text: str) -> float:

@@ -1,6 +1,8 @@
-"""`burngen export`: a model as an ONNX file, or as a Rust crate for Burn."""
+"""`burngen export`: export a model to ONNX, or to Rust for Burn (runs your code).
 
-from __future__ import annotations
+Import MODULE, call its FACTORY for a model, and export that. Unlike the other commands, this one
+runs your code.
+"""
 
 import argparse
 import importlib
@@ -29,14 +31,10 @@ _EXAMPLE_SIZE = 2
 _MOST_ELEMENTS = 1 << 28
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "export",
-        help="export a model to ONNX, or to Rust for Burn (runs your code)",
-        description="Import MODULE, call its FACTORY for a model, and export that. Unlike the "
-        "other commands, this one runs your code.",
-        epilog="Example: burngen export models:Net -o net.onnx --weights net.bpk "
-        "--input 'tokens=int32[batch, length=16]'",
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Example: burngen export models:Net -o net.onnx --weights net.bpk "
+        "--input 'tokens=int32[batch, length=16]'"
     )
     parser.add_argument(
         "factory",
@@ -56,7 +54,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     )
     parser.add_argument("--weights", metavar="FILE", help="load this file into the model first")
     parser.add_argument("--method", default="forward", help="the method to export")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

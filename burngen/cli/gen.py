@@ -1,6 +1,9 @@
-"""`burngen gen`: the generated members as source, in the user's files or in copies of them."""
+"""`burngen gen`: write the generated methods into your source files, or into copies of them.
 
-from __future__ import annotations
+Write the generated methods into each @module and @config class: in a drop-in copy of each file or
+package, or with --in-place in the files themselves. None of the code is run, and nothing that you
+wrote is overwritten.
+"""
 
 import argparse
 import sys
@@ -11,14 +14,7 @@ from burngen.cli.text import show
 from burngen.errors import ArgumentError
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "gen",
-        help="write the generated methods into your source files, or into copies of them",
-        description="Write the generated methods into each @module and @config class: in a drop-in "
-        "copy of each file or package, or with --in-place in the files themselves. None of the "
-        "code is run, and nothing that you wrote is overwritten.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", type=user_path, help="a file or a folder"
     )
@@ -40,7 +36,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         action="store_true",
         help="write nothing; exit 1 if the same command without --check has something to do",
     )
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

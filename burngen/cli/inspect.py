@@ -1,6 +1,7 @@
-"""`burngen inspect`: what a checkpoint holds. Only `--stats` reads its data."""
+"""`burngen inspect`: list a checkpoint's paths, shapes, dtypes and size.
 
-from __future__ import annotations
+List a checkpoint's tensors. The format is recognised by content.
+"""
 
 import argparse
 import json
@@ -15,12 +16,7 @@ from burngen.record.stored import Stored
 _MEASURES = ("min", "max", "mean", "nan", "inf")
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "inspect",
-        help="list a checkpoint's paths, shapes, dtypes and size",
-        description="List a checkpoint's tensors. The format is recognised by content.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a file in any format that carries names")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
@@ -28,7 +24,6 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         action="store_true",
         help="read the data too: each tensor's range and mean, and its counts of nan and inf",
     )
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,8 @@
-"""`burngen scaffold`: module classes that load a weights file."""
+"""`burngen scaffold`: write @module classes for a weights file.
 
-from __future__ import annotations
+Write a class Model with the layers that a file holds, and a function load(path) that loads it
+strictly. Comments mark each guess; forward is yours to write.
+"""
 
 import argparse
 import os
@@ -12,19 +14,12 @@ from burngen.errors import ArgumentError
 from burngen.record.faults import plain
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "scaffold",
-        help="write @module classes for a weights file",
-        description="Write a class Model with the layers that a file holds, and a function "
-        "load(path) that loads it strictly. Comments mark each guess; forward is yours to write.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a file in any format that carries names")
     parser.add_argument(
         "-o", "--output", metavar="FILE.py", type=user_path, help="a new file (default: print)"
     )
     parser.add_argument("--key", help="take only what a PyTorch file has under this key")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,7 @@
-"""`burngen show`: the generated source for a class, or for those of a file or a folder."""
+"""`burngen show`: print the source that is generated for a class, a file or a folder.
 
-from __future__ import annotations
+Print what @module and @config generate, as bg.source gives it, without running any of the code.
+"""
 
 import argparse
 import os
@@ -10,20 +11,13 @@ from burngen.core.display import for_stdout
 from burngen.record.faults import plain
 
 
-def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = subparsers.add_parser(
-        "show",
-        help="print the source that is generated for a class, a file or a folder",
-        description="Print what @module and @config generate, as bg.source gives it, without "
-        "running any of the code.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="TARGET[:Class]",
         help="a Python file, a folder, or a dotted name such as app.model or burngen.nn.Linear",
     )
     parser.add_argument("--method", metavar="NAME", help="only this member, such as visit")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,7 +1,5 @@
 """Text that several commands print."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from burngen.core.display import for_stdout
