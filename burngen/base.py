@@ -104,8 +104,10 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         own = type(self).__dict__.get("forward")
         function = own.function if type(own) is Hook and not context.listeners else None
         try:
-            if function is not None and len(args) == 1 and not kwargs:
-                return function(self, args[0])  # type: ignore[no-any-return]
+            if function is not None:
+                if len(args) == 1 and not kwargs:
+                    return function(self, args[0])  # type: ignore[no-any-return]
+                return function(self, *args, **kwargs)  # type: ignore[no-any-return]
             forward: Callable[P, Out] | None = getattr(self, "forward", None)
             if forward is None:
                 raise DefinitionError(

@@ -1,15 +1,19 @@
-"""Adding the layer's path to an error from `forward`. A layer does not know its own path."""
+"""Adding the layer's name and path to an error from `forward`. A layer does not know its path."""
 
 from __future__ import annotations
 
+import re
 import traceback
+from types import FrameType
 from typing import Any
 
 from burngen.containers import join
 from burngen.core import tree
 from burngen.core.display import printable
 from burngen.core.schema import is_module
-from burngen.errors import BurngenError
+from burngen.errors import BurngenError, DeviceError, DTypeError, IndexingError, ShapeError
+
+_INPUT_ERRORS = (ShapeError, DTypeError, DeviceError, IndexingError)
 
 
 def name_the_layer(error: Exception) -> None:
@@ -23,8 +27,12 @@ def name_the_layer(error: Exception) -> None:
     for frame, _ in (*callers, *traceback.walk_tb(trace)):
         code = frame.f_code
         if code.co_argcount and is_module(first := frame.f_locals.get(code.co_varnames[0])):
-            chain.append(first)
-    modules = list({id(module): module for module in chain}.values())
+            chain.append((first, frame))
+    layer = next((module for module, frame in chain if _answers_for_input(module, frame)), None)
+    if layer is not None and isinstance(error, _INPUT_ERRORS):
+        complaint = re.sub(r"^\w+: ", "", str(error))
+        error.args = (f"{type(layer).__name__}: {complaint}",)
+    modules = list({id(module): module for module, _ in chain}.values())
     try:
         places = (_place(modules[start], modules[start + 1 :]) for start in range(len(modules)))
         place = next(filter(None, places), None)
@@ -34,6 +42,16 @@ def name_the_layer(error: Exception) -> None:
         error.args = (f"{error.args[0]}\n{place}",)
     elif place:
         error.add_note(place)
+
+
+def _answers_for_input(module: Any, frame: FrameType) -> bool:
+    """Whether `frame` runs a built-in `forward(self, x)`, so that "conv2d:" should read "Conv2d:".
+
+    Such a layer leaves the checks of its input to its operations, and so pays for no second one.
+    """
+    code, is_ours = frame.f_code, frame.f_globals.get("__name__", "").startswith("burngen.")
+    takes_one = code.co_name == "forward" and code.co_argcount + code.co_kwonlyargcount == 2
+    return is_ours and takes_one and not hasattr(type(module), "_passes_errors_on")
 
 
 def _place(root: Any, called: list[Any]) -> str | None:

@@ -5,7 +5,6 @@ from burngen.base import Module
 from burngen.core import Param, TorchName
 from burngen.derive import module, typed
 from burngen.nn import init
-from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor, log_softmax, softmax
 from burngen.tensor.dtypes import DTypeLike
@@ -63,7 +62,6 @@ class PRelu(typed.PRelu):
         self.alpha_value = settings.number("PRelu", "alpha", alpha)
         self.alpha = init.maker("PRelu", init.Constant(alpha), dtype, device)(shape)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return activation.prelu(x, self.alpha)
 
@@ -201,7 +199,6 @@ class Softmax(Module):
     def __post_init__(self) -> None:
         settings.integer("Softmax", "axis", self.axis)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return softmax(x, self.axis)
 
@@ -215,7 +212,6 @@ class LogSoftmax(Module):
     def __post_init__(self) -> None:
         settings.integer("LogSoftmax", "axis", self.axis)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return log_softmax(x, self.axis)
 
@@ -229,7 +225,6 @@ class GLU(Module):
     def __post_init__(self) -> None:
         settings.integer("GLU", "dim", self.dim)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return activation.glu(x, self.dim)
 
@@ -261,6 +256,5 @@ class SwiGlu(typed.SwiGlu):
             for _ in range(2)
         )
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return activation.silu(self.linear_inner(x)) * self.linear_outer(x)

@@ -22,12 +22,6 @@ def split_heads(x: Tensor, heads: int, width: int) -> Tensor:
     return x.reshape(*x.shape[:2], heads, width).swapaxes(1, 2)
 
 
-def check_kv_heads(place: str, n_heads_kv: int, n_heads: int) -> int:
-    if n_heads % (count := settings.count(place, "n_heads_kv", n_heads_kv)):
-        raise ArgumentError(f"{place}: n_heads_kv must divide n_heads, got {count} and {n_heads}.")
-    return count
-
-
 def check_projected(
     place: str, projected: tuple[Tensor, Tensor], batch: int, heads: int, width: int
 ) -> tuple[Tensor, Tensor]:
@@ -96,17 +90,15 @@ class MultiHeadAttention(typed.MultiHeadAttention):
     ) -> None:
         place = "MultiHeadAttention"
         self.d_model = settings.count(place, "d_model", d_model)
-        self.n_heads = settings.count(place, "n_heads", n_heads)
-        self.d_k, left_over = divmod(self.d_model, self.n_heads)
-        if left_over:
-            raise ArgumentError(
-                f"{place}: n_heads must divide d_model, got {n_heads} and {d_model}."
-            )
+        self.n_heads = settings.divisor(place, "n_heads", n_heads, "d_model", self.d_model)
+        self.d_k = self.d_model // self.n_heads
         self.dropout = Dropout(settings.number(place, "dropout", dropout, least=0, most=1))
         self.activation = Gelu()
         self.min_float = settings.number(place, "min_float", min_float)
         self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
-        self.n_heads_kv = None if n_heads_kv is None else check_kv_heads(place, n_heads_kv, n_heads)
+        if n_heads_kv is not None:
+            n_heads_kv = settings.divisor(place, "n_heads_kv", n_heads_kv, "n_heads", n_heads)
+        self.n_heads_kv = n_heads_kv
         self.kdim = None if kdim is None else settings.count(place, "kdim", kdim)
         self.vdim = None if vdim is None else settings.count(place, "vdim", vdim)
         self.score_scale = None if scale is None else settings.number(place, "scale", scale)

@@ -7,7 +7,6 @@ from burngen.core import Param, field
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
-from burngen.nn.layer_errors import names_layer
 from burngen.nn.ranks import PerAxis, Ranked, as_field
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
@@ -55,7 +54,6 @@ class _Conv(Ranked):
         self.weight = param(shape)
         self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return _CONVOLVE[self._spatial_axes](
             x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
@@ -162,7 +160,6 @@ class _ConvTranspose(Ranked):
         self.weight = param(shape)
         self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return _TRANSPOSED[self._spatial_axes](
             x,

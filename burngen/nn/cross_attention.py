@@ -7,7 +7,7 @@ from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.attend import attention
-from burngen.nn.attention import check_kv_heads, check_projected, split_heads
+from burngen.nn.attention import check_projected, split_heads
 from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect, expect_mask
 from burngen.nn.linear import Linear
@@ -55,7 +55,7 @@ class CrossAttention(typed.CrossAttention):
         d_model = settings.count(place, "d_model", d_model)
         d_context = settings.count(place, "d_context", d_context)
         self.n_heads = settings.count(place, "n_heads", n_heads)
-        self.n_heads_kv = check_kv_heads(place, n_heads_kv, self.n_heads)
+        self.n_heads_kv = settings.divisor(place, "n_heads_kv", n_heads_kv, "n_heads", n_heads)
         self.d_head = settings.count(place, "d_head", d_head)
         self.scale = 1 / math.sqrt(self.d_head)
         self.dropout = Dropout(settings.number(place, "dropout", dropout, least=0, most=1))

@@ -9,7 +9,6 @@ from burngen.backend import DeviceLike
 from burngen.core import Param, field
 from burngen.derive import module, typed
 from burngen.nn import init
-from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
@@ -59,6 +58,5 @@ class Embedding(typed.Embedding):
             initializer = _ZeroRow(init.checked("Embedding", initializer), self.padding_idx)
         self.weight = init.maker("Embedding", initializer, dtype, device)((n_embedding, d_model))
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return embedding(x, self.weight, padding_idx=self.padding_idx)

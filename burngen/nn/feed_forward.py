@@ -8,7 +8,6 @@ from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
 from burngen.nn.dropout import Dropout
-from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
@@ -57,6 +56,5 @@ class PositionWiseFeedForward(typed.PositionWiseFeedForward):
             clone = getattr(activation, "clone", None)
             self.gelu = activation if clone is None else clone(new_ids=True)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return self.linear_outer(self.dropout(self.gelu(self.linear_inner(x))))

@@ -1,7 +1,6 @@
 """Layers that resize. `F.interpolate` does the same with PyTorch's defaults."""
 
 from burngen.derive import module
-from burngen.nn.layer_errors import names_layer
 from burngen.nn.ranks import PerAxis, Ranked, as_field
 from burngen.tensor import Tensor
 from burngen.tensor.ops import interpolation, settings
@@ -31,7 +30,6 @@ class _Interpolate(Ranked):
         self.mode = interpolation.method_of(place, mode, rank)
         self.align_corners = settings.flag(place, "align_corners", align_corners)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         x = images("interpolate", x, self._spatial_axes)
         size: Sizes | None = self.output_size

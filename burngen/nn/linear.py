@@ -4,7 +4,6 @@ from burngen.backend import DeviceLike
 from burngen.core import Param, TorchName
 from burngen.derive import module, typed
 from burngen.nn import init
-from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor, linear
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
@@ -40,7 +39,6 @@ class Linear(typed.Linear):
         self.weight = param((d_input, d_output))
         self.bias = param((d_output,)) if settings.flag("Linear", "bias", bias) else None
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return linear(floats("Linear", x, self.weight), self.weight, self.bias)
 

@@ -19,7 +19,6 @@ from burngen.core.schema import ModuleType, Options, Schema, classify, schema_of
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
-from burngen.nn.layer_errors import names_layer
 from burngen.nn.linear import Linear
 from burngen.tensor import Tensor, linear, no_grad
 from burngen.tensor.dtypes import FLOAT32, is_half
@@ -75,7 +74,6 @@ class LoraLinear(Linear):
     def weight(self, base: Param) -> None:
         vars(self)["weight"] = base
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         base, lora = vars(self)["weight"], self.lora
         x = floats("Linear", x, base)

@@ -4,9 +4,7 @@ from burngen.backend import DeviceLike
 from burngen.base import Module
 from burngen.core import Param, RunningState, TorchName
 from burngen.derive import module, typed
-from burngen.errors import ArgumentError
 from burngen.nn import init
-from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import FLOAT32, DTypeLike, is_half
 from burngen.tensor.ops import inputs, norm, settings
@@ -46,7 +44,6 @@ class LayerNorm(_Affine, typed.LayerNorm):
         self.beta = zeros(shape) if settings.flag("LayerNorm", "bias", bias) else None
         self.epsilon = settings.number("LayerNorm", "epsilon", epsilon, least=0)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return norm.layer_norm(x, self.gamma, self.beta, self.epsilon)
 
@@ -73,7 +70,6 @@ class RmsNorm(typed.RmsNorm):
         self.gamma = init.maker("RmsNorm", init.Ones(), dtype, device)(shape)
         self.epsilon = settings.number("RmsNorm", "epsilon", epsilon, least=0)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return norm.rms_norm(x, self.gamma, self.epsilon)
 
@@ -105,20 +101,14 @@ class GroupNorm(_Affine, typed.GroupNorm):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        self.num_groups = settings.count("GroupNorm", "num_groups", num_groups)
-        self.num_channels = settings.count("GroupNorm", "num_channels", num_channels)
-        if num_channels % num_groups:
-            raise ArgumentError(
-                f"GroupNorm: num_groups must divide num_channels, got {num_groups} and "
-                f"{num_channels}."
-            )
-        self.epsilon = settings.number("GroupNorm", "epsilon", epsilon, least=0)
-        self.affine = settings.flag("GroupNorm", "affine", affine)
-        shape = (self.num_channels,)
-        self.gamma = init.maker("GroupNorm", init.Ones(), dtype, device)(shape) if affine else None
-        self.beta = init.maker("GroupNorm", init.Zeros(), dtype, device)(shape) if affine else None
+        place = "GroupNorm"
+        self.num_channels = count = settings.count(place, "num_channels", num_channels)
+        self.num_groups = settings.divisor(place, "num_groups", num_groups, "num_channels", count)
+        self.epsilon = settings.number(place, "epsilon", epsilon, least=0)
+        self.affine = settings.flag(place, "affine", affine)
+        self.gamma = init.maker(place, init.Ones(), dtype, device)((count,)) if affine else None
+        self.beta = init.maker(place, init.Zeros(), dtype, device)((count,)) if affine else None
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         inputs.channels("GroupNorm", x, self.num_channels)
         return norm.group_norm(x, self.num_groups, self.gamma, self.beta, self.epsilon)
@@ -156,7 +146,6 @@ class InstanceNorm(_Affine, typed.InstanceNorm):
             for start in (init.Ones(), init.Zeros())
         )
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         inputs.channels("InstanceNorm", x, self.num_channels)
         if x.ndim < 3:  # A single element would always become 0.
@@ -181,7 +170,6 @@ class LocalResponseNorm(Module):
     def __post_init__(self) -> None:
         norm.response_settings("LocalResponseNorm", self.size, self.alpha, self.beta, self.k)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return norm.local_response_norm(x, self.size, self.alpha, self.beta, self.k)
 
@@ -225,7 +213,6 @@ class BatchNorm(_Affine, typed.BatchNorm):
         self.momentum = settings.number("BatchNorm", "momentum", momentum, least=0, most=1)
         self.epsilon = settings.number("BatchNorm", "epsilon", epsilon, least=0)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.running_mean.is_frozen:
             mean, var = self.running_mean.value_sync(), self.running_var.value_sync()

@@ -2,7 +2,6 @@
 
 from burngen.base import Module
 from burngen.derive import module
-from burngen.nn.layer_errors import names_layer
 from burngen.tensor import Tensor
 from burngen.tensor.ops import patches, settings
 from burngen.tensor.ops.settings import Sizes
@@ -20,7 +19,6 @@ class PixelShuffle(Module):
     def __post_init__(self) -> None:
         settings.count("PixelShuffle", "upscale_factor", self.upscale_factor)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return patches.pixel_shuffle(x, self.upscale_factor)
 
@@ -34,7 +32,6 @@ class PixelUnshuffle(Module):
     def __post_init__(self) -> None:
         settings.count("PixelUnshuffle", "downscale_factor", self.downscale_factor)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return patches.pixel_unshuffle(x, self.downscale_factor)
 
@@ -58,7 +55,6 @@ class Unfold4d(Module):
             "Unfold4d", kernel_size, stride, padding, dilation
         )
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return patches.unfold4d(
             x, self.kernel_size, stride=self.stride, padding=self.padding, dilation=self.dilation
@@ -92,7 +88,6 @@ class Fold4d(Module):
             "Fold4d", kernel_size, stride, padding, dilation
         )
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return patches.fold4d(
             x,

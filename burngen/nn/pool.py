@@ -3,7 +3,6 @@
 from burngen.base import Module
 from burngen.core import field
 from burngen.derive import module
-from burngen.nn.layer_errors import names_layer
 from burngen.nn.ranks import PerAxis, Ranked, as_field
 from burngen.tensor import Tensor
 from burngen.tensor.ops import pool, settings
@@ -37,7 +36,6 @@ class _MaxPool(Ranked):
         self.kernel_size, self.stride, self.dilation = map(as_field, (size, step, spread))
         self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return _MAX[self._spatial_axes](
             x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
@@ -99,7 +97,6 @@ class _AvgPool(Ranked):
         self.count_include_pad = settings.flag(place, "count_include_pad", count_include_pad)
         self.ceil_mode = settings.flag(place, "ceil_mode", ceil_mode)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return _AVERAGE[self._spatial_axes](
             x,
@@ -146,7 +143,6 @@ class AdaptiveAvgPool1d(Module):
     def __init__(self, output_size: Sizes) -> None:
         (self.output_size,) = settings.counts("AdaptiveAvgPool1d", "output_size", output_size, 1)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return pool.adaptive_avg_pool1d(x, self.output_size)
 
@@ -164,6 +160,5 @@ class AdaptiveAvgPool2d(Module):
     def __init__(self, output_size: Sizes) -> None:
         self.output_size = settings.pair("AdaptiveAvgPool2d", "output_size", output_size)
 
-    @names_layer
     def forward(self, x: Tensor) -> Tensor:
         return pool.adaptive_avg_pool2d(x, self.output_size)

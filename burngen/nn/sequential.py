@@ -22,6 +22,8 @@ class Sequential(typed.Sequential):
 
     layers: list[Callable[[Any], Any]]
 
+    _passes_errors_on = True  # A member's complaint about its input keeps the member's name.
+
     def __init__(self, *layers: Callable[[Any], Any] | Sequence[Callable[[Any], Any]]) -> None:
         only = layers[0] if len(layers) == 1 else None
         items = only if isinstance(only, Sequence) and not callable(only) else layers

@@ -205,6 +205,26 @@ def test_mistakes_are_named(backend, call, error, text):
         call()
 
 
+def test_only_a_built_in_layer_takes_over_a_complaint():
+    class Own(nn.Linear):
+        def forward(self, x):
+            return F.glu(x)
+
+    class Wrapping(nn.Linear):
+        def forward(self, x):
+            return super().forward(x)
+
+    for layer, name in [
+        (nn.Sequential(F.glu), "glu"),
+        (nn.Sequential(nn.GLU()), "GLU"),
+        (Own(2, 2), "glu"),
+        (Wrapping(2, 2), "Wrapping"),
+        (nn.SwiGlu(2, 2), "SwiGlu"),
+    ]:
+        with pytest.raises(ShapeError, match=f"^{name}: expected"):
+            layer(zeros(1, 3))
+
+
 def test_a_layer_names_itself_when_devices_differ(jax):
     layers = nn.Linear(1, 1), nn.Conv2d(1, 1, 1), nn.BatchNorm(1), nn.LayerNorm(1), nn.PRelu()
     for layer in layers:

@@ -16,12 +16,24 @@ Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "vali
 """As `Sizes`, where an axis may also have a (before, after) pair."""
 Amount: TypeAlias = int | tuple[int, int]
 
+# Functions check their settings at each call, where making a union would take most of the time.
+_INTEGER = (int, np.integer)
+_REAL = (float, numbers.Real)
+_BOOL = (bool, np.bool_)
+
 
 def count(place: str, name: str, value: object, least: int = 1) -> int:
     """An integer of at least `least`."""
-    if isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least:
+    if isinstance(value, _INTEGER) and not isinstance(value, bool) and value >= least:
         return int(value)
     raise ArgumentError(f"{place}: {name} must be an integer of at least {least}, got {value!r}.")
+
+
+def divisor(place: str, name: str, value: object, whole_name: str, whole: int) -> int:
+    """A `count` that divides `whole`, which is the setting `whole_name`."""
+    if whole % (part := count(place, name, value)):
+        raise ArgumentError(f"{place}: {name} must divide {whole_name}, got {part} and {whole}.")
+    return part
 
 
 def counts(place: str, name: str, value: object, axes: int, least: int = 1) -> tuple[int, ...]:
@@ -64,7 +76,7 @@ def number(
     most: float = math.inf,
 ) -> float:
     """A finite real number within the given bounds."""
-    if isinstance(value, float | numbers.Real) and not isinstance(value, bool):
+    if isinstance(value, _REAL) and not isinstance(value, bool):
         real = float(value)
         if math.isfinite(real) and least <= real <= most and real > above:
             return real
@@ -76,14 +88,14 @@ def number(
 
 def flag(place: str, name: str, value: object) -> bool:
     """True or False, and nothing that is merely truthy."""
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, _BOOL):
         return bool(value)
     raise ArgumentError(f"{place}: {name} must be True or False, got {value!r}.")
 
 
 def integer(place: str, name: str, value: object) -> int:
     """An integer of either sign."""
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+    if isinstance(value, _INTEGER) and not isinstance(value, bool):
         return int(value)
     raise ArgumentError(f"{place}: {name} must be an integer, got {value!r}.")
 
