@@ -91,13 +91,6 @@ def evaluate(size: Dim, labels: Mapping[str, int]) -> int:
     return sum(count * math.prod(map(value, factors)) for count, factors in _terms(size))
 
 
-def product(sizes: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for size in sizes:
-        total = total * size
-    return total
-
-
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_least(b, a):
         return a
@@ -160,7 +153,7 @@ def _lowest(size: Dim) -> float:
     # With each label written as 1 + t, a polynomial with no negative term is least at t = 0.
     shifted: Dim = 0
     for count, factors in size.terms:
-        shifted = shifted + count * product(Size.of(label) + 1 for label in factors)
+        shifted = shifted + count * math.prod(Size.of(label) + 1 for label in factors)
     if any(count < 0 for count, factors in _terms(shifted) if factors):
         return -math.inf
     return sum(count for count, _ in size.terms)

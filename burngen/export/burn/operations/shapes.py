@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from burngen.backend.sizes import Dim, Size, at_least, product
+from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.burn.body import Body, ranked
 from burngen.export.burn.operations.common import (
     INT32,
@@ -51,7 +52,7 @@ def _regrouped(x: Expr, old: tuple[Dim, ...], new: tuple[Dim, ...], operation: s
         if new == (*old[:axis], 1, *old[axis:]):
             return ranked(x, "unsqueeze_dim", rank, axis)
         joined = old[axis : axis + len(old) - rank + 1] if len(old) > rank else ()
-        is_flat = new == (*old[:axis], product(joined), *old[axis + len(joined) :])
+        is_flat = new == (*old[:axis], math.prod(joined), *old[axis + len(joined) :])
         if is_flat and (1 not in joined or operation == "flatten"):
             return ranked(x, "flatten", rank, axis, axis + len(joined) - 1)
     for axis in range(len(old)):
