@@ -26,21 +26,6 @@ if TYPE_CHECKING:
     from burngen.backend import DeviceLike
     from burngen.tensor.dtypes import DTypeLike
 
-__all__ = [
-    "Constant",
-    "Initializer",
-    "KaimingNormal",
-    "KaimingUniform",
-    "Normal",
-    "Ones",
-    "Orthogonal",
-    "TruncatedNormal",
-    "Uniform",
-    "XavierNormal",
-    "XavierUniform",
-    "Zeros",
-]
-
 Shape = tuple[int, ...]
 
 
@@ -233,6 +218,9 @@ class Orthogonal(_Scaled):
         q *= self.gain * np.sign(np.diagonal(r))
         return np.ascontiguousarray(q if rows >= columns else q.T).reshape(shape)
 
+
+_KINDS: list[type] = [Initializer, *Initializer.__subclasses__(), *_Scaled.__subclasses__()]
+__all__ = sorted(kind.__name__ for kind in _KINDS if kind is not _Scaled)
 
 # Uniform within ±1 / sqrt(fan_in), as in Burn and PyTorch.
 DEFAULT = KaimingUniform(gain=1 / math.sqrt(3))

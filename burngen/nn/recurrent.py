@@ -111,25 +111,39 @@ class Lstm(typed.Lstm):
         state is that of the last real step.
         """
         gates = (self.input_gate, self.forget_gate, self.output_gate, self.cell_gate)
-        batch = _expect_sequence("Lstm", x, self.input_gate)
-        steps = Steps("Lstm", x, lengths)
+        x, steps = _sequences("Lstm", x, self.input_gate, lengths)
         # Padding shuts the input gate and opens the forget gate, so the cell keeps its value.
         projected = _project("Lstm", x, gates, steps, folded=4, pushes=[-1, 1, 0, 0])
         if state is None:
-            cell = hidden = Tensor.zeros((batch, self.d_hidden), projected.dtype, projected.device)
+            cell = hidden = _zero_state(projected, self.d_hidden)
         else:
-            _expect_state("Lstm", state, batch, self.d_hidden)
+            _expect_state("Lstm", state, x.shape[0], self.d_hidden)
             cell, hidden = state.cell, state.hidden
         out = recurrence.lstm(projected, _hidden_weights(gates), cell, hidden)
         hiddens = out[:-1].swapaxes(0, 1)
         return steps.cleared(hiddens), LstmState(cell=out[-1], hidden=steps.last(hiddens))
 
     def __pytorch__(self) -> list[TorchName]:
-        return _torch_names(_TORCH_LSTM)
+        return _torch_names("input_gate", "forget_gate", "cell_gate", "output_gate")
+
+
+class _Bidirectional(Module):
+    """A layer whose fields `forward` and `reverse` are its two directions."""
+
+    def __pytorch__(self) -> list[TorchName]:
+        return [
+            TorchName(
+                rule.name + suffix,
+                *(f"{direction}.{path}" for path in rule.paths),
+                transpose=rule.transpose,
+            )
+            for direction, suffix in (("forward", ""), ("reverse", "_reverse"))
+            for rule in getattr(self, direction).__pytorch__()
+        ]
 
 
 @module
-class BiLstm(typed.BiLstm):
+class BiLstm(_Bidirectional, typed.BiLstm):
     """An Lstm each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
 
     The fields are named `forward` and `reverse`, as in Burn. So this layer has no `forward`
@@ -164,18 +178,14 @@ class BiLstm(typed.BiLstm):
 
         Give a padded batch its `lengths` `[batch]`, or the reverse direction starts in the padding.
         """
-        batch = _expect_sequence("BiLstm", x, self.forward.input_gate)
+        x, steps = _sequences("BiLstm", x, self.forward.input_gate, lengths)
         starts: Sequence[LstmState | None] = (None, None)
         if state is not None:
-            _expect_state("BiLstm", state, 2, batch, self.d_hidden)
+            _expect_state("BiLstm", state, 2, x.shape[0], self.d_hidden)
             starts = [LstmState(state.cell[way], state.hidden[way]) for way in range(2)]
-        steps = Steps("BiLstm", x, lengths)
         (onward, end), (backward, start) = _both_ways(self, x, starts, steps)
         last = LstmState(stack([end.cell, start.cell]), stack([end.hidden, start.hidden]))
         return concat([onward, steps.reversed(backward)], 2), last
-
-    def __pytorch__(self) -> list[TorchName]:
-        return _torch_names_both_ways(_TORCH_LSTM)
 
 
 @module
@@ -223,23 +233,21 @@ class Gru(typed.Gru):
         state is then at its length less one.
         """
         gates, recall = (self.reset_gate, self.update_gate), self.new_gate.hidden_transform
-        batch = _expect_sequence("Gru", x, self.new_gate)
-        steps = Steps("Gru", x, lengths)
+        x, steps = _sequences("Gru", x, self.new_gate, lengths)
         projected = _project("Gru", x, (*gates, self.new_gate), steps, folded=2)
-        if state is None:
-            state = Tensor.zeros((batch, self.d_hidden), projected.dtype, projected.device)
-        expect("Gru", "a state", state, batch, self.d_hidden)
+        state = _zero_state(projected, self.d_hidden) if state is None else state
+        expect("Gru", "a state", state, x.shape[0], self.d_hidden)
         weights = (_hidden_weights(gates), recall.weight, recall.bias)
         out = recurrence.gru(projected, *weights, state, after=self.reset_after)
         return steps.cleared(out.swapaxes(0, 1))
 
     def __pytorch__(self) -> list[TorchName]:
         # PyTorch has no GRU that resets first: its weights would load, and compute something else.
-        return _torch_names(_TORCH_GRU) if self.reset_after else []
+        return _torch_names("reset_gate", "update_gate", "new_gate") if self.reset_after else []
 
 
 @module
-class BiGru(typed.BiGru):
+class BiGru(_Bidirectional, typed.BiGru):
     """A Gru each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
 
     Like BiLstm it has no `forward` method: write `layer(x)`. With `batch_first=False`, the length
@@ -286,15 +294,11 @@ class BiGru(typed.BiGru):
 
         Give a padded batch its `lengths` `[batch]`, or the reverse direction starts in the padding.
         """
-        x = _batch_first("BiGru", x, self.forward.new_gate, self.batch_first)
-        steps = Steps("BiGru", x, lengths)
+        x, steps = _sequences("BiGru", x, self.forward.new_gate, lengths, self.batch_first)
         onward, backward = _both_ways(self, x, _starts("BiGru", state, x, self.d_hidden), steps)
         out = concat([onward, steps.reversed(backward)], 2)
         last = stack([steps.last(onward), steps.last(backward)])
         return out if self.batch_first else out.swapaxes(0, 1), last
-
-    def __pytorch__(self) -> list[TorchName]:
-        return _torch_names_both_ways(_TORCH_GRU) if self.forward.reset_after else []
 
 
 @module
@@ -348,13 +352,11 @@ class Rnn(typed.Rnn):
         `lengths` `[batch]` counts each row's real steps. Outputs past them are 0, and the last
         state is that of the last real step.
         """
-        x = _batch_first("Rnn", x, self.gate, self.batch_first)
-        steps = Steps("Rnn", x, lengths)
+        x, steps = _sequences("Rnn", x, self.gate, lengths, self.batch_first)
         x = steps.reversed(x) if self.reverse else x
         # Padding pushes the gate far below zero. Left to run on, Relu's state could overflow.
         projected = _project("Rnn", x, [self.gate], steps, folded=1, pushes=[-1])
-        if state is None:
-            state = Tensor.zeros((x.shape[0], self.d_hidden), projected.dtype, projected.device)
+        state = _zero_state(projected, self.d_hidden) if state is None else state
         expect("Rnn", "a state", state, x.shape[0], self.d_hidden)
         relu, weight = _is_relu(self.hidden_activation), self.gate.hidden_transform.weight
         out = recurrence.rnn(projected, weight, state, relu=relu, clip=self.clip).swapaxes(0, 1)
@@ -363,11 +365,11 @@ class Rnn(typed.Rnn):
         return out if self.batch_first else out.swapaxes(0, 1), last
 
     def __pytorch__(self) -> list[TorchName]:
-        return _torch_names(["gate"])
+        return _torch_names("gate")
 
 
 @module
-class BiRnn(typed.BiRnn):
+class BiRnn(_Bidirectional, typed.BiRnn):
     """An Rnn each way, from `[batch, length, d_input]` to `[batch, length, 2 * d_hidden]`.
 
     The settings are Rnn's. Like BiLstm it has no `forward` method: write `layer(x)`.
@@ -415,14 +417,11 @@ class BiRnn(typed.BiRnn):
 
         Give a padded batch its `lengths` `[batch]`, or the reverse direction starts in the padding.
         """
-        x = _batch_first("BiRnn", x, self.forward.gate, self.batch_first)
-        steps, starts = Steps("BiRnn", x, lengths), _starts("BiRnn", state, x, self.d_hidden)
+        x, steps = _sequences("BiRnn", x, self.forward.gate, lengths, self.batch_first)
+        starts = _starts("BiRnn", state, x, self.d_hidden)
         (onward, end), (backward, start) = _both_ways(self, x, starts, steps)
         out = concat([onward, steps.reversed(backward)], 2)
         return out if self.batch_first else out.swapaxes(0, 1), stack([end, start])
-
-    def __pytorch__(self) -> list[TorchName]:
-        return _torch_names_both_ways(["gate"])
 
 
 def _is_relu(activation: Module) -> bool:
@@ -452,23 +451,22 @@ def _starts(place: str, state: Tensor | None, x: Tensor, d_hidden: int) -> list[
     return [state[0], state[1]]
 
 
-def _batch_first(place: str, x: Tensor, gate: GateController, already: bool) -> Tensor:
-    """The input, checked and with the batch first."""
-    if not already:
-        expect(place, "an input", x, "length", "batch", gate.input_transform.weight.shape[0])
-        x = x.swapaxes(0, 1)
-    _expect_sequence(place, x, gate)
-    return x
-
-
-def _expect_sequence(place: str, x: Tensor, gate: GateController) -> int:
-    """Check the input, and give the batch size."""
+def _sequences(
+    place: str, x: Tensor, gate: GateController, lengths: Lengths | None, batch_first: bool = True
+) -> tuple[Tensor, Steps]:
+    """The input, checked and with the batch first, and its steps."""
     weight = gate.input_transform.weight
-    batch, length, _ = expect(place, "an input", x, "batch", "length", weight.shape[0])
+    axes = ("batch", "length") if batch_first else ("length", "batch")
+    expect(place, "an input", x, *axes, weight.shape[0])
     expect_backend(place, "an input", x, weight)
-    if length == 0:
+    x = x if batch_first else x.swapaxes(0, 1)
+    if x.shape[1] == 0:
         raise ShapeError(f"{place}: expected one or more steps, got shape {x.shape}.")
-    return batch
+    return x, Steps(place, x, lengths)
+
+
+def _zero_state(projected: Tensor, d_hidden: int) -> Tensor:
+    return Tensor.zeros((projected.shape[1], d_hidden), projected.dtype, projected.device)
 
 
 def _expect_state(place: str, state: object, *shape: int) -> None:
@@ -521,23 +519,14 @@ def _hidden_weights(gates: Sequence[GateController]) -> Tensor:
     return concat([gate.hidden_transform.weight for gate in gates], 1)
 
 
-_TORCH_LSTM = ("input_gate", "forget_gate", "cell_gate", "output_gate")
-_TORCH_GRU = ("reset_gate", "update_gate", "new_gate")
-
-
-def _torch_names(gates: Sequence[str], suffix: str = "") -> list[TorchName]:
+def _torch_names(*gates: str) -> list[TorchName]:
     """The rules for one direction of a single-layer PyTorch RNN, LSTM or GRU with these gates."""
     return [
         TorchName(
-            f"{tensor}_{short}_l0{suffix}",
+            f"{tensor}_{short}_l0",
             *(f"{gate}.{transform}.{tensor}" for gate in gates),
             transpose=tensor == "weight",
         )
         for tensor in ("weight", "bias")
         for short, transform in (("ih", "input_transform"), ("hh", "hidden_transform"))
     ]
-
-
-def _torch_names_both_ways(gates: Sequence[str]) -> list[TorchName]:
-    onward = _torch_names([f"forward.{gate}" for gate in gates])
-    return onward + _torch_names([f"reverse.{gate}" for gate in gates], "_reverse")

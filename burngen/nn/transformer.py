@@ -19,24 +19,11 @@ from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 
 
-@module
-class TransformerEncoderLayer(typed.TransformerEncoderLayer):
-    """Self-attention, then a feed-forward block, on `[batch, length, d_model]`.
+class Block(Module):
+    """The base of the encoder's and the decoder's layer, which name their attentions and norms."""
 
-    By default `x = norm_1(x + mha(x))`, then `x = norm_2(x + pwff(x))`. With `norm_first` the
-    norms swap, as in Burn: `x += mha(norm_2(x))`, then `x += pwff(norm_1(x))`. Files in PyTorch's
-    layout account for that. Both branches end in dropout.
-
-    The activation is the exact Gelu unless given (PyTorch's default is `nn.Relu()`), and `epsilon`
-    is that of the norms.
-    """
-
-    mha: MultiHeadAttention
-    pwff: PositionWiseFeedForward
-    norm_1: LayerNorm
-    norm_2: LayerNorm
-    dropout: Dropout
-    norm_first: bool
+    _attentions: ClassVar[tuple[str, ...]]
+    _norms: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
@@ -54,14 +41,37 @@ class TransformerEncoderLayer(typed.TransformerEncoderLayer):
         device: DeviceLike | None = None,
     ) -> None:
         shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
-        self.mha = MultiHeadAttention(
-            d_model, n_heads, dropout, quiet_softmax=quiet_softmax, **shared
-        )
+        sizes = d_model, n_heads, dropout
+        for name in self._attentions:
+            setattr(self, name, MultiHeadAttention(*sizes, quiet_softmax=quiet_softmax, **shared))
         self.pwff = PositionWiseFeedForward(d_model, d_ff, dropout, activation=activation, **shared)
-        self.norm_1 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
-        self.norm_2 = LayerNorm(d_model, epsilon, dtype=dtype, device=device)
+        for name in self._norms:
+            setattr(self, name, LayerNorm(d_model, epsilon, dtype=dtype, device=device))
         self.dropout = Dropout(dropout)
-        self.norm_first = settings.flag("TransformerEncoderLayer", "norm_first", norm_first)
+        self.norm_first = settings.flag(type(self).__name__, "norm_first", norm_first)
+
+
+@module(init=False)
+class TransformerEncoderLayer(Block, typed.TransformerEncoderLayer):
+    """Self-attention, then a feed-forward block, on `[batch, length, d_model]`.
+
+    By default `x = norm_1(x + mha(x))`, then `x = norm_2(x + pwff(x))`. With `norm_first` the
+    norms swap, as in Burn: `x += mha(norm_2(x))`, then `x += pwff(norm_1(x))`. Files in PyTorch's
+    layout account for that. Both branches end in dropout.
+
+    The activation is the exact Gelu unless given (PyTorch's default is `nn.Relu()`), and `epsilon`
+    is that of the norms.
+    """
+
+    mha: MultiHeadAttention
+    pwff: PositionWiseFeedForward
+    norm_1: LayerNorm
+    norm_2: LayerNorm
+    dropout: Dropout
+    norm_first: bool
+
+    _attentions = ("mha",)
+    _norms = ("norm_1", "norm_2")
 
     def forward(
         self,

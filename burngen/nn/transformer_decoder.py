@@ -1,27 +1,22 @@
 """The transformer decoder, which also attends to an encoder's output."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from burngen.backend import DeviceLike
 from burngen.core import TorchName
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError
-from burngen.nn import init
 from burngen.nn.attention import MultiHeadAttention
 from burngen.nn.attention_cache import AttentionCache, one_for_each
 from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
 from burngen.nn.norm import LayerNorm
-from burngen.nn.transformer import Stack
+from burngen.nn.transformer import Block, Stack
 from burngen.tensor import Tensor
-from burngen.tensor.dtypes import DTypeLike
-from burngen.tensor.ops import settings
 
 
-@module
-class TransformerDecoderLayer(typed.TransformerDecoderLayer):
+@module(init=False)
+class TransformerDecoderLayer(Block, typed.TransformerDecoderLayer):
     """Self-attention, attention to `memory`, then a feed-forward block, each added to its input.
 
     By default `norm_1`, `norm_2` and `norm_3` follow the three sums. With `norm_first`, as in Burn,
@@ -38,32 +33,8 @@ class TransformerDecoderLayer(typed.TransformerDecoderLayer):
     dropout: Dropout
     norm_first: bool
 
-    def __init__(
-        self,
-        d_model: int,
-        d_ff: int,
-        n_heads: int,
-        dropout: float = 0.1,
-        norm_first: bool = False,
-        quiet_softmax: bool = False,
-        *,
-        activation: Callable[[Tensor], Tensor] | None = None,
-        epsilon: float = 1e-5,
-        initializer: init.Initializer = init.DEFAULT,
-        dtype: DTypeLike | None = None,
-        device: DeviceLike | None = None,
-    ) -> None:
-        shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
-        self.cross_attn, self.self_attn = (
-            MultiHeadAttention(d_model, n_heads, dropout, quiet_softmax=quiet_softmax, **shared)
-            for _ in range(2)
-        )
-        self.pwff = PositionWiseFeedForward(d_model, d_ff, dropout, activation=activation, **shared)
-        self.norm_1, self.norm_2, self.norm_3 = (
-            LayerNorm(d_model, epsilon, dtype=dtype, device=device) for _ in range(3)
-        )
-        self.dropout = Dropout(dropout)
-        self.norm_first = settings.flag("TransformerDecoderLayer", "norm_first", norm_first)
+    _attentions = ("cross_attn", "self_attn")
+    _norms = ("norm_1", "norm_2", "norm_3")
 
     def forward(
         self,
