@@ -10,11 +10,11 @@ from typing import TypeAlias
 from burngen.scaffold.classes import GAP, Class, annotation
 from burngen.scaffold.expressions import (
     ABSENT,
+    LIST,
+    TUPLE,
     Argument,
     Expression,
     InitCall,
-    Items,
-    Maybe,
     Variable,
 )
 from burngen.scaffold.parts import Block, Numbered, Part
@@ -44,11 +44,13 @@ class Constructor:
     Attributes:
         assignments: The expression for each field.
         optional: The fields that some blocks lack.
+        flags: For such a field that the class makes itself, the argument that asks for it.
     """
 
     def __init__(self, cls: Class, calls: Mapping[Block, InitCall]) -> None:
         self._cls, self._calls = cls, calls
         self.parameters: list[Parameter] = []
+        self.flags: dict[str, Variable] = {}
         values = {
             name: {b: self._made(b.fields[name]) for b in cls.blocks if name in b.fields}
             for name in cls.fields
@@ -73,8 +75,11 @@ class Constructor:
             return self._calls[part] if isinstance(part, Block) else part
         items = [self._made(item or GAP) for item in part.items]
         if part.is_tuple:
-            return Items(tuple((item, 1) for item in items), is_tuple=True)
-        return Items(tuple((item, len(list(run))) for item, run in itertools.groupby(items)))
+            return InitCall(TUPLE, tuple(Argument("", item) for item in items))
+        arguments: list[Argument] = []
+        for item, run in itertools.groupby(items):
+            arguments += Argument("", item), Argument("count", len(list(run)))
+        return InitCall(LIST, tuple(arguments))
 
     def _field(self, name: str, each: _Each) -> Expression:
         before = list(self.parameters)
@@ -83,7 +88,8 @@ class Constructor:
             return common
         if common is not ABSENT and self.parameters == before:
             flags = {block: block in each for block in self._cls.blocks}
-            return Maybe(common, self._variable(flags, name, name))
+            self.flags[name] = self._variable(flags, name, name)
+            return common
         # The blocks differ in more than sizes, so the caller makes the field.
         self.parameters = before
         kind = str(annotation(self._cls.fields[name]))
@@ -96,35 +102,17 @@ class Constructor:
         """What the expressions share, with variables where they differ. ABSENT if too little."""
         values: Sequence[Expression] = list(each.values())
         first = values[0]
-        if all(isinstance(one, InitCall) and _form(one) == _form(first) for one in values):
-            arguments = [
-                replace(
-                    argument,
-                    value=self._common(
-                        {block: one.arguments[at].value for block, one in each.items()},
-                        field,
-                        argument.name,
-                    ),
-                )
-                for at, argument in enumerate(first.arguments)
-            ]
-            if any(argument.value is ABSENT for argument in arguments):
-                return ABSENT
+        if len(set(map(_form, values))) > 1:
+            return ABSENT
+        if isinstance(first, InitCall):
+            arguments = []
+            for at, argument in enumerate(first.arguments):
+                given = {block: one.arguments[at].value for block, one in each.items()}
+                if (value := self._common(given, field, argument.name or hint)) is ABSENT:
+                    return ABSENT
+                arguments.append(replace(argument, value=value))
             notes = dict.fromkeys(note for one in values for note in one.notes)
             return InitCall(first.callee, tuple(arguments), tuple(notes))
-        if all(isinstance(one, Items) and _form(one) == _form(first) for one in values):
-            runs = [
-                (
-                    self._common({b: one.runs[at][0] for b, one in each.items()}, field, hint),
-                    self._common({b: one.runs[at][1] for b, one in each.items()}, field, "count"),
-                )
-                for at in range(len(first.runs))
-            ]
-            if any(item is ABSENT for item, _ in runs):
-                return ABSENT
-            return replace(first, runs=tuple(runs))
-        if any(isinstance(one, InitCall | Items) for one in values):
-            return ABSENT
         # An optional field may be met once, and still follow an argument of its own name.
         follows = any(one.name == hint and one.gives(each) for one in self.parameters)
         return self._variable(each, field, hint) if follows or len(set(values)) > 1 else first
@@ -152,16 +140,16 @@ class Constructor:
 
 def _sizes(each: _Each) -> int:
     first = next(iter(each.values()))
-    return sum(not one.keyword for one in first.arguments) if isinstance(first, InitCall) else 0
+    if not isinstance(first, InitCall) or first.callee in (TUPLE, LIST):
+        return 0
+    return sum(not one.keyword for one in first.arguments)
 
 
 def _form(expression: Expression) -> object:
-    match expression:
-        case InitCall(callee, arguments):
-            return callee, [argument.name for argument in arguments]
-        case Items(runs, is_tuple):
-            return len(runs), is_tuple
-    return None
+    """What a call is apart from its values. Anything else has no form."""
+    if not isinstance(expression, InitCall):
+        return None
+    return expression.callee, *(argument.name for argument in expression.arguments)
 
 
 def _literal_type(value: object) -> str:

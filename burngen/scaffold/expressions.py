@@ -13,6 +13,10 @@ WIDTH = 88
 ABSENT = object()
 """No value, where None is one."""
 
+TUPLE, LIST = "tuple", "list"
+"""Callees that are written as brackets. A list has two arguments for each run of equal items: the
+item and their count. An item's argument has no name."""
+
 Expression: TypeAlias = Any
 """One of the classes below, or a literal."""
 
@@ -37,37 +41,15 @@ class InitCall:
 
 
 @dataclass(frozen=True)
-class Items:
-    """A list, as runs of equal items with their counts, or a tuple, whose counts are all 1."""
-
-    runs: tuple[tuple[Expression, Expression], ...]
-    is_tuple: bool = False
-
-
-@dataclass(frozen=True)
 class Variable:
     name: str
 
 
-@dataclass(frozen=True)
-class Maybe:
-    """The value of an optional field, which is None unless `flag` is set."""
-
-    value: Expression
-    flag: Variable
-
-
 def notes_in(expression: Expression) -> Iterator[str]:
-    match expression:
-        case InitCall(_, arguments, notes):
-            yield from notes
-            for argument in arguments:
-                yield from notes_in(argument.value)
-        case Items(runs):
-            for item, _ in runs:
-                yield from notes_in(item)
-        case Maybe(value):
-            yield from notes_in(value)
+    if isinstance(expression, InitCall):
+        yield from expression.notes
+        for argument in expression.arguments:
+            yield from notes_in(argument.value)
 
 
 @dataclass(frozen=True)
@@ -110,6 +92,9 @@ def lines(text: Brackets | str, indent: int, *, broken: bool = False) -> list[st
 
 def spelled(expression: Expression) -> Brackets | str:
     match expression:
+        case InitCall(callee, arguments) if callee in (TUPLE, LIST):
+            values = [one.value for one in arguments]
+            return Brackets("(", [*map(spelled, values)], ")") if callee == TUPLE else _list(values)
         case InitCall(callee, arguments):
             given = [
                 around(f"{one.name}=" * one.keyword, spelled(one.value))
@@ -117,16 +102,6 @@ def spelled(expression: Expression) -> Brackets | str:
                 if one.value is not one.default
             ]
             return Brackets(f"{callee}(", given, ")")
-        case Items(runs, True):
-            return Brackets("(", [spelled(item) for item, _ in runs], ")")
-        case Items(((item, count),)) if count != 1:
-            return _repeated("[", item, count, "]")
-        case Items(runs):
-            items: list[Brackets | str] = []
-            for item, count in runs:
-                few = count in (1, 2)
-                items += [spelled(item)] * count if few else [_repeated("*(", item, count, ")")]
-            return Brackets("[", items, "]")
         case Variable(name):
             return name
         case dict():
@@ -135,6 +110,16 @@ def spelled(expression: Expression) -> Brackets | str:
         case str():
             return _quoted(expression)
     return repr(expression).replace("e-0", "e-")
+
+
+def _list(values: list[Expression]) -> Brackets:
+    runs = list(zip(values[::2], values[1::2], strict=True))
+    items: list[Brackets | str] = []
+    for item, count in runs:
+        if len(runs) == 1 and count != 1:
+            return _repeated("[", item, count, "]")
+        items += [spelled(item)] * count if count in (1, 2) else [_repeated("*(", item, count, ")")]
+    return Brackets("[", items, "]")
 
 
 def _repeated(opening: str, item: Expression, count: Expression, closing: str) -> Brackets:

@@ -25,7 +25,6 @@ from burngen.scaffold.expressions import (
     Argument,
     Brackets,
     InitCall,
-    Maybe,
     Variable,
     around,
     lines,
@@ -101,9 +100,9 @@ def _view(cls: Class, constructor: Constructor) -> _ClassView:
     for name, value in constructor.assignments.items():
         note = _joined(notes_in(value))
         margin = 8
-        if isinstance(value, Maybe):
-            body += [f"        self.{name} = None", f"        if {value.flag.name}:"]
-            value, margin = value.value, 12
+        if flag := constructor.flags.get(name):
+            body += [f"        self.{name} = None", f"        if {flag.name}:"]
+            margin = 12
         statement = lines(around(f"self.{name} = ", spelled(value)), margin)
         body += _commented(statement, note, "Likewise." if note == previous else note)
         previous = note
