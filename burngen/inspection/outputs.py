@@ -14,31 +14,6 @@ from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, TraceError
 
 
-class _Capture:
-    """A listener that appends each module's outputs to its list in `lists`, by its `id`."""
-
-    def __init__(self, modules: list[Any], lists: dict[int, list[Any]]) -> None:
-        self._lists = {id(module): lists.get(id(module)) for module in modules}
-        self._level, self.has_run = trace_level(), False
-
-    def __call__(self, module: Any, name: str, method: calls.Method) -> calls.Method:
-        if id(module) not in self._lists or name != calls.entry_of(type(module)):
-            return method
-        return functools.partial(self._run, module, method)
-
-    def _run(self, module: Any, method: calls.Method, /, *args: Any, **kwargs: Any) -> Any:
-        output, self.has_run = method(*args, **kwargs), True
-        if (outputs := self._lists[id(module)]) is not None:
-            if trace_level() != self._level:
-                raise TraceError(
-                    f"bg.capture: {type(module).__name__} runs under a JAX transform or in a "
-                    "compiled bg.scan, whose values cannot leave it. Open the capture inside that "
-                    "function, and return them."
-                )
-            outputs.append(output)
-        return output
-
-
 @contextmanager
 def capture(model: Any, glob: str | Iterable[str] = "*") -> Iterator[dict[str, list[Any]]]:
     """Within a `with` block, list by path what each matching module returns in this thread.
@@ -54,9 +29,9 @@ def capture(model: Any, glob: str | Iterable[str] = "*") -> Iterator[dict[str, l
     named = [(path, x) for path, x in modules if calls.entry_of(type(x))]
     chosen = tree.select([(path, (path, x)) for path, x in named], glob, "bg.capture")
     lists: dict[int, list[Any]] = {id(module): [] for _, module in chosen}
-    with recording([module for _, module in named], lists) as record:
+    with recording([module for _, module in named], lists) as ran:
         yield {path: lists[id(module)] for path, module in chosen}
-    if not record.has_run:
+    if not ran:
         raise ArgumentError(
             f"bg.capture: no part of this {type(model).__name__} ran in the block. Methods such as "
             "valid() give another module, so call them first and capture the result."
@@ -64,11 +39,32 @@ def capture(model: Any, glob: str | Iterable[str] = "*") -> Iterator[dict[str, l
 
 
 @contextmanager
-def recording(modules: list[Any], lists: dict[int, list[Any]]) -> Iterator[_Capture]:
-    """Append each output of one of `modules` to the list that its `id` has, if it has one."""
-    record = _Capture(modules, lists)
+def recording(modules: list[Any], lists: dict[int, list[Any]]) -> Iterator[set[int]]:
+    """Append each output of one of `modules` to the list that its `id` has, if it has one.
+
+    It gives the set in which it collects the `id` of each one that runs.
+    """
+    watched, ran, level = set(map(id, modules)), set[int](), trace_level()
+
+    def listener(module: Any, name: str, method: calls.Method) -> calls.Method:
+        is_watched = id(module) in watched and name == calls.entry_of(type(module))
+        return functools.partial(run, module, method) if is_watched else method
+
+    def run(module: Any, method: calls.Method, /, *args: Any, **kwargs: Any) -> Any:
+        output = method(*args, **kwargs)
+        ran.add(id(module))
+        if id(module) in lists:
+            if trace_level() != level:
+                raise TraceError(
+                    f"bg.capture: {type(module).__name__} runs under a JAX transform or in a "
+                    "compiled bg.scan, whose values cannot leave it. Open the capture inside that "
+                    "function, and return them."
+                )
+            lists[id(module)].append(output)
+        return output
+
     # A cached program runs no Python.
-    may_compile = "jax" in sys.modules and trace_level() is None
+    may_compile = "jax" in sys.modules and level is None
     uncompiled = sys.modules["jax"].disable_jit() if may_compile else nullcontext()
-    with uncompiled, calls.listening(record, modules):
-        yield record
+    with uncompiled, calls.listening(listener, modules):
+        yield ran
