@@ -1,9 +1,10 @@
 """Burn's bincode, which stores no names: it is read against a template of what to expect."""
 
+import functools
 import io
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -15,7 +16,7 @@ from burngen.record.faults import PastLimit, Unreadable, plain
 from burngen.record.ids import id_text, parse_id
 from burngen.record.limits import Limits
 from burngen.record.source import Source
-from burngen.record.stored import Stored
+from burngen.record.stored import Scale, Stored
 from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant, Version
 
 METADATA = ("float", "int", "format", "version", "settings")
@@ -40,6 +41,7 @@ def sniff(head: bytes) -> bool:
     return head[1 : 1 + head[0]] in (b"f32", b"f64", b"half::binary16::f16", b"half::bfloat::bf16")
 
 
+@functools.cache
 def _dtypes(version: Version) -> list[str]:
     return [name for name in _DTYPES if _DTYPE_SINCE.get(name, version) <= version]
 
@@ -105,7 +107,6 @@ class _Reader:
         self.metadata["settings"], *notes = self.metadata["settings"].split(" ")
         self.metadata |= dict(note.partition("=")[::2] for note in notes)
         self.version = _version(self.metadata)
-        self.dtypes = _dtypes(self.version)
 
     def node(self, template: Tree, path: str) -> Tree:
         self.path = path
@@ -176,7 +177,7 @@ class _Reader:
     def tensor(self) -> Stored:
         data = self.source.skip(self.varint())
         shape = [self.varint() for _ in range(self.count())]
-        dtype = self.choice(self.dtypes, "a dtype")
+        dtype = self.choice(_dtypes(self.version), "a dtype")
         if dtype == _OWN_SCHEME:
             bits, *block = (self.varint() for _ in range(self.count() + 1))
             scheme = burn_quantized.in_0_22(tuple(shape), bits, tuple(block))
@@ -228,58 +229,52 @@ def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
     # There is room for five strings only, which Burn does not check. Notes follow the last.
     notes = "".join(f" {key}={text}" for key, text in metadata.items() if key not in METADATA)
     header = (*(metadata[key] for key in METADATA[:-1]), metadata["settings"] + notes)
-    _Writer(file, _version(metadata)).node((*header, item))
+    _emit(file, (*header, item), _version(metadata))
 
 
-class _Writer:
-    def __init__(self, file: BinaryIO, version: Version) -> None:
-        self.file = file
-        self.version = version
-        self.dtypes = _dtypes(version)
+def _emit(file: BinaryIO, node: Tree, version: Version) -> None:
+    if isinstance(node, int | None):
+        file.write(_varint(node or 0))
+    elif isinstance(node, bytes | memoryview):
+        file.write(node)
+    else:
+        for part in _parts(node, version):
+            _emit(file, part, version)
 
-    def node(self, node: Tree) -> None:
-        match node:
-            case None:
-                self.file.write(b"\0")
-            case Stored():
-                self.tensor(node)
-            case int():
-                self.file.write(_varint(node))
-            case str():
-                self.file.write(_varint(len(data := node.encode())) + data)
-            case dict():
-                self.node(tuple(node.values()))
-            case tuple():
-                for member in node:
-                    self.node(member)
-            case list():
-                self.node((len(node), *node))
-            case Option(value, present):
-                self.node((1, value) if present else 0)
-            case Map(entries):
-                self.node(list(entries.items()))
-            case Variant(variants, index):
-                self.node((index, variants[index][1]))
-            case Changed():
-                self.node(node.at(self.version))
 
-    def tensor(self, tensor: Stored) -> None:
-        dtype = burn_tensors.dtype_name(tensor)
-        if tensor.id is not None:
-            self.node(id_text(tensor.id))
-        self.node(burn_tensors.byte_count(tensor, self.version))
-        for chunk in burn_tensors.chunks(tensor, self.version):
-            self.file.write(chunk)
-        scale = tensor.scale
-        if scale is not None and not burn_quantized.is_int8(scale):
-            dtype = _OWN_SCHEME
-        self.node((list(tensor.shape), self.dtypes.index(dtype)))
-        if scale is not None and dtype == _OWN_SCHEME:
-            self.node((len(scale.block), scale.bits, *scale.block))
-        elif dtype == "QFloat":
-            self.file.write(_INT8_0_19 if self.version >= (0, 19) else _INT8_0_18)
-        elif dtype == "Bool" and self.version >= (0, 21):
-            self.node(0)  # Native: a byte for each element.
+def _parts(node: Tree, version: Version) -> Iterable[Tree]:
+    """What bincode writes for `node`, one after another."""
+    match node:
+        case Stored():
+            id = () if node.id is None else (id_text(node.id),)
+            data = burn_tensors.encode(node, version)
+            dtype, *details = _dtype_parts(node.scale, data.dtype, version)
+            tag = _dtypes(version).index(dtype)
+            return *id, data.size, *data.chunks(), list(node.shape), tag, *details
+        case str():
+            return len(text := node.encode()), text
+        case dict():
+            return node.values()
+        case list():
+            return len(node), *node
+        case Option(value, present):
+            return (1, value) if present else (0,)
+        case Map(entries):
+            return len(entries), *entries.items()
+        case Variant(variants, index):
+            return index, variants[index][1]
+        case Changed():
+            return (node.at(version),)
+    return tuple(node)
+
+
+def _dtype_parts(scale: Scale | None, dtype: Any, version: Version) -> tuple[Any, ...]:
+    """The name of a tensor's dtype, and what follows its tag."""
+    if scale is None:
+        return ("Bool", 0) if dtype == {"Bool": "Native"} else (dtype,)
+    if burn_quantized.is_int8(scale):
+        return "QFloat", _INT8_0_19 if version >= (0, 19) else _INT8_0_18
+    return _OWN_SCHEME, len(scale.block), scale.bits, *scale.block
 
 
 def _varint(number: int) -> bytes:

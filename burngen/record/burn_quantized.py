@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from burngen.record.source import Span
 from burngen.record.stored import Scale, Stored
 from burngen.record.tree import Version
 from burngen.tensor.schemes import block_counts
+
+Chunks: TypeAlias = Callable[[], list[memoryview | bytes]]
+"""Reads a tensor, and gives the bytes to write."""
 
 # Symmetric int8 with one scale for the tensor. Burn 0.22 has other keys for the scale, but it
 # passes over those of 0.19, and the defaults of its own mean the same.
@@ -44,11 +47,23 @@ def is_int8(scale: Scale) -> bool:
     return scale.bits == 8 and not scale.block
 
 
-def spelled(shape: tuple[int, ...], scale: Scale, version: Version) -> dict[str, Any]:
-    """The scheme as the named formats spell it. Burn before 0.22 refuses all but plain int8."""
-    if is_int8(scale):
-        return _INT8_0_19 if version >= (0, 19) else _INT8_0_18
-    return in_0_22(shape, scale.bits, scale.block)
+def encode(tensor: Stored, scale: Scale, version: Version) -> tuple[dict[str, Any], int, Chunks]:
+    """The scheme, the size and the bytes. Burn before 0.22 refuses all but plain int8."""
+    if not is_int8(scale):
+        scheme = in_0_22(tensor.shape, scale.bits, scale.block)
+    else:
+        scheme = _INT8_0_19 if version >= (0, 19) else _INT8_0_18
+    padding = -tensor.size % 4 if scheme is _INT8_0_18 else 0
+    is_packed = _is_packed(tensor.shape, scale.bits)
+
+    def chunks() -> list[memoryview | bytes]:
+        values = tensor.read()
+        if is_packed:
+            values = values[..., ::2] & 15 | values[..., 1::2] << 4
+        return [raw_bytes(values), bytes(padding) + scale.factors.astype("<f4").tobytes()]
+
+    size = tensor.size // 2 if is_packed else tensor.size
+    return scheme, size + padding + scale.factors.nbytes, chunks
 
 
 def in_0_22(shape: tuple[int, ...], bits: int, block: tuple[int, ...]) -> dict[str, Any]:
@@ -69,25 +84,6 @@ def in_0_22(shape: tuple[int, ...], bits: int, block: tuple[int, ...]) -> dict[s
 def _is_packed(shape: tuple[int, ...], bits: int) -> bool:
     """Burn's backends disagree on rows that do not fill their words, so those stay unpacked."""
     return bits == 4 and bool(shape) and shape[-1] % 8 == 0
-
-
-def byte_count(tensor: Stored, scale: Scale, version: Version) -> int:
-    """How many bytes `chunks` will give."""
-    values = tensor.size // 2 if _is_packed(tensor.shape, scale.bits) else tensor.size
-    return values + _padding(tensor, scale, version) + scale.factors.nbytes
-
-
-def chunks(tensor: Stored, scale: Scale, version: Version) -> Iterator[memoryview | bytes]:
-    """The values, and then the scales."""
-    values = tensor.read()
-    if _is_packed(tensor.shape, scale.bits):
-        values = values[..., ::2] & 15 | values[..., 1::2] << 4
-    yield raw_bytes(values)
-    yield bytes(_padding(tensor, scale, version)) + scale.factors.astype("<f4").tobytes()
-
-
-def _padding(tensor: Stored, scale: Scale, version: Version) -> int:
-    return -tensor.size % 4 if version < (0, 19) and is_int8(scale) else 0
 
 
 def decode(data: Span, shape: tuple[int, ...], scheme: Any) -> Stored:

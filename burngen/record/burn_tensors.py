@@ -1,6 +1,7 @@
 """Burn's tensor data: a dtype, a shape and bytes. Every Burn format shares it."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,36 +16,24 @@ _DTYPES = {**NUMBER_TYPES, "Flex32": "float32", "Bool": "bool"}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items() if name != "Flex32"}
 
 
-def dtype_name(tensor: Stored, name: str = "a tensor") -> str:
-    """Burn's name for the type of `tensor`."""
+@dataclass(slots=True)
+class Encoded:
+    """A tensor as Burn stores it: its dtype as the named formats spell it, and `size` bytes."""
+
+    dtype: Any
+    size: int
+    chunks: burn_quantized.Chunks
+
+
+def encode(tensor: Stored, version: Version, name: str = "a tensor") -> Encoded:
+    """Describe `tensor` for that version of Burn, without reading it."""
     if tensor.scale is not None:
-        return "QFloat"
-    if tensor.dtype.name not in _NAMES:
+        scheme, size, chunks = burn_quantized.encode(tensor, tensor.scale, version)
+        return Encoded({"QFloat": scheme}, size, chunks)
+    if (dtype := _NAMES.get(tensor.dtype.name)) is None:
         raise Unwritable(f"{plain(name)} is {tensor.dtype.name}, which Burn's formats lack")
-    return _NAMES[tensor.dtype.name]
-
-
-def spelled_dtype(tensor: Stored, version: Version, name: str = "a tensor") -> object:
-    """The type of `tensor` as the named formats of that version of Burn spell it."""
-    dtype = dtype_name(tensor, name)
-    if tensor.scale is not None:
-        return {dtype: burn_quantized.spelled(tensor.shape, tensor.scale, version)}
-    return {dtype: "Native"} if dtype == "Bool" and version >= (0, 21) else dtype
-
-
-def byte_count(tensor: Stored, version: Version) -> int:
-    """How many bytes `chunks` will give."""
-    if tensor.scale is not None:
-        return burn_quantized.byte_count(tensor, tensor.scale, version)
-    return tensor.nbytes
-
-
-def chunks(tensor: Stored, version: Version) -> Iterator[memoryview | bytes]:
-    """The bytes that Burn stores for `tensor`."""
-    if tensor.scale is not None:
-        yield from burn_quantized.chunks(tensor, tensor.scale, version)
-    else:
-        yield raw_bytes(tensor.read())
+    spelled = {dtype: "Native"} if dtype == "Bool" and version >= (0, 21) else dtype
+    return Encoded(spelled, tensor.nbytes, lambda: [raw_bytes(tensor.read())])
 
 
 def decode(data: Span, shape: object, dtype: object) -> Stored:

@@ -109,10 +109,7 @@ def _scalar(name: str, scalar: Any) -> Stored:
 
 
 def write(
-    file: BinaryIO,
-    metadata: Mapping[str, str],
-    tensors: Mapping[str, Stored],
-    limits: Limits | None = None,
+    file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Stored], limits: Limits
 ) -> None:
     import cbor2
 
@@ -120,12 +117,13 @@ def write(
     if checksum.KEY in metadata:
         file, seal = checksum.sealing(file)
         tensors = {**tensors, checksum.TENSOR: seal}
+    data = {name: burn_tensors.encode(tensor, _BURN, name) for name, tensor in tensors.items()}
     entries, end = {}, 0
     for name, tensor in tensors.items():
         first = end + -end % _ALIGNMENT
-        end = first + burn_tensors.byte_count(tensor, _BURN)
+        end = first + data[name].size
         entries[name] = {
-            "dtype": burn_tensors.spelled_dtype(tensor, _BURN, name),
+            "dtype": data[name].dtype,
             "shape": tensor.shape,
             "data_offsets": (first, end),
             **({} if tensor.id is None else {"param_id": int(tensor.id)}),
@@ -136,12 +134,12 @@ def write(
     if scalars:
         table["scalars"] = {name: {"UInt": value} for name, value in sorted(scalars.items())}
     encoded = cbor2.dumps(table)
-    check(limits or Limits(), "header_bytes", _HEADER.size + len(encoded))
+    check(limits, "header_bytes", _HEADER.size + len(encoded))
     file.write(_HEADER.pack(_MAGIC, _VERSION, len(encoded)) + encoded)
 
     padding = -(_HEADER.size + len(encoded)) % _ALIGNMENT
-    for tensor in tensors.values():
+    for one in data.values():
         file.write(bytes(padding))
-        for chunk in burn_tensors.chunks(tensor, _BURN):
+        for chunk in one.chunks():
             file.write(chunk)
-        padding = -burn_tensors.byte_count(tensor, _BURN) % _ALIGNMENT
+        padding = -one.size % _ALIGNMENT

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from burngen.containers import entries
-from burngen.record import burn_tensors, named
+from burngen.record import named
+from burngen.record.burn_tensors import Encoded
 from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check, check_count
 from burngen.record.source import Source
@@ -99,8 +100,8 @@ def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree, *, pretty: bo
 def _pieces(node: Tree, line: str, version: Version) -> Iterator[str]:
     """The text of `node`. `line` starts a new line at its indentation, or is empty if compact."""
     node, inner = named.spelled(node, version), line and line + "  "
-    if isinstance(node, named.Data):
-        yield from _byte_pieces(burn_tensors.chunks(node.tensor, version), line, inner)
+    if isinstance(node, Encoded):
+        yield from _byte_pieces(node, line, inner)
     elif members := entries(node):
         opening, closing = "{}" if isinstance(node, dict) else "[]"
         for index, (name, member) in enumerate(members):
@@ -113,9 +114,9 @@ def _pieces(node: Tree, line: str, version: Version) -> Iterator[str]:
         yield json.dumps(node, ensure_ascii=False)
 
 
-def _byte_pieces(chunks: Iterator[memoryview | bytes], line: str, inner: str) -> Iterator[str]:
+def _byte_pieces(data: Encoded, line: str, inner: str) -> Iterator[str]:
     before, between = "[" + inner, "," + inner
-    for chunk in chunks:
+    for chunk in data.chunks():
         for start in range(0, len(chunk), _BYTES_AT_ONCE):
             run = chunk[start : start + _BYTES_AT_ONCE]
             yield before + between.join([_NUMERALS[byte] for byte in run])

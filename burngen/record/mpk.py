@@ -8,7 +8,8 @@ import struct
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
-from burngen.record import burn_tensors, named
+from burngen.record import named
+from burngen.record.burn_tensors import Encoded
 from burngen.record.faults import Unwritable
 from burngen.record.limits import check
 from burngen.record.source import Source
@@ -98,9 +99,9 @@ def _emit(file: BinaryIO, packer: Any, node: Tree, version: Version) -> None:
         file.write(packer.pack_array_header(len(node)))
         for member in node:
             _emit(file, packer, member, version)
-    elif isinstance(node, named.Data):
-        file.write(_bin_header(burn_tensors.byte_count(node.tensor, version)))
-        for chunk in burn_tensors.chunks(node.tensor, version):
+    elif isinstance(node, Encoded):
+        file.write(_bin_header(node.size))
+        for chunk in node.chunks():
             file.write(chunk)
     else:
         file.write(packer.pack(node))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from burngen.record import burn_tensors
@@ -16,13 +16,6 @@ from burngen.record.tree import Tree, Version, unmarked
 TOO_OLD = "Burn 0.13 or earlier wrote it. Save it again with Burn 0.14 to 0.16"
 
 
-@dataclass(frozen=True, slots=True)
-class Data:
-    """Stands for the bytes of a tensor while it is written."""
-
-    tensor: Stored
-
-
 def version_in(metadata: Mapping[str, str]) -> Version | None:
     """The version of Burn that a record names."""
     found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})\.", metadata.get("version", ""))
@@ -30,11 +23,11 @@ def version_in(metadata: Mapping[str, str]) -> Version | None:
 
 
 def spelled(node: Tree, version: Version) -> Any:
-    """The top level of `node` as it is written: a container, a scalar or `Data`."""
+    """The top level of `node` as it is written: a container, a scalar or `Encoded`."""
     if not isinstance(node := unmarked(node, version), Stored):
         return node
-    dtype = burn_tensors.spelled_dtype(node, version)
-    tensor = {"bytes": Data(node), "shape": node.shape, "dtype": dtype}
+    data = burn_tensors.encode(node, version)
+    tensor = {"bytes": data, "shape": node.shape, "dtype": data.dtype}
     return tensor if node.id is None else {"id": id_text(node.id), "param": tensor}
 
 

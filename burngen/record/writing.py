@@ -14,7 +14,7 @@ from burngen.containers import entries
 from burngen.errors import DTypeError, RecorderError
 from burngen.record import layouts, named
 from burngen.record.arrays import MAX_RANK, NDArray, cast, kind_of
-from burngen.record.burn_tensors import byte_count
+from burngen.record.burn_tensors import encode
 from burngen.record.choices import Choices, PathLike, Precision
 from burngen.record.faults import PastLimit, Unwritable, plain
 from burngen.record.formats import Kind
@@ -103,7 +103,7 @@ def _write_tree(
     with _output(target, kind) as file, _stream(file, choices) as counted:
         format.write_tree(counted, metadata, tree)
         if not format.is_text:
-            data = sum(byte_count(tensor, version) for tensor in tensors.values())
+            data = sum(encode(tensor, version).size for tensor in tensors.values())
             check(limits, "header_bytes", counted.size - data)
 
 

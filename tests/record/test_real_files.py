@@ -7,7 +7,7 @@ import pytest
 
 import burngen as bg
 from burngen import Module, Tensor, module, nn, record
-from burngen.record import bincode, burnpack, mpk
+from burngen.record import Limits
 from burngen.record.opening import open_record
 from burngen.record.outline import Outline
 from tests.interop.compare import content
@@ -108,8 +108,11 @@ def test_the_half_precision_joint_model_loads_and_goes_back_to_burn_0_21(fixture
 def test_decoding_and_encoding_gives_the_same_bytes(name, fixtures):
     path, again = fixtures / "burn" / name, io.BytesIO()
     with open_record(path, template=lambda: Outline(MNIST[name][0]()).tree) as contents:
-        codec = {"mpk": mpk, "bin": bincode, "bpk": burnpack}[contents.format.name]
-        codec.write(again, contents.metadata, contents.tree or contents.tensors)
+        metadata, format = contents.metadata, contents.format
+        if format.is_tree:
+            format.write_tree(again, metadata, contents.tree)
+        else:
+            format.write_tensors(again, metadata, contents.tensors, Limits())
     assert again.getvalue() == path.read_bytes()
 
 
