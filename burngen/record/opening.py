@@ -174,9 +174,9 @@ class _Opener:
         limits, key = self.choices.limits, self.choices.key
         source = Source(self._seekable(origin), limits, key)
         size = source.size
-        if is_gzipped := _is_gzipped(_head(source)):
+        if is_gzipped := _is_gzipped(source.head(HEAD)):
             source = Source(gunzipped(source.file, limits, sniffed), limits, key)
-        format = sniffed(_head(source))
+        format = sniffed(source.head(HEAD))
         contents = Contents(name, format, size, {}, layouts.Stated(), {}, is_gzipped=is_gzipped)
         if not format.has_names:
             source.template = self._template()
@@ -255,12 +255,6 @@ def _is_below(file: object) -> bool:
     if not isinstance(file, str) or not file.isprintable() or "\\" in file or ":" in file:
         return False
     return not file.startswith("/") and ".." not in PurePosixPath(file).parts
-
-
-def _head(source: Source) -> bytes:
-    head = source.file.read(HEAD)
-    source.file.seek(0)
-    return head
 
 
 def _is_gzipped(head: bytes) -> bool:

@@ -1,7 +1,6 @@
 """What `torch.save` writes, read without PyTorch and without running code from the file."""
 
 import re
-from functools import partial
 
 from burngen.record.source import Source
 from burngen.record.stored import Stored
@@ -20,10 +19,6 @@ def sniff(head: bytes) -> bool:
 
 def read(source: Source) -> tuple[dict[str, str], dict[str, Stored]]:
     """No metadata, and the tensors below the source's key, by dotted path."""
-    from burngen.record.pytorch_archive import Archive  # Zip and pickle are slow to import.
+    from burngen.record.pytorch_archive import tensors_in  # Zip and pickle are slow to import.
 
-    archive = Archive(source.file, source.limits, source.key)
-    return {}, {
-        path: Stored.deferred(view.shape, view.dtype, partial(archive.read, path))
-        for path, view in archive.views.items()
-    } | {path: Stored.unreadable((), problem) for path, problem in archive.lacking.items()}
+    return {}, tensors_in(source)

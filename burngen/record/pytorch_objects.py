@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from burngen.record.arrays import MAX_RANK, dtype_named
 from burngen.record.faults import Unreadable, plain
 from burngen.record.limits import Limits, check
-from burngen.record.pytorch_pickle import Pairs, Refused
 
 SAVE_STATE_DICT = "In PyTorch, save the weights alone: torch.save(model.state_dict(), path)"
 
@@ -74,13 +73,28 @@ _UNSUPPORTED = {
 }
 
 
+@dataclass(eq=False, repr=False, slots=True)
+class Pairs:
+    """A dict, kept as (key, value) pairs so that no key from a file is ever hashed."""
+
+    items: list[Any] = field(default_factory=list)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Refused:
+    """Stands for an object that cannot be read, and for whatever is made of it."""
+
+    reason: str
+    is_tensor: bool = False
+
+
 class Storage(NamedTuple):
     """A run of elements, stored outside the pickle under `key`."""
 
     key: str
     dtype: np.dtype[Any]
     nbytes: int
-    start: int = 0  # In elements. Only the oldest files have storages within storages.
+    start: int  # In elements. Only the oldest files have storages within storages.
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +114,7 @@ class View:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-class TorchVocabulary:
+class Vocabulary:
     """Stand-ins for what `torch.save` names. Collects the storages that the pickle mentions.
 
     Args:
@@ -112,6 +126,7 @@ class TorchVocabulary:
         self._partial = partial
 
     def find(self, name: str) -> object:
+        """The stand-in for a dotted name, callable if the pickle may call it."""
         if name in _BUILDERS:
             return _BUILDERS[name]
         if name in _DTYPES:
@@ -121,40 +136,33 @@ class TorchVocabulary:
         for starts, problem in _UNSUPPORTED.items():
             if name.startswith(starts):
                 return Refused(problem, is_tensor=True)
-        what = (
-            f"the Python object {plain(name)}, as a whole pickled model does, and burngen runs no "
-            f"code from a file. {SAVE_STATE_DICT}"
-        )
-        if self._partial:
-            return Refused(f"it holds {what}")
-        raise Unreadable(
-            f"it holds {what}. If the weights lie beside that, pass PyTorchFileRecorder(key=...)"
+        return self._refused(
+            f"it holds the Python object {plain(name)}, as a whole pickled model does, and burngen "
+            f"runs no code from a file. {SAVE_STATE_DICT}",
+            ". If the weights lie beside that, pass PyTorchFileRecorder(key=...)",
         )
 
     def persistent(self, reference: Any) -> Storage | Refused:
+        """The stand-in for an object stored outside the pickle."""
         match reference:
             case ("storage", Refused() as refused, *_):
                 return refused
-            case ("module", *_) if self._partial:
-                return Refused(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
             case ("module", *_):
-                raise Unreadable(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
-            case ("storage", np.dtype() as dtype, str(key), _, count) | (
-                "storage",
-                np.dtype() as dtype,
-                str(key),
-                _,
-                count,
-                None | (_, _, _),
-            ):
-                storage = Storage(key, dtype, _natural(count) * dtype.itemsize)
-            case _:
-                raise ValueError("not a storage")
-        if self.storages.setdefault(key, storage).nbytes != storage.nbytes:
-            raise Unreadable(f"it gives two sizes for storage {plain(key)}")
-        if len(reference) == 6 and reference[5] is not None:
-            return storage._replace(start=_natural(reference[5][1]))
-        return storage
+                return self._refused(f"it holds a whole pickled model. {SAVE_STATE_DICT}")
+            case ("storage", _, _, _, _):  # Only the older container has a sixth item.
+                return self.persistent((*reference, None))
+            case ("storage", np.dtype() as dtype, str(key), _, count, None | (_, _, _) as part):
+                start = 0 if part is None else _natural(part[1])
+                storage = Storage(key, dtype, _natural(count) * dtype.itemsize, start)
+                if self.storages.setdefault(key, storage).nbytes != storage.nbytes:
+                    raise Unreadable(f"it gives two sizes for storage {plain(key)}")
+                return storage
+        raise ValueError("not a storage")
+
+    def _refused(self, reason: str, repair: str = "") -> Refused:
+        if not self._partial:
+            raise Unreadable(reason + repair)
+        return Refused(reason)
 
 
 def _natural(value: object) -> int:

@@ -8,11 +8,11 @@ import io
 import pickletools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check
+from burngen.record.pytorch_objects import Pairs, Refused, Vocabulary
 
 # One byte can ask for a whole Python object, so each instruction counts as this many. The default
 # limit then admits some 45,000 tensors, and stops a pickle of anything else within seconds.
@@ -28,31 +28,6 @@ _NUMBERS = re.compile(rb"(?:G.{8}|J.{4}|M.{2}|K.){%d}e" % _BATCH, re.DOTALL)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Pairs:
-    """A dict, kept as (key, value) pairs so that no key from a file is ever hashed."""
-
-    items: list[Any] = field(default_factory=list)
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Refused:
-    """Stands for an object that cannot be read, and for whatever is made of it."""
-
-    reason: str
-    is_tensor: bool = False
-
-
-class Vocabulary(Protocol):
-    """What the names in a pickle stand for."""
-
-    def find(self, name: str) -> object:
-        """The stand-in for a dotted name, callable if the pickle may call it."""
-
-    def persistent(self, reference: Any) -> object:
-        """The stand-in for an object stored outside the pickle."""
 
 
 def load(file: IO[bytes], size: int, vocabulary: Vocabulary, limits: Limits) -> Any:

@@ -40,6 +40,12 @@ class Source:
     def remaining(self) -> int:
         return self.size - self.position
 
+    def head(self, count: int) -> bytes:
+        """Up to `count` bytes that lie ahead, which are not consumed."""
+        data = self.file.read(count)
+        self.file.seek(self.position)
+        return data
+
     def take(self, count: int) -> bytes:
         """The next `count` bytes of structure."""
         self.expect(count)
