@@ -20,6 +20,7 @@ from burngen.base import Module
 from burngen.containers import join, leaves
 from burngen.core import calls, surgery, tree
 from burngen.core.builders import Rebuild
+from burngen.core.forward_errors import name_the_layer
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, DeviceError, ExportError
 from burngen.export.examples import (
@@ -73,6 +74,9 @@ def capture(
                 "stays on JAX. Keep it in a field, or make it in forward on x.device.",
                 error,
             ) from error
+        except Exception as error:
+            name_the_layer(error)  # As `model(x)` would, since this calls the method directly.
+            raise
         tracer = _Tracer(model, hosted, method, example)
         with calls.listening(tracer.listen, tracer.modules.values()):
             graph = tracer.explore()

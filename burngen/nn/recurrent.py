@@ -496,7 +496,8 @@ def _project(
     biases: list[Tensor | None] = []
     for at, gate in enumerate(gates):
         own, hidden = gate.input_transform, gate.hidden_transform
-        if not {type(own).forward, type(hidden).forward} <= {Linear.forward, LoraLinear.forward}:
+        others = {type(own), type(hidden)} - {Linear, LoraLinear}
+        if others and any(cls.forward not in (Linear.forward, LoraLinear.forward) for cls in others):
             raise ArgumentError(
                 f"{place}: reads the weights of its gates and never calls them, so their "
                 "transforms must be plain nn.Linear layers."
