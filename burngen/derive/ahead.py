@@ -13,8 +13,8 @@ from typing import Any
 
 from burngen.core.classes import declared
 from burngen.core.schema import Field, Kind, Schema
+from burngen.derive.inheritance import ClassBody, templates_of
 from burngen.derive.render import MEMBERS
-from burngen.derive.user_templates import UserTemplate
 from burngen.errors import DefinitionError
 from burngen.runtime import TypedRecord
 
@@ -43,6 +43,17 @@ def has_block(cls: type) -> bool:
     return "__templates__" in own or any(_is_generated(cls, name) for name in MEMBERS)
 
 
+def check_block(
+    cls: type, schema: Schema, body: ClassBody, frame: types.FrameType | None
+) -> Schema:
+    """The schema that the block of a module was generated for. Raises if the block is stale."""
+    schema = _as_generated(cls, schema)
+    _check_templates(cls, body)
+    check_not_shadowed(cls, frame, [*MEMBERS, *vars(cls).get("__derived__", ())])
+    _check_taken_over(cls)
+    return schema
+
+
 def _is_generated(cls: type, name: str) -> bool:
     member = vars(cls).get(name)
     if isinstance(member, type):
@@ -56,8 +67,8 @@ def record_kinds(record: type) -> dict[str, Kind | None]:
     return {name: _kind_of(hint) for name, hint in declared(record).items()}
 
 
-def as_generated(cls: type, schema: Schema) -> Schema:
-    """The schema that the methods of a module were generated for, which must still fit it."""
+def _as_generated(cls: type, schema: Schema) -> Schema:
+    """`schema` with the kinds that the record class notes, which must still fit the fields."""
     if not _is_generated(cls, "Record"):
         return schema
     kinds = record_kinds(vars(cls)["Record"])
@@ -84,7 +95,7 @@ def _kind_of(hint: Any) -> Kind | None:
     return next((extra for extra in typing.get_args(hint) if isinstance(extra, Kind)), None)
 
 
-def check_taken_over(cls: type) -> None:
+def _check_taken_over(cls: type) -> None:
     """Raise if the user has moved `visit` or `map` above the block, along with its decorator."""
     for name in itertools.takewhile("Record".__ne__, vars(cls)):
         if name in ("visit", "map") and _is_generated(cls, name):
@@ -94,10 +105,10 @@ def check_taken_over(cls: type) -> None:
             )
 
 
-def check_templates(cls: type, templates: Iterable[UserTemplate]) -> None:
+def _check_templates(cls: type, body: ClassBody) -> None:
     """Raise if a user's template was added, removed or edited. It need not have been shipped."""
     stamps = vars(cls).get("__templates__", ())
-    for template, stamp in itertools.zip_longest(templates, stamps, fillvalue=None):
+    for template, stamp in itertools.zip_longest(templates_of(cls, body), stamps):
         name = (stamp or "").rpartition("@")[0]
         is_listed = template is not None and template.spelled == name
         if not is_listed or (template and template.path.is_file() and template.stamp() != stamp):
@@ -118,7 +129,7 @@ def check_not_shadowed(cls: type, frame: types.FrameType | None, names: Iterable
     counts = collections.Counter(code.co_name for code in _inner(bodies[0]))
     for name in names:
         is_plain = isinstance(vars(cls).get(name), types.FunctionType | classmethod)
-        if is_plain and counts[name] > 1 and not _overloads(cls, name):
+        if is_plain and counts[name] > 1 and not typing.get_overloads(vars(cls)[name]):
             raise DefinitionError(
                 f"{cls.__name__}.{name} is defined both by hand and in the generated block, and "
                 f"Python would keep only the later one. {_REPAIR}"
@@ -127,7 +138,3 @@ def check_not_shadowed(cls: type, frame: types.FrameType | None, names: Iterable
 
 def _inner(code: types.CodeType | None) -> list[types.CodeType]:
     return [one for one in (code.co_consts if code else ()) if isinstance(one, types.CodeType)]
-
-
-def _overloads(cls: type, name: str) -> bool:
-    return bool(typing.get_overloads(vars(cls)[name]))

@@ -13,15 +13,15 @@ from burngen.configs.base import Config
 from burngen.configs.fields import checked_fields, hash_of
 from burngen.configs.forms import Form
 from burngen.core.classes import annotations_of, declared, marker
-from burngen.core.schema import Field, Kind, Leaf, Options, Schema, field
+from burngen.core.schema import Options, field
 from burngen.derive.ahead import check_not_shadowed, stale
 from burngen.derive.config_types import FormReader, UndefinedName
 from burngen.derive.hints import Namespace, defining_frame
 from burngen.derive.install import install_members
+from burngen.derive.live import CONTAINERS
 from burngen.derive.pickling import DataclassFields, Membership
-from burngen.derive.recipe import Recipe
 from burngen.derive.reloading import reloadable
-from burngen.derive.render import CONFIG
+from burngen.derive.render import config_members
 from burngen.errors import DefinitionError
 
 T = TypeVar("T")
@@ -48,15 +48,15 @@ def config(cls: type[T], /) -> type[T]:
     members: dict[str, Any] = {} if vars(cls).get("__hash__") else {"__hash__": hash_of}
     has_no_repr = "__repr__" not in vars(cls)
     ahead = "__keys__" in vars(cls)
-    recipe = read_config(cls)
+    read_config(cls)
     if ahead:
         check_not_shadowed(cls, frame, _GENERATED)
-        if changed := set(vars(cls)["__keys__"]) ^ recipe.schema.by_name.keys():
+        if changed := set(vars(cls)["__keys__"]) ^ set(_keys(cls)):
             raise stale(cls, min(changed))
     fields = DataclassFields(vars(cls)["__dataclass_fields__"])
     owners = {name: base for base in reversed(cls.__mro__) for name in declared(base)}
     members |= {
-        "__burngen_source__": None if ahead else install_members(cls, recipe, {}),
+        "__burngen_source__": None if ahead else install_members(cls, config_members(cls), {}),
         "__burngen_forms__": _Forms(cls, frame),
         "__burngen_membership__": Membership(cls, Config),
         "__dataclass_fields__": fields,
@@ -69,8 +69,8 @@ def config(cls: type[T], /) -> type[T]:
     return cls
 
 
-def read_config(cls: Any) -> Recipe:
-    """Make `cls` a frozen dataclass, and say what to generate for it. Both readers call this."""
+def read_config(cls: Any) -> None:
+    """Make `cls` a frozen dataclass, and note which methods the user wrote. For both readers."""
     _check_class(cls)
     for name, hint in declared(cls).items():
         if marker(hint) != "KW_ONLY":
@@ -81,18 +81,19 @@ def read_config(cls: Any) -> Recipe:
         dataclasses.dataclass(cls, frozen=True)
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"{cls.__name__}: {error}.") from None
-    names = [one.name for one in dataclasses.fields(cls)]
-    base = getattr(cls, "__burngen_recipe__", None)
-    if base is not None and list(base.schema.by_name) == names:
-        written |= base.derives[CONFIG]  # As in a module, a base's method serves the same fields.
-    fields = tuple(Field(name, Leaf.CONSTANT, Kind.CONSTANT, Options()) for name in names)
-    recipe = cls.__burngen_recipe__ = Recipe(Schema(cls.__name__, fields), {CONFIG: written})
-    return recipe
+    base = next((one for one in cls.__mro__ if "__burngen_written__" in vars(one)), None)
+    if base is not None and _keys(base) == _keys(cls):
+        written |= base.__burngen_written__  # As in a module, its method serves the same fields.
+    cls.__burngen_written__ = written
+
+
+def _keys(cls: type) -> list[str]:
+    return [one.name for one in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
 
 
 def _check_class(cls: type) -> None:
     name, own = cls.__name__, declared(cls)
-    if hasattr(cls, "__burngen__") or issubclass(cls, tuple | list | dict | set):
+    if hasattr(cls, "__burngen__") or issubclass(cls, CONTAINERS):
         raise DefinitionError(
             f"{name} cannot be a config, because it is a module or a container. Make it a plain "
             "class, or a subclass of bg.Config."
@@ -101,14 +102,12 @@ def _check_class(cls: type) -> None:
         raise DefinitionError(f"{name} is a dataclass twice. Remove @dataclass: @config makes one.")
     for base in cls.__mro__[1:]:
         missed = [one for one in declared(base) if one not in own]
-        if missed and "__burngen_recipe__" not in vars(base):
+        if missed and "__burngen_written__" not in vars(base):
             raise DefinitionError(
                 f"{base.__name__}.{missed[0]} is declared without @config, so it would never be "
                 f"saved. Put @config above class {base.__name__}."
             )
-    inherited = (
-        {one.name for one in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else ()
-    )
+    inherited = _keys(cls)
     for attribute, value in vars(cls).items():
         if attribute not in own and (attribute in inherited or isinstance(value, Options)):
             raise DefinitionError(

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-import collections.abc
 import enum
+import functools
 import itertools
 import types
 import typing
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from burngen.configs.fields import is_config_class
 from burngen.configs.forms import Anything, Choice, Entries, Form, Items, Nested, Scalar, Union
-from burngen.derive.hints import MOST_PARTS, Namespace, Undefined, too_many_parts
+from burngen.derive.hints import (
+    MOST_PARTS,
+    Namespace,
+    Undefined,
+    is_reference,
+    too_many_parts,
+    unwrapped,
+)
 from burngen.errors import DefinitionError
 
 _SCALARS = (bool, int, float, str, types.NoneType)
@@ -26,46 +34,28 @@ class FormReader:
 
     def __init__(self, place: str, namespace: Namespace) -> None:
         self._place, self._namespace = place, namespace
-        self._depth = self._parts = 0
+        self._parts = 0
 
-    def read(self, hint: Any) -> Form:
-        if self._depth > 32:
+    def read(self, hint: Any, depth: int = 0) -> Form:
+        if depth > 32:
             raise DefinitionError(f"{self._place} has a type that contains itself. Use Any.")
         if self._parts > MOST_PARTS:
             raise too_many_parts(self._place)
         self._parts += 1
-        self._depth += 1
-        try:
-            return self._read(self._evaluated(hint))
-        finally:
-            self._depth -= 1
-
-    def _evaluated(self, hint: Any) -> Any:
-        hint = getattr(hint, "__forward_arg__", hint)
-        try:
-            value = eval(hint.strip(), {}, self._namespace) if isinstance(hint, str) else hint
-        except Exception:
-            value = Undefined
-        if value is Undefined:
+        if is_reference(hint := unwrapped(hint)):
+            return self.read(self._namespace.value_of(hint), depth + 1)
+        if hint is Undefined:
             raise UndefinedName(
                 f"{self._place} has a type that is not defined when the program runs. Import or "
                 "define it at the top level of the file, and not under TYPE_CHECKING."
             )
-        return value
+        return self._form(hint, functools.partial(self.read, depth=depth + 1))
 
-    def _read(self, hint: Any) -> Form:
+    def _form(self, hint: Any, read: Callable[[Any], Form]) -> Form:
         origin: Any = typing.get_origin(hint) or hint or types.NoneType
         args = typing.get_args(hint)
-        if isinstance(hint, str):
-            return self.read(hint)
-        if type(hint).__name__ == "TypeAliasType":
-            return self.read(hint.__value__)
-        if isinstance(hint, typing.NewType):
-            return self.read(hint.__supertype__)
-        if origin in (typing.Annotated, typing.Final) and args:
-            return self.read(args[0])
         if origin in (typing.Union, types.UnionType):
-            return self._union([self.read(arg) for arg in args])
+            return self._union([read(arg) for arg in args])
         if origin is typing.Literal and all(isinstance(x, (*_SCALARS, enum.Enum)) for x in args):
             return Choice(args)
         if origin is Any:
@@ -78,11 +68,11 @@ class FormReader:
         if origin is self._namespace.cls or is_config_class(origin):
             return Nested(origin)
         if origin is tuple and args and args[-1] is not ...:
-            return Items(tuple, tuple(map(self.read, args)), fixed=True)
-        if origin in (list, tuple, collections.abc.Sequence):
-            return Items(list if origin is list else tuple, (self.read(args[0] if args else Any),))
-        if origin in (dict, collections.abc.Mapping):
-            key, item = map(self.read, args if len(args) == 2 else (str, Any))
+            return Items(tuple, tuple(map(read, args)), fixed=True)
+        if origin in (list, tuple, Sequence):
+            return Items(list if origin is list else tuple, (read(args[0] if args else Any),))
+        if origin in (dict, Mapping):
+            key, item = map(read, args if len(args) == 2 else (str, Any))
             if isinstance(key, Scalar) and key.cls in (str, int):
                 return Entries(key, item)
         raise DefinitionError(

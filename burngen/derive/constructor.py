@@ -7,33 +7,32 @@ from collections.abc import Callable
 from typing import Any
 
 from burngen.core.classes import declared
-from burngen.core.schema import Options, Schema
-from burngen.derive.live import ClassBody
+from burngen.core.schema import Options
+from burngen.derive.inheritance import ClassBody, bodies_of
 from burngen.derive.reloading import reloadable
 from burngen.errors import DefinitionError
 
 
-def inherits_constructor(cls: type) -> bool:
-    """Whether `cls` adds no field to a base whose `__init__` the user wrote."""
+def needs_constructor(cls: type) -> bool:
+    """False if the user wrote `__init__`, in `cls` or in a base to which it adds no field."""
     inherited = cls.__init__  # type: ignore[misc]
     written = inherited is not object.__init__ and not hasattr(inherited, "__generated__")
-    return written and not declared(cls)
+    return "__init__" not in vars(cls) and (bool(declared(cls)) or not written)
 
 
-def make_constructor(cls: type, schema: Schema, body: ClassBody) -> Callable[..., None]:
-    bases = [base for base in reversed(cls.__mro__[1:]) if "__burngen_body__" in vars(base)]
+def make_constructor(cls: type, body: ClassBody) -> Callable[..., None]:
     hints: dict[str, Any] = {}
     arguments: dict[str, Options] = {}
     owners: dict[str, type] = {}
-    for one in (*(vars(base)["__burngen_body__"] for base in bases), body):
+    for one in bodies_of(cls, body):
         hints |= one.hints
         arguments |= one.arguments
         owners |= {field.name: one.namespace.cls for field in one.fields}
-    _check_order(schema.name, arguments)
+    _check_order(cls.__name__, arguments)
     specs = [
         (
             name,
-            Any if name in schema.by_name else dataclasses.InitVar,
+            Any if name in owners else dataclasses.InitVar,
             dataclasses.field(
                 default=options.default,
                 default_factory=options.default_factory,

@@ -12,18 +12,11 @@ from typing import Any, TypeVar, dataclass_transform, overload
 
 from burngen.base import Module
 from burngen.core.calls import hook
-from burngen.core.classes import check_no_engine
-from burngen.core.schema import Kind, Options, Schema, field, schema_of
-from burngen.derive.ahead import (
-    as_generated,
-    check_not_shadowed,
-    check_taken_over,
-    check_templates,
-    has_block,
-)
-from burngen.derive.constructor import inherits_constructor, make_constructor
-from burngen.derive.declare import recipe_of, templates_of
+from burngen.core.schema import Options, field, schema_of
+from burngen.derive.ahead import check_block, has_block
+from burngen.derive.constructor import make_constructor, needs_constructor
 from burngen.derive.hints import defining_frame
+from burngen.derive.inheritance import layout, templated_members
 from burngen.derive.install import (
     install_base,
     install_defaults,
@@ -35,8 +28,7 @@ from burngen.derive.live import read_class
 from burngen.derive.markers import between_markers
 from burngen.derive.overrides import check_overrides
 from burngen.derive.pickling import Membership
-from burngen.derive.recipe import Recipe
-from burngen.derive.render import CONFIG, MEMBERS, MODULE
+from burngen.derive.render import MEMBERS, config_members, module_members
 from burngen.derive.user_templates import templates_at
 from burngen.errors import ArgumentError, DefinitionError
 from burngen.tensor.advice import MODULE_HABITS, advise_on_attributes
@@ -73,11 +65,6 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
         raise DefinitionError(f"@module decorates a class, got {cls!r}. Write it as plain @module.")
     if cls is Module or "__burngen_body__" in vars(cls):
         return cls
-    if not cls.__dictoffset__ or issubclass(cls, tuple | list | dict | set):
-        raise DefinitionError(
-            f"{cls.__name__} cannot be a module, because it has __slots__ or is a container. "
-            "Make it a plain class, and keep containers in its fields."
-        )
     for name, one in vars(cls).get("__dataclass_fields__", {}).items():
         if isinstance(one.default, Options):
             raise DefinitionError(
@@ -88,21 +75,18 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
     names = frame.f_globals if frame else getattr(sys.modules.get(cls.__module__), "__dict__", {})
     # A notebook has no file, so its templates are looked for in the working directory.
     templates = templates_at(derive, Path(names.get("__file__") or "notebook").parent)
-    schema, body = read_class(cls, frame, templates)
     ahead = has_block(cls)
-    check_no_engine(cls)
-    if ahead:
-        live, schema = schema, as_generated(cls, schema)
-        check_templates(cls, templates_of(cls, body))
-        check_not_shadowed(cls, frame, [*MEMBERS, *vars(cls).get("__derived__", ())])
-        check_taken_over(cls)
-        if templates_of(cls, body) and _kinds(live) != _kinds(schema):
-            _render_templates_again(cls, recipe_of(cls, live, body), names)
-    keeps_init = not init or "__init__" in vars(cls) or inherits_constructor(cls)
+    live, body = read_class(cls, frame, templates)
+    schema = check_block(cls, live, body, frame) if ahead else live
+    if "__derived__" in vars(cls) and layout(schema.fields) != layout(live.fields):
+        # `gen` could not tell the kind of some field. The built-in members behave the same for
+        # either kind, but those of a user's template need not.
+        for name in vars(cls).keys() & vars(cls)["__derived__"]:
+            delattr(cls, name)
+        install_members(cls, templated_members(cls, live, body), names)
+    keeps_init = not (init and needs_constructor(cls))
     check_overrides(cls, schema)
-    members: dict[str, Any] = {}
-    if not keeps_init:
-        members["__init__"] = make_constructor(cls, schema, body)
+    members: dict[str, Any] = {} if keeps_init else {"__init__": make_constructor(cls, body)}
     if "__match_args__" not in vars(cls):
         members["__match_args__"] = tuple(
             one.name for one in schema.fields if one.options.init and not one.options.kw_only
@@ -112,13 +96,12 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
     if cls.__setattr__ is not Module.__setattr__:
         schema = dataclasses.replace(schema, has_own_setattr=True)
     # A block lacks a member if the user has since deleted their own, which is then generated here.
-    is_complete = (ahead and schema.custom == MEMBERS.keys()) or install_shipped(cls, schema)
-    text = None if is_complete else install_members(cls, recipe_of(cls, schema, body), names)
-    members |= {
-        "__burngen__": schema,
-        "__burngen_body__": body,
-        "__burngen_source__": text,
-    }
+    is_complete = (ahead and schema.custom.issuperset(MEMBERS)) or install_shipped(cls, schema)
+    text = None
+    if not is_complete:
+        sources = module_members(schema) | templated_members(cls, schema, body)
+        text = install_members(cls, sources, names)
+    members |= {"__burngen__": schema, "__burngen_body__": body, "__burngen_source__": text}
     for name, member in members.items():
         setattr(cls, name, member)
     link_record(cls)
@@ -128,22 +111,6 @@ def _decorate(cls: type[T], derive: Sequence[str], init: bool) -> type[T]:
     hook(cls)
     cls.__burngen_membership__ = Membership(cls, Module)  # type: ignore[attr-defined]
     return cls
-
-
-def _kinds(schema: Schema) -> list[Kind]:
-    return [one.kind for one in schema.fields]
-
-
-def _render_templates_again(cls: type, recipe: Recipe, names: dict[str, Any]) -> None:
-    """Replace what users' templates gave when `gen` could not tell the kind of some field.
-
-    The built-in members behave the same for either kind, but a user's template need not.
-    """
-    for name in vars(cls)["__derived__"]:
-        if name in vars(cls):
-            delattr(cls, name)
-    derives = {derive: kept for derive, kept in recipe.derives.items() if derive is not MODULE}
-    install_members(cls, dataclasses.replace(recipe, derives=derives), names)
 
 
 def source(target: object, /) -> str:
@@ -166,7 +133,7 @@ def _spliced_source(cls: type) -> str:
         found = None
     if found is not None:
         return found
-    if "__burngen_recipe__" in vars(cls):
-        return Recipe(vars(cls)["__burngen_recipe__"].schema, {CONFIG: frozenset()}).source()
-    absent = frozenset(MEMBERS.keys() - vars(cls).keys())
-    return Recipe(dataclasses.replace(schema_of(cls), custom=absent), {MODULE: absent}).source()
+    if "__burngen_written__" in vars(cls):
+        return "\n".join(config_members(cls, whole=True).values())
+    absent = frozenset(MEMBERS).difference(vars(cls))
+    return "\n".join(module_members(dataclasses.replace(schema_of(cls), custom=absent)).values())

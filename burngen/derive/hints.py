@@ -22,7 +22,6 @@ from burngen.core.schema import (
     ModuleType,
     TupleOf,
     param_of,
-    parts,
     union,
 )
 from burngen.core.state import RunningState
@@ -100,6 +99,14 @@ class Namespace(dict[str, Any]):
         """Let go of the locals that no annotation named."""
         self._nearby = {}
 
+    def value_of(self, reference: Any) -> Any:
+        """What a string or the alias of a `type` statement stands for, or else `Undefined`."""
+        try:
+            is_text = isinstance(reference, str)
+            return eval(reference.strip(), {}, self) if is_text else reference.__value__
+        except Exception:  # An annotation can raise whatever its expression does.
+            return Undefined
+
     def read(self, name: str, hint: Any) -> Annotation:
         """Classify the annotation of a field. Whatever cannot be understood is `Leaf.UNKNOWN`."""
         return _HintReader(self, name).read(hint, ())
@@ -115,28 +122,17 @@ class _HintReader:
         self._parts += 1
         if hint is Huge or self._parts > MOST_PARTS:
             raise too_many_parts(f"{self._namespace.cls.__name__}.{self._field}")
-        if isinstance(hint, typing.ForwardRef):
-            hint = hint.__forward_arg__
-        is_alias = type(hint).__name__ == "TypeAliasType"
-        if not (is_alias or isinstance(hint, str)):
+        if not is_reference(hint := unwrapped(hint)):
             return self._read_type(hint, inside)
         if hint in inside:
             return Leaf.UNKNOWN  # A recursive alias.
-        try:
-            value = hint.__value__ if is_alias else eval(hint.strip(), {}, self._namespace)
-        except Exception:
-            return Leaf.UNKNOWN
-        return self.read(value, (*inside, hint))
+        return self.read(self._namespace.value_of(hint), (*inside, hint))
 
     def _read_type(self, hint: Any, inside: tuple[Any, ...]) -> Annotation:
         origin: Any = typing.get_origin(hint) or hint
         raw = typing.get_args(hint)
         if origin is typing.Literal:
             return union(Leaf.NONE if value is None else Leaf.CONSTANT for value in raw)
-        if origin is typing.Annotated or origin is typing.Final:
-            return self.read(raw[0], inside) if raw else Leaf.UNKNOWN
-        if isinstance(origin, typing.NewType):
-            return self.read(origin.__supertype__, inside)
         if origin is None or origin is types.NoneType:
             return Leaf.NONE
         args = [self.read(arg, inside) for arg in raw if arg is not ...]
@@ -165,6 +161,19 @@ class _HintReader:
         return Leaf.UNKNOWN
 
 
+def unwrapped(hint: Any) -> Any:
+    """`hint` without the forms around it that make no difference to a value."""
+    if typing.get_origin(hint) in (typing.Annotated, typing.Final):
+        return unwrapped(typing.get_args(hint)[0])
+    if isinstance(hint, typing.NewType):
+        return unwrapped(hint.__supertype__)
+    return hint.__forward_arg__ if isinstance(hint, typing.ForwardRef) else hint
+
+
+def is_reference(hint: Any) -> bool:
+    return isinstance(hint, str) or type(hint).__name__ == "TypeAliasType"
+
+
 def defining_frame(cls: type) -> types.FrameType | None:
     """The frame that ran the class statement, whose names the annotations mean."""
     scope = cls.__qualname__.rpartition(".")[0].removesuffix(".<locals>") or "<module>"
@@ -181,7 +190,3 @@ def _is_type(name: str, value: object, fields: Mapping[str, Any]) -> bool:
     """Whether a class attribute may be what an annotation means by its name."""
     is_method = isinstance(value, types.FunctionType | property | classmethod | staticmethod)
     return name not in fields and not is_method
-
-
-def is_resolved(annotation: Annotation) -> bool:
-    return Leaf.UNKNOWN not in parts(annotation)

@@ -21,8 +21,8 @@ from burngen.configs.base import Config
 from burngen.core.assignment import Unassigned
 from burngen.core.schema import Schema
 from burngen.derive.ahead import record_kinds
-from burngen.derive.recipe import Recipe
-from burngen.derive.render import CONFIG, CONFIG_MEMBERS, MEMBERS
+from burngen.derive.inheritance import layout
+from burngen.derive.render import CONFIG_MEMBERS, MEMBERS
 from burngen.derive.resources import folder
 
 _NOT_COPIED = {
@@ -43,16 +43,15 @@ _NOT_COPIED = {
 _OF_THE_STATEMENT = {"__classcell__", "__classdictcell__", "__qualname__"}
 
 
-def install_members(cls: type, recipe: Recipe, names: dict[str, Any]) -> str:
-    """Generate the members of `cls` and return their source. `names` are its file's globals."""
-    base, own = (Config, CONFIG_MEMBERS) if CONFIG in recipe.derives else (Module, MEMBERS)
-    members = recipe.members()
+def install_members(cls: type, members: dict[str, str], names: dict[str, Any]) -> str:
+    """Give `cls` the members with these sources, and return the whole. `names` are its globals."""
+    base, own = (Config, CONFIG_MEMBERS) if "__keys__" in members else (Module, MEMBERS)
     text = "\n".join(members.values())
     built_in = "\n".join(source for name, source in members.items() if name in own)
     file = _register(cls, text)
     namespace: dict[str, Any] = {"_bg": runtime, "__name__": cls.__module__}
     exec(compile(built_in, file, "exec", dont_inherit=True), namespace)
-    for name in own.keys() & namespace.keys():
+    for name in namespace.keys() & own:
         _put(cls, name, _named(cls, name, namespace[name]), base)
     if text != built_in:
         # The blank lines keep the numbers that the lines have in `text`.
@@ -67,10 +66,10 @@ def install_shipped(cls: type, schema: Schema) -> bool:
     """
     is_layer = cls.__module__.startswith("burngen.nn.")
     members = vars(_shipped(cls.__module__).get(cls.__name__, object)) if is_layer else {}
-    wanted = MEMBERS.keys() - schema.custom
+    wanted = set(MEMBERS) - schema.custom
     if "Record" not in members or members.keys() & MEMBERS != wanted:
         return False
-    if list(record_kinds(members["Record"]).items()) != [(x.name, x.kind) for x in schema.fields]:
+    if list(record_kinds(members["Record"]).items()) != layout(schema.fields):
         return False
     for name in filter(wanted.__contains__, MEMBERS):
         _put(cls, name, members[name], Module)

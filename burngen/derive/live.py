@@ -1,14 +1,16 @@
-"""The reader of live classes: from a class object to its schema."""
+"""From a class object to its schema. The reader of source files ends here too."""
 
 from __future__ import annotations
 
 import dataclasses
+import keyword
 import types
 from collections.abc import Collection
 from dataclasses import MISSING
 from typing import Any
 
-from burngen.core.classes import check_no_fields, declared, marker
+from burngen.base import RESERVED
+from burngen.core.classes import ENGINE, check_no_engine, check_no_fields, declared, marker
 from burngen.core.schema import (
     Annotation,
     Field,
@@ -16,82 +18,82 @@ from burngen.core.schema import (
     ModuleType,
     Options,
     Schema,
+    classify,
     parts,
 )
 from burngen.core.tensors import tracked_twin
 from burngen.core.undeclared import check_class_attribute, has_params
-from burngen.derive.declare import Declared, combine, declare_field
-from burngen.derive.hints import Namespace, is_resolved
+from burngen.derive.hints import Namespace
+from burngen.derive.inheritance import ClassBody, combine, decorated_bases
 from burngen.derive.user_templates import UserTemplate
 from burngen.errors import DefinitionError
 from burngen.tensor import Tensor
 
-
-@dataclasses.dataclass(frozen=True)
-class ClassBody(Declared):
-    """The body of a live class, with what it takes to read its annotations again later."""
-
-    namespace: Namespace
-    arguments: dict[str, Options]
-    """What the body adds to the constructor, in order: its fields and each `InitVar`."""
-    hints: dict[str, Any]
-    """Its annotations. From Python 3.14, cloudpickle drops those of the class itself."""
-
-    def reread(self) -> dict[str, Annotation]:
-        return {
-            field.name: field.annotation
-            if is_resolved(field.annotation) or field.name not in self.hints
-            else self.namespace.read(field.name, self.hints[field.name])
-            for field in self.fields
-        }
+CONTAINERS = (tuple, list, dict, set)
 
 
 def read_class(
-    cls: type, frame: types.FrameType | None, templates: tuple[UserTemplate, ...] = ()
+    cls: type, frame: types.FrameType | None, templates: tuple[UserTemplate, ...]
 ) -> tuple[Schema, ClassBody]:
     """Read `cls`, whose class statement is running in `frame`."""
-    ancestors = _ancestors(cls)
-    bases = [body for body, _ in ancestors]
+    _check_class(cls)
     hints = declared(cls)
     namespace = Namespace(cls, hints, frame)
     arguments = _arguments(cls, hints)
     fields = [
-        declare_field(cls.__name__, name, namespace.read(name, hints[name]), options)
+        _field(cls, name, namespace.read(name, hints[name]), options)
         for name, options in arguments.items()
         if marker(hints[name]) is None
     ]
     namespace.release()
-    inherited = {field.name: field for base in reversed(bases) for field in base.fields}
+    bases = reversed(decorated_bases(cls).values())
+    inherited = {field.name: field for base in bases for field in base.fields}
     for name, value in vars(cls).items():
         if name in inherited and name not in hints:
             fields.append(_with_new_default(cls, inherited[name]))
         elif name not in hints and not name.startswith("__"):
             _check_class_attribute(cls, name, value)
-    for field in fields:
-        _check_declaration(cls, field.name)
     arguments |= {field.name: field.options for field in fields}
     # What `burngen gen` rendered from a template is not the user's, and is not inherited.
     written = vars(cls).keys() - hints.keys() - set(vars(cls).get("__derived__", ()))
     body = ClassBody(tuple(fields), frozenset(written), templates, namespace, arguments, hints)
-
-    def reread() -> dict[str, Annotation]:
-        return {k: v for one in reversed([body, *bases]) for k, v in one.reread().items()}
-
-    schema = combine(cls.__name__, body, ancestors)
+    schema = combine(cls, body)
     for base in cls.__mro__[1:-1]:
         if not hasattr(base, "__burngen__"):
             _check_mixin(base, schema.by_name)
-    return dataclasses.replace(schema, reread=reread), body
+    return schema, body
 
 
-def _ancestors(cls: type) -> list[tuple[ClassBody, Schema]]:
-    bodies = []
+def _check_class(cls: type) -> None:
+    is_container = issubclass(cls, CONTAINERS)
+    if is_container or not cls.__dictoffset__:
+        cause = "is a container" if is_container else "has __slots__"
+        raise DefinitionError(
+            f"{cls.__name__} cannot be a module, because it {cause}. Make it a plain class, and "
+            "keep containers in its fields."
+        )
+    check_no_engine(cls)
     for base in cls.__mro__[1:]:
-        if "__burngen_body__" in vars(base):
-            bodies.append((vars(base)["__burngen_body__"], vars(base)["__burngen__"]))
-        elif hasattr(base, "__burngen__"):
+        if hasattr(base, "__burngen__") and "__burngen_body__" not in vars(base):
             check_no_fields(base)
-    return bodies
+
+
+def _field(cls: type, name: str, annotation: Annotation, options: Options) -> Field:
+    """Classify one annotated name of `cls`."""
+    owner = cls.__name__
+    if name in RESERVED or name in (*ENGINE, "__burngen__", "__inference__", "_bg"):
+        raise DefinitionError(
+            f"{owner}.{name} has the name of a Module method, which it would hide. "
+            f"Rename the field, for example to {name.strip('_')}_."
+        )
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise DefinitionError(f"{owner} has a field named {name!r}. Use a Python identifier.")
+    if isinstance(vars(cls).get(name), types.MemberDescriptorType | property):
+        raise DefinitionError(
+            f"{owner}.{name} is both a field and a slot or property. Remove it from __slots__, or "
+            "drop the annotation."
+        )
+    return classify(owner, name, annotation, options)
 
 
 def _check_mixin(mixin: type, fields: Collection[str]) -> None:
@@ -155,7 +157,7 @@ def _with_new_default(cls: type, field: Field) -> Field:
         new = dataclasses.replace(
             field.options, default=new.default, default_factory=new.default_factory
         )
-    return declare_field(cls.__name__, field.name, field.annotation, new)
+    return _field(cls, field.name, field.annotation, new)
 
 
 def _check_class_attribute(cls: type, name: str, value: Any) -> None:
@@ -164,11 +166,3 @@ def _check_class_attribute(cls: type, name: str, value: Any) -> None:
             f"{cls.__name__}.{name} is a field without an annotation. Write `{name}: Type = ...`."
         )
     check_class_attribute(cls, name, value)
-
-
-def _check_declaration(cls: type, name: str) -> None:
-    if isinstance(vars(cls).get(name), types.MemberDescriptorType | property):
-        raise DefinitionError(
-            f"{cls.__name__}.{name} is both a field and a slot or property. Remove it from "
-            "__slots__, or drop the annotation."
-        )

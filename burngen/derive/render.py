@@ -1,32 +1,24 @@
-"""The built-in derives: their templates in `templates/`, and what those see of a class."""
+"""The source of the built-in members: what the files in `templates/` see of a class."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from burngen.core.schema import Field, Kind, UnionOf
+from burngen.core.schema import Field, Kind, Schema, UnionOf
 from burngen.derive.markers import OVERRIDES
-from burngen.derive.recipe import Derive, Recipe
 from burngen.derive.resources import template_environment
 
-MEMBERS = {
-    "Record": "record",
-    "visit": "visit",
-    "map": "map",
-    "collect_devices": "collect_devices",
-    "into_record": "into_record",
-    "load_record": "load_record",
-}
-"""Each member of a module, in the order of the output, with the stem of its template."""
-CONFIG_MEMBERS = {"__keys__": "keys", "to_dict": "to_dict", "from_dict": "from_dict"}
-_STAMP_MEMBERS = {"__templates__": "stamp", "__derived__": "derived"}
-BUILT_IN_NAMES = frozenset([*MEMBERS, *CONFIG_MEMBERS, *_STAMP_MEMBERS])
+MEMBERS = ("Record", "visit", "map", "collect_devices", "into_record", "load_record")
+"""Each member of a module, in the order of the output."""
+CONFIG_MEMBERS = ("__keys__", "to_dict", "from_dict")
+STAMP_MEMBERS = ("__templates__", "__derived__")
+BUILT_IN_NAMES = frozenset([*MEMBERS, *CONFIG_MEMBERS, *STAMP_MEMBERS])
 
 # Formatters allow 88 columns by default, and a class body takes four.
 _WIDTH = 84
@@ -34,41 +26,65 @@ _environment = functools.cache(template_environment)
 _WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 
-@dataclass(frozen=True)
-class _BuiltIn:
-    """A template in `templates/`, which gives one member."""
-
-    member: str
-    stem: str
-
-    def render(
-        self, context: Mapping[str, object], kept: frozenset[str], taken: Mapping[str, str]
-    ) -> dict[str, str]:
-        if self.member in kept:
-            return {}
-        template = _environment().get_template(f"{self.stem}.py.jinja")
-        return {self.member: _tidy(template.render(context))}
-
-
-def _templates(members: Mapping[str, str]) -> tuple[_BuiltIn, ...]:
-    return tuple(_BuiltIn(member, stem) for member, stem in members.items())
-
-
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _View:
     """A field as the templates see it, with every decision already made."""
 
     name: str
-    literal: str
-    item: str
-    record_type: str
-    child: bool
+    kind: str
+    """The name of its `Kind`, in lower case."""
     either: bool
     """Whether a child has several possible types, so that checkers cannot match its record."""
-    optional: bool
-    list: bool
-    constant: bool
-    mutable: bool
+    item: str
+    record_type: str
+
+
+def module_members(
+    schema: Schema, record_types: Mapping[str, str] | None = None, narrows_base: bool = False
+) -> dict[str, str]:
+    """The source of each member that the user has not written, unindented.
+
+    Args:
+        record_types: How a file spells the record of each field, for type checkers.
+        narrows_base: Whether to tell them that the record replaces that of a base on purpose.
+    """
+    types = record_types or {}
+    views = [_view(one, len(schema.lists) == 1, types.get(one.name)) for one in schema.fields]
+    holders = [view for view in views if view.name in schema.holders]
+    # What a hand-written member gives may be any record, so its counterparts take any.
+    returned = "_bg.Record" if "Record" in schema.custom else "Record"
+    return _render(
+        MEMBERS,
+        schema.custom,
+        returned=returned,
+        taken="_bg.Record" if "into_record" in schema.custom else returned,
+        overrides=OVERRIDES if narrows_base else "",
+        fields=views,
+        visited=[view for view in holders if view.kind != "tensor"],
+        holders=holders,
+    )
+
+
+def config_members(cls: Any, *, whole: bool = False) -> dict[str, str]:
+    """The source of each member of a config that the user has not written, or of every one."""
+    written = () if whole else cls.__burngen_written__
+    return _render(CONFIG_MEMBERS, written, fields=[one.name for one in dataclasses.fields(cls)])
+
+
+def stamp_members(stamps: Iterable[str], derived: Iterable[str]) -> dict[str, str]:
+    """The members that note what the users' templates were, and what they gave."""
+    literals = [json.dumps(stamp, ensure_ascii=False) for stamp in stamps]
+    return _render(STAMP_MEMBERS, (), stamps=literals, derived=derived)
+
+
+def _render(members: Iterable[str], written: Container[str], **context: object) -> dict[str, str]:
+    """Each member has a template of its own name."""
+    sources = {}
+    for name in members:
+        if name not in written:
+            template = _environment().get_template(f"{name.strip('_').lower()}.py.jinja")
+            sources[name] = _tidy(template.render(context))
+    return sources
 
 
 def _view(field: Field, only_list: bool, argument: str | None) -> _View:
@@ -78,54 +94,12 @@ def _view(field: Field, only_list: bool, argument: str | None) -> _View:
         record_type += f"[{argument}]" if fits else f"[\n        {argument}\n    ]"
     return _View(
         name=field.name,
-        literal=f'"{field.name}"',
+        kind=field.kind.name.lower(),
+        either=field.kind is Kind.CHILD and isinstance(field.annotation, UnionOf),
         # A type checker gives a loop variable one type, so each list needs its own.
         item="item" if only_list else f"{field.name}_item",
         record_type=record_type,
-        child=field.kind is Kind.CHILD,
-        either=field.kind is Kind.CHILD and isinstance(field.annotation, UnionOf),
-        optional=field.kind is Kind.OPTIONAL,
-        list=field.kind is Kind.LIST,
-        constant=field.kind is Kind.CONSTANT,
-        mutable=field.kind is Kind.MUTABLE,
     )
-
-
-def _module_view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object]:
-    schema, types = recipe.schema, recipe.record_types
-    lists = sum(field.kind is Kind.LIST for field in schema.fields)
-    views = [(one.kind, _view(one, lists == 1, types.get(one.name))) for one in schema.fields]
-    holders = [(kind, view) for kind, view in views if not kind.is_constant]
-    # What a hand-written member gives may be any record, so its counterparts take any.
-    returned = "_bg.Record" if "Record" in schema.custom else "Record"
-    return {
-        "returned": returned,
-        "taken": "_bg.Record" if "into_record" in schema.custom else returned,
-        "overrides": OVERRIDES if recipe.narrows_base else "",
-        "fields": [view for _, view in views],
-        "visited": [view for kind, view in holders if kind is not Kind.TENSOR],
-        "holders": [view for _, view in holders],
-    }
-
-
-def _config_view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object]:
-    return {"fields": list(recipe.schema.by_name)}
-
-
-MODULE = Derive(_templates(MEMBERS), _module_view)
-CONFIG = Derive(_templates(CONFIG_MEMBERS), _config_view)
-
-
-def stamping(stamps: Sequence[str]) -> Derive:
-    """The derive that follows users' templates, and notes what they were and what they gave."""
-
-    def view(recipe: Recipe, earlier: Mapping[str, str]) -> dict[str, object]:
-        return {
-            "stamps": [json.dumps(stamp, ensure_ascii=False) for stamp in stamps],
-            "derived": [member for member in earlier if member not in MEMBERS],
-        }
-
-    return Derive(_templates(_STAMP_MEMBERS), view)
 
 
 def _tidy(source: str) -> str:

@@ -10,7 +10,8 @@ import functools
 import heapq
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import StrictUndefined, Template, TemplateError, nodes, pass_context
@@ -26,6 +27,7 @@ _MULTIPLYING = {"*", "batch", "center", "expandtabs", "indent", "join", "ljust",
 _MULTIPLYING |= {"round", "slice", "to_bytes", "tojson", "translate", "wordwrap", "zfill"}
 _FORMATTING = {"%", "format", "format_map"}
 _WIDTHS = re.compile(r"%[^a-zA-Z%]*|:[^:}]*\}")
+_LINE_TAG = re.compile(r"\0(\d+)\0")
 
 
 class Runaway(TemplateError):
@@ -37,14 +39,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     intercepted_binops = frozenset(["*", "**", "%"])
 
-    def __init__(self, extensions: Iterable[Any] = ()) -> None:
+    def __init__(self) -> None:
         super().__init__(
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
             optimized=False,
-            extensions=list(extensions),
         )
         self._left = _BUDGET
         del self.globals["lipsum"]
@@ -52,12 +53,25 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # Jinja would compute a filter while it compiles, unless that takes the context.
         self.filters["<charged>"] = pass_context(lambda context, value: self._charged(value))
 
-    def render(self, text: str, context: Mapping[str, object]) -> str:
-        tree = _Charging().visit(self.parse(text))
+    def render(self, text: str | nodes.Template, context: Mapping[str, object]) -> str:
+        tree = _Charging().visit(self.parse(text) if isinstance(text, str) else text)
         template: Template = self.from_string(tree.set_environment(self))
         output = template.render(context)
         _check_size(len(output))
         return output
+
+    def line_of(self, text: str, context: Mapping[str, object], output_line: int) -> int:
+        """The line of a template that gave a line of its output, found by tagging each line."""
+        tree = self.parse(text)
+        for node in tree.find_all(nodes.TemplateData):
+            lines = enumerate(node.data.split("\n"), node.lineno)
+            node.data = "\n".join(line and f"{line}\0{number}\0" for number, line in lines)
+        with suppress(Exception):  # The tags can upset a template that examines its own text.
+            output = self.render(tree, context)
+            below = output.split("\n", output_line - 1)[-1]
+            if found := _LINE_TAG.findall(below)[:1] or _LINE_TAG.findall(output)[-1:]:
+                return int(found[0])
+        return 1
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         if not (isinstance(left, int | float) and isinstance(right, int | float)):

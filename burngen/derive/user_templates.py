@@ -3,37 +3,23 @@
 from __future__ import annotations
 
 import ast
-import functools
-import re
 import textwrap
 import traceback
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from burngen.base import Module
 from burngen.core.classes import marker
-from burngen.core.schema import Kind
+from burngen.core.schema import Schema
 from burngen.derive.markers import PREFIX
-from burngen.derive.recipe import Derive, Recipe
+from burngen.derive.render import STAMP_MEMBERS
 from burngen.errors import DefinitionError
 from burngen.record.faults import plain
 
-_KINDS = {
-    Kind.CHILD: "child",
-    Kind.OPTIONAL: "optional",
-    Kind.LIST: "list",
-    Kind.NESTED: "nested",
-    Kind.TENSOR: "tensor",
-    Kind.CONSTANT: "constant",
-    Kind.MUTABLE: "constant",
-}
 # Beside the members of `Module`: what the decorator makes, or has read before a template is.
-_BUILT_IN = {"__init__", "__post_init__", "__match_args__", "__slots__", "_bg"}
-_BUILT_IN |= {"__templates__", "__derived__"}
-_LINE_TAG = re.compile(r"\0(\d+)\0")
+_BUILT_IN = {"__init__", "__post_init__", "__match_args__", "__slots__", "_bg", *STAMP_MEMBERS}
 
 
 class TemplateError(DefinitionError):
@@ -64,20 +50,15 @@ class UserTemplate:
     path: Path
     spelled: str = field(compare=False)
 
-    @property
-    def derive(self) -> Derive:
-        return Derive((self,), _view)
-
     def stamp(self) -> str:
         """The name and a checksum, by which a generated block shows what it was made from."""
         return f"{self.spelled}@{zlib.crc32(self._text().encode()):08x}"
 
-    def render(
-        self, context: Mapping[str, object], kept: frozenset[str], taken: Mapping[str, str]
-    ) -> dict[str, str]:
+    def render(self, schema: Schema, earlier: Container[str]) -> dict[str, str]:
+        """The source of each member that it gives a class, beside those of `earlier` templates."""
         from burngen.derive.sandbox import Runaway, Sandbox
 
-        text = self._text()
+        text, context = self._text(), _view(schema)
         try:
             output = Sandbox().render(text, context)
         except Exception as error:  # A template can raise whatever its expressions do.
@@ -88,12 +69,11 @@ class UserTemplate:
             kind = RunawayError if isinstance(error, Runaway) else TemplateError
             raise kind(self.path, line, _in_class(plain(cause).rstrip("."), context)) from None
         try:
-            members = _members(textwrap.dedent(output), taken)
+            return _members(textwrap.dedent(output), schema, earlier)
         except _OutputError as error:
             line, cause = error.args
-            line = _template_line(text, context, line)
+            line = Sandbox().line_of(text, context, line)
             raise TemplateError(self.path, line, _in_class(cause, context)) from None
-        return {name: source for name, source in members.items() if name not in kept}
 
     def check_exists(self) -> None:
         if not self.path.is_file():
@@ -120,16 +100,19 @@ def templates_at(paths: object, folder: Path) -> tuple[UserTemplate, ...]:
     return tuple(UserTemplate((folder / path).resolve(), str(path)) for path in paths)
 
 
-def _view(recipe: Recipe, earlier: Mapping[str, str]) -> Mapping[str, object]:
-    fields = tuple(_Field(one.name, _KINDS[one.kind]) for one in recipe.schema.fields)
-    return {"name": recipe.schema.name, "fields": fields}
+def _view(schema: Schema) -> Mapping[str, object]:
+    fields = tuple(
+        _Field(one.name, "constant" if one.kind.is_constant else one.kind.name.lower())
+        for one in schema.fields
+    )
+    return {"name": schema.name, "fields": fields}
 
 
 def _in_class(cause: str, context: Mapping[str, object]) -> str:
     return f"{cause} (in rendering {context['name']})."
 
 
-def _members(output: str, taken: Mapping[str, str]) -> dict[str, str]:
+def _members(output: str, schema: Schema, earlier: Container[str]) -> dict[str, str]:
     """Split a template's output into members, each with the comments above it."""
     lines = output.split("\n")
     for number, line in enumerate(lines, 1):
@@ -145,15 +128,21 @@ def _members(output: str, taken: Mapping[str, str]) -> dict[str, str]:
                 "this statement is no member of a class. A template gives methods, classes and "
                 "`name = value`, each on lines of its own",
             )
-        is_built_in = name in _BUILT_IN or name in vars(Module) or name.startswith("__burngen")
-        if is_built_in or name in taken:
-            what = "a built-in member" if is_built_in else taken[name]
+        if what := _taken_by(name, schema, earlier):
             raise _OutputError(statement.lineno, f"{name} is {what}. Choose another name")
         source = "\n".join(lines[done : statement.end_lineno]).strip("\n") + "\n"
         # A property's setter has the name of its getter.
         members[name] = f"{members[name]}\n{source}" if name in members else source
         done = statement.end_lineno or statement.lineno
     return members
+
+
+def _taken_by(name: str, schema: Schema, earlier: Container[str]) -> str | None:
+    if name in _BUILT_IN or name in vars(Module) or name.startswith("__burngen"):
+        return "a built-in member"
+    if name in schema.by_name:
+        return f"a field of {schema.name}"
+    return "a member that an earlier template gives" if name in earlier else None
 
 
 def _parsed(output: str, lines: list[str]) -> ast.Module:
@@ -194,33 +183,3 @@ def _name(statement: ast.stmt) -> str | None:
             # With any other annotation it would be a field, once `gen` had put it in the class.
             return name if marker(ast.unparse(hint)) == "ClassVar" else None
     return None
-
-
-def _template_line(text: str, context: Mapping[str, object], output_line: int) -> int:
-    """The line of a template that gave a line of its output, found by rendering it with tags."""
-    from burngen.derive.sandbox import Sandbox
-
-    with suppress(Exception):  # The tags can upset a template that examines its own text.
-        output = Sandbox([_line_tagger()]).render(text, context)
-        below = output.split("\n", output_line - 1)[-1]
-        if found := _LINE_TAG.findall(below)[:1] or _LINE_TAG.findall(output)[-1:]:
-            return int(found[0])
-    return 1
-
-
-@functools.cache
-def _line_tagger() -> type:
-    """A Jinja extension that puts the template's line number at the end of each line of text."""
-    from jinja2.ext import Extension
-    from jinja2.lexer import Token, TokenStream
-
-    class LineTagger(Extension):
-        def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
-            for token in stream:
-                if token.type == "data":
-                    lines = enumerate(token.value.split("\n"), token.lineno)
-                    tagged = "\n".join(f"{line}\0{n}\0" if line else "" for n, line in lines)
-                    token = Token(token.lineno, "data", tagged)
-                yield token
-
-    return LineTagger

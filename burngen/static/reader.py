@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import typing
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,15 @@ from typing import Any
 import libcst as cst
 
 from burngen.base import Module
-from burngen.core.classes import ENGINE, OF_THE_CLASS, engine_error, marker
+from burngen.core.classes import ENGINE, OF_THE_CLASS, marker
 from burngen.core.schema import Annotation, Options, Schema, schema_of
 from burngen.derive.config_class import config, read_config
-from burngen.derive.constructor import inherits_constructor, make_constructor
-from burngen.derive.declare import recipe_of
+from burngen.derive.constructor import make_constructor, needs_constructor
 from burngen.derive.decorator import module
 from burngen.derive.hints import Namespace
-from burngen.derive.live import read_class
-from burngen.derive.recipe import Recipe
-from burngen.derive.render import CONFIG_MEMBERS, MEMBERS
+from burngen.derive.inheritance import decorated_bases, templated_members, templates_of
+from burngen.derive.live import CONTAINERS, read_class
+from burngen.derive.render import CONFIG_MEMBERS, MEMBERS, config_members, module_members
 from burngen.derive.user_templates import RunawayError, TemplateError, UserTemplate, templates_at
 from burngen.errors import DefinitionError
 from burngen.static.evaluate import SOME_FIELD, Evaluator, default_like
@@ -34,8 +33,7 @@ from burngen.static.scopes import Binding, Class, Point, name_of
 from burngen.static.source import Source, SourceError, fault
 from burngen.static.values import Opaque, alternatives
 
-_CONTAINERS = (tuple, list, dict, set)
-_SPECIAL = ("__init__", "__post_init__")
+_SPECIAL = ("__init__", "__post_init__", *ENGINE)
 
 
 class _Module:
@@ -65,31 +63,24 @@ class Reader(Evaluator):
     def schema(self, cls: Class) -> Schema:
         return schema_of(self._stand_in(cls))
 
-    def recipe(self, cls: Class) -> Recipe:
-        """What is generated for a module or a config."""
+    def members(self, cls: Class, record_types: Mapping[str, str] | None = None) -> dict[str, str]:
+        """The source of each generated member. With `record_types`, it is for type checkers too."""
         stand_in: Any = self._stand_in(cls)
         if not self.is_decorated(cls):
-            return typing.cast(Recipe, stand_in.__burngen_recipe__)
-        with _locating(cls):
-            return recipe_of(stand_in, self.schema(cls), stand_in.__burngen_body__)
-
-    def members(self, cls: Class, recipe: Recipe | None = None) -> dict[str, str]:
-        """The source of each generated member of `cls`."""
-        recipe = recipe or self.recipe(cls)
+            return config_members(stand_in)
+        schema, body = schema_of(stand_in), stand_in.__burngen_body__
+        narrows_base = record_types is not None and bool(decorated_bases(stand_in))
+        built_in = module_members(schema, record_types, narrows_base)
         with _locating(cls):
             # Every class that uses a runaway template would take as long again to be refused.
-            for template in (one for derive in recipe.derives for one in derive.templates):
-                if isinstance(template, UserTemplate) and template.path in self._runaways:
+            for template in templates_of(stand_in, body):
+                if template.path in self._runaways:
                     raise self._runaways[template.path]
             try:
-                return recipe.members()
+                return built_in | templated_members(stand_in, schema, body)
             except RunawayError as error:
                 self._runaways[error.args[0]] = error
                 raise
-
-    def has_base(self, cls: Class) -> bool:
-        """Whether a module class inherits from another that is decorated."""
-        return any("__burngen_body__" in vars(base) for base in self._stand_in(cls).__mro__[1:])
 
     def checked_as(self, cls: Class) -> dict[str, tuple[Annotation, str]]:
         """The annotation of each field as a type checker reads it, and its text."""
@@ -127,8 +118,6 @@ class Reader(Evaluator):
         is_module = self.is_decorated(cls)
         found = (self._base(cls, base) for base in cls.node.bases)
         bases = tuple(dict.fromkeys(base for base in found if base is not None))
-        if is_module:
-            self._check_module(cls, bases)
         is_derived = is_module or self.is_config(cls)
         annotations = self._annotations(cls, is_derived)
         members = self._members(cls, annotations) if is_derived else {}
@@ -158,6 +147,7 @@ class Reader(Evaluator):
 
     def _decorate(self, cls: Class, stand_in: Any) -> None:
         """Do to a stand-in as much of what the decorators do as the schema depends on."""
+        _check_unconditional(cls, MEMBERS)
         decorators = self.decorators(cls)
         position = max(i for i, one in enumerate(decorators) if module in alternatives(one))
         if dataclasses.dataclass in decorators[position:]:
@@ -172,8 +162,8 @@ class Reader(Evaluator):
         body = dataclasses.replace(body, written=body.written | special)
         stand_in.__burngen__, stand_in.__burngen_body__ = schema, body
         init = "init" not in given or self.evaluate(given["init"], cls.place) is True
-        if init and "__init__" not in vars(stand_in) and not inherits_constructor(stand_in):
-            stand_in.__init__ = make_constructor(stand_in, schema, body)
+        if init and needs_constructor(stand_in):
+            stand_in.__init__ = make_constructor(stand_in, body)
 
     def _templates(self, cls: Class, paths: cst.BaseExpression | None) -> tuple[UserTemplate, ...]:
         """The templates that `derive=paths` names."""
@@ -187,16 +177,6 @@ class Reader(Evaluator):
             raise cls.place.error(paths, str(error)) from None
         return found
 
-    def _check_module(self, cls: Class, bases: tuple[type, ...]) -> None:
-        if any(issubclass(base, _CONTAINERS) for base in bases):
-            raise cls.error(
-                f"{cls.name} cannot be a module, because it is a container. Make it a plain "
-                "class, and keep containers in its fields."
-            )
-        for name in filter(cls.body.bindings.__contains__, ENGINE):
-            raise cls.error(str(engine_error(cls.name, name)))
-        _check_unconditional(cls, MEMBERS)
-
     def _base(self, cls: Class, base: cst.Arg) -> type | None:
         """The stand-in for a base, or None for one that has no bearing on fields."""
         value = Opaque.UNKNOWN if base.star else self.evaluate(base.value, cls.header)
@@ -208,7 +188,7 @@ class Reader(Evaluator):
             return _Module
         origins = [typing.get_origin(one) or one for one in known]
         if origins and all(map(_is_library_class, origins)):
-            return next((one for one in _CONTAINERS if one in origins), None)
+            return next((one for one in CONTAINERS if one in origins), None)
         source = cls.place.scope.file.source
         if "site-packages" in source.path.parts and b"burngen" not in source.data:
             return None

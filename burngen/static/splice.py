@@ -6,7 +6,6 @@ written on a single line, whose body has to move down.
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import defaultdict
 
@@ -38,11 +37,7 @@ def spliced(reader: Reader, source: Source, *, in_place: bool = False) -> str | 
 
 def _members(reader: Reader, cls: Class) -> dict[str, str]:
     """The members of a class as a file has them: with what type checkers need to know."""
-    recipe = reader.recipe(cls)
-    if reader.is_decorated(cls):
-        types = record_types(reader, cls)
-        recipe = dataclasses.replace(recipe, record_types=types, narrows_base=reader.has_base(cls))
-    return reader.members(cls, recipe)
+    return reader.members(cls, record_types(reader, cls) if reader.is_decorated(cls) else None)
 
 
 def _splice(source: Source, members: dict[Class, dict[str, str]], in_place: bool) -> str:

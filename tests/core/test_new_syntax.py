@@ -128,6 +128,22 @@ def test_type_statements(define):
         model.size = layer()
 
 
+@since_3_12
+def test_an_alias_in_a_config_may_name_a_later_class(define):
+    code = define("""
+        type Head = HeadConfig | None
+
+        @bg.config
+        class NetConfig(bg.Config):
+            head: Head
+
+        @bg.config
+        class HeadConfig(bg.Config):
+            size: int
+    """)
+    assert code.NetConfig.from_dict({"head": {"size": 2}}).head == code.HeadConfig(2)
+
+
 @since_3_14
 def test_forward_references_need_no_quotes(define):
     code = define("""
