@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import inspect
 import operator
@@ -30,19 +29,13 @@ class JitCall:
     """Arguments taken apart, with the key under which their program is cached."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        *,
-        exact: bool = False,
+        self, function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        self._function, self._name, self._given = function, name, (args, kwargs)
+        self.function, self.name = function, name
         self._count, self._keywords = len(args), tuple(kwargs)
         self.flat = flat = Flattener(everything=True)
-        flat.detaches_carried = not exact
         self._ends: list[tuple[int, int]] = []
+        """How many arrays and objects there are up to the end of each argument."""
         self.from_numpy: dict[int, Any] = {}
         """By position, each NumPy array as it was given."""
         for value in (*args, *kwargs.values()):
@@ -52,16 +45,24 @@ class JitCall:
             self._forms = (*map(_jax_form, flat.arrays),)
         except AttributeError:
             self._forms = tuple([self._form(at, array) for at, array in enumerate(flat.arrays)])
-        ids = flat.ids
+
+    def key(self, *, exact: bool) -> Hashable:
+        """The key of the program for this call.
+
+        Unless `exact`, a field that an earlier call assigned counts as one that is on no graph.
+        """
+        flat, ids, graphs = self.flat, self.flat.ids, self.flat.graphs
+        if flat.carried and not exact:
+            graphs = [None if at in flat.carried else node for at, node in enumerate(graphs)]
         repeats = len(set(ids)) < len(ids)
-        self.key: Hashable = (
+        return (
             tuple(flat.skeletons),
             self._forms,
             self._keywords,
-            tuple([node is None for node in flat.graphs]),
+            tuple([node is None for node in graphs]),
             # Which ids are equal, as those of a model and its gradients are.
             repeats and (*map({id: i for i, id in enumerate(ids)}.get, ids),),
-            (repeats or any(flat.graphs)) and Graphs(flat.objects, flat.graphs).key(),
+            (repeats or any(graphs)) and Graphs(flat.objects, graphs).key(),
             has_key(),
             context.paused > 0,
             autocast_dtype(),
@@ -75,12 +76,6 @@ class JitCall:
             jax.sharding.get_abstract_mesh(),
         )
 
-    def exact(self) -> JitCall:
-        """This call, in which a field that an earlier call assigned is still on the tape."""
-        if not self.flat.has_carried:
-            return self
-        return JitCall(self._function, self._name, *self._given, exact=True)
-
     def _form(self, position: int, array: Any) -> Hashable:
         if not isinstance(array, np.ndarray | np.generic):
             return _jax_form(array)
@@ -91,64 +86,60 @@ class JitCall:
         self.from_numpy[position] = array
         return array.shape, array.dtype, None
 
-    def arguments(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-        """`values`, one for each argument, as positional and keyword arguments."""
-        return values[: self._count], dict(zip(self._keywords, values[self._count :], strict=True))
+    def apply(self, values: list[Any]) -> Any:
+        """Call the function with `values`, one for each argument."""
+        keywords = dict(zip(self._keywords, values[self._count :], strict=True))
+        return self.function(*values[: self._count], **keywords)
 
-    def name(self, position: int) -> str:
+    def argument_of_array(self, position: int) -> str:
+        """The name of the argument that holds this one of the arrays."""
+        return self._argument(sum(end <= position for end, _ in self._ends))
+
+    def argument_of_object(self, position: int) -> str:
+        """The name of the first argument that holds this one of the objects."""
+        return self._argument(sum(end <= position for _, end in self._ends))
+
+    def _argument(self, position: int) -> str:
         """The name of an argument in the function's signature."""
         if position >= self._count:
             return self._keywords[position - self._count]
         with contextlib.suppress(ValueError, TypeError, IndexError):
-            parameter = list(inspect.signature(self._function).parameters.values())[position]
+            parameter = list(inspect.signature(self.function).parameters.values())[position]
             if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
                 return parameter.name
         return f"args[{position}]"
 
     def _place(self) -> str:
-        return f"bg.jit({self._name}): the argument `{self.name(len(self._ends))}`"
-
-    def labels(self) -> list[str]:
-        """For each object, the name of the argument that it was first met in."""
-        labels: list[str] = []
-        for position, (_, end) in enumerate(self._ends):
-            labels += [self.name(position)] * (end - len(labels))
-        return labels
-
-    def numpy_arguments(self) -> dict[int, tuple[Any, str]]:
-        """`from_numpy`, with the name of each array's argument."""
-        ends = [end for end, _ in self._ends]
-        return {at: (x, self.name(bisect.bisect(ends, at))) for at, x in self.from_numpy.items()}
+        return f"bg.jit({self.name}): the argument `{self._argument(len(self._ends))}`"
 
     def by_argument(self) -> dict[str, Hashable]:
         """The part of the key that each argument gives."""
         starts = [0, *(end for end, _ in self._ends)]
         return {
-            self.name(position): (skeleton, self._forms[starts[position] : starts[position + 1]])
-            for position, skeleton in enumerate(self.flat.skeletons)
+            self._argument(at): (skeleton, self._forms[starts[at] : starts[at + 1]])
+            for at, skeleton in enumerate(self.flat.skeletons)
         }
 
     def check(self) -> None:
         """Raise for arguments that no program can serve. Their key tells them apart."""
-        cells: dict[int, str] = {}
-        for value, label in zip(self.flat.objects, self.labels(), strict=True):
+        cells: dict[int, int] = {}
+        label = self.argument_of_object
+        for at, value in enumerate(self.flat.objects):
             if isinstance(value, Tensor | RunningState) and value.device.backend != "jax":
                 raise DeviceError(
-                    f"bg.jit({self._name}): the argument `{label}` holds a tensor on NumPy, and "
+                    f"bg.jit({self.name}): the argument `{label(at)}` holds a tensor on NumPy, and "
                     "others are on JAX. Move it with to_device('jax')."
                 )
-            if isinstance(value, RunningState):
-                if id(value._cell) in cells:
-                    raise TraceError(
-                        f"bg.jit({self._name}): `{cells[id(value._cell)]}` and `{label}` are forks "
-                        "that share a running state. Pass one replica to each call."
-                    )
-                cells[id(value._cell)] = label
+            if isinstance(value, RunningState) and cells.setdefault(id(value._cell), at) != at:
+                raise TraceError(
+                    f"bg.jit({self.name}): `{label(cells[id(value._cell)])}` and `{label(at)}` are "
+                    "forks that share a running state. Pass one replica to each call."
+                )
         self.check_arrays()
 
     def check_arrays(self) -> None:
         """Raise if an array was donated, or if the arrays are on different devices."""
-        backend_named("jax").check_operands(f"bg.jit({self._name})", self.flat.arrays)
+        backend_named("jax").check_operands(f"bg.jit({self.name})", self.flat.arrays)
 
 
 def number_dtype() -> Any:

@@ -1,4 +1,7 @@
-"""What a traced function did to its arguments, and doing the same to the caller's."""
+"""What a traced function did to its arguments, and doing the same to the caller's.
+
+Importing this imports JAX.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
+from burngen.transforms.call import JitCall
 from burngen.transforms.flat import flattened
 from burngen.transforms.statics import Identity, static_key
 
@@ -90,8 +94,8 @@ def _form(value: Any) -> Hashable:
 class Snapshot:
     """The traced copies of the arguments, as they were before the function ran."""
 
-    def __init__(self, objects: list[Any], labels: list[str], function: str) -> None:
-        self._objects, self._labels, self._function = objects, labels, function
+    def __init__(self, objects: list[Any], call: JitCall) -> None:
+        self._objects, self._call = objects, call
         self._parts = [_parts(owner) for owner in objects]
         self._forms = [{key: _form(x) for key, x in parts.items()} for parts in self._parts]
 
@@ -122,11 +126,11 @@ class Snapshot:
         return changes, values
 
     def _error(self, position: int, key: Any) -> TraceError:
-        owner = self._objects[position]
+        owner, argument = self._objects[position], self._call.argument_of_object(position)
         kind = type(owner).__name__
         part = f"item {key!r} of a {kind}" if entries(owner) is not None else f"{kind}.{key}"
         return TraceError(
-            f"bg.jit({self._function}) changes {part} in the argument `{self._labels[position]}`. "
+            f"bg.jit({self._call.name}) changes {part} in the argument `{argument}`. "
             "A compiled function can give a tensor a new value, but it cannot change a constant "
             "or the structure. Keep what changes in a Tensor or RunningState that exists before "
             "the call (zeros in place of None), or change it outside."

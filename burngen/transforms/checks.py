@@ -26,10 +26,18 @@ compiling = jax.make_user_context(default_value=False)  # type: ignore[no-untype
 
 
 class Verdict:
-    """Reads from a program's last outputs whether a call has passed its checks."""
+    """Adds the checks of a trace to its `outputs`, and reads from them whether a call has passed.
 
-    def __init__(self, checks: list[tuple[Check, list[Array]]]) -> None:
-        self._checks = [(check, len(arrays) - 1) for check, arrays in checks]
+    The last output has a flag for each check. Before it lie the values that the messages show.
+    """
+
+    def __init__(self, checks: list[tuple[Check, list[Array]]], outputs: list[Array]) -> None:
+        self._checks: list[tuple[Check, slice]] = []
+        for check, (_, *shown) in checks:
+            self._checks.append((check, slice(len(outputs), len(outputs) + len(shown))))
+            outputs += shown
+        if checks:
+            outputs.append(jax.numpy.stack([passed for _, (passed, *_) in checks]))
 
     def __bool__(self) -> bool:
         """Whether there are any checks."""
@@ -37,18 +45,11 @@ class Verdict:
 
     def failure(self, outputs: Sequence[Array]) -> BurngenError | None:
         """The error of the first check that a call failed. This waits for the program."""
-        if not self or all(passed := np.asarray(outputs[-1]).tolist()):
+        passed: list[bool] = np.asarray(outputs[-1]).tolist() if self._checks else []
+        if all(passed):
             return None
-        at: int = passed.index(False)
-        check, count = self._checks[at]
-        start = -1 - sum(later for _, later in self._checks[at:])
-        return check.error(check.message.format(*jax.device_get(outputs[start : start + count])))
-
-
-def as_outputs(checks: list[tuple[Check, list[Array]]]) -> list[Array]:
-    """The outputs for a `Verdict`: the values that messages show, and which checks passed."""
-    shown = [value for _, (_, *values) in checks for value in values]
-    return [*shown, jax.numpy.stack([arrays[0] for _, arrays in checks])] if checks else []
+        check, shown = self._checks[passed.index(False)]
+        return check.error(check.message.format(*jax.device_get(outputs[shown])))
 
 
 def add_inner(check: Check, ok: Array, *values: Array) -> None:

@@ -6,7 +6,7 @@ values there when one fails, and the call hands them back to the arguments.
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 
@@ -16,15 +16,6 @@ from burngen.transforms.flat import Flattener
 
 Donation: TypeAlias = dict[int, int]
 """For the position of each donated input, that of the output which takes its memory."""
-
-
-def pair_up(inputs: dict[int, Any], outputs: dict[int, Any]) -> Donation:
-    """For each input, the first free output of its shape and dtype, if there is one."""
-    free: dict[Any, list[int]] = {}
-    for at, output in reversed(outputs.items()):
-        free.setdefault((output.shape, output.dtype), []).append(at)
-    homes = {position: free.get((one.shape, one.dtype)) for position, one in inputs.items()}
-    return {position: home.pop() for position, home in homes.items() if home}
 
 
 def copy_repeated(donation: Donation, inputs: list[Array]) -> None:
@@ -42,7 +33,7 @@ def hand_back(
     donation: Donation, flat: Flattener, state: list[Tensor], outputs: list[Array]
 ) -> None:
     """Give the parameters and `state` what lies in their memory, since their arrays are gone."""
-    for position, param in flat.params().items():
+    for position, param in flat.params.items():
         if position in donation:
             param._assign(wrap(outputs[donation[position]]))
     for position, tensor in enumerate(state, len(flat.arrays)):

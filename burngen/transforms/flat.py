@@ -46,36 +46,26 @@ class Flattener:
         everything: For `bg.jit`. Also take apart raw arrays, dataclasses and other pytrees outside
             modules, and keep the identity of containers and bare tensors, which can change in
             place. Otherwise only modules, Params and states have an identity.
+        known: Objects that count as met already, so that they become references.
     """
 
-    detaches_carried = False
-    """Whether to take a field that a compiled call assigned for one that is on no graph."""
-    has_carried = False
-    """Whether that has happened."""
-    _known = 0
-
-    def __init__(self, *, everything: bool) -> None:
+    def __init__(self, *, everything: bool, known: Iterable[Any] = ()) -> None:
         self.everything = everything
         self.skeletons: list[Skeleton] = []
         """One for each value that it was given."""
         self.arrays: list[Array] = []
         self.ids: list[ParamId] = []
-        self.objects: list[Any] = []
+        self.objects = list(known)
         """Everything with an identity. A REF is a position in this list."""
         self.opaque: list[Any] = []
         """What the skeleton describes but cannot rebuild."""
         self.graphs: list[Node | None] = []
         """The node of each bare tensor."""
-        self._param_arrays: list[int] = []
-        """The position of each Param's array."""
-        self._positions: dict[int, int] = {}
-
-    def knowing(self, objects: Iterable[Any]) -> Flattener:
-        """Treat these objects as met already, so that they become references."""
-        for value in objects:
-            self._meet(value)
-        self._known = len(self.objects)
-        return self
+        self.carried: set[int] = set()
+        """The positions in `graphs` of the fields that a compiled call has assigned."""
+        self.params: dict[int, Param] = {}
+        """Each Param that was taken apart, by the position of its array."""
+        self._positions = {id(value): at for at, value in enumerate(self.objects)}
 
     def flatten(self, value: Any, place: Callable[[], str] = lambda: _SOMEWHERE) -> Skeleton:
         """Take one more value apart. `place` names it, if that fails."""
@@ -91,11 +81,6 @@ class Flattener:
                 tree.walk(module)  # Names the field, if the cause lies in a module.
             raise FieldError(place() + str(error).removeprefix(_SOMEWHERE)) from None
         return skeleton
-
-    def params(self) -> dict[int, Param]:
-        """The Params that were taken apart, by the position of their array."""
-        met = [value for value in self.objects[self._known :] if isinstance(value, Param)]
-        return dict(zip(self._param_arrays, met, strict=True))
 
     def _meet(self, value: object) -> None:
         self._positions[id(value)] = len(self.objects)
@@ -115,9 +100,9 @@ class Flattener:
         if isinstance(value, Tensor):
             if self.everything:
                 self._meet(value)
-            is_carried = self.detaches_carried and not outside and isinstance(value._node, Cut)
-            self.has_carried |= is_carried
-            self.graphs.append(None if is_carried else value._node)
+            if not outside and isinstance(value._node, Cut):
+                self.carried.add(len(self.graphs))
+            self.graphs.append(value._node)
             return self._tensor(value)
         if isinstance(value, list | tuple):
             items = tuple([self._any(item, outside) for item in value])
@@ -165,7 +150,7 @@ class Flattener:
         name, form, tensor = param.take_apart(value)
         self.objects.append(value)
         self.ids.append(name)
-        self._param_arrays.append(len(arrays))
+        self.params[len(arrays)] = value
         if type(tensor) is not Tensor:
             return PARAM, form, self._tensor(tensor)
         arrays.append(tensor._array)
@@ -364,26 +349,26 @@ class Assembler:
 
 
 @functools.lru_cache(maxsize=64)
-def array_paths(skeleton: Skeleton) -> tuple[tuple[str, ...], ...]:
-    """For each array of a module's skeleton, the keys that lead to it."""
-    return tuple(_paths(skeleton, ()))
+def array_paths(skeleton: Skeleton) -> tuple[str, ...]:
+    """The dotted path of each array in a module's skeleton."""
+    return tuple(_paths(skeleton, ""))
 
 
-def _paths(skeleton: Skeleton, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+def _paths(skeleton: Skeleton, path: str) -> Iterator[str]:
     tag = skeleton[0]
     inner: Iterable[tuple[Any, Skeleton]] = ()
     if tag == TENSOR:
         yield path
     elif tag == QUANTIZED:
-        yield from ((*path, "values"), (*path, "scale"))
+        inner = ("values", _PLAIN), ("scale", _PLAIN)
     elif tag in (PARAM, STATE):
         yield from _paths(skeleton[-1], path)
     elif tag == MODULE:
         inner = zip(skeleton[1].__burngen__.holders, skeleton[3], strict=True)
-    elif tag in (SEQUENCE, GRADS):
+    elif tag == SEQUENCE:
         inner = enumerate(skeleton[2])
     elif tag == DICT:
         keys = [atom_of(key[1]) if key[0] == ATOM else key[1][-1] for key in skeleton[1]]
         inner = zip(keys, skeleton[2], strict=True)
     for key, item in inner:
-        yield from _paths(item, (*path, str(key)))
+        yield from _paths(item, containers.join(path, str(key)))

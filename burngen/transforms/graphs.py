@@ -25,10 +25,16 @@ class Cut(Barrier):
 
     __slots__ = ("ids",)
 
-    def __init__(self, ids: Collection[ParamId], inputs: list[Node | None]) -> None:
+    def __init__(self, ids: Collection[ParamId]) -> None:
         super().__init__(_RESULT)
-        earlier = [node.ids for node in inputs if isinstance(node, Cut)]
-        self.ids: Collection[ParamId] = set(ids).union(*earlier) if earlier else ids
+        self.ids = ids
+
+
+def ids_behind(ids: list[ParamId], bare: list[Node | None]) -> Collection[ParamId]:
+    """The ids of a call's arguments, and those that the nodes of its bare tensors lead to."""
+    # The results of one call share their ids, so each collection is added once.
+    earlier = {id(node.ids): node.ids for node in bare if isinstance(node, Cut)}
+    return set(ids).union(*earlier.values()) if earlier else ids
 
 
 class Graphs:

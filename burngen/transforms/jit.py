@@ -76,7 +76,7 @@ class _Cache:
     """The programs of one function, the least recently used first."""
 
     def __init__(self, function: Callable[..., Any], check: bool, donate: bool) -> None:
-        self._function, self._options = function, {"check": check, "donate": donate}
+        self._function, self._check, self._donate = function, check, donate
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._latest: tuple[Hashable, Program | None] = None, None
@@ -99,11 +99,11 @@ class _Cache:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = _call_type()(self._function, self._name, args, kwargs)
-        program = self._find(loose := call.key)
-        if call.flat.has_carried and (program is None or program.differentiates):
-            program = self._find((call := call.exact()).key)
+        program = self._find(call.key(exact=False))
+        if call.flat.carried and (program is None or program.differentiates):
+            program = self._find(call.key(exact=True))
         if program is None or (packs := program.gather(call)) is None:
-            program = self._trace(call := call.exact(), loose, program)
+            program = self._trace(call, program)
             packs = program.packs(call)
         return program.run(call, packs)
 
@@ -118,17 +118,15 @@ class _Cache:
         self._latest = key, program
         return program
 
-    def _trace(self, call: JitCall, loose: Hashable, previous: Program | None) -> Program:
-        """Trace anew, perhaps because the `previous` program for this call may be stale.
-
-        Without a `backward`, it does not matter which fields an earlier call assigned. So such a
-        program goes under the `loose` key, which ignores that.
-        """
+    def _trace(self, call: JitCall, previous: Program | None) -> Program:
+        """Trace anew, perhaps because the `previous` program for this call may be stale."""
         from burngen.transforms.program import Program
 
         call.check()
-        program = Program(self._function, self._name, call, previous, **self._options)
-        key, parts = call.key if program.differentiates else loose, call.by_argument()
+        loose, exact = call.key(exact=False), call.key(exact=True)
+        program = Program(call, previous, check=self._check, donate=self._donate)
+        # Without a `backward`, it does not matter which fields an earlier call assigned.
+        key, parts = exact if program.differentiates else loose, call.by_argument()
         with self._lock():
             self._programs[key] = program
             self._latest = key, program

@@ -13,7 +13,7 @@ from burngen.backend import Array, trace_level
 from burngen.backend.context import Check
 from burngen.core import ParamId
 from burngen.transforms import checks, extra_inputs
-from burngen.transforms.flat import Flattener
+from burngen.transforms.call import JitCall
 from burngen.transforms.trace import WatchedTrace
 from burngen.transforms.watch.closure import Watch
 
@@ -30,9 +30,11 @@ class JitTrace(WatchedTrace):
         "Pass such a value as a Python number, which is static, or choose with bg.where."
     )
 
-    def __init__(self, name: str, watch: Watch, check: bool, flat: Flattener) -> None:
-        super().__init__(f"bg.jit({name})", watch, check)
-        self._flat = flat
+    def __init__(self, call: JitCall, watch: Watch, check: bool) -> None:
+        super().__init__(f"bg.jit({call.name})", watch, check)
+        self.flat = call.flat
+        self.updates: dict[int, int] = {}
+        """By the identity of each array that an optimizer computed, the input that it renews."""
         self._read: dict[int, weakref.ref[Any]] = {}
         self.new_ids: list[ParamId] = []
         self.ahead: list[tuple[int, Callable[[Array], None]]] = []
@@ -42,6 +44,8 @@ class JitTrace(WatchedTrace):
     def begin(self, copies: list[Any], arrays: Sequence[Array]) -> None:
         """The function is about to run on these copies of the arguments' objects and arrays."""
         self.positions = {id(array): at for at, array in enumerate(arrays)}
+        self.inputs = list(self.flat.arrays)
+        """The real arrays of this call: the arguments', and then the state of their optimizers."""
         self._own = set(map(id, copies))
 
     def read(self, owner: Any) -> None:
@@ -63,7 +67,7 @@ class JitTrace(WatchedTrace):
         if position is None or trace_level() != self.level or values.size > _AHEAD:
             return False
         # An earlier check inside the program must raise first, as it does eagerly.
-        if self.checks or not getattr(self._flat.arrays[position], "is_fully_addressable", True):
+        if self.checks or not getattr(self.inputs[position], "is_fully_addressable", True):
             return False
         self.ahead.append((position, check))
         return True

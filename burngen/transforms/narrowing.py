@@ -9,14 +9,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Container
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal
 
 from burngen.errors import TraceError
-from burngen.transforms.call import number_dtype
+from burngen.transforms.call import JitCall, number_dtype
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -39,12 +40,13 @@ _SMALL: Span = (0, 2**10)
 """A sum of floats is off by a share of its terms, not of itself. Below this, that is rounding."""
 
 
-class _Step(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Step:
     """An operation on values that stem from the arguments."""
 
     name: str
-    operands: list[int | Span]
-    """Each is the number of an earlier step, or the span of a constant."""
+    operands: list[_Step | Span]
+    """Each is an earlier step, or the span of a constant."""
     limits: Span
     """What the operands and the result must stay within."""
     amount: int
@@ -58,38 +60,33 @@ class _Step(NamedTuple):
 class Narrowing:
     """What a program computes with NumPy's arrays, before they meet a tensor or a JAX function.
 
-    Args:
-        name: The function's.
-        jaxpr: Its program.
-        given: By position, each NumPy array among the arguments, and the name of its argument.
-
     Raises:
         TraceError: No values would make some of that arithmetic safe.
     """
 
-    def __init__(self, name: str, jaxpr: Any, given: dict[int, tuple[Any, str]]) -> None:
-        self._name, self._positions = name, list(given)
-        self._steps = [
-            _Step("", [], _ANY, 1, array.dtype.itemsize == 8, label, "")
-            for array, label in given.values()
-        ]
+    def __init__(self, call: JitCall, jaxpr: Any) -> None:
+        self._name, self._steps = call.name, list[_Step]()
+        self._arguments = {
+            at: _Step("", [], _ANY, 1, array.dtype.itemsize == 8, call.argument_of_array(at), "")
+            for at, array in call.from_numpy.items()
+        }
         inner = jaxpr.jaxpr
         constants = zip(inner.constvars, jaxpr.consts, strict=True)
         self._constants = {
             var: value for var, value in constants if not isinstance(value, jax.Array)
         }
-        numbers = {inner.invars[position]: number for number, position in enumerate(given)}
-        self._of_jax = {*inner.invars, *inner.constvars} - numbers.keys() - self._constants.keys()
+        stems = {inner.invars[position]: step for position, step in self._arguments.items()}
+        self._of_jax = {*inner.invars, *inner.constvars} - stems.keys() - self._constants.keys()
         """The variables that are JAX's arrays eagerly too, and so have 32 bits either way."""
         self.picks: list[tuple[Any, str]] = []
         """Each operation that indexes such an array, with its place. NumPy would check it."""
-        if given:
+        if stems:
             # In x64 mode no arithmetic is narrowed, but XLA would still clamp an index.
-            self._follow(inner, numbers if number_dtype() == np.float32 else {})
+            self._follow(inner, stems if number_dtype() == np.float32 else {})
         self._computes = any(step.limits != _ANY for step in self._steps)
 
-    def _follow(self, jaxpr: Any, numbers: dict[Any, int], place: str | None = None) -> None:
-        """`numbers` has the step of each variable that stems from an argument, and gains more."""
+    def _follow(self, jaxpr: Any, stems: dict[Any, _Step], place: str | None = None) -> None:
+        """`stems` has the step of each variable that stems from an argument, and gains more."""
         for eqn in jaxpr.eqns:
             # What is picked from an array is of that array's kind, whatever the indices are.
             picks = eqn.primitive.name in ("dynamic_slice", "gather")
@@ -99,39 +96,35 @@ class Narrowing:
                 continue
             if picks and place is None:
                 self.picks.append((eqn, at))
-            if not (known := [self._steps[numbers[x]] for x in inputs if _is_in(x, numbers)]):
+            if not (known := [stems[x] for x in inputs if _is_in(x, stems)]):
                 if eqn.primitive.name in _MOVES and inputs and _is_in(inputs[0], self._constants):
                     self._constants[eqn.outvars[0]] = self._constants[inputs[0]]
             elif eqn.primitive.name == "jit":
-                inner, inside = eqn.params["jaxpr"].jaxpr, {}
-                for outer, var in zip(eqn.invars, inner.invars, strict=True):
-                    inside[var] = self._number(outer, numbers, known[0].label)
+                inner = eqn.params["jaxpr"].jaxpr
+                operands = [self._as_step(x, stems, known[0].label) for x in eqn.invars]
+                inside = dict(zip(inner.invars, operands, strict=True))
                 self._follow(inner, inside, at)
                 results = zip(eqn.outvars, inner.outvars, strict=True)
-                numbers |= {var: inside[x] for var, x in results if _is_in(x, inside)}
-            elif (step := self._step(eqn, inputs, numbers, known, at)) is not None:
-                number = self._add(step)
-                numbers |= dict.fromkeys(eqn.outvars, number)
+                stems |= {var: inside[x] for var, x in results if _is_in(x, inside)}
+            elif (step := self._step(eqn, inputs, stems, known, at)) is not None:
+                self._steps.append(step)
+                stems |= dict.fromkeys(eqn.outvars, step)
 
-    def _add(self, step: _Step) -> int:
-        self._steps.append(step)
-        return len(self._steps) - 1
-
-    def _number(self, var: Any, numbers: dict[Any, int], label: str) -> int:
+    def _as_step(self, var: Any, stems: dict[Any, _Step], label: str) -> _Step:
         """The step under which an inner function finds an operand. A constant gets one too."""
-        if isinstance(operand := self._operand(var, numbers), int):
-            return operand
-        return self._add(_Step("copy", [operand], _ANY, 1, False, label, ""))
+        if not isinstance(operand := self._operand(var, stems), _Step):
+            self._steps.append(operand := _Step("copy", [operand], _ANY, 1, False, label, ""))
+        return operand
 
-    def _operand(self, var: Any, numbers: dict[Any, int]) -> int | Span:
+    def _operand(self, var: Any, stems: dict[Any, _Step]) -> _Step | Span:
         if isinstance(var, Literal):
             return _span(var.val)
         if var in self._constants:
             return _span(self._constants[var])
-        return numbers.get(var, (1, 1) if var.aval.dtype == np.bool_ else (1, math.inf))
+        return stems.get(var, (1, 1) if var.aval.dtype == np.bool_ else (1, math.inf))
 
     def _step(
-        self, eqn: Any, inputs: list[Any], numbers: dict[Any, int], known: list[_Step], place: str
+        self, eqn: Any, inputs: list[Any], stems: dict[Any, _Step], known: list[_Step], place: str
     ) -> _Step | None:
         """None if NumPy computes this in as few bits as JAX, and it tells nothing of sizes."""
         name, source, result = eqn.primitive.name, inputs[0].aval, eqn.outvars[0].aval
@@ -148,7 +141,7 @@ class Narrowing:
             limits = _ANY if name in _MOVES | _PRODUCTS | _SUMS else None
         if limits is None and is_wide:
             raise self._error(known[0].label, place)
-        operands = [self._operand(var, numbers) for var in inputs]
+        operands = [self._operand(var, stems) for var in inputs]
         is_wide &= result.dtype != np.bool_
         amount = eqn.params.get("y", source.size // max(result.size, 1))
         return limits and _Step(name, operands, limits, amount, is_wide, known[0].label, place)
@@ -157,12 +150,12 @@ class Narrowing:
         """Raise if the arithmetic could go wrong in 32 bits for these arrays, by position."""
         if not self._computes:
             return
-        spans = [_span(arrays[position]) for position in self._positions]
-        for step in self._steps[len(spans) :]:
-            operands = [spans[x] if isinstance(x, int) else x for x in step.operands]
-            spans.append(_result(step, operands))
+        spans = {step: _span(arrays[position]) for position, step in self._arguments.items()}
+        for step in self._steps:
+            operands = [spans[x] if isinstance(x, _Step) else x for x in step.operands]
+            spans[step] = _result(step, operands)
             low, high = step.limits
-            if any(least < low or most > high for least, most in (*operands, spans[-1])):
+            if any(least < low or most > high for least, most in (*operands, spans[step])):
                 raise self._error(step.label, step.place)
 
     def _error(self, label: str, place: str) -> TraceError:

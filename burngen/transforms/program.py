@@ -17,8 +17,7 @@ from burngen.backend.context import all_or_nothing
 from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import traced_copy
-from burngen.optim.store import Pack
-from burngen.tensor import Tensor, random
+from burngen.tensor import random
 from burngen.transforms import changes, checks, donation, extra_inputs, interrupts
 from burngen.transforms.call import JitCall, number_dtype
 from burngen.transforms.fingerprint import fingerprint
@@ -26,9 +25,9 @@ from burngen.transforms.flat import Assembler, Flattener
 from burngen.transforms.graphs import Graphs
 from burngen.transforms.jit_trace import TICKET, JitTrace
 from burngen.transforms.narrowing import Narrowing
-from burngen.transforms.result import plan_result
+from burngen.transforms.result import Result
 from burngen.transforms.statics import can_change
-from burngen.transforms.stepping import OptimizerPlan, TracedRun
+from burngen.transforms.stepping import Packs, Plan, TracedRun
 from burngen.transforms.successors import replaced_inputs
 from burngen.transforms.watch.closure import Watch
 
@@ -39,28 +38,20 @@ class Program:
     """One XLA program, with what is needed to feed it and to write its effects back."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        call: JitCall,
-        previous: Program | None,
-        *,
-        check: bool,
-        donate: bool,
+        self, call: JitCall, previous: Program | None, *, check: bool, donate: bool
     ) -> None:
-        self._name = name
-        self.watch = Watch(function, name, [call.flat])
-        trace = JitTrace(name, self.watch, check, call.flat)
+        self._name, self._plan = call.name, Plan()
+        self.watch = Watch(call.function, call.name, [call.flat])
+        trace = JitTrace(call, self.watch, check)
         # Gradient rules cannot name the layouts that explicit axes need, so a step is automatic.
         trains = any(isinstance(value, Optimizer) for value in call.flat.objects)
         self._is_mixed = jax_modes.mixes_modes(call.flat.arrays, automatic=trains)
         with self._sharding_mode(call), checks.compiling(check):
-            body = functools.partial(self._trace, function, call, trace)
-            jaxpr, _ = trace.record(body, *call.flat.arrays)
+            jaxpr, _ = trace.record(functools.partial(self._trace, call, trace), *call.flat.arrays)
         self._check_closed_over(trace)
         if any(map(is_tracer, jaxpr.consts)):
             raise trace.leak()
-        self._narrowing = Narrowing(name, jaxpr, call.numpy_arguments())
+        self._narrowing = Narrowing(call, jaxpr)
         if check and self._narrowing.picks:
             with self._sharding_mode(call):
                 jaxpr = checks.with_index_checks(jaxpr, self._narrowing.picks)
@@ -71,7 +62,11 @@ class Program:
         self._has_inner_checks = checks.has_inner_checks(jaxpr)
         # The verdict of `checkify` is not at hand inside the program, to keep the old values by.
         donates = donate and not self._has_inner_checks
-        self._donation = self._plan_donation(jaxpr, call.flat) if donates else {}
+        self._donation = self._plan_donation(trace, jaxpr.out_avals) if donates else {}
+        # Left to itself, XLA may lay a new parameter out differently from the old one.
+        self._shardings = {
+            at: getattr(trace.inputs[home], "sharding", None) for at, home in self._homes.items()
+        }
         self._run = self._compile(jaxpr)
         self.repeats = self._reason_to_repeat()
         """Why every call must trace again, if it must."""
@@ -82,17 +77,14 @@ class Program:
             if previous is not None and previous._print == self._print:
                 self._run = previous._run
 
-    def _plan_donation(self, jaxpr: Any, flat: Flattener) -> donation.Donation:
-        inputs, outputs = jaxpr.in_avals, jaxpr.out_avals
-        spare = flat.params().keys() - set(self._result.arrays)
-        params = {
-            position: at
-            for at, position in self._renewed.items()
-            if position in spare and inputs[position].dtype == outputs[at].dtype
+    def _plan_donation(self, trace: JitTrace, outputs: list[Any]) -> donation.Donation:
+        spare = trace.flat.params.keys() - set(self._result.arrays)
+        spare.update(range(len(trace.flat.arrays), len(trace.inputs)))  # The optimizers' state.
+        return {
+            home: at
+            for at, home in self._homes.items()
+            if home in spare and trace.inputs[home].dtype == outputs[at].dtype
         }
-        old_state = [aval for plan in self._plans for aval in plan.state.values()]
-        new_state = {at: outputs[at] for at in range(self._computed, self._state_end)}
-        return params | donation.pair_up(dict(enumerate(old_state, len(inputs))), new_state)
 
     def _reason_to_repeat(self) -> str | None:
         if self.watch.unseen is not None:
@@ -134,55 +126,47 @@ class Program:
                 "what the function makes; or use a module that changes nothing, as valid() gives."
             )
 
-    def _trace(
-        self, function: Callable[..., Any], call: JitCall, trace: JitTrace, *arrays: Array
-    ) -> list[Array]:
+    def _trace(self, call: JitCall, trace: JitTrace, *arrays: Array) -> list[Array]:
         """Run the function on traced copies of the arguments. Gives the program's outputs."""
         flat = call.flat
-        runs = {id(x): TracedRun(flat, x, arrays) for x in flat.objects if isinstance(x, Optimizer)}
+        runs = {
+            id(value): TracedRun(position, self._plan, trace)
+            for position, value in enumerate(flat.objects)
+            if isinstance(value, Optimizer)
+        }
         opaque = [traced_copy(x, runs[id(x)]) if id(x) in runs else x for x in flat.opaque]
         copies = Assembler(arrays, flat.ids, opaque, flat.graphs, everything=True)
-        args, kwargs = call.arguments([copies.build(skeleton) for skeleton in flat.skeletons])
+        arguments = [copies.build(skeleton) for skeleton in flat.skeletons]
         Graphs(flat.objects, flat.graphs).connect(copies.objects)
-        snapshot = changes.Snapshot(copies.objects, call.labels(), self._name)
+        snapshot = changes.Snapshot(copies.objects, call)
         trace.begin(copies.objects, arrays)
-        result = trace.run(lambda: function(*args, **kwargs))
+        result = trace.run(lambda: call.apply(arguments))
         self._changes, values = snapshot.changes()
 
-        out = Flattener(everything=True).knowing(copies.objects)
+        out = Flattener(everything=True, known=copies.objects)
         out.flatten((result, *(new for _, new in values)), lambda: f"{trace.name}: its result")
-        self._result, outputs = plan_result(flat, arrays, out, trace.new_ids)
-        self._computed = len(outputs)
-        updates = {id(array): at for run in runs.values() for array, at in run.updates}
-        replaced = replaced_inputs(flat, trace.positions, out, updates, values)
-        self._renewed = {
-            at: home
-            for at, array in enumerate(outputs)
-            if (home := replaced.get(id(array))) is not None
-            and flat.arrays[home].shape == array.shape
+        outputs: list[Array] = []
+        self._result = Result(trace, out, outputs)
+        replaced = replaced_inputs(trace, out, values)
+        homes = {at: replaced[id(x)] for at, x in enumerate(outputs) if id(x) in replaced}
+        for run in runs.values():
+            run.export(outputs, homes)
+        self._homes = {
+            at: home for at, home in homes.items() if trace.inputs[home].shape == outputs[at].shape
         }
         """For the position of an output, that of the input which it replaces."""
-        homes = {at: flat.arrays[home] for at, home in self._renewed.items()}
-        self._shardings = {at: getattr(home, "sharding", None) for at, home in homes.items()}
-        self._plans = [run.plan for run in runs.values() if run.plan.steps]
-        for array, sharding in (x for run in runs.values() if run.plan.steps for x in run.finish()):
-            self._shardings[len(outputs)] = sharding
-            outputs.append(array)
-        self._state_end = len(outputs)
-        self._checks, checked = checks.Verdict(trace.checks), checks.as_outputs(trace.checks)
+        self._checks = checks.Verdict(trace.checks, outputs)
         trace.release()
-        return outputs + checked
+        return outputs
 
     def _compile(self, jaxpr: Any) -> Callable[..., Any]:
-        donated, has_checks, count = self._donation, bool(self._checks), len(jaxpr.in_avals)
-        state_keys = [key for plan in self._plans for key in plan.state]
-        number_keys = [key for plan in self._plans for key in (*plan.rates, *plan.times)]
+        donated, has_checks, keys = self._donation, bool(self._checks), list(self._plan.numbers)
 
         def program(*given: Array) -> list[Array]:
             *inputs, numbers, ticket = given
-            extra = {TICKET: ticket, **dict(zip(state_keys, inputs[count:], strict=True))}
-            extra |= {key: numbers[at] for at, key in enumerate(number_keys)}
-            outputs = extra_inputs.replay(jaxpr, inputs[:count], extra)
+            extra = {TICKET: ticket, **dict(enumerate(inputs))}
+            extra |= {key: numbers[at] for at, key in enumerate(keys)}
+            outputs = extra_inputs.replay(jaxpr, inputs[: len(jaxpr.in_avals)], extra)
             if donated and has_checks:
                 passed = outputs[-1].all()
                 for position, at in donated.items():
@@ -190,7 +174,6 @@ class Program:
             return outputs
 
         program.__name__ = self._name
-        # Left to itself, XLA may lay a new parameter out differently from the old one.
         shardings = map(self._shardings.get, range(len(jaxpr.out_avals)))
         spread = [s if s is not None and len(s.device_set) > 1 else None for s in shardings]
         options: dict[str, Any] = {"donate_argnums": (*donated,)}
@@ -201,19 +184,18 @@ class Program:
         )
         return compiled
 
-    def gather(self, call: JitCall) -> list[list[Pack]] | None:
+    def gather(self, call: JitCall) -> Packs | None:
         """The optimizers' state for a call, or None if this program cannot serve the call."""
         if not self.watch.is_current(call.flat) or self.repeats:
             return None
-        packs = self.packs(call)
-        return packs if all(map(OptimizerPlan.fits, self._plans, packs)) else None
+        return packs if self._plan.fits(packs := self.packs(call)) else None
 
-    def packs(self, call: JitCall) -> list[list[Pack]]:
+    def packs(self, call: JitCall) -> Packs:
         if self._is_mixed:
             jax_modes.make_automatic(call.flat.arrays)
-        return [plan.packs(call.flat) for plan in self._plans]
+        return [one.packs(call.flat) for one in self._plan.imports]
 
-    def run(self, call: JitCall, packs: list[list[Pack]]) -> Any:
+    def run(self, call: JitCall, packs: Packs) -> Any:
         """The function's result. If this raises, the arguments are as they were.
 
         The exception is an interrupt after donation, when the old values are gone. Then the call
@@ -221,19 +203,15 @@ class Program:
         """
         flat = call.flat
         self._narrowing.check(call.from_numpy)
-        plans = list(zip(self._plans, packs, strict=True))
-        state: list[Tensor] = []
-        values: list[float] = []
-        for plan, own in plans:
-            state += [tensor for pack in own for tensor in pack.state.values()]
-            values += plan.numbers(flat, own)
+        state = [x for imported in packs for pack in imported for x in pack.state.values()]
+        values = [get(flat, packs) for get in self._plan.numbers.values()]
         # The numbers travel as one array, since each input from the host costs a transfer.
         numbers = np.array(values, number_dtype()) if values else None
         returned: list[list[Array]] = []
         seed, counter = random.get_state() if self._draws else (0, 0)
 
         def finish() -> Any:
-            return self._finish(flat, plans, returned[0])
+            return self._finish(flat, packs, returned[0])
 
         try:
             for position, check in self._ahead:
@@ -241,7 +219,7 @@ class Program:
             ticket = random.ticket(*random.take(self._draws)) if self._draws else None
             with self._sharding_mode(call):
                 self._execute([*flat.arrays, *map(_array_of, state)], numbers, ticket, returned)
-            return all_or_nothing(finish) if plans or self._changes else finish()
+            return all_or_nothing(finish) if self._plan.steps or self._changes else finish()
         except BaseException as error:
             if returned and self._donation:
                 has_passed = self._checks.failure(returned[0]) is None
@@ -277,16 +255,13 @@ class Program:
                 "carry a check through one of the function's transforms. Pass check=False."
             ) from error
 
-    def _finish(
-        self, flat: Flattener, plans: list[tuple[OptimizerPlan, list[Pack]]], outputs: list[Array]
-    ) -> Any:
+    def _finish(self, flat: Flattener, packs: Packs, outputs: list[Array]) -> Any:
         """Change the arguments, and give the result."""
         result, *values = self._result.assemble(flat, outputs)  # The program runs meanwhile.
         if (failure := self._checks.failure(outputs)) is not None:
             raise failure
-        state = iter(outputs[self._computed :])
-        for plan, packs in plans:
-            plan.commit(flat, packs, state.__next__)
+        if self._plan.steps:
+            self._plan.commit(flat, packs, outputs)
         for change, value in zip(self._changes, values, strict=True):
             changes.apply(flat.objects[change.position], change.key, value)
         return result

@@ -172,8 +172,8 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     tree.stored(model)  # Raises if a list holds a wrong item, or if two paths collide.
     flat = flattened(model, everything=False)
     structure = _structure(flat, by_jax=False)
-    paths = tuple(".".join(keys) for keys in array_paths(structure.skeleton))
-    trains = {at for at, param in flat.params().items() if param.is_require_grad}
+    paths = array_paths(structure.skeleton)
+    trains = {at for at, param in flat.params.items() if param.is_require_grad}
     parts: tuple[dict[str, Array], dict[str, Array]] = {}, {}
     for position, (path, array) in enumerate(zip(paths, flat.arrays, strict=True)):
         parts[position not in trains][path] = read_only(array)
@@ -212,7 +212,7 @@ def _register(jax: Any) -> None:
 
     @functools.lru_cache(maxsize=64)
     def path_keys(skeleton: Skeleton) -> list[Any]:
-        return [keys.GetAttrKey(".".join(path) or "array") for path in array_paths(skeleton)]
+        return [keys.GetAttrKey(path or "array") for path in array_paths(skeleton)]
 
     def with_keys(value: Any) -> tuple[list[tuple[Any, Array]], Structure]:
         arrays, structure = flatten(value)

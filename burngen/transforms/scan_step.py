@@ -35,7 +35,7 @@ class Tree(Flattener):
         """The keys of each dict, in its own order."""
         self.skeleton = self.flatten(value, lambda: f"bg.scan: {what}")
         nodes = dict(zip(self._bare, self.graphs, strict=True))
-        nodes |= {position: param._node for position, param in self.params().items()}
+        nodes |= {position: param._node for position, param in self.params.items()}
         self.leaves = [wrap(array, nodes.get(at)) for at, array in enumerate(self.arrays)]
 
     def _any(self, value: Any, outside: bool) -> Skeleton:
@@ -73,7 +73,7 @@ class Tree(Flattener):
         assembler = Assembler(arrays, self.ids, self.opaque, nodes, everything=False)
         value = assembler.build(self.skeleton)
         params = [made for made in assembler.objects if isinstance(made, Param)]
-        for position, param in zip(self._param_arrays, params, strict=True):
+        for position, param in zip(self.params, params, strict=True):
             if param._node is not None and (node := leaves[position]._node) is not None:
                 param._tensor._node = node if type(node) in (Node, Relay) else Relay(node)
         tracing.allow_changes(assembler.objects)

@@ -2,46 +2,50 @@
 
 The optimizer's state, learning rates and counts of updates change from call to call, so they are
 extra inputs of the program, and the new state is among its outputs. While the function is traced,
-a `TracedRun` notes which of them it needs. The resulting `OptimizerPlan` serves every call.
+each optimizer's `TracedRun` notes in one `Plan` what it needs. That plan serves every call.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import numpy as np
 
 from burngen.backend import Array, trace_level
 from burngen.backend.tracing import outside_trace
 from burngen.core import ParamId
-from burngen.core.tensors import placement
 from burngen.errors import TraceError
-from burngen.optim import Optimizer
 from burngen.optim.optimizer import arrange, rate_of, take_apart
 from burngen.optim.store import Pack, State, Store
 from burngen.tensor import Tensor, wrap
 from burngen.transforms.call import number_dtype
 from burngen.transforms.extra_inputs import placeholder
 from burngen.transforms.flat import Flattener
+from burngen.transforms.jit_trace import JitTrace
+
+Packs: TypeAlias = list[list[Pack]]
+"""The optimizers' state for one call: the packs of each `Import`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Import:
-    """The parameters that one step updates and no earlier step of the function did."""
+    """The parameters that one step updates and no earlier step of its optimizer did."""
 
+    optimizer: int
+    """Its position among the objects of the arguments."""
     slots: tuple[int, ...]
-    """Their positions among the ids of the arguments."""
+    """The parameters' positions among the ids of the arguments."""
     arrays: tuple[int, ...]
     """Their positions among the arrays of the arguments."""
     groups: tuple[int, ...]
 
-    def packs(self, optimizer: Optimizer, flat: Flattener) -> list[Pack]:
+    def packs(self, flat: Flattener) -> list[Pack]:
         """The optimizer's packs for these parameters of a call's arguments."""
         ids = tuple([flat.ids[slot] for slot in self.slots])
-        store = take_apart(optimizer).store
+        store = take_apart(optimizer := flat.objects[self.optimizer]).store
         if (packs := store.arranged((self, ids))) is not None:
             return packs
         params = {id: wrap(flat.arrays[at]) for id, at in zip(ids, self.arrays, strict=True)}
@@ -53,62 +57,50 @@ class Import:
 class Export(NamedTuple):
     """A pack as the program leaves it."""
 
+    optimizer: int
     slots: tuple[int, ...]
     shapes: tuple[tuple[int, ...], ...]
-    names: tuple[str, ...]
-    source: int
-    """The imported pack whose count of updates it started from."""
+    state: dict[str, int]
+    """The position of each array among the outputs."""
+    source: tuple[int, int]
+    """Where in `Packs` the pack lies whose count of updates it started from."""
     updates: int
+    """How many it adds. If a step `may_skip` one, the position of an output with that number."""
+    may_skip: bool
 
 
-def _layout(packs: Sequence[Pack]) -> Hashable:
+def _layout(packs: list[Pack]) -> Hashable:
     """What a program assumes of packs: their sizes, and which have had equally many updates."""
     times = [pack.time for pack in packs]
     return tuple([(pack.shapes, times.index(pack.time), *pack.state) for pack in packs])
 
 
-@dataclass
-class OptimizerPlan:
-    """What a program takes from one optimizer, and what it gives back."""
+class Plan:
+    """What a program takes from the optimizers among its arguments, and what it gives back."""
 
-    position: int
-    """The position of the optimizer among the objects of the arguments."""
-    imports: list[Import] = field(default_factory=list)
-    layout: Hashable = ()
-    state: dict[Hashable, Any] = field(default_factory=dict)
-    """By its key as an extra input, the type of each array in the imported packs."""
-    rates: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
-    """By key, the group of each learning rate, and how many steps ahead it is used."""
-    times: dict[Hashable, int] = field(default_factory=dict)
-    """By key, the imported pack that each count of updates is taken from."""
-    exports: list[Export] = field(default_factory=list)
-    steps: int = 0
-    may_skip: bool = False
-    """Whether each pack's state is followed by the number of its updates that were skipped."""
+    def __init__(self) -> None:
+        self.imports: list[Import] = []
+        self.layouts: list[Hashable] = []
+        self.numbers: dict[Hashable, Callable[[Flattener, Packs], float]] = {}
+        """By its key as an extra input, what gives a learning rate or a count of updates."""
+        self.exports: list[Export] = []
+        self.steps: Counter[int] = Counter()
+        """By the position of each optimizer, how many steps it takes."""
 
-    def packs(self, flat: Flattener) -> list[Pack]:
-        """The optimizer's state for one call."""
-        optimizer = flat.objects[self.position]
-        return [pack for one in self.imports for pack in one.packs(optimizer, flat)]
-
-    def fits(self, packs: list[Pack]) -> bool:
+    def fits(self, packs: Packs) -> bool:
         """Whether `packs` are arranged as they were in the trace."""
-        return _layout(packs) == self.layout
+        return [*map(_layout, packs)] == self.layouts
 
-    def numbers(self, flat: Flattener, packs: list[Pack]) -> list[float]:
-        """The values of `rates` and then of `times`, for one call."""
-        rates = [rate_of(flat.objects[self.position], *at) for at in self.rates.values()]
-        return rates + [packs[source].time for source in self.times.values()]
-
-    def commit(self, flat: Flattener, packs: list[Pack], take: Callable[[], Array]) -> None:
-        """Store the new state, whose arrays `take` gives."""
-        store = take_apart(flat.objects[self.position]).store
-        store.count_steps(self.steps)
-        before = [pack.time for pack in packs]
-        for slots, shapes, names, source, updates in self.exports:
-            state, time = {name: wrap(take()) for name in names}, before[source] + updates
-            time -= int(take()) if self.may_skip else 0
-            pack = store.packs[flat.ids[slots[0]]]
+    def commit(self, flat: Flattener, packs: Packs, outputs: list[Array]) -> None:
+        """Store the new state."""
+        stores = {at: take_apart(flat.objects[at]).store for at in self.steps}
+        for at, store in stores.items():
+            store.count_steps(self.steps[at])
+        before = [[pack.time for pack in imported] for imported in packs]
+        for optimizer, slots, shapes, places, (row, column), updates, may_skip in self.exports:
+            state = {name: wrap(outputs[at]) for name, at in places.items()}
+            time = before[row][column] + (int(outputs[updates]) if may_skip else updates)
+            pack = (store := stores[optimizer]).packs[flat.ids[slots[0]]]
             if len(pack.ids) == len(slots):
                 pack.state, pack.time = state, time
             else:
@@ -116,103 +108,93 @@ class OptimizerPlan:
 
 
 class TracedRun:
-    """The `Run` of an optimizer's steps while they are traced. It fills in an `OptimizerPlan`.
+    """The `Run` of the optimizer at `position` among the arguments' objects, in a trace.
 
     The `time` of a pack here is a pair, which becomes the `source` and `updates` of its `Export`.
     """
 
-    def __init__(self, flat: Flattener, optimizer: Optimizer, inputs: Sequence[Array]) -> None:
-        self.plan = OptimizerPlan([*map(id, flat.objects)].index(id(optimizer)))
+    def __init__(self, position: int, plan: Plan, trace: JitTrace) -> None:
         self.level = trace_level()
-        self.updates: list[tuple[Array, int]] = []
-        """Each value that a step computed, with the position of the input that it renews."""
-        self._flat, self._optimizer, self._inputs = flat, optimizer, inputs
-        self._slots = {id: slot for slot, id in enumerate(flat.ids)}
-        self._sources: dict[ParamId, int] = {}
+        self._position, self._plan, self._trace, self._flat = position, plan, trace, trace.flat
+        self._slots = {id: slot for slot, id in enumerate(self._flat.ids)}
+        olds = sorted(self._flat.params.items(), key=lambda item: item[1].is_require_grad)
+        self._sources = {old.id: at for at, old in olds}
+        """The input that each parameter stems from. Of several with its id, one that trains."""
+        self._homes: dict[tuple[ParamId, str], int] = {}
+        """By a pack's first id and a name, the input that holds that state."""
+        self._computed: list[Tensor] = []
+        """Keeps the updates alive, so that no other array gets the identity of one."""
         self._store = Store()
-        self._imported: list[Pack] = []
-        self._skipped: dict[ParamId, Tensor] = {}
-        self._shardings: dict[tuple[ParamId, str], Any] = {}
 
     def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]:
-        self._locate(params)
-        if new := [id for id in params if id not in self._store.packs]:
-            self._import(new, params, groups)
-        return self._store.cover(groups)
-
-    def _locate(self, params: dict[ParamId, Tensor]) -> None:
-        """Find the argument that each parameter stems from, since several may have its id.
-
-        The parameter's array tells, if it is an input or an update. Otherwise the argument that
-        trains is taken.
-        """
-        olds = self._flat.params()
-        origins = {id(array): at for at, array in enumerate(self._inputs)}
-        origins |= {id(array): at for array, at in self.updates}
-        trainable_last = sorted(olds, key=lambda at: olds[at].is_require_grad)
-        self._sources = {olds[at].id: at for at in trainable_last} | self._sources
-        for key, param in params.items():
+        olds, origins = self._flat.params, self._trace.positions | self._trace.updates
+        for key, param in params.items():  # An array that is an input or an update tells for sure.
             if (at := origins.get(id(param._array), -1)) in olds and olds[at].id == key:
                 self._sources[key] = at
+        if new := {key: param for key, param in params.items() if key not in self._store.packs}:
+            self._import(new, groups)
+        return self._store.cover(groups)
 
-    def _import(
-        self, ids: list[ParamId], params: dict[ParamId, Tensor], groups: dict[ParamId, int]
-    ) -> None:
-        flat, plan, arrays = self._flat, self.plan, self._sources
-        for id in ids:
-            if id not in arrays or flat.arrays[arrays[id]].shape != params[id].shape:
+    def _import(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> None:
+        flat, plan, arrays, inputs = self._flat, self._plan, self._sources, self._trace.inputs
+        for id, param in params.items():
+            if id not in arrays or flat.arrays[arrays[id]].shape != param.shape:
                 raise TraceError(
-                    f"{type(self._optimizer).__name__}.step inside bg.jit updates a parameter that "
-                    "is not among the arguments, so the update would be lost. Pass the model as an "
-                    "argument, and return the result of the step."
+                    f"{type(flat.objects[self._position]).__name__}.step inside bg.jit updates a "
+                    "parameter that is not among the arguments, so the update would be lost. Pass "
+                    "the model as an argument, and return the result of the step."
                 )
-        one = Import(*(tuple(table[id] for id in ids) for table in (self._slots, arrays, groups)))
+        tables = self._slots, arrays, groups
+        one = Import(self._position, *(tuple(table[id] for id in params) for table in tables))
         with outside_trace():
-            packs = one.packs(self._optimizer, flat)
+            packs = one.packs(flat)
+        row, times = len(plan.imports), [pack.time for pack in packs]
         plan.imports.append(one)
-        self._imported += packs
-        plan.layout = _layout(self._imported)
-        times = [pack.time for pack in self._imported]
+        plan.layouts.append(_layout(packs))
         for pack in packs:
             state = {}
             for name, tensor in pack.state.items():
-                key = "state", plan.position, len(plan.state)
-                plan.state[key] = jax.typeof(tensor._array)
-                state[name] = wrap(placeholder(key, plan.state[key]))
-                self._shardings[pack.ids[0], name] = placement(tensor)
-            self._store.put(Pack(pack.ids, pack.shapes, state, (times.index(pack.time), 0)))
+                home = self._homes[pack.ids[0], name] = len(inputs)
+                inputs.append(tensor._array)
+                state[name] = wrap(placeholder(home, jax.typeof(tensor._array)))
+            self._store.put(Pack(pack.ids, pack.shapes, state, ((row, times.index(pack.time)), 0)))
 
     def scalars(self, pack: Pack, group: int) -> tuple[Tensor, Tensor]:
-        source, updates = pack.time
-        rate = self._number(self.plan.rates, (group, self.plan.steps))
-        time = self._number(self.plan.times, source) + (updates + 1)
-        return rate, time - self._skipped[pack.ids[0]] if pack.ids[0] in self._skipped else time
+        at, ahead = self._position, self._plan.steps[self._position]
+        (row, column), updates = pack.time
+        rate = self._number(
+            ("rate", at, group, ahead), lambda flat, _: rate_of(flat.objects[at], group, ahead)
+        )
+        time = self._number(("time", row, column), lambda _, packs: packs[row][column].time)
+        return rate, time + (updates + 1)
 
-    def _number(self, table: dict[Hashable, Any], which: Hashable) -> Tensor:
-        table[key := ("number", self.plan.position, which)] = which
+    def _number(self, key: Hashable, get: Callable[[Flattener, Packs], float]) -> Tensor:
+        self._plan.numbers[key] = get
         return wrap(placeholder(key, jax.core.ShapedArray((), number_dtype())))
 
     def commit(
         self, values: dict[ParamId, Tensor], states: dict[Pack, State], applied: Tensor | None
     ) -> None:
+        updates: Any = 1 if applied is None else applied.astype("int32")
         for pack, state in states.items():
-            if applied is not None:
-                skipped = self._skipped.get(pack.ids[0], 0) + (~applied).astype("int32")
-                self._skipped |= dict.fromkeys(pack.ids, skipped)
-                self.plan.may_skip = True
-            pack.state, pack.time = state, (pack.time[0], pack.time[1] + 1)
-        self.updates += [(new._array, self._sources[id]) for id, new in values.items()]
-        self.plan.steps += 1
+            pack.state, pack.time = state, (pack.time[0], pack.time[1] + updates)
+        self._trace.updates |= {id(new._array): self._sources[key] for key, new in values.items()}
+        self._computed += values.values()
+        self._plan.steps[self._position] += 1
 
-    def finish(self) -> list[tuple[Array, Any]]:
-        """The new state, each array with the sharding that it came in."""
-        arrays = []
-        for pack in self._store.distinct():
+    def export(self, outputs: list[Array], homes: dict[int, int]) -> None:
+        """Add the new state to the `outputs`, and to `homes` the input that each array replaces."""
+        for pack in self._store.distinct() if self._position in self._plan.steps else ():
+            state = {name: at for at, name in enumerate(pack.state, len(outputs))}
+            outputs += [tensor._array for tensor in pack.state.values()]
+            for name, at in state.items():
+                if (home := self._homes.get((pack.ids[0], name))) is not None:
+                    homes[at] = home
+            source, updates = pack.time
+            if may_skip := isinstance(updates, Tensor):
+                outputs.append(updates._array)
+                updates = len(outputs) - 1
             slots = tuple(self._slots[id] for id in pack.ids)
-            self.plan.exports.append(Export(slots, pack.shapes, tuple(pack.state), *pack.time))
-            for name, tensor in pack.state.items():
-                arrays.append((tensor._array, self._shardings.get((pack.ids[0], name))))
-            if self.plan.may_skip:
-                count = self._skipped.get(pack.ids[0])
-                arrays.append((np.int32(0) if count is None else count._array, None))
-        return arrays
+            self._plan.exports.append(
+                Export(self._position, slots, pack.shapes, state, source, updates, may_skip)
+            )

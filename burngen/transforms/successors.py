@@ -15,32 +15,25 @@ import jax
 
 from burngen.core import Param, ParamId
 from burngen.transforms.flat import Flattener
+from burngen.transforms.jit_trace import JitTrace
 
 
 def replaced_inputs(
-    flat: Flattener,
-    inputs: dict[int, int],
-    out: Flattener,
-    updates: dict[int, int],
-    changed: Iterable[tuple[Any, Any]],
+    trace: JitTrace, out: Flattener, changed: Iterable[tuple[Any, Any]]
 ) -> dict[int, int]:
-    """By the identity of a traced array, the position of the input that it replaces.
+    """By the identity of an array in the result `out`, the position of the input that it replaces.
 
-    Args:
-        flat: The arguments.
-        inputs: By the identity of each tracer that stood for one of their arrays, its position.
-        out: The result, taken apart.
-        updates: By the identity of each array that an optimizer computed, the input that it renews.
-        changed: The old and the new value of each part of an argument that the function assigned.
+    `changed` has the old and the new value of each part of an argument that the function assigned.
     """
+    inputs, updates = trace.positions, trace.updates
     found = {key: updates[key] for key in map(id, out.arrays) if key in updates}
     for old, new in changed:
         for before, after in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=False):
             if id(before) in inputs and after is not before:
                 found[id(after)] = inputs[id(before)]
-    news = {id(out.arrays[at]): param for at, param in out.params().items()}
+    news = {id(out.arrays[at]): param for at, param in out.params.items()}
     news = {key: param for key, param in news.items() if key not in found and key not in inputs}
-    return found | _by_id(flat.params(), news, {*found.values()}, {*updates.values()})
+    return found | _by_id(trace.flat.params, news, {*found.values()}, {*updates.values()})
 
 
 def _by_id(
