@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -164,7 +164,7 @@ class Program:
 
         def program(*given: Array) -> list[Array]:
             *inputs, numbers, ticket = given
-            extra = {TICKET: ticket, **dict(enumerate(inputs))}
+            extra = dict[Hashable, Array](enumerate(inputs)) | {TICKET: ticket}
             extra |= {key: numbers[at] for at, key in enumerate(keys)}
             outputs = extra_inputs.replay(jaxpr, inputs[: len(jaxpr.in_avals)], extra)
             if donated and has_checks:

@@ -6,7 +6,6 @@ between two of them, and JAX would silently make two parameters of it.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -151,11 +150,6 @@ class Rest(Generic[M]):
 _RestData: TypeAlias = tuple[Structure, tuple[str, ...]]
 
 
-def _flatten_rest(rest: Rest[M]) -> tuple[list[dict[str, Array]], _RestData]:
-    handle = treedef_guard.taking(rest.structure.ids, rest.structure.standings)
-    return [rest.arrays], (replace(rest.structure, handle=handle), rest.paths)
-
-
 def _unflatten_rest(data: _RestData, children: Any) -> Rest[Any]:
     (structure, paths), [arrays] = data, children
     ids, _ = treedef_guard.building(structure.handle.origin, structure.ids)
@@ -210,16 +204,15 @@ def _own(array: Any) -> Array:
 def _register(jax: Any) -> None:
     keys = jax.tree_util
 
-    @functools.lru_cache(maxsize=64)
-    def path_keys(skeleton: Skeleton) -> list[Any]:
-        return [keys.GetAttrKey(path or "array") for path in array_paths(skeleton)]
-
     def with_keys(value: Any) -> tuple[list[tuple[Any, Array]], Structure]:
         arrays, structure = flatten(value)
-        return list(zip(path_keys(structure.skeleton), arrays, strict=True)), structure
+        names = [keys.GetAttrKey(path or "array") for path in array_paths(structure.skeleton)]
+        return list(zip(names, arrays, strict=True)), structure
 
-    def rest_with_keys(rest: Rest[M]) -> tuple[list[tuple[Any, Any]], _RestData]:
-        return [(keys.GetAttrKey("arrays"), rest.arrays)], _flatten_rest(rest)[1]
+    def flatten_rest(rest: Rest[M]) -> tuple[list[tuple[Any, Any]], _RestData]:
+        handle = treedef_guard.taking(rest.structure.ids, rest.structure.standings)
+        data = replace(rest.structure, handle=handle), rest.paths
+        return [(keys.GetAttrKey("arrays"), rest.arrays)], data
 
     def register(cls: type) -> None:
         keys.register_pytree_with_keys(cls, with_keys, unflatten, flatten)
@@ -227,7 +220,7 @@ def _register(jax: Any) -> None:
     for cls in (Tensor, LazyTensor, QuantizedTensor, Param, RunningState):
         register(cls)
     keys.register_pytree_node(GradientsParams, _flatten_grads, _unflatten_grads)
-    keys.register_pytree_with_keys(Rest, rest_with_keys, _unflatten_rest, _flatten_rest)
+    keys.register_pytree_with_keys(Rest, flatten_rest, _unflatten_rest)
     watch_classes(register)
 
 

@@ -14,6 +14,8 @@ from burngen.transforms.flat import Assembler, Flattener
 from burngen.transforms.graphs import Cut, ids_behind
 from burngen.transforms.jit_trace import JitTrace
 
+_TRACKED = Cut(())
+
 
 class Sources:
     """Where each of a result's ids, or each of its static values, comes from."""
@@ -46,18 +48,18 @@ class Result:
         """Positions among the arguments' arrays, followed by the program's outputs."""
         self.opaque = Sources(out.opaque, flat.opaque, id)
         self._ids, self._new_ids = Sources(out.ids, flat.ids + new_ids, int), len(new_ids)
-        self._graphs = [node if node is None or is_mark(node) else True for node in out.graphs]
-        """For each bare tensor, True if it would have had a graph. Else its mark, or None."""
+        self._graphs = [x if x is None or is_mark(x) else _TRACKED for x in out.graphs]
+        """For each bare tensor, whether it would have had a graph, or else a gradient's mark."""
         self._skeleton = out.skeletons[0]
 
     def assemble(self, flat: Flattener, outputs: list[Array]) -> Any:
         """The result of the call with the arguments `flat`, whose program gave `outputs`."""
-        behind = ids_behind(flat.ids, flat.graphs) if True in self._graphs else ()
+        behind = ids_behind(flat.ids, flat.graphs) if _TRACKED in self._graphs else ()
         assembler = Assembler(
             map((flat.arrays + outputs).__getitem__, self.arrays),
             self._ids.pick(flat.ids + [ParamId() for _ in range(self._new_ids)]),
             self.opaque.pick(flat.opaque),
-            [Cut(behind) if node is True else node for node in self._graphs],
+            [Cut(behind) if node is _TRACKED else node for node in self._graphs],
             everything=True,
             objects=flat.objects,
         )

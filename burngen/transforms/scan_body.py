@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 
-from burngen.backend import Array, is_tracer, trace_level
+from burngen.backend import Array, trace_level
 from burngen.backend.context import Check, context
 from burngen.core import RunningState
 from burngen.core.state import take_apart
@@ -125,7 +125,7 @@ class TracedStep:
         return key
 
     def _trace_gradient(self, inputs: list[Tensor], results: list[Tensor], since: int) -> list[Any]:
-        """Trace the way back while the step's tracers are alive. Gives those that it reads."""
+        """Trace the way back while the step's tracers are alive. Gives what it reads."""
         below = [tape.upstream([result._node], since) for result in results]
         found = {node: None for nodes in below for node in nodes}
         # A barrier hides where it came from, so what lies behind it may well be from before.
@@ -152,8 +152,7 @@ class TracedStep:
             return []
         self._pull = traced.jaxpr
         self.gradient_types = dict(zip(self._reached, traced.out_avals, strict=True))
-        self._constants = [None if is_tracer(value) else value for value in traced.consts]
-        return [value for value in traced.consts if is_tracer(value)]
+        return list(traced.consts)
 
     def __call__(self, carry: Any, states: Any, x: list[Array], key: Array) -> Outputs:
         flat = jaxpr_as_fun(self.jaxpr)(*carry, *states, *x, key)
@@ -165,7 +164,7 @@ class TracedStep:
 
         The rules behind the other results are left out. Given zeros, they might make nan.
         """
-        jaxpr, rest = self._pull, iter(residuals)
+        jaxpr = self._pull
         live = {var for at, var in zip(self._seeded, jaxpr.invars, strict=True) if at in grads}
         idle, equations = {var: None for var in jaxpr.invars if var not in live}, []
         for equation in jaxpr.eqns:
@@ -179,9 +178,8 @@ class TracedStep:
         # Every variable that is no longer computed becomes a constant of zeros.
         zeros = [var for var in idle if var not in jaxpr.invars]
         pruned = jaxpr.replace(constvars=[*jaxpr.constvars, *zeros], eqns=equations)
-        constants = [next(rest) if value is None else value for value in self._constants]
         seeds = zip(self._seeded, jaxpr.invars, strict=True)
-        found = jaxpr_as_fun(ClosedJaxpr(pruned, [*constants, *map(_zeros, zeros)]))(
+        found = jaxpr_as_fun(ClosedJaxpr(pruned, [*residuals, *map(_zeros, zeros)]))(
             *(grads[at] if at in grads else _zeros(var) for at, var in seeds)
         )
         return dict(zip(self._reached, found, strict=True))

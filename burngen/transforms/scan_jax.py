@@ -27,7 +27,8 @@ def compiled_loop(
     size, rows = len(init), [x._array for x in xs]
     key = random.deferred_key()() if body.draws else jax.random.key(0)
     parents = [*(tensor._node for tensor in init + xs), *body.closed_over]
-    tracked = _tracked(body.sources, size, {at for at, node in enumerate(parents) if node})
+    sources = _over_all_steps(body.sources, size)
+    tracked = {at for at, own in enumerate(sources) if any(parents[source] for source in own)}
 
     def run(carried: Any, x: list[Array], at: Array) -> Any:
         carry, values = carried
@@ -48,20 +49,16 @@ def compiled_loop(
     def pull(grads: dict[int, Array]) -> list[Array | None]:
         if body.failure is not None:
             raise GradientError(body.failure)
-        reached = _reached(body.sources, size, set(grads))
+        reached = set[int]().union(*(sources[at] for at in grads))
         carried = [at for at in range(size) if at in reached or at in grads]
         wanted = [at for at in sorted(reached) if at >= size and parents[at] is not None]
 
-        def back(for_carry: dict[int, Array], row: Any) -> dict[int, Array]:
-            for_y, before, x_and_at = row
-            found = body.pull(run(before, *x_and_at).residuals, for_carry | for_y)
-            return {at: jnp.zeros_like(for_carry[at]) for at in carried} | found
-
         def backward(state: Any, row: Any) -> Any:
-            found = back(state[0], row)
-            sums = {at: total + found[at] for at, total in state[1].items()}
-            for_x = {at: found[at] for at in wanted if at not in sums}
-            return ({at: found[at] for at in carried}, sums), for_x
+            (for_carry, sums), (for_y, before, x_and_at) = state, row
+            found = body.pull(run(before, *x_and_at).residuals, for_carry | for_y)
+            for_carry = {at: found.get(at, jnp.zeros_like(grad)) for at, grad in for_carry.items()}
+            sums = {at: total + found[at] for at, total in sums.items()}
+            return (for_carry, sums), {at: found[at] for at in wanted if at not in sums}
 
         for_last = {at: grads[at] if at in grads else jnp.zeros_like(last[at]) for at in carried}
         row = {at: grad for at, grad in grads.items() if at >= size}, history, steps
@@ -126,22 +123,10 @@ def _check_order(step: Step, first: Tree, trace: Callable[[], TracedStep]) -> No
         )
 
 
-def _tracked(sources: list[set[int]], size: int, starts: set[int]) -> set[int]:
-    """The results that depend on these sources, after any number of steps."""
-    while True:
-        found = {at for at, own in enumerate(sources) if own & starts}
-        if (carried := {at for at in found if at < size}) <= starts:
-            return found
-        starts = starts | carried
-
-
-def _reached(sources: list[set[int]], size: int, results: set[int]) -> set[int]:
-    """The sources that these results depend on, after any number of steps."""
-    while True:
-        found = set[int]().union(*(sources[at] for at in results))
-        if (carried := {at for at in found if at < size}) <= results:
-            return found
-        results = results | carried
+def _over_all_steps(sources: list[set[int]], size: int) -> list[set[int]]:
+    """From what each result depends on in one step, what it does after any number of steps."""
+    wider = [own.union(*(sources[at] for at in own if at < size)) for own in sources]
+    return sources if wider == sources else _over_all_steps(wider, size)
 
 
 def _zeros_for_sum(like: Any) -> Array:

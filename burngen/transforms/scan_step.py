@@ -140,7 +140,9 @@ class Step:
     def _fitted(self, at: int, old: Tensor, carry: Tree) -> Tensor:
         new = carry.leaves[at]
         place = "the carry" if len(carry.leaves) == 1 else f"tensor {at} of the carry"
-        if new.shape != old.shape and not self._may_grow(at):
+        # On NumPy a module's tensor may grow, since a cache there keeps only its filled slots.
+        may_grow = self._device.backend == "numpy" and at in self.carry.in_modules
+        if new.shape != old.shape and not may_grow:
             raise ShapeError(
                 f"bg.scan: {place} has shape {old.shape}, and fn returns {new.shape} for it. "
                 "Give init the shape that fn returns."
@@ -157,10 +159,6 @@ class Step:
             f"bg.scan: {place} is {old.dtype}, and fn returns {new.dtype} for it. "
             "Give init that dtype, or cast the result with astype."
         )
-
-    def _may_grow(self, at: int) -> bool:
-        """On NumPy a module's tensor may grow, since a cache there keeps only its filled slots."""
-        return self._device.backend == "numpy" and at in self.carry.in_modules
 
 
 def _form(tree: Tree) -> Any:

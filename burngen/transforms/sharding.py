@@ -58,23 +58,22 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         if not isinstance(spec, PartitionSpec | tuple):
             raise ArgumentError(f"bg.shard: the rule for {glob!r} is no PartitionSpec: {spec!r}.")
         for leaf in tree.select(named, glob, "bg.shard"):
-            specs.setdefault(id(leaf), _spec(*spec))
+            specs.setdefault(id(leaf), PartitionSpec(*spec))  # type: ignore[no-untyped-call]
 
     digests: dict[str, int] = {}
-
-    paths = {id(leaf): path for path, leaf in tree.unique(named)}
+    paths = {id(leaf): path or "the tensor" for path, leaf in tree.unique(named)}
 
     def place(leaf: Any) -> Any:
-        path = paths[id(leaf)]
-        tensor, spec = tree.tensor_of(leaf), specs.get(id(leaf), _spec())
-        _check(path or "the tensor", tensor, spec, mesh)
-        if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, spec, mesh)):
-            digests[path or "the tensor"] = _digest(tensor)
+        path, tensor = paths[id(leaf)], tree.tensor_of(leaf)
+        spec = specs.get(id(leaf), PartitionSpec())  # type: ignore[no-untyped-call]
+        _check(path, tensor, spec, mesh)
+        sharding = NamedSharding(mesh, spec)
+        if mesh.is_multi_process and (is_module(target) or _has_copies(tensor, sharding)):
+            digests[path] = _digest(tensor)
         if (quantized := tensor._quantized) is None:
-            array = _put(tensor._array, NamedSharding(mesh, spec))
-            return _linked(with_value(leaf, wrap(array)), tensor)
+            return _linked(with_value(leaf, wrap(_put(tensor._array, sharding))), tensor)
         values, scale = (
-            _put(array, NamedSharding(mesh, _where_it_divides(array, spec, mesh)))
+            _put(array, _where_it_divides(array, sharding))
             for array in (quantized.values, quantized.scale)
         )
         return with_value(leaf, quantized.with_values(values, scale))
@@ -100,20 +99,16 @@ def _linked(leaf: Any, source: Tensor) -> Any:
     return leaf
 
 
-def _spec(*axes: Any) -> Any:
-    from jax.sharding import PartitionSpec
+def _where_it_divides(array: Array, sharding: Any) -> Any:
+    """`sharding` for a quantized tensor's scales or packed values, which are shorter than it."""
+    axes = zip(array.shape, sharding.spec, strict=False)
+    spec = [None if size % _ways(entry, sharding.mesh) else entry for size, entry in axes]
+    return sharding.update(spec=spec)
 
-    return PartitionSpec(*axes)  # type: ignore[no-untyped-call]
 
-
-def _where_it_divides(array: Array, spec: Any, mesh: Any) -> Any:
-    """`spec` for a quantized tensor's scales or packed values, which are shorter than it."""
-    return _spec(
-        *(
-            None if size % math.prod(mesh.shape[name] for name in _names(entry)) else entry
-            for size, entry in zip(array.shape, spec, strict=False)
-        )
-    )
+def _ways(entry: Any, mesh: Any) -> int:
+    """Among how many devices an entry of a spec splits its axis."""
+    return math.prod(mesh.shape[name] for name in _names(entry))
 
 
 def _names(entry: Any) -> tuple[str, ...]:
@@ -131,11 +126,9 @@ def _put(array: Array, sharding: Any) -> Array:
     return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
 
 
-def _has_copies(tensor: Tensor, spec: Any, mesh: Any) -> bool:
+def _has_copies(tensor: Tensor, sharding: Any) -> bool:
     """Whether two processes hold the same piece. If not, a batch is spared the comparison."""
-    from jax.sharding import NamedSharding
-
-    pieces: Mapping[Any, Any] = NamedSharding(mesh, spec).devices_indices_map(tensor.shape)
+    pieces = sharding.devices_indices_map(tensor.shape)
     held = {(device.process_index, str(index)) for device, index in pieces.items()}
     return len(held) > len({index for _, index in held})
 
@@ -151,12 +144,11 @@ def _digest(tensor: Tensor) -> int:
 def _check_same(digests: dict[str, int], mesh: Any) -> None:
     """JAX takes copies for equal without looking, so replicas that start apart would stay apart."""
     import jax
-    from jax.sharding import Mesh, NamedSharding
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
     line, mine = Mesh(mesh.devices.reshape(-1), ("all",)), np.array([[*digests.values()]], "uint32")
-    rows = jax.make_array_from_callback(
-        (line.size, len(digests)), NamedSharding(line, _spec("all")), lambda _: mine
-    )
+    sharding = NamedSharding(line, PartitionSpec("all"))  # type: ignore[no-untyped-call]
+    rows = jax.make_array_from_callback((line.size, len(digests)), sharding, lambda _: mine)
     for path, same in zip(digests, np.asarray((rows == rows[:1]).all(axis=0)), strict=True):
         if not same:
             raise ArgumentError(
@@ -173,13 +165,12 @@ def _check(path: str, tensor: Tensor, spec: Any, mesh: Any) -> None:
             "Narrow the glob, or give it a rule of its own first."
         )
     for size, entry in zip(tensor.shape, spec, strict=False):
-        names = _names(entry)
-        for name in names:
+        for name in _names(entry):
             if name not in mesh.shape:
                 raise ArgumentError(
                     f"bg.shard: {path} is split along {name!r}, but the mesh has {mesh.axis_names}."
                 )
-        if size % (ways := math.prod(mesh.shape[name] for name in names)):
+        if size % (ways := _ways(entry, mesh)):
             raise ShapeError(
                 f"bg.shard: {path} has shape {tensor.shape}, and {size} does not divide among "
                 f"{ways} devices. Replicate it, or split another axis."
