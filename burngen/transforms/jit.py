@@ -100,7 +100,7 @@ class _Cache:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = _call_type()(self._function, self._name, args, kwargs)
         program = self._find(call.key(exact=False))
-        if call.flat.carried and (program is None or program.differentiates):
+        if call.flat.carried and (program is None or program.is_exact):
             program = self._find(call.key(exact=True))
         if program is None or (packs := program.gather(call)) is None:
             program = self._trace(call, program)
@@ -123,11 +123,12 @@ class _Cache:
         from burngen.transforms.program import Program
 
         call.check()
-        loose, exact = call.key(exact=False), call.key(exact=True)
+        loose, exact, parts = call.key(exact=False), call.key(exact=True), call.by_argument()
         program = Program(call, previous, check=self._check, donate=self._donate)
-        # Without a `backward`, it does not matter which fields an earlier call assigned.
-        key, parts = exact if program.differentiates else loose, call.by_argument()
         with self._lock():
+            # The loose key stays with an exact program that has it, for the calls that it serves.
+            holder = self._programs.get(loose, program)
+            key = exact if program.is_exact or holder.is_exact else loose
             self._programs[key] = program
             self._latest = key, program
             if len(self._programs) > CACHE_SIZE:

@@ -13,11 +13,12 @@ import numpy as np
 from jax.experimental import checkify
 
 from burngen.backend import Array, is_tracer, jax_modes
-from burngen.backend.context import all_or_nothing
+from burngen.backend.context import all_or_nothing, context
 from burngen.errors import TraceError
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import traced_copy
-from burngen.tensor import random
+from burngen.tensor import Tensor, random
+from burngen.tensor.dtypes import is_float
 from burngen.transforms import changes, checks, donation, extra_inputs, interrupts
 from burngen.transforms.call import JitCall, number_dtype
 from burngen.transforms.fingerprint import fingerprint
@@ -58,7 +59,6 @@ class Program:
         changed = [call.flat.objects[change.position] for change in self._changes]
         self.watch.settle(call.flat, trace.closed_over(), changed)
         self._draws, self._ahead = trace.draws, trace.ahead
-        self.differentiates = trace.differentiates
         self._has_inner_checks = checks.has_inner_checks(jaxpr)
         # The verdict of `checkify` is not at hand inside the program, to keep the old values by.
         donates = donate and not self._has_inner_checks
@@ -145,6 +145,11 @@ class Program:
 
         out = Flattener(everything=True, known=copies.objects)
         out.flatten((result, *(new for _, new in values)), lambda: f"{trace.name}: its result")
+        made = (x for x in out.objects[len(copies.objects) :] if type(x) is Tensor)
+        is_plain = not context.paused and any(x._node is None and is_float(x.dtype) for x in made)
+        self.is_exact = trace.differentiates or is_plain
+        """Whether it matters which fields an earlier call has put on the tape: a `backward` could
+        reach one, or a result that is on no graph could come from one."""
         outputs: list[Array] = []
         self._result = Result(trace, out, outputs)
         replaced = replaced_inputs(trace, out, values)

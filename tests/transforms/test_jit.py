@@ -394,6 +394,26 @@ def test_a_gradient_through_what_an_earlier_call_assigned_is_not_dropped(detach)
             step(model, True)
 
 
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_what_is_computed_from_a_field_that_an_earlier_call_assigned_keeps_its_cut(is_warm):
+    def fill(model, holder):
+        holder.value = model.weight * 3
+
+    def gradient(model, x):
+        return model.weight.grad((model.weight + x).backward())
+
+    model, holder = leaf(zoo, 2), zoo.Anything(Tensor(0.0))
+    read = bg.jit(lambda holder: holder.value * 2)
+    if is_warm:
+        assert gradient(model, read(holder)).item() == 1
+    bg.jit(fill)(model, holder)
+    for function in (gradient, bg.jit(gradient)) * 2:
+        with pytest.raises(bg.BurngenError, match=r"detach\(\)"):
+            function(model, read(holder))
+    if is_warm:
+        assert gradient(model, read(zoo.Anything(Tensor(0.0)))).item() == 1
+
+
 @pytest.mark.parametrize(
     "relative",
     [
