@@ -497,7 +497,7 @@ def _project(
     for at, gate in enumerate(gates):
         own, hidden = gate.input_transform, gate.hidden_transform
         others = {type(own), type(hidden)} - {Linear, LoraLinear}
-        if others and any(cls.forward not in (Linear.forward, LoraLinear.forward) for cls in others):
+        if others and {cls.forward for cls in others} - {Linear.forward, LoraLinear.forward}:
             raise ArgumentError(
                 f"{place}: reads the weights of its gates and never calls them, so their "
                 "transforms must be plain nn.Linear layers."

@@ -19,13 +19,13 @@ def embedding(indices: Operand, weight: Tensor, *, padding_idx: int | None = Non
 
     The row `padding_idx` gets no gradient from this.
     """
-    if weight.ndim != 2:
+    if len(shape := weight.shape) != 2:
         raise inputs.misshapen("embedding", "a weight", ["n_embedding", "d_model"], weight)
-    checked = _indices("embedding", indices, weight, weight.shape[0])
+    checked = _indices("embedding", indices, weight, shape[0])
     rows = weight[checked]
     if padding_idx is None:
         return rows
-    is_padding = checked.astype(INT32) == padding_row("embedding", padding_idx, weight.shape[0])
+    is_padding = checked.astype(INT32) == padding_row("embedding", padding_idx, shape[0])
     return where(is_padding.unsqueeze(-1), rows.detach(), rows)
 
 
