@@ -6,8 +6,7 @@ import ast
 import functools
 import operator
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from burngen.backend.sizes import Apply, Dim, Size, at_least
 from burngen.core.state import RunningState
 from burngen.export.burn import source
-from burngen.export.burn.structure import Part, Structure, is_hidden, tensor_type
+from burngen.export.burn.parts import Part, tensor_type
 from burngen.export.burn.syntax import SELF, Expr, atom, call, items, let, literal, prefix, var
 from burngen.export.graph import CodePlace, Constant, Value, Weight, refusal
 from burngen.tensor.dtypes import DType, is_float
@@ -30,20 +29,10 @@ _ARITHMETIC: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
 
 
 class NeedsStruct(Exception):
-    """The layer at `path` is used in a way that Burn's own does not allow."""
+    """The layer around `part` is used in a way that Burn's own does not allow."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-
-
-@dataclass
-class Step:
-    """A `let`, with the loops of the source that it stands in."""
-
-    statement: Expr
-    loops: tuple[source.Loop, ...] = ()
-    origin: tuple[int, ...] = ()
-    """Equal for the steps that one instruction of the source made, in any round."""
+    def __init__(self, part: Part) -> None:
+        self.path = (part.layer or part).path
 
 
 def type_of(value: Value) -> str:
@@ -72,19 +61,19 @@ class Body:
 
     def __init__(
         self,
-        structure: Structure,
+        parts: Mapping[str, Part],
         owner: Part,
         files: list[bytes],
         unbounded: set[Value],
         outer: tuple[CodePlace, ...],
     ) -> None:
-        self.structure, self.owner, self.files, self.outer = structure, owner, files, outer
+        self.parts, self.owner, self.files, self.outer = parts, owner, files, outer
         self.unbounded = unbounded
         self.params: list[Expr] = []
         self.extras: dict[Value | Part | Size | None, Expr] = {}
         self.values: dict[Value, Expr] = {}
-        self.opening: list[Step] = []
-        self.steps: list[Step] = []
+        self.opening: list[Expr] = []
+        self.steps: list[Expr] = []
         self.hints: dict[str, str] = {}
         self.named: set[str] = set()
         """The variables that the user gave a name."""
@@ -117,7 +106,7 @@ class Body:
 
     def bind(self, pattern: Expr, value: Expr) -> None:
         origin = tuple(place.offset for place in self.places)
-        self.steps.append(Step(let(pattern, value), self.loops, origin))
+        self.steps.append(Expr("let", "", (pattern, value), loops=self.loops, origin=origin))
 
     def kept(self, expr: Expr, type: str, hint: str) -> Expr:
         """`expr` in a variable, to be used more than once."""
@@ -157,20 +146,18 @@ class Body:
             return expr
         if expr not in self._fetched:
             self._fetched[expr] = self.variable(type, hint)
-            self.opening.append(Step(let(self._fetched[expr], expr)))
+            self.opening.append(let(self._fetched[expr], expr))
         return self._fetched[expr]
 
     # Modules and tensors
 
     def reach(self, part: Part) -> Expr | None:
-        for one in part.lineage():
-            if is_hidden(one):
-                raise NeedsStruct(next(up.path for up in one.lineage() if up.kind == "layer"))
+        if any(one.is_hidden for one in part.lineage()):
+            raise NeedsStruct(part)
         return part.reach(self.owner, SELF)
 
     def part(self, part: Part) -> Expr:
-        hint = part.name if part.name.isidentifier() else "shared"
-        return self.reach(part) or self._extra(part, f"&{part.type}", hint)
+        return self.reach(part) or self._extra(part, f"&{part.type}", part.name_or("shared"))
 
     def attention_dropout(self) -> Part | None:
         """In a local MultiHeadAttention, the layer that drops some weights while it trains."""
@@ -188,11 +175,11 @@ class Body:
             return self.values[value]
         if not isinstance(value, Weight):
             return self._extra(value, type_of(value), "outer")
-        parts = (self.structure.parts.get(path) for path in value.paths)
+        parts = map(self.parts.get, value.paths)
         home = next((part for part in parts if part is not None and part.kind == "weight"), None)
         if home is None:  # In a capture without the optional child that holds a tied weight.
             self.refuse(f"{value.paths[0]} has no field in Rust.")
-        hint = home.name if home.name.isidentifier() else "weight"
+        hint = home.name_or("weight")
         if (place := self.reach(home)) is None:
             return self._extra(value, type_of(value), hint)
         is_state = isinstance(home.value, RunningState) and is_float(value.dtype)
@@ -231,7 +218,7 @@ class Body:
             return self._extra(None, "&Device", "device")
         if self._device is None:
             self._device = self.variable("Device", "device")
-            self.opening.append(Step(let(self._device, self.params[0].method("device"))))
+            self.opening.append(let(self._device, self.params[0].method("device")))
         return prefix("&", self._device)
 
     def create(self, value: Value, function: str, *args: Any) -> Expr:
@@ -262,18 +249,18 @@ class Body:
 
     # Sizes and numbers
 
-    def _read_dims(self, value: Value, steps: list[Step]) -> list[Expr]:
+    def _read_dims(self, value: Value, steps: list[Expr]) -> list[Expr]:
         if value not in self._dims:
             self._dims[value] = [self.variable("usize", _label(size)) for size in value.shape]
-            statement = let(literal(self._dims[value]), self.tensor(value).method("dims"))
-            steps += [Step(statement, self.loops)] * (value.ndim > 0)
+            read = let(literal(self._dims[value]), self.tensor(value).method("dims"), self.loops)
+            steps += [read] * (value.ndim > 0)
         return self._dims[value]
 
     def note_shape(self, value: Value) -> None:
         """The user's code read the shape of `value`, and may have named its sizes."""
         if value not in self.values or isinstance(value, Constant) or not self.places:
             return
-        makers = (one for one in self.steps if one.statement.parts[0] == self.values[value])
+        makers = (one for one in self.steps if one.parts[0] == self.values[value])
         if self.loops and any(one.loops[:1] not in ((), self.loops[:1]) for one in makers):
             self._listed = [value]
         sizes, place = self._read_dims(value, self.steps), self.places[-1]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from burngen.export.burn import names
+from burngen.export.burn.parts import Part
 from burngen.export.burn.syntax import (
     ITEM,
     NONE,
@@ -17,6 +18,7 @@ from burngen.export.burn.syntax import (
     free,
     items,
     let,
+    local_names,
     variables,
 )
 
@@ -26,27 +28,27 @@ class Run:
     """The code of one call, and the state of the module's switches."""
 
     statements: tuple[Expr, ...]
-    present: tuple[tuple[str, bool], ...]
-    """For each `Option`, whether it is `Some`."""
-    flags: tuple[tuple[str, bool], ...]
+    on: frozenset[str]
+    """The options that are `Some`, and the flags that are true."""
 
 
-def merged(runs: Sequence[Run], fields: Sequence[str]) -> tuple[Expr, ...] | None:
+def merged(runs: Sequence[Run], fields: Sequence[Part]) -> tuple[Expr, ...] | None:
     """Code that does what each of `runs` did, by branching on some of `fields`."""
     if len({run.statements for run in runs}) == 1:
         return runs[0].statements
     # Two runs that no field tells apart would fail in every order of the fields.
-    states = {(tuple(_state(run, name) for name in fields), run.statements) for run in runs}
+    states = {(run.on & {one.name for one in fields}, run.statements) for run in runs}
     if len(states) > len({state for state, _ in states}):
         return None
-    splitting = [name for name in fields if len({_state(run, name) for run in runs}) == 2]
-    name = min(splitting, key=lambda name: _variety(runs, name))
-    yes, no = (merged([r for r in runs if _state(r, name) is on], fields) for on in (True, False))
+    splitting = [one for one in fields if len({one.name in run.on for run in runs}) == 2]
+    field = min(splitting, key=lambda one: _variety(runs, one))
+    yes = merged([run for run in runs if field.name in run.on], fields)
+    no = merged([run for run in runs if field.name not in run.on], fields)
     if yes is None or no is None or yes == no:
         return yes and no
-    if block(yes).rewrite(lambda one: NONE if _maps(one, name) else None) == block(no):
+    if block(yes).rewrite(lambda one: NONE if _maps(one, field.name) else None) == block(no):
         return yes
-    return _joined(_Switch(name, name in dict(runs[0].present), yes + no), yes, no)
+    return _joined(_Switch(field, yes + no), yes, no)
 
 
 def _maps(expr: Expr, name: str) -> bool:
@@ -54,22 +56,18 @@ def _maps(expr: Expr, name: str) -> bool:
     return expr.text == "map" and expr.parts[:1] == (SELF.dot(name).method("as_ref"),)
 
 
-def _state(run: Run, name: str) -> bool:
-    return dict(run.present + run.flags)[name]
-
-
-def _variety(runs: Sequence[Run], name: str) -> tuple[int, bool]:
-    """Least for the field that explains most. Among equals, one that the code unwraps wins."""
-    unwrapped = Expr("unwrap", "", (SELF.dot(name),))
+def _variety(runs: Sequence[Run], field: Part) -> tuple[int, bool, bool]:
+    """Least for the field that explains most. Among equals, options win, unwrapped ones first."""
+    unwrapped = Expr("unwrap", "", (SELF.dot(field.name),))
     is_used = any(unwrapped in block(run.statements).walk() for run in runs)
-    return len({(_state(run, name), run.statements) for run in runs}), not is_used
+    count = len({(field.name in run.on, run.statements) for run in runs})
+    return count, not is_used, not field.optional
 
 
 class _Switch:
-    def __init__(self, name: str, is_option: bool, code: Sequence[Expr]) -> None:
-        self.field, self.is_option = SELF.dot(name), is_option
-        taken = {one.text for one in block(code).walk() if one.kind == "var" or one.type == ITEM}
-        self.name = names.unused(names.snake(name), taken)
+    def __init__(self, field: Part, code: Sequence[Expr]) -> None:
+        self.field, self.is_option = SELF.dot(field.name), field.optional
+        self.name = names.unused(names.snake(field.name), local_names(*code))
 
     def choose(self, yes: Sequence[Expr], no: Sequence[Expr]) -> Expr:
         arm = block(yes).swap(Expr("unwrap", "", (self.field,)), atom(self.name).typed(ITEM))
@@ -95,7 +93,7 @@ def _joined(
     if not after:
         return (*before, switch.choose(yes, no))
     made = {name for statement in yes + no for name in bound(statement)}
-    needed = [one for one in dict.fromkeys(variables(block(after))) if one in free(after)]
+    needed = [one for one in dict.fromkeys(variables(*after)) if one in free(after)]
     results = [one for one in needed if one.text in made]
     if not results or not all(one.is_tensor or one.type == "usize" for one in results):
         return (*before, switch.choose([*yes, *after], [*no, *after]))
@@ -105,11 +103,10 @@ def _joined(
 
 def _narrowed(switch: _Switch, yes: Expr, no: Expr) -> Expr | None:
     """`yes`, with a branch around the smallest value in which it differs from `no`."""
-    is_alike = (yes.kind, yes.text, len(yes.parts)) == (no.kind, no.text, len(no.parts))
-    if is_alike and yes.kind not in ("match", "if"):
+    if yes.head == no.head and yes.kind not in ("match", "if", "block"):
         differing = [at for at, part in enumerate(yes.parts) if part != no.parts[at]]
         is_pattern = yes.kind in ("let", "assign") and 0 in differing
-        if len(differing) == 1 and not is_pattern and yes.kind != "block":
+        if len(differing) == 1 and not is_pattern:
             (at,) = differing
             if inner := _narrowed(switch, yes.parts[at], no.parts[at]):
                 return yes.having([*yes.parts[:at], inner, *yes.parts[at + 1 :]])

@@ -10,7 +10,8 @@ from burngen.core.param import Param
 from burngen.core.state import RunningState
 from burngen.export.burn import names
 from burngen.export.burn.layers import DEVICE, LAYERS, Unfit, named, require
-from burngen.export.burn.structure import Part, Struct, Type, is_frozen, setting
+from burngen.export.burn.parts import Part, Struct, Type, is_frozen
+from burngen.export.burn.structure import setting
 from burngen.export.burn.syntax import NONE, Expr, atom, call, items, literal, prefix, some, struct
 from burngen.tensor.dtypes import is_float
 
@@ -32,7 +33,7 @@ def constructors(structs: Sequence[Struct]) -> dict[Struct, Constructor]:
     for one in structs:
         new = made[one] = Constructor()
         columns = {
-            name: [_field(part, name, kind, made) for part in one.instances]
+            name: [_field(part, kind, made) for part in one.column(name)]
             for name, kind in one.fields.items()
         }
         # Settings go first, so that a parameter gets the name of the field that holds it.
@@ -42,20 +43,18 @@ def constructors(structs: Sequence[Struct]) -> dict[Struct, Constructor]:
     return made
 
 
-def _field(owner: Part, name: str, kind: Type, made: dict[Struct, Constructor]) -> Expr:
-    part = next(child for child in owner.children.values() if child.name == name)
-    if not part.optional:
-        return _value(part, kind, made).typed(str(kind), name)
-    inner = _value(part, kind.args[0], made) if part.is_held else None
-    return some(inner).typed(str(kind), name)
+def _field(part: Part, kind: Type, made: dict[Struct, Constructor]) -> Expr:
+    if part.optional:
+        value = some(_value(part, kind.args[0], made) if part.is_held else None)
+    else:
+        value = _value(part, kind, made)
+    return value.typed(str(kind), part.name)
 
 
 def _value(part: Part, kind: Type | None, made: dict[Struct, Constructor]) -> Expr:
     assert kind is not None
-    children = list(part.children.values())
     match part.kind:
-        case "setting":
-            _, value = setting(part.value) or (None, NONE)
+        case "setting" if value := setting(part.value):
             return value.typed(str(kind), part.name)
         case "weight":
             return _weight(part)
@@ -71,28 +70,30 @@ def _value(part: Part, kind: Type | None, made: dict[Struct, Constructor]) -> Ex
             given = (values[at].typed(new.params[k], k) for k, values in new.arguments.items())
             return call(f"{part.struct.name}::new", *given, DEVICE)
         case "tuple":
-            return items(
-                "(", (_value(*pair, made) for pair in zip(children, kind.args, strict=False))
-            )
+            pairs = zip(part.members, kind.args, strict=True)
+            return items("(", (_value(*pair, made) for pair in pairs))
         case "vec":
-            while children and not children[-1].is_held:
-                children.pop()
-            values = [_value(child, kind.args[0], made) for child in children]
-            if len(values) > 4 and values[0] != values[1] and len(set(values[1:])) == 1:
-                rest = literal(1).op("..", named(f"n_{part.name}", len(values)))
-                rest = rest.method("map", prefix("|_| ", values[1]))
-                return call("std::iter::once", values[0]).method("chain", rest).method("collect")
-            if len(values) < 3 or len(set(values)) > 1:
-                return items("vec![", values)
-            count = literal(0).op("..", named(f"n_{part.name}", len(values)))
-            return count.method("map", prefix("|_| ", values[0])).method("collect")
+            return _vector([_value(one, kind.args[0], made) for one in part.members], part.name)
     return call("burn::nn::Identity::new")
+
+
+def _vector(values: Sequence[Expr], name: str) -> Expr:
+    """A `Vec` of `values`. Those that are alike come from a range, whose end may be a parameter."""
+
+    def repeated(start: int) -> Expr:
+        indices = literal(start).op("..", named(f"n_{name}", len(values)))
+        return indices.method("map", prefix("|_| ", values[start]))
+
+    if len(values) > 2 and len(set(values)) == 1:
+        return repeated(0).method("collect")
+    if len(values) > 4 and len(set(values[1:])) == 1:
+        return call("std::iter::once", values[0]).method("chain", repeated(1)).method("collect")
+    return items("vec![", values)
 
 
 def _weight(part: Part) -> Expr:
     tensor = tree.tensor_of(part.value)
-    name = part.name if part.name.isidentifier() else "weight"
-    shape = named(f"{name}_size", list(tensor.shape or (1,)))
+    shape = named(f"{part.name_or('weight')}_size", list(tensor.shape or (1,)))
     zeros = call("Tensor::zeros", shape, DEVICE)
     if not is_float(tensor.dtype):
         return call("burn::module::Param::initialized", call("burn::module::ParamId::new"), zeros)
@@ -111,7 +112,7 @@ def _common(values: Sequence[Expr], new: Constructor, owner: str, repeated: bool
     first = values[0]
     if all(value.default for value in values):
         return _common([value.parts[0] for value in values], new, owner, repeated)
-    if len({(value.kind, value.text, len(value.parts)) for value in values}) == 1:
+    if len({value.head for value in values}) == 1:
         before = dict(new.params), dict(new.arguments)
         columns = zip(*(value.parts for value in values), strict=True)
         inside = repeated or first.text == "|_| "

@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +20,9 @@ from burngen.export.burn.body import NeedsStruct, type_of
 from burngen.export.burn.library import library
 from burngen.export.burn.methods import Contradiction, Translation
 from burngen.export.burn.parity import parity
+from burngen.export.burn.parts import Part, is_builtin
 from burngen.export.burn.results import Results, parameters
-from burngen.export.burn.structure import Part, Structure, is_builtin
+from burngen.export.burn.structure import Structure
 from burngen.export.graph import Graph, refusal
 
 # Cargo refuses these for a package, or the crate would hide one that it uses.
@@ -63,7 +64,7 @@ def crate(model: Module, folder: str, capture: Callable[[Module], Graph] | None)
         "package": package,
         "library": package.replace("-", "_"),
         "root": structure.root.struct.name,
-        "load": _loading(weights),
+        "load": _loading(model, weights),
     }
     for path in ("Cargo.toml", "README.md", "src/lib.rs", "tests/parity.rs"):
         template = _environment().get_template(f"rust/{path.rpartition('/')[2]}.jinja")
@@ -104,21 +105,18 @@ def _learn_branches(
     """
     contradicted = set()
     for struct, methods in translation.methods.items():
+        if is_builtin(struct.cls):
+            continue
         mentioned = {name for method in methods for name in method.mentioned}
-        switches = [
-            key
-            for key, part in struct.instances[0].children.items()
-            if key in mentioned and part.name in struct.fields and not is_builtin(struct.cls)
-            if _is_switch([one.children[key] for one in struct.instances])
-        ]
+        columns = (
+            struct.column(one.name) for key, one in struct.switches.items() if key in mentioned
+        )
+        switches = [parts for parts in columns if any(part.is_held for part in parts)]
         counts = range(1, len(switches) + 1)
         subsets = (chosen for count in counts for chosen in itertools.combinations(switches, count))
         for chosen in itertools.islice(subsets, _MOST_CAPTURES):
             try:
-                other = tree.rebuild(model, surgery.copied)
-                for part in (one.children[key] for one in struct.instances for key in chosen):
-                    surgery.assign(other, part.path, None if part.optional else not part.value)
-                if (graph := _attempt(capture, other)) is not None:
+                if graph := _flipped(model, itertools.chain(*chosen), capture):
                     translation.learn(graph)
             except Contradiction as error:
                 contradicted.add(error.cls)
@@ -127,18 +125,15 @@ def _learn_branches(
     return contradicted
 
 
-def _is_switch(parts: Sequence[Part]) -> bool:
-    """Whether a field is a flag, or an option that some module has."""
-    if any(part.is_pooled for part in parts):
-        return False
-    if parts[0].optional:
-        return any(part.is_held for part in parts)
-    return str(parts[0].type) == "bool"
-
-
-def _attempt(capture: Callable[[Module], Graph], model: Module) -> Graph | None:
+def _flipped(
+    model: Module, switches: Iterable[Part], capture: Callable[[Module], Graph]
+) -> Graph | None:
+    """The graph of `model` with these options set to None and these flags flipped, if it runs."""
+    other = tree.rebuild(model, surgery.copied)
+    for part in switches:
+        surgery.assign(other, part.path, None if part.optional else not part.value)
     try:
-        return capture(model)
+        return capture(other)
     except Exception:  # The user's code may fail in any way on a model that it was not meant for.
         return None
 
@@ -152,16 +147,15 @@ def _warn_of_modes(translation: Translation) -> None:
         warnings.warn(str(refusal(message, places)), BurngenWarning, stacklevel=4)
 
 
-def _loading(weights: dict[str, Part]) -> str:
+def _loading(model: Module, weights: dict[str, Part]) -> str:
     """The call by which Python reads a file that Burn wrote."""
     renames = {}
     for part in (one for weight in weights.values() for one in weight.lineage()):
         if part.parent and (there := join(part.parent.path, part.name)) != part.path:
             renames[f"^{re.escape(there)}(?=[.]|$)"] = part.path.replace("\\", r"\\")
-    options: dict[str, Any] = {
-        "rename": renames,
-        "ignore": [part.path for part in weights.values() if not part.persistent],
-    }
+    saved = tree.stored(model)
+    unsaved = [part.path for part in weights.values() if part.path not in saved]
+    options = {"rename": renames, "ignore": unsaved}
     given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
     return f'model.load_file("trained.bpk"{given})'
 

@@ -15,7 +15,7 @@ from burngen.export.output import Manifest, check_free, staging, write_manifest
 
 if TYPE_CHECKING:
     from burngen.base import Module
-    from burngen.export.burn.structure import Part
+    from burngen.export.burn.parts import Part
     from burngen.export.examples import Dynamic
 
 _WEIGHTS = "model.bpk"

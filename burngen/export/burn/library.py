@@ -12,10 +12,11 @@ from burngen.export.burn import names, statements
 from burngen.export.burn.constructors import Constructor, constructors
 from burngen.export.burn.layers import DEVICE
 from burngen.export.burn.methods import Method
+from burngen.export.burn.parts import Struct, is_builtin
 from burngen.export.burn.printer import Printer, changes
 from burngen.export.burn.results import Results
-from burngen.export.burn.structure import Part, Struct, Structure, is_builtin
-from burngen.export.burn.syntax import ITEM, SELF, Expr, block, free, prefix
+from burngen.export.burn.structure import Structure
+from burngen.export.burn.syntax import SELF, Expr, block, free, local_names, prefix
 
 HELPERS = (
     "from_start",
@@ -44,12 +45,10 @@ def library(
 ) -> dict[str, Any]:
     """The variables of the template."""
     made = constructors(structure.structs)
-    code = [block([*m.params, *m.body]) for known in methods.values() for m in known]
-    variables = {x.text for x in block(code).walk() if x.kind == "var" or x.type == ITEM}
-    taken = (
-        variables | {one.name for one in structure.structs} | {*HELPERS, *results.structs.values()}
-    )
-    printer = Printer(taken)
+    every = [method for known in methods.values() for method in known]
+    code = [one for method in every for one in (*method.params, *method.body)]
+    taken = {*local_names(*code), *HELPERS, *results.structs.values()}
+    printer = Printer(taken | {one.name for one in structure.structs})
     structs = [
         {
             "name": one.name,
@@ -64,33 +63,6 @@ def library(
         for one in structure.structs
     ]
     called = {one.text for one in block(code).walk() if one.kind == "call"}
-    counts = [len(new.params) + 1 for new in made.values()]
-    counts += [len(method.params) + 1 for known in methods.values() for method in known]
-    texts = [one.text for one in block([*code, *(new.body for new in made.values())]).walk()]
-    types = [method.result for known in methods.values() for method in known]
-    types += [str(kind) for one in structure.structs for kind in one.fields.values()]
-    lints = {
-        "non_camel_case_types": any(
-            re.search("^[a-z]|[^_]_[^_]", s.name) for s in structure.structs
-        ),
-        "non_snake_case": any(
-            name != name.lower() or "__" in name.strip("_")
-            for s in structure.structs
-            for name in s.fields
-        ),
-        "clippy::approx_constant": any(re.match(_FAMOUS, text.lstrip("-")) for text in texts),
-        "clippy::type_complexity": any(
-            len(re.findall("[<(]", kind)) > _MOST_NESTED for kind in types
-        ),
-        "clippy::collapsible_match": any(
-            arm.parts[0].kind == "if"
-            for one in block(code).walk()
-            if one.kind == "match"
-            for arm in one.parts[1:]
-        ),
-        "clippy::disallowed_names": bool(variables & {"foo", "baz", "quux"}),
-        "clippy::too_many_arguments": max(counts) > _MOST_PARAMS,
-    }
     return {
         "structs": structs,
         "outputs": {
@@ -99,8 +71,28 @@ def library(
         },
         "imports": printer.imports(),
         "helpers": [name for name in HELPERS if name in called],
-        "allowed": ", ".join(name for name, is_needed in lints.items() if is_needed),
+        "allowed": ", ".join(_lints(made, every, block(code))),
     }
+
+
+def _lints(made: Mapping[Struct, Constructor], methods: Sequence[Method], code: Expr) -> list[str]:
+    """The warnings that the user's names, numbers and structure would cause."""
+    fields = [name for one in made for name in one.fields]
+    types = [str(kind) for one in made for kind in one.fields.values()]
+    types += [method.result for method in methods]
+    counts = [len(one.params) for one in made.values()] + [len(one.params) for one in methods]
+    nodes = list(block([code, *(new.body for new in made.values())]).walk())
+    arms = [arm for one in nodes if one.kind == "match" for arm in one.parts[1:]]
+    lints = {
+        "non_camel_case_types": any(re.search("^[a-z]|[^_]_[^_]", one.name) for one in made),
+        "non_snake_case": any(name != name.lower() or "__" in name.strip("_") for name in fields),
+        "clippy::approx_constant": any(re.match(_FAMOUS, one.text.lstrip("-")) for one in nodes),
+        "clippy::type_complexity": any(len(re.findall("[<(]", t)) > _MOST_NESTED for t in types),
+        "clippy::collapsible_match": any(arm.parts[0].kind == "if" for arm in arms),
+        "clippy::disallowed_names": local_names(code) & {"foo", "baz", "quux"},
+        "clippy::too_many_arguments": max(counts) + 1 > _MOST_PARAMS,  # With `self` or the device.
+    }
+    return [name for name, is_needed in lints.items() if is_needed]
 
 
 def _struct_doc(struct: Struct) -> list[str]:
@@ -108,19 +100,15 @@ def _struct_doc(struct: Struct) -> list[str]:
         return []
     if not is_builtin(struct.cls):
         return names.doc_lines(vars(struct.cls).get("__doc__"))
-    ties = [one.name for one in struct.instances[0].children.values() if one.kind == "tie"]
-    tied = f", whose `{ties[0]}` is tied to another place of the model" if ties else ""
+    ties = struct.ties
+    tied = f", whose `{ties[0].name}` is tied to another place of the model" if ties else ""
     return [f"burngen's `nn.{struct.cls.__name__}`{tied}."]
-
-
-def _parts(struct: Struct, name: str) -> list[Part]:
-    return [part for one in struct.instances for part in one.children.values() if part.name == name]
 
 
 def _field(
     struct: Struct, name: str, methods: Sequence[Method], printer: Printer
 ) -> dict[str, str]:
-    kind, parts = struct.fields[name], _parts(struct, name)
+    kind, parts = struct.fields[name], struct.column(name)
     members = [str(member) for member in kind.args] if kind.head == "()" else []
     declaration = printer.field(name, str(kind), members)
     if not any(part.is_held for part in parts):
@@ -172,12 +160,12 @@ def _accessors(
 ) -> list[Function]:
     """A function for each tied field whose home is in the same struct."""
     found = []
-    for tie in struct.instances[0].children.values():
-        if tie.kind != "tie" or tie.name in {*names.METHODS, *(one.name for one in methods)}:
+    for tie in struct.ties:
+        if tie.name in {*names.METHODS, *(one.name for one in methods)}:
             continue
         ways: set[Expr | None] = {
             structure.home(part).reach(part.parent, SELF) if part.kind == "tie" else None
-            for part in _parts(struct, tie.name)
+            for part in struct.column(tie.name)
             if part.parent is not None
         }
         home, way = structure.home(tie), ways.pop()

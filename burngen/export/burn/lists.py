@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from burngen.export.burn import names
-from burngen.export.burn.body import Body, Step
-from burngen.export.burn.syntax import Expr, block, call, items, let, pushed, variables
+from burngen.export.burn.body import Body
+from burngen.export.burn.syntax import Expr, block, call, items, let, variables
 
 
-def gathered(body: Body, steps: Sequence[Step]) -> list[Step]:
+def gathered(body: Body, steps: Sequence[Expr]) -> list[Expr]:
     """`steps`, with a `Vec` for what a loop leaves to a `cat`, a `stack` or a later loop."""
     done = list(steps)
     while changed := _joined(body, done) or _popped(body, done):
@@ -32,26 +32,26 @@ def is_rolled(statements: Sequence[Expr]) -> bool:
     return True
 
 
-def without_idle_loops(steps: Sequence[Step]) -> list[Step]:
+def without_idle_loops(steps: Sequence[Expr]) -> list[Expr]:
     """A comprehension that fills no `Vec` counts as no loop, so that its steps may be nested."""
-    filling = {loop for step in steps if step.statement.text == "push" for loop in step.loops}
+    filling = {loop for step in steps if step.text == "push" for loop in step.loops}
     kept = ([x for x in step.loops if x in filling or not x.is_comprehension] for step in steps)
     return [replace(step, loops=tuple(loops)) for step, loops in zip(steps, kept, strict=True)]
 
 
-def _makers(steps: Sequence[Step]) -> dict[Expr, int]:
+def _makers(steps: Sequence[Expr]) -> dict[Expr, int]:
     """The position of the step that sets each variable."""
-    lets = ((at, step.statement) for at, step in enumerate(steps) if step.statement.kind == "let")
-    return {one: at for at, statement in lets for one in variables(statement.parts[0])}
+    lets = ((at, step) for at, step in enumerate(steps) if step.kind == "let")
+    return {one: at for at, step in lets for one in variables(step.parts[0])}
 
 
-def _depth(maker: Step, reader: Step) -> int:
+def _depth(maker: Expr, reader: Expr) -> int:
     """How many loops two steps share."""
     pairs = zip(maker.loops, reader.loops, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _is_series(made: Sequence[int], steps: Sequence[Step], reader: Step) -> bool:
+def _is_series(made: Sequence[int], steps: Sequence[Expr], reader: Expr) -> bool:
     """Whether one line made these steps, in this order, in a loop that ends before `reader`."""
     first = steps[made[0]]
     return (
@@ -62,31 +62,30 @@ def _is_series(made: Sequence[int], steps: Sequence[Step], reader: Step) -> bool
     )
 
 
-def _joined(body: Body, steps: list[Step]) -> list[Step] | None:
+def _joined(body: Body, steps: list[Expr]) -> list[Expr] | None:
     """The first `vec![a, b, c]` that ends with a loop's values, as a list that the loop fills."""
     makers = _makers(steps)
     for at, step in enumerate(steps):
-        for whole in (one for one in step.statement.walk() if one.text == "vec!["):
+        for whole in (one for one in step.walk() if one.text == "vec!["):
             for count in (0, 1):  # As in `states = [x]`, one value may come before the loop's.
                 before, members = whole.parts[:count], whole.parts[count:]
                 made = [makers.get(one, -1) for one in members]
                 if min(made, default=-1) < 0 or not _is_series(made, steps, step):
                     continue
                 start = _start(steps, made[0], _depth(steps[made[0]], step))
-                if all(makers.get(one, -1) < start for one in variables(block(before))):
+                if all(makers.get(one, -1) < start for one in variables(*before)):
                     vector = _vector(body, steps[made[0]], members[0])
-                    changed = list(steps)
-                    changed[at] = replace(step, statement=step.statement.swap(whole, vector))
+                    changed = [*steps[:at], step.swap(whole, vector), *steps[at + 1 :]]
                     return _filling(changed, vector, before, members, step)
     return None
 
 
-def _popped(body: Body, steps: list[Step]) -> list[Step] | None:
+def _popped(body: Body, steps: list[Expr]) -> list[Expr] | None:
     """The values that one loop makes and a later one reads backwards, as a U-Net does."""
     makers = _makers(steps)
     series: dict[object, dict[Expr, int]] = {}
     for at, step in enumerate(steps):
-        for one in variables(step.statement):
+        for one in variables(step):
             maker = steps[makers.get(one, at)]
             if one.is_tensor and _depth(maker, step) < min(len(maker.loops), len(step.loops)):
                 series.setdefault((maker.loops, maker.origin), {}).setdefault(one, at)
@@ -100,21 +99,20 @@ def _popped(body: Body, steps: list[Step]) -> list[Step] | None:
             at = readers[member]
             taken = body.variable(member.type, names.singular(body.hints[vector.text]))
             body.named.add(taken.text)  # Or it might be moved past another `pop`.
-            later = [replace(s, statement=s.statement.swap(member, taken)) for s in changed[at:]]
-            pop = Step(let(taken, vector.method("pop").method("unwrap")), steps[at].loops)
-            changed[at:] = [pop, *later]
+            pop = let(taken, vector.method("pop").method("unwrap"), steps[at].loops)
+            changed[at:] = [pop, *(step.swap(member, taken) for step in changed[at:])]
         return _filling(changed, vector, (), members, first)
     return None
 
 
-def _vector(body: Body, maker: Step, member: Expr) -> Expr:
+def _vector(body: Body, maker: Expr, member: Expr) -> Expr:
     """A variable for the list, under the name that the source gives it."""
     lists = maker.loops[-1].lists
     name = lists.get(body.hints[member.text]) or next(iter(lists.values()), "parts")
     return body.variable(f"Vec<{member.type}>", name)
 
 
-def _start(steps: Sequence[Step], at: int, depth: int) -> int:
+def _start(steps: Sequence[Expr], at: int, depth: int) -> int:
     """Where the loop begins that is around the step `at`, at this depth."""
     loops = steps[at].loops[: depth + 1]
     while at and steps[at - 1].loops[: depth + 1] == loops:
@@ -123,15 +121,16 @@ def _start(steps: Sequence[Step], at: int, depth: int) -> int:
 
 
 def _filling(
-    steps: list[Step], vector: Expr, before: Sequence[Expr], members: Sequence[Expr], reader: Step
-) -> list[Step]:
+    steps: list[Expr], vector: Expr, before: Sequence[Expr], members: Sequence[Expr], reader: Expr
+) -> list[Expr]:
     """`steps`, with `vector` made ahead of the loop, and each member pushed once it is made."""
     makers, done = _makers(steps), list(steps)
     for member in reversed(members):
         at = makers[member]
-        done.insert(at + 1, Step(pushed(vector, member), steps[at].loops))
+        push = vector.method("push", member)
+        done.insert(at + 1, Expr("assign", "push", (vector, push), loops=steps[at].loops))
     first = makers[members[0]]
     depth = _depth(steps[first], reader)
-    made = let(vector, items("vec![", before) if before else call("Vec::new"))
-    done.insert(_start(steps, first, depth), Step(made, steps[first].loops[:depth]))
+    made = items("vec![", before) if before else call("Vec::new")
+    done.insert(_start(steps, first, depth), let(vector, made, steps[first].loops[:depth]))
     return done

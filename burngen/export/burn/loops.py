@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from burngen.export.burn import names
-from burngen.export.burn.body import Step
 from burngen.export.burn.source import Loop
 from burngen.export.burn.syntax import (
     DISCARD,
@@ -34,7 +33,7 @@ _BORROWED = ("unwrap", "atom", "method")
 
 
 def rolled(
-    steps: Sequence[Step], lengths: Mapping[Expr, int], live: set[Expr], taken: set[str]
+    steps: Sequence[Expr], lengths: Mapping[Expr, int], live: set[Expr], taken: set[str]
 ) -> list[Expr]:
     """`lengths` has those of the lists in reach, and `live` the variables that are read later."""
     groups = [list(group) for _, group in itertools.groupby(steps, lambda step: step.loops[:1])]
@@ -42,7 +41,7 @@ def rolled(
     for group in reversed(groups):
         later = free(done, live)
         if not group[0].loops:
-            done[:0] = [step.statement for step in group]
+            done[:0] = group
             continue
         inner = [replace(step, loops=step.loops[1:]) for step in group]
         found = None
@@ -55,12 +54,12 @@ def rolled(
     return done
 
 
-def _cuts(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
+def _cuts(steps: Sequence[Expr]) -> Iterator[tuple[int, int]]:
     """How many steps a round may have, and where the rounds end.
 
     A last round that is cut short, as by `if i < last`, may follow the loop.
     """
-    outlines = [[(one.kind, len(one.parts)) for one in step.statement.walk()] for step in steps]
+    outlines = [[(one.kind, len(one.parts)) for one in step.walk()] for step in steps]
     total = len(steps)
     whole = [size for size in range(1, total + 1) if total % size == 0]
     for size in whole + [size for size in range(2, total // 2 + 1) if total % size]:
@@ -104,7 +103,7 @@ def _counted(forms: Sequence[Expr], counter: Expr) -> list[Expr]:
 
 
 def _loop(
-    steps: Sequence[Step],
+    steps: Sequence[Expr],
     size: int,
     loop: Loop,
     lengths: Mapping[Expr, int],
@@ -112,9 +111,7 @@ def _loop(
     taken: set[str],
 ) -> list[Expr] | None:
     """A loop whose rounds are `size` steps each, if that is what `steps` do."""
-    rounds = [
-        block(step.statement for step in steps[at : at + size]) for at in range(0, len(steps), size)
-    ]
+    rounds = [block(steps[at : at + size]) for at in range(0, len(steps), size)]
     count, wanted, walked = len(rounds), loop.members, _walked(rounds, lengths)
     fields = (SELF.dot(name).typed("usize") for name in wanted)
     limit = next((one for one in fields if lengths.get(one) == count), literal(count))
@@ -151,8 +148,8 @@ def _loop(
         return None
     if any(statement.parts[0] in live - reads for statement in opening):
         return None
-    inner = [replace(step, statement=one) for step, one in zip(steps, body.parts, strict=False)]
-    statements = [_assigning(one, carried) for one in rolled(inner, lengths, reads | live, taken)]
+    inner = rolled(body.parts, lengths, reads | live, taken)
+    statements = [_assigning(one, carried) for one in inner]
     if None in statements:
         return None
     kept = (one for one in statements if one is not None and one.parts[0] != one.parts[1])

@@ -15,19 +15,17 @@ from typing import Any
 from burngen import nn
 from burngen.core import tree
 from burngen.export.burn import branches, lists, loops, names, source, statements
-from burngen.export.burn.body import Body, NeedsStruct, Step, type_of
+from burngen.export.burn.body import Body, NeedsStruct, type_of
 from burngen.export.burn.infinities import unbounded
-from burngen.export.burn.layer_calls import STATES, call_layer
-from burngen.export.burn.layers import Unfit
+from burngen.export.burn.layers import LAYERS, Unfit
 from burngen.export.burn.operations import RULES
+from burngen.export.burn.parts import Part, Struct, is_builtin
 from burngen.export.burn.results import Results, entries, parameters
-from burngen.export.burn.structure import Part, Struct, Structure, is_builtin
+from burngen.export.burn.structure import Structure
 from burngen.export.burn.syntax import SELF, Expr, items, variables
 from burngen.export.graph import Call, CodePlace, Graph, Node, Value, refusal, values_in
 from burngen.export.nesting import fields_of
 
-_LAYER = "layer"
-"""Marks a call of one of Burn's layers, until it gets its real type."""
 _CHAINS = (nn.Sequential.forward, nn.TransformerEncoder.forward, nn.TransformerDecoder.forward)
 """burngen's methods that pass one tensor through their `layers`. Only users' source is read."""
 _NOUNS = {
@@ -109,14 +107,14 @@ class Translation:
         self, node: Call, owner: Part, outer: tuple[CodePlace, ...]
     ) -> tuple[Method, list[Any]]:
         """The method for a call, and the extras to pass after its arguments."""
-        body = Body(self.structure, owner, self.files, self._unbounded, outer)
+        body = Body(self.structure.parts, owner, self.files, self._unbounded, outer)
         for value, name in parameters(node.args).items():
             body.add_param(value, name.removeprefix("kwargs_"))
         self._block(body, node)
         body.loops = ()
         result, kind = self.results.pack(node.result, body.tensor, named=node is self._root)
-        steps = statements.pruned([*body.opening, *body.steps, Step(result)])
-        used = {one for step in steps for one in variables(step.statement)}
+        steps = statements.pruned([*body.opening, *body.steps, result])
+        used = set(variables(*steps))
         extras = {key: one for key, one in body.extras.items() if one in used}
         if isinstance(node.module, nn.BatchNorm) and not node.module.running_mean.is_frozen:
             self.modal.setdefault(f"The BatchNorm at {owner.path or 'the root'}", outer)
@@ -124,19 +122,13 @@ class Translation:
         for code in filter(source.reads_mode, codes):
             self.modal.setdefault(type(node.module).__name__, (CodePlace(code, 0, 0),))
         params, rolled = _written(body, steps, [*body.params, *extras.values()], codes)
-        fields = [part for part in owner.children.values() if part.name in owner.struct.fields]
-        fields = [part for part in fields if not part.is_pooled]
         held = fields_of(node.module) or {}
-        values = {part.name: held[key] for key, part in owner.children.items()}
-        run = branches.Run(
-            tuple(rolled),
-            tuple((one.name, values[one.name] is not None) for one in fields if one.optional),
-            tuple(
-                (one.name, bool(values[one.name]))
-                for one in fields
-                if str(one.field_type) == "bool"
-            ),
+        on = (
+            part.name
+            for key, part in owner.struct.switches.items()
+            if (held[key] is not None if part.optional else held[key])
         )
+        run = branches.Run(tuple(rolled), frozenset(on))
         return self._method_for(node, owner, params, kind, run), list(extras)
 
     def _method_for(
@@ -150,8 +142,7 @@ class Translation:
             if (method.original, method.params, method.result) != (node.method, params, result):
                 continue
             seen = method.mentioned | mentioned
-            fields = {part.name for key, part in owner.children.items() if key in seen}
-            switches = [name for name, _ in run.present + run.flags if name in fields]
+            switches = [part for key, part in owner.struct.switches.items() if key in seen]
             runs = list(dict.fromkeys([*method.runs, run]))
             if owner.struct.cls in self._apart and self._may_add:
                 switches = []
@@ -205,67 +196,68 @@ class Translation:
             return
         if isinstance(node.result, Value) and 0 in node.result.shape:
             return  # Burn has no such tensor, and only `concat` may use it.
-        if isinstance(node, Call):
-            expr, hint = self._call(body, node)
-        else:
-            # A public operation has a body to fall back on. A core one has none.
-            lowering = RULES.get(node.op)
-            if lowering is None and node.body is None:
-                body.refuse(f"Burn 0.22 has no `{node.op}`. Write it with other operations.")
-            expr, hint = lowering and lowering(body, node, **node.args), _NOUNS.get(node.op, "")
-        if expr is None:
+        is_written = self._call(body, node) if isinstance(node, Call) else _operation(body, node)
+        if not is_written:
             for inner in node.body or ():
                 self._node(body, inner)
-        elif not isinstance(node.result, Value):
-            self._unpack(body, node, expr, hint)
-        elif expr.kind == "var":
-            body.values[node.result] = expr
-        else:
-            body.values[node.result] = body.kept(expr, type_of(node.result), expr.hint or hint)
 
-    def _unpack(self, body: Body, node: Node, expr: Expr, hint: str) -> None:
-        """Give each tensor of a call's result a variable."""
-        result = node.result
-        if not (isinstance(node, Call) and expr.type == _LAYER and type(node.module) in STATES):
-            body.bind(_pattern(body, result, hint), expr)
-            return
-        kind, opened = STATES[type(node.module)]
-        output, state = result[0], body.variable(kind, "state")
-        body.bind(items("(", [_pattern(body, output, hint), state]), expr)
-        body.bind(_pattern(body, result[1], hint), opened(state))
-
-    def _call(self, body: Body, node: Call) -> tuple[Expr | None, str]:
-        """A call of a module. None if the model does not hold it, so that its body is lowered."""
-        places = (self.structure.parts.get(path) for path in self._paths.get(id(node.module), ()))
+    def _call(self, body: Body, node: Call) -> bool:
+        """Write a call of a module, if the model holds that module."""
+        places = map(self.structure.parts.get, self._paths.get(id(node.module), ()))
         held = [part for part in places if part is not None and part.kind in ("layer", "struct")]
         if not held:
-            return None, ""
+            return False
         part = next((one for one in held if body.owner in one.lineage()), held[0])
-        hint = node.method if part is body.owner else part.name if part.name.isidentifier() else ""
-        receiver = body.part(part)
+        hint, receiver = node.method if part is body.owner else part.name_or(""), body.part(part)
         if part.kind == "struct":
             method, extras = self._method(node, part, body.outer + node.places)
             given = [*map(body.tensor, parameters(node.args)), *map(body.supply, extras)]
-            return receiver.method(method.name, *given), hint
+            _assign(body, node.result, receiver.method(method.name, *given), hint)
+            return True
+        entry = LAYERS[type(node.module)]
         try:
-            return call_layer(body, receiver, node).typed(_LAYER), hint
+            expr = entry.called(body, node, receiver)
         except Unfit:
-            raise NeedsStruct(
-                next(up.path for up in part.lineage() if up.kind == "layer")
-            ) from None
+            raise NeedsStruct(part) from None
+        if entry.state is None:
+            _assign(body, node.result, expr, hint)
+        else:
+            (output, last), (kind, opened) = node.result, entry.state
+            state = body.variable(kind, "state")
+            body.bind(items("(", [_pattern(body, output, hint), state]), expr)
+            body.bind(_pattern(body, last, hint), opened(state))
+        return True
+
+
+def _operation(body: Body, node: Node) -> bool:
+    """Write an operation, if a rule fits. A public one has a body to fall back on."""
+    rule = RULES.get(node.op)
+    if rule is None and node.body is None:
+        body.refuse(f"Burn 0.22 has no `{node.op}`. Write it with other operations.")
+    if expr := rule and rule(body, node, **node.args):
+        _assign(body, node.result, expr, _NOUNS.get(node.op, ""))
+    return expr is not None
+
+
+def _assign(body: Body, result: Any, expr: Expr, hint: str) -> None:
+    """Give each tensor of `result`, which `expr` computes, a variable."""
+    if isinstance(result, Value):
+        body.values[result] = body.kept(expr, type_of(result), expr.hint or hint)
+    else:
+        body.bind(_pattern(body, result, hint), expr)
 
 
 def _written(
-    body: Body, steps: list[Step], params: list[Expr], codes: Sequence[CodeType]
+    body: Body, steps: list[Expr], params: list[Expr], codes: Sequence[CodeType]
 ) -> tuple[list[Expr], list[Expr]]:
     """A method's parameters and statements, with the names and loops of its source."""
 
-    def written(steps: list[Step]) -> tuple[list[Expr], list[Expr]]:
+    def written(steps: list[Expr]) -> tuple[list[Expr], list[Expr]]:
         steps = statements.nested(lists.without_idle_loops(steps), body.named)
         for code in codes:
             steps = statements.with_aliases(body, steps, source.aliases(code))
         named, steps = statements.with_names(params, steps, body.hints, body.named)
-        taken = {one.text for step in steps for one in variables(step.statement)}
+        taken = {one.text for one in variables(*steps)}
         return named, loops.rolled(steps, dict(_lengths(body.owner, body.owner)), set(), taken)
 
     listed = lists.gathered(body, steps)
@@ -315,7 +307,6 @@ def _lengths(owner: Part, part: Part) -> Iterator[tuple[Expr, int]]:
     if part.parent is owner and str(part.field_type) == "usize":
         yield SELF.dot(part.name).typed("usize"), part.value
     if part.kind == "vec" and (place := part.reach(owner, SELF)):
-        held = [int(child.name) for child in part.children.values() if child.is_held]
-        yield place, max(held, default=-1) + 1
+        yield place, len(part.members)
     for child in part.children.values():
         yield from _lengths(owner, child)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from burngen.export.burn import names
-from burngen.export.burn.body import Body, Step
+from burngen.export.burn.body import Body
 from burngen.export.burn.printer import LINE, Printer
 from burngen.export.burn.source import Alias
 from burngen.export.burn.syntax import (
@@ -32,32 +31,33 @@ _LONGEST_HINT = 12  # A layer with a longer name does not lend it to its result.
 _WORTH_A_LINE = 20  # No shorter expression is moved into a `let` to make room.
 
 
-def pruned(steps: Sequence[Step]) -> list[Step]:
+def pruned(steps: Sequence[Expr]) -> list[Expr]:
     """`steps` without what the last one, the method's result, does not need."""
-    kept, needed = [steps[-1]], set(variables(steps[-1].statement))
+    kept, needed = [steps[-1]], set(variables(steps[-1]))
     for step in reversed(steps[:-1]):
-        pattern, value = step.statement.parts
+        pattern, value = step.parts
         if needed.intersection(variables(pattern)):
             pattern = pattern.rewrite(
                 lambda p: DISCARD if p.kind == "var" and p not in needed else None
             )
-            kept.append(replace(step, statement=let(pattern, value)))
+            kept.append(step.having([pattern, value]))
             needed.update(variables(value))
     return kept[::-1]
 
 
 def _read(statement: Expr) -> Expr:
-    return statement.parts[1] if statement.kind == "let" else statement
+    """What a statement computes."""
+    return statement.parts[1] if statement.kind in ("let", "assign") else statement
 
 
-def nested(steps: Sequence[Step], named: Collection[str]) -> list[Step]:
+def nested(steps: Sequence[Expr], named: Collection[str]) -> list[Expr]:
     """`steps`, with each value that has one use and no name of the user's written at that use."""
-    reads = [(one, step) for step in steps for one in variables(_read(step.statement))]
+    reads = [(one, step) for step in steps for one in variables(_read(step))]
     counts, reader = Counter(one for one, _ in reads), dict(reads)
     pending: dict[Expr, Expr] = {}
     kept = []
     for step in steps:
-        statement = step.statement.rewrite(lambda p: pending.get(p) if p.kind == "var" else None)
+        statement = step.rewrite(lambda p: pending.get(p) if p.kind == "var" else None)
         statement = statement.rewrite(_without_round_trip)
         target = statement.parts[0] if statement.kind == "let" else DISCARD
         is_temporary = target.is_tensor and target.text not in named and counts[target] == 1
@@ -65,7 +65,7 @@ def nested(steps: Sequence[Step], named: Collection[str]) -> list[Step]:
         if is_temporary and is_small and reader[target].loops == step.loops:
             pending[target] = statement.parts[1]
         else:
-            kept.append(replace(step, statement=statement))
+            kept.append(statement)
     return kept
 
 
@@ -78,44 +78,42 @@ def _without_round_trip(expr: Expr) -> Expr | None:
     return None
 
 
-def with_aliases(body: Body, steps: Sequence[Step], aliases: list[Alias]) -> list[Step]:
+def with_aliases(body: Body, steps: Sequence[Expr], aliases: list[Alias]) -> list[Expr]:
     """Put back `residual = x` before an `x = ...` that leaves the old value still needed."""
     holders = {body.hints[one.text]: one for one in body.params}
-    done: list[Step] = []
+    done: list[Expr] = []
     pending = list(steps)
     while len(pending) > 1:
         step = pending.pop(0)
-        for target in variables(step.statement.parts[0]) * (step.statement.kind == "let"):
+        for target in variables(step.parts[0]) * (step.kind == "let"):
             name = body.hints[target.text]
             old, holders[name] = holders.get(name), target
             alias = next((one for one in aliases if one.original == name), None)
-            if old and alias and any(old in variables(one.statement) for one in pending):
+            if old and alias and old in variables(*pending):
                 new, at = body.variable(old.type, alias.name), len(done)
                 while at and _is_inside(done[at - 1], step, alias.depth, old):
                     at -= 1
-                done.insert(at, Step(let(new, old), step.loops[: alias.depth]))
-                pending = [replace(one, statement=one.statement.swap(old, new)) for one in pending]
+                done.insert(at, let(new, old, step.loops[: alias.depth]))
+                pending = [one.swap(old, new) for one in pending]
                 aliases = [one for one in aliases if one is not alias or one.depth]
         done.append(step)
     return done + pending
 
 
-def _is_inside(earlier: Step, step: Step, depth: int, value: Expr) -> bool:
+def _is_inside(earlier: Expr, step: Expr, depth: int, value: Expr) -> bool:
     """Whether `earlier` shares the loop of `step` at `depth`, and comes after `value` is made."""
     is_shared = len(step.loops) > depth and earlier.loops[depth:][:1] == step.loops[depth:][:1]
-    return is_shared and value not in variables(earlier.statement.parts[0])
+    return is_shared and value not in variables(earlier.parts[0])
 
 
 def with_names(
-    params: Sequence[Expr], steps: Sequence[Step], hints: Mapping[str, str], named: Collection[str]
-) -> tuple[list[Expr], list[Step]]:
+    params: Sequence[Expr], steps: Sequence[Expr], hints: Mapping[str, str], named: Collection[str]
+) -> tuple[list[Expr], list[Expr]]:
     """Each variable under its hint. A name is used again once its value is no longer needed."""
-    last = {
-        one.text: at for at, step in enumerate(steps) for one in variables(_read(step.statement))
-    }
+    last = {one.text: at for at, step in enumerate(steps) for one in variables(_read(step))}
     chosen: dict[str, str] = {}
     busy_until: dict[str, int] = {}
-    patterns = [block(params), *(step.statement.parts[0] for step in steps[:-1])]
+    patterns = [block(params), *(step.parts[0] for step in steps[:-1])]
     for at, pattern in enumerate(patterns, -1):
         for one in (one for one in variables(pattern) if one.text not in chosen):
             busy = {name for name, end in busy_until.items() if end > at}
@@ -130,17 +128,13 @@ def with_names(
         made_up = "" if part.text in named else hints[part.text]
         return var(chosen[part.text], part.type).typed(part.type, made_up)
 
-    def renamed(expr: Expr) -> Expr:
-        return expr.rewrite(rename)
-
-    return list(map(renamed, params)), [replace(s, statement=renamed(s.statement)) for s in steps]
+    return [one.rewrite(rename) for one in params], [one.rewrite(rename) for one in steps]
 
 
 def finished(statements: Sequence[Expr], printer: Printer) -> list[Expr]:
     """A method's statements in their last form."""
     statements = _unwrapped_once(statements)
-    everything = list(block(statements).walk())
-    references = {one.text for one in everything if one.type == ITEM}
+    references = {one.text for one in block(statements).walk() if one.type == ITEM}
     short = _Splitter(printer, set(), references).block(statements, set(), 8)
     return list(_cloned(block(short), set()).parts)
 
@@ -210,7 +204,7 @@ class _Splitter:
 
     def split(self, statement: Expr, live: set[Expr], indent: int) -> list[Expr]:
         """Two statements for one, or none if it is fine as it is."""
-        value = statement.parts[1] if statement.kind in ("let", "assign") else statement
+        value = _read(statement)
         inner = list(_values_in(value))
         if value.kind in ("for", "match", "if") or (
             self.fits(_cloned(statement, live), indent) and all(one.kind != "if" for one in inner)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+from burngen.export.burn.source import Loop
+
 Kind: TypeAlias = Literal[
     "atom",  # A literal or a path.
     "string",  # A string literal, with its quotes.
@@ -46,6 +48,10 @@ class Expr:
     """What to call it then."""
     default: bool = field(default=False, compare=False)
     """Marks a `with_` method that sets what is set anyway."""
+    loops: tuple[Loop, ...] = field(default=(), compare=False)
+    """For a statement, the loops of the source that it stands in."""
+    origin: tuple[int, ...] = field(default=(), compare=False)
+    """Equal for the statements that one instruction of the source made, in any round."""
 
     def method(self, name: str, *args: Any) -> Expr:
         return Expr("method", name, (self, *map(literal, args)))
@@ -81,6 +87,11 @@ class Expr:
     def is_tensor(self) -> bool:
         return self.type.startswith("Tensor<")
 
+    @property
+    def head(self) -> tuple[Kind, str, int]:
+        """Equal for expressions that differ at most in their parts."""
+        return self.kind, self.text, len(self.parts)
+
 
 def atom(text: str) -> Expr:
     return Expr("atom", text)
@@ -112,12 +123,8 @@ def struct(name: str, fields: dict[str, Expr]) -> Expr:
     return Expr("struct", name, tuple(entries))
 
 
-def let(pattern: Expr, value: Expr) -> Expr:
-    return Expr("let", "", (pattern, value))
-
-
-def pushed(vector: Expr, value: Expr) -> Expr:
-    return Expr("assign", "push", (vector, vector.method("push", value)))
+def let(pattern: Expr, value: Expr, loops: tuple[Loop, ...] = ()) -> Expr:
+    return Expr("let", "", (pattern, value), loops=loops)
 
 
 def block(statements: Iterable[Expr]) -> Expr:
@@ -144,8 +151,13 @@ def literal(value: Any) -> Expr:
     return atom(repr(float(value)).replace("e-0", "e-").replace("e+", "e"))
 
 
-def variables(expr: Expr) -> list[Expr]:
-    return [part for part in expr.walk() if part.kind == "var"]
+def variables(*code: Expr) -> list[Expr]:
+    return [part for part in block(code).walk() if part.kind == "var"]
+
+
+def local_names(*code: Expr) -> set[str]:
+    """The names of the variables, and of what a `for` or a `match` binds."""
+    return {one.text for one in block(code).walk() if one.kind == "var" or one.type == ITEM}
 
 
 def bound(statement: Expr) -> dict[str, Expr]:
