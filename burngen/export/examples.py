@@ -107,31 +107,26 @@ class Example:
         """One with every dynamic axis at another size, and one with all at 1 if that runs."""
         if not self.sizes:
             return []
-
-        def first_that_runs(choices: list[dict[str, int]]) -> tuple[dict[str, int], Sample]:
-            for sizes in choices[:-1]:
-                try:
-                    return sizes, self.sample(model, method, sizes)
-                except Exception:  # The model may have a limit, or need a multiple of something.
-                    continue
-            return choices[-1], self.sample(model, method, choices[-1])
-
         sizes = {label: size + 1 + at for at, (label, size) in enumerate(self.sizes.items())}
         try:
             other = self.sample(model, method, sizes)
-        except Exception:
+        except Exception:  # The model may have a limit, or need a multiple of something.
             sizes = self.sizes
             for label, n in self.sizes.items():
-                tries = [size for size in (n + 1, n // 2, n - 1, 2 * n) if size]
-                try:
-                    sizes, other = first_that_runs([sizes | {label: size} for size in tries])
-                except Exception as error:
+                for size in filter(None, (n + 1, n // 2, n - 1, 2 * n)):
+                    try:
+                        other = self.sample(model, method, sizes | {label: size})
+                        sizes = sizes | {label: size}
+                        break
+                    except Exception as error:
+                        last = error
+                else:
                     raise failure(
                         f"The axis {label!r} is to be dynamic, but the model runs only at the "
                         f"example's size {n}. Take the size from x.shape, or leave the axis out "
-                        f"of `dynamic`. At size {tries[-1]}: {error}",
-                        error,
-                    ) from error
+                        f"of `dynamic`. At size {size}: {last}",
+                        last,
+                    ) from last
         samples, ones = [other], dict.fromkeys(sizes, 1)
         if ones not in (sizes, self.sizes):
             with contextlib.suppress(Exception):

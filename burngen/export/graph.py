@@ -127,6 +127,13 @@ class Node:
     """
     body: list[Node] | None = None
 
+    @property
+    def has_raw_operand(self) -> bool:
+        """Whether a public operation got an array or a list for a tensor. Its body converts it."""
+        settings = ("axis", "size", "output_size", "scale_factor", "widths")
+        operands = (each for name, each in self.args.items() if name not in settings)
+        return any(isinstance(each, np.ndarray | list | tuple) for each in operands)
+
 
 @dataclass(eq=False, kw_only=True)
 class Call(Node):
@@ -135,8 +142,8 @@ class Call(Node):
     body: list[Node]
     module: Module
     method: str
-    path: str | None
-    """The module's first path, `""` for the root, or None if the model does not hold it."""
+    path: str
+    """The module's first path, which is `""` for the root."""
 
 
 @dataclass(frozen=True)

@@ -71,19 +71,27 @@ def check_free(path: Path, is_ours: Callable[[Path], bool]) -> None:
 
 
 @contextmanager
-def staging(folder: Path, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
+def staging(
+    folder: Path, is_ours: Callable[[Path], bool], earlier: Sequence[Path]
+) -> Iterator[Path]:
     """Give an empty folder, whose files move into `folder` if the block ends without an error.
 
-    `is_ours` is asked about each file that would be replaced, before any is. Other files stay.
+    `is_ours` is asked about each file that would be replaced, before any is. Other files stay,
+    except those among `earlier` that are ours and that the new export does not have.
     """
     try:
         # The system's temporary folder may be too small for the weights.
         near = next(each for each in (folder, *folder.absolute().parents) if each.exists())
         with tempfile.TemporaryDirectory(prefix=".burngen-export-", dir=near) as name:
             yield Path(name)
+            made = sorted(each for each in Path(name).rglob("*") if each.is_file())
+            targets = {folder / file.relative_to(name): file for file in made}
             with Batch() as batch:
-                for file in sorted(each for each in Path(name).rglob("*") if each.is_file()):
-                    check_free(target := folder / file.relative_to(name), is_ours)
+                for target, file in targets.items():
+                    check_free(target, is_ours)
                     batch.move(file, target)
+        for file in earlier:
+            if file not in targets and file.is_file() and is_ours(file):
+                file.unlink()
     except OSError as error:
         raise ExportError(f"Cannot write to {folder}: {error.strerror or error}.") from error

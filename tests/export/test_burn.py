@@ -398,3 +398,32 @@ def test_lengths_are_refused_since_burns_layers_take_none(tmp_path):
     program = single("self.bigru(x, lengths=i[:, 0, 0] % x.shape[1] + 1)")
     with pytest.raises(bg.ExportError, match="leave out `lengths`"):
         export.to_burn(program.model(tmp_path), tmp_path / "net", program.inputs())
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("F.linear(x, np.eye(6))", "x.matmul("),
+        ("F.linear(x, self.matrix, np.ones(6))", "x.matmul(self.matrix.val()"),
+        ("F.layer_norm(x, np.ones(6))", "x * Tensor::<1>::from_data([1.0, 1.0,"),
+    ],
+)
+def test_an_array_may_stand_for_a_tensor(rust, line, code, tmp_path):
+    program = single(line)
+    assert code in rust(Case(program.model(tmp_path), program.inputs(), program.dynamic))
+
+
+@bg.module
+class Marked(bg.Module):
+    mark: nn.Linear | None
+
+    def forward(self, x):
+        return x if self.mark is None else x.sin()
+
+
+def test_an_option_that_some_modules_share_is_no_switch(rust):
+    """Only one of those that share it is `Some` in Rust."""
+    shared = nn.Linear(4, 4)
+    source = rust(Case(Stack([Marked(shared), Marked(shared), Marked(None)]), floats(2, 4)))
+    assert "is_some" not in source
+    assert "self.units[1].forward(h) + x.clone(); self.units[2].forward_2(h)" in source

@@ -60,16 +60,13 @@ def to_burn(
         check_free(folder / name, is_ours)
     trace = functools.partial(capture, inputs=inputs, dynamic=dynamic, method=method)
     made = crate(model, folder.resolve().name, None if inputs is None else trace)
-    with staging(folder, is_ours) as staged:
+    earlier = [*folder.glob("src/constant_*.bin"), *folder.glob("tests/samples/*/*.bin")]
+    with staging(folder, is_ours, earlier) as staged:
         for name, content in made.files.items():
             (staged / name).parent.mkdir(parents=True, exist_ok=True)
             (staged / name).write_bytes(content)
         _write_weights(staged / _WEIGHTS, made.weights)
-        written = sorted([*made.files, _WEIGHTS])
-        write_manifest(staged, written)
-    for file in [*folder.glob("src/constant_*.bin"), *folder.glob("tests/samples/*/*.bin")]:
-        if file.relative_to(folder).as_posix() not in written and is_ours(file):
-            file.unlink()
+        write_manifest(staged, sorted([*made.files, _WEIGHTS]))
     return folder
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -125,14 +125,13 @@ class Builder:
         """The size as a vector of one element."""
         if isinstance(size, int):
             return self.constant([size])
-        terms = [
-            self._fold("Mul", [*map(self._factor, factors), *self._unless_one(count, factors)])
-            for count, factors in size.terms
-        ]
+        terms = []
+        for count, factors in size.terms:
+            parts = [self._factor(factor) for factor in factors]
+            if count != 1 or not factors:
+                parts.append(self.size(count))
+            terms.append(self._fold("Mul", parts))
         return self._fold("Add", terms)
-
-    def _unless_one(self, count: int, factors: Sequence[Factor]) -> list[str]:
-        return [] if count == 1 and factors else [self.size(count)]
 
     def _fold(self, kind: str, names: list[str]) -> str:
         return functools.reduce(functools.partial(self.op, kind), names)

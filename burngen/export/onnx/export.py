@@ -52,10 +52,7 @@ def to_onnx(
     path = Path(path).expanduser()
     check_free(path, files.is_ours)
     graph = capture(model, inputs, dynamic=dynamic, method=method)
-    with staging(path.parent, files.is_ours) as folder:
+    with staging(path.parent, files.is_ours, [files.data_file(path)]) as folder:
         files.write(*build(graph), folder / path.name)
         check.check(folder / path.name, graph)
-        has_data = files.data_file(folder / path.name).exists()
-    if not has_data and (stale := files.data_file(path)).is_file() and files.is_ours(stale):
-        stale.unlink()
     return path

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,20 +30,10 @@ def fuse(builder: Builder, node: Node) -> list[str] | None:
     floats = {x.dtype.name for x in values_in([node.args, node.result]) if is_float(x.dtype)}
     if fusion is None or floats not in ({"float32"}, {"float16"}):
         return None
-    # An argument that the fusion does not know might change the result.
-    if list(inspect.signature(fusion).parameters)[1:] != list(node.args):
-        return None
-    if not is_float(next(values_in(node.result)).dtype) or _has_raw_operand(node):
+    if not is_float(next(values_in(node.result)).dtype) or node.has_raw_operand:
         return None
     names = fusion(Operation(builder, node), **node.args)
     return [names] if isinstance(names, str) else names
-
-
-def _has_raw_operand(node: Node) -> bool:
-    """Whether an array or a list stands where a tensor could."""
-    settings = ("size", "scale_factor", "widths")
-    operands = (each for name, each in node.args.items() if name not in settings)
-    return any(isinstance(each, np.ndarray | list | tuple) for each in operands)
 
 
 def _fuses(fusion: Fusion) -> Fusion:

@@ -53,8 +53,7 @@ def _lower(builder: Builder, nodes: Iterable[Node], places: tuple[CodePlace, ...
             builder.names.update(zip(values_in(node.result), names, strict=True))
         else:
             outer = builder.path
-            if isinstance(node, Call) and node.path is not None:
-                builder.path = node.path
+            builder.path = node.path if isinstance(node, Call) else outer
             _lower(builder, node.body, places + node.places)
             builder.path = outer
         if node.body and not isinstance(node, Call):

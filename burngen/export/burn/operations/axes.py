@@ -14,8 +14,8 @@ from burngen.export.burn.operations.common import (
     borrowed,
     converted,
     operands,
+    plain_floats,
     rule,
-    same_floats,
     squeezed,
 )
 from burngen.export.burn.syntax import Expr, atom, call
@@ -44,7 +44,7 @@ def _reduce(body: Body, node: Node, x: Value, axes: Sequence[int], keepdims: boo
 @rule("var")
 def _variance(body: Body, node: Node, x: Any, axis: Any, ddof: int, keepdims: bool) -> Expr | None:
     axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
-    if not (same_floats(node) and isinstance(x, Value) and type(axis) is int and ddof == 0):
+    if not (plain_floats(node) and type(axis) is int and ddof == 0):
         return None
     found = body.tensor(x).method("var_bias", axis % x.ndim)
     return found if keepdims else squeezed(found, [axis % x.ndim], node.result.ndim)

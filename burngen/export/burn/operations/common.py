@@ -33,10 +33,11 @@ def borrowed(values: Sequence[Any]) -> Expr:
     return prefix("&", literal(list(values)))
 
 
-def same_floats(node: Node) -> bool:
-    """Whether a public operation promotes nothing, so that Burn's function of its name fits."""
+def plain_floats(node: Node) -> bool:
+    """Whether a public operation converts nothing, so that Burn's function of its name fits."""
     dtypes = {value.dtype.name for value in values_in([node.args, node.result])}
-    return dtypes in ({"float32"}, {"float64"})
+    has_tensors = isinstance(next(iter(node.args.values())), Value) and not node.has_raw_operand
+    return has_tensors and dtypes in ({"float32"}, {"float64"})
 
 
 def as_int(expr: Expr, dtype: DType) -> Expr:

@@ -12,8 +12,8 @@ from burngen.export.burn.operations.common import (
     converted,
     operands,
     plain,
+    plain_floats,
     rule,
-    same_floats,
     spread,
 )
 from burngen.export.burn.syntax import Expr, call, prefix
@@ -21,6 +21,8 @@ from burngen.export.graph import COMPARISONS, INVERSES, Node, Value
 from burngen.tensor.dtypes import is_float
 
 _NEUTRAL = {"add": ("0", "0.0"), "multiply": ("1", "1.0")}
+_MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
+_MIRRORED |= {after: before for before, after in _MIRRORED.items()}
 
 
 @rule("abs", "sign", "exp", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", *INVERSES)
@@ -28,19 +30,14 @@ def _method(body: Body, node: Node, x: Value) -> Expr:
     return body.tensor(x) if x.dtype.kind == "b" else body.tensor(x).method(node.op)
 
 
-@rule("floor", "ceil", "round")
-def _rounding(body: Body, node: Node, x: Value) -> Expr:
+@rule("floor", "ceil", "round", "detach")
+def _float_method(body: Body, node: Node, x: Value) -> Expr:
     return body.tensor(x).method(node.op) if is_float(x.dtype) else body.tensor(x)
 
 
 @rule("identity")
 def _identity(body: Body, node: Node, x: Value) -> Expr:
     return body.tensor(x)
-
-
-@rule("detach")
-def _detach(body: Body, node: Node, x: Value) -> Expr:
-    return body.tensor(x).method("detach") if is_float(x.dtype) else body.tensor(x)
 
 
 @rule("negative")
@@ -80,7 +77,7 @@ def _gelu(body: Body, node: Node, x: Value, approximate: bool) -> Expr:
 @rule("silu", "hard_swish", "log_sigmoid", "leaky_relu", "elu", "softplus", "hard_sigmoid")
 @rule("selu", "mish", "relu6", "hardtanh")
 def _named_activation(body: Body, node: Node, x: Any, **settings: Any) -> Expr | None:
-    if not same_floats(node) or not isinstance(x, Value):
+    if not plain_floats(node):
         return None
     numbers = (body.number(value, x.dtype) for value in settings.values())
     return call(f"{ACTIVATION}::{node.op}", body.tensor(x), *numbers)
@@ -89,7 +86,9 @@ def _named_activation(body: Body, node: Node, x: Any, **settings: Any) -> Expr |
 @rule("dropout")
 def _dropout(body: Body, node: Node, x: Any, p: float, training: bool) -> Expr | None:
     """Burn's layer drops only while the model trains, as `training=self.training` does."""
-    if not (node.places and source.keeps_mode(node.places[-1]) and 0 < p < 1 and same_floats(node)):
+    if not (
+        node.places and source.keeps_mode(node.places[-1]) and 0 < p < 1 and plain_floats(node)
+    ):
         return None
     layer = call("burn::nn::DropoutConfig::new", body.number(p, x.dtype)).method("init")
     return layer.method("forward", body.tensor(x))
@@ -164,15 +163,10 @@ def _power(body: Body, node: Node, a: Any, b: Any) -> Expr:
 
 @rule(*COMPARISONS)
 def _compare(body: Body, node: Node, a: Any, b: Any) -> Expr:
-    name = node.op.replace("less", "lower")
-    if _commuted(a, b)[0] is not a:
-        name = (
-            name.replace("lower", "greater")
-            if "lower" in name
-            else name.replace("greater", "lower")
-        )
+    name = node.op if isinstance(plain(a), Value) else _MIRRORED.get(node.op, node.op)
     left, right, dtype, is_number = operands(body, node, *_commuted(a, b))
-    return as_int(left, dtype).method(name + "_scalar" * is_number, as_int(right, dtype))
+    name = name.replace("less", "lower") + "_scalar" * is_number
+    return as_int(left, dtype).method(name, as_int(right, dtype))
 
 
 @rule("where")

@@ -8,8 +8,8 @@ from burngen.export.burn.body import Body
 from burngen.export.burn.operations.common import (
     MODULE,
     OPS,
+    plain_floats,
     rule,
-    same_floats,
     spread,
     width_pairs,
 )
@@ -21,7 +21,7 @@ from burngen.tensor.dtypes import is_float
 
 @rule("linear")
 def _linear(body: Body, node: Node, x: Any, weight: Value, bias: Value | None) -> Expr | None:
-    if not same_floats(node) or not isinstance(x, Value) or (bias and bias.ndim != 1):
+    if not plain_floats(node) or (bias and bias.ndim != 1):
         return None
     return call(f"{MODULE}::linear", body.tensor(x), body.tensor(weight), body.optional(bias))
 
@@ -30,7 +30,8 @@ def _linear(body: Body, node: Node, x: Any, weight: Value, bias: Value | None) -
 def _embedding(
     body: Body, node: Node, indices: Any, weight: Value, padding_idx: int | None
 ) -> Expr | None:
-    if padding_idx is not None or not isinstance(indices, Value) or not is_float(weight.dtype):
+    is_plain = isinstance(indices, Value) and not node.has_raw_operand and is_float(weight.dtype)
+    if padding_idx is not None or not is_plain:
         return None
     table = body.tensor(weight)
     return body.lookup(indices, node.result, lambda rows: call(f"{MODULE}::embedding", table, rows))
@@ -38,7 +39,7 @@ def _embedding(
 
 @rule("layer_norm")
 def _layer_norm(body: Body, node: Node, x: Any, gamma: Any, beta: Any, epsilon: Any) -> Expr | None:
-    if not same_floats(node) or gamma is None or gamma.ndim != 1:
+    if not plain_floats(node) or gamma is None or gamma.ndim != 1:
         return None
     settings = body.optional(beta), body.number(epsilon, x.dtype)
     return call(f"{MODULE}::layer_norm", body.tensor(x), body.tensor(gamma), *settings)
@@ -62,7 +63,7 @@ def _attend_heads(
     dropout = body.attention_dropout()
     if rest["mask"] or rest["quiet"] or bias in body.unbounded or (dropout and dropout.value.prob):
         return None
-    if not same_floats(node) or not isinstance(times := query.shape[1] // key.shape[1], int):
+    if not plain_floats(node) or not isinstance(times := query.shape[1] // key.shape[1], int):
         return None
     added = None
     if bias is not None:
@@ -137,7 +138,7 @@ def _pool(
 
 @rule("adaptive_avg_pool2d")
 def _adaptive_pool(body: Body, node: Node, x: Any, output_size: Any) -> Expr | None:
-    if not same_floats(node):
+    if not plain_floats(node):
         return None
     return call(f"{MODULE}::adaptive_avg_pool2d", body.tensor(x), body.shape(node.result.shape[2:]))
 
@@ -147,7 +148,7 @@ def _interpolate(
     body: Body, node: Node, x: Any, size: Any, scale_factor: Any, mode: str, align_corners: bool
 ) -> Expr | None:
     method = shared_method(scale_factor, mode)
-    if method is None or not same_floats(node) or not isinstance(x, Value) or x.ndim != 4:
+    if method is None or not plain_floats(node) or x.ndim != 4:
         return None
     variant = "Nearest" if method == "nearest" else f"Bi{method}"
     options = call(f"{OPS}::InterpolateOptions::new", atom(f"{OPS}::InterpolateMode::{variant}"))

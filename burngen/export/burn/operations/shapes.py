@@ -71,10 +71,9 @@ def _reshape(body: Body, node: Node, x: Value, shape: Sequence[Dim]) -> Expr:
         return named
     if -1 in shape and all(isinstance(size, int) for size in shape):
         sizes = [body.size(size) if size != -1 else literal(-1) for size in shape]
-        if all(size.kind == "atom" for size in sizes):
-            return tensor.method("reshape", sizes)
-        known = zip(sizes, shape, new, strict=True)
-        return tensor.method("reshape", [body.size(n) if at == -1 else s for s, at, n in known])
+        if any(size.kind != "atom" for size in sizes):  # A `usize` cannot stand beside a -1.
+            sizes[shape.index(-1)] = body.size(new[shape.index(-1)])
+        return tensor.method("reshape", sizes)
     return tensor.method("reshape", body.shape(new))
 
 
