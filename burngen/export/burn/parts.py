@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from burngen.core.param import FROZEN, Param
@@ -66,7 +67,7 @@ class Struct:
     def ties(self) -> list[Part]:
         return [part for part in self.instances[0].children.values() if part.kind == "tie"]
 
-    @property
+    @cached_property
     def switches(self) -> dict[str, Part]:
         """The options and flags on which a method may branch, by their names in Python."""
         return {
