@@ -8,7 +8,6 @@ the values that the run's programs started from, and then its last. A load chang
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import json
 import math
 from typing import Any, NamedTuple, TypeVar
@@ -60,14 +59,22 @@ def firsts(optimizer: object) -> dict[str, First]:
     return found
 
 
-def copy_with(optimizer: T, attributes: dict[str, Any]) -> T:
+def attributes(optimizer: object) -> dict[str, Any]:
+    """All that an optimizer holds, in a subclass's `__slots__` too."""
+    state: Any = object.__getstate__(optimizer)
+    return dict(state[0] | state[1] if isinstance(state, tuple) else state)
+
+
+def fill(optimizer: object, values: dict[str, Any]) -> None:
+    """Set what `attributes` gave."""
+    for name, value in values.items():
+        object.__setattr__(optimizer, name, value)
+
+
+def copy_with(optimizer: T, changed: dict[str, Any]) -> T:
     """A shallow copy with these attributes changed. `copy.copy` would copy the state too."""
     copy = object.__new__(type(optimizer))
-    vars(copy).update(vars(optimizer) | attributes)
-    for cls in type(optimizer).__mro__:
-        for name, slot in vars(cls).items():
-            if inspect.ismemberdescriptor(slot) and hasattr(optimizer, name):
-                slot.__set__(copy, getattr(optimizer, name))
+    fill(copy, attributes(optimizer) | changed)
     return copy
 
 

@@ -292,7 +292,7 @@ class Optimizer:
         files.load_file(self, path, recorder, steps)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
+        return assigned.attributes(self) | {
             "_store": self.into_record(),
             "_saved_with": self._store.saved_with,
             "_built": assigned.without_unused_code(self, self._store.history),
@@ -300,7 +300,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         own = ("_steps", "_saved_with", "_built")
-        vars(self).update({k: v for k, v in state.items() if k not in own})
+        assigned.fill(self, {k: v for k, v in state.items() if k not in own})
         self._store = Store.of(state["_store"], state.get("_built") or assigned.firsts(self))
         self._store.saved_with = state["_saved_with"]
 

@@ -328,7 +328,7 @@ def test_an_update_from_a_mixin_sees_each_parameter_alone():
     assert_close(stepped.bias - model.bias, [-0.5])
 
 
-def test_an_optimizer_whose_init_reads_a_slot_loads_its_file(tmp_path):
+def test_an_optimizer_whose_init_reads_a_slot_is_loaded_and_copied_whole(tmp_path):
     class Counting(optim.Optimizer):
         __slots__ = ("start",)
 
@@ -346,3 +346,4 @@ def test_an_optimizer_whose_init_reads_a_slot_loads_its_file(tmp_path):
     model = saved.step(model, grads_of(model))
     loaded.load_file(saved.save_file(tmp_path / "counting.bpk"))
     assert loaded.into_record().states[model.weight.id]["count"].item() == 6
+    assert copy.deepcopy(saved).start == 5
