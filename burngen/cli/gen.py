@@ -39,43 +39,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from burngen.static.in_place import plan_rewrites
+    from burngen.static.output import plan_copies
+
     if not (args.in_place or args.remove):
-        return _copy(args.paths, args.output or Path("generated"), check=args.check)
-    if args.output is not None:
+        plan, noun = plan_copies(args.paths, args.output or Path("generated")), "copies"
+    elif args.output is None:
+        plan, noun = plan_rewrites(args.paths, remove=args.remove), "files"
+    else:
         raise ArgumentError(
             "burngen gen: --in-place and --remove change the files themselves. Leave -o out."
         )
-    return _rewrite(args.paths, remove=args.remove, check=args.check)
-
-
-def _copy(paths: list[Path], output: Path, *, check: bool) -> int:
-    from burngen.static.copies import make_copies
-    from burngen.static.output import Plan
-
-    plan = Plan(output, make_copies(paths, output))
-    if check:
-        for change in plan.changes:
-            print(f"{change.path}:1: {change.state.value}", file=sys.stderr)
-        if plan.changes:
-            print("Run the same command without --check to update the copies.", file=sys.stderr)
-            return 1
-    else:
-        for path, backup in plan.apply():
-            print(f"{path}:1: warning: edited by hand; kept as {backup.name}", file=sys.stderr)
-    show(plan.summary())
-    return 0
-
-
-def _rewrite(paths: list[Path], *, remove: bool, check: bool) -> int:
-    from burngen.static.in_place import apply_rewrites, plan_rewrites
-
-    rewrites = plan_rewrites(paths, remove=remove)
-    changed = [one for one in rewrites if one.changes]
-    if check and changed:
-        for one in changed:
-            print(*(one.losses or [one.staleness()]), sep="\n", file=sys.stderr)
-        print("Run the same command without --check to update the files.", file=sys.stderr)
+    if not args.check:
+        plan.apply()
+        for warning in plan.warnings:
+            print(warning, file=sys.stderr)
+    elif plan.findings:
+        advice = f"Run the same command without --check to update the {noun}."
+        print(*plan.findings, advice, sep="\n", file=sys.stderr)
         return 1
-    apply_rewrites(rewrites)
-    print(f"{len(changed)} changed, {len(rewrites) - len(changed)} unchanged")
+    show(plan.summary)
     return 0

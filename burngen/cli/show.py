@@ -22,16 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from burngen.static.inputs import each_file
-    from burngen.static.scopes import Class
     from burngen.static.source import shown
     from burngen.static.targets import find_classes
 
-    def members_of(cls: Class) -> dict[str, str]:
-        with cls.source.deep():
-            return reader.members(cls)
-
     reader, classes = find_classes(os.path.expanduser(args.target))
-    members = dict(zip(classes, each_file(classes, members_of), strict=True))
+    members = dict(zip(classes, each_file(classes, reader.members), strict=True))
     if args.method is not None:
         choices = dict.fromkeys(name for found in members.values() for name in found)
         if args.method not in choices:

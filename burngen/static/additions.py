@@ -39,8 +39,6 @@ class Block:
     actual: str = ""
     is_intact: bool = False
     """Whether it holds what the stated checksum was made from."""
-    is_whole_body: bool = False
-    """Whether its class has no other statement, as when a linter has removed the `pass`."""
 
 
 def checksum(lines: Iterable[str]) -> str:
@@ -72,13 +70,12 @@ def find_blocks(lines: Sequence[str]) -> list[Block]:
             closed = end if closing.startswith(END) else None
             actual = checksum(inside := lines[begin + 1 : end])
             is_intact = stated == actual or stated in text_checksums(inside)
-            is_whole_body = _is_whole_body(lines, begin, end)
-            blocks.append(Block(name, begin, closed, stated, actual, is_intact, is_whole_body))
+            blocks.append(Block(name, begin, closed, stated, actual, is_intact))
     return blocks
 
 
 def _is_whole_body(lines: Sequence[str], begin: int, end: int) -> bool:
-    """Whether a block follows the header of its class, and nothing else of the class follows it."""
+    """Whether a block is all that its class has, as when a linter has removed the `pass`."""
 
     def first_code(indices: Iterable[int]) -> str:
         return next((lines[at] for at in indices if lines[at].strip()[:1] not in ("", "#")), "")
@@ -96,8 +93,9 @@ def without_blocks(lines: Sequence[str], blocks: Iterable[Block]) -> dict[int, s
     """The other lines, by index. Each block takes the blank line above it along."""
     kept = dict(enumerate(lines))
     for block in blocks:
-        for index in range(block.begin - lines[block.begin - 1].isspace(), (block.end or 0) + 1):
-            if index == block.begin and block.is_whole_body:
+        begin, end = block.begin, block.end or 0
+        for index in range(begin - lines[begin - 1].isspace(), end + 1):
+            if index == begin and _is_whole_body(lines, begin, end):
                 kept[index] = f"{_indent(lines[index])}pass{line_end(lines[index])}"
             else:
                 kept.pop(index, None)

@@ -20,30 +20,16 @@ class Copy:
     data: bytes
 
 
-@dataclass(frozen=True)
-class Input:
-    """A file or folder from the command line, with its copies by their path in the output."""
-
-    path: Path
-    copies: dict[str, Copy]
-
-
-def generate_source(path: Path) -> str:
-    """The text of the copy that `burngen gen` makes of one Python file."""
-    reader = Reader([path])
-    source = reader.open(path)
-    return spliced(reader, source) or source.data.decode(source.encoding)
-
-
-def make_copies(paths: Sequence[Path], output: Path) -> list[Input]:
-    """Generate every copy, or raise one error that lists the faults of all the files."""
+def make_copies(paths: Sequence[Path], output: Path) -> dict[Path, dict[str, Copy]]:
+    """The copies of each input by their path in the output, or one error with all the faults."""
     reader = Reader(paths)
-    inputs = [Input(path, {}) for path in _distinct(paths, output)]
-    files = [(one, path) for one in inputs for path in files_in(one.path, skip=output.resolve())]
-    copies = each_file((path for _, path in files), lambda path: Copy(path, _copy(reader, path)))
-    for (one, path), copy in zip(files, copies, strict=True):
-        one.copies[path.relative_to(one.path.parent).as_posix()] = copy
-    return inputs
+    inputs = {top: list(files_in(top, skip=output.resolve())) for top in _distinct(paths, output)}
+    files = [path for found in inputs.values() for path in found]
+    data = dict(zip(files, each_file(files, lambda path: _copy(reader, path)), strict=True))
+    return {
+        top: {path.relative_to(top.parent).as_posix(): Copy(path, data[path]) for path in found}
+        for top, found in inputs.items()
+    }
 
 
 def _distinct(paths: Sequence[Path], output: Path) -> list[Path]:

@@ -103,9 +103,7 @@ class Evaluator(Names):
         """A value as the annotation that it would be. Whatever is in doubt is `Any`."""
         match value:
             case str() if owner is not None:
-                hint = self._once(
-                    (value, owner), lambda: self.as_type(self._parse(value, owner), owner), Any
-                )
+                hint = self._once((value, owner), lambda: self.named_type(value, None, owner), Any)
                 return Any if hint is Opaque.UNKNOWN else hint
             case Class():
                 return self._placeholder(value)
@@ -140,12 +138,13 @@ class Evaluator(Names):
         )
         return cls if known else Either((cls, Opaque.UNKNOWN))
 
-    def _parse(self, text: str, owner: Class) -> object:
+    def named_type(self, text: str, at: Point | None, owner: Class | None) -> Any:
+        """The type that a string annotation spells."""
         try:
             node = cst.parse_expression(text.strip())
         except (cst.ParserSyntaxError, cst.CSTValidationError):
-            return Opaque.UNKNOWN
-        return self.evaluate(node, None, owner)
+            return Any
+        return self.as_type(self.evaluate(node, at, owner), owner)
 
     def _placeholder(self, cls: Class) -> type:
         """An empty class that is a module, a config or an enum if `cls` is."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from burngen.static.scopes import Class
 from burngen.static.source import SourceError, fault
 
 MANIFEST = ".burngen.json"
+_RECURSION_LIMIT = 10_000
 
-T = TypeVar("T")
+T = TypeVar("T", Path, Class)
 R = TypeVar("R")
 
 
@@ -48,22 +51,28 @@ def files_in(path: Path, skip: Path | None = None, above: tuple[Path, ...] = ())
 
 
 def each_file(files: Iterable[T], work: Callable[[T], R]) -> list[R]:
-    """The result of `work` for each file, or one error that lists the faults of all the files."""
+    """The result of `work` for each file or class, or one error that lists the faults of all."""
     results, faults = [], []
+    was_enabled, limit = gc.isenabled(), sys.getrecursionlimit()
     # Syntax trees are kept to the end, so the garbage collector would only scan them again.
-    was_enabled = gc.isenabled()
     gc.disable()
+    # Long expressions and chains of bases are read recursively.
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
         for file in files:
             try:
                 results.append(work(file))
             except SourceError as error:
-                faults.append(str(error))
+                faults.append(error)
+            except RecursionError:
+                path = file.source.path if isinstance(file, Class) else file
+                faults.append(fault(path, "this file is nested too deeply to read. Split it up."))
     finally:
+        sys.setrecursionlimit(limit)
         if was_enabled:
             gc.enable()
     if faults:
-        raise SourceError("\n".join(dict.fromkeys(faults)))
+        raise SourceError("\n".join(dict.fromkeys(map(str, faults))))
     return results
 
 

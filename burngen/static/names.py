@@ -18,9 +18,6 @@ from burngen.static.scopes import Binding, Class, File, Imported, Point, Scope
 from burngen.static.source import Source
 from burngen.static.values import Either, Opaque, Trusted, either
 
-# The layers are read like anybody's code: they are an input of `burngen gen` too.
-LAYERS = Path(__file__).resolve().parents[1] / "nn"
-
 
 class Names(abc.ABC):
     """The files that have been read so far, and what their names mean.
@@ -116,8 +113,6 @@ class Names(abc.ABC):
         match value:
             case Either():
                 return either(self.attribute(one, name, owner) for one in value.values)
-            case Trusted("burngen") if name == "nn":
-                return Location(LAYERS / "__init__.py", (LAYERS,))
             case Trusted():
                 return value.attribute(name)
             case Location():
@@ -191,7 +186,7 @@ class Names(abc.ABC):
         for part in parts:
             if isinstance(module, Location):
                 module = self._finder.search(part, module.folders) or Opaque.UNKNOWN
-            elif isinstance(module, Trusted) and (module.name, part) != ("burngen", "nn"):
+            elif isinstance(module, Trusted):
                 module = module.submodule(part)
             else:
                 module = self.attribute(module, part, None)

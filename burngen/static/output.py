@@ -8,38 +8,21 @@ notice that heads every spliced file.
 from __future__ import annotations
 
 import contextlib
-import enum
 import importlib.util
 import itertools
 import json
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from burngen.derive import fingerprints
 from burngen.static.additions import NOTICE
-from burngen.static.copies import Copy, Input
+from burngen.static.copies import Copy, make_copies
 from burngen.static.inputs import MANIFEST, files_in
-from burngen.static.source import SourceError, fault, read_bytes, write_all
-
-
-class State(enum.Enum):
-    MISSING = "missing: this copy has not been generated."
-    STALE = "stale: this copy is not what its original generates."
-    ORPHANED = "orphaned: the original of this copy is gone."
-
-
-@dataclass(frozen=True)
-class Change:
-    """A file to write or, without a `copy`, to remove."""
-
-    path: Path
-    state: State
-    copy: Copy | None = None
-    edited: bool = False
-    refusal: str | None = None
+from burngen.static.plan import Plan
+from burngen.static.source import fault, read_bytes
 
 
 @dataclass(frozen=True)
@@ -71,129 +54,124 @@ class _Entry:
         return relative.endswith(".py") and fingerprints.same_python(_text(data), _text(wanted))
 
 
-class Plan:
+def plan_copies(paths: Sequence[Path], output: Path) -> Plan:
     """The differences between an output folder and the copies that it should hold."""
+    inputs = make_copies(paths, output)
+    originals = [copy.original.resolve() for copies in inputs.values() for copy in copies.values()]
+    folder = _Folder(output, set(originals))
+    folder.drop_vanished(inputs)
+    for path, copies in inputs.items():
+        folder.add(path, copies)
+    plan = folder.plan
+    if folder.entries != _read_manifest(output / MANIFEST):
+        plan.writes[output / MANIFEST] = _manifest_text(folder.entries), None
+    written = len(plan.findings) - len(plan.removals)
+    counts = {
+        "written": written,
+        "removed": len(plan.removals),
+        "up to date": len(originals) - written,
+    }
+    parts = [f"{count} {word}" for word, count in counts.items() if count]
+    plan.summary = f"{output}: {', '.join(parts) or 'no files'}"
+    return plan
 
-    def __init__(self, folder: Path, inputs: Sequence[Input]) -> None:
-        self._folder = folder
-        self._entries = _read_manifest(folder / MANIFEST)
-        self._originals = {
-            copy.original.resolve() for one in inputs for copy in one.copies.values()
-        }
-        self._total = sum(len(one.copies) for one in inputs)
-        self.changes: list[Change] = []
-        for name in self._vanished(inputs):
-            self.changes += self._orphans(self._entries.pop(name), (), {})
-        for one in inputs:
-            self._add(one)
 
-    def apply(self) -> list[tuple[Path, Path]]:
-        """Make every change or none. Returns each hand-edited copy with the file that keeps it."""
-        refusals = [str(fault(one.path, one.refusal)) for one in self.changes if one.refusal]
-        if refusals:
-            raise SourceError("\n".join(refusals))
-        writes: dict[Path, tuple[bytes, int | None]]
-        writes = {one.path: (one.copy.data, _mode(one.copy)) for one in self.changes if one.copy}
-        backups = [(one.path, _backup_name(one.path)) for one in self.changes if one.edited]
-        writes |= {backup: (read_bytes(path), None) for path, backup in backups}
-        if self._entries != _read_manifest(self._folder / MANIFEST):
-            writes[self._folder / MANIFEST] = (_manifest_text(self._entries), None)
-        write_all(writes)
-        for change in self.changes:
-            if change.copy is None:
-                _remove(change.path, self._folder)
-        return backups
+class _Folder:
+    """An output folder, with the plan for it so far and the manifest that it will then have."""
 
-    def summary(self) -> str:
-        written = sum(change.copy is not None for change in self.changes)
-        counts = {
-            "written": written,
-            "removed": len(self.changes) - written,
-            "up to date": self._total - written,
-        }
-        parts = [f"{count} {word}" for word, count in counts.items() if count]
-        return f"{self._folder}: {', '.join(parts) or 'no files'}"
+    def __init__(self, path: Path, originals: set[Path]) -> None:
+        self._path, self._originals = path, originals
+        self.entries = _read_manifest(path / MANIFEST)
+        self.plan = Plan()
 
-    def _source_of(self, entry: _Entry) -> Path:
-        return Path(os.path.normpath(self._folder.resolve() / entry.source))
+    def drop_vanished(self, inputs: Collection[Path]) -> None:
+        """Drop earlier inputs that lay beside one of today's and are gone. Others stay."""
+        folders, names = {path.parent for path in inputs}, {path.name for path in inputs}
+        for name, entry in list(self.entries.items()):
+            source = self._source_of(entry)
+            if name not in names and source.parent in folders and not source.exists():
+                for relative in self.entries.pop(name).files:
+                    self._remove(relative, entry, None)
 
-    def _vanished(self, inputs: Sequence[Input]) -> list[str]:
-        """Earlier inputs that lay beside one of today's and are gone. Others are left alone."""
-        folders, names = {one.path.parent for one in inputs}, {one.path.name for one in inputs}
-        sources = {name: self._source_of(entry) for name, entry in self._entries.items()}
-        return [
-            name
-            for name, source in sources.items()
-            if name not in names and source.parent in folders and not source.exists()
-        ]
-
-    def _add(self, one: Input) -> None:
-        name = one.path.name
-        source = Path(os.path.relpath(one.path, self._folder.resolve())).as_posix()
-        entry = self._entries.get(name, _Entry(source, {}))
+    def add(self, given: Path, copies: Mapping[str, Copy]) -> None:
+        """Bring the copies of one input up to date."""
+        top = self._path / given.name
+        source = Path(os.path.relpath(given, self._path.resolve())).as_posix()
+        entry, updated = self.entries.get(given.name, _Entry(source, {})), _Entry(source, {})
         earlier = self._source_of(entry)
-        rival = earlier if earlier.exists() and not earlier.samefile(one.path) else None
-        updated = _Entry(source, {})
-        for relative, copy in one.copies.items():
-            self.changes += (changes := list(self._compare(relative, copy, entry, rival)))
+        rival = earlier if earlier.exists() and not earlier.samefile(given) else None
+        for relative, copy in copies.items():
+            is_current = self._write(relative, copy, entry, rival)
             # What is noted stays while it holds, so that each checkout has the same manifest.
-            holds = not changes and entry.files.get(relative) in fingerprints.checkouts(copy.data)
+            holds = is_current and entry.files.get(relative) in fingerprints.checkouts(copy.data)
             written = entry.files[relative] if holds else fingerprints.sha256(copy.data)
             updated.files[relative] = written
             if program := _program(relative, copy.data):
                 updated.programs[relative] = program
-        if (self._folder / name).resolve() == one.path.resolve():
+        if top.resolve() == given.resolve():
             return  # A copy given as input is not its own original.
-        found = files_in(self._folder / name) if (self._folder / name).is_dir() else ()
-        unlisted = [path.relative_to(self._folder).as_posix() for path in found]
-        self.changes += self._orphans(entry, unlisted, one.copies, rival)
-        self._entries[name] = updated
+        found = files_in(top) if top.is_dir() else ()
+        code = (path.relative_to(self._path).as_posix() for path in found if path.suffix == ".py")
+        for relative in dict.fromkeys([*code, *entry.files]):
+            if relative not in copies:
+                self._remove(relative, entry, rival)
+        self.entries[given.name] = updated
 
-    def _compare(
-        self, relative: str, copy: Copy, entry: _Entry, rival: Path | None
-    ) -> Iterator[Change]:
-        path = self._folder / relative
-        if not os.path.lexists(path):
-            yield Change(path, State.MISSING, copy)
-            return
+    def _source_of(self, entry: _Entry) -> Path:
+        return Path(os.path.normpath(self._path.resolve() / entry.source))
+
+    def _write(self, relative: str, copy: Copy, entry: _Entry, rival: Path | None) -> bool:
+        """Plan to write a copy, unless it is current. Returns whether it is."""
+        path = self._path / relative
         data = read_bytes(path) if path.is_file() else None
         if data is not None and entry.is_current(relative, data, copy.data):
-            return
-        intact = data is not None and entry.is_intact(relative, data)
-        refusal = None
+            return True
+        self.plan.writes[path] = copy.data, copy.original.stat().st_mode & 0o777 | stat.S_IWUSR
+        if not os.path.lexists(path):
+            self.plan.findings.append(fault(path, "missing: this copy has not been generated."))
+            return False
+        self.plan.findings.append(
+            fault(path, "stale: this copy is not what its original generates.")
+        )
         if path.resolve() in self._originals:
             refusal = (
                 "this file is an input, and is never overwritten. Name another folder with -o."
             )
-        elif data is None or not (intact or _has_notice(path, data)):
+            self.plan.refusals.append(fault(path, refusal))
+        elif data is None or not self._claim(relative, data, entry, rival):
             refusal = (
                 "burngen did not write what is here, and will not overwrite it. Move it away, or "
                 "name another folder with -o."
             )
-        yield Change(path, State.STALE, copy, not intact, refusal or _taken(rival))
+            self.plan.refusals.append(fault(path, refusal))
+        return False
 
-    def _orphans(
-        self,
-        entry: _Entry,
-        unlisted: Sequence[str],
-        wanted: dict[str, Copy],
-        rival: Path | None = None,
-    ) -> Iterator[Change]:
-        for relative in dict.fromkeys([*unlisted, *entry.files]):
-            path = self._folder / relative
-            if relative in wanted or not path.is_file() or path.resolve() in self._originals:
-                continue
-            if relative in entry.files or path.suffix == ".py":
-                data = read_bytes(path)
-                intact = entry.is_intact(relative, data)
-                if intact or _has_notice(path, data):
-                    yield Change(path, State.ORPHANED, None, not intact, _taken(rival))
+    def _remove(self, relative: str, entry: _Entry, rival: Path | None) -> None:
+        """Plan to remove a file that has no original, if it is a copy."""
+        path = self._path / relative
+        may_be_copy = path.is_file() and path.resolve() not in self._originals
+        if may_be_copy and self._claim(relative, read_bytes(path), entry, rival):
+            self.plan.removals[path] = self._path
+            self.plan.findings.append(fault(path, "orphaned: the original of this copy is gone."))
 
+    def _claim(self, relative: str, data: bytes, entry: _Entry, rival: Path | None) -> bool:
+        """Whether a file is a copy, and so may go. If it was edited, plan to keep the edit.
 
-def _taken(rival: Path | None) -> str | None:
-    if rival is None:
-        return None
-    return f"this copy was made from {rival}. Remove it first, or name another folder with -o."
+        Args:
+            rival: The input that the copy was made from, if that is another of the same name.
+        """
+        path = self._path / relative
+        if not entry.is_intact(relative, data):
+            if not _has_notice(path, data):
+                return False
+            self.plan.writes[backup := _backup_name(path)] = data, None
+            self.plan.warnings.append(
+                fault(path, f"warning: edited by hand; kept as {backup.name}")
+            )
+        if rival is not None:
+            repair = "Remove it first, or name another folder with -o."
+            self.plan.refusals.append(fault(path, f"this copy was made from {rival}. {repair}"))
+        return True
 
 
 def _program(relative: str, data: bytes) -> str | None:
@@ -210,10 +188,6 @@ def _text(data: bytes) -> str:
 
 def _has_notice(path: Path, data: bytes) -> bool:
     return path.suffix == ".py" and any(NOTICE.encode() in line for line in data.splitlines()[:3])
-
-
-def _mode(copy: Copy) -> int:
-    return copy.original.stat().st_mode & 0o777 | stat.S_IWUSR
 
 
 def _backup_name(path: Path) -> Path:
@@ -243,11 +217,3 @@ def _is_sound(name: str, entry: _Entry) -> bool:
 def _manifest_text(entries: dict[str, _Entry]) -> bytes:
     plain = {name: vars(entry) for name, entry in entries.items()}
     return json.dumps(plain, indent=2, sort_keys=True).encode() + b"\n"
-
-
-def _remove(path: Path, top: Path) -> None:
-    """Remove a file, and the folders below `top` that this leaves empty."""
-    path.unlink()
-    with contextlib.suppress(OSError):
-        for folder in itertools.takewhile(lambda one: one != top, path.parents):
-            folder.rmdir()

@@ -82,6 +82,14 @@ class Reader(Evaluator):
                 self._runaways[error.args[0]] = error
                 raise
 
+    def annotations(self, cls: Class) -> Iterator[tuple[cst.Name, Any, Point]]:
+        """The annotated names of one class body that concern instances, with their types."""
+        for target, node, place in cls.body.annotated:
+            if not target.lpar and marker(cls.source.tree.code_for_node(node)) not in OF_THE_CLASS:
+                hint = self._annotation(cls, node, place)
+                if marker(hint) not in OF_THE_CLASS:
+                    yield target, hint, place
+
     def checked_as(self, cls: Class) -> dict[str, tuple[Annotation, str]]:
         """The annotation of each field as a type checker reads it, and its text."""
         stand_in, fields = self._stand_in(cls), self.schema(cls).by_name
@@ -119,7 +127,11 @@ class Reader(Evaluator):
         found = (self._base(cls, base) for base in cls.node.bases)
         bases = tuple(dict.fromkeys(base for base in found if base is not None))
         is_derived = is_module or self.is_config(cls)
-        annotations = self._annotations(cls, is_derived)
+        annotations = {}
+        for target, hint, place in self.annotations(cls):
+            annotations[name := _mangled(cls, name_of(target))] = hint
+            if is_derived and place.arms != cls.place.arms:
+                raise place.error(target, _conditional(cls, name))
         members = self._members(cls, annotations) if is_derived else {}
         members |= {"__annotations__": annotations, "__module__": __name__}
         try:
@@ -189,7 +201,7 @@ class Reader(Evaluator):
         origins = [typing.get_origin(one) or one for one in known]
         if origins and all(map(_is_library_class, origins)):
             return next((one for one in CONTAINERS if one in origins), None)
-        source = cls.place.scope.file.source
+        source = cls.source
         if "site-packages" in source.path.parts and b"burngen" not in source.data:
             return None
         raise cls.place.error(
@@ -199,18 +211,6 @@ class Reader(Evaluator):
             "of this project or of an installed package.",
         )
 
-    def _annotations(self, cls: Class, is_derived: bool) -> dict[str, Any]:
-        file = cls.place.scope.file
-        annotations = {}
-        for target, node, place in cls.body.annotated:
-            name = _mangled(cls, name_of(target))
-            if target.lpar or marker(file.source.tree.code_for_node(node)) in OF_THE_CLASS:
-                continue
-            if is_derived and place.arms != cls.place.arms:
-                raise place.error(target, _conditional(cls, name))
-            annotations[name] = self._annotation(cls, node, place)
-        return annotations
-
     def _annotation(self, cls: Class, node: cst.BaseExpression, place: Point) -> Any:
         postponed = cls.place.scope.file.postpones_annotations
         value = self.evaluate(node, None if postponed else place, cls)
@@ -218,7 +218,7 @@ class Reader(Evaluator):
         if not (postponed or isinstance(value, str)):
             return hint
         # In a string, the live reader knows ClassVar and its like by their spelling alone.
-        text = cls.place.scope.file.source.tree.code_for_node(node)
+        text = cls.source.tree.code_for_node(node)
         return marker(text) or (Any if marker(hint) else hint)
 
     def _members(self, cls: Class, fields: Container[str]) -> dict[str, Any]:

@@ -5,24 +5,20 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-import sys
 import tokenize
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, WhitespaceInclusivePositionProvider
 
-from burngen.atomic import Batch
 from burngen.derive.markers import END, PREFIX
 from burngen.errors import BurngenError
 from burngen.static.additions import NOTICE, Block, find_blocks, without_blocks
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_RECURSION_LIMIT = 10_000
 
 
 class SourceError(BurngenError):
@@ -43,17 +39,6 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise fault(path, f"cannot read this file: {error.strerror}.") from None
-
-
-def write_all(files: Mapping[Path, tuple[bytes, int | None]]) -> None:
-    """Write every file or none. Each has its data, and a mode unless it is to keep its own."""
-    with Batch() as batch:
-        for path, (data, mode) in files.items():
-            try:
-                with batch.open(path, mode) as file:
-                    file.write(data)
-            except OSError as error:
-                raise fault(path, f"cannot write this file: {error.strerror}.") from None
 
 
 def split_lines(text: str) -> list[str]:
@@ -146,18 +131,6 @@ class Source:
                 f"the generated code needs {error.object[error.start]!r}, which {self.encoding} "
                 "cannot spell. Save the file as UTF-8."
             ) from None
-
-    @contextmanager
-    def deep(self) -> Iterator[None]:
-        """Make room for long expressions and chains of bases, which are read recursively."""
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-        try:
-            yield
-        except RecursionError:
-            raise self.error("this file is nested too deeply to read. Split it up.") from None
-        finally:
-            sys.setrecursionlimit(limit)
 
     def lines_before(self, index: int) -> int:
         """The number of lines above a top-level statement and the comments that lead it."""

@@ -29,15 +29,12 @@ def spliced(reader: Reader, source: Source, *, in_place: bool = False) -> str | 
 
     A copy gets a notice at its top. In place, each addition is marked so that it can be undone.
     """
-    with source.deep():
-        found = {cls: _members(reader, cls) for cls in reader.derived_in(source)}
-        members = {cls: one for cls, one in found.items() if one}
-        return _splice(source, members, in_place) if members else None
-
-
-def _members(reader: Reader, cls: Class) -> dict[str, str]:
-    """The members of a class as a file has them: with what type checkers need to know."""
-    return reader.members(cls, record_types(reader, cls) if reader.is_decorated(cls) else None)
+    members = {}
+    for cls in reader.derived_in(source):
+        types = record_types(reader, cls) if reader.is_decorated(cls) else None
+        if found := reader.members(cls, types):
+            members[cls] = found
+    return _splice(source, members, in_place) if members else None
 
 
 def _splice(source: Source, members: dict[Class, dict[str, str]], in_place: bool) -> str:

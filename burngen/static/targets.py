@@ -43,11 +43,8 @@ def _split(target: str) -> tuple[str, str]:
 
 
 def _select(reader: Reader, target: Path, files: list[Path], name: str) -> list[Class]:
-    def read(path: Path) -> list[Class]:
-        with reader.open(path).deep():
-            return reader.derived_in(reader.open(path))
-
-    classes = [cls for found in each_file(files, read) for cls in found]
+    found = each_file(files, lambda path: reader.derived_in(reader.open(path)))
+    classes = [cls for in_file in found for cls in in_file]
     noun = "file" if len(files) == 1 and not target.is_dir() else "folder"
     if not classes:
         raise fault(target, f"no class in this {noun} is decorated with @module or @config.")

@@ -14,8 +14,10 @@ import types
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from burngen.derive.hints import MOST_PARTS, Huge
+from burngen.static.finder import Location
 
 MOST_ALTERNATIVES = 32
 """A name or an expression with more possible values is unknown."""
@@ -58,6 +60,9 @@ class Trusted:
 
     def submodule(self, name: str) -> object:
         inner = f"{self.name}.{name}"
+        if inner == "burngen.nn":  # The layers are read like anybody's code.
+            folder = Path(__file__).resolve().parents[1] / "nn"
+            return Location(folder / "__init__.py", (folder,))
         if inner in _TRUSTED:
             return Trusted(inner)
         is_package = hasattr(importlib.import_module(self.name), "__path__")

@@ -6,7 +6,9 @@ import io
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
+import tokenize
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,15 @@ def burngen(*argv):
         except SystemExit as stop:
             status = stop.code
     return Result(status, out.getvalue(), err.getvalue())
+
+
+def generate_source(path):
+    """The text of the copy that `burngen gen` makes of one Python file."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = burngen("gen", path, "-o", folder)
+        assert (result.status, result.err) == (0, "")
+        data = Path(folder, path.name).read_bytes()
+    return data.decode(tokenize.detect_encoding(iter(data.splitlines(True)).__next__)[0])
 
 
 def python(*argv, cwd=None, **options):

@@ -11,8 +11,7 @@ import pytest
 import burngen as bg
 from burngen import nn
 from burngen.errors import DefinitionError
-from burngen.static import generate_source
-from tests.codegen.project import NET, ROOT, burngen, imported, python
+from tests.codegen.project import NET, ROOT, burngen, generate_source, imported, python
 from tests.support import assert_close
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"

@@ -9,8 +9,7 @@ import pytest
 
 import burngen as bg
 from burngen.errors import DefinitionError
-from burngen.static import generate_source
-from tests.codegen.project import HEAD, NET, ROOT, burngen, imported, python
+from tests.codegen.project import HEAD, NET, ROOT, burngen, generate_source, imported, python
 from tests.codegen.test_splice import FORMS, IMPORTS, ORIGINAL
 
 ONE_LINE = HEAD + "@module\nclass Net(Module):{}weight: Param  # why"

@@ -8,8 +8,7 @@ import tokenize
 import pytest
 
 import burngen as bg
-from burngen.static import generate_source
-from tests.codegen.project import NET, burngen, imported, python
+from tests.codegen.project import NET, burngen, generate_source, imported, python
 
 ORIGINAL = '''\
 """Caf\xe9."""

@@ -13,7 +13,7 @@ def zoo(request, tmp_path_factory):
     """The test classes from `@module`, and from `burngen gen`."""
     if request.param == "decorated":
         return decorated
-    from burngen.static import generate_source
+    from tests.codegen.project import generate_source
 
     path = tmp_path_factory.mktemp("generated") / "generated_zoo.py"
     path.write_text(generate_source(Path(decorated.__file__)), encoding="utf-8")

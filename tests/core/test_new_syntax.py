@@ -11,8 +11,7 @@ import pytest
 import burngen as bg
 from burngen import nn
 from burngen.errors import DefinitionError, FieldError
-from burngen.static import generate_source
-from tests.codegen.project import imported
+from tests.codegen.project import generate_source, imported
 
 HEAD = """\
 import dataclasses

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 import burngen as bg
-from burngen.static import generate_source
-from tests.codegen.project import ROOT, burngen, imported, python
+from tests.codegen.project import ROOT, burngen, generate_source, imported, python
 
 SAMPLE = Path(__file__).with_name("sample.py")
 SNAPSHOTS = sorted((ROOT / "tests" / "codegen" / "snapshots").glob("*.py"))

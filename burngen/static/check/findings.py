@@ -23,21 +23,14 @@ def check(paths: Sequence[Path]) -> tuple[int, list[str]]:
     reader = Inference(paths)
     heirs: dict[Class, list[Class]] = defaultdict(list)
 
-    def read(path: Path) -> Statements:
-        source = reader.open(path)
-        with source.deep():
-            file = reader.file(source)
-            for cls in file.classes:
-                for base in (reader.lineage(cls) or ())[1:]:
-                    heirs[base].append(cls)
-        return file
+    def read(path: Path) -> None:
+        for cls in reader.file(reader.open(path)).classes:
+            for base in (reader.lineage(cls) or ())[1:]:
+                heirs[base].append(cls)
 
-    def judge(file: Statements) -> list[str]:
-        with file.source.deep():
-            return _mistakes(reader, file, heirs)
-
-    files = each_file(python_files(paths), read)
-    return len(files), list(dict.fromkeys(x for found in each_file(files, judge) for x in found))
+    each_file(files := python_files(paths), read)
+    found = each_file(files, lambda path: _mistakes(reader, reader.file(reader.open(path)), heirs))
+    return len(files), list(dict.fromkeys(mistake for in_file in found for mistake in in_file))
 
 
 def _mistakes(reader: Inference, file: Statements, heirs: Mapping[Class, list[Class]]) -> list[str]:

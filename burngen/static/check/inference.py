@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections.abc
 import types
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,12 @@ from typing import Any
 import libcst as cst
 
 from burngen.base import Module
-from burngen.core.classes import OF_THE_CLASS, marker
+from burngen.core.classes import marker
 from burngen.core.param import Param
 from burngen.core.state import RunningState
-from burngen.static.check.statements import Declared, ItemOf, SelfOf, Statements, decorators_of
+from burngen.static.check.statements import Statements, decorators_of
 from burngen.static.reader import Reader
-from burngen.static.scopes import Binding, Class, Point, name_of
+from burngen.static.scopes import Binding, Class, Point, Scope, name_of
 from burngen.static.source import Source
 from burngen.static.values import Opaque, alternatives, either
 
@@ -70,10 +70,8 @@ class Inference(Reader):
 
     def __init__(self, inputs: Iterable[Path]) -> None:
         super().__init__(inputs)
-        self._classes: dict[type, Class] = {}
         self._lineages: dict[Class, list[Class] | None] = {}
         self._fields: dict[Class, dict[str, Any]] = {}
-        self._rooted: set[Class] = set()
 
     def file(self, source: Source) -> Statements:
         if source not in self._files:
@@ -90,26 +88,15 @@ class Inference(Reader):
                 origin = typing.get_origin(base) or base
                 if isinstance(base, Class) and (above := self.lineage(base)) and not node.star:
                     found += above
-                elif base is Module:
-                    self._rooted.add(cls)
-                elif not _adds_nothing(origin, node.value):
+                elif base is not Module and not _adds_nothing(origin, node.value):
                     return None
             self._lineages[cls] = list(dict.fromkeys(found))
         return self._lineages[cls]
 
     def is_module(self, cls: Class | type) -> bool:
-        if isinstance(cls, type):
-            return hasattr(cls, "__burngen__")
-        return any(self.is_decorated(x) or x in self._rooted for x in self.lineage(cls) or [cls])
-
-    def annotations(self, cls: Class) -> Iterator[tuple[cst.Name, Any, Point]]:
-        """The annotated names of one class body that concern instances, with their types."""
-        tree = cls.source.tree
-        for target, node, place in cls.body.annotated:
-            if not target.lpar and marker(tree.code_for_node(node)) not in OF_THE_CLASS:
-                hint = self._annotation(cls, node, place)
-                if marker(hint) not in OF_THE_CLASS:
-                    yield target, hint, place
+        if isinstance(cls, Class) and not self.lineage(cls):
+            return self.is_decorated(cls)
+        return hasattr(self.as_type(cls, None), "__burngen__")
 
     def fields(self, cls: Class) -> dict[str, Any]:
         """The type of each name that `cls` or a base annotates."""
@@ -198,36 +185,25 @@ class Inference(Reader):
 
     def _bound(self, binding: Binding, owner: Class | None) -> object:
         file = typing.cast(Statements, binding.place.scope.file)
-        if (
-            binding in file.origins
-            and (value := self._of_origin(binding, file)) is not Opaque.UNKNOWN
-        ):
-            return value
+        match file.origins.get(binding):
+            case Scope() as body:
+                return Instance(file.class_of[body])
+            case cst.For(iter=iterable):
+                many = self.value(iterable, binding.place)
+                return many.item if isinstance(many, Many) and many.is_sequence else Opaque.UNKNOWN
+            case cst.Annotation(annotation):
+                if (value := self._declared(annotation, binding.place)) is not Opaque.UNKNOWN:
+                    return value
         if isinstance(node := binding.meaning, cst.FunctionDef):
             is_plain = not node.asynchronous and decorators_of(node) <= {"jit", "cache"}
             return Function(node, binding.place) if is_plain else Opaque.UNKNOWN
         return super()._bound(binding, owner)
 
-    def _of_origin(self, binding: Binding, file: Statements) -> object:
-        match file.origins[binding]:
-            case SelfOf(body):
-                return Instance(file.class_of[body])
-            case Declared(annotation):
-                return self._declared(annotation, binding.place)
-            case ItemOf(iterable):
-                many = self.value(iterable, binding.place)
-                if isinstance(many, Many) and many.is_sequence:
-                    return many.item
-        return Opaque.UNKNOWN
-
     def _declared(self, annotation: cst.BaseExpression, at: Point) -> object:
         """A value of the annotated type. An annotation may name a class further down."""
         at = replace(at, order=at.scope.file.end.order)
         if isinstance(annotation, cst.SimpleString):
-            try:
-                annotation = cst.parse_expression(str(annotation.evaluated_value).strip())
-            except (cst.ParserSyntaxError, cst.CSTValidationError):
-                return Opaque.UNKNOWN
+            return self._of_type(self.named_type(str(annotation.evaluated_value), at, None))
         return self._of_type(self.as_type(self.evaluate(annotation, at), None))
 
     def _of_type(self, hint: Any, *, optional: bool = True) -> object:
@@ -239,16 +215,8 @@ class Inference(Reader):
             items = (self._of_type(one, optional=optional) for one in inside if one is not ...)
             return _many(either(items))
         cls = origin or hint
-        if isinstance(cls, type) and cls in self._classes:
-            return Instance(self._classes[cls])
         is_ours = isinstance(cls, type) and cls.__module__.startswith("burngen.")
-        return Instance(cls) if is_ours else Opaque.UNKNOWN
-
-    def _placeholder(self, cls: Class) -> type:
-        placeholder = super()._placeholder(cls)
-        if hasattr(placeholder, "__burngen__"):
-            self._classes[placeholder] = cls
-        return placeholder
+        return Instance(getattr(cls, "__statement__", cls)) if is_ours else Opaque.UNKNOWN
 
 
 def _adds_nothing(base: object, node: cst.BaseExpression) -> bool:

@@ -22,22 +22,8 @@ class Finding:
     message: str
 
 
-@dataclass(frozen=True)
-class Declared:
-    annotation: cst.BaseExpression
-
-
-@dataclass(frozen=True)
-class ItemOf:
-    iterable: cst.BaseExpression
-
-
-@dataclass(frozen=True)
-class SelfOf:
-    body: Scope
-
-
-Origin: TypeAlias = Declared | ItemOf | SelfOf
+Origin: TypeAlias = cst.Annotation | cst.For | Scope
+"""The annotation of a name, the loop of a loop variable, or the class body of a `self`."""
 
 
 class Statements(File):
@@ -73,13 +59,13 @@ class Statements(File):
                 positional = (*given.posonly_params, *given.params)
                 for one in (*positional, *given.kwonly_params):
                     if one.annotation:
-                        self._named[one.name] = Declared(one.annotation.annotation)
+                        self._named[one.name] = one.annotation
                 if at.scope.kind == "class" and (name := self_in(node)):
-                    self._named[name] = SelfOf(at.scope)
+                    self._named[name] = at.scope
             case cst.For(target=cst.Name() as name):
-                self._named[name] = ItemOf(node.iter)
+                self._named[name] = node
             case cst.AnnAssign(target=cst.Name() as name):
-                self._named[name] = Declared(node.annotation.annotation)
+                self._named[name] = node.annotation
             case cst.AnnAssign(target=cst.Attribute() as target) if node.value:
                 self._assign(target, node.value, at)
             case cst.Expr(value=cst.Call() as call):
