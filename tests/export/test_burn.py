@@ -427,3 +427,18 @@ def test_an_option_that_some_modules_share_is_no_switch(rust):
     source = rust(Case(Stack([Marked(shared), Marked(shared), Marked(None)]), floats(2, 4)))
     assert "is_some" not in source
     assert "self.units[1].forward(h) + x.clone(); self.units[2].forward_2(h)" in source
+
+
+@bg.module
+class Gated(bg.Module):
+    gate: nn.GateController
+    width: int
+
+    def forward(self, x):
+        return self.gate(x, x).reshape(-1, self.width)
+
+
+def test_a_gate_is_burns_and_a_field_has_no_minus_one_beside_it(rust):
+    source = rust(Case(Gated(nn.GateController(4, 4), 2), floats(3, 4)))
+    assert "self.gate.gate_product(x.clone(), x)" in source
+    assert "reshape([batch * 2, self.width])" in source
