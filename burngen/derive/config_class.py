@@ -16,6 +16,7 @@ from burngen.core.classes import annotations_of, declared, marker
 from burngen.core.schema import Options, field
 from burngen.derive.ahead import check_not_shadowed, stale
 from burngen.derive.config_types import FormReader, UndefinedName
+from burngen.derive.constructor import dataclass_field
 from burngen.derive.hints import Namespace, defining_frame
 from burngen.derive.install import install_members
 from burngen.derive.live import CONTAINERS
@@ -124,15 +125,13 @@ def _prepare_field(cls: type, name: str, hint: Any) -> None:
             f"{place} has the name of a Config method, which it would hide. Rename the field, for "
             f"example to {name}_."
         )
-    has_options = isinstance(value, Options | dataclasses.Field)
-    if marker(hint) == "InitVar" or (has_options and not getattr(value, "init", True)):
+    options = value if isinstance(value, Options | dataclasses.Field) else Options(default=value)
+    if marker(hint) == "InitVar" or not options.init:
         raise DefinitionError(
             f"{place} would not come back from JSON, since a config's fields are exactly its "
             "constructor's arguments. Make it a plain field, or a property."
         )
-    if isinstance(
-        default := getattr(value, "default", value) if has_options else value, list | dict
-    ):
+    if isinstance(default := options.default, list | dict):
         raise DefinitionError(
             f"{place} has a {type(default).__name__} as its default, which every instance would "
             "share. Write bg.field(default_factory=lambda: ...)."
@@ -140,9 +139,7 @@ def _prepare_field(cls: type, name: str, hint: Any) -> None:
     if isinstance(value, Options):
         if value.persistent or not value.burn:
             raise DefinitionError(f"{place} has an option that only a module's field takes.")
-        options = {"default": value.default, "default_factory": value.default_factory}
-        options["kw_only"] = value.kw_only or dataclasses.MISSING  # Left out, KW_ONLY decides.
-        setattr(cls, name, dataclasses.field(**options))
+        setattr(cls, name, dataclass_field(value))
 
 
 class _Forms:

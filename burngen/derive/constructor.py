@@ -30,22 +30,13 @@ def make_constructor(cls: type, body: ClassBody) -> Callable[..., None]:
         owners |= {field.name: one.namespace.cls for field in one.fields}
     _check_order(cls.__name__, arguments)
     specs = [
-        (
-            name,
-            Any if name in owners else dataclasses.InitVar,
-            dataclasses.field(
-                default=options.default,
-                default_factory=options.default_factory,
-                init=options.init,
-                kw_only=options.kw_only,
-            ),
-        )
+        (name, Any if name in owners else dataclasses.InitVar, dataclass_field(options))
         for name, options in arguments.items()
     ]
     # A stand-in, because `dataclass` would also make the user's class look like one.
-    members = {"__doc__": "A stand-in."} | (
-        {"__post_init__": None} if hasattr(cls, "__post_init__") else {}
-    )
+    members: dict[str, Any] = {"__doc__": "A stand-in."}
+    if hasattr(cls, "__post_init__"):
+        members["__post_init__"] = None
     try:
         stand_in = dataclasses.make_dataclass(
             cls.__name__, specs, namespace=members, repr=False, eq=False, match_args=False
@@ -58,6 +49,13 @@ def make_constructor(cls: type, body: ClassBody) -> Callable[..., None]:
     init.__annotations__ = {name: hints[name] for name in taken} | {"return": None}
     init.__generated__ = True
     return reloadable(init, owners)
+
+
+def dataclass_field(options: Options) -> Any:
+    """The `dataclasses.field` that means the same to a constructor."""
+    given = {name: getattr(options, name) for name in ("default", "default_factory", "init")}
+    # Where `kw_only` is left out, KW_ONLY decides.
+    return dataclasses.field(**given, kw_only=options.kw_only or dataclasses.MISSING)
 
 
 def _check_order(owner: str, arguments: dict[str, Options]) -> None:

@@ -100,22 +100,19 @@ def _install_templated(cls: type, text: str, file: str, names: dict[str, Any]) -
 
     So it sees the names of the class's file, and `super()` and private names work.
     """
-    outer: Any = ast.parse("def make(_bg, _keep):\n class C(metaclass=_keep): pass\n return C")
+    outer: Any = ast.parse("def make(_bg, _keep):\n class C(metaclass=_keep): pass")
     statement = outer.body[0].body[0]
     statement.name, statement.body = cls.__name__, ast.parse(text).body
-    outer.body[0].body[1].value.id = cls.__name__
     local: dict[str, Any] = {}
     flags = __future__.annotations.compiler_flag
     exec(compile(outer, file, "exec", flags, dont_inherit=True), names, local)
-    members: dict[str, Any] = {}
+    local["make"](runtime, lambda name, bases, members: _adopt(cls, members))
 
-    def keep(name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:
-        members.update(body)
-        if "__classcell__" in body:
-            body["__classcell__"].cell_contents = cls
-        return cls
 
-    local["make"](runtime, keep)
+def _adopt(cls: type, members: dict[str, Any]) -> type:
+    """Act as a metaclass that adds a class body to `cls`, in the place of making a class."""
+    if "__classcell__" in members:
+        members["__classcell__"].cell_contents = cls
     if "__eq__" in members and "__hash__" not in vars(cls):
         members.setdefault("__hash__", None)  # As a class statement does.
     for name, member in members.items():
@@ -123,7 +120,7 @@ def _install_templated(cls: type, text: str, file: str, names: dict[str, Any]) -
             setattr(cls, name, _named(cls, name, member, f"make.<locals>.{cls.__name__}."))
             if hasattr(type(member), "__set_name__"):
                 member.__set_name__(cls, name)
-    abc.update_abstractmethods(cls)
+    return abc.update_abstractmethods(cls)
 
 
 def _named(cls: type, name: str, member: Any, prefix: str = "") -> Any:

@@ -50,7 +50,7 @@ class Evaluator(Names):
 
     def __init__(self, inputs: Iterable[Path]) -> None:
         super().__init__(inputs)
-        self._decorators: dict[Class, list[object]] = {}
+        self.decorators = functools.cache(self._decorators)
         self._placeholders: dict[Class, type] = {}
         self._type_variable = functools.cache(typing.TypeVar)
 
@@ -117,13 +117,11 @@ class Evaluator(Names):
         is_form = type(value).__module__ in _TYPE_FORMS or value is dataclasses.KW_ONLY
         return value if is_form else Any
 
-    def decorators(self, cls: Class) -> list[object]:
+    def _decorators(self, cls: Class) -> list[object]:
         """The decorators of a class, outermost first. `dataclass(...)` counts as `dataclass`."""
-        if cls not in self._decorators:
-            nodes = (one.decorator for one in cls.node.decorators)
-            called = (node.func if isinstance(node, cst.Call) else node for node in nodes)
-            self._decorators[cls] = [self.evaluate(node, cls.place) for node in called]
-        return self._decorators[cls]
+        nodes = (one.decorator for one in cls.node.decorators)
+        called = (node.func if isinstance(node, cst.Call) else node for node in nodes)
+        return [self.evaluate(node, cls.place) for node in called]
 
     def is_decorated(self, cls: Class) -> bool:
         """Whether `@module` is among the decorators of a class, under whatever name."""

@@ -193,9 +193,7 @@ class Names(abc.ABC):
         return module
 
     def _top_level(self, name: str, importer: Path) -> object:
-        if values.is_large(name):
-            return Opaque.FOREIGN
-        found = values.trusted(name) or self._finder.absolute(name, importer)
+        found = values.library(name) or self._finder.absolute(name, importer)
         return found or (Opaque.FOREIGN if values.is_standard(name) else Opaque.UNKNOWN)
 
     def _module_attribute(self, module: Location, name: str, owner: Class | None) -> object:

@@ -51,7 +51,8 @@ class Reader(Evaluator):
 
     def __init__(self, inputs: Iterable[Path]) -> None:
         super().__init__(inputs)
-        self._stand_ins: dict[Class, type | None] = {}
+        self._stand_ins: dict[Class, type] = {}
+        self._building: set[Class] = set()
         self._statements: dict[type, Class] = {}
         self._runaways: dict[Path, RunawayError] = {}
 
@@ -110,17 +111,15 @@ class Reader(Evaluator):
         return found
 
     def _stand_in(self, cls: Class) -> type:
+        if cls in self._building:
+            raise cls.error(f"{cls.name} is among its own base classes.")
         if cls not in self._stand_ins:
-            self._stand_ins[cls] = None
+            self._building.add(cls)
             try:
                 self._stand_ins[cls] = self._build(cls)
-            except SourceError:
-                del self._stand_ins[cls]
-                raise
-        stand_in = self._stand_ins[cls]
-        if stand_in is None:
-            raise cls.error(f"{cls.name} is among its own base classes.")
-        return stand_in
+            finally:
+                self._building.remove(cls)
+        return self._stand_ins[cls]
 
     def _build(self, cls: Class) -> type:
         is_module = self.is_decorated(cls)
@@ -199,7 +198,8 @@ class Reader(Evaluator):
         if known == [Module]:
             return _Module
         origins = [typing.get_origin(one) or one for one in known]
-        if origins and all(map(_is_library_class, origins)):
+        # Of a library's classes, only a container matters.
+        if origins and all(one is Opaque.FOREIGN or callable(one) for one in origins):
             return next((one for one in CONTAINERS if one in origins), None)
         source = cls.source
         if "site-packages" in source.path.parts and b"burngen" not in source.data:
@@ -227,9 +227,8 @@ class Reader(Evaluator):
             bindings, _ = cls.body.reaching(name, cls.end)
             is_dunder = name.startswith("__") and name.endswith("__") and name not in _SPECIAL
             if bindings and not is_dunder and not isinstance(bindings[0].meaning, cst.Del):
-                members[_mangled(cls, name)] = self._member(
-                    bindings[0], _mangled(cls, name) in fields
-                )
+                attribute = _mangled(cls, name)
+                members[attribute] = self._member(bindings[0], attribute in fields)
         return members
 
     def _member(self, binding: Binding, is_field: bool) -> object:
@@ -256,15 +255,9 @@ def _arguments(cls: Class, position: int) -> dict[str, cst.BaseExpression]:
     return given
 
 
-def _is_library_class(value: object) -> bool:
-    return value is Opaque.FOREIGN or callable(value)
-
-
 def _mangled(cls: Class, name: str) -> str:
-    owner = cls.name.lstrip("_")
-    return (
-        f"_{owner}{name}" if owner and name.startswith("__") and not name.endswith("__") else name
-    )
+    owner, is_private = cls.name.lstrip("_"), name.startswith("__") and not name.endswith("__")
+    return f"_{owner}{name}" if owner and is_private else name
 
 
 def _check_unconditional(cls: Class, members: Iterable[str]) -> None:

@@ -73,14 +73,13 @@ class Trusted:
         return list(getattr(module, "__all__", None) or vars(module))
 
 
-def trusted(module: str) -> Trusted | None:
+def library(module: str) -> Trusted | Opaque | None:
+    """A top-level module whose source is never read, or None for any other."""
+    if module in _LARGE:
+        return Opaque.FOREIGN
     if module == "typing_extensions":
         return Trusted("typing")
-    return Trusted(module) if module in _TRUSTED or module.split(".")[0] == "burngen" else None
-
-
-def is_large(module: str) -> bool:
-    return module in _LARGE
+    return Trusted(module) if module in _TRUSTED or module == "burngen" else None
 
 
 def is_standard(module: str) -> bool:

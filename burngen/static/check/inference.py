@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections.abc
+import functools
 import types
 import typing
 from collections.abc import Iterable
@@ -71,7 +72,7 @@ class Inference(Reader):
     def __init__(self, inputs: Iterable[Path]) -> None:
         super().__init__(inputs)
         self._lineages: dict[Class, list[Class] | None] = {}
-        self._fields: dict[Class, dict[str, Any]] = {}
+        self.fields = functools.cache(self._fields)
 
     def file(self, source: Source) -> Statements:
         if source not in self._files:
@@ -98,16 +99,14 @@ class Inference(Reader):
             return self.is_decorated(cls)
         return hasattr(self.as_type(cls, None), "__burngen__")
 
-    def fields(self, cls: Class) -> dict[str, Any]:
+    def _fields(self, cls: Class) -> dict[str, Any]:
         """The type of each name that `cls` or a base annotates."""
-        if cls not in self._fields:
-            self._fields[cls] = {
-                name_of(target): hint
-                for one in reversed(self.lineage(cls) or [cls])
-                for target, hint, _ in self.annotations(one)
-                if marker(hint) is None
-            }
-        return self._fields[cls]
+        return {
+            name_of(target): hint
+            for one in reversed(self.lineage(cls) or [cls])
+            for target, hint, _ in self.annotations(one)
+            if marker(hint) is None
+        }
 
     def bindings_of(self, cls: Class | type, name: str) -> list[Binding]:
         """Each statement in the body of `cls` or of a base that binds `name`."""
