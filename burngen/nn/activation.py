@@ -50,6 +50,8 @@ class PRelu(typed.PRelu):
     alpha: Param
     alpha_value: float
 
+    _unstated = ("alpha_value",)  # It gives only the initial values.
+
     def __init__(
         self,
         num_parameters: int = 1,

@@ -71,6 +71,9 @@ class MultiHeadAttention(typed.MultiHeadAttention):
     # Not `scale`, which subclasses written before this setting may use for a field of their own.
     score_scale: float | None = field(default=None, kw_only=True, burn=False)
 
+    # The activation is there only for Burn's records, and the rest follows from shapes and heads.
+    _unstated = ("activation", "d_model", "d_k", "n_heads_kv", "kdim", "vdim")
+
     def __init__(
         self,
         d_model: int,
@@ -186,6 +189,9 @@ class MultiHeadAttention(typed.MultiHeadAttention):
         return AttentionCache(
             batch, heads, capacity, self.d_k, dtype=like.dtype, device=like.device
         )
+
+    def _synonyms(self, setting: str) -> list[object]:
+        return [None, self.d_k**-0.5] if setting == "score_scale" else []
 
     def __pytorch__(self) -> list[TorchName]:
         paths = "query.weight", "key.weight", "value.weight"

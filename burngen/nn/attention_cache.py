@@ -33,6 +33,8 @@ class AttentionCache(typed.AttentionCache):
     position: Tensor
     capacity: int
 
+    _unstated = ("capacity",)  # It only bounds the input.
+
     def __init__(
         self,
         batch: int,

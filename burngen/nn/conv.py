@@ -27,6 +27,8 @@ class _Conv(Ranked):
     groups: int
     padding: Padding = field(constant=True)
 
+    _unstated = ("kernel_size",)  # The weight's shape shows it.
+
     def __init__(
         self,
         channels_in: int,
@@ -127,6 +129,8 @@ class _ConvTranspose(Ranked):
     channels: tuple[int, int]
 
     _input_groups = "groups"  # The field that counts the groups along the first of `_input_axes`.
+
+    _unstated = ("kernel_size", "channels")  # The weight's shape shows them.
 
     def __init__(
         self,

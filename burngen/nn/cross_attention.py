@@ -37,6 +37,8 @@ class CrossAttention(typed.CrossAttention):
     min_float: float
     quiet_softmax: bool
 
+    _unstated = ("n_heads_kv", "d_head")  # They follow from the shapes and the heads.
+
     def __init__(
         self,
         d_model: int,

@@ -16,6 +16,9 @@ class Dropout(Module):
 
     prob: float
 
+    _is_idle = True
+    _unstated = ("prob",)  # It acts only in training.
+
     def __init__(self, p: float = 0.5) -> None:
         self.prob = settings.number("Dropout", "p", p, least=0, most=1)
 

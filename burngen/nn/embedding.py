@@ -41,6 +41,8 @@ class Embedding(typed.Embedding):
 
     _input_axes = (-1,)  # A Quantizer takes each row for a channel.
 
+    _unstated = ("padding_idx",)  # It acts only in training.
+
     def __init__(
         self,
         n_embedding: int,

@@ -27,6 +27,8 @@ class PositionWiseFeedForward(typed.PositionWiseFeedForward):
     dropout: Dropout
     gelu: Callable[[Tensor], Tensor]
 
+    _also_stated = ("gelu",)  # It may be a function of the user's, which states nothing itself.
+
     def __init__(
         self,
         d_model: int,

@@ -91,6 +91,8 @@ class GroupNorm(_Affine, typed.GroupNorm):
     epsilon: float
     affine: bool
 
+    _unstated = ("num_channels", "affine")  # The tensors' shapes show them.
+
     def __init__(
         self,
         num_groups: int,
@@ -127,6 +129,8 @@ class InstanceNorm(_Affine, typed.InstanceNorm):
     num_channels: int
     epsilon: float
     affine: bool
+
+    _unstated = ("num_channels", "affine")  # The tensors' shapes show them.
 
     def __init__(
         self,
@@ -194,6 +198,8 @@ class BatchNorm(_Affine, typed.BatchNorm):
     running_var: RunningState
     momentum: float
     epsilon: float
+
+    _unstated = ("momentum",)  # It acts only in training.
 
     def __init__(
         self,

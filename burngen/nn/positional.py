@@ -26,6 +26,8 @@ class PositionalEncoding(typed.PositionalEncoding):
     max_sequence_size: int
     max_timescale: float
 
+    _unstated = ("max_sequence_size",)  # It only bounds the input.
+
     def __init__(
         self,
         d_model: int,

@@ -6,6 +6,8 @@ A family's base has the fields in Burn's order, the constructor and `forward`. A
 
 from typing import ClassVar, TypeAlias, TypeVar
 
+import numpy as np
+
 from burngen.base import Module
 
 T = TypeVar("T")
@@ -16,6 +18,20 @@ class Ranked(Module):
     """A layer on `[batch, channels, *spatial]`."""
 
     _spatial_axes: ClassVar[int]
+
+    def _synonyms(self, setting: str) -> list[object]:
+        """The spellings of "same" padding, unless what that adds depends on the input."""
+        if setting != "padding":
+            return []
+        size, stride, dilation = (
+            np.broadcast_to(getattr(self, name, 1), self._spatial_axes)
+            for name in ("kernel_size", "stride", "dilation")
+        )
+        totals = (size - 1) * dilation
+        if (stride[totals > 0] > 1).any():
+            return []
+        amounts = [(n // 2, n // 2 + 1) if n % 2 else n // 2 for n in totals]
+        return ["same", amounts, *(amounts if len(amounts) == 1 else ())]
 
 
 def as_field(values: tuple[T, ...]) -> T | tuple[T, ...]:

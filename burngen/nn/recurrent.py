@@ -83,6 +83,8 @@ class Lstm(typed.Lstm):
     cell_gate: GateController
     d_hidden: int
 
+    _unstated = ("d_hidden",)  # The tensors' shapes show it.
+
     def __init__(
         self,
         d_input: int,
@@ -154,6 +156,8 @@ class BiLstm(_Bidirectional, typed.BiLstm):
     reverse: Lstm
     d_hidden: int
 
+    _unstated = ("d_hidden",)  # The tensors' shapes show it.
+
     def __init__(
         self,
         d_input: int,
@@ -202,6 +206,8 @@ class Gru(typed.Gru):
     new_gate: GateController
     d_hidden: int
     reset_after: bool
+
+    _unstated = ("d_hidden",)  # The tensors' shapes show it.
 
     def __init__(
         self,
@@ -258,6 +264,8 @@ class BiGru(_Bidirectional, typed.BiGru):
     reverse: Gru
     d_hidden: int
     batch_first: bool
+
+    _unstated = ("d_hidden",)  # The tensors' shapes show it.
 
     def __init__(
         self,
@@ -317,6 +325,8 @@ class Rnn(typed.Rnn):
     reverse: bool
     clip: float | None
     hidden_activation: Tanh | Relu
+
+    _unstated = ("d_hidden",)  # The tensors' shapes show it.
 
     def __init__(
         self,
@@ -379,6 +389,8 @@ class BiRnn(_Bidirectional, typed.BiRnn):
     reverse: Rnn
     d_hidden: int
     batch_first: bool
+
+    _unstated = ("d_hidden",)  # The tensors' shapes show it.
 
     def __init__(
         self,

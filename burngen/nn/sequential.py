@@ -24,6 +24,8 @@ class Sequential(typed.Sequential):
 
     _passes_errors_on = True  # A member's complaint about its input keeps the member's name.
 
+    _is_chain = True
+
     def __init__(self, *layers: Callable[[Any], Any] | Sequence[Callable[[Any], Any]]) -> None:
         only = layers[0] if len(layers) == 1 else None
         items = only if isinstance(only, Sequence) and not callable(only) else layers
@@ -97,6 +99,8 @@ class Flatten(Module):
 @module
 class Identity(Module):
     """Return the input: a stand-in for a layer that was taken out."""
+
+    _is_idle = True
 
     def forward(self, x: Tensor) -> Tensor:
         return x

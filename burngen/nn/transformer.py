@@ -118,6 +118,9 @@ class Stack(Module):
     norm_first: bool
     quiet_softmax: bool
 
+    # These are copies of what the layers hold.
+    _unstated = ("d_model", "d_ff", "n_heads", "n_layers", "dropout", "norm_first", "quiet_softmax")
+
     _layer_class: ClassVar[Callable[..., Module]]
 
     def __init__(

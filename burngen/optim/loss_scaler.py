@@ -43,6 +43,8 @@ class LossScaler(Module):
     good_steps: Tensor = field(persistent=True)
     growth_interval: int
 
+    _unstated = ("growth_interval",)  # It acts only in training.
+
     def __init__(
         self,
         scale: float = 65536.0,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from burngen.record.arrays import NDArray, kind_of
+from burngen.record.arrays import NDArray
 from burngen.record.stored import Stored
 
 _PIECE = 1 << 18
@@ -90,17 +90,13 @@ def _pieces(tensor: Stored) -> Iterator[NDArray]:
     """The values in flat runs of the widest dtype. Tensors of one shape are cut alike."""
     if not tensor.size:
         return
-    kind = "float" if tensor.scale is not None else kind_of(tensor.dtype)
-    wide = {"float": np.float64, "bool": np.int64, "int": np.int64}.get(kind, np.complex128)
+    wide = {"float": np.float64, "bool": np.int64, "int": np.int64}.get(tensor.kind, np.complex128)
     dtype = np.uint64 if tensor.dtype == np.uint64 else wide
     length = tensor.shape[0] if tensor.shape else 1
     step = max(_PIECE * length // tensor.size, 1)
     for start in range(0, length, step):
         stop = min(start + step, length)
-        if tensor.scale is None:
-            rows = tensor.fetch(start, stop).reshape(-1)
-        else:
-            rows = (tensor.rows(start, stop) if tensor.shape else tensor).values().reshape(-1)
+        rows = (tensor.rows(start, stop) if tensor.shape else tensor).values().reshape(-1)
         for first in range(0, rows.size, _PIECE):
             piece = rows[first : first + _PIECE]
             with np.errstate(all="ignore"):

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,12 @@ from burngen.record.arrays import NDArray
 from burngen.record.layouts import LayoutName, Stated
 
 
-class _Origin(weakref.ref[NDArray]):
+class _Origin(NamedTuple):
     """What an array's source stated, and its names there, of which a tie has several."""
 
-    __slots__ = ("key", "names", "stated")
-    key: int
-    names: list[str]
     stated: Stated
+    names: list[str]
+    watch: weakref.ref[NDArray]  # Takes the entry out of `_origins` when the array dies.
 
 
 _origins: dict[int, _Origin] = {}
@@ -95,12 +95,8 @@ def recalled(state: Mapping[Any, Any]) -> tuple[Stated, list[str]]:
 def _note(arrays: Mapping[str, Any], stated: Stated, unknown: Collection[str]) -> None:
     for name, array in arrays.items():
         if isinstance(array, np.ndarray) and name not in unknown:
-            origin = _origins.get(id(array))
+            origin = _origins.get(key := id(array))
             if origin is None or origin.stated is not stated:
-                origin = _origins[id(array)] = _Origin(array, _forget)
-                origin.key, origin.names, origin.stated = id(array), [], stated
+                watch = weakref.ref(array, partial(_origins.pop, key))
+                origin = _origins[key] = _Origin(stated, [], watch)
             origin.names.append(name)
-
-
-def _forget(origin: _Origin, origins: dict[int, _Origin] = _origins) -> None:
-    origins.pop(origin.key, None)  # As a default, the table outlives the module at exit.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from burngen.record.arrays import NDArray, aligned_empty, cast
+from burngen.record.arrays import NDArray, aligned_empty, cast, kind_of
 from burngen.record.faults import Unreadable
 from burngen.tensor.dtypes import DType
 from burngen.tensor.schemes import scaled
@@ -30,9 +30,9 @@ class Scale:
     bits: int = 8
 
     @staticmethod
-    def of(factor: float, bits: int = 8) -> "Scale":
+    def of(factor: float) -> "Scale":
         """One scale for the whole tensor."""
-        return Scale(np.array(factor, np.float32), (), bits)
+        return Scale(np.array(factor, np.float32))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -114,6 +114,11 @@ class Stored:
     def type_name(self) -> str:
         """The dtype's name, or "int4" for values that only `fetch` gives a byte each."""
         return self.dtype.name if self.scale is None else f"int{self.scale.bits}"
+
+    @property
+    def kind(self) -> str:
+        """As `kind_of`, for the values that the tensor stands for."""
+        return kind_of(self.dtype) if self.scale is None else "float"
 
     @property
     def nbytes(self) -> int:

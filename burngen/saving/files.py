@@ -174,13 +174,7 @@ def load_state_dict(
             f"load_state_dict takes a dict from paths to arrays, got {type(state).__name__}. "
             "For a file, use load_file; for a record, load_record."
         )
-    torch = getattr(sys.modules.get("torch"), "Tensor", ())
-    offer = Offer(
-        name="this state dict",
-        noun="the dict",
-        tensors={str(path): _described(path, value, torch) for path, value in state.items()},
-    )
-    offer = _as_recalled(offer, state, torch, layout)
+    offer = _offer_of_dict(state, layout)
     leaves = tree.stored(module)
     slots = _slots(leaves)
     # A file's names may hold the variants of enums, which are class names.
@@ -200,19 +194,20 @@ def load_state_dict(
             surgery.assign(module, path, bare.setdefault(id(leaf), twin(tensor)))
 
 
-def _as_recalled(
-    offer: Offer, state: Mapping[str, Any], torch: Any, layout: Layout | None
-) -> Offer:
-    """`offer` with what is known of the arrays of `state`. `torch` is PyTorch's tensor class."""
+def _offer_of_dict(state: Mapping[str, Any], layout: Layout | None) -> Offer:
+    """The arrays of `state`, with what is remembered of them."""
+    torch = getattr(sys.modules.get("torch"), "Tensor", ())
+    tensors = {str(path): _described(path, value, torch) for path, value in state.items()}
     theirs = {str(name) for name, value in state.items() if isinstance(value, torch)}
     stated, unknown = recalled(StateDict(state) if theirs else state)
     given = None if layout is None else checked_layout(layout)
-    if stated.usual == "burn" and not stated.guessed:
-        return replace(offer, layout=completed(given or "burn", "burn"), stated=stated)
     globs = ["*"] if isinstance(given, str) else list(given or ())
-    return replace(
-        offer,
-        layout=_to_read(stated, given),
+    is_burns = stated.usual == "burn" and not stated.guessed
+    return Offer(
+        name="this state dict",
+        noun="the dict",
+        tensors=tensors,
+        layout=completed(given or "burn", "burn") if is_burns else _to_read(stated, given),
         # The exceptions stay, since a `layout` for the other arrays must not transpose them.
         stated=replace(stated, guessed=stated.guessed and given is None),
         unknown={name for name in unknown if name not in theirs and not tree.matches(name, globs)},

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import warnings
 from collections import Counter, defaultdict
@@ -22,10 +21,11 @@ from burngen.record.layouts import Layout, Stated
 from burngen.record.outline import Slot, as_quantized
 from burngen.record.stored import Scale, Stored
 from burngen.saving import layout as layouts
+from burngen.saving.layers import layers_of
 from burngen.saving.layout import Spelling
 from burngen.saving.renaming import renamer
-from burngen.saving.renumbering import Renumbered, without_gaps
-from burngen.saving.settings import Comparison
+from burngen.saving.renumbering import without_gaps
+from burngen.saving.settings import differences
 from burngen.tensor import Tensor, wrap
 
 Values: TypeAlias = dict[str, tuple[ParamId | None, Tensor]]
@@ -90,22 +90,15 @@ def chosen(slots: Mapping[str, Slot], only: Globs | None) -> Mapping[str, Slot]:
 
 def placed(tensor: Stored, like: Tensor) -> Tensor:
     """Read `tensor` in the dtype of `like`, and put it where `like` is."""
-    if _kind(tensor) != kind_of(like.dtype):
-        raise DTypeError(f"it holds {_kind(tensor)} values, not {like.dtype.name}")
-    return _placed(_read(tensor, like, False), tensor.scale, like)
+    if tensor.kind != kind_of(like.dtype):
+        raise DTypeError(f"it holds {tensor.kind} values, not {like.dtype.name}")
+    return _placed(*_read(tensor, like), like)
 
 
-def _kind(tensor: Stored) -> str:
-    return kind_of(tensor.dtype) if tensor.scale is None else "float"
-
-
-def _read(tensor: Stored, like: Tensor, transpose: bool) -> NDArray:
-    return tensor.load(like.dtype if tensor.scale is None else None, transpose=transpose)
-
-
-def _scale(match: _Match) -> Scale | None:
-    scale = match.tensor.scale
-    return scale.transposed() if scale and match.option.transpose else scale
+def _read(tensor: Stored, like: Tensor, transpose: bool = False) -> tuple[NDArray, Scale | None]:
+    if (scale := tensor.scale) is None:
+        return tensor.load(like.dtype, transpose=transpose), None
+    return tensor.load(transpose=transpose), scale.transposed() if transpose else scale
 
 
 def _placed(array: NDArray, scale: Scale | None, like: Tensor) -> Tensor:
@@ -136,7 +129,7 @@ class Fitting:
         offer: Offer,
         options: Options,
     ) -> None:
-        self._title = f"{offer.name} does not fit {type(module).__name__}."
+        self._module, self._variants = module, variants
         self._slots, self._offer, self._strict = slots, offer, options.strict
         self._rename = renamer(options.rename)
         self._ignore = globs_of(options.ignore or (), "ignore")
@@ -150,43 +143,39 @@ class Fitting:
             names = {new for new, name in self._origins.items() if name in stated}
             self._spelled = layouts.spellings(module, slots, offer.layout, names)
         self._groups = layouts.grouped(self._spelled)
-        self._path_finder = functools.partial(layouts.path_finder, module, variants, offer.layout)
         self._names: dict[str, str] = {}
         """The name that the source has for each path."""
         self._taken: set[str] = set()
         """The wanted paths among those, whether or not their tensors fit."""
         self._matches = self._match()
-        differing = self._check_variants(variants)
+        differing = self._check_variants()
         if offer.stated.settings:
-            self._check_settings(module, differing)
-        self._unconfirmed = self._hanging_on_a_guess(module) if offer.stated.guessed else []
+            self._check_settings(differing)
 
     def values(self) -> Values:
         """The id and tensor for each path that fits. Raises the report if the load is strict."""
         self._raise_if(self._strict)
-        if square := self._square_and_unknown():
+        every = [match for _, found in self._matches for match in found]
+        if square := [match.slot.path for match in every if self._is_undecided(match)]:
             raise LoadingError(
                 f"{self._offer.name} does not tell the layout of arrays that were assigned or "
                 f"merged into it. Square weights fit either way: {plain(', '.join(square))}. Pass "
                 'layout="pytorch" if they are [out, in], layout="burn" if all weights are '
                 "[in, out], or {glob: layout} for a mix."
             )
-        if self._unconfirmed:
+        if self._offer.stated.guessed and (square := self._hanging_on_a_guess(every)):
             raise LoadingError(
                 f"{self._offer.name} does not say which layout it has, and no name or shape shows "
-                f"it. Square weights fit either way: {plain(', '.join(self._unconfirmed))}. Pass "
+                f"it. Square weights fit either way: {plain(', '.join(square))}. Pass "
                 'layout="pytorch" if they are [out, in], or layout="burn" if they are [in, out], '
                 "to load_file or load_state_dict."
             )
         values: Values = {}
         for tie, found in self._matches:
             try:
-                value = self._value(found)
+                values |= dict.fromkeys((slot.path for slot in tie), self._value(found))
             except DTypeError as error:
                 self._problems.append(f"{found[0].slot.path}: {error}")
-            else:
-                for slot in tie:
-                    values[slot.path] = value
         self._raise_if(self._strict)
         return values
 
@@ -197,7 +186,8 @@ class Fitting:
             warnings.warn(message, BurngenWarning, stacklevel=stacklevel + 1)
 
     def _report(self, last: str) -> str:
-        return "\n".join(["\n  ".join([self._title, *self._problems]), *self._hints, last])
+        title = f"{self._offer.name} does not fit {type(self._module).__name__}."
+        return "\n".join(["\n  ".join([title, *self._problems]), *self._hints, last])
 
     def _raise_if(self, condition: bool, repair: str = "") -> None:
         if condition and self._problems:
@@ -211,31 +201,26 @@ class Fitting:
 
     def _renamed(self) -> dict[str, str]:
         """Each tensor's name in the file, by the name that it is loaded under."""
-        origins = {self._rename(name): name for name in self._offer.tensors}
-        if len(origins) == len(self._offer.tensors):
-            return origins
         sources = defaultdict(list)
         for name in self._offer.tensors:
             sources[self._rename(name)].append(name)
         for new, names in sources.items():
-            kept = [name for name in names if not self._ignored(name)] or names[:1]
-            if len(kept) > 1:
-                self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
-            origins[new] = kept[0]
+            if names[1:] and (kept := [name for name in names if not self._ignored(name)]):
+                names[:] = kept
+                if kept[1:]:
+                    self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
         self._raise_if(True, "Change rename= so that no two names collide, or ignore= one of them.")
-        return origins
+        return {new: names[0] for new, names in sources.items()}
 
-    def _renumbered(self, origins: dict[str, str]) -> Renumbered:
+    def _renumbered(self, origins: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         if self._offer.layout == "burn" or origins.keys() == self._preferred():
-            return Renumbered(origins, {})
+            return origins, {}
         origins, doubts = without_gaps(origins, self._spelled, self._rename)
         # A list may match the module's only once its ignored members are out of the count.
-        ignored = {new: name for new, name in origins.items() if self._ignored(name, new)}
-        if not ignored:
-            return Renumbered(origins, doubts)
-        rest = {new: name for new, name in origins.items() if new not in ignored}
-        rest, doubts = without_gaps(rest, self._spelled, self._rename)
-        return Renumbered(ignored | rest, doubts)
+        if ignored := {new: name for new, name in origins.items() if self._ignored(name, new)}:
+            rest = {new: name for new, name in origins.items() if new not in ignored}
+            origins, doubts = without_gaps(rest, self._spelled, self._rename)
+        return ignored | origins, doubts
 
     def _preferred(self) -> set[str]:
         return {options[0].name for options in self._spelled.values()}
@@ -290,7 +275,8 @@ class Fitting:
         ]
         if not unused:
             return []
-        found = zip(unused, map(self._path_finder(), unused), strict=True)
+        finder = layouts.path_finder(self._module, self._variants, self._offer.layout)
+        found = zip(unused, map(finder, unused), strict=True)
         return [
             new for new, paths in found if self._wanted(new, *paths) and not self._ignored(*paths)
         ]
@@ -334,7 +320,7 @@ class Fitting:
             if len(expected) == 2 and tensor.shape == expected[::-1]:
                 self._hints[_TRANSPOSED] = None
             return None
-        if _kind(tensor) != kind_of(like.dtype):
+        if tensor.kind != kind_of(like.dtype):
             self._problems.append(
                 f"{slot.path}: the module has dtype {like.dtype.name}, {noun} has "
                 f"{'quantized floats' if tensor.scale else tensor.dtype.name}{stored_as}"
@@ -347,22 +333,20 @@ class Fitting:
             tensor = replace(rows, id=ids.get(option.part))
         return _Match(slot, tensor, option)
 
-    def _square_and_unknown(self) -> list[str]:
-        return [
-            match.slot.path
-            for _, found in (self._matches if self._offer.unknown else ())
-            for match in found
-            if self._origins[match.option.name] in self._offer.unknown
-            if match.option.transpose and match.option.parts == 1 and match.tensor.size > 1
-            if match.tensor.shape == match.tensor.shape[::-1]
-        ]
+    def _is_undecided(self, match: _Match) -> bool:
+        """Whether an array that may be in either layout is a square weight."""
+        option, tensor = match.option, match.tensor
+        if self._origins[option.name] not in self._offer.unknown or option.parts > 1:
+            return False
+        return option.transpose and tensor.size > 1 and tensor.shape == tensor.shape[::-1]
 
-    def _hanging_on_a_guess(self, module: object) -> list[str]:
+    def _hanging_on_a_guess(self, every: list[_Match]) -> list[str]:
         """The weights that the other layout would transpose, unless a tensor rules that one out."""
-        is_burn = self._offer.layout == "burn"
-        torch = layouts.spellings(module, self._slots, "pytorch") if is_burn else self._spelled
+        torch = self._spelled
+        if is_burn := self._offer.layout == "burn":
+            torch = layouts.spellings(self._module, self._slots, "pytorch")
         square = []
-        for match in (match for _, found in self._matches for match in found):
+        for match in every:
             slot, name, shape = match.slot, match.option.name, match.tensor.shape
             # Of Burn's names, its adapter for PyTorch changes only those of the norms.
             is_norms = name.endswith("gamma") and not torch[slot.path][0].name.endswith("gamma")
@@ -374,9 +358,9 @@ class Fitting:
                 square.append(slot.path)
         return square
 
-    def _check_variants(self, expected: Mapping[str, str]) -> set[str]:
+    def _check_variants(self) -> set[str]:
         """Report each enum that has another variant, and give their paths."""
-        differing = set()
+        expected, differing = self._variants, set()
         for path, variant in self._offer.variants.items():
             new = self._rename(f"{path}.{variant}").rpartition(".")[0]
             differs = variant[:1].isupper() and expected.get(new, variant) != variant
@@ -387,7 +371,7 @@ class Fitting:
                 )
         return differing
 
-    def _check_settings(self, module: object, reported: set[str]) -> None:
+    def _check_settings(self, reported: set[str]) -> None:
         stated, origins = self._offer.stated.settings, self._origins
         # Once a list is renumbered, a position no longer tells which layer of the source it was.
         shifted = any(new != self._rename(name) for new, name in origins.items())
@@ -395,8 +379,8 @@ class Fitting:
         if shifted:
             by_place = {k: x for k, x in by_place.items() if not re.search(r"(^|\.)\d+\.", k)}
         by_path = {path: stated[name] for path, name in self._names.items() if name in stated}
-        comparison = Comparison(by_path, by_place, self._taken, self._only)
-        for path, own, other in comparison.differences(module, self._slots):
+        layers, runs = layers_of(self._module, self._slots, self._taken, self._only)
+        for path, own, other in differences(layers, runs, by_path, by_place):
             # With a dot before it, a setting of the root matches "*.stride" too.
             if path not in reported and not self._ignored(path, f".{path}"):
                 reported.add(path)
@@ -420,15 +404,14 @@ class Fitting:
 
     def _value(self, found: list[_Match]) -> tuple[ParamId | None, Tensor]:
         first, *others = found
-        array = _read(first.tensor, first.slot.tensor, first.option.transpose)
+        array, scale = _read(first.tensor, first.slot.tensor, first.option.transpose)
         for other in others:
-            again = _read(other.tensor, first.slot.tensor, other.option.transpose)
-            same = np.array_equal(raw_bytes(array), raw_bytes(again))
-            if not same or _scale(other) != _scale(first):
+            again, its_scale = _read(other.tensor, first.slot.tensor, other.option.transpose)
+            if its_scale != scale or not np.array_equal(raw_bytes(array), raw_bytes(again)):
                 self._problems.append(
                     f"{other.slot.path}: tied to {first.slot.path} in the module, but their "
                     f"values in {self._offer.noun} differ"
                 )
                 self._raise_if(True, "Untie them, or name the one to drop in ignore=.")
         ids = [match.tensor.id for match in found if match.tensor.id is not None]
-        return ParamId(ids[0]) if ids else None, _placed(array, _scale(first), first.slot.tensor)
+        return ParamId(ids[0]) if ids else None, _placed(array, scale, first.slot.tensor)

@@ -1,43 +1,31 @@
-"""The built-in layers of a module, with the settings that change what they compute in inference."""
+"""The built-in layers of a module, with the settings that change what they compute in inference.
+
+Every constant of a built-in layer is such a setting, unless its class says otherwise:
+
+    _unstated            the fields to leave out
+    _also_stated         the fields that count although they are no constants
+    _is_idle             it does nothing in inference
+    _is_chain            its `forward` applies its `layers` in turn
+    _synonyms(setting)   the values that all mean the same in this layer
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from burngen.core import tree
-from burngen.core.schema import is_module, schema_of, value_of
+from burngen.core.schema import schema_of, value_of
 
-IDLE = ("Dropout", "Identity")
-"""These do nothing in inference."""
-
-_CONVOLUTIONS = [f"Conv{kind}{axes}d" for kind in ("", "Transpose") for axes in (1, 2, 3)]
-_STACK = "d_model d_ff n_heads n_layers dropout norm_first quiet_softmax"
-
-# Every other constant of a built-in layer is kept, so a new setting is safe without an entry here.
-_LEFT_OUT = {
-    # These act only in training, or on the initial values.
-    "BatchNorm": "momentum",
-    "Embedding": "padding_idx",
-    "PRelu": "alpha_value",
-    # These only bound the input.
-    "AttentionCache": "capacity",
-    "PositionalEncoding": "max_sequence_size",
-    # These follow from the tensors' shapes and the settings that are kept.
-    "MultiHeadAttention": "d_model d_k n_heads_kv kdim vdim",
-    "CrossAttention": "n_heads_kv d_head",
-    **dict.fromkeys(_CONVOLUTIONS, "kernel_size channels"),
-    **dict.fromkeys(["GroupNorm", "InstanceNorm"], "num_channels affine"),
-    **dict.fromkeys(["Lstm", "BiLstm", "Gru", "BiGru", "Rnn", "BiRnn"], "d_hidden"),
-    # These are copies of what the stack's layers hold.
-    **dict.fromkeys(["TransformerEncoder", "TransformerDecoder"], _STACK),
-}
-_ACTIVATIONS = {
+# What files call the built-in functions that have a layer.
+_FUNCTIONS = {
     name.lower(): name
     for names in (
         "Elu Gelu GLU HardSigmoid HardSwish Hardtanh LeakyRelu LogSoftmax Mish",
@@ -53,29 +41,30 @@ class Layer:
 
     Attributes:
         prefix: Its path and a dot, or nothing for the root.
-        name: That of the built-in class, which the layer's own may extend.
+        name: That of `cls`, or for a function that of its layer.
+        cls: The built-in class, which the layer's own may extend. None for a function.
         values: Its settings, as JSON has them.
-        synonyms: For a setting, values that all mean the same in this layer.
         tensors: The paths of its stored tensors.
-        owner: The built-in layer that it is a field of.
+        is_taken: Whether it is part of what is saved or loaded.
         is_innermost: Whether no layer inside it starts with the same tensor.
     """
 
     prefix: str
     name: str
+    cls: Any
+    instance: Any
     values: dict[str, Any]
-    synonyms: dict[str, list[Any]] = field(default_factory=dict)
-    tensors: list[str] = field(default_factory=list)
-    owner: Layer | None = None
+    tensors: Sequence[str] = ()
+    is_taken: bool = False
     is_innermost: bool = True
 
-    def is_among(self, paths: Collection[str], only: tree.Globs | None) -> bool:
-        """Whether the layer is part of what `only` chose, which is the tensors at `paths`."""
-        if self.tensors:
-            return any(path in paths for path in self.tensors)
-        if self.owner is not None:
-            return self.owner.is_among(paths, only)
-        return only is None or tree.matches(self.prefix, only)
+    @property
+    def is_idle(self) -> bool:
+        return hasattr(self.cls, "_is_idle")
+
+    def synonyms(self, setting: str) -> Any:
+        has_any = hasattr(self.cls, "_synonyms")
+        return _as_json(self.cls._synonyms(self.instance, setting)) if has_any else []
 
 
 @dataclass(slots=True)
@@ -86,157 +75,140 @@ class Run:
         key: Its place by `tensor`: "start", "before" or "end". A number follows if Sequentials
             further in have the same tensor.
         tensor: The first tensor of the member after it or, at the end, of the last member.
-        previous: The first tensor of the member before it, if it lies between two.
-        sequence: The Sequential's path and a dot.
-        members: By path. None stands for a function or a module of the user's.
-        stop: The path that comes after it.
+        path: That of its first member, or else of what comes after it.
     """
 
     key: str
     tensor: str
-    previous: str | None
-    sequence: str
-    members: dict[str, Layer | None]
-    stop: str
-
-    def is_among(self, paths: Collection[str], only: tree.Globs | None) -> bool:
-        """Whether the run is all built in, and the members on its sides are chosen."""
-        if self.tensor not in paths or None in self.members.values():
-            return False
-        if self.previous is not None:
-            return self.previous in paths
-        return only is None or tree.matches(self.sequence, only)
+    path: str
+    members: list[Layer]
 
     @property
     def steps(self) -> list[Layer]:
-        return [layer for layer in self.members.values() if layer and layer.name not in IDLE]
+        return [layer for layer in self.members if not layer.is_idle]
 
 
-def layers_of(module: object, paths: Collection[str]) -> tuple[list[Layer], list[Run]]:
-    """What has something to state, parents first. `paths` are the stored tensors'."""
+def layers_of(
+    module: object, paths: Collection[str], taken: Collection[str], only: tree.Globs | None
+) -> tuple[list[Layer], list[Run]]:
+    """What has something to state, parents first. Of the runs, only those that are taken.
+
+    `paths` are the stored tensors', and `taken` those among them that `only` chose.
+    """
     layers: dict[str, Layer] = {}
-    sequences: dict[str, Any] = {}
+    lengths: dict[str, int] = {}
     for path, value, _ in tree.walk(module):
         if not callable(value):
             continue
-        prefix, owner = f"{path}." if path else "", layers.get(path[: path.rfind(".") + 1])
-        if _is_sequential(value):
-            sequences[prefix] = value
-        elif layer := _layer(prefix, value):
-            layer.owner = owner if path else None
-            # An attention has an activation only for Burn's records.
-            if not (layer.owner and (layer.name in IDLE or _is_unused(layer.owner, path))):
+        prefix, cls = f"{path}." if path else "", _built_in_base(value)
+        if hasattr(cls, "_is_chain") and type(value).forward is cls.forward:
+            lengths[prefix] = len(value.layers)
+        elif layer := _layer(prefix, cls, value):
+            owner = layers.get(_parent(prefix))
+            unstated = getattr(owner and owner.cls, "_unstated", ())
+            if not (owner and (layer.is_idle or path.rpartition(".")[2] in unstated)):
                 layers[prefix] = layer
-    first: dict[str, str] = {}
-    for path in paths if layers or sequences else ():
-        prefix = ""
-        for segment in path.split("."):
-            if prefix in layers:
-                layers[prefix].tensors.append(path)
-            first.setdefault(prefix := f"{prefix}{segment}.", path)
-    innermost = {layer.tensors[0]: layer for layer in layers.values() if layer.tensors}
-    for layer in (layer for layer in layers.values() if layer.tensors):
-        layer.is_innermost = innermost[layer.tensors[0]] is layer
-    return list(layers.values()), _runs(sequences, layers, first)
+
+    below = _by_prefix(paths if layers or lengths else ())
+    innermost = {below[prefix][0]: prefix for prefix in layers if prefix in below}
+    for prefix, layer in layers.items():
+        if prefix in below:
+            layer.tensors, layer.is_innermost = below[prefix], innermost[below[prefix][0]] == prefix
+            layer.is_taken = any(path in taken for path in layer.tensors)
+        elif prefix and (owner := layers.get(_parent(prefix))):
+            layer.is_taken = owner.is_taken
+        else:
+            layer.is_taken = only is None or tree.matches(prefix, only)
+
+    runs = [
+        Run(key, tensor, [*gap, stop][0], [layers[f"{path}."] for path in gap])
+        for key, tensor, gap, stop in _gaps(lengths, below, taken, only)
+        if all(f"{path}." in layers for path in gap)
+    ]
+    return list(layers.values()), runs
 
 
-def _is_unused(owner: Layer, path: str) -> bool:
-    return owner.name == "MultiHeadAttention" and path == f"{owner.prefix}activation"
+def _parent(prefix: str) -> str:
+    return prefix[: prefix.rfind(".", 0, -1) + 1]
 
 
-def _is_sequential(value: Any) -> bool:
-    forward = getattr(type(value), "forward", None)
-    return _is_ours(forward) and getattr(forward, "__qualname__", "") == "Sequential.forward"
+def _by_prefix(paths: Collection[str]) -> dict[str, list[str]]:
+    below = defaultdict(list)
+    for path in paths:
+        for prefix in accumulate((f"{segment}." for segment in path.split(".")), initial=""):
+            below[prefix].append(path)
+    return below
 
 
-def _runs(
-    sequences: dict[str, Any], layers: Mapping[str, Layer], first: Mapping[str, str]
-) -> list[Run]:
-    """`first` has the first tensor below each prefix. Nested Sequentials count as one."""
+def _gaps(
+    lengths: dict[str, int],
+    below: Mapping[str, list[str]],
+    taken: Collection[str],
+    only: tree.Globs | None,
+) -> Iterator[tuple[str, str, list[str], str]]:
+    """Each run between taken tensors: its key, its tensor, its members' paths and the next path.
+
+    `lengths` has the Sequentials by prefix. Nested ones count as one.
+    """
     flat = {}
-    while sequences:
-        prefix = next(iter(sequences))
-        length = len(sequences[prefix].layers)
-        flat[prefix] = list(_members(prefix, sequences)), f"{prefix}layers.{length}"
-    runs: list[Run] = []
-    levels: dict[str, int] = {}
+    while lengths:
+        prefix, length = next(iter(lengths.items()))
+        flat[prefix] = list(_members(prefix, lengths)), f"{prefix}layers.{length}"
+    levels: Counter[str] = Counter()
     for prefix, (paths, end) in reversed(flat.items()):
-        members: dict[str, Layer | None] = {}
+        is_whole = only is None or tree.matches(prefix, only)
+        gap: list[str] = []
         previous, level = None, ""
         for path in paths:
-            if (tensor := first.get(f"{path}.")) is None:
-                members[path] = layers.get(f"{path}.")
+            if f"{path}." not in below:
+                gap.append(path)
                 continue
-            levels[tensor] = levels.get(tensor, 0) + 1
+            levels[tensor := below[f"{path}."][0]] += 1
             level = str(levels[tensor]) if levels[tensor] > 1 else ""
-            key = "before" if previous else "start"
-            runs.append(Run(key + level, tensor, previous, prefix, members, path))
-            members, previous = {}, tensor
-        if previous:
-            runs.append(Run("end" + level, previous, None, prefix, members, end))
-    return runs
+            if tensor in taken and (previous in taken if previous else is_whole):
+                yield ("before" if previous else "start") + level, tensor, gap, path
+            gap, previous = [], tensor
+        if previous and previous in taken and is_whole:
+            yield "end" + level, previous, gap, end
 
 
-def _members(prefix: str, sequences: dict[str, Any]) -> Iterator[str]:
-    """The paths that the Sequential at `prefix` applies. It and those in it leave `sequences`."""
-    for position in range(len(sequences.pop(prefix).layers)):
+def _members(prefix: str, lengths: dict[str, int]) -> Iterator[str]:
+    """The paths that the Sequential at `prefix` applies. It and those in it leave `lengths`."""
+    for position in range(lengths.pop(prefix)):
         path = f"{prefix}layers.{position}"
-        yield from _members(f"{path}.", sequences) if f"{path}." in sequences else [path]
+        yield from _members(f"{path}.", lengths) if f"{path}." in lengths else [path]
 
 
-def _layer(prefix: str, value: Any) -> Layer | None:
-    if is_module(value):
-        if (kept := _kept(type(value))) is None:
-            return None
-        values = {key: _as_json(value_of(value, key)) for key in kept[1]}
-        return Layer(prefix, kept[0], values, _synonyms(value, values))
-    if inspect.isfunction(value) and (name := _ACTIVATIONS.get(_as_json(value))):
-        _, *settings = inspect.signature(value).parameters.values()
-        return Layer(prefix, name, {one.name: _as_json(one.default) for one in settings})
-    return None
-
-
-def _synonyms(layer: Any, values: Mapping[str, Any]) -> dict[str, list[Any]]:
-    if "score_scale" in values:
-        return {"score_scale": [None, layer.d_k**-0.5]}
-    if "padding" not in values:
-        return {}
-    size, stride = _per_axis(layer.kernel_size), _per_axis(layer.stride)
-    dilation = _per_axis(values.get("dilation", [1] * len(size)))
-    totals = [(extent - 1) * step for extent, step in zip(size, dilation, strict=False)]
-    if any(total and step > 1 for total, step in zip(totals, stride, strict=False)):
-        return {}  # What "same" adds then depends on the input.
-    amounts = [[n // 2, n // 2 + 1] if n % 2 else n // 2 for n in totals]
-    return {"padding": ["same", amounts, *(amounts if len(amounts) == 1 else ())]}
-
-
-def _per_axis(value: Any) -> list[int]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _is_ours(source: Any) -> bool:
+def is_built_in(source: object) -> bool:
+    """Whether burngen itself defines this class or function."""
     return str(getattr(source, "__module__", "")).startswith("burngen.")
 
 
-def _kept(cls: Any) -> tuple[str, tuple[str, ...]] | None:
-    """The name of the built-in layer that `cls` is or extends, and the fields to keep of it."""
-    for base in cls.__mro__:
-        if base.__module__.startswith("burngen.nn."):
-            return _kept_of_built_in(base)
+def _built_in_base(value: object) -> Any:
+    """The built-in layer that `value` is one of, if any. The root of all modules is no layer."""
+    for base in type(value).__mro__:
+        if is_built_in(base) and hasattr(base.__base__, "__burngen__"):
+            return base
+    return None
+
+
+def _layer(prefix: str, cls: Any, value: Any) -> Layer | None:
+    if cls is not None and (fields := _stated_fields(cls)) is not None:
+        values = {key: _as_json(value_of(value, key)) for key in fields}
+        return Layer(prefix, cls.__name__, cls, value, values)
+    if inspect.isfunction(value) and (name := _FUNCTIONS.get(_as_json(value))):
+        _, *settings = inspect.signature(value).parameters.values()
+        return Layer(prefix, name, None, value, {x.name: _as_json(x.default) for x in settings})
     return None
 
 
 @functools.cache
-def _kept_of_built_in(cls: type) -> tuple[str, tuple[str, ...]] | None:
-    name, schema = cls.__name__, schema_of(cls)
-    if name in IDLE:
-        return name, ()
-    if name == "PositionWiseFeedForward":
-        return name, ("gelu",)  # Its activation may be a function of the user's.
-    left_out = _LEFT_OUT.get(name, "").split()
-    fields = tuple(key for key in schema.constants if key not in left_out)
+def _stated_fields(cls: type) -> list[str] | None:
+    schema, unstated = schema_of(cls), getattr(cls, "_unstated", ())
+    fields = [name for name in schema.constants if name not in unstated]
+    fields += getattr(cls, "_also_stated", ())
     # A bare activation has no setting, yet another one in its place computes something else.
-    return (name, fields) if fields or not schema.fields else None
+    return fields if fields or not schema.fields or hasattr(cls, "_is_idle") else None
 
 
 def _as_json(value: Any) -> Any:
@@ -248,4 +220,4 @@ def _as_json(value: Any) -> Any:
         return value.tolist()
     # An activation is known by a name that `nn.LeakyRelu()` and `F.leaky_relu` share.
     source = value if hasattr(value, "__name__") else type(value)
-    return source.__name__.replace("_", "").lower() if _is_ours(source) else "custom"
+    return source.__name__.replace("_", "").lower() if is_built_in(source) else "custom"

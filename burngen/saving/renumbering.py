@@ -6,90 +6,70 @@ PyTorch's Sequential counts layers that hold no tensors, so 0, 2, 4 may stand fo
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 
-from burngen.saving.layout import Spelling
-
-
-class Renumbered(NamedTuple):
-    origins: dict[str, str]
-    """Each tensor's name in the file, by the name that it is loaded under."""
-    doubts: dict[str, str]
-    """For a name whose number may mean another layer than the module's, the two numberings."""
-
-
-@dataclass
-class _Node:
-    members: dict[Any, _Node] = field(default_factory=dict)
-    chosen: bool = False
-    """Whether `rename` gave one of the members its number, which is then meant as it is."""
-
-
-@dataclass(frozen=True)
-class _Pairing:
-    positions: dict[str, int]
-    doubts: dict[str, str] = field(default_factory=dict)
+from burngen.saving.layout import Segments, Spelling
 
 
 def without_gaps(
     origins: Mapping[str, str], spelled: Mapping[str, list[Spelling]], rename: Callable[[str], str]
-) -> Renumbered:
-    """`origins` with its lists numbered as the module's are.
+) -> tuple[dict[str, str], dict[str, str]]:
+    """`origins` with its lists numbered as the module's are, and the doubts by name.
 
-    A list is renumbered only if both sides have equally many members that hold tensors.
+    A list is renumbered only if both sides have equally many members that hold tensors. A name is
+    in doubt if its number may mean another layer than the module's.
     """
-    wanted, given = _Node(), _Node()
-    for option in (option for options in spelled.values() for option in options):
-        _insert(wanted, option.segments)
-    for name, origin in origins.items():
-        nodes, stored = _insert(given, name.split(".")), origin.split(".")
-        for node, segment in zip(nodes, rename(origin).split("."), strict=True):
-            node.chosen |= segment not in stored and _is_number(segment)
-    pairings: dict[int, _Pairing] = {}
-    result = Renumbered({}, {})
-    for name, origin in origins.items():
-        file, module, keys, doubt = given, wanted, [], None
-        for segment in name.split("."):
-            if id(file) not in pairings:
-                pairings[id(file)] = _pairing(file, module)
-            keys.append(pairings[id(file)].positions.get(segment, segment))
-            doubt = doubt or pairings[id(file)].doubts.get(segment)
-            file, module = file.members[segment], module.members.get(keys[-1]) or _Node()
-        result.origins[new := ".".join(map(str, keys))] = origin
-        if doubt:
-            result.doubts[new] = doubt
-    return result
+    segments = {name: name.split(".") for name in origins}
+    fixed = {name: _set_by(rename, origin) for name, origin in origins.items()}
+    doubts: dict[str, str] = {}
+
+    def renumber(names: list[str], wanted: list[Segments], depth: int) -> None:
+        """Both sides agree before the segment at `depth`."""
+        theirs, ours = defaultdict(list), defaultdict(list)
+        for name in (name for name in names if depth < len(segments[name])):
+            theirs[segments[name][depth]].append(name)
+        for path in (path for path in wanted if depth < len(path)):
+            ours[path[depth]].append(path)
+        numbers = sorted(int(key) for key in theirs if _is_number(key))
+        positions = sorted(key for key in ours if isinstance(key, int))
+        is_fixed = any(depth in fixed[name] for name in names)
+        paired = numbers if len(numbers) == len(positions) and not is_fixed else positions
+        keys = dict(zip(map(str, paired), positions, strict=True))
+        doubted = {} if is_fixed else _doubted(numbers, positions)
+        for segment, group in theirs.items():
+            key = keys.get(segment, segment)
+            for name in group:
+                segments[name][depth] = str(key)
+                if segment in doubted:
+                    doubts.setdefault(name, doubted[segment])
+            if key in ours:
+                renumber(group, ours[key], depth + 1)
+
+    renumber(list(origins), [one.segments for options in spelled.values() for one in options], 0)
+    new = {name: ".".join(parts) for name, parts in segments.items()}
+    return {new[name]: x for name, x in origins.items()}, {new[k]: x for k, x in doubts.items()}
 
 
-def _pairing(file: _Node, module: _Node) -> _Pairing:
-    positions = sorted(key for key in module.members if isinstance(key, int))
-    numbers = sorted(int(key) for key in file.members if _is_number(key))
-    if len(numbers) == len(positions) and not file.chosen:
-        return _Pairing(dict(zip(map(str, numbers), positions, strict=True)))
-    literal = {str(position): position for position in positions}
+def _set_by(rename: Callable[[str], str], origin: str) -> list[int]:
+    """The places of the numbers that `rename` gave a name, which are meant as they are."""
+    stored, renamed = origin.split("."), enumerate(rename(origin).split("."))
+    return [depth for depth, segment in renamed if segment not in stored and _is_number(segment)]
+
+
+def _doubted(numbers: list[int], positions: list[int]) -> dict[str, str]:
+    """The numbers that both sides have but count differently, each with the two numberings."""
     shared = set(numbers) & set(positions)
-    if file.chosen or len(shared) == min(len(numbers), len(positions)):
-        return _Pairing(literal)
-    # Neither side is a part of the other, so they count differently.
+    if len(numbers) == len(positions) or len(shared) == min(len(numbers), len(positions)):
+        return {}  # They are paired in order, or one side is a part of the other.
     agreed = {ours for ours, theirs in zip(positions, numbers, strict=False) if ours == theirs}
     doubt = f"the file numbers these layers {_listed(numbers)} and the module {_listed(positions)}"
-    return _Pairing(literal, dict.fromkeys(map(str, shared - agreed), doubt))
+    return dict.fromkeys(map(str, shared - agreed), doubt)
 
 
 def _listed(numbers: list[int]) -> str:
     return ", ".join(map(str, numbers[:8])) + (", ..." if numbers[8:] else "")
 
 
-def _is_number(segment: str | int) -> bool:
-    return re.fullmatch(r"0|[1-9][0-9]{0,8}", str(segment)) is not None
-
-
-def _insert(node: _Node, segments: Iterable[str | int]) -> list[_Node]:
-    """Add a name, and give the node that holds each of its segments."""
-    holders = []
-    for segment in segments:
-        holders.append(node)
-        node = node.members.setdefault(segment, _Node())
-    return holders
+def _is_number(segment: str) -> bool:
+    return re.fullmatch(r"0|[1-9][0-9]{0,8}", segment) is not None

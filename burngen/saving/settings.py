@@ -10,18 +10,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from burngen.core import tree
 from burngen.record.faults import plain
 from burngen.record.layouts import Settings
-from burngen.saving.layers import IDLE, Layer, Run, layers_of
+from burngen.saving.layers import Layer, Run, layers_of
 
 Difference: TypeAlias = tuple[str, str, str]
 """A path, what the module has there, and what the file has."""
 
-_RUNS = "Sequential"
+# Files of any release have these names, whatever the layers come to be called.
+_RUNS, _DROPOUT, _IDENTITY = "Sequential", "Dropout", "Identity"
 
 
 def stated_settings(
@@ -29,55 +29,39 @@ def stated_settings(
 ) -> Settings:
     """What a file says of `module`. `names` has the file's name for each path that it holds."""
     found: dict[str, dict[str, Any]] = {}
-    layers, runs = layers_of(module, paths)
+    layers, runs = layers_of(module, paths, names, only)
     for run in runs:
-        if run.is_among(names, only):
-            steps = [{layer.name: layer.values} for layer in run.steps]
-            found.setdefault(names[run.tensor], {}).setdefault(_RUNS, {})[run.key] = steps
+        steps = [{layer.name: layer.values} for layer in run.steps]
+        found.setdefault(names[run.tensor], {}).setdefault(_RUNS, {})[run.key] = steps
     for layer in layers:
         # A model whose only constant is a dropout keeps the very bytes that Burn writes for it.
-        if layer.name != "Dropout" and layer.is_among(names, only):
+        if layer.is_taken and layer.name != _DROPOUT:
             name = next((names[path] for path in layer.tensors if path in names), layer.prefix)
             found.setdefault(name, {})[layer.name] = layer.values
     return found
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """What a file states, in the module's terms, and how much of the module a load takes.
+def differences(
+    layers: list[Layer], runs: list[Run], by_path: Settings, by_place: Settings
+) -> list[Difference]:
+    """Where the module differs from what a file states, in the order of its layers.
 
-    Attributes:
+    Args:
         by_path: The statements under the file's tensors, by the module's paths for those.
         by_place: Those of the layers without tensors, by prefix.
     """
-
-    by_path: Settings
-    by_place: Settings
-    taken: Collection[str]
-    only: tree.Globs | None
-
-    def differences(self, module: object, paths: Collection[str]) -> Iterator[Difference]:
-        layers, runs = layers_of(module, paths)
-        in_runs: dict[str, list[Difference]] = {}
-        for run in runs:
-            steps = self.by_path.get(run.tensor, {}).get(_RUNS, {}).get(run.key)
-            if _is_steps(steps) and run.is_among(self.taken, self.only):
-                in_runs |= {f"{path}.": [] for path in run.members}
-                place = next(iter(run.members), run.stop)
-                in_runs.setdefault(f"{place}.", []).extend(_in_run(run, steps))
-        for layer in layers:
-            yield from in_runs.get(layer.prefix, ())
-            is_done = in_runs.pop(layer.prefix, None) is not None and not layer.tensors
-            if not is_done and layer.is_among(self.taken, self.only):
-                yield from _in_layer(layer, self._stated_of(layer))
-        for rest in in_runs.values():
-            yield from rest
-
-    def _stated_of(self, layer: Layer) -> Mapping[str, Any]:
-        if not layer.tensors:
-            return self.by_place.get(layer.prefix, {})
-        found = [self.by_path.get(path, {}) for path in layer.tensors]
-        return next((stated for stated in found if layer.name in stated), found[0])
+    found: dict[str, list[Difference]] = {layer.prefix: [] for layer in layers}
+    done = set()
+    for run in runs:
+        if _is_steps(steps := by_path.get(run.tensor, {}).get(_RUNS, {}).get(run.key)):
+            found.setdefault(f"{run.path}.", []).extend(_in_run(run, steps))
+            done |= {layer.prefix for layer in run.members}
+    for layer in layers:
+        if layer.is_taken and layer.prefix not in done:
+            stated = [by_path.get(x, {}) for x in layer.tensors] or [by_place.get(layer.prefix, {})]
+            own = next((one for one in stated if layer.name in one), stated[0])
+            found[layer.prefix] += _in_layer(layer, own)
+    return [one for some in found.values() for one in some]
 
 
 def _is_steps(steps: Any) -> bool:
@@ -94,19 +78,19 @@ def _in_run(run: Run, steps: Any) -> Iterator[Difference]:
     ours = " then ".join(layer.name for layer in run.steps)
     theirs = " then ".join(name for step in steps for name in step)
     nothing = "no layer that acts in inference"
-    yield next(iter(run.members), run.stop), ours or nothing, plain(theirs or nothing)
+    yield run.path, ours or nothing, plain(theirs or nothing)
 
 
 def _in_layer(layer: Layer, stated: Mapping[str, Any]) -> Iterator[Difference]:
     """Each setting that both have and differ in. Another class is the one difference."""
     classes = [name for name in stated if name != _RUNS]
     is_other = classes and layer.name not in classes and layer.is_innermost
-    if is_other and not (layer.name in IDLE and classes[-1] in IDLE):
+    if is_other and not (layer.is_idle and classes[-1] in (_DROPOUT, _IDENTITY)):
         yield layer.prefix[:-1], layer.name, plain(classes[-1])
     for key, theirs in stated.get(layer.name, {}).items():
         if key not in layer.values or _same(own := layer.values[key], theirs):
             continue
-        synonyms = layer.synonyms.get(key, ())
+        synonyms = layer.synonyms(key)
         if not all(any(_same(one, x) for one in synonyms) for x in (own, theirs)):
             yield layer.prefix + key, _shown(own), _shown(theirs)
 
