@@ -84,7 +84,7 @@ def load_config(cls: type, given: Readable, strict: bool) -> Any:
     return unpacked_config(cls, data, name, strict)
 
 
-def _bincode() -> None:
+def _bincode(version: object) -> None:
     raise Unreadable("it is bincode, which holds no config")
 
 

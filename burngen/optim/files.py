@@ -22,7 +22,7 @@ from burngen.record.optimizer_names import ENTRY, MASTER, count, for_recorders
 from burngen.record.outline import as_stored
 from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.stored import Stored
-from burngen.record.tree import Changed, Flat, Map, Option, Tree, Variant
+from burngen.record.tree import BURN_0_18, Flat, Map, Option, Tree, Variant, Version
 from burngen.record.writing import Writable, save
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.ops import settings
@@ -62,7 +62,7 @@ def save_file(optimizer: Saved, path: Writable, recorder: Recorder | None) -> Pa
     notes = {_STEPS_KEY: str(record.steps)} if not implied and (matters or form.has_time) else {}
     if record.assigned:
         notes[_ASSIGNED_KEY] = record.assigned
-    return save(target, choices, form.tree(record), notes, tensors_of(record))
+    return save(target, choices, form.tree(record, choices.burn), notes, tensors_of(record))
 
 
 def load_file(
@@ -117,7 +117,7 @@ class StateForm:
         self._kind = None if generic else _burn_record(optimizer)
         self.has_time = self._kind not in ("Sgd", "RmsProp", "Muon")
 
-    def tree(self, record: OptimizerRecord) -> Tree:
+    def tree(self, record: OptimizerRecord, burn: Version = BURN_0_18) -> Tree:
         store, entries = self._optimizer._store, {}
         ranks = {
             id: len(shape)
@@ -130,14 +130,15 @@ class StateForm:
                 rank = ranks.get(id, max((tensor.ndim for tensor in state.values()), default=0))
                 stored = {name: as_stored(tensor) for name, tensor in state.items()}
                 master = {MASTER: stored.pop(MASTER)} if MASTER in stored else {}
-                struct = self._struct(stored, record.times[id]) | master
+                struct = self._struct(stored, record.times[id], burn) | master
                 entries[id_text(id)] = _versioned(struct, rank)
         if self._generic and record.assigned:
             entries[_ASSIGNED] = Stored.of(np.frombuffer(record.assigned.encode(), np.uint8))
         return Map(entries)
 
-    def template(self) -> Tree:
-        return Map({}, _versioned(self._struct(dict.fromkeys(self._names({}), _ANY_TENSOR), 0), 0))
+    def template(self, burn: Version) -> Tree:
+        state = dict.fromkeys(self._names({}), _ANY_TENSOR)
+        return Map({}, _versioned(self._struct(state, 0, burn), 0))
 
     def record(
         self,
@@ -160,7 +161,7 @@ class StateForm:
         # What an earlier setting needed stays in the state.
         spare = self._names(restored | assigned.first_values(changes)) if changes else []
         marks = {name: Stored.of(np.empty(0)) for name in needed + spare}
-        places = Flat().add(self._struct(marks, _ANY_TENSOR)).tensors
+        places = Flat().add(self._struct(marks, _ANY_TENSOR, BURN_0_18)).tensors
         optional = [mark for name, mark in marks.items() if name not in needed]
         required = [place for place, mark in places.items() if mark not in optional]
         found: dict[str, dict[str, Stored]] = defaultdict(dict, {id: {} for id in ids})
@@ -202,7 +203,7 @@ class StateForm:
         # Any shape would do for Burn's optimizers, and a matrix is what others most often assume.
         return list(changed.init(Tensor.zeros((2, 2), device="numpy")))
 
-    def _struct(self, state: dict[str, Stored], time: int | Stored) -> Tree:
+    def _struct(self, state: dict[str, Stored], time: int | Stored, burn: Version) -> Tree:
         def optional(name: str) -> Option:
             return Option({name: state.get(name, _ANY_TENSOR)}, present=name in state)
 
@@ -213,7 +214,7 @@ class StateForm:
         if self._kind == "Adam":
             fields = {"time": time, "moment_1": state["moment_1"], "moment_2": state["moment_2"]}
             amsgrad = {"max_moment_2": Option(_ANY_TENSOR, present=False)}
-            return {"momentum": Changed(fields, {(0, 21): fields | amsgrad})}
+            return {"momentum": fields | amsgrad if burn >= (0, 21) else fields}
         if self._kind == "AdaGrad":
             return {"lr_decay": {"time": time, "sum": state["sum"]}}
         if self._kind == "RmsProp":

@@ -17,7 +17,7 @@ from burngen.record.ids import id_text, parse_id
 from burngen.record.limits import Limits
 from burngen.record.source import Source
 from burngen.record.stored import Scale, Stored
-from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant, Version
+from burngen.record.tree import UNKNOWN, Map, Option, Tree, Variant, Version
 
 METADATA = ("float", "int", "format", "version", "settings")
 
@@ -61,8 +61,9 @@ class Misfit(LoadingError):
 def read(source: Source) -> tuple[dict[str, str], Tree]:
     """The metadata and the item, which has the shape of the source's template or raises."""
     reader = _Reader(source)
+    template = source.template(reader.version)
     try:
-        item = reader.node(source.template, "")
+        item = reader.node(template, "")
         source.finish()
     except PastLimit:
         raise
@@ -145,8 +146,6 @@ class _Reader:
                 name, payload = variants[index]
                 chosen = name, self.node(payload, join(path, name))
                 return Variant([*variants[:index], chosen, *variants[index + 1 :]], index)
-            case Changed():
-                return self.node(template.at(self.version), path)
         raise Misfit(
             f"{plain(path)}: in the file, but not in the module. Bincode stores no names, so "
             "nothing after it can be read"
@@ -263,8 +262,6 @@ def _parts(node: Tree, version: Version) -> Iterable[Tree]:
             return len(entries), *entries.items()
         case Variant(variants, index):
             return index, variants[index][1]
-        case Changed():
-            return (node.at(version),)
     return tuple(node)
 
 

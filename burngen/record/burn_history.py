@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from burngen.record.tree import UNKNOWN, Changed, Option, Tree, Variant
+from burngen.record.tree import UNKNOWN, Option, Tree, Variant, Version
 
 _ACTIVATIONS_0_20 = (
     *("Gelu", "PRelu", "Relu", "LeakyRelu", "SwiGlu"),
@@ -35,47 +35,30 @@ _ACTIVATIONS = {
 }
 
 
-def burn_layer(cls: type, fields: dict[str, Tree]) -> str | None:
-    """Which of the layers that have changed `cls` is, if any."""
-    name = _LAYERS.get(tuple(fields))
-    return name if any(base.__name__ == name for base in cls.__mro__) else None
-
-
-def assumed_variants(layer: str, module: Any) -> dict[str, str]:
-    """The variant that each of the layer's later enum fields must have."""
-    if layer == "Rnn":
-        return {"hidden_activation": type(module.hidden_activation).__name__}
-    return _ACTIVATIONS.get(layer, {})
-
-
-def through_versions(layer: str, fields: dict[str, Tree], assumed: dict[str, str]) -> Tree:
-    """The struct of a layer in each version of Burn."""
-
-    def activations(names: tuple[str, ...]) -> dict[str, Tree]:
-        variants = [(name, UNKNOWN if name in ("PRelu", "SwiGlu") else None) for name in names]
-        return {
-            field: Variant(variants, names.index(default))
-            for field, default in assumed.items()
-            if default in names
-        }
-
-    if layer == "LayerNorm":
-        beta = fields["beta"] if isinstance(fields["beta"], Option) else Option(fields["beta"])
-        return fields | {"beta": Changed(beta.value if beta.present else beta, {(0, 20): beta})}
+def in_version(burn: Version, module: Any, fields: dict[str, Tree]) -> tuple[Tree, dict[str, str]]:
+    """A module's struct in that version of Burn, and the variant of each later enum in it."""
+    layer = _LAYERS.get(tuple(fields))
+    if layer is None or all(base.__name__ != layer for base in type(module).__mro__):
+        return fields, {}
+    variants = _ACTIVATIONS.get(layer, {})
     if layer == "Rnn":  # It came with 0.21.
-        return fields | {"clip": None} | activations(_ACTIVATIONS_0_21)
-    if layer == "BiLstm":
-        return Changed(fields, {(0, 20): fields | {"batch_first": None}})
-    if layer == "Lstm":
-        added = fields | dict.fromkeys(["batch_first", "reverse", "clip", "input_forget"])
-        since = {
-            (0, 20): added | {"clip": Option(None, present=False)} | activations(_ACTIVATIONS_0_20),
-            (0, 21): added | activations(_ACTIVATIONS_0_21),
-        }
-    else:
-        since = {
-            (0, 14): {name: node for name, node in fields.items() if name != "reset_after"},
-            (0, 17): fields,
-            (0, 21): fields | activations(_ACTIVATIONS_0_21) | {"clip": None},
-        }
-    return Changed(fields, since)
+        variants = {"hidden_activation": type(module.hidden_activation).__name__}
+    names = _ACTIVATIONS_0_20 if layer == "Lstm" and burn < (0, 21) else _ACTIVATIONS_0_21
+    enum = [(name, UNKNOWN if name in ("PRelu", "SwiGlu") else None) for name in names]
+    activations = {key: Variant(enum, names.index(x)) for key, x in variants.items() if x in names}
+
+    match layer:
+        case "LayerNorm":
+            beta = fields["beta"] if isinstance(fields["beta"], Option) else Option(fields["beta"])
+            fields = fields | {"beta": beta.value if beta.present and burn < (0, 20) else beta}
+        case "BiLstm" if burn >= (0, 20):
+            fields = fields | {"batch_first": None}
+        case "Lstm" if burn >= (0, 20):
+            clip = Option(None, present=False) if burn < (0, 21) else None
+            added = {"batch_first": None, "reverse": None, "clip": clip, "input_forget": None}
+            fields = fields | added | activations
+        case "Gru" if burn < (0, 17):
+            fields = {name: node for name, node in fields.items() if name != "reset_after"}
+        case _ if layer == "Rnn" or (layer == "Gru" and burn >= (0, 21)):
+            fields = fields | activations | {"clip": None}
+    return fields, variants

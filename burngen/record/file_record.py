@@ -11,9 +11,9 @@ from burngen.core.ids import ParamId
 from burngen.core.records import ParamRecord
 from burngen.errors import LoadingError
 from burngen.record.choices import Choices
-from burngen.record.opening import Contents, Readable, Template, open_record
+from burngen.record.opening import Contents, Readable, open_record
 from burngen.record.outline import as_tensor
-from burngen.record.tree import UNKNOWN
+from burngen.record.tree import Template
 
 
 class FileRecord:
@@ -53,7 +53,7 @@ class FileRecord:
 
 def snapshot(origin: Readable, choices: Choices, device: Device | None) -> FileRecord:
     """A file's contents in memory, where they stay whatever becomes of the file."""
-    with open_record(origin, choices, lambda: UNKNOWN) as contents:
+    with open_record(origin, choices, template=None) as contents:
         tensors = {name: tensor.in_memory() for name, tensor in contents.tensors.items()}
     return FileRecord(replace(contents, tensors=tensors, tree=None, sealed=None), choices, device)
 

@@ -24,7 +24,7 @@ def version_in(metadata: Mapping[str, str]) -> Version | None:
 
 def spelled(node: Tree, version: Version) -> Any:
     """The top level of `node` as it is written: a container, a scalar or `Encoded`."""
-    if not isinstance(node := unmarked(node, version), Stored):
+    if not isinstance(node := unmarked(node), Stored):
         return node
     data = burn_tensors.encode(node, version)
     tensor = {"bytes": data, "shape": node.shape, "dtype": data.dtype}

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -14,13 +14,12 @@ from burngen.record.choices import Choices, PathLike, full_path
 from burngen.record.faults import Unreadable, plain
 from burngen.record.formats import HEAD, Format, named_by, sniffed
 from burngen.record.limits import Limits, check
-from burngen.record.source import Source
+from burngen.record.source import Source, without_module
 from burngen.record.stored import Stored
 from burngen.record.streams import binary_file, gunzipped, gunzipped_start
-from burngen.record.tree import UNKNOWN, Flat, Tree
+from burngen.record.tree import Flat, Template, Tree
 
 Readable: TypeAlias = PathLike | BinaryIO | bytes
-Template: TypeAlias = Callable[[], Tree]
 
 CHECKPOINT_KEY = "burngen.checkpoint"
 CONFIG_KEY = "burngen.config"
@@ -80,7 +79,7 @@ class Contents:
 def open_record(
     origin: Readable,
     choices: Choices | None = None,
-    template: Template | None = None,
+    template: Template | None = without_module,
     *,
     exact: bool = False,
     verify: bool = True,
@@ -88,6 +87,7 @@ def open_record(
 ) -> Iterator[Contents]:
     """Open a path, a binary file or bytes. `template` is called if the format has no names.
 
+    If that is None, such a file stays `encoded`.
     Unless it is `exact`, a path may lack its extension. `name` is what errors call bytes.
     `verify=False` leaves a checksum to the caller, since it takes a pass over all the data.
     """
@@ -178,10 +178,10 @@ class _Opener:
             source = Source(gunzipped(source.file, limits, sniffed), limits, key)
         format = sniffed(source.head(HEAD))
         contents = Contents(name, format, size, {}, layouts.Stated(), {}, is_gzipped=is_gzipped)
-        if not format.has_names:
-            source.template = self._template()
-            if source.template is UNKNOWN:
-                return replace(contents, encoded=source.file.read())
+        if self.template is not None:
+            source.template = self.template
+        elif not format.has_names:
+            return replace(contents, encoded=source.file.read())
 
         contents.metadata, item = format.read(source)
         if isinstance(item, json.ShardIndex):
@@ -212,14 +212,6 @@ class _Opener:
         if not (rest := file.read()) and start:
             raise Unreadable("the file is at its end. Call seek(0) on it first")
         return io.BytesIO(rest)
-
-    def _template(self) -> Tree:
-        if self.template is None:
-            raise Unreadable(
-                "it is bincode, which stores no names. Load it into its module with load_file, "
-                "and save that in another format"
-            )
-        return self.template()
 
     def _shards(self, index: object, name: str, weight_map: object) -> Contents:
         """The tensors of all the files that a Hugging Face index lists."""

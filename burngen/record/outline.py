@@ -31,7 +31,7 @@ from burngen.core.tree import is_leaf
 from burngen.errors import FieldError
 from burngen.record import burn_history
 from burngen.record.stored import Scale, Stored
-from burngen.record.tree import UNKNOWN, Changed, Map, Option, Tree, Variant
+from burngen.record.tree import BURN_0_18, UNKNOWN, Map, Option, Tree, Variant, Version
 from burngen.tensor import Tensor, schemes
 from burngen.tensor.quantized import QuantizedTensor
 
@@ -95,13 +95,16 @@ class Outline:
     record cannot: which places are options, enums, arrays or constants.
 
     Attributes:
+        tree: The record as the given version of Burn has it.
         variants: The variant that a file must have at each enum, by Burn's path.
     """
 
-    def __init__(self, module: Any, record: Record | None = None) -> None:
+    def __init__(
+        self, module: Any, record: Record | None = None, burn: Version = BURN_0_18
+    ) -> None:
         self.slots: dict[str, Slot] = {}
         self.variants: dict[str, str] = {}
-        self._name = type(module).__name__
+        self._name, self._burn = type(module).__name__, burn
         try:
             self.record = module.into_record() if record is None else record
             self.tree = self._node(module, Leaf.UNKNOWN, self.record, "", "")
@@ -167,18 +170,15 @@ class Outline:
             if field and not field.options.constant:
                 annotation, value = schema_of(module).annotations[key], value_of(module, key)
             node = self._node(value, annotation, stored.get(key), join(path, key), join(name, key))
-            if node is not None and _is_constant(annotation, node):
-                node = Changed(node, {(0, 21): None})  # A container of constants became just one.
+            if self._burn >= (0, 21) and node is not None and _is_constant(annotation, node):
+                node = None  # From 0.21, a container of constants is just one.
             fields[key] = node
 
         if len(self.slots) == before and is_module(module) and _is_constant_class(type(module)):
             return None
-        if (layer := burn_history.burn_layer(type(module), fields)) is None:
-            return fields
-        assumed = burn_history.assumed_variants(layer, module)
-        for key, variant in assumed.items():
-            self.variants[join(name, key)] = variant
-        return burn_history.through_versions(layer, fields, assumed)
+        struct, variants = burn_history.in_version(self._burn, module, fields)
+        self.variants |= {join(name, key): variant for key, variant in variants.items()}
+        return struct
 
     def _enum(
         self, module: Any, classes: list[ModuleType], record: Any, path: str, name: str

@@ -60,7 +60,7 @@ class Recorder:
         target, choices = destination(path, self)
         # From Burn 0.21, an array of constants is stored as one constant.
         needs_lengths = not choices.format.has_names and choices.burn < (0, 21)
-        outline = Outline(stand_in(record, needs_lengths), record)
+        outline = Outline(stand_in(record, needs_lengths), record, choices.burn)
         return save(target, choices, outline.tree, sources=outline.tensors())
 
     def load(self, path: PathLike | BinaryIO | bytes, device: DeviceLike | None = None) -> Any:

@@ -3,7 +3,7 @@
 import io
 import math
 from dataclasses import dataclass
-from typing import BinaryIO, cast
+from typing import BinaryIO, NoReturn, cast
 
 import numpy as np
 
@@ -11,9 +11,18 @@ from burngen.record.arrays import NDArray, aligned_empty, raw_bytes
 from burngen.record.faults import Unreadable
 from burngen.record.limits import Limits, check
 from burngen.record.stored import Stored
+from burngen.record.tree import Template, Version
 from burngen.tensor.dtypes import DType
 
 _MANY_TENSORS = 20_000
+
+
+def without_module(version: Version) -> NoReturn:
+    """The template of a caller that has none."""
+    raise Unreadable(
+        "it is bincode, which stores no names. Load it into its module with load_file, and save "
+        "that in another format"
+    )
 
 
 class Source:
@@ -28,7 +37,7 @@ class Source:
         self.file = file
         self.limits = limits
         self.key = key
-        self.template: object = None
+        self.template: Template = without_module
         self.size = file.seek(0, io.SEEK_END)
         self.position = file.seek(0)
         self._taken = 0

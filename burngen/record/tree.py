@@ -24,6 +24,8 @@ from burngen.record.stored import Stored
 
 Tree: TypeAlias = Any
 Version: TypeAlias = tuple[int, int]
+Template: TypeAlias = Callable[[Version], Tree]
+"""Gives what to expect in a file without names, by the version of Burn that wrote it."""
 
 BURN_0_18: Version = (0, 18)
 
@@ -57,32 +59,16 @@ class Variant:
     index: int
 
 
-@dataclass(frozen=True, slots=True)
-class Changed:
-    """A `value` as Burn 0.18 has it, and what each later version in `since` made of it."""
-
-    value: Tree
-    since: Mapping[Version, Tree]
-
-    def at(self, version: Version) -> Tree:
-        applicable = [first for first in self.since if first <= version]
-        return self.since[max(applicable)] if applicable else self.value
-
-
-def unmarked(node: Tree, version: Version = BURN_0_18) -> Tree:
-    """The top level of `node` as the named formats of that version of Burn see it."""
-    while True:
-        match node:
-            case Option(value, present):
-                node = value if present else None
-            case Changed():
-                node = node.at(version)
-            case Map():
-                return dict(node.entries)
-            case Variant(variants, index):
-                return dict([variants[index]])
-            case _:
-                return node
+def unmarked(node: Tree) -> Tree:
+    """The top level of `node` as the named formats see it."""
+    match node:
+        case Option(value, present):
+            return unmarked(value) if present else None
+        case Map():
+            return dict(node.entries)
+        case Variant(variants, index):
+            return dict([variants[index]])
+    return node
 
 
 def is_optimizer_state(path: str) -> bool:
@@ -110,19 +96,16 @@ def map_tensors(node: Tree, change: Callable[[str, Stored], Stored], path: str =
         case Variant(variants, index):
             (chosen,) = map_tensors(unmarked(node), change, path).items()
             return Variant([*variants[:index], chosen, *variants[index + 1 :]], index)
-        case Changed(value, since):
-            later = {first: map_tensors(sub, change, path) for first, sub in since.items()}
-            return Changed(map_tensors(value, change, path), later)
     return node
 
 
-def leaves(node: Tree, version: Version, path: str = "") -> Iterator[tuple[str, Tree]]:
+def leaves(node: Tree, path: str = "") -> Iterator[tuple[str, Tree]]:
     """Each tensor, constant and empty container, with its path. `nest` is the way back."""
-    members = entries(node := unmarked(node, version)) or ()
+    members = entries(node := unmarked(node)) or ()
     if path and not members:
         yield path, node
     for name, member in members:
-        yield from leaves(member, version, join(path, name))
+        yield from leaves(member, join(path, name))
 
 
 @dataclass(slots=True)

@@ -85,7 +85,7 @@ def _write_tree(
     format, limits, version = choices.format, choices.limits, choices.burn
     assert format.write_tree is not None
     tree = map_tensors(tree, lambda path, tensor: _rounded(path, tensor, choices.precision))
-    tensors = {path: x for path, x in leaves(tree, version) if isinstance(x, Stored)}
+    tensors = {path: x for path, x in leaves(tree) if isinstance(x, Stored)}
     _check_tensors(tensors, limits)
     metadata, kind = {**_burn_metadata(choices, tensors), **notes}, kind_of_record(tensors, notes)
     if format.has_names:
@@ -140,7 +140,7 @@ def _check_tensors(tensors: Mapping[str, Stored], limits: Limits) -> None:
 
 
 def _depth(node: Tree, version: Version, into_tensors: bool) -> int:
-    node = named.spelled(node, version) if into_tensors else unmarked(node, version)
+    node = named.spelled(node, version) if into_tensors else unmarked(node)
     if (members := entries(node)) is None:
         return 0
     return 1 + max((_depth(sub, version, into_tensors) for _, sub in members), default=0)

@@ -24,11 +24,12 @@ from burngen.record.arrays import NDArray
 from burngen.record.bincode import Misfit
 from burngen.record.faults import plain
 from burngen.record.layouts import Layout, Stated, checked_layout
-from burngen.record.opening import CHECKPOINT_KEY, Contents, Readable, Template, open_record
+from burngen.record.opening import CHECKPOINT_KEY, Contents, Readable, open_record
 from burngen.record.outline import Outline, Slot, as_stored
 from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.state_dict import StateDict, recalled, remembering
 from burngen.record.stored import Stored
+from burngen.record.tree import BURN_0_18, Template, Tree, Version
 from burngen.record.tree import leaves as tree_leaves
 from burngen.record.writing import Writable, save
 from burngen.saving.fitting import Fitting, Offer, Options, chosen
@@ -52,7 +53,7 @@ def save_file(
     config: object = None,
 ) -> Path | None:
     target, choices = destination(path, recorder)
-    layout, outline = _to_write(layout), Outline(module)
+    layout, outline = _to_write(layout), Outline(module, burn=choices.burn)
     only = None if only is None else tree.globs_of(only, "only")
     slots = chosen(outline.slots, only)
     if rename and choices.format.layout is None:  # Such a file is for another library.
@@ -63,7 +64,7 @@ def save_file(
     names = {path: slot.burn_name for path, slot in slots.items()}
     if rename and is_whole and choices.format.is_tree:
         # Burn needs the constants too, so they move with the tensors beside them.
-        record = dict(tree_leaves(record, choices.burn))
+        record = dict(tree_leaves(record))
     elif by_name:
         record, stated, names = laid_out(slots, spellings(module, outline.slots, layout))
     stated = replace(stated, settings=stated_settings(module, outline.slots, names, only))
@@ -105,8 +106,12 @@ def decoded(
 ) -> tuple[Any, Fitting]:
     """The module's record with a file's ids and values, and the fitting, which may have to warn."""
     outline = Outline(module)
+
+    def template(burn: Version) -> Tree:
+        return outline.tree if burn == BURN_0_18 else Outline(module, outline.record, burn).tree
+
     try:
-        with opener(lambda: outline.tree) as contents:
+        with opener(template) as contents:
             offer = _offer(contents, layout)
             fitting = Fitting(module, outline.slots, outline.variants, offer, options)
             return outline.record_with(fitting.values()), fitting

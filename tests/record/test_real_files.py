@@ -107,7 +107,9 @@ def test_the_half_precision_joint_model_loads_and_goes_back_to_burn_0_21(fixture
 )
 def test_decoding_and_encoding_gives_the_same_bytes(name, fixtures):
     path, again = fixtures / "burn" / name, io.BytesIO()
-    with open_record(path, template=lambda: Outline(MNIST[name][0]()).tree) as contents:
+    with open_record(
+        path, template=lambda burn: Outline(MNIST[name][0](), burn=burn).tree
+    ) as contents:
         metadata, format = contents.metadata, contents.format
         if format.is_tree:
             format.write_tree(again, metadata, contents.tree)

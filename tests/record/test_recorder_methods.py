@@ -47,7 +47,7 @@ def test_a_record_goes_to_a_file_and_back(backend, format, tmp_path):
     model, recorder = mixed(fill=5), recorder_for(f".{format}")
     path = recorder.record(model.into_record(), tmp_path / "m")
     assert path.name == f"m.{format}"
-    with open_record(path, template=lambda: Outline(model).tree) as contents:
+    with open_record(path, template=lambda burn: Outline(model, burn=burn).tree) as contents:
         assert contents.layout.settings == {}  # A record has no constants.
     loaded = mixed().load_record(recorder.load(tmp_path / "m"))
     assert_same(loaded, model)

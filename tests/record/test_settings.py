@@ -192,6 +192,10 @@ def problems(load, *arguments, **options):
     return [line[2:] for line in str(caught.value).splitlines() if line.startswith("  ")]
 
 
+def test_a_loss_scaler_states_nothing():
+    assert stated(bg.optim.LossScaler(growth_interval=7).save_file("scaler.bpk")) == {}
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_no_setting_is_left_unclassified(name):
     constants = set(LAYERS[name].__burngen__.constants)
