@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, MethodType
@@ -32,6 +33,15 @@ class Hook:
         self.__func__ = method if hasattr(method, "__get__") else staticmethod(method)
         self.function = method if type(method) is FunctionType else None
         """What `Module.__call__` may call directly while nobody listens."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # IPython edits `__func__` in place only for a staticmethod, and else reloads the file.
+        # Without IPython's extension the hook is none, since `help` would list it as one.
+        return staticmethod if "IPython.extensions.autoreload" in sys.modules else Hook
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hook, (self.owner, self.name, self.__wrapped__)  # type: ignore[attr-defined]
 
     def __get__(self, module: Any, cls: type | None = None) -> Any:
         if not context.listeners or module is None or _member(type(module), self.name) is not self:

@@ -100,6 +100,20 @@ def test_an_edited_forward_is_compiled_and_captured(backend, load):
         assert seen[""][0].item() == run(model, x).item() == expected
 
 
+def test_an_edited_method_is_patched_without_running_its_file(load):
+    def text(result):
+        return "token = object()\n" + net(f"def forward(self, x): return {result}", base="nn.Relu")
+
+    edited = load(text("super().forward(x)"))
+    model, token = edited.Net(), edited.token
+    for result, expected in [("2 + super().forward(x)", 2), ("3 * x", -3)]:
+        load(text(result))
+        with bg.capture(model) as seen:
+            model(Tensor([-1.0]))
+        assert seen[""][0].item() == model(Tensor([-1.0])).item() == expected
+    assert edited.token is token
+
+
 def test_a_new_default_is_used(load):
     text = net("rate: float = 0.1") + "@bg.module\nclass Sub(Net):\n    size: int = 1\n"
     text += "@bg.config\nclass Options:\n    rate: float = 0.1\n"
