@@ -23,7 +23,7 @@ from burngen.backend import Device, DeviceLike, tracing
 from burngen.backend.context import context
 from burngen.core import display, nested, records, surgery, tree
 from burngen.core.assignment import assign, unassign
-from burngen.core.builders import Rebuild, like
+from burngen.core.builders import like
 from burngen.core.calls import Hook
 from burngen.core.classes import announce, watch_classes
 from burngen.core.forward_errors import name_the_layer
@@ -158,8 +158,8 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         names = self.__burngen__.by_name
         return like(self, {name: load_field(self, name, getattr(record, name)) for name in names})
 
-    # The library lists and replaces what the fields hold through the next two, which nobody may
-    # override. They run for each module in each `bg.jit` call, so `value_of` is written out.
+    # The library lists what the fields hold through the next one, which nobody may override.
+    # It runs for each module in each `bg.jit` call, so `value_of` is written out.
 
     def __children__(self) -> dict[str, Any]:
         """The fields that can hold tensors, by name."""
@@ -168,20 +168,6 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         for name in self.__burngen__.holders:
             children[name] = own[name] if name in own else getattr(self, name)
         return children
-
-    def __rebuild__(self, walk: Rebuild) -> Self:
-        """A new module with the leaves that `walk` gives."""
-        guard(self)
-        own, fields = self.__dict__, {}
-        for name, is_direct, is_constant in self.__burngen__.steps:
-            value = own[name] if name in own else getattr(self, name)
-            if is_constant or value is None:
-                fields[name] = value
-            elif is_direct:
-                fields[name] = value.__rebuild__(walk)
-            else:
-                fields[name] = nested.rebuild_field(self, name, walk)
-        return walk.make(self, fields)
 
     def visit_mut(self, visitor: ModuleVisitorMut) -> None:
         """Let `visitor` change each parameter and running state in place, all or nothing."""

@@ -97,8 +97,14 @@ class Context(threading.local):
     """The trace of `bg.jit` or `bg.scan` that it is in."""
     listeners: tuple[Any, ...] = ()
     """Those who see each call of a module: `bg.capture`, `bg.summary` and an export."""
+    quantizing: Any = None
+    """What `quantize_weights` has read from the module for its `Quantizer`."""
     recording: Any = None
     """The recording of the export that it is in."""
+
+    def __init__(self) -> None:
+        self.thread = object()
+        """A key for the thread. Its ident would not do: the system reuses a finished thread's."""
 
 
 context = Context()

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from burngen.core.guard import guard
+from burngen.core.nested import transform
+from burngen.core.param import Param
+
 M = TypeVar("M")
 _new, _set = object.__new__, object.__setattr__
 identity = object.__hash__
@@ -24,37 +28,37 @@ def like(module: M, fields: dict[str, Any], inference: bool | None = None, /) ->
     return new
 
 
-class Builder:
-    """The base of each walk that returns a module."""
+class Rebuild:
+    """A walk that copies modules, with `change(leaf)` in place of each leaf.
 
-    __slots__ = ("_made", "_params")
-
-    def __init__(self) -> None:
-        self._made: dict[int, Any] = {}
-        """The copy of each module, state and bare tensor, by the `identity` of the original."""
-        self._params: dict[Any, Any] = {}
-        """The copy of each Param, by the original, which is a faster key still."""
-
-
-class Rebuild(Builder):
-    """The walk of `__rebuild__`, which puts `change(leaf)` in place of each leaf."""
-
-    __slots__ = ("_change", "_inference")
+    Unlike `map`, it reaches bare tensors too, and runs no hand-written method.
+    """
 
     def __init__(self, change: Callable[[Any], Any], inference: bool | None = None) -> None:
-        super().__init__()
         self._change = change
         self._inference = inference
         """The mode of every new module. With None, each keeps its own."""
+        self.made: dict[object, Any] = {}
+        """The replacement of each Param by the original, and of the rest by its `identity`."""
 
-    def make(self, source: M, fields: dict[str, Any], /) -> M:
-        """The copy of the module `source` that has these fields."""
-        new: M = self._made.setdefault(identity(source), like(source, fields, self._inference))
+    def replaced(self, old: object) -> Any:
+        """The replacement of a module or leaf. That of a tie is made once."""
+        key = old if type(old) is Param else identity(old)
+        if (new := self.made.get(key)) is None:
+            is_leaf = key is old or not hasattr(type(old), "__burngen__")
+            new = self.made[key] = self._change(old) if is_leaf else self._module(old)
         return new
 
-    def leaf(self, old: object) -> Any:
-        """The replacement of a running state or bare tensor. A tie is changed once."""
-        made, key = self._made, identity(old)
-        if key not in made:
-            made[key] = self._change(old)
-        return made[key]
+    def _module(self, old: Any) -> Any:
+        own, schema, fields = old.__dict__, old.__burngen__, {}
+        if len(own) != schema.sound_size:
+            guard(old)
+        for name, is_direct, is_constant in schema.steps:
+            value = own[name] if name in own else getattr(old, name)  # `value_of`, without a call.
+            if is_constant or value is None:
+                fields[name] = value
+            elif is_direct:
+                fields[name] = self.replaced(value)
+            else:
+                fields[name] = transform(old, name, self.replaced, self.replaced)
+        return like(old, fields, self._inference)

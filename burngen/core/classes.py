@@ -13,7 +13,7 @@ from typing import Any
 from burngen.errors import DefinitionError
 
 OF_THE_CLASS = ("ClassVar", "TypeAlias")
-ENGINE = ("__children__", "__rebuild__")
+ENGINE = ("__children__",)
 """The methods of `Module` through which every operation by path goes down the tree."""
 _MARKERS: dict[str, object] = {
     "ClassVar": typing.ClassVar,

@@ -6,9 +6,11 @@ import enum
 import gc
 import logging
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from burngen.core.param import Param
+from burngen.core.state import RunningState
 from burngen.tensor import Tensor
 
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
@@ -34,7 +36,8 @@ def is_native(cls: type) -> bool:
 
 def is_child(value: object) -> bool:
     """Whether `value` has the generated methods: a module, Param or running state."""
-    return hasattr(type(value), "__rebuild__")
+    kind = type(value)
+    return kind is Param or kind is RunningState or hasattr(kind, "__burngen__")
 
 
 def is_holder(value: object) -> bool:
@@ -46,16 +49,18 @@ def find_holder(value: object) -> Any:
     """The first module, Param, state or tensor that `value` is or refers to, else None."""
     if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
         return None
-    stack, seen = [value], {id(value): value}
+    return next(filter(is_holder, reachable(value, referents)), None)
+
+
+def reachable(root: object, inside: Callable[[Any], Iterable[object]]) -> Iterator[Any]:
+    """`root` and all that `inside` leads to from it, each once and without the atoms."""
+    stack, seen = [root], {id(root): root}
     while stack:
-        item = stack.pop()
-        if is_holder(item):
-            return item
-        for inner in referents(item):
+        yield (item := stack.pop())
+        for inner in inside(item):
             if type(inner) not in ATOMS and id(inner) not in seen:
                 seen[id(inner)] = inner
                 stack.append(inner)
-    return None
 
 
 def referents(value: object) -> Iterable[object]:

@@ -6,30 +6,61 @@ bare tensors, and for every field when the visitor or mapper wants paths.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any
 
 from burngen.backend import Device
-from burngen.containers import like
-from burngen.core import builders
-from burngen.core.builders import Builder, Rebuild, identity
-from burngen.core.foreign import is_child
+from burngen.containers import entries, like
+from burngen.core.foreign import ATOMS, is_child
 from burngen.core.guard import guard
-from burngen.core.param import add_devices
-from burngen.core.schema import Kind, schema_of, value_of
-from burngen.core.tensors import tracked_twin, twin
+from burngen.core.schema import Kind, is_module, schema_of, value_of
+from burngen.core.tensors import add_devices, devices_of, tracked_twin, twin
 from burngen.core.trail import Trail
-from burngen.core.tree import contents, copy_constant, descend
-from burngen.core.validation import check_constant, check_persistent
-from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit, map_walk
+from burngen.core.validation import check_constant, check_container, check_foreign, check_persistent
+from burngen.core.visitors import Map, Mapper, ModuleVisitor
 from burngen.tensor import Tensor
 
-M = TypeVar("M")
 _Change = Callable[[Any], Any]
 
 
-def _transform(owner: Any, name: str, child: _Change, tensor: _Change) -> Any:
+def _copied(value: Any) -> Any:
+    """`value` with containers of its own, so that no two modules share a list or a dict."""
+    if type(value) in ATOMS:
+        return value
+    if (found := entries(value)) is not None:
+        return like(value, [_copied(item) for _, item in found])
+    return set(value) if type(value) is set else value
+
+
+def contents(place: str, value: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and items of a container, or None for anything else that is no module or tensor.
+
+    Raises:
+        FieldError: `value` hides a module or tensor. `place` names it.
+    """
+    if (found := entries(value)) is None:
+        check_foreign(place, value)
+    elif type(value) is not list:
+        check_container(place, value)
+    return found
+
+
+def descend(place: str, value: Any, child: _Change, tensor: _Change) -> Any:
+    """`value` with `child` applied to each module, Param and state, and `tensor` to the rest."""
+    if type(value) is list:  # Lists of layers are common, so this saves a call for each item.
+        return [child(x) if is_module(x) else descend(place, x, child, tensor) for x in value]
+    if is_child(value):
+        return child(value)
+    if isinstance(value, Tensor):
+        return tensor(value)
+    if (found := contents(place, value)) is None:
+        return value
+    return like(value, [descend(place, item, child, tensor) for _, item in found])
+
+
+def transform(owner: Any, name: str, child: _Change, tensor: _Change) -> Any:
     """The field with `child` applied to each module, Param and state, and `tensor` to the rest."""
     value, schema = value_of(owner, name), owner.__burngen__
     if name in schema.constants:
@@ -43,25 +74,21 @@ def constant_field(owner: Any, name: str) -> Any:
     """A constant for a new module. It is checked, since `append` may have given it a parameter."""
     value = value_of(owner, name)
     check_constant(f"{owner.__burngen__.name}.{name}", value)
-    return copy_constant(value)
+    return _copied(value)
 
 
 def visit_field(owner: object, name: str, visitor: ModuleVisitor) -> None:
-    _transform(owner, name, methodcaller("visit", visitor), id)
+    transform(owner, name, methodcaller("visit", visitor), id)
 
 
 def map_field(owner: object, name: str, mapper: Mapper) -> Any:
-    walk = map_walk(mapper)
-    return _transform(owner, name, methodcaller("map", walk), lambda tensor: carried(tensor, walk))
-
-
-def rebuild_field(owner: object, name: str, walk: Rebuild) -> Any:
-    return _transform(owner, name, methodcaller("__rebuild__", walk), walk.leaf)
+    walk = Map.of(mapper)
+    return transform(owner, name, methodcaller("map", walk), partial(carried, walk._made))
 
 
 def collect_field(owner: object, name: str, found: list[Device]) -> None:
     child = methodcaller("collect_devices", found)
-    _transform(owner, name, child, lambda tensor: add_devices(tensor, found))
+    transform(owner, name, child, lambda tensor: add_devices(devices_of(tensor), found))
 
 
 def record_field(owner: object, name: str) -> Any:
@@ -87,37 +114,22 @@ def _recorded(place: str, value: Any, persistent: bool) -> Any:
     return None if only_constants else like(value, items)
 
 
-def carried(tensor: Tensor, walk: Builder) -> Tensor:
+def carried(made: dict[Any, Tensor], tensor: Tensor) -> Tensor:
     """A bare tensor for the new module: an object of its own, since `inplace` changes objects."""
-    new: Tensor = walk._made.setdefault(identity(tensor), tracked_twin(tensor))
-    return new
-
-
-def visit_with_paths(module: object, walk: Visit, names: tuple[str, ...]) -> None:
-    """Visit these fields of `module`, each between `enter_module` and `exit_module`."""
-    assert walk._trail is not None
-    along(walk._trail, module, names, methodcaller("visit", walk), id)
-
-
-def map_with_paths(module: M, walk: Map) -> M:
-    """Map the fields of `module`, each between `enter_module` and `exit_module`."""
-    assert walk._trail is not None
-    names, child = tuple(schema_of(module).by_name), methodcaller("map", walk)
-    fields = along(walk._trail, module, names, child, lambda tensor: carried(tensor, walk))
-    return builders.like(module, fields)
+    return made.setdefault(tensor, tracked_twin(tensor))
 
 
 def along(
-    trail: Trail, module: object, names: tuple[str, ...], child: _Change, tensor: _Change
+    trail: Trail, module: object, names: Iterable[str], child: _Change, tensor: _Change
 ) -> dict[str, Any]:
-    """`_transform` for these fields, telling `trail` of each step that may lead to a parameter."""
+    """`transform` for these fields, telling `trail` of each step that may lead to a parameter."""
     trail.arrive(module)
     guard(module)
     schema, fields = schema_of(module), {}
     struct = f"Struct:{type(module).__name__}"
     for name in names:
         if name in schema.constants or schema.by_name[name].kind is Kind.TENSOR:
-            fields[name] = _transform(module, name, child, tensor)
+            fields[name] = transform(module, name, child, tensor)
         else:
             step = (trail, f"{schema.name}.{name}", child, tensor)
             fields[name] = _entered(name, struct, value_of(module, name), *step)

@@ -19,14 +19,22 @@ from burngen.backend import (
     tracing,
 )
 from burngen.backend.context import context
-from burngen.core.builders import Rebuild
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
 from burngen.core.lazy import LazyTensor, Recipe, pending
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
 from burngen.core.schema import is_module
-from burngen.core.tensors import FLOAT, category, devices_of, independent, moved, seal, twin
-from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit
+from burngen.core.tensors import (
+    FLOAT,
+    add_devices,
+    category,
+    devices_of,
+    independent,
+    moved,
+    seal,
+    twin,
+)
+from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit, checked
 from burngen.errors import ArgumentError, GradientError, TraceError
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.convert import place
@@ -141,16 +149,16 @@ class Param(Tensor, Generic[T]):
 
     def visit(self, visitor: ModuleVisitor) -> None:
         walk = visitor if type(visitor) is Visit else Visit(visitor)
-        seen = walk._seen
+        seen, hooks = walk._for_leaves
         if self not in seen:
             seen.add(self)
-            walk._hooks[self._category](self.id, self._tensor)
+            hooks[self._category](self.id, self._tensor)
 
     # The next methods run once for each parameter of each traversal, so they avoid calls.
 
     def map(self, mapper: Mapper) -> Param[T]:
         walk = mapper if type(mapper) is Map else Map(mapper)
-        made = walk._params
+        made = walk._made
         if self in made:
             return made[self]  # type: ignore[no-any-return]
         old, function, calls = self._tensor, walk._function, context.require_grad_calls
@@ -165,21 +173,15 @@ class Param(Tensor, Generic[T]):
             new._tensor = old
             new._category = self._category
         else:
-            result = result if type(result) is Tensor else walk._checked(result, old)
+            result = result if type(result) is Tensor else checked(walk._user, result, old)
             if context.require_grad_calls != calls:  # The mapper decides whether this one trains.
                 new._off = 0 if result.is_require_grad else self._off | FROZEN
             new._hold(result)
         made[self] = new
         return new
 
-    def __rebuild__(self, walk: Rebuild) -> Param[T]:
-        new: Param[T] | None = walk._params.get(self)
-        if new is None:
-            new = walk._params[self] = walk._change(self)
-        return new
-
     def collect_devices(self, found: list[Device]) -> list[Device]:
-        return add_devices(self._tensor, found)
+        return add_devices(devices_of(self._tensor), found)
 
     def into_record(self) -> ParamRecord:
         record = _new(ParamRecord)
@@ -188,10 +190,10 @@ class Param(Tensor, Generic[T]):
         return record
 
     def load_record(self, record: ParamRecord) -> Param[T]:
-        new = self._like(fitted(record, self._tensor), self._off)
+        new = self._like(fitted(record._tensor, self._tensor), self._off)
         new.id = record.id
         walk = active_load.get()
-        if walk is None or (first := walk._params.setdefault(self, new)) is new:
+        if walk is None or (first := walk._made.setdefault(self, new)) is new:
             return new
         return walk.same(first, new)  # type: ignore[no-any-return]
 
@@ -297,11 +299,6 @@ def _carry(device: Device, grad: Array) -> Array:
 def _restore(id: ParamId, tensor: Tensor, off: int) -> Param:
     param: Param = Param(tensor, id=id)
     return param._with(tensor, off)
-
-
-def add_devices(tensor: Tensor, found: list[Device]) -> list[Device]:
-    found.extend(device for device in devices_of(tensor) if device not in found)
-    return found
 
 
 def describe(tensor: Tensor) -> str:

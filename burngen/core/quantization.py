@@ -5,18 +5,18 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from burngen.backend.context import context, override, restores_context
 from burngen.core import tree
 from burngen.core.ids import ParamId
 from burngen.core.param import Param
 from burngen.core.quantized_blocks import Block, Reach, extents, reaches
 from burngen.core.schema import is_module
 from burngen.core.tensors import FLOAT, category
-from burngen.core.visitors import ModuleMapper, map_walk
+from burngen.core.visitors import Map, ModuleMapper
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.tensor import QuantizedTensor, Tensor
 from burngen.tensor.quantized import quantize
@@ -33,9 +33,6 @@ class _Plan(NamedTuple):
         """The module's own tensor, since a subclass may hand on one that it has clipped."""
         own = self.tensors.get(id, [tensor])
         return next((x for x in own if x is tensor), own[0])
-
-
-_plan: ContextVar[_Plan | None] = ContextVar("plan", default=None)
 
 
 class Quantizer(ModuleMapper):
@@ -89,7 +86,7 @@ class Quantizer(ModuleMapper):
             raise ArgumentError("Quantizer: only is empty. Pass None for every weight.")
 
     def map_float(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        if (plan := _plan.get()) is None:
+        if (plan := context.quantizing) is None:
             if self._block not in (None, "auto") or self._only is not None:
                 raise ArgumentError(
                     "A Quantizer with block= or only= needs the whole module, to know its layers "
@@ -137,17 +134,15 @@ def _is_count(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
 
 
+@restores_context
 def quantized(model: Any, quantizer: Quantizer) -> Any:
     """`model` mapped by `quantizer`, which may be any mapper."""
     if not isinstance(quantizer, Quantizer):
-        return model.map(map_walk(quantizer))
+        return model.map(Map.of(quantizer))
     # A mapper is handed tensors, which two Params can share. Here each gets its own.
     model = tree.rebuild(model, lambda x: x._with(x.val()) if type(x) is Param else x)
-    token = _plan.set(quantizer._plan_for(model))
-    try:
-        return model.map(map_walk(quantizer))
-    finally:
-        _plan.reset(token)
+    with override(quantizing=quantizer._plan_for(model)):
+        return model.map(Map(quantizer))
 
 
 def _wiped_out(floats: Tensor, small: QuantizedTensor) -> float:

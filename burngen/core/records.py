@@ -66,17 +66,12 @@ def same_values(a: Tensor, b: Tensor) -> bool:
     return a.dtype == b.dtype and a.shape == b.shape and a.numpy().tobytes() == b.numpy().tobytes()
 
 
-def fitted(record: Any, like: Tensor) -> Tensor:
-    """The value of `record`, ready to replace `like`."""
-    value = record._tensor
+def fitted(value: Tensor, like: Tensor) -> Tensor:
+    """The `value` of a record, ready to replace `like`."""
     if type(value) is Tensor and type(like) is Tensor:
         new, old = value._array, like._array
         if type(new) is type(old) is _ndarray and new.dtype is old.dtype and new.shape == old.shape:
             return value
-    return fitted_tensor(value, like)
-
-
-def fitted_tensor(value: Tensor, like: Tensor) -> Tensor:
     if value.shape != like.shape:
         raise LoadingError(f"the module has shape {like.shape}, the record has {value.shape}")
     return matched(value, like)

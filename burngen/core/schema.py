@@ -167,11 +167,13 @@ class Schema:
         self.persistent = frozenset(field.name for field in fields if field.options.persistent)
         self.steps = tuple((x.name, x.kind in _DIRECT, x.kind is Kind.CONSTANT) for x in fields)
         """Each field's name, whether it holds one child or None, and whether it is immutable."""
-        self.has_only_children = not (self.constants or self.lists or self.has_own_setattr)
-        """Whether assignment has checked all that the fields can hold."""
         has_defaults = any(field.options.has_default for field in fields)
         self.plain_size = -1 if has_defaults else len(fields)
         """The number of attributes that shows all of them to be fields, or -1 if none does."""
+        self.has_only_children = not (self.constants or self.lists or self.has_own_setattr)
+        """Whether assignment has checked all that the fields can hold."""
+        self.sound_size = self.plain_size if self.has_only_children else -1
+        """The number of attributes at which a walk can save itself the call of the guard."""
 
     @cached_property
     def annotations(self) -> dict[str, Annotation]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,35 +12,27 @@ from burngen.backend import Device, is_tracer, tracing
 from burngen.backend.context import context, restores_context
 from burngen.backend.threads import Lock
 from burngen.backend.tracing import outside_trace
-from burngen.core.builders import Rebuild, identity
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
-from burngen.core.param import add_devices, describe
+from burngen.core.param import T, describe
 from burngen.core.records import ParamRecord, active_load, fitted, picklable
-from burngen.core.tensors import FLOAT, category, independent, matched, moved, seal
-from burngen.core.visitors import STATE, Mapper, ModuleVisitor, map_walk, visit_walk
+from burngen.core.tensors import (
+    FLOAT,
+    add_devices,
+    category,
+    devices_of,
+    independent,
+    matched,
+    moved,
+    seal,
+)
+from burngen.core.visitors import STATE, Map, Mapper, ModuleVisitor, Visit
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import Tensor, no_grad, where
 from burngen.tensor.dtypes import FLOAT16, DType
 from burngen.tensor.grad_mode import autocast_dtype
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    T = typing_extensions.TypeVar("T", default=Tensor)
-else:
-    T = TypeVar("T")
-
 Reduce: TypeAlias = Literal["mean"] | Callable[[Tensor, list[Tensor]], Tensor]
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        # The system reuses a finished thread's ident, so a new thread would inherit its update.
-        self.token = object()
-
-
-_thread = _Thread()
 
 
 class Cell:
@@ -104,7 +95,7 @@ class RunningState(Generic[T]):
         """The current value. If this thread holds an update, all held ones are reduced first."""
         # A thread that waited for the lock must not go on to reduce the next round's updates.
         with self._cell.lock():
-            return self._read(sync=_thread.token in self._cell.held)
+            return self._read(sync=context.thread in self._cell.held)
 
     def value_sync(self) -> Tensor:
         """The value after reducing the updates that any thread holds."""
@@ -130,10 +121,10 @@ class RunningState(Generic[T]):
             self._check(update, "RunningState.update")
         with cell.lock():
             self._before_change("Updating a RunningState")
-            if _thread.token in cell.held:
+            if context.thread in cell.held:
                 self._sync()
             cell.note_change()
-            cell.held[_thread.token] = update
+            cell.held[context.thread] = update
             if FLOAT16 in (update.dtype, source, autocast_dtype()) and category(update) == FLOAT:
                 self._leave_out_overflow(update)
 
@@ -142,12 +133,12 @@ class RunningState(Generic[T]):
         cell.offered = offered = self._combined([update])
         overflowed = spoils(previous, offered)
         if self._reduce == "mean":
-            cell.held[_thread.token] = seal(where(overflowed, previous, offered))
+            cell.held[context.thread] = seal(where(overflowed, previous, offered))
         elif is_tracer(overflowed._array):
             # No update is neutral for every reduction, so a program cannot hold this one.
             cell.value, cell.held = seal(where(overflowed, previous, self._reduced())), {}
         elif overflowed:
-            del cell.held[_thread.token]
+            del cell.held[context.thread]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -269,35 +260,28 @@ class RunningState(Generic[T]):
         return new
 
     def visit(self, visitor: ModuleVisitor) -> None:
-        walk = visit_walk(visitor)
+        walk = visitor if type(visitor) is Visit else Visit(visitor)
         if self not in walk._seen:
             walk._seen.add(self)
             walk._hooks[STATE](self.id, self._peek())
 
     def map(self, mapper: Mapper) -> RunningState[T]:
-        walk = map_walk(mapper)
-        if (key := identity(self)) not in walk._made:
-            walk._made[key] = self._with(walk.map_state(self.id, self._peek()))
-        return walk._made[key]  # type: ignore[no-any-return]
-
-    def __rebuild__(self, walk: Rebuild) -> RunningState[T]:
-        return walk.leaf(self)  # type: ignore[no-any-return]
+        walk = Map.of(mapper)
+        if self not in walk._made:
+            walk._made[self] = self._with(walk.map_state(self.id, self._peek()))
+        return walk._made[self]  # type: ignore[no-any-return]
 
     def collect_devices(self, found: list[Device]) -> list[Device]:
-        if self._device is None:
-            return add_devices(self._cell.value, found)
-        if self._device not in found:
-            found.append(self._device)
-        return found
+        return add_devices([self._device] if self._device else devices_of(self._cell.value), found)
 
     def into_record(self) -> ParamRecord:
         return ParamRecord(self.id, self._peek())
 
     def load_record(self, record: ParamRecord) -> RunningState[T]:
-        new = self._with(fitted(record, self._local(self._cell.value)))
+        new = self._with(fitted(record._tensor, self._local(self._cell.value)))
         new.id = record.id
         walk = active_load.get()
-        return new if walk is None else walk.same(walk._made.setdefault(identity(self), new), new)
+        return new if walk is None else walk.same(walk._made.setdefault(self, new), new)
 
     def __copy__(self) -> RunningState[T]:
         return self._with()

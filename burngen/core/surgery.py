@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
 from burngen.backend import Device, is_tracer, trace_level
@@ -33,24 +33,20 @@ def copied(leaf: Any) -> Any:
     return leaf._with() if isinstance(leaf, RunningState) else tracked_twin(leaf)
 
 
-def _cutter() -> Callable[[Any], Tensor]:
-    """What gives a leaf's value, cut off from `jax.grad` as a new leaf is from the tape."""
-    trace, level = context.trace, trace_level()
-    # Directly under bg.jit nothing differentiates, and an untouched array need not be copied out.
-    if level is None or (trace is not None and trace.level == level):
-        return tree.tensor_of
-    return _without_jax_grad
-
-
-def _without_jax_grad(leaf: Any) -> Tensor:
+def _cut(leaf: Any) -> Tensor:
+    """A leaf's value, cut off from `jax.grad` as a new leaf is from the tape."""
     tensor = tree.tensor_of(leaf)
-    return tensor.detach() if type(tensor) is Tensor and is_tracer(tensor._array) else tensor
+    if type(tensor) is not Tensor or not is_tracer(tensor._array):
+        return tensor
+    # Directly under bg.jit nothing differentiates, and an untouched array need not be copied out.
+    is_direct = context.trace is not None and context.trace.level == trace_level()
+    return tensor if is_direct else tensor.detach()
 
 
 def _flagging(flag: int, on: bool) -> Callable[[Any], Any]:
     """The change that sets or clears one of a Param's reasons to take no gradient."""
-    value = _cutter() if on else tree.tensor_of
-    is_eager = context.trace is None and value is tree.tensor_of
+    value = _cut if on else tree.tensor_of
+    is_eager = context.trace is None and trace_level() is None
 
     def change(leaf: Any) -> Any:
         if type(leaf) is not Param:
@@ -82,7 +78,7 @@ def with_frozen(module: M, glob: tree.Globs, *, frozen: bool) -> M:
 
     if glob == "*":  # This needs no paths, but for the error if there is nothing to choose.
         result = tree.rebuild(module, builder := Rebuild(change))
-        if builder._params:
+        if any(type(new) is Param for new in builder.made.values()):
             return result
     named = [(p, x) for p, x, _ in tree.walk(module) if type(x) in (Param, RunningState)]
     place = f"{type(module).__name__}.{'freeze' if frozen else 'unfreeze'}"
@@ -96,8 +92,7 @@ def with_value(leaf: Any, tensor: Tensor) -> Any:
 
 
 def detached(module: M) -> M:
-    cut = _cutter()
-    return tree.rebuild(module, lambda leaf: with_value(leaf, cut(leaf)))
+    return tree.rebuild(module, lambda leaf: with_value(leaf, _cut(leaf)))
 
 
 def on_device(module: M, device: Device) -> M:
@@ -112,12 +107,10 @@ def on_device(module: M, device: Device) -> M:
 
 
 def forked(module: M, device: Device) -> M:
-    cut = _cutter()
-
     def change(leaf: Any) -> Any:
         if isinstance(leaf, RunningState):
             return leaf._forked(device)
-        return with_value(leaf, moved(cut(leaf), device))
+        return with_value(leaf, moved(_cut(leaf), device))
 
     return tree.rebuild(module, change)
 
@@ -185,12 +178,9 @@ def replace(model: M, path: str, value: Any) -> M:
     `value` shares with `model` stays shared in the result, so this also wraps a layer or ties two
     parameters.
     """
-    inside = {id(x) for _, x, _ in tree.walk(model) if is_module(x) or tree.is_leaf(x)}
-    builder = Rebuild(copied)
-    result = tree.rebuild(model, builder)
-    if any(id(x) in inside for _, x, _ in tree.walk(value)):
-        value = _outside_path(model, path, value, builder)
-    assign(result, path, value)
+    result = tree.rebuild(model, builder := Rebuild(copied))
+    containing = {identity(holder) for holder, _ in _trail(model, path)}
+    assign(result, path, _tied_to_copies(value, builder, copied, containing))
     warn_if_unused("replace", keep="model = bg.")
     return result
 
@@ -204,12 +194,19 @@ def assign(model: object, path: str, value: Any) -> None:
         value = like(holder, [value if k == key else x for k, x in entries(holder) or ()])
 
 
-def _outside_path(model: object, path: str, value: Any, builder: Rebuild) -> Any:
-    """A copy of `value` that shares the result's objects, except those that will contain it."""
-    own = Rebuild(copied)
-    containing = {identity(holder) for holder, _ in _trail(model, path)}
-    own._params = builder._params
-    own._made = {key: new for key, new in builder._made.items() if key not in containing}
+def _tied_to_copies(
+    value: M, builder: Rebuild, change: Callable[[Any], Any], apart: Container[object]
+) -> M:
+    """`value`, with the copy that `builder` made in place of each part of the old model.
+
+    Such a part is meant as a tie, and beside its own copy it would be a second parameter. Other
+    leaves go through `change`. The modules whose `identity` is in `apart` get copies of their own.
+    """
+    keys = (x if type(x) is Param else identity(x) for _, x, _ in tree.walk(value))
+    if builder.made.keys().isdisjoint(keys):
+        return value
+    own = Rebuild(change)
+    own.made = {key: new for key, new in builder.made.items() if key not in apart}
     return tree.rebuild(value, own)
 
 
@@ -235,34 +232,16 @@ class _MapModules(Rebuild):
     def __init__(self, model: object, fn: Callable[[str, Any], Any]) -> None:
         super().__init__(copied)
         self._fn = fn
-        self._paths = {identity(one): path for path, one in tree.named_modules(model)}
+        self.paths = {identity(one): path for path, one in tree.named_modules(model)}
 
-    def make(self, source: M, fields: dict[str, Any], /) -> M:
-        if (key := identity(source)) not in self._made:
-            path = self._paths[key]
-            new = self._made[key] = self._fn(path, super().make(source, fields))
-            if not is_module(new):
-                raise ArgumentError(
-                    f"bg.map_modules: fn returned {type(new).__name__} for {path or 'the root'}. "
-                    "Return a module: the argument itself leaves it unchanged."
-                )
-        return self._made[key]  # type: ignore[no-any-return]
-
-    def without_originals(self, result: M) -> M:
-        """`result`, with the copy in place of each part that `fn` took from the old model.
-
-        Such a part is meant as a tie, and beside its own copy it would be a second parameter.
-        """
-        own = Rebuild(lambda leaf: leaf)
-        own._params = self._params
-        taken = [x for _, x, _ in tree.walk(result)]
-        if not any(map(self._is_original, taken)):
-            return result
-        own._made = {key: new for key, new in self._made.items() if key not in self._paths}
-        return tree.rebuild(result, own)
-
-    def _is_original(self, part: object) -> bool:
-        return part in self._params if type(part) is Param else identity(part) in self._made
+    def _module(self, old: Any) -> Any:
+        path = self.paths[identity(old)]
+        if not is_module(new := self._fn(path, super()._module(old))):
+            raise ArgumentError(
+                f"bg.map_modules: fn returned {type(new).__name__} for {path or 'the root'}. "
+                "Return a module: the argument itself leaves it unchanged."
+            )
+        return new
 
 
 def map_modules(model: M, fn: Callable[[str, Any], Any]) -> M:
@@ -275,10 +254,9 @@ def map_modules(model: M, fn: Callable[[str, Any], Any]) -> M:
     tree.check_is_module(model, "bg.map_modules")
     if not callable(fn):
         raise ArgumentError(f"bg.map_modules: expected a function (path, module), got {fn!r}.")
-    builder = _MapModules(model, fn)
-    result = builder.without_originals(tree.rebuild(model, builder))
+    result = tree.rebuild(model, builder := _MapModules(model, fn))
     warn_if_unused("map_modules", keep="model = bg.")
-    return result
+    return _tied_to_copies(result, builder, lambda leaf: leaf, builder.paths)
 
 
 def zip_map(fn: Callable[[Tensor, Tensor], Tensor], a: M, b: M) -> M:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,11 @@ def devices_of(tensor: Tensor) -> tuple[Device, ...]:
     return tuple(backend_of(array).devices_of(array))
 
 
+def add_devices(devices: Iterable[Device], found: list[Device]) -> list[Device]:
+    found.extend(device for device in devices if device not in found)
+    return found
+
+
 def _stored_array(tensor: Tensor) -> Any:
     quantized = tensor._quantized
     return tensor._array if quantized is None else quantized.values
@@ -94,8 +99,8 @@ def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor
         new, old = value._array, like._array
         if type(new) is np.ndarray and type(old) is np.ndarray and new.dtype == old.dtype:
             return value
-    if problem := dtype_problem(value, like):
-        raise DTypeError(problem)
+    if category(value) != category(like):
+        raise DTypeError(f"the module has dtype {like.dtype}, the record has {value.dtype}")
     target = device or (pending(like) or (None, None))[1]
     if pending(value) and value.dtype == like.dtype and like._quantized is None:
         found = devices_of(like)
@@ -116,13 +121,6 @@ def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor
     home = old.scale if old is not None and target is None else values
     scale = backend_of(values).put_like(quantized.scale, home)
     return QuantizedTensor.of(values, scale, like.dtype, quantized.scheme)
-
-
-def dtype_problem(value: Tensor, like: Tensor) -> str | None:
-    """Why `value` is the wrong sort of tensor to replace `like`, if it is."""
-    if category(value) == category(like):
-        return None
-    return f"the module has dtype {like.dtype}, the record has {value.dtype}"
 
 
 def _cast(array: Any, dtype: np.dtype[Any]) -> Any:

@@ -14,8 +14,6 @@ _HOOKS = ("enter_module", "exit_module")
 class PathHooks:
     """The two optional methods that visitors and mappers share."""
 
-    __slots__ = ()
-
     def enter_module(self, name: str, container_type: str, /) -> None:
         """Go into the field, position or key `name`. The names entered so far spell the path.
 

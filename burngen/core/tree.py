@@ -6,16 +6,14 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import translate
-from operator import methodcaller
 from typing import Any, TypeAlias, TypeVar
 
-from burngen.containers import entries, like
 from burngen.core.builders import Rebuild
-from burngen.core.foreign import ATOMS, is_child
+from burngen.core.nested import contents, descend
 from burngen.core.param import Param
 from burngen.core.schema import is_module
 from burngen.core.state import RunningState
-from burngen.core.validation import check_container, check_foreign, explain
+from burngen.core.validation import explain
 from burngen.errors import ArgumentError, FieldError
 from burngen.tensor import Tensor
 
@@ -35,46 +33,6 @@ def tensor_of(leaf: Leaf) -> Tensor:
     if isinstance(leaf, RunningState):
         return leaf._peek()
     return leaf.val() if isinstance(leaf, Param) else leaf
-
-
-def copy_constant(value: Any) -> Any:
-    """`value` with containers of its own, so that no two modules share a list or a dict."""
-    if type(value) in ATOMS:
-        return value
-    if (found := entries(value)) is not None:
-        return like(value, [copy_constant(item) for _, item in found])
-    return set(value) if type(value) is set else value
-
-
-def contents(place: str, value: Any) -> list[tuple[Any, Any]] | None:
-    """The keys and items of a container, or None for anything else that is no module or tensor.
-
-    Raises:
-        FieldError: `value` hides a module or tensor. `place` names it.
-    """
-    if (found := entries(value)) is None:
-        check_foreign(place, value)
-    elif type(value) is not list:
-        check_container(place, value)
-    return found
-
-
-def descend(
-    place: str, value: Any, child: Callable[[Any], Any], tensor: Callable[[Any], Any]
-) -> Any:
-    """`value` with `child` applied to each module, Param and state, and `tensor` to the rest."""
-    if type(value) is list:  # Lists of layers are common, so this saves a call for each item.
-        return [
-            child(x) if hasattr(type(x), "__rebuild__") else descend(place, x, child, tensor)
-            for x in value
-        ]
-    if is_child(value):
-        return child(value)
-    if isinstance(value, Tensor):
-        return tensor(value)
-    if (found := contents(place, value)) is None:
-        return value
-    return like(value, [descend(place, item, child, tensor) for _, item in found])
 
 
 def walk(root: Any) -> list[tuple[str, Any, bool]]:
@@ -202,7 +160,7 @@ def rebuild(root: M, change: Callable[[Any], Any] | Rebuild) -> M:
     """A copy of `root` with `change(leaf)` in place of each leaf. A tied leaf is changed once."""
     walk = change if isinstance(change, Rebuild) else Rebuild(change)
     try:
-        new: M = descend(type(root).__name__, root, methodcaller("__rebuild__", walk), walk.leaf)
+        new: M = descend(type(root).__name__, root, walk.replaced, walk.replaced)
     except (AttributeError, RecursionError) as error:
         explain(root, error)
         raise

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from burngen.containers import entries
 from burngen.core.calls import hook
 from burngen.core.classes import announce, check_no_engine, check_no_fields
-from burngen.core.foreign import find_holder
+from burngen.core.foreign import find_holder, reachable
 from burngen.core.param import Param
 from burngen.core.schema import is_module, schema_of
 from burngen.core.state import RunningState
@@ -59,8 +59,8 @@ def check_class_attribute(cls: type, name: str, value: object) -> None:
 def check_undeclared(module: object) -> None:
     """Raise if an attribute that is no field holds a parameter of its own."""
     for name, value in vars(module).items():
-        held = name not in schema_of(module).attributes and _params([value])
-        if held and held - _params([module]):
+        held = name not in schema_of(module).attributes and _params(value)
+        if held and held - _params(module):
             raise FieldError(
                 f"{type(module).__name__}.{name} holds parameters but is not a declared field, so "
                 f"they would never be trained, moved or saved. Declare it, as in `{name}: "
@@ -68,18 +68,12 @@ def check_undeclared(module: object) -> None:
             )
 
 
-def _params(roots: Iterable[object]) -> set[int]:
-    """The identities of the Params and states that fields and containers lead to."""
-    stack, seen, found = list(roots), set(), set()
-    while stack:
-        value = stack.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, Param | RunningState):
-            found.add(id(value))
-        elif is_module(value):
-            stack += map(vars(value).get, schema_of(value).holders)
-        else:
-            stack += (item for _, item in entries(value) or ())
-    return found
+def _params(root: object) -> set[object]:
+    """The Params and states that fields and containers lead to."""
+    return {x for x in reachable(root, _held) if isinstance(x, Param | RunningState)}
+
+
+def _held(value: object) -> Iterable[object]:
+    if is_module(value):
+        return map(vars(value).get, schema_of(value).holders)
+    return (item for _, item in entries(value) or ())

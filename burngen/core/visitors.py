@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from burngen.core.builders import Builder
 from burngen.core.ids import ParamId
 from burngen.core.tensors import category
 from burngen.core.trail import PathHooks, Trail
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 
-_set = object.__setattr__
-_SUFFIXES = ("float", "int", "bool", "state")
+_NAMES = {
+    "visit": ("visit_float", "visit_int", "visit_bool", "visit_state"),
+    "map": ("map_float", "map_int", "map_bool", "map_state"),
+}
 STATE = 3
 """The place of the state hook, after the three of `tensors.category`."""
 
 
 class ModuleVisitor(PathHooks):
     """Reads each tensor of a module, in field order. Override the methods that you need."""
-
-    __slots__ = ()
 
     def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
         """Take a float parameter."""
@@ -34,14 +34,12 @@ class ModuleVisitor(PathHooks):
 
     def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
         """Take a running state. By default it goes to the method for its dtype."""
-        if hook := getattr(self, f"visit_{_SUFFIXES[category(tensor)]}", None):
+        if hook := getattr(self, _NAMES["visit"][category(tensor)], None):
             hook(id, tensor)
 
 
 class ModuleMapper(PathHooks):
     """Gives a new value for each tensor of a module. By default it gives the old one."""
-
-    __slots__ = ()
 
     def map_float(self, id: ParamId, tensor: Tensor, /) -> Tensor:
         """Map a float parameter."""
@@ -57,27 +55,26 @@ class ModuleMapper(PathHooks):
 
     def map_state(self, id: ParamId, tensor: Tensor, /) -> Tensor:
         """Map a running state. By default it goes to the method for its dtype."""
-        hook = getattr(self, f"map_{_SUFFIXES[category(tensor)]}", None)
+        hook = getattr(self, _NAMES["map"][category(tensor)], None)
         return hook(id, tensor) if hook else tensor
 
 
 class ModuleVisitorMut(PathHooks):
     """Changes the tensors of a module in place."""
 
-    __slots__ = ()
-
     def visit_mut(self, id: ParamId, tensor: Tensor, /) -> None:
         """Take a parameter or running state, which `tensor.inplace(args, fn)` changes."""
 
 
 Mapper: TypeAlias = ModuleMapper | Callable[[Tensor], Tensor]
-_Hooks: TypeAlias = tuple[Callable[..., Any], ...]
+_Hooks: TypeAlias = list[Any]
 
 
 def _hooks(user: object, base: type, verb: str) -> _Hooks:
     """The four methods of a visitor or mapper, which need not subclass `base`."""
-    names = [f"{verb}_{suffix}" for suffix in _SUFFIXES]
-    if isinstance(user, type) or not any(hasattr(user, name) for name in names):
+    names = _NAMES[verb]
+    found = [getattr(user, name, None) for name in names]
+    if isinstance(user, type) or not any(found):
         raise ArgumentError(
             f"{verb}() takes an instance of a bg.{base.__name__} subclass, got {user!r}."
         )
@@ -87,16 +84,18 @@ def _hooks(user: object, base: type, verb: str) -> _Hooks:
         raise ArgumentError(
             f"{type(user).__name__}.{verb} would never be called. Name it {names[0]}."
         )
-    return tuple(getattr(user, name, None) or getattr(base, name).__get__(user) for name in names)
+    if all(found):
+        return found
+    return [getattr(user, name, None) or getattr(base, name).__get__(user) for name in names]
 
 
-class _StandIn:
-    """Lets a walk pass for the user's visitor or mapper, which a hand-written method expects.
+class _Walk:
+    """One pass of the user's visitor or mapper over a module.
 
-    The walk is handed down the tree in place of that object, so it forwards what it lacks itself.
+    It is handed down the tree in place of that object, which a hand-written method expects. So it
+    forwards each attribute that it lacks and each assignment, and sets its own through `vars`.
     """
 
-    __slots__ = ()
     _user: Any
     _hooks: _Hooks
     _trail: Trail | None
@@ -104,19 +103,11 @@ class _StandIn:
 
     __class__ = property(lambda self: type(self._user))  # For isinstance.
 
-    def _start(self, user: object, verb: str, hooks: _Hooks, root: object) -> None:
-        trail = Trail(user, verb, root) if Trail.is_wanted(user) else None
-        _set(self, "_user", user)
-        _set(self, "_trail", trail)
-        _set(self, "_hooks", tuple(map(trail.checking, hooks)) if trail else hooks)
-
-    def enter_module(self, name: str, container_type: str, /) -> None:
-        if self._trail:
-            self._trail.enter(name, container_type)
-
-    def exit_module(self, name: str, container_type: str, /) -> None:
-        if self._trail:
-            self._trail.exit(name, container_type)
+    def __init__(self, user: object, verb: str, hooks: _Hooks, root: object) -> None:
+        if trail := Trail(user, verb, root) if Trail.is_wanted(user) else None:
+            hooks = list(map(trail.checking, hooks))
+            vars(self).update(enter_module=trail.enter, exit_module=trail.exit)
+        vars(self).update(_user=user, _hooks=hooks, _trail=trail)
 
     if not TYPE_CHECKING:
 
@@ -124,83 +115,63 @@ class _StandIn:
             return getattr(object.__getattribute__(self, "_user"), name)
 
         def __setattr__(self, name, value):
-            if hasattr(type(self), name):
-                _set(self, name, value)
-            else:
-                setattr(self._user, name, value)
+            setattr(self._user, name, value)
 
 
-class Visit(_StandIn, ModuleVisitor):
-    """One pass of a visitor over a module. It remembers what it met, so a tie is met once.
+class Visit(_Walk, ModuleVisitor):
+    """One pass of a visitor. It remembers what it met, so a tie is met once.
 
     With `guards`, or for a visitor that wants paths, each module goes through the guard.
     """
 
-    __slots__ = ("_hooks", "_is_careful", "_seen", "_trail", "_user")
+    _seen: set[object]
+    # `__getattr__` slows the read of every attribute, so each module and each Param reads just one.
+    _care: Literal["paths", "guard"] | None
+    _for_leaves: tuple[set[object], _Hooks]
 
     def __init__(self, visitor: ModuleVisitor, guards: bool = False, root: object = None) -> None:
-        self._start(visitor, "visit", _hooks(visitor, ModuleVisitor, "visit"), root)
-        self._is_careful = guards or self._trail is not None
-        self._seen: set[object] = set()
-
-    def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
-        self._hooks[0](id, tensor)
-
-    def visit_int(self, id: ParamId, tensor: Tensor, /) -> None:
-        self._hooks[1](id, tensor)
-
-    def visit_bool(self, id: ParamId, tensor: Tensor, /) -> None:
-        self._hooks[2](id, tensor)
-
-    def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
-        self._hooks[STATE](id, tensor)
+        super().__init__(visitor, "visit", _hooks(visitor, ModuleVisitor, "visit"), root)
+        care = "paths" if self._trail else "guard" if guards else None
+        vars(self).update(zip(_NAMES["visit"], self._hooks, strict=True), _care=care, _seen=set())
+        vars(self).update(_for_leaves=(self._seen, self._hooks))
 
 
-class Map(_StandIn, Builder, ModuleMapper):
-    """One pass of a mapper, or of a plain function, over a module."""
+class Map(_Walk, ModuleMapper):
+    """One pass of a mapper, or of a plain function."""
 
-    __slots__ = ("_function", "_hooks", "_trail", "_user")
+    _function: Callable[[Tensor], Tensor] | None
+    _made: dict[Any, Any]
+    """The copy of each leaf, by the original. Under a module's `identity` stand its copy and the
+    module itself, since a temporary one that was freed would pass its number on to another."""
 
     def __init__(self, mapper: Mapper, root: object = None) -> None:
-        super().__init__()
-        self._function: Callable[[Tensor], Tensor] | None = None
+        function = None
         if callable(mapper) and not isinstance(mapper, type) and not hasattr(mapper, "map_float"):
-            self._function = function = mapper
-            keep = ModuleMapper().map_float
-            hooks: _Hooks = (lambda _, tensor: function(tensor), keep, keep, keep)
+            function, keep = mapper, ModuleMapper().map_float
+            hooks: _Hooks = [lambda _, tensor: mapper(tensor), keep, keep, keep]
         else:
             hooks = _hooks(mapper, ModuleMapper, "map")
-        self._start(mapper, "map", hooks, root)
+        super().__init__(mapper, "map", hooks, root)
+        methods = [partial(_mapped, mapper, hook) for hook in self._hooks]
+        vars(self).update(zip(_NAMES["map"], methods, strict=True), _function=function, _made={})
 
-    def _checked(self, result: object, old: Tensor) -> Tensor:
-        """What the mapper returned, if it is a tensor."""
-        if isinstance(result, Tensor):
-            return result
-        if hasattr(result, "shape") and hasattr(result, "dtype"):
-            return Tensor(result, device=old.device)
-        raise ArgumentError(
-            f"The mapper {self._user!r} returned {type(result).__name__} for a tensor of shape "
-            f"{old.shape}. Return a Tensor: the argument itself leaves it unchanged."
-        )
-
-    def map_float(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self._checked(self._hooks[0](id, tensor), tensor)
-
-    def map_int(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self._checked(self._hooks[1](id, tensor), tensor)
-
-    def map_bool(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self._checked(self._hooks[2](id, tensor), tensor)
-
-    def map_state(self, id: ParamId, tensor: Tensor, /) -> Tensor:
-        return self._checked(self._hooks[STATE](id, tensor), tensor)
+    @staticmethod
+    def of(mapper: Mapper) -> Map:
+        """The walk that is under way, or a new one if `mapper` is the user's own."""
+        return mapper if type(mapper) is Map else Map(mapper)
 
 
-def visit_walk(visitor: ModuleVisitor) -> Visit:
-    """The walk that is under way, or a new one if `visitor` is the user's own."""
-    return visitor if type(visitor) is Visit else Visit(visitor)
+def _mapped(mapper: Mapper, hook: Callable[..., Any], id: ParamId, tensor: Tensor) -> Tensor:
+    return checked(mapper, hook(id, tensor), tensor)
 
 
-def map_walk(mapper: Mapper) -> Map:
-    """The walk that is under way, or a new one if `mapper` is the user's own."""
-    return mapper if type(mapper) is Map else Map(mapper)
+def checked(mapper: Mapper, result: object, old: Tensor) -> Tensor:
+    """What `mapper` returned for `old`, if it is a tensor."""
+    if isinstance(result, Tensor):
+        return result
+    if hasattr(result, "shape") and hasattr(result, "dtype"):
+        return Tensor(result, device=old.device)
+    raise ArgumentError(
+        f"The mapper {mapper!r} returned {type(result).__name__} for a tensor of shape "
+        f"{old.shape}. Return a Tensor: the argument itself leaves it unchanged."
+    )

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from operator import methodcaller
 from types import FunctionType
 from typing import Any, TypeVar
 
 from burngen.core import nested
-from burngen.core.builders import identity
+from burngen.core.builders import identity, like
 from burngen.core.guard import guard
 from burngen.core.schema import schema_of
 from burngen.core.trail import Trail
@@ -42,10 +43,13 @@ def visiting(method: F) -> F:
     def visit(self: Any, visitor: ModuleVisitor) -> None:
         walk = visitor if type(visitor) is Visit else Visit(visitor)
         try:
-            if walk._is_careful:
-                if walk._trail is not None:
-                    return nested.visit_with_paths(self, walk, _covered(self, visit))
-                guard(self)
+            if care := walk._care:
+                if care == "paths" and walk._trail:
+                    child = methodcaller("visit", walk)
+                    nested.along(walk._trail, self, _covered(self, visit), child, id)
+                    return
+                if len(self.__dict__) != self.__burngen__.sound_size:
+                    guard(self)
             visit.__wrapped__(self, walk)
         except (AttributeError, RecursionError) as error:
             explain(self, error)
@@ -70,14 +74,16 @@ def mapping(method: F) -> F:
             if walk._trail is None:
                 new = map.__wrapped__(self, walk)
             else:
-                new = nested.map_with_paths(self, walk)
+                names, child = self.__burngen__.by_name, methodcaller("map", walk)
+                carry = functools.partial(nested.carried, walk._made)
+                new = like(self, nested.along(walk._trail, self, names, child, carry))
         except (AttributeError, RecursionError) as error:
             explain(self, error)
             raise
         if not len(self.__dict__) == len(new.__dict__) == self.__burngen__.plain_size:
             for name in left_out(self, new):
                 vars(new)[name] = nested.map_field(self, name, walk)
-        return walk._made.setdefault(identity(self), new)
+        return walk._made.setdefault(identity(self), (new, self))[0]
 
     return map  # type: ignore[no-any-return]
 
@@ -101,7 +107,8 @@ def recording(method: F) -> F:
 
     @wraps(method)
     def into_record(self: Any) -> Any:
-        guard(self)
+        if len(self.__dict__) != self.__burngen__.sound_size:
+            guard(self)
         try:
             return into_record.__wrapped__(self)
         except (AttributeError, RecursionError) as error:

@@ -9,15 +9,15 @@ from typing import Any
 
 from burngen.containers import entries, join, like
 from burngen.core import records
-from burngen.core.builders import Builder, identity
+from burngen.core.builders import identity
 from burngen.core.foreign import is_child
-from burngen.core.nested import carried, constant_field
+from burngen.core.nested import carried, constant_field, contents
 from burngen.core.param import Param
-from burngen.core.records import ParamRecord, Record, active_load, fitted_tensor, same_values
+from burngen.core.records import ParamRecord, Record, active_load, fitted, same_values
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import twin
-from burngen.core.tree import contents, stored, tensor_of
+from burngen.core.tree import stored, tensor_of
 from burngen.core.walks import F, left_out, wraps
 from burngen.errors import DTypeError, LoadingError
 from burngen.record.file_record import FileRecord, opened
@@ -27,17 +27,18 @@ from burngen.tensor import Tensor
 _MISFIT = "This record does not fit the module."
 
 
-class Load(Builder):
+class Load:
     """One pass of a record over a module.
 
     The pass stops at the first thing that does not fit. Leaving the outermost `with` then compares
     the two in full, so that the report is complete and success pays nothing for it.
     """
 
-    __slots__ = ("_record", "_root", "_token")
+    __slots__ = ("_made", "_record", "_root", "_token")
 
     def __init__(self, root: object, record: object) -> None:
-        super().__init__()
+        self._made: dict[Any, Any] = {}
+        """The replacement of each leaf and module, as in `Map`."""
         self._root, self._record = root, record
 
     def __enter__(self) -> Load:
@@ -77,7 +78,7 @@ def loading(method: F) -> F:
                 f"the fields {sorted(names)}. Call bg.Module.load_record(self, record), which "
                 "loads every field."
             )
-        return walk._made.setdefault(identity(self), new)
+        return walk._made.setdefault(identity(self), (new, self))[0]
 
     return load_record  # type: ignore[no-any-return]
 
@@ -120,12 +121,12 @@ def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
     if is_child(value):
         return value.load_record(record)
     if isinstance(value, Tensor) and persistent:
-        new = twin(fitted_tensor(record, value))
-        return walk.same(walk._made.setdefault(identity(value), new), new)
+        new = twin(fitted(record, value))
+        return walk.same(walk._made.setdefault(value, new), new)
     # If this raises, the report finds the same fault and names its place.
     found, surplus = None if isinstance(value, Tensor) else contents("", value), record
     if found is None:
-        loaded = carried(value, walk) if isinstance(value, Tensor) else value
+        loaded = carried(walk._made, value) if isinstance(value, Tensor) else value
     else:
         given = dict(entries(record) or ())
         items = [_load_value(item, given.pop(key, None), persistent, walk) for key, item in found]
@@ -194,7 +195,7 @@ def _report(module: Any, record: Any) -> None:
         if value is entry and isinstance(leaf, Param | RunningState):
             problems.append(f"{path}: expected the record of a parameter, got a bare Tensor")
         try:
-            fitted_tensor(value, tensor_of(leaf))
+            fitted(value, tensor_of(leaf))
         except (LoadingError, DTypeError) as error:
             problems.append(f"{path}: {error}")
         first, known = ties.setdefault(identity(leaf), (path, value))

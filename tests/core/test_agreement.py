@@ -193,7 +193,7 @@ def test_a_subclass_of_a_copy_keeps_its_own_fields(zoo):
     assert [path for path, _ in model.valid().named_params()] == ["weight", "extra"]
 
 
-@pytest.mark.parametrize("name", ["__children__", "__rebuild__"])
+@pytest.mark.parametrize("name", ["__children__"])
 def test_the_private_members_cannot_be_overridden(name):
     message = rf"Own\.{name} cannot be overridden"
     with pytest.raises(DefinitionError, match=message):

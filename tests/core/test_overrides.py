@@ -207,3 +207,20 @@ def test_a_bases_load_record_may_not_leave_out_a_new_field():
 
     with pytest.raises(bg.LoadingError, match=r"does not know the fields \['extra'\]"):
         Wider().load_record(Wider().into_record())
+
+
+def test_temporary_modules_of_a_hand_written_method_are_not_taken_for_ties():
+    @module
+    class Unwrapping(Module):
+        inner: nn.Linear
+
+        def map(self, mapper):
+            return self.inner.train().map(mapper)
+
+        def load_record(self, record):
+            return nn.Linear(1, 1).load_record(record.inner)
+
+    model = nn.Sequential(*(Unwrapping(nn.Linear(1, 1)) for _ in range(200)))
+    expected = [param.id for _, param in model.named_params()]
+    for new in (model.map(lambda x: x), model.load_record(model.into_record())):
+        assert [param.id for _, param in new.named_params()] == expected
