@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from burngen.record.arrays import NDArray
 from burngen.record.layouts import LayoutName, Stated
 
 
-class _Origin(NamedTuple):
+@dataclass(slots=True)
+class _Origin:
     """What an array's source stated, and its names there, of which a tie has several."""
 
     stated: Stated

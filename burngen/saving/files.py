@@ -29,7 +29,7 @@ from burngen.record.outline import Outline, Slot, as_stored
 from burngen.record.recorders import Recorder, choices_of, destination
 from burngen.record.state_dict import StateDict, recalled, remembering
 from burngen.record.stored import Stored
-from burngen.record.tree import BURN_0_18, Template, Tree, Version
+from burngen.record.tree import Template, Tree, Version
 from burngen.record.tree import leaves as tree_leaves
 from burngen.record.writing import Writable, save
 from burngen.saving.fitting import Fitting, Offer, Options, chosen
@@ -105,14 +105,16 @@ def decoded(
     options: Options,
 ) -> tuple[Any, Fitting]:
     """The module's record with a file's ids and values, and the fitting, which may have to warn."""
-    outline = Outline(module)
+    outline = None
 
     def template(burn: Version) -> Tree:
-        return outline.tree if burn == BURN_0_18 else Outline(module, outline.record, burn).tree
+        nonlocal outline
+        outline = Outline(module, burn=burn)
+        return outline.tree
 
     try:
         with opener(template) as contents:
-            offer = _offer(contents, layout)
+            outline, offer = outline or Outline(module), _offer(contents, layout)
             fitting = Fitting(module, outline.slots, outline.variants, offer, options)
             return outline.record_with(fitting.values()), fitting
     except Misfit as error:

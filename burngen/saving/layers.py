@@ -16,7 +16,6 @@ import inspect
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -133,10 +132,11 @@ def _parent(prefix: str) -> str:
 
 
 def _by_prefix(paths: Collection[str]) -> dict[str, list[str]]:
-    below = defaultdict(list)
+    below = defaultdict(list, {"": list(paths)} if paths else {})
     for path in paths:
-        for prefix in accumulate((f"{segment}." for segment in path.split(".")), initial=""):
-            below[prefix].append(path)
+        prefix = ""
+        for segment in path.split("."):
+            below[prefix := f"{prefix}{segment}."].append(path)
     return below
 
 
@@ -187,7 +187,7 @@ def is_built_in(source: object) -> bool:
 def _built_in_base(value: object) -> Any:
     """The built-in layer that `value` is one of, if any. The root of all modules is no layer."""
     for base in type(value).__mro__:
-        if is_built_in(base) and hasattr(base.__base__, "__burngen__"):
+        if hasattr(base.__base__, "__burngen__") and is_built_in(base):
             return base
     return None
 

@@ -80,5 +80,6 @@ def test_more_axes_than_a_reader_takes_are_not_saved(format):
 
 @pytest.mark.parametrize("action", ["save_file", "load_file"])
 def test_nesting_past_pythons_own_limit_is_a_clear_error(action):
+    file = io.BytesIO(encoded(nested(1), "mpk"))
     with pytest.raises(bg.BurngenError, match=r"nests? .*deep"):
-        getattr(nested(260), action)(io.BytesIO())
+        getattr(nested(260), action)(file)
