@@ -3,20 +3,34 @@
 Files that `burngen gen` wrote import this module. Hand-written code has no need of it.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
+from collections.abc import Mapping
+from collections.abc import Sequence as Sequence
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import Any as Any
+from typing import Self as Self
 
 from burngen.backend import Device
 from burngen.base import Module
-from burngen.configs.fields import ConfigReader, config_to_dict
-from burngen.core.builders import like
-from burngen.core.nested import collect_field, map_field, record_field, visit_field
-from burngen.core.records import ParamRecord, Record
+from burngen.configs.fields import ConfigReader as ConfigReader
+from burngen.configs.fields import config_to_dict as config_to_dict
+from burngen.core.builders import like as like
+from burngen.core.nested import collect_field as collect_field
+from burngen.core.nested import map_field as map_field
+from burngen.core.nested import record_field as record_field
+from burngen.core.nested import visit_field as visit_field
+from burngen.core.records import ParamRecord as ParamRecord
+from burngen.core.records import Record as Record
 from burngen.core.schema import Kind
-from burngen.core.visitors import Mapper, ModuleVisitor
-from burngen.core.walks import mapping, recording, visiting
-from burngen.saving.loading import load_child, load_field, load_list, loading
-from burngen.tensor import Tensor
+from burngen.core.visitors import Mapper as Mapper
+from burngen.core.visitors import ModuleVisitor as ModuleVisitor
+from burngen.core.walks import mapping as mapping
+from burngen.core.walks import recording as recording
+from burngen.core.walks import visiting as visiting
+from burngen.saving.loading import load_child as load_child
+from burngen.saving.loading import load_field as load_field
+from burngen.saving.loading import load_list as load_list
+from burngen.saving.loading import loading as loading
+from burngen.tensor import Tensor as Tensor
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -26,43 +40,6 @@ else:
     from typing import TypeVar
 
     _T = TypeVar("_T")
-
-__all__ = [
-    "Any",
-    "AnyJson",
-    "BareTensor",
-    "Child",
-    "ChildList",
-    "ConfigReader",
-    "Constant",
-    "Devices",
-    "Json",
-    "Mapper",
-    "ModuleVisitor",
-    "MutableConstant",
-    "Nested",
-    "OptionalChild",
-    "ParamRecord",
-    "Record",
-    "Self",
-    "Sequence",
-    "Tensor",
-    "TypedRecord",
-    "collect_field",
-    "config_to_dict",
-    "like",
-    "load_child",
-    "load_field",
-    "load_list",
-    "loading",
-    "map_field",
-    "mapping",
-    "names",
-    "record_field",
-    "recording",
-    "visit_field",
-    "visiting",
-]
 
 AnyJson: TypeAlias = Mapping[str, Any]
 Json: TypeAlias = dict[str, Any]

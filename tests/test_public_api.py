@@ -3,6 +3,7 @@
 After a deliberate change, rewrite the list: `python -m tests.test_public_api`.
 """
 
+import ast
 import importlib
 import inspect
 import re
@@ -59,12 +60,26 @@ def members(cls, public):
             yield name + text
 
 
+def exported(module):
+    """Its `__all__`, or else what it imports as itself or defines, as type checkers have it."""
+    if hasattr(module, "__all__"):
+        return module.__all__
+    names = []
+    for node in ast.parse(inspect.getsource(module)).body:
+        match node:
+            case ast.ImportFrom(names=[ast.alias(name, renamed)]) if name == renamed:
+                names.append(name)
+            case ast.AnnAssign(ast.Name(name)) | ast.ClassDef(name) | ast.FunctionDef(name):
+                names += [] if name.startswith("_") else [name]
+    return names
+
+
 def listing():
     values = {
         f"{package}.{name}": getattr(module, name)
         for package in PACKAGES
         for module in [importlib.import_module(package)]
-        for name in sorted(module.__all__)
+        for name in sorted(exported(module))
     }
     public = [value for value in values.values() if isinstance(value, type) and is_ours(value)]
     seen = {}
@@ -89,7 +104,7 @@ def test_names_and_signatures_are_as_listed():
 
 @pytest.mark.parametrize("package", PACKAGES)
 def test_all_names_each_thing_once(package):
-    names = importlib.import_module(package).__all__
+    names = exported(importlib.import_module(package))
     assert len(names) == len(set(names))
     assert [name for name in names if re.match("_[^_]", name)] == []
 
