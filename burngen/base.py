@@ -27,7 +27,6 @@ from burngen.core.builders import like
 from burngen.core.calls import Hook
 from burngen.core.classes import announce, watch_classes
 from burngen.core.forward_errors import name_the_layer
-from burngen.core.guard import guard
 from burngen.core.ids import ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import Param
@@ -157,17 +156,6 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         """
         names = self.__burngen__.by_name
         return like(self, {name: load_field(self, name, getattr(record, name)) for name in names})
-
-    # The library lists what the fields hold through the next one, which nobody may override.
-    # It runs for each module in each `bg.jit` call, so `value_of` is written out.
-
-    def __children__(self) -> dict[str, Any]:
-        """The fields that can hold tensors, by name."""
-        guard(self)
-        own, children = self.__dict__, {}
-        for name in self.__burngen__.holders:
-            children[name] = own[name] if name in own else getattr(self, name)
-        return children
 
     def visit_mut(self, visitor: ModuleVisitorMut) -> None:
         """Let `visitor` change each parameter and running state in place, all or nothing."""

@@ -13,8 +13,6 @@ from typing import Any
 from burngen.errors import DefinitionError
 
 OF_THE_CLASS = ("ClassVar", "TypeAlias")
-ENGINE = ("__children__",)
-"""The methods of `Module` through which every operation by path goes down the tree."""
 _MARKERS: dict[str, object] = {
     "ClassVar": typing.ClassVar,
     "TypeAlias": typing.TypeAlias,
@@ -81,17 +79,6 @@ def refuse_subclass(cls: type, base: str) -> None:
         f"{cls.__name__} cannot subclass {base}: every method of a module makes plain ones, so its "
         f"class and attributes would be lost. Write a @module class with a {base} as a field."
     )
-
-
-def check_no_engine(cls: type) -> None:
-    """Raise if `cls` overrides one of those methods."""
-    for name in ENGINE:
-        if name in vars(cls):
-            raise engine_error(cls.__name__, name)
-
-
-def engine_error(owner: str, name: str) -> DefinitionError:
-    return DefinitionError(f"{owner}.{name} cannot be overridden. Remove the method.")
 
 
 def check_no_fields(cls: type) -> None:

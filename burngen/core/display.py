@@ -21,6 +21,7 @@ from burngen.core.param import Param, describe
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import FLOAT, category
+from burngen.core.tree import holders
 from burngen.errors import BurngenError
 from burngen.tensor import Tensor
 
@@ -102,7 +103,7 @@ def _fields(module: Any) -> tuple[list[tuple[str, Any]], str]:
     assigned = [k for k in schema_of(module).by_name if k in vars(module) or hasattr(module, k)]
     fields = {name: value_of(module, name) for name in assigned}
     try:
-        children = module.__children__()
+        children = holders(module)
     except (BurngenError, AttributeError):
         children = fields  # A debugger must be able to show a module that is half built or unsound.
     inner = {name: value for name, value in children.items() if find_holder(value) is not None}

@@ -127,7 +127,7 @@ def _no_weights(layer: Any, is_selecting: bool) -> list[Param]:
     is_built_in = type(layer).__module__.startswith("burngen.nn.")
     if not (getattr(type(layer), "_is_adapter", False) or (is_built_in and not is_selecting)):
         return []
-    return [x for name, x in layer.__children__().items() if type(x) is Param and name != "weight"]
+    return [x for name, x in tree.holders(layer).items() if type(x) is Param and name != "weight"]
 
 
 def _is_count(value: object) -> bool:

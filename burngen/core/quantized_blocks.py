@@ -7,6 +7,7 @@ import numpy as np
 
 from burngen.backend.protocol import Shape
 from burngen.core.param import Param
+from burngen.core.tree import holders
 from burngen.tensor import Tensor
 from burngen.tensor.schemes import peaks
 
@@ -23,7 +24,7 @@ def reaches(layers: list[Any]) -> dict[Tensor, Reach]:
     found: dict[Tensor, Reach] = {}
     for layer in layers:
         axes = getattr(type(layer), "_input_axes", None)
-        weight = layer.__children__().get("weight") if axes else None
+        weight = holders(layer).get("weight") if axes else None
         if not axes or type(weight) is not Param or weight.ndim < -min(axes):
             continue
         own = {axis: weight.shape[axis] for axis in axes}

@@ -9,6 +9,7 @@ from fnmatch import translate
 from typing import Any, TypeAlias, TypeVar
 
 from burngen.core.builders import Rebuild
+from burngen.core.guard import guard
 from burngen.core.nested import contents, descend
 from burngen.core.param import Param
 from burngen.core.schema import is_module
@@ -35,6 +36,19 @@ def tensor_of(leaf: Leaf) -> Tensor:
     return leaf.val() if isinstance(leaf, Param) else leaf
 
 
+def holders(module: Any) -> dict[str, Any]:
+    """The fields of `module` that can hold tensors, by name.
+
+    It runs for each module in each `bg.jit` call, so it avoids calls.
+    """
+    own, schema, found = module.__dict__, module.__burngen__, {}
+    if len(own) != schema.sound_size:
+        guard(module)
+    for name in schema.holders:
+        found[name] = own[name] if name in own else getattr(module, name)
+    return found
+
+
 def walk(root: Any) -> list[tuple[str, Any, bool]]:
     """Every `(path, value, persistent)` in `root`, parents first, starting with `root` itself.
 
@@ -58,7 +72,7 @@ def _below(root: str, prefix: str, value: Any, persistent: bool, found: list[Any
     """
     schema = getattr(type(value), "__burngen__", None)
     if schema is not None:
-        inner, kept, persistent = value.__children__().items(), schema.persistent, False
+        inner, kept, persistent = holders(value).items(), schema.persistent, False
     else:
         inner, kept = contents(f"{root}.{prefix}"[:-1], value) or (), ()
     for key, item in inner:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from burngen.containers import entries
 from burngen.core.calls import hook
-from burngen.core.classes import announce, check_no_engine, check_no_fields
+from burngen.core.classes import announce, check_no_fields
 from burngen.core.foreign import find_holder, reachable
 from burngen.core.param import Param
 from burngen.core.schema import is_module, schema_of
@@ -27,7 +27,6 @@ def check_decorated(cls: type) -> None:
         if "__burngen__" not in vars(base):
             if hasattr(base, "__burngen__"):
                 check_no_fields(base)
-            check_no_engine(base)
             for name, value in vars(base).items():
                 check_class_attribute(base, name, value)
         elif missed := [name for name in schema_of(base).by_name if name not in fields]:

@@ -73,8 +73,8 @@ _Hooks: TypeAlias = list[Any]
 def _hooks(user: object, base: type, verb: str) -> _Hooks:
     """The four methods of a visitor or mapper, which need not subclass `base`."""
     names = _NAMES[verb]
-    found = [getattr(user, name, None) for name in names]
-    if isinstance(user, type) or not any(found):
+    found = {name: getattr(user, name, None) for name in names}
+    if isinstance(user, type) or not any(found.values()):
         raise ArgumentError(
             f"{verb}() takes an instance of a bg.{base.__name__} subclass, got {user!r}."
         )
@@ -84,9 +84,7 @@ def _hooks(user: object, base: type, verb: str) -> _Hooks:
         raise ArgumentError(
             f"{type(user).__name__}.{verb} would never be called. Name it {names[0]}."
         )
-    if all(found):
-        return found
-    return [getattr(user, name, None) or getattr(base, name).__get__(user) for name in names]
+    return [own or getattr(base, name).__get__(user) for name, own in found.items()]
 
 
 class _Walk:

@@ -10,7 +10,7 @@ from dataclasses import MISSING
 from typing import Any
 
 from burngen.base import RESERVED
-from burngen.core.classes import ENGINE, check_no_engine, check_no_fields, declared, marker
+from burngen.core.classes import check_no_fields, declared, marker
 from burngen.core.schema import (
     Annotation,
     Field,
@@ -72,7 +72,6 @@ def _check_class(cls: type) -> None:
             f"{cls.__name__} cannot be a module, because it {cause}. Make it a plain class, and "
             "keep containers in its fields."
         )
-    check_no_engine(cls)
     for base in cls.__mro__[1:]:
         if hasattr(base, "__burngen__") and "__burngen_body__" not in vars(base):
             check_no_fields(base)
@@ -81,7 +80,7 @@ def _check_class(cls: type) -> None:
 def _field(cls: type, name: str, annotation: Annotation, options: Options) -> Field:
     """Classify one annotated name of `cls`."""
     owner = cls.__name__
-    if name in RESERVED or name in (*ENGINE, "__burngen__", "__inference__", "_bg"):
+    if name in RESERVED or name in ("__burngen__", "__inference__", "_bg"):
         raise DefinitionError(
             f"{owner}.{name} has the name of a Module method, which it would hide. "
             f"Rename the field, for example to {name.strip('_')}_."

@@ -7,6 +7,7 @@ from typing import Any
 
 from burngen import containers
 from burngen.core.schema import is_module, schema_of
+from burngen.core.tree import holders
 from burngen.tensor import Tensor
 
 
@@ -15,7 +16,7 @@ def fields_of(item: Any) -> dict[str, Any] | None:
     if isinstance(item, type) or not is_module(item):
         return None if (found := containers.fields(item)) is None else dict(found)
     # What a module holds may differ from its attribute: a LoRA layer's `weight` is computed.
-    held, names = item.__children__(), schema_of(item).by_name
+    held, names = holders(item), schema_of(item).by_name
     return {name: held[name] if name in held else getattr(item, name, None) for name in names}
 
 

@@ -105,7 +105,7 @@ def _calls(outputs: list[Any]) -> str:
 
 def _shape(output: Any) -> str:
     if is_module(output):
-        output = output.__children__()
+        output = tree.holders(output)
     if (found := entries(output)) is not None:
         return f"({', '.join(_shape(item) for _, item in found)})"
     if isinstance(shape := getattr(output, "shape", None), tuple):

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from burngen.containers import entries, join
 from burngen.core.schema import is_module, schema_of
 from burngen.core.torch_names import TorchName
-from burngen.core.tree import is_leaf, matches, suggest
+from burngen.core.tree import holders, is_leaf, matches, suggest
 from burngen.errors import ArgumentError, DefinitionError
 from burngen.record.layouts import Layout, LayoutName, Stated
 from burngen.record.outline import Slot, as_stored
@@ -147,7 +147,7 @@ def _torch_spellings(
     if is_leaf(value):
         return {path: [Spelling(head)]}
     has_fields = is_module(value)
-    inner = value.__children__().items() if has_fields else entries(value) or []
+    inner = holders(value).items() if has_fields else entries(value) or []
     found = {join(path, _ANY): [Spelling((*head, _ANY))]} if marked else {}
     renumbers = isinstance(value, list | tuple) and all(item is not None for item in value)
     for key, child in inner:

@@ -17,7 +17,7 @@ from typing import Any
 import libcst as cst
 
 from burngen.base import Module
-from burngen.core.classes import ENGINE, OF_THE_CLASS, marker
+from burngen.core.classes import OF_THE_CLASS, marker
 from burngen.core.schema import Annotation, Options, Schema, schema_of
 from burngen.derive.config_class import config, read_config
 from burngen.derive.constructor import make_constructor, needs_constructor
@@ -33,7 +33,7 @@ from burngen.static.scopes import Binding, Class, Point, name_of
 from burngen.static.source import Source, SourceError, fault
 from burngen.static.values import Opaque, alternatives
 
-_SPECIAL = ("__init__", "__post_init__", *ENGINE)
+_SPECIAL = ("__init__", "__post_init__")
 
 
 class _Module:

@@ -159,7 +159,7 @@ class Flattener:
     def _module(self, module: Any) -> Skeleton:
         inner = [
             self._param(value) if type(value) is Param else self._any(value, False)
-            for value in module.__children__().values()
+            for value in tree.holders(module).values()
         ]
         names = module.__burngen__.constants
         fixed = tuple([self._any(getattr(module, name), False) for name in names]) if names else ()

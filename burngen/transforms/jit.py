@@ -15,6 +15,7 @@ from burngen.backend.registry import is_jax_array
 from burngen.backend.threads import Lock
 from burngen.core import Param, RunningState
 from burngen.core.schema import is_module
+from burngen.core.tree import holders
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.optim import GradientsParams
 from burngen.tensor import Tensor
@@ -173,7 +174,7 @@ def first_backend(values: list[Any]) -> str | None:
             continue
         seen.add(id(value))
         if is_module(value):
-            pending += reversed(value.__children__().values())
+            pending += reversed(holders(value).values())
         elif type(value) is list:  # The usual container, without the cost of its keys.
             pending += reversed(value)
         elif isinstance(value, GradientsParams):

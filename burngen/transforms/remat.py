@@ -16,6 +16,7 @@ from burngen.backend import Array, is_tracer
 from burngen.backend.context import override, restores_context
 from burngen.containers import children
 from burngen.core.schema import is_module
+from burngen.core.tree import holders
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 from burngen.tensor.tape import Node, Recorded, Rule, Values, next_id, upstream
@@ -60,7 +61,7 @@ def _nodes_in(value: Any, seen: set[int]) -> Iterator[Node | None]:
     if id(value) in seen:
         return
     seen.add(id(value))
-    for _, item in value.__children__().items() if is_module(value) else children(value) or ():
+    for _, item in holders(value).items() if is_module(value) else children(value) or ():
         yield from _nodes_in(item, seen)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import burngen as bg
 from burngen import Module, Param, RunningState, Tensor, module, nn, optim
-from burngen.errors import DefinitionError, FieldError
+from burngen.errors import FieldError
 from tests.core.helpers import disguised, ids, leaf
 
 
@@ -191,15 +191,6 @@ def test_a_subclass_of_a_copy_keeps_its_own_fields(zoo):
 
     model = Wider(Param(1.0), None, Param(2.0))
     assert [path for path, _ in model.valid().named_params()] == ["weight", "extra"]
-
-
-@pytest.mark.parametrize("name", ["__children__"])
-def test_the_private_members_cannot_be_overridden(name):
-    message = rf"Own\.{name} cannot be overridden"
-    with pytest.raises(DefinitionError, match=message):
-        module(type("Own", (Module,), {name: lambda self: {}}))
-    with pytest.raises(DefinitionError, match=message):
-        type("Own", (nn.Relu,), {name: lambda self: {}})()
 
 
 def test_nesting_past_the_stack_is_a_clear_error():

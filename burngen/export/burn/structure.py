@@ -68,7 +68,7 @@ class Structure:
         self._homes = _homes(model)
         self._places: dict[tuple[type, str, int], list[str]] = {}
         for path, module in tree.named_modules(model):
-            for key, held in module.__children__().items():
+            for key, held in tree.holders(module).items():
                 place = type(module), key, id(held)
                 self._places.setdefault(place, []).append(join(path, key))
         self.root = self._part("", model, None, "")
