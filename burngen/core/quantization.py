@@ -14,7 +14,7 @@ from burngen.core import tree
 from burngen.core.ids import ParamId
 from burngen.core.param import Param
 from burngen.core.quantized_blocks import Block, Reach, extents, reaches
-from burngen.core.schema import is_module
+from burngen.core.schema import is_built_in, is_module
 from burngen.core.tensors import FLOAT, category
 from burngen.core.visitors import Map, ModuleMapper
 from burngen.errors import ArgumentError, BurngenWarning
@@ -124,8 +124,8 @@ class Quantizer(ModuleMapper):
 
 def _no_weights(layer: Any, is_selecting: bool) -> list[Param]:
     """An adapter's matrices, and by default a built-in layer's vectors, even in a stack."""
-    is_built_in = type(layer).__module__.startswith("burngen.nn.")
-    if not (getattr(type(layer), "_is_adapter", False) or (is_built_in and not is_selecting)):
+    is_adapter = getattr(type(layer), "_is_adapter", False)
+    if not (is_adapter or (is_built_in(type(layer)) and not is_selecting)):
         return []
     return [x for name, x in tree.holders(layer).items() if type(x) is Param and name != "weight"]
 

@@ -186,6 +186,11 @@ def is_module(value: object) -> bool:
     return hasattr(type(value), "__burngen__")
 
 
+def is_built_in(source: object) -> bool:
+    """Whether burngen itself defines this class or function."""
+    return str(getattr(source, "__module__", "")).startswith("burngen.")
+
+
 def schema_of(module: object) -> Schema:
     """The schema of a module, or of a module class."""
     schema: Schema = module.__burngen__  # type: ignore[attr-defined]

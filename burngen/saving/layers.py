@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from burngen.core import tree
-from burngen.core.schema import schema_of, value_of
+from burngen.core.schema import is_built_in, schema_of, value_of
 
 # What files call the built-in functions that have a layer.
 _FUNCTIONS = {
@@ -177,11 +177,6 @@ def _members(prefix: str, lengths: dict[str, int]) -> Iterator[str]:
     for position in range(lengths.pop(prefix)):
         path = f"{prefix}layers.{position}"
         yield from _members(f"{path}.", lengths) if f"{path}." in lengths else [path]
-
-
-def is_built_in(source: object) -> bool:
-    """Whether burngen itself defines this class or function."""
-    return str(getattr(source, "__module__", "")).startswith("burngen.")
 
 
 def _built_in_base(value: object) -> Any:
