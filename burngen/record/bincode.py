@@ -232,13 +232,14 @@ def write(file: BinaryIO, metadata: Mapping[str, str], item: Tree) -> None:
 
 
 def _emit(file: BinaryIO, node: Tree, version: Version) -> None:
-    if isinstance(node, int | None):
-        file.write(_varint(node or 0))
-    elif isinstance(node, bytes | memoryview):
-        file.write(node)
-    else:
-        for part in _parts(node, version):
-            _emit(file, part, version)
+    match node:
+        case None | int():
+            file.write(_varint(node or 0))
+        case bytes() | memoryview():
+            file.write(node)
+        case _:
+            for part in _parts(node, version):
+                _emit(file, part, version)
 
 
 def _parts(node: Tree, version: Version) -> Iterable[Tree]:

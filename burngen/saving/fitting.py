@@ -156,7 +156,7 @@ class Fitting:
         """The id and tensor for each path that fits. Raises the report if the load is strict."""
         self._raise_if(self._strict)
         every = [match for _, found in self._matches for match in found]
-        if square := [match.slot.path for match in every if self._is_undecided(match)]:
+        if self._offer.unknown and (square := self._square_and_unknown(every)):
             raise LoadingError(
                 f"{self._offer.name} does not tell the layout of arrays that were assigned or "
                 f"merged into it. Square weights fit either way: {plain(', '.join(square))}. Pass "
@@ -173,9 +173,12 @@ class Fitting:
         values: Values = {}
         for tie, found in self._matches:
             try:
-                values |= dict.fromkeys((slot.path for slot in tie), self._value(found))
+                value = self._value(found)
             except DTypeError as error:
                 self._problems.append(f"{found[0].slot.path}: {error}")
+            else:
+                for slot in tie:
+                    values[slot.path] = value
         self._raise_if(self._strict)
         return values
 
@@ -201,16 +204,19 @@ class Fitting:
 
     def _renamed(self) -> dict[str, str]:
         """Each tensor's name in the file, by the name that it is loaded under."""
+        origins = {self._rename(name): name for name in self._offer.tensors}
+        if len(origins) == len(self._offer.tensors):
+            return origins
         sources = defaultdict(list)
         for name in self._offer.tensors:
             sources[self._rename(name)].append(name)
         for new, names in sources.items():
-            if names[1:] and (kept := [name for name in names if not self._ignored(name)]):
-                names[:] = kept
-                if kept[1:]:
-                    self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
+            kept = [name for name in names if not self._ignored(name)] or names[:1]
+            if len(kept) > 1:
+                self._problems.append(f"{plain(new)}: renamed from {plain(' and '.join(kept))}")
+            origins[new] = kept[0]
         self._raise_if(True, "Change rename= so that no two names collide, or ignore= one of them.")
-        return {new: names[0] for new, names in sources.items()}
+        return origins
 
     def _renumbered(self, origins: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         if self._offer.layout == "burn" or origins.keys() == self._preferred():
@@ -333,12 +339,14 @@ class Fitting:
             tensor = replace(rows, id=ids.get(option.part))
         return _Match(slot, tensor, option)
 
-    def _is_undecided(self, match: _Match) -> bool:
-        """Whether an array that may be in either layout is a square weight."""
-        option, tensor = match.option, match.tensor
-        if self._origins[option.name] not in self._offer.unknown or option.parts > 1:
-            return False
-        return option.transpose and tensor.size > 1 and tensor.shape == tensor.shape[::-1]
+    def _square_and_unknown(self, every: list[_Match]) -> list[str]:
+        return [
+            match.slot.path
+            for match in every
+            if self._origins[match.option.name] in self._offer.unknown
+            if match.option.transpose and match.option.parts == 1 and match.tensor.size > 1
+            if match.tensor.shape == match.tensor.shape[::-1]
+        ]
 
     def _hanging_on_a_guess(self, every: list[_Match]) -> list[str]:
         """The weights that the other layout would transpose, unless a tensor rules that one out."""
