@@ -29,7 +29,7 @@ def serve(package: str) -> Callable[[str], Any]:
         @property
         def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
             """So that `vars`, `dir` and Python's "Did you mean" see every name."""
-            for name in homes.keys() - namespace.keys():
+            for name in sorted(homes.keys() - namespace.keys()):
                 load(name)
             return namespace
 
