@@ -97,6 +97,8 @@ class Context(threading.local):
     """The trace of `bg.jit` or `bg.scan` that it is in."""
     listeners: tuple[Any, ...] = ()
     """Those who see each call of a module: `bg.capture`, `bg.summary` and an export."""
+    loaded: Any = None
+    """Within `load_record`, which has no argument for it, the replacement of each part so far."""
     quantizing: Any = None
     """What `quantize_weights` has read from the module for its `Quantizer`."""
     recording: Any = None
@@ -105,6 +107,9 @@ class Context(threading.local):
     def __init__(self) -> None:
         self.thread = object()
         """A key for the thread. Its ident would not do: the system reuses a finished thread's."""
+
+    def __reduce__(self) -> str:
+        return "context"  # cloudpickle sends a generated method with the globals that it reads.
 
 
 context = Context()

@@ -22,7 +22,7 @@ from burngen.backend.context import context
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
 from burngen.core.lazy import LazyTensor, Recipe, pending
-from burngen.core.records import ParamRecord, active_load, fitted, picklable
+from burngen.core.records import ParamRecord, first_loaded, fitted, picklable
 from burngen.core.schema import is_module
 from burngen.core.tensors import (
     FLOAT,
@@ -192,10 +192,9 @@ class Param(Tensor, Generic[T]):
     def load_record(self, record: ParamRecord) -> Param[T]:
         new = self._like(fitted(record._tensor, self._tensor), self._off)
         new.id = record.id
-        walk = active_load.get()
-        if walk is None or (first := walk._made.setdefault(self, new)) is new:
+        if (made := context.loaded) is None or made.setdefault(self, new) is new:
             return new
-        return walk.same(first, new)  # type: ignore[no-any-return]
+        return first_loaded(self, new, Param.val)
 
     def _hold(self, tensor: Tensor) -> None:
         self._category = kind = category(tensor)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from burngen.backend.context import context
 from burngen.core.ids import ParamId
 from burngen.core.tensors import matched, twin
 from burngen.errors import LoadingError
 from burngen.tensor import Tensor
 
+L = TypeVar("L")
+MISFIT = "This record does not fit the module."
 _ndarray = np.ndarray
 
 
@@ -77,5 +80,9 @@ def fitted(value: Tensor, like: Tensor) -> Tensor:
     return matched(value, like)
 
 
-# `load_record` has no argument to pass its walk in, and users may write that method themselves.
-active_load: ContextVar[Any] = ContextVar("active_load", default=None)
+def first_loaded(old: object, new: L, value: Callable[[L], Tensor]) -> L:
+    """The first replacement of the leaf `old` in this load. A tie's paths must agree in `value`."""
+    first: L = new if context.loaded is None else context.loaded.setdefault(old, new)
+    if first is not new and not same_values(value(first), value(new)):
+        raise LoadingError(MISFIT)
+    return first

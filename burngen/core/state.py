@@ -15,7 +15,7 @@ from burngen.backend.tracing import outside_trace
 from burngen.core.classes import refuse_subclass
 from burngen.core.ids import ParamId
 from burngen.core.param import T, describe
-from burngen.core.records import ParamRecord, active_load, fitted, picklable
+from burngen.core.records import ParamRecord, first_loaded, fitted, picklable
 from burngen.core.tensors import (
     FLOAT,
     add_devices,
@@ -280,8 +280,7 @@ class RunningState(Generic[T]):
     def load_record(self, record: ParamRecord) -> RunningState[T]:
         new = self._with(fitted(record._tensor, self._local(self._cell.value)))
         new.id = record.id
-        walk = active_load.get()
-        return new if walk is None else walk.same(walk._made.setdefault(self, new), new)
+        return first_loaded(self, new, RunningState._peek)
 
     def __copy__(self) -> RunningState[T]:
         return self._with()

@@ -71,6 +71,7 @@ def _below(root: str, prefix: str, value: Any, persistent: bool, found: list[Any
     old weights in memory until the garbage collector runs.
     """
     schema = getattr(type(value), "__burngen__", None)
+    inner: Iterable[tuple[Any, Any]]
     if schema is not None:
         inner, kept, persistent = holders(value).items(), schema.persistent, False
     else:

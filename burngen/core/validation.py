@@ -84,7 +84,11 @@ def check_container(place: str, value: object) -> None:
 def _check_inside(place: str, value: object, ancestors: list[object]) -> int:
     """Look for hidden parameters and cycles, in sub-modules too. Gives the depth of `value`."""
     if any(value is ancestor for ancestor in ancestors):
-        raise _cycle_error(place, value)
+        raise FieldError(
+            f"{place} leads back to the {type(value).__name__} that contains it, and a module "
+            "cannot hold a cycle. Pass the outer module to forward as an argument instead of "
+            "storing it."
+        )
     if is_module(value):
         fields = vars(value)
         inner = [(name, fields[name]) for name in schema_of(value).holders if name in fields]
@@ -108,13 +112,6 @@ def _check_inside(place: str, value: object, ancestors: list[object]) -> int:
             depth = max(depth, _check_inside(f"{place}.{key}", item, ancestors))
     ancestors.pop()
     return depth + 1
-
-
-def _cycle_error(place: str, value: object) -> FieldError:
-    return FieldError(
-        f"{place} leads back to the {type(value).__name__} that contains it, and a module cannot "
-        "hold a cycle. Pass the outer module to forward as an argument instead of storing it."
-    )
 
 
 def fits(value: object, field: Field) -> bool:

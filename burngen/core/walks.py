@@ -1,7 +1,7 @@
 """The decorators of the generated methods, which do what is the same for every class.
 
 The body of a method only hands its argument to each field. Its decorator starts the walk at the
-root, keeps ties, and explains a failure. That of `load_record` is in `loading.py`.
+root, keeps ties, and explains a failure. That of `load_record` is in `saving/loading.py`.
 
 Each wrapper finds its method in `__wrapped__`, since IPython's autoreload cannot renew a closure.
 """

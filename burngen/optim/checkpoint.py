@@ -31,7 +31,7 @@ from burngen.record.outline import Outline
 from burngen.record.tree import Flat
 from burngen.record.writing import save
 from burngen.saving.fitting import Fitting, Offer, Options
-from burngen.saving.loading import Load
+from burngen.saving.loading import in_one_pass
 from burngen.saving.settings import stated_settings
 from burngen.saving.values import ValuePacker, unpacked
 from burngen.tensor import random
@@ -125,8 +125,11 @@ def _loaded(modules: dict[str, Any], records: dict[str, Any]) -> dict[str, Any]:
         if id(module) in seen:  # One skeleton for several items, such as the last and the best.
             modules[name] = module.clone()
         seen.add(id(module))
-    with Load(modules, {name: records[name] for name in modules}):
+
+    def load() -> dict[str, Any]:
         return {name: module.load_record(records[name]) for name, module in modules.items()}
+
+    return in_one_pass(load, modules, {name: records[name] for name in modules})
 
 
 def _manifest(contents: Contents) -> tuple[dict[str, Any], tuple[int, int]]:

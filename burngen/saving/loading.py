@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
+from burngen.backend.context import context, override, restores_context
 from burngen.containers import entries, join, like
-from burngen.core import records
 from burngen.core.builders import identity
 from burngen.core.foreign import is_child
 from burngen.core.nested import carried, constant_field, contents
 from burngen.core.param import Param
-from burngen.core.records import ParamRecord, Record, active_load, fitted, same_values
+from burngen.core.records import MISFIT, ParamRecord, Record, first_loaded, fitted, same_values
 from burngen.core.schema import is_module, schema_of, value_of
 from burngen.core.state import RunningState
 from burngen.core.tensors import twin
@@ -24,39 +23,7 @@ from burngen.record.file_record import FileRecord, opened
 from burngen.saving.files import Options, decoded
 from burngen.tensor import Tensor
 
-_MISFIT = "This record does not fit the module."
-
-
-class Load:
-    """One pass of a record over a module.
-
-    The pass stops at the first thing that does not fit. Leaving the outermost `with` then compares
-    the two in full, so that the report is complete and success pays nothing for it.
-    """
-
-    __slots__ = ("_made", "_record", "_root", "_token")
-
-    def __init__(self, root: object, record: object) -> None:
-        self._made: dict[Any, Any] = {}
-        """The replacement of each leaf and module, as in `Map`."""
-        self._root, self._record = root, record
-
-    def __enter__(self) -> Load:
-        self._token = active_load.set(self)
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        active_load.reset(self._token)
-        if isinstance(error, Exception):
-            _report(self._root, self._record)
-
-    def same(self, first: Any, new: Any) -> Any:
-        """The `first` replacement of a tied leaf, whose other paths must give the same values."""
-        if first is not new and not same_values(tensor_of(first), tensor_of(new)):
-            raise LoadingError(_MISFIT)
-        return first
+R = TypeVar("R")
 
 
 def loading(method: F) -> F:
@@ -66,10 +33,8 @@ def loading(method: F) -> F:
     def load_record(self: Any, record: Any) -> Any:
         if type(record) is not self.Record:
             record = _accepted(self, record)
-        # The variable is read through its file, because cloudpickle could not send it by value.
-        if (walk := records.active_load.get()) is None:
-            with Load(self, record):
-                return load_record(self, record)
+        if (made := context.loaded) is None:
+            return in_one_pass(partial(load_record, self, record), self, record)
         new = load_record.__wrapped__(self, record)
         is_whole = len(self.__dict__) == len(new.__dict__) == self.__burngen__.plain_size
         if not is_whole and (names := left_out(self, new)):
@@ -78,9 +43,23 @@ def loading(method: F) -> F:
                 f"the fields {sorted(names)}. Call bg.Module.load_record(self, record), which "
                 "loads every field."
             )
-        return walk._made.setdefault(identity(self), (new, self))[0]
+        return made.setdefault(identity(self), (new, self))[0]
 
     return load_record  # type: ignore[no-any-return]
+
+
+@restores_context
+def in_one_pass(load: Callable[[], R], root: object, record: object) -> R:
+    """Run `load`, which takes `record` into `root` and stops at the first thing that does not fit.
+
+    Only then are the two compared in full, so that the report is complete and success pays nothing.
+    """
+    try:
+        with override(loaded={}):
+            return load()
+    except Exception:
+        _report(root, record)
+        raise
 
 
 def _accepted(module: Any, record: Any) -> Any:
@@ -88,9 +67,9 @@ def _accepted(module: Any, record: Any) -> Any:
     if isinstance(record, FileRecord):
         return decoded(module, partial(opened, record), None, Options())[0]
     if _class_problem(module, record):
-        if active_load.get() is None:
+        if context.loaded is None:
             _report(module, record)
-        raise LoadingError(_MISFIT)
+        raise LoadingError(MISFIT)
     return record
 
 
@@ -99,7 +78,7 @@ def load_child(child: Any, record: Any) -> Any:
     if child is not None:
         return child.load_record(record)
     if record is not None:
-        raise LoadingError(_MISFIT)
+        raise LoadingError(MISFIT)
     return None
 
 
@@ -113,26 +92,24 @@ def load_field(owner: object, name: str, record: Any) -> Any:
     schema, value = schema_of(owner), value_of(owner, name)
     if name in schema.constants:
         return constant_field(owner, name)
-    walk = active_load.get() or Load(owner, record)
-    return _load_value(value, record, name in schema.persistent, walk)
+    return _load_value(value, record, name in schema.persistent)
 
 
-def _load_value(value: Any, record: Any, persistent: bool, walk: Load) -> Any:
+def _load_value(value: Any, record: Any, persistent: bool) -> Any:
     if is_child(value):
         return value.load_record(record)
     if isinstance(value, Tensor) and persistent:
-        new = twin(fitted(record, value))
-        return walk.same(walk._made.setdefault(value, new), new)
+        return first_loaded(value, twin(fitted(record, value)), twin)
     # If this raises, the report finds the same fault and names its place.
     found, surplus = None if isinstance(value, Tensor) else contents("", value), record
     if found is None:
-        loaded = carried(walk._made, value) if isinstance(value, Tensor) else value
+        loaded = carried(context.loaded, value) if isinstance(value, Tensor) else value
     else:
         given = dict(entries(record) or ())
-        items = [_load_value(item, given.pop(key, None), persistent, walk) for key, item in found]
+        items = [_load_value(item, given.pop(key, None), persistent) for key, item in found]
         loaded, surplus = like(value, items), record if entries(record) is None else given
     if surplus is not None and any(_paths(surplus, "")):
-        raise LoadingError(_MISFIT)
+        raise LoadingError(MISFIT)
     return loaded
 
 
