@@ -19,7 +19,7 @@ from burngen import runtime
 from burngen.base import Module
 from burngen.configs.base import Config
 from burngen.core.assignment import Unassigned
-from burngen.core.schema import Schema
+from burngen.core.schema import Schema, is_built_in
 from burngen.derive.ahead import record_kinds
 from burngen.derive.inheritance import layout
 from burngen.derive.render import CONFIG_MEMBERS, MEMBERS
@@ -60,12 +60,11 @@ def install_members(cls: type, members: dict[str, str], names: dict[str, Any]) -
 
 
 def install_shipped(cls: type, schema: Schema) -> bool:
-    """Give a built-in layer its members from `generated/nn`, so that using it takes no Jinja.
+    """Give a built-in class its members from `generated/`, so that using it takes no Jinja.
 
-    Returns False for any other class, and for a layer whose fields have changed since.
+    Returns False if it has none there, or if its fields have changed since.
     """
-    is_layer = cls.__module__.startswith("burngen.nn.")
-    members = vars(_shipped(cls.__module__).get(cls.__name__, object)) if is_layer else {}
+    members = vars(_shipped(cls.__module__).get(cls.__name__, object)) if is_built_in(cls) else {}
     wanted = set(MEMBERS) - schema.custom
     if "Record" not in members or members.keys() & MEMBERS != wanted:
         return False
@@ -82,7 +81,7 @@ def _shipped(name: str) -> dict[str, Any]:
 
     It runs under that same name, so that pickles find each record class in its layer.
     """
-    spec = PathFinder.find_spec(name, [str(folder("generated") / "nn")])
+    spec = PathFinder.find_spec(name, [str(folder("generated") / name.split(".")[1])])
     if spec is None or spec.loader is None:
         return {}
     spec.loader.exec_module(file := module_from_spec(spec))
@@ -148,8 +147,8 @@ def _register(cls: type, text: str) -> str:
 def install_defaults(cls: type, schema: Schema, *, own_init: bool) -> None:
     """Put each default on the class, or else what explains that a field was never assigned."""
     # A descriptor slows every read of its field, so leave it out where a constructor is sure to
-    # assign: the generated one, and those of the built-in layers.
-    assigns = not own_init or cls.__module__.startswith("burngen.nn.")
+    # assign: the generated one, and those of the built-in classes.
+    assigns = not own_init or is_built_in(cls)
     for field in schema.fields:
         options = field.options
         if options.default is not MISSING and not hasattr(options.default, "__get__"):

@@ -11,6 +11,7 @@ import numpy as np
 
 from burngen.backend import NUMPY, Array, Device, backend_of, is_tracer
 from burngen.backend.context import context
+from burngen.containers import entries, leaves, mapped
 from burngen.errors import (
     ArgumentError,
     BurngenError,
@@ -231,7 +232,7 @@ def _call_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) ->
         if not (carriers and _has_floats(result)) or name in _SHAPE_ONLY:
             return result
         if not any(x.is_require_grad for x in carriers):
-            return _from_gradient(result, carriers[0])
+            return mapped(result, lambda _, leaf: _from_gradient(leaf, carriers[0]), entries)
     raise GradientError(
         f"np.{name} would drop this tensor's gradient. Use burngen.xp or the tensor's methods, "
         "or pass t.numpy() or t.detach() if only the values matter."
@@ -242,22 +243,19 @@ _SHAPE_ONLY = {"empty_like", "full_like", "ones_like", "zeros_like"}
 
 
 def _values(value: Any) -> Any:
+    """By hand, since `containers.mapped` would double the time of a small call."""
     if isinstance(value, Tensor):
         return read_only(_host(value))
     return type(value)(map(_values, value)) if type(value) in (list, tuple) else value
 
 
 def _has_floats(result: Any) -> bool:
-    if isinstance(result, list | tuple):
-        return any(map(_has_floats, result))
-    return isinstance(result, np.ndarray | np.generic) and is_float(result.dtype)
+    arrays = (x for x in leaves(result, entries) if isinstance(x, np.ndarray | np.generic))
+    return any(is_float(array.dtype) for array in arrays)
 
 
 def _from_gradient(result: Any, like: Tensor) -> Any:
     """What NumPy made of a gradient, with its floats as tensors that `backward` refuses too."""
-    if isinstance(result, list | tuple):
-        make = getattr(result, "_make", type(result))  # `np.linalg.svd` gives a named tuple.
-        return make([_from_gradient(item, like) for item in result])
     if not _has_floats(result):
         return result
     dtype = like.dtype if like.dtype.itemsize == 8 else None
