@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
 from burngen.core.guard import guard
@@ -10,10 +11,16 @@ from burngen.core.nested import transform
 from burngen.core.param import Param
 
 M = TypeVar("M")
-_new, _set = object.__new__, object.__setattr__
-identity = object.__hash__
-"""A number that no other live object has. `id` is several times slower once a library has installed
-an audit hook, as `filelock` does when JAX imports it."""
+_new, _set, _plain_hash = object.__new__, object.__setattr__, object.__hash__
+
+
+def identity(part: object) -> object:
+    """A key that equals only that of the same object, whatever its class takes for equal.
+
+    Unlike `id`, it keeps the object alive, so a temporary module cannot pass for the next one.
+    """
+    # Bound methods compare the objects that they are bound to by identity.
+    return part if type(part).__hash__ is _plain_hash else MethodType(id, part)
 
 
 def like(module: M, fields: dict[str, Any], inference: bool | None = None, /) -> M:
@@ -39,13 +46,14 @@ class Rebuild:
         self._inference = inference
         """The mode of every new module. With None, each keeps its own."""
         self.made: dict[object, Any] = {}
-        """The replacement of each Param by the original, and of the rest by its `identity`."""
+        """The replacement of each module and leaf, by the `identity` of the original."""
 
     def replaced(self, old: object) -> Any:
         """The replacement of a module or leaf. That of a tie is made once."""
-        key = old if type(old) is Param else identity(old)
+        is_param = type(old) is Param  # This is the common case, and its own key.
+        key = old if is_param else identity(old)
         if (new := self.made.get(key)) is None:
-            is_leaf = key is old or not hasattr(type(old), "__burngen__")
+            is_leaf = is_param or not hasattr(type(old), "__burngen__")
             new = self.made[key] = self._change(old) if is_leaf else self._module(old)
         return new
 

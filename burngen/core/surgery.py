@@ -12,6 +12,7 @@ from burngen.backend.context import context
 from burngen.containers import entries, like
 from burngen.core import nested, tree
 from burngen.core.builders import Rebuild, identity
+from burngen.core.foreign import is_holder
 from burngen.core.ids import ParamId
 from burngen.core.must_use import warn_if_unused
 from burngen.core.param import FROZEN, INFERENCE, Param
@@ -202,8 +203,7 @@ def _tied_to_copies(
     Such a part is meant as a tie, and beside its own copy it would be a second parameter. Other
     leaves go through `change`. The modules whose `identity` is in `apart` get copies of their own.
     """
-    keys = (x if type(x) is Param else identity(x) for _, x, _ in tree.walk(value))
-    if builder.made.keys().isdisjoint(keys):
+    if not any(identity(x) in builder.made for _, x, _ in tree.walk(value) if is_holder(x)):
         return value
     own = Rebuild(change)
     own.made = {key: new for key, new in builder.made.items() if key not in apart}

@@ -139,8 +139,7 @@ class Map(_Walk, ModuleMapper):
 
     _function: Callable[[Tensor], Tensor] | None
     _made: dict[Any, Any]
-    """The copy of each leaf, by the original. Under a module's `identity` stand its copy and the
-    module itself, since a temporary one that was freed would pass its number on to another."""
+    """The copy of each leaf by the original, and of each module by the original's `identity`."""
 
     def __init__(self, mapper: Mapper, root: object = None) -> None:
         function = None

@@ -83,7 +83,7 @@ def mapping(method: F) -> F:
         if not len(self.__dict__) == len(new.__dict__) == self.__burngen__.plain_size:
             for name in left_out(self, new):
                 vars(new)[name] = nested.map_field(self, name, walk)
-        return walk._made.setdefault(identity(self), (new, self))[0]
+        return walk._made.setdefault(identity(self), new)
 
     return map  # type: ignore[no-any-return]
 

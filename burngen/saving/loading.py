@@ -43,7 +43,7 @@ def loading(method: F) -> F:
                 f"the fields {sorted(names)}. Call bg.Module.load_record(self, record), which "
                 "loads every field."
             )
-        return made.setdefault(identity(self), (new, self))[0]
+        return made.setdefault(identity(self), new)
 
     return load_record  # type: ignore[no-any-return]
 
@@ -162,7 +162,7 @@ def _report(module: Any, record: Any) -> None:
     if any(isinstance(entry, FileRecord) for entry in given.values()):
         return  # Such a part makes its own report.
     problems = list(_shape_problems(module, record, ""))
-    ties: dict[int, tuple[str, Tensor]] = {}
+    ties: dict[object, tuple[str, Tensor]] = {}
     for path, leaf in wanted.items():
         if path not in given:
             problems.append(f"{path}: missing from the record")

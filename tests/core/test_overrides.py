@@ -209,6 +209,20 @@ def test_a_bases_load_record_may_not_leave_out_a_new_field():
         Wider().load_record(Wider().into_record())
 
 
+def test_equal_modules_are_not_taken_for_ties():
+    @module
+    class Alike(Module):
+        weight: Param
+
+        def __eq__(self, other):
+            return True
+
+    first = Alike(Param(1.0))
+    model = nn.Sequential(first, Alike(Param(2.0)), first)
+    for new in (model.map(abs), model.valid(), model.load_record(model.into_record())):
+        assert [one.weight.item() for one in new.layers] == [1, 2, 1] and new[0] is new[2]
+
+
 def test_temporary_modules_of_a_hand_written_method_are_not_taken_for_ties():
     @module
     class Unwrapping(Module):
