@@ -16,7 +16,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from burngen.backend.context import context
-from burngen.core.schema import schema_of
+from burngen.core.schema import is_built_in, schema_of
 
 Method = Callable[..., Any]
 Listener = Callable[[Any, str, Method], Method]
@@ -83,7 +83,7 @@ def entry_of(cls: type) -> str | None:
         return "__call__"
     if hasattr(cls, "forward"):
         return "forward"
-    return None if cls.__call__.__module__ == "burngen.base" else "__call__"
+    return None if is_built_in(cls.__call__) else "__call__"
 
 
 def unhooked(member: Any) -> Any:
@@ -111,5 +111,5 @@ def _is_users(name: str, member: Any) -> bool:
     """Whether the user wrote this method, and a call of it runs its body."""
     if type(member) is not FunctionType or inspect.isgeneratorfunction(member):
         return False
-    is_ours = (member.__module__ or "").startswith("burngen.") or name in _WALKS
+    is_ours = is_built_in(member) or name in _WALKS
     return not is_ours and (name == "__call__" or not name.startswith(("__", "_bg_")))
