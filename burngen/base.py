@@ -103,7 +103,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         own = type(self).__dict__.get("forward")
         function = own.function if type(own) is Hook and not context.listeners else None
         try:
-            if function is not None:
+            if function is not None and "forward" not in self.__dict__:
                 if len(args) == 1 and not kwargs:
                     return function(self, args[0])  # type: ignore[no-any-return]
                 return function(self, *args, **kwargs)  # type: ignore[no-any-return]

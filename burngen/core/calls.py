@@ -25,10 +25,15 @@ _WALKS = ("visit", "map", "collect_devices", "into_record", "load_record")
 
 
 class Hook:
-    """What the class `owner` holds in place of its method `name`."""
+    """What the class `owner` holds in place of its method `name`.
+
+    It passes for the function, since `mock`'s autospec and class decorators read the class's dict.
+    """
+
+    __slots__ = ("__dict__", "__func__", "function", "name", "owner")
 
     def __init__(self, owner: type, name: str, method: Any) -> None:
-        functools.update_wrapper(self, method)  # type: ignore[arg-type]
+        functools.update_wrapper(self, method)
         self.owner, self.name = owner, name
         self.__func__ = method if hasattr(method, "__get__") else staticmethod(method)
         self.function = method if type(method) is FunctionType else None
@@ -37,11 +42,18 @@ class Hook:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # IPython edits `__func__` in place only for a staticmethod, and else reloads the file.
-        # Without IPython's extension the hook is none, since `help` would list it as one.
-        return staticmethod if "IPython.extensions.autoreload" in sys.modules else Hook
+        if "IPython.extensions.autoreload" in sys.modules:
+            return staticmethod
+        return Hook if self.function is None else FunctionType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return unhooked(self)(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hook, (self.owner, self.name, self.__wrapped__)  # type: ignore[attr-defined]
+        return Hook, (self.owner, self.name, self.__wrapped__)
 
     def __get__(self, module: Any, cls: type | None = None) -> Any:
         if not context.listeners or module is None or _member(type(module), self.name) is not self:

@@ -1,7 +1,9 @@
 """The hook on a module's methods: what it reports, and that it hides from everything else."""
 
 import inspect
+import sys
 import traceback
+from unittest import mock
 
 import pytest
 
@@ -135,3 +137,41 @@ def test_a_field_whose_default_is_a_function_has_no_hook():
             return self.function(x)
 
     assert Applying()(1) == 2 and heard(Applying(), 1) == ["Applying.forward"]
+
+
+@pytest.fixture
+def no_autoreload(monkeypatch):
+    """Other tests import IPython's extension, under which a hook passes for a staticmethod."""
+    monkeypatch.delitem(sys.modules, "IPython.extensions.autoreload", raising=False)
+
+
+def test_a_method_can_be_mocked_with_autospec(no_autoreload):
+    model, x = Net(nn.Linear(2, 3)), Tensor.ones((1, 2))
+    real = nn.Linear.forward
+    with mock.patch.object(nn.Linear, "forward", autospec=True, side_effect=real) as spy:
+        assert model(x).shape == (1, 3)
+    assert spy.call_args.args[0] is model.inner
+    double = mock.create_autospec(Net, instance=True)
+    double.checked(1)
+    double.checked.assert_called_once_with(1)
+
+
+def test_a_class_decorator_finds_the_methods_in_the_dict(no_autoreload):
+    def adding_one(cls):
+        if inspect.isfunction(method := vars(cls)["forward"]):
+            cls.forward = lambda self, x: method(self, x) + 1
+        return cls
+
+    @adding_one
+    @module
+    class Plain(Module):
+        def forward(self, x):
+            return x
+
+    assert Plain()(1) == 2
+
+
+def test_a_call_takes_the_forward_that_was_put_on_the_instance():
+    layer = nn.Relu()
+    object.__setattr__(layer, "forward", lambda x: x + 1)
+    assert layer(1) == layer.forward(1) == 2
