@@ -1,7 +1,9 @@
-"""The path under which stored pickles know a module that has moved."""
+"""The paths under which stored pickles know modules that have moved."""
 
 import sys
 
 from burngen import base
+from burngen.optim import checkpoint
 
 sys.modules["burngen.core.module"] = base
+sys.modules["burngen.checkpoint.files"] = checkpoint

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import burngen as bg
 from burngen import Tensor, optim
 
 FOLDER = Path(__file__).parents[1] / "stored" / "release1"
@@ -60,3 +61,8 @@ def test_every_public_class_and_function_is_found_where_it_was():
     names = opened("names")
     assert len(names) > 100
     assert [name for name, value in names.items() if value is not pkgutil.resolve_name(name)] == []
+
+
+@pytest.mark.parametrize("name", ["save_checkpoint", "load_checkpoint", "read_checkpoint"])
+def test_a_checkpoint_function_is_found_where_a_later_release_had_it(name):
+    assert pickle.loads(f"cburngen.checkpoint.files\n{name}\n.".encode()) is getattr(bg, name)
