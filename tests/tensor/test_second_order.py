@@ -100,6 +100,10 @@ CASES = {
     "binary_cross_entropy": (F.binary_cross_entropy, (P, P[::-1])),
     "logistic loss": (F.binary_cross_entropy_with_logits, (3 * B, P)),
     "logistic loss at 0": (F.binary_cross_entropy_with_logits, (0 * B, P)),
+    "logaddexp of equals": (xp.logaddexp, (V, V)),
+    "logaddexp far apart": (xp.logaddexp, (np.array([-800.0, 800.0]), np.zeros(2))),
+    "logaddexp of numbers": (xp.logaddexp, (np.array(0.5), np.array(2.0))),
+    "power of 0": (lambda a, b: a**b, (np.array([0.5, 2.0]), np.zeros(2))),
     "remat": (bg.remat(lambda a, v: F.silu(F.layer_norm(a * v)).tanh()), (A, V)),
 }
 REFUSED = {"_paths", "append", "_quantized_product"}
@@ -181,6 +185,20 @@ def test_ties_and_masked_nans_have_the_gradients_of_a_plain_backward(backend):
 
     x = Tensor([[0.0, 0.0, 6.0, 6.0], [np.nan] * 4]).require_grad()
     assert_close(x.grad(loss(x).backward(create_graph=True)), x.grad(loss(x).backward()))
+
+
+def test_a_saturated_probability_has_no_curvature(backend):
+    x = Tensor([-200.0, 0.0, 30.0]).require_grad()
+    loss = F.binary_cross_entropy(F.sigmoid(x), [0, 1, 1], reduction="sum")
+    slope = x.grad(loss.backward(create_graph=True))
+    assert_close(x.grad(slope.sum().backward()), [0, 0.25, 0])
+
+
+def test_a_base_of_0_has_second_derivatives_under_a_trained_exponent(backend):
+    a, b = Tensor([0.0, 0.0]).require_grad(), Tensor([2.0, 3.0]).require_grad()
+    slopes = (a**b).sum().backward(create_graph=True)
+    curvatures = (a.grad(slopes) + b.grad(slopes)).sum().backward()
+    assert (a.grad(curvatures).tolist(), b.grad(curvatures).tolist()) == ([2, 0], [0, 0])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

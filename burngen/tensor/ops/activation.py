@@ -7,7 +7,6 @@ import numpy as np
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise
 from burngen.errors import ShapeError
-from burngen.tensor import Tensor
 from burngen.tensor.checks import one_axis
 from burngen.tensor.nodes import broadcast_shape
 from burngen.tensor.operands import namespace
@@ -16,6 +15,7 @@ from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.public import public, unary
 from burngen.tensor.retention import reads
+from burngen.tensor.tensor import Tensor
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

@@ -172,9 +172,12 @@ def _power(a: Array, b: Array) -> Array:
 @_power.vjp
 def _power_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
     xp = namespace(grad)
+    flat = b == 0
+    if all(needs):  # The slope for `a` is 0 there, but its derivative for `b` is `1 / a`.
+        flat = flat & xp.isinf(1 / a)
     return (
-        grad * b * a ** xp.where(b == 0, 1, b - 1) if needs[0] else None,
-        grad * xp.where(a == 0, 0, out * xp.log(a)) if needs[1] else None,
+        grad * b * a ** xp.where(flat, 1, b - 1) if needs[0] else None,
+        grad * xp.where(a == 0, 0, out * xp.log(xp.where(a == 0, 1, a))) if needs[1] else None,
     )
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from burngen.backend import backend_of
 from burngen.errors import ArgumentError, DTypeError, ShapeError
-from burngen.tensor import Tensor
 from burngen.tensor.convert import host_copy
 from burngen.tensor.dtypes import FLOAT32, is_float, promote
 from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor, mixed_backends
+from burngen.tensor.tensor import Tensor
 
 
 def floats(place: str, x: Operand, like: Tensor | None = None, what: str = "input") -> Tensor:

@@ -222,21 +222,28 @@ def binary_cross_entropy(
     return reduce_losses(place, _binary_cross_entropy(probabilities, targets), reduction)
 
 
-@op(promote="float", saves=True)
-def _binary_cross_entropy(p: Array, targets: Array) -> tuple[Array, Array]:
-    xp = backend_of(p).xp
-    # The inner `where` keeps an infinity out of JAX's own differentiation.
+def _logarithms(p: Array) -> tuple[Array, Array]:
+    """`log(p)` and `log(1 - p)`. The inner `where` keeps an infinity out of their derivatives."""
+    xp = namespace(p)
     yes = xp.where(p == 0, -100, xp.maximum(xp.log(xp.where(p == 0, 1, p)), -100))
-    no = xp.where(p == 1, -100, xp.log1p(-xp.where(p == 1, 0, p)))
-    return -targets * yes - (1 - targets) * no, no - yes
+    return yes, xp.where(p == 1, -100, xp.log1p(-xp.where(p == 1, 0, p)))
+
+
+@op(promote="float")
+def _binary_cross_entropy(p: Array, targets: Array) -> Array:
+    yes, no = _logarithms(p)
+    return -targets * yes - (1 - targets) * no
 
 
 @_binary_cross_entropy.vjp
 def _binary_cross_entropy_vjp(
-    grad: Array, out: Array, p: Array, targets: Array, *, saved: Array
+    grad: Array, out: Array, p: Array, targets: Array, *, needs: list[bool]
 ) -> tuple[Array, Array]:
-    slope = (p - targets) / backend_of(p).xp.maximum(p * (1 - p), 1e-12)
-    return gated.of(grad, slope), gated.of(grad, saved)
+    for_p = gated.of(grad, (p - targets) / namespace(p).maximum(p * (1 - p), 1e-12))
+    if not needs[1]:
+        return for_p, None
+    yes, no = _logarithms(p)
+    return for_p, gated.of(grad, no - yes)
 
 
 @_binary_cross_entropy.composed

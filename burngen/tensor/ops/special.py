@@ -19,6 +19,7 @@ from burngen.tensor.checks import check_broadcast
 from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, namespace
 from burngen.tensor.operation import op
+from burngen.tensor.ops.activation import sigmoid
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.shapes import concat
 from burngen.tensor.public import Binary, Unary, binary, named, unary
@@ -122,8 +123,8 @@ def _hypot_composed(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _logaddexp_slopes(xp: Any, out: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    gap = xp.where(a == b, 0, a - b)  # Equal infinities share the gradient too.
-    return 1 / (1 + xp.exp(-gap)), 1 / (1 + xp.exp(gap))
+    gap = xp.where((a == b) & xp.isinf(a), 0, a - b)  # Equal infinities share the gradient too.
+    return sigmoid.of(gap), sigmoid.of(-gap)
 
 
 logaddexp = _of_two("logaddexp", _logaddexp_slopes)
