@@ -17,15 +17,10 @@ from burngen.tensor import Tensor
 class _Values(ModuleVisitor):
     def __init__(self) -> None:
         self.trainable: dict[ParamId, Tensor] = {}
-        self.states: dict[ParamId, list[Tensor]] = {}
-        """A clone beside its original repeats the ids, so those are paired in order."""
 
     def visit_float(self, id: ParamId, tensor: Tensor, /) -> None:
         if tensor._node is not None:
             self.trainable[id] = tensor
-
-    def visit_state(self, id: ParamId, tensor: Tensor, /) -> None:
-        self.states.setdefault(id, []).append(tensor)
 
 
 def update_in_place(model: Any, grads: Any, optimizer: Any) -> None:
@@ -35,18 +30,22 @@ def update_in_place(model: Any, grads: Any, optimizer: Any) -> None:
             "update_params takes the gradients and then an optimizer, "
             f"got {type(optimizer).__name__} second."
         )
-    leaves = [leaf for _, leaf in tree.unique(tree.leaves(model))]
+    leaves = tree.unique(tree.leaves(model))
 
     def update() -> None:
         # A step ends a round of updates, also for threads that have ended.
-        olds = {x: x._end_round() for x in leaves if isinstance(x, RunningState)}
-        optimizer.step(model, grads).visit(new := _Values())
-        for leaf in leaves:
+        olds = [(path, x, x._end_round()) for path, x in leaves if isinstance(x, RunningState)]
+        stepped = optimizer.step(model, grads)
+        stepped.visit(new := _Values())
+        for _, leaf in leaves:
             if isinstance(leaf, Param) and leaf.is_require_grad and leaf.id in new.trainable:
                 leaf._assign(new.trainable[leaf.id])
-        for state, old in olds.items():
+        # States are paired by path, since a clone beside its original repeats the ids.
+        after = tree.leaves(stepped) if olds else []
+        news = {(path, x.id): x._peek() for path, x in after if isinstance(x, RunningState)}
+        for path, state, old in olds:
             # The step may bring the statistics of a half-precision copy.
-            if (value := (new.states.get(state.id) or [old]).pop(0))._array is not old._array:
+            if (value := news.get((path, state.id), old))._array is not old._array:
                 state._replace(old, value)
             state._forget()
 

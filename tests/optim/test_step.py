@@ -347,3 +347,20 @@ def test_an_optimizer_whose_init_reads_a_slot_is_loaded_and_copied_whole(tmp_pat
     loaded.load_file(saved.save_file(tmp_path / "counting.bpk"))
     assert loaded.into_record().states[model.weight.id]["count"].item() == 6
     assert copy.deepcopy(saved).start == 5
+
+
+def test_update_params_keeps_the_statistics_of_a_clone_that_visit_skips():
+    @bg.module
+    class Distilling(bg.Module):
+        teacher: nn.BatchNorm
+        student: nn.BatchNorm
+
+        def visit(self, visitor):
+            self.student.visit(visitor)
+
+    student = nn.BatchNorm(1, momentum=1.0)
+    model = Distilling(student.clone().freeze(), student)
+    loss = student(Tensor([[1.0], [3.0]])).sum()
+    model.update_params(GradientsParams.from_grads(loss.backward(), model), optim.Sgd(0.5))
+    assert model.student.running_mean.value().item() == 2
+    assert model.teacher.running_mean.value().item() == 0
