@@ -1,5 +1,7 @@
 """The layers' computations as plain functions, and the losses. Import this as `F`."""
 
+import typing as _typing
+
 from burngen.nn.attend import attention as attention
 from burngen.tensor import concat as concat
 from burngen.tensor import linear as linear
@@ -17,11 +19,8 @@ from burngen.tensor.ops.activation import leaky_relu as leaky_relu
 from burngen.tensor.ops.activation import log_sigmoid as log_sigmoid
 from burngen.tensor.ops.activation import mish as mish
 from burngen.tensor.ops.activation import prelu as prelu
-from burngen.tensor.ops.activation import relu as relu
 from burngen.tensor.ops.activation import relu6 as relu6
 from burngen.tensor.ops.activation import selu as selu
-from burngen.tensor.ops.activation import sigmoid as sigmoid
-from burngen.tensor.ops.activation import silu as silu
 from burngen.tensor.ops.activation import softplus as softplus
 from burngen.tensor.ops.conv import conv1d as conv1d
 from burngen.tensor.ops.conv import conv2d as conv2d
@@ -31,7 +30,6 @@ from burngen.tensor.ops.conv import conv_transpose2d as conv_transpose2d
 from burngen.tensor.ops.conv import conv_transpose3d as conv_transpose3d
 from burngen.tensor.ops.ctc import ctc_loss as ctc_loss
 from burngen.tensor.ops.dropout import dropout as dropout
-from burngen.tensor.ops.elementwise import tanh as tanh
 from burngen.tensor.ops.interpolation import interpolate as interpolate
 from burngen.tensor.ops.lookup import embedding as embedding
 from burngen.tensor.ops.lookup import one_hot as one_hot
@@ -61,5 +59,19 @@ from burngen.tensor.ops.pool import max_pool1d as max_pool1d
 from burngen.tensor.ops.pool import max_pool2d as max_pool2d
 from burngen.tensor.ops.vectors import cosine_similarity as cosine_similarity
 from burngen.tensor.ops.vectors import normalize as normalize
+
+if _typing.TYPE_CHECKING:
+    # These are rows of the table, which mypy would not let share a dict with the other functions.
+    from burngen.tensor import Tensor
+
+    def relu(x: Tensor) -> Tensor: ...
+    def sigmoid(x: Tensor) -> Tensor: ...
+    def silu(x: Tensor) -> Tensor: ...
+    def tanh(x: Tensor) -> Tensor: ...
+else:
+    from burngen.tensor.ops.activation import relu as relu
+    from burngen.tensor.ops.activation import sigmoid as sigmoid
+    from burngen.tensor.ops.activation import silu as silu
+    from burngen.tensor.ops.elementwise import tanh as tanh
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -32,6 +32,15 @@ from burngen.tensor.quantized import QuantizedTensor
 from burngen.tensor.tensor import Tensor
 
 
+def _unary(operation: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
+    """A row typed as a function, since pyright accepts no other method for `abs` and `sum`."""
+    return operation
+
+
+def _binary(operation: Callable[..., Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    return operation
+
+
 def _reflected(operation: Callable[..., Tensor]) -> Callable[[Tensor, Operand], Tensor]:
     return lambda self, other: operation(other, self)
 
@@ -177,37 +186,37 @@ class Methods:
 
     # Operators
 
-    __abs__ = elementwise.abs
+    __abs__ = _unary(elementwise.abs)
     __pos__ = autodiff.unchanged
-    __neg__ = elementwise.negative
-    __invert__ = arithmetic.invert
+    __neg__ = _unary(elementwise.negative)
+    __invert__ = _unary(arithmetic.invert)
     __eq__ = _equality(arithmetic.equal)  # type: ignore[assignment]
     __ne__ = _equality(arithmetic.not_equal)  # type: ignore[assignment]
-    __lt__ = arithmetic.less
-    __le__ = arithmetic.less_equal
-    __gt__ = arithmetic.greater
-    __ge__ = arithmetic.greater_equal
-    __add__ = arithmetic.add
+    __lt__ = _binary(arithmetic.less)
+    __le__ = _binary(arithmetic.less_equal)
+    __gt__ = _binary(arithmetic.greater)
+    __ge__ = _binary(arithmetic.greater_equal)
+    __add__ = _binary(arithmetic.add)
     __radd__ = _reflected(arithmetic.add)
-    __sub__ = arithmetic.subtract
+    __sub__ = _binary(arithmetic.subtract)
     __rsub__ = _reflected(arithmetic.subtract)
-    __mul__ = arithmetic.multiply
+    __mul__ = _binary(arithmetic.multiply)
     __rmul__ = _reflected(arithmetic.multiply)
-    __truediv__ = arithmetic.divide
+    __truediv__ = _binary(arithmetic.divide)
     __rtruediv__ = _reflected(arithmetic.divide)
-    __floordiv__ = arithmetic.floor_divide
+    __floordiv__ = _binary(arithmetic.floor_divide)
     __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    __mod__ = arithmetic.remainder
+    __mod__ = _binary(arithmetic.remainder)
     __rmod__ = _reflected(arithmetic.remainder)
-    __and__ = arithmetic.bitwise_and
+    __and__ = _binary(arithmetic.bitwise_and)
     __rand__ = _reflected(arithmetic.bitwise_and)
-    __or__ = arithmetic.bitwise_or
+    __or__ = _binary(arithmetic.bitwise_or)
     __ror__ = _reflected(arithmetic.bitwise_or)
-    __xor__ = arithmetic.bitwise_xor
+    __xor__ = _binary(arithmetic.bitwise_xor)
     __rxor__ = _reflected(arithmetic.bitwise_xor)
-    __lshift__ = special.bitwise_left_shift
+    __lshift__ = _binary(special.bitwise_left_shift)
     __rlshift__ = _reflected(special.bitwise_left_shift)
-    __rshift__ = special.bitwise_right_shift
+    __rshift__ = _binary(special.bitwise_right_shift)
     __rrshift__ = _reflected(special.bitwise_right_shift)
     __pow__ = arithmetic.power
     __rpow__ = _reflected(arithmetic.power)

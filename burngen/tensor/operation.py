@@ -74,6 +74,7 @@ _new = object.__new__
 class Rules(Protocol):
     """A row, and the decorators that complete it."""
 
+    __name__: str
     row: Row
 
     def of(self, *inputs: Any, **options: Any) -> Any:

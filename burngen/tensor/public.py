@@ -75,7 +75,7 @@ class Unary(Rules, Protocol):
 
 
 class Binary(Rules, Protocol):
-    """A function of each pair of elements, which can also be a method or an operator."""
+    """A function of each pair of elements, which can also be a method."""
 
     def __call__(self, a: Operand, b: Operand) -> Tensor: ...
 

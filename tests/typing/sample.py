@@ -3,7 +3,8 @@
 from typing import assert_type
 
 import burngen as bg
-from burngen import Module, Param, RunningState, Tensor, module, nn
+from burngen import Module, Param, RunningState, Tensor, module, nn, xp
+from burngen.nn import functional as F
 
 
 @module
@@ -39,6 +40,21 @@ def accepted(x: Tensor) -> None:
     assert_type(nn.ConvTranspose2d(2, 4, 3).padding_out, tuple[int, int])
     assert_type(nn.MaxPool2d(2)(x), Tensor)
     assert_type(nn.TransformerEncoder(8, 16, 2, 1).layers[0], nn.TransformerEncoderLayer)
+
+
+def operations(x: Tensor, name: str) -> None:
+    activations = {"relu": F.relu, "gelu": F.gelu, "silu": F.silu, "tanh": F.tanh}
+    activations[name](x)
+    activation = F.sigmoid
+    if name:
+        activation = F.mish
+    assert_type(activation(x), Tensor)
+    assert_type(xp.exp.__name__, str)
+    assert_type(x << 1, Tensor)
+    assert_type(abs(x), Tensor)
+    assert_type(sum([x, x], x), Tensor)
+    assert_type(max([x, x]), Tensor)
+    sum([x, x])
 
 
 def rejected(model: Net, x: Tensor) -> None:
