@@ -102,8 +102,9 @@ def backward(x: Tensor, *, retain_graph: bool = False, create_graph: bool = Fals
     if tape.GRADIENT.id in gradients or tape.FROM_GRADIENT.id in gradients:
         raise GradientError(
             "backward: this tensor depends on a gradient that is not on the tape. For a gradient "
-            "penalty, take that gradient with backward(create_graph=True). If it is meant as a "
-            "constant, detach() it."
+            "penalty, take that gradient with backward(create_graph=True), and use it as "
+            "x.grad(grads) gives it: register, and a GradientsParams' arithmetic and clipping, "
+            "take it off the tape. If it is meant as a constant, detach() it."
         )
     return gradients
 

@@ -223,6 +223,16 @@ def test_a_step_of_meta_learning_reaches_the_first_weights(backend):
     assert w.grad((adapted**2).sum().backward()).tolist() == [1]
 
 
+def test_what_takes_such_a_gradient_off_the_tape_is_named(backend):
+    layer = nn.Linear(4, 1)
+    weight, grads = layer.weight.val(), (layer(Tensor(A)) ** 2).sum().backward(create_graph=True)
+    halved = (optim.GradientsParams.from_grads(grads, layer) / 2).get(layer.weight.id)
+    grads.register(weight, weight.grad(grads) / 2)
+    for gradient in (halved, weight.grad(grads)):
+        with pytest.raises(GradientError, match="register, and a GradientsParams' arithmetic"):
+            (gradient * weight).sum().backward()
+
+
 def test_an_optimizer_takes_such_gradients_and_keeps_no_graph(backend):
     layer, x = nn.Linear(4, 1), Tensor(A)
     stepped = []
