@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from burngen.backend import Array
-from burngen.backend.context import override
+from burngen.backend.context import override, restores_context
 from burngen.backend.numpy_backend import silenced
 from burngen.errors import GradientError
 from burngen.tensor import tape
@@ -27,6 +27,7 @@ from burngen.tensor.tape import Barrier, Node, Recorded, Relay, Result, Values
 from burngen.tensor.tensor import Tensor, wrap
 
 
+@restores_context
 def backward(root: Node, seed: Array) -> dict[int, Tensor]:
     """As `tape.backward`, but it frees nothing, and gives tensors that have graphs of their own."""
     with override(paused=0, autocasts=()):

@@ -233,6 +233,18 @@ def test_what_takes_such_a_gradient_off_the_tape_is_named(backend):
             (gradient * weight).sum().backward()
 
 
+def test_an_interrupt_under_no_grad_does_not_leave_the_tape_paused(monkeypatch):
+    def interrupted(*args):
+        raise KeyboardInterrupt
+
+    w = Tensor([2.0]).require_grad()
+    loss = (w**2).sum()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), bg.no_grad():
+        patch.setattr(override, "__exit__", interrupted)
+        loss.backward(create_graph=True)
+    assert w.grad((w * 3).sum().backward()).tolist() == [3]
+
+
 def test_an_optimizer_takes_such_gradients_and_keeps_no_graph(backend):
     layer, x = nn.Linear(4, 1), Tensor(A)
     stepped = []
