@@ -205,8 +205,8 @@ class Optimizer:
             )
         raise TraceError(
             f"{trace.name} steps an optimizer ({type(self).__name__}) that it closed over or made, "
-            "so its new state would be lost. Pass it as an argument of bg.jit. In bg.scan, add up "
-            "the gradients in the carry and step afterwards."
+            "so its new state would be lost. Pass it as an argument of bg.jit, and step that "
+            "argument. In bg.scan, add up the gradients in the carry and step afterwards."
         )
 
     def _checked(self, result: Any, old: Tensor, before: State) -> tuple[Tensor, State]:
