@@ -23,4 +23,4 @@ class Dropout(Module):
         self.prob = settings.number("Dropout", "p", p, least=0, most=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x if self.__inference__ or not self.prob else dropout(x, self.prob)
+        return dropout(x, self.prob) if self.prob and self.training else x

@@ -442,3 +442,11 @@ def test_a_gate_is_burns_and_a_field_has_no_minus_one_beside_it(rust):
     source = rust(Case(Gated(nn.GateController(4, 4), 2), floats(3, 4)))
     assert "self.gate.gate_product(x.clone(), x)" in source
     assert "reshape([batch * 2, self.width])" in source
+
+
+def test_a_subclass_of_dropout_warns_that_its_rust_never_drops(tmp_path):
+    class Thinning(nn.Dropout):
+        pass
+
+    with pytest.warns(BurngenWarning, match=r"reads self\.training"):
+        export.to_burn(nn.Sequential(Thinning(0.5)), tmp_path / "crate", Tensor.ones((1, 2)))

@@ -36,3 +36,10 @@ def test_a_member_keeps_its_own_rank_and_name(kind, sizes, stride):
     assert kind(*sizes, stride=2).stride == stride
     with pytest.raises(ArgumentError, match=f"^{kind.__name__}: stride must be"):
         kind(*sizes, stride=0)
+
+
+def test_a_subclass_of_dropout_decides_whether_it_is_training():
+    class MonteCarlo(nn.Dropout):
+        training = True
+
+    assert MonteCarlo(1.0).valid()(bg.Tensor.ones(2)).tolist() == [0, 0]
