@@ -13,6 +13,8 @@ from burngen.core.lazy import LazyTensor, pending
 from burngen.errors import DTypeError
 from burngen.tensor import Tensor, leaf, wrap
 from burngen.tensor.quantized import QuantizedTensor, quantize
+from burngen.tensor.second_order import holds_a_gradient
+from burngen.tensor.tape import Relay
 
 FLOAT, INT, BOOL = range(3)
 _new = object.__new__
@@ -39,7 +41,9 @@ def seal(tensor: Tensor, trains: bool = False) -> Tensor:
     if type(tensor) is Tensor:
         sealed = _new(Tensor)
         sealed._array = tensor._array
-        sealed._node = leaf() if trains else None
+        node, sealed._node = tensor._node, leaf() if trains else None
+        if trains and node is not None and holds_a_gradient(node):
+            sealed._node = Relay(node)  # A loss may learn through this update, as in MAML.
     else:
         sealed = twin(tensor)
         if trains and sealed._quantized is None:

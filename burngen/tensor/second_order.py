@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -20,18 +21,47 @@ from burngen.errors import GradientError
 from burngen.tensor import tape
 from burngen.tensor.accumulation import Part
 from burngen.tensor.operands import widened
-from burngen.tensor.operation import TABLE, Row
+from burngen.tensor.operation import TABLE, Row, op
 from burngen.tensor.ops.indexing import scattered
-from burngen.tensor.retention import Trimmed
+from burngen.tensor.retention import Trimmed, reads
 from burngen.tensor.tape import Barrier, Node, Recorded, Relay, Result, Values
 from burngen.tensor.tensor import Tensor, wrap
+
+
+class _Token:
+    """Lives for as long as a graph holds one of the gradients of a `backward`."""
+
+
+_TOKENS: weakref.WeakSet[_Token] = weakref.WeakSet()
+
+
+@op()
+def _gradient(grad: Array, *, token: _Token) -> Array:
+    """Marks the place at which a gradient was handed to the user."""
+    return grad
+
+
+@_gradient.vjp
+@reads()
+def _gradient_vjp(grad: Array, out: Array, x: Array, *, token: _Token) -> Array:
+    return grad
+
+
+def holds_a_gradient(node: Node | None) -> bool:
+    """Whether this node was computed from a gradient that `backward` here has put on the tape."""
+    below = tape.upstream([node]) if _TOKENS else ()
+    return any(type(one) is Recorded and one.rule is _gradient.row.rule for one in below)
 
 
 @restores_context
 def backward(root: Node, seed: Array) -> dict[int, Tensor]:
     """As `tape.backward`, but it frees nothing, and gives tensors that have graphs of their own."""
     with override(paused=0, autocasts=()):
-        return silenced().run(_walk, root, wrap(seed), since=0)
+        found = silenced().run(_walk, root, wrap(seed), since=0)
+        _TOKENS.add(token := _Token())
+        # A constant gradient gets a graph too, or an update by it could not be told from any other.
+        graphs = {key: wrap(grad._array, grad._node or tape.leaf()) for key, grad in found.items()}
+        return {key: _gradient(grad, token=token) for key, grad in graphs.items()}
 
 
 def _walk(root: Node, seed: Tensor, since: int) -> dict[int, Tensor]:

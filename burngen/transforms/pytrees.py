@@ -19,11 +19,12 @@ from burngen.core import Param, ParamId, RunningState, tree
 from burngen.core.classes import watch_classes
 from burngen.core.lazy import LazyTensor
 from burngen.core.schema import is_module
-from burngen.errors import ArgumentError
+from burngen.errors import ArgumentError, GradientError
 from burngen.optim import GradientsParams
 from burngen.tensor import QuantizedTensor, Tensor
 from burngen.tensor.convert import read_only
 from burngen.tensor.dtypes import is_float
+from burngen.tensor.second_order import holds_a_gradient
 from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark
 from burngen.transforms import treedef_guard
 from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths, flattened
@@ -197,6 +198,11 @@ def merge(trainable: Mapping[str, Array], rest: Rest[M], *, mutable: bool = Fals
 def _own(array: Any) -> Array:
     """An array that later writes to the caller's do not reach."""
     if isinstance(array, Tensor):
+        if holds_a_gradient(array._node):
+            raise GradientError(
+                "bg.merge takes values alone, so no gradient would flow back through this update. "
+                "To learn through it, use model.map. Otherwise, detach() the tensor."
+            )
         return array._array
     return array.copy() if type(array) is np.ndarray and array.flags.writeable else array
 

@@ -74,6 +74,6 @@ def test_every_row_has_a_node_or_a_composed_form_unless_its_callers_refuse():
         *("copysign", "signbit", "nextafter", "bitwise_left_shift", "bitwise_right_shift"),
         *("_paths", "_dropout", "_moving_average", "append", "_scattered"),
         *("_quantized_product", "_linear_of_half"),  # Only for speed, and never on stand-ins.
-        *("scattered", "_weight_gradient"),  # Only gradient rules call these.
+        *("scattered", "_weight_gradient", "_gradient"),  # Only `backward` calls these.
         *("_average", "_scaled_step"),  # The optimizers' own.
     }

@@ -223,6 +223,40 @@ def test_a_step_of_meta_learning_reaches_the_first_weights(backend):
     assert w.grad((adapted**2).sum().backward()).tolist() == [1]
 
 
+@pytest.mark.parametrize("compile", [lambda f: f, bg.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("power", [1, 2])
+def test_a_loss_learns_through_a_mapped_update_as_through_tensors(backend, compile, power):
+    def loss_through(layer, x, mapped):
+        grads = (layer(x) ** power).sum().backward(create_graph=True)
+
+        def step(w):
+            return w - 0.1 * w.grad(grads)
+
+        out = layer.map(step)(x) if mapped else F.linear(x, step(layer.weight), step(layer.bias))
+        grads = ((out**2).sum() + layer.weight.sum()).backward()
+        return layer.weight.grad(grads), layer.bias.grad(grads)
+
+    layer, x = nn.Linear(4, 2), Tensor(A)
+    pairs = zip(compile(loss_through)(layer, x, True), loss_through(layer, x, False), strict=True)
+    for found, expected in pairs:
+        assert_close(found, expected)
+
+
+def test_any_other_mapped_parameter_starts_its_own_graph():
+    layer = nn.Linear(4, 2)
+    grads = (layer(Tensor(A)) ** 2).sum().backward(create_graph=True)
+    for change in (lambda w: w * 2, lambda w: w - w.grad(grads).detach()):
+        assert len(tape.upstream([layer.map(change).weight._node])) == 1
+
+
+def test_merge_refuses_to_cut_such_an_update():
+    layer = nn.Linear(4, 2)
+    grads = (layer(Tensor(A)) ** 2).sum().backward(create_graph=True)
+    updated = {path: w - w.grad(grads) for path, w in layer.named_params()}
+    with pytest.raises(GradientError, match=r"bg\.merge.*model\.map.*detach"):
+        bg.merge(updated, bg.split(layer)[1])
+
+
 def test_what_takes_such_a_gradient_off_the_tape_is_named(backend):
     layer = nn.Linear(4, 1)
     weight, grads = layer.weight.val(), (layer(Tensor(A)) ** 2).sum().backward(create_graph=True)
