@@ -22,16 +22,16 @@ _values: ContextVar[Mapping[Hashable, Array] | None] = ContextVar("extra_inputs"
 class _Placeholder(Primitive):
     def bind(self, *args: Any, **params: Any) -> Any:
         values = _values.get()
-        return super().bind(*args, **params) if values is None else values[params["key"]]  # type: ignore[no-untyped-call]
+        return super().bind(*args, **params) if values is None else values[params["which"]]  # type: ignore[no-untyped-call]
 
 
 _PLACEHOLDER = _Placeholder("burngen_extra_input")
-_PLACEHOLDER.def_abstract_eval(lambda *, key, aval: aval)  # type: ignore[no-untyped-call]
+_PLACEHOLDER.def_abstract_eval(lambda *, which, aval: aval)  # type: ignore[no-untyped-call]
 
 
 def placeholder(key: Hashable, aval: Any) -> Array:
     """A tracer of type `aval` that stands for the extra input `key`."""
-    return _PLACEHOLDER.bind(key=key, aval=aval)
+    return _PLACEHOLDER.bind(which=key, aval=aval)  # Older JAX keeps the name `key` for itself.
 
 
 def replay(jaxpr: Any, arguments: Sequence[Array], extra: Mapping[Hashable, Array]) -> list[Array]:
