@@ -49,7 +49,7 @@ def _gradient_vjp(grad: Array, out: Array, x: Array, *, token: _Token) -> Array:
 
 def holds_a_gradient(node: Node | None) -> bool:
     """Whether this node was computed from a gradient that `create_graph` has put on the tape."""
-    below = tape.upstream([node]) if _TOKENS else ()
+    below = tape.reached([node]) if _TOKENS else ()
     return any(type(one) is Recorded and one.rule is _gradient.row.rule for one in below)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from typing import Any, Protocol, TypeAlias
 
@@ -147,10 +147,15 @@ def way_back(array: Array) -> Callable[[Array], Array]:
 
 def upstream(roots: Iterable[Node | None], since: int = 0) -> list[Node]:
     """The roots and every node below them, oldest first. It stops at nodes older than `since`."""
+    return sorted(reached(roots, since), key=lambda node: node.id)
+
+
+def reached(roots: Iterable[Node | None], since: int = 0) -> Iterator[Node]:
+    """The nodes of `upstream` as they are found, for a search that may stop early."""
     pending = [*{root for root in roots if root is not None}]
     seen = set(pending)
     while pending:
-        node = pending.pop()
+        yield (node := pending.pop())
         parents: Iterable[Node | None] = ()
         if node.id >= since and isinstance(node, Relay | Result):
             parents = [node.parent]
@@ -159,7 +164,6 @@ def upstream(roots: Iterable[Node | None], since: int = 0) -> list[Node]:
         new = {parent for parent in parents if parent is not None and parent not in seen}
         seen |= new
         pending += new
-    return sorted(seen, key=lambda node: node.id)
 
 
 def backward(seeds: dict[Node, Array], retain_graph: bool, since: int = 0) -> dict[int, Array]:
