@@ -8,6 +8,7 @@ gradients are made of ordinary operations, so they can be differentiated any num
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import weakref
 from collections import defaultdict
@@ -22,6 +23,7 @@ from burngen.tensor import tape
 from burngen.tensor.accumulation import Part
 from burngen.tensor.operands import widened
 from burngen.tensor.operation import TABLE, Row, op
+from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.indexing import scattered
 from burngen.tensor.retention import Trimmed, reads
 from burngen.tensor.tape import Barrier, Node, Recorded, Relay, Result, Values
@@ -134,7 +136,7 @@ def _shares(node: Recorded, grad: Tensor) -> list[tuple[Node, Tensor]]:
     }
     if row.raw_rule:
         # The values stay the rule's own, which alone keeps a masked nan out and knows its ties.
-        graphs = _through_composed(row, parents, values, grad)
+        graphs = _through_composed(row, parents, values, grad, shares)
         shares = {at: wrap(share._array, graphs.get(at)) for at, share in shares.items()}
     return [(parent, shares[at]) for at, parent in enumerate(parents) if parent is not None]
 
@@ -155,7 +157,11 @@ def _fitted(result: Any, like: Array, name: str, position: int) -> Tensor:
 
 
 def _through_composed(
-    row: Row, parents: Sequence[Node | None], values: Values, grad: Tensor
+    row: Row,
+    parents: Sequence[Node | None],
+    values: Values,
+    grad: Tensor,
+    shares: dict[int, Tensor],
 ) -> dict[int, Node | None]:
     """By position, the node of each input's gradient, found through the row's composed form."""
     arrays, out, options = values
@@ -163,11 +169,13 @@ def _through_composed(
     saved = options.pop("saved", None)
     if row.recover is not None and type(values) is Trimmed:
         arrays = [row.recover(out, saved), *arrays[1:]]
-    # Each input gets a node of its own, since one tensor may stand at several positions.
-    inputs = [x if x is None else x.reshape(x.shape) for x in _tensors(arrays, parents)]
+    inputs = _tensors(arrays, parents)
+    for at, share in shares.items():
+        # A nan or +inf that the rule has kept out of the gradient stays out of its derivative.
+        # This also gives the input a node of its own, as one tensor may stand at several positions.
+        inputs[at] = where(~(inputs[at] < math.inf) & (share == 0), 0, inputs[at])
     since = tape.next_id()
     assert row.composed_form is not None
     root = row.composed_form(*inputs, **options)._node
     found = {} if root is None else _walk(root, grad, since)
-    places = ((at, x.node_id) for at, x in enumerate(inputs) if x is not None)
-    return {at: found[node_id]._node for at, node_id in places if node_id in found}
+    return {at: found[key]._node for at in shares if (key := inputs[at].node_id) in found}

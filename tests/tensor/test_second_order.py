@@ -187,6 +187,27 @@ def test_ties_and_masked_nans_have_the_gradients_of_a_plain_backward(backend):
     assert_close(x.grad(loss(x).backward(create_graph=True)), x.grad(loss(x).backward()))
 
 
+@pytest.mark.parametrize("junk", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: F.cross_entropy(x, [1, 0, 9], ignore_index=9),
+        lambda x: F.binary_cross_entropy_with_logits(x, P, reduction="none")[:2].sum(),
+        lambda x: F.attention(
+            x[None, None, :2], x[None, None], x[None, None], mask=Tensor([False, False, True])
+        ).sum(),
+    ],
+    ids=["ignored label", "masked loss", "hidden key"],
+)
+def test_a_row_that_does_not_count_has_no_second_derivative_whatever_it_holds(backend, loss, junk):
+    def curvature(last_row):
+        x = Tensor([*A[:2], [last_row] * 4]).require_grad()
+        return x.grad((x.grad(loss(x).backward(create_graph=True)) ** 2).sum().backward())
+
+    assert_close(curvature(junk), curvature(0.5))
+    assert curvature(junk)[2].tolist() == [0] * 4
+
+
 def test_a_saturated_probability_has_no_curvature(backend):
     x = Tensor([-200.0, 0.0, 30.0]).require_grad()
     loss = F.binary_cross_entropy(F.sigmoid(x), [0, 1, 1], reduction="sum")
