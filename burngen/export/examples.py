@@ -13,8 +13,9 @@ import numpy as np
 from burngen.backend.registry import is_jax_array
 from burngen.backend.sizes import Dim, Size, evaluate
 from burngen.base import Module
-from burngen.containers import entries, mapped
+from burngen.containers import Entries, children, mapped
 from burngen.core import surgery
+from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, ExportError
 from burngen.export.graph import CodePlace, Sample, refusal
 from burngen.export.nesting import map_tensors
@@ -164,7 +165,12 @@ def _arguments(function: Any, inputs: Any) -> dict[str, Any]:
             f"The inputs {list(inputs)} do not fit {name}, which takes {parameters}: {error}."
         ) from None
     names = [*(each for each in parameters if each in inputs), *inputs]
-    return {each: mapped(inputs[each], _as_tensor, entries) for each in names}
+    return {each: mapped(inputs[each], _as_tensor, _inside) for each in names}
+
+
+def _inside(item: Any) -> Entries | None:
+    """An array in a module is one of its constants, so modules stay closed."""
+    return None if is_module(item) else children(item)
 
 
 def _is_array(item: Any) -> bool:

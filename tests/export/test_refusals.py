@@ -1,5 +1,6 @@
 """What cannot be exported faithfully raises at the user's line, and what can be is not refused."""
 
+import dataclasses
 import functools
 import re
 import threading
@@ -158,6 +159,13 @@ def test_a_cache_that_plain_python_filled_is_a_constant_and_stays_usable(tmp_pat
     model = running(lambda x: x + ramp(x.shape[1]))
     path = export.to_onnx(model, tmp_path / "net.onnx", Tensor.ones((2, 3)))
     assert_matches(path, model, {"x": Tensor.ones((4, 3))})
+
+
+def test_an_array_in_a_dataclass_is_an_input_and_not_built_in():
+    batch = dataclasses.make_dataclass("Batch", ["tokens", "padding"])
+    given = batch(Tensor.ones((2, 3)), np.zeros((2, 3), np.float32))
+    graph = capture(running(lambda x: x.tokens + x.padding), {"x": given})
+    assert list(graph.inputs) == ["x.tokens", "x.padding"]
 
 
 def test_a_tensor_that_outlives_the_export_says_so():
