@@ -91,6 +91,10 @@ class Llama(Module):
         """From tokens `[batch, length]` to the logits of each next token."""
         return self.features(tokens) @ self.head.T
 
+    def next_logits(self, tokens: Tensor, cache: list[nn.AttentionCache]) -> Tensor:
+        """Add `tokens` to the cache, and give the last position's logits, `[batch, vocabulary]`."""
+        return self.features(tokens, cache)[:, -1] @ self.head.T
+
 
 def load() -> Llama:
     rename = {
@@ -116,7 +120,7 @@ def as_prompt(turns: Sequence[str]) -> str:
 @bg.jit
 def next_token(model: Llama, tokens: Tensor, cache: list[nn.AttentionCache]) -> Tensor:
     """This compiles once for the prompt, and once for all later positions."""
-    return (model.features(tokens, cache)[:, -1:] @ model.head.T).argmax(-1)
+    return model.next_logits(tokens, cache).argmax(-1, keepdims=True)
 
 
 def generate(model: Llama, prompt: Sequence[int], count: int) -> Iterator[int]:

@@ -124,6 +124,10 @@ class T5(Module):
     def encode(self, source: Tensor) -> Tensor:
         return self.encoder(self.shared(source))
 
+    def project(self, memory: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The keys and values that each block of the decoder makes of the encoder's output."""
+        return [block.cross.mha.project(memory) for block in self.decoder.block if block.cross]
+
     def decode(
         self, target: Tensor, memory: Tensor | None = None, cache: list[Cache] | None = None
     ) -> Tensor:
@@ -160,9 +164,8 @@ def generate(model: T5, source: Sequence[int], count: int) -> Iterator[int]:
     """The likeliest tokens of the translation, up to `count` of them."""
     memory, token = model.encode(Tensor([source])), Tensor([[START]])
     cache = [
-        (block.own.mha.new_cache(1, count), block.cross.mha.project(memory))
-        for block in model.decoder.block
-        if block.cross
+        (block.own.mha.new_cache(1, count), projected)
+        for block, projected in zip(model.decoder.block, model.project(memory), strict=True)
     ]
     for _ in range(count):
         token = next_token(model, token, cache)
