@@ -60,6 +60,7 @@ class Batch:
         modules = []
         for name in names:
             tests = "\n".join(path.read_text() for path in sorted((self / name).glob("tests/*.rs")))
+            tests = re.sub(r"(?m)^(//!|#!\[cfg).*", "", tests)
             tests = re.sub(rf"(?<![\w:]){name}::", f"crate::{name}::", tests)
             tests = re.sub(r'"(?=model\.bpk|trained\.bpk|tests/)', f'"{name}/', tests)
             (self / name / "batched.rs").write_text(tests)

@@ -9,6 +9,7 @@ from burngen.core import tree
 from burngen.core.param import Param
 from burngen.core.state import RunningState
 from burngen.export.burn import names
+from burngen.export.burn.configs import Configs
 from burngen.export.burn.layers import DEVICE, LAYERS, Unfit, named, require
 from burngen.export.burn.parts import Part, Struct, Type, is_frozen
 from burngen.export.burn.structure import setting
@@ -27,13 +28,13 @@ class Constructor:
     body: Expr = NONE
 
 
-def constructors(structs: Sequence[Struct]) -> dict[Struct, Constructor]:
+def constructors(structs: Sequence[Struct], configs: Configs) -> dict[Struct, Constructor]:
     """`structs` has inner ones first."""
     made: dict[Struct, Constructor] = {}
     for one in structs:
         new = made[one] = Constructor()
         columns = {
-            name: [_field(part, kind, made) for part in one.column(name)]
+            name: [_field(part, kind, made, configs) for part in one.column(name)]
             for name, kind in one.fields.items()
         }
         # Settings go first, so that a parameter gets the name of the field that holds it.
@@ -43,8 +44,11 @@ def constructors(structs: Sequence[Struct]) -> dict[Struct, Constructor]:
     return made
 
 
-def _field(part: Part, kind: Type, made: dict[Struct, Constructor]) -> Expr:
-    if part.optional:
+def _field(part: Part, kind: Type, made: dict[Struct, Constructor], configs: Configs) -> Expr:
+    if part.kind == "config":
+        value = configs.written(part.value)
+        value = some(value) if part.optional else value
+    elif part.optional:
         value = some(_value(part, kind.args[0], made) if part.is_held else None)
     else:
         value = _value(part, kind, made)
@@ -87,7 +91,7 @@ def _vector(values: Sequence[Expr], name: str) -> Expr:
     if len(values) > 2 and len(set(values)) == 1:
         return repeated(0).method("collect")
     if len(values) > 4 and len(set(values[1:])) == 1:
-        return call("std::iter::once", values[0]).method("chain", repeated(1)).method("collect")
+        return call("core::iter::once", values[0]).method("chain", repeated(1)).method("collect")
     return items("vec![", values)
 
 

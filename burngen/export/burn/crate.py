@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 import warnings
@@ -13,11 +12,10 @@ from typing import Any
 from burngen.base import Module
 from burngen.containers import join
 from burngen.core import surgery, tree
-from burngen.derive.resources import template_environment
 from burngen.errors import BurngenError, BurngenWarning
 from burngen.export.burn import names
 from burngen.export.burn.body import NeedsStruct, type_of
-from burngen.export.burn.library import library
+from burngen.export.burn.library import library, render
 from burngen.export.burn.methods import Contradiction, Translation
 from burngen.export.burn.parity import parity
 from burngen.export.burn.parts import Part, is_builtin
@@ -67,8 +65,7 @@ def crate(model: Module, folder: str, capture: Callable[[Module], Graph] | None)
         "load": _loading(model, weights),
     }
     for path in ("Cargo.toml", "README.md", "src/lib.rs", "tests/parity.rs"):
-        template = _environment().get_template(f"rust/{path.rpartition('/')[2]}.jinja")
-        files[path] = template.render(details).encode()
+        files[path] = render(path.rpartition("/")[2], **details).encode()
     return Crate(files, weights)
 
 
@@ -158,6 +155,3 @@ def _loading(model: Module, weights: dict[str, Part]) -> str:
     options = {"rename": renames, "ignore": unsaved}
     given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
     return f'model.load_file("trained.bpk"{given})'
-
-
-_environment = functools.cache(template_environment)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from burngen.export.burn import names, statements
+from burngen.derive.resources import template_environment
+from burngen.export.burn import names, no_std, statements
+from burngen.export.burn.configs import Definition
 from burngen.export.burn.constructors import Constructor, constructors
 from burngen.export.burn.layers import DEVICE
 from burngen.export.burn.methods import Method
@@ -16,7 +19,7 @@ from burngen.export.burn.parts import Struct, is_builtin
 from burngen.export.burn.printer import Printer, changes
 from burngen.export.burn.results import Results
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import SELF, Expr, block, free, local_names, prefix
+from burngen.export.burn.syntax import NONE, SELF, Expr, block, free, local_names, prefix
 
 HELPERS = (
     "from_start",
@@ -44,11 +47,12 @@ def library(
     structure: Structure, methods: Mapping[Struct, Sequence[Method]], results: Results
 ) -> dict[str, Any]:
     """The variables of the template."""
-    made = constructors(structure.structs)
+    made = constructors(structure.structs, structure.configs)
     every = [method for known in methods.values() for method in known]
     code = [one for method in every for one in (*method.params, *method.body)]
     taken = {*local_names(*code), *HELPERS, *results.structs.values()}
-    printer = Printer(taken | {one.name for one in structure.structs})
+    configs = structure.configs.definitions.values()
+    printer = Printer(taken | {one.name for one in [*structure.structs, *configs]})
     structs = [
         {
             "name": one.name,
@@ -56,6 +60,7 @@ def library(
             "fields": [_field(one, name, methods.get(one, ()), printer) for name in one.fields],
             "functions": [
                 _new(made[one], printer, is_root=one is structure.root.struct),
+                *[printer.short(render("loaders.rs"))] * (one is structure.root.struct),
                 *(_method(one, method, methods[one], printer) for method in methods.get(one, ())),
                 *_accessors(one, structure, methods.get(one, ()), printer),
             ],
@@ -63,16 +68,32 @@ def library(
         for one in structure.structs
     ]
     called = {one.text for one in block(code).walk() if one.kind == "call"}
-    return {
+    variables = {
+        "configs": [_config(one, printer) for one in configs],
         "structs": structs,
         "outputs": {
             name: [f"{key}: {printer.short(kind)}" for key, kind in fields]
             for (_, fields), name in results.structs.items()
         },
-        "imports": printer.imports(),
         "helpers": [name for name in HELPERS if name in called],
+    }
+    items = render("items.rs", **variables).removesuffix("\n")
+    return {
+        "items": items,
+        "alloc": no_std.alloc_imports(items),
+        "imports": printer.imports(),
+        "needs_libm": no_std.needs_libm(block([*code, *(new.body for new in made.values())])),
+        "needs_json": "serde_json::" in items,
         "allowed": ", ".join(_lints(made, every, block(code))),
     }
+
+
+def render(file: str, /, **variables: Any) -> str:
+    """The text of a template in templates/rust."""
+    return _environment().get_template(f"rust/{file}.jinja").render(variables)
+
+
+_environment = functools.cache(template_environment)
 
 
 def _lints(made: Mapping[Struct, Constructor], methods: Sequence[Method], code: Expr) -> list[str]:
@@ -95,6 +116,18 @@ def _lints(made: Mapping[Struct, Constructor], methods: Sequence[Method], code: 
     return [name for name, is_needed in lints.items() if is_needed]
 
 
+def _config(definition: Definition, printer: Printer) -> dict[str, Any]:
+    members = [f"{variant}," for variant in definition.variants]
+    for name, kind in definition.fields.items():
+        if (default := definition.defaults.get(name, NONE)).text != NONE.text:
+            text = printer.flat(default)
+            is_literal = re.fullmatch(r"true|false|\d[-\d.e]*", text)
+            members.append(f"#[config(default = {text if is_literal else names.quoted(text)})]")
+        members.append(f"pub {name}: {kind},")
+    keyword = "enum" if definition.variants else "struct"
+    return {"name": definition.name, "doc": definition.doc, "keyword": keyword, "members": members}
+
+
 def _struct_doc(struct: Struct) -> list[str]:
     if struct.cls is None:
         return []
@@ -111,6 +144,9 @@ def _field(
     kind, parts = struct.fields[name], struct.column(name)
     members = [str(member) for member in kind.args] if kind.head == "()" else []
     declaration = printer.field(name, str(kind), members)
+    if any(part.kind == "config" for part in parts):
+        # It is private, since the layers would not follow a change.
+        return {"doc": "", "declaration": f"#[module(skip)]\n{declaration}"}
     if not any(part.is_held for part in parts):
         doc = "`None` in the exported model, so nothing here uses it."
         return {"doc": doc, "declaration": declaration}

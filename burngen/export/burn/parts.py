@@ -12,7 +12,9 @@ from burngen.core.state import RunningState
 from burngen.export.burn.syntax import Expr
 from burngen.tensor.dtypes import DType, is_float
 
-Role: TypeAlias = Literal["weight", "setting", "layer", "struct", "vec", "tuple", "absent", "tie"]
+Role: TypeAlias = Literal[
+    "weight", "setting", "config", "layer", "struct", "vec", "tuple", "absent", "tie"
+]
 
 
 def tensor_type(dtype: DType, rank: int) -> str:
@@ -83,7 +85,8 @@ class Part:
     """What is at one path of the model.
 
     A `"layer"` is one of `burn::nn`. What is `"absent"` is None, or has no form in Rust. A
-    `"tie"` has its home elsewhere.
+    `"tie"` has its home elsewhere. A `"config"` has a child for each of its fields, of which
+    those that methods can read are settings and configs.
     """
 
     path: str

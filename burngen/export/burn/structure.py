@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from burngen.core.schema import Leaf, ModuleType, alternatives, is_module, schem
 from burngen.core.state import RunningState
 from burngen.errors import ExportError
 from burngen.export.burn import names
+from burngen.export.burn.configs import Configs
 from burngen.export.burn.layers import LAYERS, Unfit, require
 from burngen.export.burn.parts import Part, Struct, Type, is_builtin, is_frozen, tensor_type
 from burngen.export.burn.syntax import Expr, atom, literal
@@ -30,6 +32,8 @@ from burngen.tensor import Tensor
 from burngen.tensor.dtypes import is_float
 
 _LONGEST_TUPLE = 10  # Burn implements Module for no longer one.
+_READABLE = re.compile(r"(Vec<|\[)?(usize|i64|f64|bool|String)(>|; \d+\])?")
+"""The types of a config's fields that are settings, as they are in a module."""
 _GAP = Type("burn::nn::Identity")
 """Keeps the position of a function or a tie in a tuple."""
 
@@ -59,15 +63,22 @@ def setting(value: Any) -> Expr | None:
 
 
 class Structure:
-    """The parts and structs of `model`. The layers at the paths in `local` become structs."""
+    """The parts and structs of `model`. The layers at the paths in `local` become structs.
 
-    def __init__(self, model: Module, local: Collection[str] = ()) -> None:
+    `config` is the one that built the model, which need not hold it.
+    """
+
+    def __init__(self, model: Module, local: Collection[str] = (), config: Any = None) -> None:
         self.parts: dict[str, Part] = {}
         self._local = {"", *local}
         self._structs: list[Struct] = []
         self._homes = _homes(model)
         self._places: dict[tuple[type, str, int], list[str]] = {}
-        for path, module in tree.named_modules(model):
+        modules = dict(tree.named_modules(model))
+        values = [value for one in modules.values() for value in (fields_of(one) or {}).values()]
+        users = {type(one).__name__ for one in modules.values() if not is_builtin(type(one))}
+        self.configs = Configs([config, *values], type(model).__name__, users | names.PRELUDE)
+        for path, module in modules.items():
             for key, held in tree.holders(module).items():
                 place = type(module), key, id(held)
                 self._places.setdefault(place, []).append(join(path, key))
@@ -75,7 +86,7 @@ class Structure:
         for struct in self._structs:
             _settle(struct)
         self.structs = list(dict.fromkeys(Type(self.root.struct).structs()))
-        _name(self.structs)
+        _name(self.structs, {one.name for one in self.configs.definitions.values()})
 
     def home(self, tie: Part) -> Part:
         return self.parts[self._homes[id(tie.value)]]
@@ -93,12 +104,29 @@ class Structure:
             _weight(part)
         elif is_module(value):
             self._module(part)
+        elif value in self.configs and parent and parent.kind in ("struct", "config"):
+            self._config(part)
         elif isinstance(value, list | tuple | dict) and not setting(value):
             self._container(part)
         elif parent and is_module(parent.value) and not is_builtin(type(parent.value)):
             written = setting(value)
             part.kind, part.type = ("setting", Type(written.type)) if written else ("absent", None)
         return part
+
+    def _config(self, part: Part) -> None:
+        definition = self.configs[part.value]
+        part.kind, part.type = "config", Type(definition.name)
+        for key, declared in definition.fields.items():
+            path, value = join(part.path, key), getattr(part.value, key)
+            kind = re.sub(r"^Option<(.*)>$", r"\1", declared)
+            if value in self.configs and kind == self.configs[value].name:
+                child = self._part(path, value, part, key)
+            else:
+                child = self.parts[path] = Part(path, value, part, key)
+                if value is not None and _READABLE.fullmatch(kind):
+                    child.kind, child.type = "setting", Type(kind)
+            child.optional = kind != declared
+            part.children[key] = child
 
     def _module(self, part: Part) -> None:
         module, cls = part.value, type(part.value)
@@ -118,7 +146,8 @@ class Structure:
             if name not in taken:
                 taken.add(name := names.identifier(name, taken | names.DERIVED))
             value = values[one.name]
-            if one.kind.is_constant and not setting(value) and value is not None:
+            has_form = setting(value) or value is None or value in self.configs
+            if one.kind.is_constant and not has_form:
                 value = object()  # It has no form in Rust, and neither has what it holds.
             child = self._part(join(part.path, one.name), value, part, name)
             part.children[one.name] = child
@@ -245,9 +274,9 @@ def _settle(struct: Struct) -> None:
         struct.fields[part.name] = Type("Option", (known,))
 
 
-def _name(structs: list[Struct]) -> None:
+def _name(structs: list[Struct], configs: set[str]) -> None:
     """The user's classes choose first, the root before all."""
-    taken = set(names.PRELUDE)
+    taken = configs | names.PRELUDE
     users = [structs[-1], *(one for one in structs if one.cls and not is_builtin(one.cls))]
     for struct in dict.fromkeys([*users, *structs]):
         wanted = struct.cls.__name__ if struct.cls else "Items"
