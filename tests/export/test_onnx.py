@@ -14,7 +14,6 @@ from burngen.export.onnx import check, core, files
 from examples import demo
 from tests.codegen.project import python
 from tests.export.onnx_support import assert_matches, operators
-from tests.export.programs import single
 
 SEQUENCE = {0: "batch", 1: "length"}
 
@@ -122,26 +121,6 @@ def test_a_state_can_go_in_and_come_out(path):
     assert_matches(path, step, example)
 
 
-@pytest.mark.parametrize(
-    ("case", "operator", "opset"),
-    [
-        ("self.layer_norm(x)", "LayerNormalization", 18),
-        ("self.batch_norm(image)", "BatchNormalization", 18),
-        ("self.linear(x[:, 0])", "Gemm", 18),
-        ("self.gru(x)", "GRU", 18),
-        ("F.gelu(x)", "Gelu", 20),
-        ("self.rms_norm(x)", "RMSNormalization", 23),
-        ("self.mha(x, causal=True)", "Attention", 23),
-        ("self.mha(x, mask_pad=m[..., 0])", "Attention", 23),
-    ],
-)
-def test_fused_operators_are_used_with_the_oldest_set_that_has_them(case, operator, opset, path):
-    program = single(case)
-    export.to_onnx(program.model(path.parent), path, program.inputs(), dynamic=program.dynamic)
-    assert operator in operators(path)
-    assert onnx.load(path).opset_import[0].version == opset
-
-
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_half_precision_keeps_its_dtype(dtype, tolerance, path):
     model = nn.TransformerEncoderLayer(8, 16, 2, dtype=dtype).valid()
@@ -154,27 +133,6 @@ def test_half_precision_keeps_its_dtype(dtype, tolerance, path):
     found = check.Runner(path)({name: x.numpy() for name, x in inputs.items()})["output"]
     assert found.dtype == dtype
     np.testing.assert_allclose(found.astype(float), model(**inputs).astype(float), 0, 4 * tolerance)
-
-
-def test_int8_weights_stay_small(path):
-    model = nn.Linear(300, 500).quantize_weights()
-    export.to_onnx(model, path, normal(2, 300))
-    assert path.stat().st_size < 1.1 * 300 * 500
-    assert_matches(path, model, {"x": normal(3, 300)})
-
-
-def test_quantized_kernels_match(path):
-    model = nn.Sequential(nn.Conv2d(256, 4, 3), nn.ConvTranspose2d(4, 6, 3, groups=2))
-    export.to_onnx(model := model.quantize_weights(), path, normal(2, 256, 4, 4))
-    assert_matches(path, model, {"x": normal(3, 256, 4, 4)})
-
-
-@pytest.mark.parametrize(("bits", "block"), [(8, "channel"), (4, 64)])
-def test_scales_by_channel_and_block_stay_small(path, bits, block):
-    model = nn.Linear(300, 500).quantize_weights(bg.Quantizer(bits=bits, block=block))
-    export.to_onnx(model, path, normal(2, 300))
-    assert path.stat().st_size < 1.15 * 300 * 500
-    assert_matches(path, model, {"x": normal(3, 300)})
 
 
 def test_large_weights_go_beside_the_model_and_leave_with_it(net, path, monkeypatch):

@@ -36,7 +36,7 @@ def test_gpt2(int8, example, path):
 def test_chat(example, path):
     model, examples = example("chat").load(), [{"tokens": tokens(shape)} for shape in SHAPES]
     export.to_onnx(model, path, examples[0], dynamic={"tokens": SEQUENCE})
-    assert operators(path).count("Attention") == 30
+    assert operators(path).count("Softmax") == 30
     assert_matches(path, model, *examples[1:], tol=5e-4)
 
 
@@ -44,7 +44,7 @@ def test_translate(example, path):
     model = example("translate").load()
     examples = [{"source": tokens((n, 150 // m)), "target": tokens((n, m))} for n, m in SHAPES]
     dynamic = {"source": {0: "batch", 1: "source"}, "target": SEQUENCE}
-    export.to_onnx(model, path, examples[0], dynamic=dynamic)
+    export.to_onnx(model, path, examples[0], dynamic=dynamic, opset=23)
     assert operators(path).count("Attention") == 18
     assert_matches(path, model, *examples[1:], tol=5e-4)
 
@@ -56,7 +56,7 @@ def test_minilm(example, path):
 
     model, examples = example("minilm").load(), [padded(*shape) for shape in SHAPES]
     export.to_onnx(model, path, examples[0], dynamic={"tokens": SEQUENCE, "padding": SEQUENCE})
-    assert operators(path).count("Attention") == 6
+    assert operators(path).count("Softmax") == 6
     assert_matches(path, model, *examples[1:], tol=1e-5)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -12,21 +13,38 @@ from onnx import NodeProto, helper
 from burngen.backend.sizes import Dim, Factor, Size, at_least
 from burngen.containers import join
 from burngen.export.graph import Constant, Graph, Node, Value, Weight
-from burngen.tensor.dtypes import FLOAT32, DType
+from burngen.tensor.dtypes import DType
 
 Array = np.ndarray[Any, Any]
 INT64: DType = np.dtype(np.int64)
 
 
+class Stored(NamedTuple):
+    """A tensor in the file. `data` has its bytes, in which values of 4 bits come in pairs."""
+
+    data_type: int
+    dims: tuple[int, ...]
+    data: Array
+
+    @staticmethod
+    def of(array: Array) -> Stored:
+        return Stored(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
+
+
 class Builder:
     """Each method adds what it needs, once however often it is asked, and gives a value's name."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, opset: int) -> None:
+        self.opset = opset
         self.nodes: list[NodeProto] = []
-        self.tensors: dict[str, Array] = {}
+        self.tensors: dict[str, Stored] = {}
         self.names: dict[Value, str] = {value: name for name, value in graph.inputs.items()}
         self.makers: dict[Value, Node] = {}
         """The public operation that gave each value, if one did."""
+        self.factors: dict[Value, str] = {}
+        """The form of a quantized matrix that a product reads."""
+        self.lookups: dict[Value, Callable[[str], str]] = {}
+        """For a quantized table, the function from int64 indices to its rows."""
         self._sources: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {}
         self.path = ""
         """The path of the module that is being lowered."""
@@ -37,6 +55,13 @@ class Builder:
             for name, value in reversed(graph.inputs.items())
             for axis, size in enumerate(value.shape)
         }
+
+    @contextlib.contextmanager
+    def at(self, path: str) -> Iterator[None]:
+        """Name what is added inside after `path`."""
+        outer, self.path = self.path, path
+        yield
+        self.path = outer
 
     def fresh(self, wanted: str) -> str:
         name = wanted
@@ -74,7 +99,7 @@ class Builder:
             array = np.asarray(data, dtype)
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._known:
-            self._known[key] = self._stored(join(self.path, "constant"), array)
+            self._known[key] = self.store(join(self.path, "constant"), Stored.of(array))
         return self._known[key]
 
     def operand(self, x: Value | Size | float | None, dtype: DType) -> str:
@@ -91,27 +116,25 @@ class Builder:
         if x not in self.names and isinstance(x, Constant):
             self.names[x] = self.constant(x.data, x.dtype)
         elif x not in self.names and isinstance(x, Weight):
-            self.names[x] = self._weight(x)
+            self.names[x] = self.store(x.paths[0], Stored.of(np.asarray(x.tensor)))
         return self.names[x]
 
-    def _weight(self, x: Weight) -> str:
-        path, packed = x.paths[0], x.tensor._quantized
-        if packed is None or packed.shape != x.shape:
-            return self._stored(path, np.asarray(x.tensor))
-        # Not DequantizeLinear, which lets a runtime round the other operand to int8 as well.
-        integers = packed.integers
-        values = self.cast(self._stored(path, integers), integers.dtype, FLOAT32)
-        scale = self._stored(f"{path}.scale", packed.scale)
-        for axis, extent in enumerate(packed.scheme.extents(packed.ndim)):
-            if 1 < extent < (size := packed.shape[axis]):
-                scale = self.op(
-                    "Gather", scale, self.constant(np.arange(size) // extent), axis=axis
-                )
-        return self.cast(self.op("Mul", values, scale), FLOAT32, x.dtype)
-
-    def _stored(self, name: str, array: Array) -> str:
-        self.tensors[name := self.fresh(name)] = array
+    def store(self, name: str, tensor: Stored) -> str:
+        self.tensors[name := self.fresh(name)] = tensor
         return name
+
+    def reshape(self, name: str, sizes: Sequence[Dim], old: Sequence[Dim] = ()) -> str:
+        """With a constant shape if one serves: 0 keeps an `old` size, and -1 takes the rest."""
+        kept = [isinstance(n, Size) and n in old[at : at + 1] for at, n in enumerate(sizes)]
+        spelled = [
+            0 if same else n if isinstance(n, int) else -1
+            for n, same in zip(sizes, kept, strict=True)
+        ]
+        others = [n for n, given in zip(sizes, spelled, strict=True) if given != -1]
+        unknown = len(sizes) - len(others)
+        if 0 in sizes or unknown > 1 or (unknown and not all(at_least(n, 1) for n in others)):
+            return self.op("Reshape", name, self.shape(sizes), allowzero=1)
+        return self.op("Reshape", name, self.constant(spelled))
 
     def shape(self, sizes: Iterable[Dim]) -> str:
         """The sizes as a vector."""

@@ -67,6 +67,9 @@ class Runner:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Errors arrive as exceptions.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # By default a product with quantized weights rounds its other operand to 8 bits, which
+        # would hide a fault of the export behind a larger tolerance.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         self._value = onnxruntime.OrtValue
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 

@@ -3,59 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from burngen.backend.sizes import Dim, Size, at_least
+from burngen.backend.sizes import Dim, at_least
 from burngen.export.graph import COMPARISONS, INVERSES, REDUCTIONS, Node, Value, values_in
+from burngen.export.onnx import integers
 from burngen.export.onnx.builder import INT64, Builder
-from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, is_float
-
-Lowering = Callable[..., str]
-"""Called with an `Operation`, and then the node's arguments by name."""
+from burngen.export.onnx.operation import MOVES, RANKINGS, Lowering, Operation
+from burngen.tensor.dtypes import BOOL, INT32, is_float
 
 LOWERINGS: dict[str, Lowering] = {}
 
-# These only move elements, so they work in every dtype.
-_MOVES = {"identity", "cast", "reshape", "transpose", "flip", "concat", "slice", "take", "gather"}
-# onnxruntime has few kernels for the other dtypes. These hold all their values.
-_WIDER = {"bfloat16": FLOAT32, "uint32": INT64}
-_WIDER |= dict.fromkeys(("int8", "int16", "uint8", "uint16"), INT32)
 _NO_FLOAT64 = {"conv", "conv_transpose", "avg_pool", "gelu", "erf", "lstm", "gru", "rnn", *INVERSES}
-
-
-class Operation:
-    """One node on its way to ONNX. `dtype` is the one that it computes in."""
-
-    def __init__(self, builder: Builder, node: Node) -> None:
-        self.builder, self.op, self.constant = builder, builder.op, builder.constant
-        self.result: Value = next(values_in(node.result))
-        given = next(values_in(node.args), self.result).dtype
-        self.dtype = given if node.op in (*COMPARISONS, *_RANKINGS) else self.result.dtype
-        if node.op not in _MOVES:
-            self.dtype = _WIDER.get(self.dtype.name, self.dtype)
-
-    def __call__(self, kind: str, /, *operands: Any, **attributes: Any) -> str:
-        """A node whose operands are names, or values and numbers to bring to `dtype`."""
-        return self.op(kind, *map(self.operand, operands), **attributes)
-
-    def operand(self, x: Any) -> str:
-        return x if isinstance(x, str) else self.builder.operand(x, self.dtype)
 
 
 def lower(builder: Builder, node: Node) -> str:
     operation = Operation(builder, node)
-    name = LOWERINGS[node.op](operation, **node.args)
-    dtype = BOOL if node.op in COMPARISONS else INT64 if node.op in _RANKINGS else operation.dtype
+    lowering = integers.lowering(node.op, operation.dtype) or LOWERINGS[node.op]
+    name = lowering(operation, **node.args)
+    dtype = BOOL if node.op in COMPARISONS else INT64 if node.op in RANKINGS else operation.dtype
     return builder.cast(name, dtype, node.result.dtype)
 
 
 def lack(node: Node) -> str | None:
     """Why this node cannot be exported, if it cannot."""
     dtypes = {value.dtype.name for value in values_in([node.args, node.result])}
-    if "uint64" in dtypes and node.op not in _MOVES:
+    if "uint64" in dtypes and node.op not in MOVES:
         return f"onnxruntime has no {node.op} for uint64. Convert it with astype('int64')."
     if "float64" in dtypes and node.op in _NO_FLOAT64:
         return f"onnxruntime has no {node.op} for float64. Export the model in float32."
@@ -83,7 +59,8 @@ LOWERINGS |= {
     "greater": _plainly("Greater"),
     "less_equal": _plainly("LessOrEqual"),
     "greater_equal": _plainly("GreaterOrEqual"),
-    "matmul": _plainly("MatMul"),
+    "power": _plainly("Pow"),
+    "matmul": lambda o, a, b: o("MatMul", a, o.builder.factors.get(b, b)),
     "invert": _plainly("BitwiseNot", "Not"),
     "bitwise_and": _plainly("BitwiseAnd", "And"),
     "bitwise_or": _plainly("BitwiseOr", "Or"),
@@ -93,19 +70,45 @@ LOWERINGS |= {
     "not_equal": lambda o, a, b: o("Not", o("Equal", a, b)),
     "relu": lambda o, x: o("Relu", x) if is_float(o.dtype) else o("Max", x, 0),
     "erf": lambda o, x: o("Erf", x),
-    "gelu": lambda o, x, approximate: o("Gelu", x, approximate="tanh" if approximate else "none"),
     "full": lambda o, value: o("Expand", value, o.builder.shape(o.result.shape)),
     "broadcast_to": lambda o, x: o("Expand", x, o.builder.shape(o.result.shape)),
-    "arange": _plainly("Range"),
+    "reshape": lambda o, x, shape: o.builder.reshape(o.operand(x), o.result.shape, x.shape),
     "concat": lambda o, tensors, axis: o("Concat", *tensors, axis=axis),
     "cumsum": lambda o, x, axis: o("CumSum", x, o.constant(axis)),
-    "take": lambda o, x, axis, indices: o("Gather", x, _indices(o, indices), axis=axis),
     "gather": lambda o, x, axis, indices: o("GatherElements", x, _indices(o, indices), axis=axis),
 }
 
 
 def _indices(o: Operation, indices: Value) -> str:
     return o.builder.operand(indices, INT32 if indices.dtype == INT32 else INT64)
+
+
+@_lowers
+def _take(o: Operation, x: Value, axis: int, indices: Value) -> str:
+    if axis == 0 and x in o.builder.lookups:
+        return o.builder.lookups[x](o.builder.operand(indices, INT64))
+    return o("Gather", x, _indices(o, indices), axis=axis)
+
+
+@_lowers
+def _arange(o: Operation, start: Dim, stop: Dim, step: int) -> str:
+    if at_least(start, 0) and at_least(stop, 0):
+        return o("Range", start, stop, step)
+    # onnxruntime turns a Gather by a Range into a Slice, whose negative bounds count from the end.
+    return o("Add", o("Mul", o("Range", 0, o.result.shape[0], 1), step), start)
+
+
+@_lowers
+def _gelu(o: Operation, x: Value, approximate: bool) -> str:
+    """Before operator set 20, in the very steps that onnxruntime fuses into one."""
+    if o.builder.opset >= 20:
+        return o("Gelu", x, approximate="tanh" if approximate else "none")
+    if approximate:
+        cubic = o("Add", x, o("Mul", o("Pow", x, 3), 0.044715))
+        gate = o("Tanh", o("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        gate = o("Erf", o("Div", x, math.sqrt(2)))
+    return o("Mul", o("Mul", x, 0.5), o("Add", gate, 1))
 
 
 @_lowers
@@ -120,13 +123,6 @@ def _log1p(o: Operation, x: Value) -> str:
     # The last factor makes up for what the sum rounded away.
     near = o("Mul", o("Log", total), o("Div", x, o("Sub", total, 1)))
     return o("Where", o("Equal", total, 1), x, o("Where", o("Less", x, 1), near, o("Log", total)))
-
-
-@_lowers
-def _power(o: Operation, a: Any, b: Any) -> str:
-    if is_float(o.dtype) or not isinstance(b, int) or not 1 <= b <= 4:
-        return o("Pow", a, b)
-    return o.operand(a) if b == 1 else o("Mul", _power(o, a, b - 1), a)
 
 
 @_lowers
@@ -171,7 +167,6 @@ def _normalized(kind: str, for_no_choice: float) -> Lowering:
     return lowering
 
 
-_RANKINGS = ("argmax", "argmin", "argsort")
 for _name in REDUCTIONS:
     LOWERINGS[_name] = _reduction(f"Reduce{_name.title()}")
 LOWERINGS |= {"argmax": _position("ArgMax"), "argmin": _position("ArgMin")}
@@ -187,19 +182,6 @@ def top(o: Operation, x: Value, k: Dim, axis: int, largest: bool = True) -> list
 @_lowers
 def _argsort(o: Operation, x: Value, axis: int, descending: bool) -> str:
     return top(o, x, x.shape[axis], axis, descending)[1]
-
-
-@_lowers
-def _reshape(o: Operation, x: Value, shape: object) -> str:
-    """With a constant shape where there is one: 0 keeps an axis's size, and -1 takes the rest."""
-    sizes = o.result.shape
-    kept = [
-        0 if isinstance(n, Size) and x.shape[at : at + 1] == (n,) else n
-        for at, n in enumerate(sizes)
-    ]
-    if sum(isinstance(n, Size) for n in kept) > 1 or not all(at_least(n, 1) for n in sizes):
-        return o("Reshape", x, o.builder.shape(sizes), allowzero=1)
-    return o("Reshape", x, o.constant([-1 if isinstance(n, Size) else n for n in kept]))
 
 
 @_lowers

@@ -21,6 +21,7 @@ def to_onnx(
     *,
     dynamic: Dynamic | None = None,
     method: str = "forward",
+    opset: int | None = None,
 ) -> Path:
     """Write what `model.valid()` computes as an ONNX file, and return its path.
 
@@ -34,12 +35,15 @@ def to_onnx(
         dynamic: The axes whose size may vary, as `{"tokens": {0: "batch", 1: "length"}}`. Axes
             with one label have one size. Left out, axis 0 of every input is the `"batch"`.
         method: The method to export.
+        opset: The version of ONNX's operator set. By default it is the lowest that holds the
+            model: 18, or 21 for weights in blocks. 20 brings Gelu, and 23 Attention and
+            RMSNormalization.
 
     Raises:
         ExportError: The file would not compute what Python does. Nothing was written.
     """
     try:
-        from burngen.export.onnx import check, files
+        from burngen.export.onnx import check, files, opsets
         from burngen.export.onnx.model import build
     except ImportError as error:
         if (error.name or "").startswith("burngen"):
@@ -49,10 +53,10 @@ def to_onnx(
         ) from error
     from burngen.export.capture import capture
 
-    path = Path(path).expanduser()
+    path, opset = Path(path).expanduser(), opsets.checked(opset)
     check_free(path, files.is_ours)
     graph = capture(model, inputs, dynamic=dynamic, method=method)
     with staging(path.parent, files.is_ours, [files.data_file(path)]) as folder:
-        files.write(*build(graph), folder / path.name)
+        files.write(*build(graph, opsets.chosen(graph, opset)), folder / path.name)
         check.check(folder / path.name, graph)
     return path

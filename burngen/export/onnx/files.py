@@ -6,10 +6,9 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
-from onnx import ModelProto, StringStringEntryProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, StringStringEntryProto, TensorProto
 
-from burngen.export.onnx.builder import Array
+from burngen.export.onnx.builder import Array, Stored
 
 # Protocol Buffers hold 2 GiB. The rest is left for the nodes.
 INLINE_BYTES = 2_000_000_000
@@ -23,33 +22,31 @@ def data_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
 
 
-def write(model: ModelProto, tensors: Mapping[str, Array], path: Path) -> None:
+def write(model: ModelProto, tensors: Mapping[str, Stored], path: Path) -> None:
     """Write the model with these initializers: beside it, if it cannot hold them."""
-    large = {name: array for name, array in tensors.items() if array.nbytes > _SMALL_BYTES}
-    outside = large if sum(array.nbytes for array in tensors.values()) > INLINE_BYTES else {}
+    fits = sum(each.data.nbytes for each in tensors.values()) <= INLINE_BYTES
+    outside = []
+    for name, (data_type, dims, data) in tensors.items():
+        proto = model.graph.initializer.add(name=name, dims=dims, data_type=data_type)
+        if fits or data.nbytes <= _SMALL_BYTES:
+            proto.raw_data = data.tobytes()
+        else:
+            outside.append((proto, data))
     if outside:
-        _write_sealed(data_file(path), _external(model, outside, data_file(path).name))
-    for name, array in tensors.items():
-        if name not in outside:
-            model.graph.initializer.append(numpy_helper.from_array(array, name))
+        _write_sealed(data_file(path), _external(outside, data_file(path).name))
     _write_sealed(path, [model.SerializeToString()])
 
 
-def _external(model: ModelProto, tensors: Mapping[str, Array], file: str) -> Iterator[bytes]:
-    """The bytes of the data file. The model gets an initializer that points to each tensor."""
+def _external(tensors: Iterable[tuple[TensorProto, Array]], file: str) -> Iterator[bytes]:
+    """The bytes of the data file. Each initializer is pointed to its own."""
     offset = 0
-    for name, array in tensors.items():
-        where = {"location": file, "offset": offset, "length": array.nbytes}
-        model.graph.initializer.add(
-            name=name,
-            dims=array.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-            data_location=TensorProto.EXTERNAL,
-            external_data=[StringStringEntryProto(key=k, value=str(v)) for k, v in where.items()],
-        )
-        gap = -array.nbytes % _ALIGNMENT
-        offset += array.nbytes + gap
-        yield np.ascontiguousarray(array).tobytes()
+    for proto, data in tensors:
+        proto.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": file, "offset": offset, "length": data.nbytes}.items():
+            proto.external_data.add(key=key, value=str(value))
+        gap = -data.nbytes % _ALIGNMENT
+        offset += data.nbytes + gap
+        yield data.tobytes()
         yield bytes(gap)
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from burngen.backend.sizes import Dim, Size, at_least
+from burngen.backend.sizes import Dim, Size
 from burngen.export.graph import Node, Value, values_in
+from burngen.export.onnx.attention import attend_heads
 from burngen.export.onnx.builder import INT64, Builder
-from burngen.export.onnx.core import Operation, per_channel, sides, top
+from burngen.export.onnx.core import per_channel, sides, top
+from burngen.export.onnx.operation import Operation
 from burngen.export.resizing import shared_method
 from burngen.tensor.dtypes import FLOAT32, INT32, is_float
 
@@ -19,9 +19,6 @@ Fusion = Callable[..., "str | list[str] | None"]
 """Gives the names of the results, or None if the operator does not cover these arguments."""
 
 FUSIONS: dict[str, Fusion] = {}
-
-# Far enough below any score to absorb it in a sum, and still no mark for "leave this key out".
-_MASKED = -1e30
 
 
 def fuse(builder: Builder, node: Node) -> list[str] | None:
@@ -42,6 +39,7 @@ def _fuses(fusion: Fusion) -> Fusion:
 
 
 FUSIONS |= {
+    "attend_heads": attend_heads,
     "leaky_relu": lambda o, x, negative_slope: o("LeakyRelu", x, alpha=float(negative_slope)),
     "elu": lambda o, x, alpha: o("Elu", x, alpha=float(alpha)),
     "softplus": lambda o, x, beta: o("Softplus", x) if beta == 1 else None,
@@ -79,7 +77,8 @@ def _topk(o: Operation, x: Value, k: Dim, axis: int) -> list[str]:
 
 @_fuses
 def _linear(o: Operation, x: Value, weight: Value, bias: Value | None) -> str | None:
-    return o("Gemm", x, weight, bias) if x.ndim == 2 and bias is not None else None
+    fits = x.ndim == 2 and bias is not None and weight not in o.builder.factors
+    return o("Gemm", x, weight, bias) if fits else None
 
 
 @_fuses
@@ -105,9 +104,15 @@ def _layer_norm(o: Operation, x: Value, gamma: Any, beta: Any, epsilon: float) -
 
 
 @_fuses
-def _rms_norm(o: Operation, x: Value, gamma: Any, epsilon: float) -> str:
+def _rms_norm(o: Operation, x: Value, gamma: Any, epsilon: float) -> str | None:
+    """Before operator set 23, in the very steps that onnxruntime fuses into one."""
     scale = _or_filled(o, gamma, 1, x.shape[-1])
-    return o("RMSNormalization", x, scale, axis=-1, epsilon=float(epsilon))
+    if o.builder.opset >= 23:
+        return o("RMSNormalization", x, scale, axis=-1, epsilon=float(epsilon))
+    if o.dtype != FLOAT32:  # The squares would overflow.
+        return None
+    mean = o("ReduceMean", o("Pow", x, 2), o.constant([-1]))
+    return o("Mul", o("Div", x, o("Sqrt", o("Add", mean, epsilon))), scale)
 
 
 @_fuses
@@ -130,62 +135,3 @@ def _group_norm(
         if vector is not None:
             out = o(kind, out, per_channel(o, vector, x.ndim))
     return out
-
-
-@_fuses
-def _attend_heads(
-    o: Operation,
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None,
-    mask: Value | None,
-    kept: None,
-    length: None,
-    causal: bool,
-    dropout: float,
-    min_float: float,
-    quiet: bool,
-    scale: float | None,
-) -> str | None:
-    """Attention adds its mask to the scores, which replaces them only if it is low enough."""
-    queries, keys = query.shape[2], key.shape[2]
-    plain = mask is None and bias is None
-    if quiet or (mask is not None and min_float > _MASKED) or not (plain or o.dtype == FLOAT32):
-        return None
-    if scale is not None and scale <= 0:  # The operator takes its square root.
-        return None
-    heads = query.shape[1], key.shape[1]
-    if heads[0] != heads[1] and any(isinstance(count, Size) for count in heads):
-        return None
-    scaling = {} if scale is None else {"scale": scale}
-    # onnxruntime's fails on an empty tensor. Python has checked that there are keys.
-    if not all(size == keys or at_least(size, 1) for size in (*query.shape, value.shape[3])):
-        return None
-    if plain and (not causal or queries == keys):
-        return _attention(o, (query, key, value), is_causal=int(causal), **scaling)
-    added = o.operand(0) if bias is None else o("Max", bias, _MASKED)
-    if mask is not None:
-        added = o("Where", o.builder.value(mask), _MASKED, added)
-    if causal:  # The operator would line up the first query with the first key, not the last.
-        later = o("Expand", -math.inf, o.builder.shape([queries, keys]))
-        added = o("Add", added, o("Trilu", later, o.builder.operand(keys - queries + 1, INT64)))
-    added = o("Expand", added, o.builder.shape([1, 1, queries, keys]))
-    return _attention(o, (query, key, value), added, **scaling)
-
-
-def _attention(o: Operation, parts: Sequence[Value], *mask: str, **settings: float) -> str:
-    """Where the heads were only just moved to the front, let the operator split them itself."""
-    swap, heads = (0, 2, 1, 3), [part.shape[1] for part in parts]
-    if heads[0] != heads[1]:
-        # onnxruntime 1.23 pairs shared heads with the wrong queries, so each query gets its own.
-        assert isinstance(heads[0], int) and isinstance(heads[1], int)
-        owners = o.constant(np.arange(heads[1]).repeat(heads[0] // heads[1]))
-        repeated = (o("Gather", part, owners, axis=1) for part in parts[1:])
-        return o("Attention", parts[0], *repeated, *mask, **settings)
-    unmoved = [o.builder.input_of(o.operand(part), "Transpose", perm=swap) for part in parts]
-    if None in unmoved or any(isinstance(count, Size) for count in heads):
-        return o("Attention", *parts, *mask, **settings)
-    merged = (o("Reshape", each, o.constant([0, 0, -1])) for each in unmoved)
-    out = o("Attention", *merged, *mask, q_num_heads=heads[0], kv_num_heads=heads[1], **settings)
-    return o("Transpose", o("Reshape", out, o.constant([0, 0, heads[0], -1])), perm=swap)

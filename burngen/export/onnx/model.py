@@ -8,17 +8,14 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from burngen._version import __version__
 from burngen.export.graph import Call, CodePlace, Graph, Node, Value, refusal, values_in
-from burngen.export.onnx import core, fused
-from burngen.export.onnx.builder import Array, Builder
-
-# A model asks for the oldest operator set that has all it uses, so that most runtimes take it.
-_OLDEST_OPSET = 18
-_SINCE = {"Gelu": 20, "Attention": 23, "RMSNormalization": 23}
+from burngen.export.onnx import core, fused, quantized
+from burngen.export.onnx.builder import Builder, Stored
 
 
-def build(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
+def build(graph: Graph, opset: int) -> tuple[ModelProto, dict[str, Stored]]:
     """The model, and the tensors that are to be its initializers."""
-    builder = Builder(graph)
+    builder = Builder(graph, opset)
+    quantized.add_weights(builder, graph)
     _lower(builder, [graph.root], ())
     for name, value in graph.outputs.items():
         builder.nodes.append(helper.make_node("Identity", [builder.value(value)], [name], name))
@@ -32,7 +29,7 @@ def build(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
         [_info(*each) for each in graph.outputs.items()],
         value_info=[_info(*each) for each in inner.items()],
     )
-    opsets = [helper.make_opsetid("", max(_SINCE.get(n.op_type, _OLDEST_OPSET) for n in nodes))]
+    opsets = [helper.make_opsetid("", opset)]
     model = helper.make_model(
         proto,
         opset_imports=opsets,
@@ -40,7 +37,7 @@ def build(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
         producer_name="burngen",
         producer_version=__version__,
     )
-    return model, {name: array for name, array in builder.tensors.items() if name in used}
+    return model, {name: tensor for name, tensor in builder.tensors.items() if name in used}
 
 
 def _lower(builder: Builder, nodes: Iterable[Node], places: tuple[CodePlace, ...]) -> None:
@@ -52,10 +49,8 @@ def _lower(builder: Builder, nodes: Iterable[Node], places: tuple[CodePlace, ...
         elif (names := fused.fuse(builder, node)) is not None:
             builder.names.update(zip(values_in(node.result), names, strict=True))
         else:
-            outer = builder.path
-            builder.path = node.path if isinstance(node, Call) else outer
-            _lower(builder, node.body, places + node.places)
-            builder.path = outer
+            with builder.at(node.path if isinstance(node, Call) else builder.path):
+                _lower(builder, node.body, places + node.places)
         if node.body and not isinstance(node, Call):
             builder.makers.update(dict.fromkeys(values_in(node.result), node))
 
