@@ -5,6 +5,7 @@ runs your code.
 """
 
 import argparse
+import functools
 import importlib
 import inspect
 import re
@@ -54,6 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--weights", metavar="FILE", help="load this file into the model first")
     parser.add_argument("--method", default="forward", help="the method to export")
+    parser.add_argument(
+        "--opset",
+        type=int,
+        metavar="N",
+        help="ONNX's operator set. The default is the lowest that holds the model",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -65,11 +72,14 @@ def run(args: argparse.Namespace) -> int:
         )
     if suffix == ".onnx" and not inputs:
         raise ArgumentError("ONNX needs the model's inputs, as in --input 'x=float32[batch, 784]'.")
+    if suffix != ".onnx" and args.opset is not None:
+        raise ArgumentError("--opset is for ONNX. Leave it out, or name an .onnx file with -o.")
     model = _model(args.factory)
     if args.weights is not None:
         model = model.load_file(args.weights)
     untrained = [path for path, leaf in tree.leaves(model) if pending(tree.tensor_of(leaf))]
-    write = export.to_onnx if suffix == ".onnx" else export.to_burn
+    to_onnx = functools.partial(export.to_onnx, opset=args.opset)
+    write = to_onnx if suffix == ".onnx" else export.to_burn
     path = write(model, args.output, inputs or None, dynamic=dynamic or None, method=args.method)
     if untrained:
         print(

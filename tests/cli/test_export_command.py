@@ -57,6 +57,12 @@ def test_a_model_is_exported_with_its_weights(factory, capsys):
     assert_matches("net.onnx", model, {"tokens": tokens, "padding": tokens == 0})
 
 
+@pytest.mark.parametrize(("option", "opset"), [([], 18), (["--opset", "23"], 23)])
+def test_the_operator_set_can_be_chosen(option, opset):
+    assert main(["export", "my_models:build", "-o", "net.onnx", *INPUTS, *option]) == 0
+    assert onnx.load("net.onnx").opset_import[0].version == opset
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -74,6 +80,8 @@ def test_a_model_is_exported_with_its_weights(factory, capsys):
         (["my_models:build", "--input", "tokens=text[2]"], "cannot have dtype 'text'"),
         (["my_models:build", "--input", "tokens=int32[99999,99999]"], "has over"),
         (["my_models:build", *INPUTS, "--weights", "absent.bpk"], "absent.bpk"),
+        (["my_models:build", *INPUTS, "--opset", "9"], "opset must be an integer from 18"),
+        (["my_models:build", *INPUTS, "-o", "crate", "--opset", "18"], "--opset is for ONNX"),
         (["my_models:build", *INPUTS, "-o", "net.pb"], "an .onnx file, or a folder"),
         (["my_models:build", *INPUTS, "-o", "my_models.py"], "an .onnx file, or a folder"),
         (["my_models:build", *INPUTS[:2], "--method", "first"], "my_models.py:13: This needs"),
