@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from burngen.backend.formulas import is_traced
 from burngen.backend.lengths import Length, length
 from burngen.backend.numpy_backend import NumpyBackend
 from burngen.backend.protocol import Backend, Shape
@@ -31,12 +32,13 @@ class StandIn:
 
     @property
     def shape(self) -> Shape:
-        current().note_shape(self._value, sys._getframe(2))  # Between them lies `Tensor.shape`.
-        return tuple(map(length, self._value.shape))
+        reader = sys._getframe(2)  # Between them lies `Tensor.shape`.
+        return tuple(map(length, current().read_shape(self._value, reader)))
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        current()  # Raises once the export is over.
+        return len(self._value.shape)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(
@@ -54,11 +56,13 @@ class Scalar(StandIn):
     """A Python number or a size as an operand. It becomes a node only where a tensor is needed."""
 
     __slots__ = ("number",)
-    shape = ()
+    shape, ndim = (), 0
 
     def __init__(self, number: Any, dtype: np.dtype[Any]) -> None:
         plain = {"b": bool, "i": int, "u": int}.get(dtype.kind, float)
-        self.number = number if type(number) is Length else plain(number)
+        # A traced int may stand for a float, but a traced float would have to be cut first.
+        keeps = is_traced(number) and (plain is float or (plain is int and isinstance(number, int)))
+        self.number = number if keeps or type(number) is Length else plain(number)
         self.dtype, self.recorder = dtype, current()
 
     @property

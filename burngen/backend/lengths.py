@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from burngen.backend import sizes
+from burngen.backend.context import context
+from burngen.backend.formulas import OPERATORS, bare, computed, formula_of, traced
 from burngen.backend.recording import current, refuse
 from burngen.backend.sizes import Dim, Size
 
@@ -32,22 +34,27 @@ def dim(size: Any) -> Any:
     return size.size if type(size) is Length else size
 
 
-def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+def _arithmetic(op: str, reflected: bool = False) -> Any:
     def method(self: Length, other: Any) -> Any:
-        if isinstance(other, float | np.floating | np.ndarray):
-            self._refuse()
-        if not isinstance(other, int | np.integer):
-            return NotImplemented
-        pair = self.size, int(other) if isinstance(other, np.integer) else dim(other)
-        return length(function(*(reversed(pair) if reflected else pair)))
+        if (other := self._operand(other)) is NotImplemented:
+            return other
+        a, b = (other, self.size) if reflected else (self.size, other)
+        result = computed(OPERATORS[op](bare(a), bare(b)), op, a, b)
+        if context.recording is not None:
+            context.recording.note_number(result, sys._getframe(1))
+        return length(result)
 
     return method
 
 
-def _comparison(answer: Callable[[Dim], bool]) -> Any:
-    def method(self: Length, other: Any) -> Any:
-        difference = self.__sub__(other)
-        return difference if difference is NotImplemented else answer(dim(difference))
+def _comparison(relation: str, decide: Callable[[Dim], bool]) -> Any:
+    def method(self: Length, other: Any = 0) -> Any:
+        if (other := self._operand(other)) is NotImplemented:
+            return other
+        answer = decide(bare(self.size) - bare(other))
+        if context.recording is not None:
+            context.recording.note_test(self.size, relation, other, answer, sys._getframe(1))
+        return answer
 
     return method
 
@@ -82,23 +89,29 @@ class Length:
     def __class__(self) -> type:
         return int  # `isinstance(size, int)` must take the branch that it takes in plain Python.
 
-    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
-    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
-    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
-    __floordiv__ = _arithmetic(operator.floordiv)
-    __rfloordiv__ = _arithmetic(operator.floordiv, True)
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
+    __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
     __divmod__ = lambda self, other: (self // other, self % other)  # noqa: E731
-    __eq__, __ne__ = _comparison(_is_zero), _comparison(lambda gap: not _is_zero(gap))
-    __ge__, __lt__ = _comparison(_not_negative), _comparison(lambda gap: not _not_negative(gap))
-    __gt__ = _comparison(lambda gap: _not_negative(gap - 1))
-    __le__ = _comparison(lambda gap: not _not_negative(gap - 1))
+    __eq__ = _comparison("==", _is_zero)
+    __ne__ = __bool__ = _comparison("!=", lambda gap: not _is_zero(gap))
+    __ge__ = _comparison(">=", _not_negative)
+    __lt__ = _comparison("<", lambda gap: not _not_negative(gap))
+    __gt__ = _comparison(">", lambda gap: _not_negative(gap - 1))
+    __le__ = _comparison("<=", lambda gap: not _not_negative(gap - 1))
+
+    def _operand(self, other: Any) -> Any:
+        if isinstance(other, float | np.floating | np.ndarray):
+            self._refuse()
+        if isinstance(other, np.integer):
+            return int(other)
+        return dim(other) if isinstance(other, int) else NotImplemented
 
     def __neg__(self) -> Any:
-        return length(-self.size)
-
-    def __bool__(self) -> bool:
-        return not _is_zero(self.size)
+        negated = -self.size
+        return length(traced(negated, "neg", self.size) if self.size.formula else negated)
 
     def __truediv__(self, other: Any) -> Any:
         return self._refuse() if isinstance(other, _NUMBERS) else NotImplemented
@@ -138,18 +151,28 @@ def equal(a: Any, b: Any) -> bool:
 def at_least(a: Any, b: Any) -> bool:
     """Whether `a >= b` is sure to hold."""
     if type(a) is Length or type(b) is Length:
-        return sizes.at_least(dim(a), dim(b))
+        return sizes.at_least(bare(dim(a)), bare(dim(b)))
     return bool(a >= b)
 
 
 def least(a: int, b: int) -> int:
     """`min(a, b)`."""
-    return cast(int, length(sizes.minimum(dim(a), dim(b)))) if is_dynamic(a, b) else min(a, b)
+    return _extreme("min", sizes.minimum, a, b) if is_dynamic(a, b) else min(a, b)
 
 
 def most(a: int, b: int) -> int:
     """`max(a, b)`."""
-    return cast(int, length(sizes.maximum(dim(a), dim(b)))) if is_dynamic(a, b) else max(a, b)
+    return _extreme("max", sizes.maximum, a, b) if is_dynamic(a, b) else max(a, b)
+
+
+def _extreme(name: str, choose: Callable[[Dim, Dim], Dim], *given: int) -> int:
+    a, b = map(dim, given)
+    chosen = choose(bare(a), bare(b))
+    if chosen in (a, b):
+        chosen = a if chosen == a else b
+    elif formula_of(a) or formula_of(b):
+        chosen = traced(chosen, name, a, b)
+    return cast(int, length(chosen))
 
 
 def from_front(position: Any, size: int) -> Any:
@@ -161,7 +184,7 @@ def from_front(position: Any, size: int) -> Any:
 
 def agreed(a: int, b: int) -> int:
     """The simpler of two sizes that an operation needs to be equal."""
-    return min(a, b, key=lambda size: (type(size) is not int, len(str(size))))
+    return min(a, b, key=lambda size: (is_dynamic(size), len(str(size))))
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
@@ -175,7 +198,7 @@ def _stretched(a: int, b: int) -> int:
         return a
     if equal(a, 1):
         return b
-    if type(a) is int or type(b) is int:
+    if not (is_dynamic(a) and is_dynamic(b)):
         return agreed(a, b)
     return most(a, b) * least(1, least(a, b))  # Either may turn out to be 1, and the other 0.
 

@@ -30,8 +30,20 @@ class Recorder(Protocol):
     def decide(self, question: Question) -> bool:
         """Answer a question about dynamic sizes that their expressions leave open."""
 
-    def note_shape(self, value: Any, reader: FrameType) -> None:
-        """The code in `reader` has read the shape of this value, and may name its sizes."""
+    def require_range(self, x: Any, low: int, high: int, message: str) -> None:
+        """Make the export fail with `message` unless `low <= x < high` for all of the tensor."""
+
+    def read_shape(self, value: Any, reader: FrameType) -> Sequence[Dim]:
+        """The shape of a value, for the code in `reader`, which may name its sizes."""
+
+    def note_number(self, number: Any, maker: FrameType) -> None:
+        """The code in `maker` has computed this number, and may name it."""
+
+    def note_float(self, number: int, reader: FrameType) -> None:
+        """The code in `reader` has turned this traced number into a plain float."""
+
+    def note_test(self, a: Any, relation: str, b: Any, answer: bool, asker: FrameType) -> None:
+        """The code in `asker` has compared two numbers."""
 
     def before_change(self, owner: object, what: str) -> None:
         """Refuse a change in place to what outlives the run."""

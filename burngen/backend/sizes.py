@@ -1,7 +1,7 @@
 """Sizes that depend on dynamic axes, as exact expressions of those axes' labels.
 
 A `Size` is a polynomial in a normal form, so sizes that are equal usually compare equal, and what
-does not depend on a label is a plain `int`. Every label is taken to be 1 or more.
+does not depend on a label is a plain `int`. A label is 1 or more, unless it is `MayBeZero`.
 """
 
 from __future__ import annotations
@@ -10,12 +10,16 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 Dim: TypeAlias = "int | Size"
 Factor: TypeAlias = "str | Apply"
 Term: TypeAlias = "tuple[int, tuple[Factor, ...]]"
+
+
+class MayBeZero(str):
+    """The label of an axis that may be empty."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,19 @@ class Size:
     """A sum of terms, each a coefficient times factors. A factor is a label or an `Apply`."""
 
     terms: tuple[Term, ...]
+    formula: Any = field(default=None, compare=False)
+    """How the model computed it, if the export follows that."""
 
     @staticmethod
     def of(factor: Factor) -> Size:
         return Size(((1, (factor,)),))
+
+    @functools.cached_property
+    def labels(self) -> frozenset[str]:
+        factors = [factor for _, some in self.terms for factor in some]
+        sides = (side for one in factors if isinstance(one, Apply) for side in (one.a, one.b))
+        own = frozenset(one for one in factors if isinstance(one, str))
+        return own.union(*(side.labels for side in sides if isinstance(side, Size)))
 
     def __add__(self, other: Dim) -> Dim:
         return _normal(self.terms + _terms(other))
@@ -112,7 +125,7 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "min
 
 
 def _terms(size: Dim) -> tuple[Term, ...]:
-    return size.terms if isinstance(size, Size) else ((size, ()),)
+    return size.terms if isinstance(size, Size) else ((int(size), ()),)
 
 
 def _normal(terms: Iterable[Term]) -> Dim:
@@ -139,24 +152,30 @@ def _quotient(a: Dim, b: Dim) -> Dim:
     return 0 if a == 0 else Size.of(Apply("//", a, b))
 
 
-@functools.lru_cache(maxsize=4096)
 def _lowest(size: Dim) -> float:
     """A number that `size` is never below, which may be minus infinity."""
     if isinstance(size, int):
         return size
+    return _lowest_given(size, frozenset(one for one in size.labels if type(one) is MayBeZero))
+
+
+@functools.lru_cache(maxsize=4096)
+def _lowest_given(size: Size, zeros: frozenset[str]) -> float:
+    """Labels compare as text, so the key of the cache must say which may be zero."""
     for count, factors in size.terms:
         for at, factor in enumerate(factors):
             if isinstance(factor, Apply):
                 others = factors[:at] + factors[at + 1 :]
                 rest = size - _normal([(count, factors)])
                 return _lowest_around(rest, _normal([(count, others)]), factor)
-    # With each label written as 1 + t, a polynomial with no negative term is least at t = 0.
+    # With each label as its least value plus t, a sum with no negative term is least at t = 0.
     shifted: Dim = 0
     for count, factors in size.terms:
-        shifted = shifted + count * math.prod(Size.of(label) + 1 for label in factors)
+        raised = (Size.of(label) + int(label not in zeros) for label in factors)
+        shifted = shifted + count * math.prod(raised)
     if any(count < 0 for count, factors in _terms(shifted) if factors):
         return -math.inf
-    return sum(count for count, _ in size.terms)
+    return sum(count for count, factors in _terms(shifted) if not factors)
 
 
 def _lowest_around(rest: Dim, scale: Dim, factor: Apply) -> float:

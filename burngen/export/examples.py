@@ -1,28 +1,28 @@
-"""The user's example inputs, and what plain Python computes for them and for other sizes."""
+"""The user's example inputs, and the labels of their dynamic axes."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
 from burngen.backend.registry import is_jax_array
-from burngen.backend.sizes import Dim, Size, evaluate
+from burngen.backend.sizes import Dim, MayBeZero, Size
 from burngen.base import Module
-from burngen.containers import Entries, children, mapped
-from burngen.core import surgery
+from burngen.containers import Entries, children, leaves, mapped
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, ExportError
-from burngen.export.graph import CodePlace, Sample, refusal
+from burngen.export.caches import Slots, with_caches
+from burngen.export.dynamic import Dynamic as Dynamic
+from burngen.export.dynamic import labels_of, sizes_of
+from burngen.export.graph import CodePlace, refusal
 from burngen.export.nesting import map_tensors
 from burngen.export.recording import is_users
+from burngen.nn.attention_cache import AttentionCache
 from burngen.tensor import Tensor
-
-Dynamic: TypeAlias = Mapping[str, Mapping[int, str]]
 
 
 def own_call(cls: type) -> Any:
@@ -54,85 +54,48 @@ def tensors_in(item: Any, prefix: str = "") -> dict[str, Tensor]:
 def outputs_in(result: Any, taken: Mapping[str, Any]) -> dict[str, Tensor]:
     """The tensors in a result, named by their keys or fields if they have any."""
     named = not isinstance(result, Tensor | list | tuple) or hasattr(result, "_fields")
+    # A cache that is returned has outputs of its own.
+    result = mapped(result, lambda _, x: None if isinstance(x, AttentionCache) else x, _inside)
     found = tensors_in(result, "" if named else "output")
     return {f"output.{name}" if name in taken else name: x for name, x in found.items()}
 
 
 @dataclass(frozen=True)
 class Example:
-    """The arguments of the exported method, by name, and the shape of each tensor in them."""
+    """The arguments of the exported method, by name, and the dynamic axes of its tensors."""
 
     arguments: dict[str, Any]
-    shapes: dict[str, tuple[Dim, ...]]
+    """A cache is there as its `Slots`."""
+    labels: dict[str, dict[int, tuple[str, ...]]]
+    """For each tensor and dynamic axis, the labels whose sum is its size."""
     sizes: dict[str, int]
     """What each label stands for in the example."""
+    caches: tuple[str, ...]
 
     @staticmethod
     def of(function: Any, inputs: Any, dynamic: Dynamic | None) -> Example:
         arguments = _arguments(function, inputs)
-        tensors = tensors_in(arguments)
-        if dynamic is None:
-            dynamic = {name: {0: "batch"} for name, x in tensors.items() if x.ndim}
-        shapes: dict[str, list[Dim]] = {name: list(x.shape) for name, x in tensors.items()}
-        sizes: dict[str, int] = {}
-        for name, axis, label in _axes(dynamic, tensors):
-            size = tensors[name].shape[axis]
-            if size == 0 or sizes.setdefault(label, size) != size:
-                raise ArgumentError(
-                    f"dynamic: axes labelled {label!r} need one size of 1 or more, but axis {axis} "
-                    f"of {name} has {size}, not {sizes.get(label, 1)}. Name the axes that vary, "
-                    "as in dynamic={'x': {0: 'batch'}}, with a label for each size."
-                )
-            shapes[name][axis] = Size.of(label)
-        return Example(arguments, {name: tuple(each) for name, each in shapes.items()}, sizes)
+        tensors, caches = tensors_in(arguments), tuple(with_caches(arguments, lambda *_: None)[1])
+        labels = labels_of(dynamic, {name: x.shape for name, x in tensors.items()}, caches)
+        return Example(arguments, labels, sizes_of(labels, tensors), caches)
+
+    def shapes(self, zeros: Collection[str] = ()) -> dict[str, tuple[Dim, ...]]:
+        """The shape of each tensor, in which the labels in `zeros` may be 0."""
+        sizes = {one: Size.of(MayBeZero(one) if one in zeros else one) for one in self.sizes}
+        return {
+            name: tuple(
+                sum(sizes[one] for one in labelled[axis]) if axis in labelled else size
+                for axis, size in enumerate(x.shape)
+            )
+            for name, x in tensors_in(self.arguments).items()
+            for labelled in [self.labels[name]]
+        }
 
     def call(self, function: Any, arguments: dict[str, Any]) -> Any:
         signature = inspect.signature(function)
         first = [n for n, p in signature.parameters.items() if p.kind is p.POSITIONAL_ONLY]
         rest = {name: value for name, value in arguments.items() if name not in first}
         return function(*(arguments[name] for name in first if name in arguments), **rest)
-
-    def sample(self, model: Module, method: str, sizes: Mapping[str, int]) -> Sample:
-        """Run the model on the example's own values, cut or repeated so that they stay valid."""
-
-        def resized(name: str, x: Tensor) -> Tensor:
-            spans = (np.arange(evaluate(size, sizes)) for size in self.shapes[name])
-            return Tensor(x.numpy()[np.ix_(*map(np.mod, spans, x.shape))], x.dtype)
-
-        arguments = map_tensors(self.arguments, resized)
-        inputs = {name: x.numpy() for name, x in tensors_in(arguments).items()}
-        result = self.call(method_of(surgery.in_mode(model, inference=True), method), arguments)
-        return Sample(inputs, {name: x.numpy() for name, x in outputs_in(result, inputs).items()})
-
-    def other_samples(self, model: Module, method: str) -> list[Sample]:
-        """One with every dynamic axis at another size, and one with all at 1 if that runs."""
-        if not self.sizes:
-            return []
-        sizes = {label: size + 1 + at for at, (label, size) in enumerate(self.sizes.items())}
-        try:
-            other = self.sample(model, method, sizes)
-        except Exception:  # The model may have a limit, or need a multiple of something.
-            sizes = self.sizes
-            for label, n in self.sizes.items():
-                for size in filter(None, (n + 1, n // 2, n - 1, 2 * n)):
-                    try:
-                        other = self.sample(model, method, sizes | {label: size})
-                        sizes = sizes | {label: size}
-                        break
-                    except Exception as error:
-                        last = error
-                else:
-                    raise failure(
-                        f"The axis {label!r} is to be dynamic, but the model runs only at the "
-                        f"example's size {n}. Take the size from x.shape, or leave the axis out "
-                        f"of `dynamic`. At size {size}: {last}",
-                        last,
-                    ) from last
-        samples, ones = [other], dict.fromkeys(sizes, 1)
-        if ones not in (sizes, self.sizes):
-            with contextlib.suppress(Exception):
-                samples.append(self.sample(model, method, ones))
-        return samples
 
 
 def failure(message: str, error: BaseException) -> ExportError:
@@ -165,7 +128,10 @@ def _arguments(function: Any, inputs: Any) -> dict[str, Any]:
             f"The inputs {list(inputs)} do not fit {name}, which takes {parameters}: {error}."
         ) from None
     names = [*(each for each in parameters if each in inputs), *inputs]
-    return {each: mapped(inputs[each], _as_tensor, _inside) for each in names}
+    caches = [id(x) for x in leaves(dict(inputs), _inside) if isinstance(x, AttentionCache)]
+    if len(set(caches)) < len(caches):
+        raise ArgumentError("The inputs hold one AttentionCache twice. Make one for each layer.")
+    return {each: mapped(inputs[each], _as_input, _inside, each) for each in names}
 
 
 def _inside(item: Any) -> Entries | None:
@@ -177,26 +143,10 @@ def _is_array(item: Any) -> bool:
     return isinstance(item, np.ndarray) or is_jax_array(item)
 
 
-def _as_tensor(_: str, item: Any) -> Any:
+def _as_input(name: str, item: Any) -> Any:
     """An array becomes a tensor of its own dtype. Left as it is, it would be baked in."""
+    if isinstance(item, AttentionCache):
+        return Slots.of(name, item)
     if _is_array(item):
         return Tensor(np.asarray(item), item.dtype if item.dtype.kind in "iu" else None)
     return item
-
-
-def _axes(dynamic: Dynamic, tensors: Mapping[str, Tensor]) -> list[tuple[str, int, str]]:
-    if not isinstance(dynamic, Mapping) or not all(
-        isinstance(v, Mapping) for v in dynamic.values()
-    ):
-        raise ArgumentError(f"dynamic must look like {{'x': {{0: 'batch'}}}}, got {dynamic!r}.")
-    found = [(name, axis, label) for name, axes in dynamic.items() for axis, label in axes.items()]
-    for name, axis, label in found:
-        if name not in tensors:
-            raise ArgumentError(f"dynamic: {name!r} is none of the input tensors {list(tensors)}.")
-        if type(axis) is not int or not -tensors[name].ndim <= axis < tensors[name].ndim:
-            raise ArgumentError(
-                f"dynamic: {name} of shape {tensors[name].shape} has no axis {axis!r}."
-            )
-        if not (isinstance(label, str) and label.isascii() and label.isidentifier()):
-            raise ArgumentError(f"dynamic: a label must be a name such as 'batch', got {label!r}.")
-    return found

@@ -10,14 +10,14 @@ from __future__ import annotations
 
 import itertools
 import linecache
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from burngen.backend.sizes import Dim
+from burngen.backend.sizes import Dim, Size, evaluate
 from burngen.base import Module
 from burngen.containers import Entries, entries, leaves
 from burngen.errors import ExportError
@@ -64,12 +64,25 @@ What is not an argument, such as the dtype of `cast` or the shape of `full`, is 
 """
 
 
+NOTES = ("shape", "number", "test", "position")
+"""Nodes that compute no tensor, and have an empty body. A target may use them for its wording.
+
+The user's code read the `shape` of `x`, computed a `number`, found by a `test` that `a relation b`
+holds, or read the `position` of a `cache`. A test's result tells whether the source asserts it.
+
+A node `"require_range"` has no result either, but binds a target: the export must fail with
+`message` unless `low <= x < high`. It may lie in the body of any operation.
+"""
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """A tensor in the graph. Values compare by identity."""
 
     dtype: DType
     shape: tuple[Dim, ...]
+    written: tuple[Dim, ...] = field(default=(), kw_only=True)
+    """The shape as its operation computed it, with the formulas of a traced capture."""
 
     @property
     def ndim(self) -> int:
@@ -111,8 +124,7 @@ class CodePlace:
 class Node:
     """An operation: a core one, or a `public` one under its name.
 
-    The latter has the arguments of its Python function, defaults included, and a `body`. A node
-    `"shape"`, with an empty body, marks where the user's code read the shape of `x`.
+    The latter has the arguments of its Python function, defaults included, and a `body`.
     """
 
     op: str
@@ -126,6 +138,8 @@ class Node:
     There are several under a helper function, and none in the body of burngen's own code.
     """
     body: list[Node] | None = None
+    is_paused: bool = False
+    """Whether it ran under `no_grad`."""
 
     @property
     def has_raw_operand(self) -> bool:
@@ -144,6 +158,36 @@ class Call(Node):
     method: str
     path: str
     """The module's first path, which is `""` for the root."""
+    received: dict[str, Any] = field(default_factory=dict)
+    """`args` as the method got them. In a traced capture, each number has a formula of its own."""
+
+
+@dataclass(frozen=True)
+class Cache:
+    """An `AttentionCache` among the arguments. Only the nodes `"cache_..."` reach into it."""
+
+    name: str
+    dtype: DType
+    position: Dim = field(compare=False)
+    """How many slots it has filled at this point."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """Sizes for which Python raises, so that the export must fail too."""
+
+    forbidden: tuple[tuple[str, Size, bool], ...]
+    """It fails if all these hold: that a size is `"=="` or `">="` zero has the given answer."""
+    message: str
+    is_asserted: bool = False
+    """Whether a `"test"` node states it too, at its place in the user's code."""
+
+    def rejects(self, sizes: Mapping[str, int]) -> bool:
+        return all(
+            (evaluate(size, sizes) == 0 if relation == "==" else evaluate(size, sizes) >= 0)
+            is answer
+            for relation, size, answer in self.forbidden
+        )
 
 
 @dataclass(frozen=True)
@@ -168,11 +212,14 @@ class Graph:
 
     root: Call
     inputs: dict[str, Value]
-    """By parameter name. An axis is an `int` or a lone label."""
+    """By parameter name. An axis is an `int`, a label, or a sum of labels of other axes."""
     outputs: dict[str, Value]
-    """The values of `root.result`, in order."""
+    """The values of `root.result`, in order, and then the keys and values of each cache."""
+    checks: tuple[Check, ...] = ()
     samples: tuple[Sample, ...] = ()
     """The user's example first, and then other sizes if any axis is dynamic."""
+    empties: tuple[Sample, ...] = ()
+    """A sample for each further label that may be 0, with that label at 0."""
 
     def sizes_in(self, sample: Sample) -> dict[str, int]:
         """The size of each dynamic axis in `sample`, by its label."""
@@ -180,7 +227,7 @@ class Graph:
             str(size): number
             for name, value in self.inputs.items()
             for size, number in zip(value.shape, sample.inputs[name].shape, strict=True)
-            if not isinstance(size, int)
+            if is_label(size)
         }
 
     @property
@@ -189,6 +236,10 @@ class Graph:
         shares = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3}
         made = (x for node in walk([self.root]) for x in values_in(node.result))
         return max(shares.get(x.dtype.name, 1e-6) for x in made)
+
+
+def is_label(size: Dim) -> bool:
+    return str(size).isidentifier()
 
 
 def parts_of(tree: Any) -> Entries | None:

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any, NoReturn, cast
 
 from burngen.backend import recording as recorder
-from burngen.backend.context import override
+from burngen.backend.context import context, override
+from burngen.backend.formulas import OPPOSITES, bare, formula_of, traced
 from burngen.backend.graph_backend import StandIn
 from burngen.backend.lengths import dim
 from burngen.backend.recording import Question
 from burngen.backend.sizes import Dim, evaluate
 from burngen.errors import ExportError
-from burngen.export.graph import CodePlace, Constant, Node, Struct, Value, refusal, values_in, walk
+from burngen.export import source
+from burngen.export.caches import CacheStandIn
+from burngen.export.graph import (
+    NOTES,
+    Cache,
+    CodePlace,
+    Constant,
+    Node,
+    Struct,
+    Value,
+    refusal,
+    values_in,
+)
 from burngen.export.nesting import fields_of, map_tensors
-from burngen.tensor import Tensor
+from burngen.tensor import Tensor, wrap
 from burngen.tensor.dtypes import DType
 from burngen.tensor.nodes import is_open, same
 
@@ -36,10 +51,18 @@ def is_users(frame: FrameType) -> bool:
 class Recording:
     """The nodes so far, and the run's answers. `backend.recording.Recorder` describes the rest."""
 
-    def __init__(self, example: Mapping[str, int], answers: Mapping[Question, bool]) -> None:
+    def __init__(
+        self, example: Mapping[str, int], answers: Mapping[Question, bool], *, traces: bool = False
+    ) -> None:
+        """If it `traces`, sizes have formulas, as `backend.formulas` describes."""
+        self.traces = traces
         self.nodes: list[Node] = []
         self.example, self.answers = example, dict(answers)
         self.asked: dict[Question, tuple[CodePlace, ...]] = {}
+        self.by_user: set[Question] = set()
+        """The questions that the user's own code asked."""
+        self.asserted: set[Question] = set()
+        """Those that it first asked in a statement that does nothing but demand the answer."""
         self.worked_since_asking = False
         self.refused: ExportError | None = None
         self.originals: dict[int, Any] = {}
@@ -48,12 +71,14 @@ class Recording:
         """The ids of all that the model and the inputs hold, which must not change."""
         self.start: FrameType | None = None
         self._boundary: FrameType | None = None
+        self._question: tuple[Question, bool] | None = None
+        """The question of the comparison that is under way, and whether it is new."""
         self._runs: dict[FrameType, int] = {}
         self._constants: dict[int, tuple[Any, Constant]] = {}
 
     def active(self, start: FrameType) -> override:
         self.start = start
-        return override(recording=self)
+        return override(recording=self, paused=0)
 
     def places(self, boundary: FrameType | None) -> tuple[CodePlace, ...]:
         """The user's frames below `boundary`, outermost first."""
@@ -70,20 +95,53 @@ class Recording:
 
     def add(self, node: Node) -> None:
         node.places = self.places(self._boundary or self.start)
+        node.is_paused = bool(context.paused)
         self.nodes.append(node)
-        self.worked_since_asking |= node.op != "shape"
+        self.worked_since_asking |= not _is_idle(node)
 
     def emit(self, op: str, dtype: DType, shape: Sequence[Dim], args: Mapping[str, Any]) -> Value:
-        result = Value(dtype, tuple(shape))
+        result = Value(dtype, tuple(map(bare, shape)), written=tuple(shape))
         self.add(Node(op, self.describe(args), result, ()))
         return result
 
     def call(self, name: str, args: Mapping[str, Any], run: Callable[[], Any]) -> Any:
         return self.enclose(Node(name, self.describe(args), None, ()), run)
 
-    def note_shape(self, value: Value, reader: FrameType) -> None:
+    def require_range(self, x: Any, low: int, high: int, message: str) -> None:
+        args = {"x": x if isinstance(x, Tensor) else wrap(x), "low": low, "high": high}
+        self.add(Node("require_range", self.describe(args) | {"message": message}, None, (), []))
+
+    def read_shape(self, value: Value, reader: FrameType) -> Sequence[Dim]:
         if is_users(reader):
             self.add(Node("shape", {"x": value}, value.shape, (), []))
+        if not self.traces:
+            return value.shape
+        return [traced(size, "axis", value, axis) for axis, size in enumerate(value.shape)]
+
+    def read_position(self, cache: Cache) -> Dim:
+        position = traced(cache.position, "position", cache) if self.traces else cache.position
+        self.add(Node("position", {"cache": cache}, position, (), []))
+        return position
+
+    def note_number(self, number: Any, maker: FrameType) -> None:
+        if formula_of(number) and is_users(maker):
+            self.add(Node("number", {}, number, (), []))
+
+    def note_float(self, number: int, reader: FrameType) -> None:
+        if number > 0:
+            self.note_number(traced(math.sqrt(bare(number)), "sqrt", number), reader)
+
+    def note_test(self, a: Any, relation: str, b: Any, answer: bool, asker: FrameType) -> None:
+        asked, self._question = self._question, None
+        if not is_users(asker):
+            return
+        held = relation if answer else OPPOSITES[relation]
+        is_asserted = source.asserts(CodePlace(asker.f_code, asker.f_lasti, 0), held)
+        self.add(Node("test", {"a": a, "relation": held, "b": b}, is_asserted, (), []))
+        if asked is not None:
+            question, is_new = asked
+            self.by_user.add(question)
+            self.asserted |= {question} if is_new and is_asserted else set()
 
     def before_change(self, owner: object, what: str) -> None:
         if id(owner) in self.held or (isinstance(owner, Tensor) and not is_open(owner)):
@@ -113,12 +171,16 @@ class Recording:
         finally:
             self.nodes, self._boundary = outer
         node.result = self.describe(result)
-        if any(inner.op != "shape" for inner in walk(node.body)):
+        if not all(map(_is_idle, node.body)):
             self.add(node)
+        else:  # It made no tensor, but what it demands of its arguments still holds.
+            places = self.places(self._boundary or self.start)
+            self.nodes += (replace(one, places=places + one.places) for one in node.body)
         return result
 
     def decide(self, question: Question) -> bool:
         """Answer as for the example, unless told otherwise. The capture tries both answers."""
+        self._question = question, question not in self.asked
         if question not in self.asked:
             self.asked[question], self.worked_since_asking = self.places(self.start), False
         relation, size = question
@@ -136,6 +198,8 @@ class Recording:
         """What the graph holds for an argument or a result."""
         if isinstance(item, Tensor):
             return value_of(item)
+        if type(item) is CacheStandIn:
+            return item.described()
         if id(item) in self.originals:
             return self.originals[id(item)]
         if type(item) is slice:
@@ -148,6 +212,10 @@ class Recording:
         if isinstance(item, list | tuple):
             return (list if isinstance(item, list) else tuple)(map(self.describe, item))
         return dim(item)
+
+
+def _is_idle(node: Node) -> bool:
+    return node.op in NOTES or node.op == "require_range"
 
 
 def value_of(tensor: Tensor) -> Value:

@@ -1,17 +1,19 @@
 """Attention as a function: its checks, and its use of a cache."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from burngen.backend.context import context
 from burngen.backend.kernels.attention import LOWEST
-from burngen.backend.recording import refuse_export
+from burngen.backend.lengths import at_least, equal
 from burngen.errors import ArgumentError, DTypeError, ShapeError
-from burngen.nn.attention_cache import AttentionCache, contents, extended
+from burngen.nn.attention_cache import AttentionCache, contents, extended, standing_in
 from burngen.nn.expect import expect, expect_backend, expect_mask
 from burngen.tensor import Tensor, random, wrap
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.attention import NO_CACHE, attend_heads
+from burngen.tensor.ops.attention import attend_heads
 from burngen.tensor.public import public
 
 # Burn's default `min_float` means "no weight", but a real score can be lower. So from there down,
@@ -56,10 +58,13 @@ def attention(
     min_float = settings.number(place, "min_float", min_float)
     quiet = settings.flag(place, "quiet_softmax", quiet_softmax)
     scale = None if scale is None else settings.number(place, "scale", scale)
-    length, columns = None, None
+    length, held = None, cache
     if key is None and value is None and cache is not None:
-        columns = mask_width(place, cache, 0)
-        key, value, length = contents(place, cache, max(queries, 1) if causal else 1)
+        mask_width(place, cache, 0)
+        if context.recording is None:
+            key, value, length = contents(place, cache, max(queries, 1) if causal else 1)
+        else:
+            key, value = standing_in(cache).contents()
         cache = None
     if key is None or value is None:
         raise ArgumentError(f"{place}: pass both key and value, or a cache that holds them.")
@@ -69,12 +74,14 @@ def attention(
         raise ShapeError(
             f"{place}: expected a key whose heads divide the query's {heads}, got {key.shape}."
         )
-    scores = (batch, heads, queries, columns or mask_width(place, cache, keys))
+    scores = (batch, heads, queries, mask_width(place, held, keys, mask, bias))
     if mask is not None:
         expect_mask(place, "mask", mask, query, "...")
         _expect_pairs(place, "mask", mask, scores)
     if bias is not None:
         expect_bias(place, bias, query, scores)
+    if held is not cache:
+        bias, mask = _for_slots(place, keys, bias, mask)
     options = {"dropout": dropout, "min_float": min_float, "quiet": quiet, "scale": scale}
     return attend_and_cache(place, query, key, value, bias, mask, causal, cache, options, length)
 
@@ -96,16 +103,31 @@ def expect_bias(place: str, bias: Tensor, query: Tensor, scores: tuple[int, ...]
     _expect_pairs(place, "bias", bias, scores)
 
 
-def mask_width(place: str, cache: AttentionCache | None, keys: int) -> int:
-    """How many keys a mask covers."""
+def mask_width(place: str, cache: AttentionCache | None, keys: int, *masks: object) -> int:
+    """How many keys a mask covers. An exported cache has no capacity, so the `masks` decide."""
     if cache is None:
         return keys
     if not isinstance(cache, AttentionCache):
         raise ArgumentError(
             f"{place}: cache must be an AttentionCache, got {type(cache).__name__}."
         )
-    refuse_export(NO_CACHE)
-    return cache.capacity
+    if context.recording is None:
+        return cache.capacity
+    widths = [x.shape[-1] for x in masks if isinstance(x, Tensor) and x.ndim]
+    return next((width for width in widths if not equal(width, 1)), 1)
+
+
+def _for_slots(place: str, slots: int, *masks: Tensor | None) -> Iterator[Tensor | None]:
+    """Each mask without its columns for the slots that a cache has left off."""
+    for x in masks:
+        if x is None or not x.ndim or equal(x.shape[-1], 1) or equal(x.shape[-1], slots):
+            yield x
+        elif x.shape[-1] < slots:
+            raise ShapeError(
+                f"{place}: a mask or a bias has fewer columns than the cache has keys."
+            )
+        else:
+            yield x.narrow(-1, 0, slots)
 
 
 def attend_and_cache(
@@ -122,20 +144,22 @@ def attend_and_cache(
 ) -> Tensor:
     """Attend to the first `length` keys, or else append them all to `cache` and attend to that."""
     queries, keys = query.shape[2], key.shape[2]
-    if keys < (least := max(queries, 1) if settings.flag(place, "causal", causal) else 1):
+    if keys < 1 or (settings.flag(place, "causal", causal) and keys < queries):
+        least = queries if causal and not at_least(1, queries) else 1
         raise ShapeError(
             f"{place}: expected {least} or more keys for {queries} queries, got {keys}."
         )
     inputs.check_settings_fit(query, options["scale"] or 0)
-    if cache is not None:
+    if cache is not None and context.recording is not None:
+        key, value = standing_in(cache).extended(place, key, value)
+        (bias, mask), cache = _for_slots(place, key.shape[2], bias, mask), None
+    elif cache is not None:
         key, value, position = extended(place, cache, key, value)
         # Fewer slots than the capacity are the filled ones alone, with none to hide.
         length = position if key.shape[2] == cache.capacity else None
+        if bias is not None or mask is not None:
+            bias, mask = _for_slots(place, key.shape[2], bias, mask)
     slots, kept = key.shape[2], None
-    if bias is not None and bias.shape[-1:] > (slots,):
-        bias = bias[..., :slots]
-    if mask is not None and mask.shape[-1:] > (slots,):
-        mask = mask[..., :slots]
     if dropout := options["dropout"]:
         kept = wrap(random.bernoulli(1 - dropout, (*query.shape[:3], slots), query.device))
     if options["min_float"] <= _EXCLUDED:

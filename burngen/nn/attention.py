@@ -148,7 +148,7 @@ class MultiHeadAttention(typed.MultiHeadAttention):
             key, value = check_projected(place, projected, batch, kv_heads, self.d_k)
         else:
             raise ArgumentError(f"{place}: projected replaces key and value. Leave them out.")
-        width, mask = mask_width(place, cache, key.shape[2]), None
+        width, mask = mask_width(place, cache, key.shape[2], mask_pad, mask_attn, bias), None
         if mask_pad is not None:
             expect_mask(place, "mask_pad", mask_pad, query, batch, width)
             mask = mask_pad.reshape(batch, 1, 1, width)

@@ -1,8 +1,10 @@
 """The keys and values that attention keeps while decoding."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from burngen.backend import DeviceLike
+from burngen.backend.recording import refuse, refuse_export
 from burngen.backend.tracing import require_range
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError
@@ -11,7 +13,7 @@ from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.ops import settings
-from burngen.tensor.ops.attention import append
+from burngen.tensor.ops.attention import NO_CACHE, append
 
 
 @module
@@ -81,6 +83,7 @@ def extended(
     place: str, cache: AttentionCache, key: Tensor, value: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The cache's keys, values and position once these are appended. It is left as it was."""
+    refuse_export(NO_CACHE)
     batch, heads, added, _ = key.shape
     if autocast_dtype() is not None:  # The caller has not chosen the dtype of these.
         key, value = key.astype(cache.keys.dtype), value.astype(cache.values.dtype)
@@ -110,6 +113,13 @@ def contents(place: str, cache: AttentionCache, least: int) -> tuple[Tensor, Ten
     message = f"{place}: expected a cache with {least} or more keys, got one at position {{}}."
     require_range(position._array, least, slots + 1, message, always=True)
     return cache.keys, cache.values, position
+
+
+def standing_in(cache: AttentionCache) -> Any:
+    """During an export, `cache` as the stand-in that it must be: see `export/caches.py`."""
+    if issubclass(type(cache), AttentionCache):
+        refuse(NO_CACHE)
+    return cache
 
 
 def _position(place: str, cache: AttentionCache) -> Tensor:

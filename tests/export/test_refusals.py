@@ -49,6 +49,7 @@ BRANCH = "depends on whether `length.*leave the axis out of `dynamic`"
         ("out = x * {5: 1}.get(x.shape[1], 2)", SIZE),
         ("out = x * len([0] * x.shape[1])", SIZE),
         ("out = x if x.shape[1] > 100 else -x", BRANCH),
+        ("out = x if x.shape[1] else -x", BRANCH + ".*never 0, assert that"),
         ("out = x if x.shape[1] != 77 else -x", BRANCH),
         ("out = -x if (x.shape[0] > 50, x.shape[1] > 50) == (True, True) else x", BRANCH),
         ("out = x[:, : min(x.shape[1], 100)]", BRANCH),
@@ -71,7 +72,10 @@ BRANCH = "depends on whether `length.*leave the axis out of `dynamic`"
         ("out = x; self.state.update(x.mean((0, 1)))", "Updating a RunningState writes state"),
         ("out = x; self.table = self.table + 1", "Assigning to Program.table writes state"),
         ("out = x; self.table.inplace(1, lambda t, n: t + n)", "inplace writes state"),
-        ("out = self.mha(x, cache=nn.AttentionCache(2, 2, 9, 3))", "AttentionCache.*cache=None"),
+        (
+            "out = self.mha(x, cache=nn.AttentionCache(2, 2, 9, 3))",
+            "AttentionCache.*as an argument",
+        ),
         (
             "out = F.interpolate(x.mT, scale_factor=1.3)",
             "multiple of 1/1024.*Give F.interpolate a size",
@@ -101,7 +105,8 @@ def test_an_unfaithful_export_is_refused_at_the_line(line, words, tmp_path):
         ["assert x.shape[1] <= 16, f'{x.shape[1]} is too long'", "return x + 1"],
         ["if x.shape[1] > 16 or x.shape[0] > 8:", "    raise ValueError", "return x + 1"],
         ["if x.shape != y.shape:", "    raise ValueError", "return x + y"],
-        ["return x + 1 if isinstance(x.shape[0], int) and x.shape[1] > 0 else x"],
+        ["return x + 1 if isinstance(x.shape[0], int) and x.shape[1] >= 0 else x"],
+        ["assert x.shape[1] > 0", "return x + 1 if x.shape[1] else x"],
         ["return x / math.sqrt(x.shape[-1]) + len(x.T)"],
         ["return x * Tensor([4.0]).sqrt().item() + nn.Relu()(y)"],
         ["z = x + 1", "z.inplace(2, lambda t, n: t * n)", "return z, x, self.vector, z"],
@@ -172,7 +177,7 @@ def test_a_tensor_that_outlives_the_export_says_so():
     kept = []
     capture(running(lambda x: kept.append(x) or x + 1), Tensor.ones((2, 3)))
     with pytest.raises(bg.ExportError, match="made during an export"):
-        kept[1].numpy()
+        kept[-1].numpy()
     with pytest.raises(bg.ExportError, match="left over from an earlier call"):
         capture(running(lambda x: kept.append(x) or x + kept[-2]), Tensor.ones((2, 3)), dynamic={})
 
@@ -194,7 +199,8 @@ def test_other_threads_compute_as_usual_and_no_function_is_patched():
 
     with pytest.raises(bg.ExportError, match=VALUES):
         capture(running(forward), Tensor.ones((2, 3)))
-    assert seen == [[0, 0, 1]] * 2
+    assert len(seen) >= 2  # In plain Python, and beside the stand-ins.
+    assert seen == [[0, 0, 1]] * len(seen)
 
 
 X = np.ones((2, 3), np.float32)
@@ -207,7 +213,7 @@ X = np.ones((2, 3), np.float32)
         (X, {}, "missing a required argument: 'hidden'"),
         ((X, X), {}, "a dict by the names of forward's parameters"),
         ({"x": X, "hidden": X[:1]}, {}, "labelled 'batch' need one size"),
-        ({"x": X[:0], "hidden": X[:0]}, {}, "one size of 1 or more"),
+        ({"x": X, "hidden": X}, {"dynamic": {"x": {0: "a + b"}}}, "labelled 'a' alone"),
         ({"x": X, "hidden": X}, {"dynamic": {"y": {0: "n"}}}, "'y' is none of the input tensors"),
         ({"x": X, "hidden": X}, {"dynamic": {"x": {2: "n"}}}, r"\(2, 3\) has no axis 2"),
         ({"x": X, "hidden": X}, {"dynamic": {"x": {0: "a b"}}}, "a label must be a name"),

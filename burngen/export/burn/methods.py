@@ -177,7 +177,7 @@ class Translation:
                 body.enter(places)
                 body.operation = node.op
                 self._node(body, node)
-            made = [list(values_in(node.result)) for node in nodes if node.op != "shape"]
+            made = [list(values_in(node.result)) for node in nodes if node.body != []]
             wanted = source.targets(places)
             if is_chain:
                 for value in itertools.chain(*made):
@@ -193,6 +193,7 @@ class Translation:
     def _node(self, body: Body, node: Node) -> None:
         if node.op == "shape":
             body.note_shape(node.args["x"])
+        if node.body == []:
             return
         if isinstance(node.result, Value) and 0 in node.result.shape:
             return  # Burn has no such tensor, and only `concat` may use it.

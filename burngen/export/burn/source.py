@@ -9,13 +9,13 @@ import ast
 import dis
 import functools
 import itertools
-import linecache
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
 from burngen.export.graph import CodePlace
+from burngen.export.source import index_of, lineage_of
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -42,32 +42,6 @@ class Alias:
     name: str
     original: str
     depth: int
-
-
-@functools.lru_cache(maxsize=16)
-def _index(text: str) -> dict[tuple[int | None, ...], list[ast.AST]]:
-    """By span, each expression or statement of a file followed by those around it."""
-    found: dict[tuple[int | None, ...], list[ast.AST]] = {}
-    try:
-        pending: list[list[ast.AST]] = [[ast.parse(text)]]
-    except (SyntaxError, ValueError):
-        return found
-    while pending:
-        node, *_ = lineage = pending.pop()
-        if isinstance(node, ast.expr | ast.stmt):
-            found[node.lineno, node.end_lineno, node.col_offset, node.end_col_offset] = lineage
-            if isinstance(node, ast.Call) and isinstance(method := node.func, ast.Attribute):
-                # Python places a method call at the name, if that is on a later line.
-                start = (method.end_col_offset or 0) - len(method.attr)
-                found.setdefault(
-                    (method.end_lineno, node.end_lineno, start, node.end_col_offset), lineage
-                )
-        pending += [[child, *lineage] for child in ast.iter_child_nodes(node)]
-    return found
-
-
-def _lineage(place: CodePlace) -> list[ast.AST]:
-    return _index("".join(linecache.getlines(place.code.co_filename))).get(place.span, [])
 
 
 def _names(target: ast.AST) -> list[str]:
@@ -98,15 +72,15 @@ def _assigned(lineage: Sequence[ast.AST]) -> list[str] | None:
 
 def targets(places: Sequence[CodePlace]) -> list[str]:
     """The variables that receive a node's result, through the helpers that return it."""
-    if places and not _lineage(places[-1]):
+    if places and not lineage_of(places[-1]):
         return [name] if (name := _stored(places[-1].code, places[-1].offset)) else []
-    found = (_assigned(_lineage(place)) for place in reversed(places))
+    found = (_assigned(lineage_of(place)) for place in reversed(places))
     return next((names for names in found if names is not None), [])
 
 
 def size_names(place: CodePlace, rank: int) -> dict[int, str]:
     """By axis, the variables of `a, b = x.shape`, `a, b = x.shape[:2]` or `b = x.shape[1]`."""
-    lineage, axes = _lineage(place), list(range(rank))
+    lineage, axes = lineage_of(place), list(range(rank))
     match lineage:
         case [_, ast.Subscript(slice=ast.Slice(lower=lower, upper=upper, step=None)), *_]:
             start, stop = (None if bound is None else _integer(bound) for bound in (lower, upper))
@@ -129,7 +103,7 @@ def loops(places: Sequence[CodePlace]) -> tuple[Loop, ...]:
     """The loops around a node, from the outside in."""
     found = []
     for place in places:
-        lineage = _lineage(place)
+        lineage = lineage_of(place)
         own = []
         for inner, node in itertools.pairwise(lineage):
             if isinstance(node, ast.For) and inner in node.body:
@@ -200,7 +174,7 @@ def operands(place: CodePlace) -> Iterator[ast.expr]:
         elif isinstance(node, ast.expr):
             yield node
 
-    for node in _lineage(place)[:1]:
+    for node in lineage_of(place)[:1]:
         for part in ast.iter_child_nodes(node):
             yield from spread(part)
 
@@ -212,7 +186,7 @@ def keeps_mode(place: CodePlace) -> bool:
 
 def _definition(code: CodeType) -> list[ast.AST]:
     """Every node of a function's source, or none."""
-    for node, *_ in _index("".join(linecache.getlines(code.co_filename))).values():
+    for node, *_ in index_of(code).values():
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             first = min([node.lineno, *(one.lineno for one in node.decorator_list)])
             if first == code.co_firstlineno:

@@ -28,7 +28,8 @@ from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
 
 NO_CACHE = (
-    "An AttentionCache is state that forward writes, which cannot be exported. Pass cache=None."
+    "An AttentionCache that the model makes or holds cannot be exported. Take it as an argument, "
+    "and pass one among the inputs."
 )
 
 

@@ -1,0 +1,106 @@
+"""What plain Python computes for the example, and for other sizes of its dynamic axes."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from burngen.backend.sizes import Size, evaluate
+from burngen.base import Module
+from burngen.core import surgery
+from burngen.errors import ExportError
+from burngen.export.caches import present, with_caches
+from burngen.export.examples import Example, failure, method_of, outputs_in, tensors_in
+from burngen.export.graph import Check, Sample
+from burngen.export.nesting import map_tensors
+from burngen.tensor import Tensor
+from burngen.tensor.dtypes import is_float
+
+
+def sample(example: Example, model: Module, method: str, sizes: Mapping[str, int]) -> Sample:
+    """Run the model on the example's own values, cut or repeated so that they stay valid."""
+    shapes = example.shapes()
+    arguments = map_tensors(
+        example.arguments, lambda name, x: _resized(x, [evaluate(n, sizes) for n in shapes[name]])
+    )
+    inputs = {name: x.numpy() for name, x in tensors_in(arguments).items()}
+    function = method_of(surgery.in_mode(model, inference=True), method)
+
+    def run(capacity: int) -> Sample:
+        given, caches = with_caches(arguments, lambda _, one: one.cache(capacity or one.capacity))
+        outputs = outputs_in(example.call(function, given), inputs) | present(caches)
+        return Sample(inputs, {name: x.numpy() for name, x in outputs.items()})
+
+    try:
+        return run(0)
+    except Exception:
+        if sizes == example.sizes or not example.caches:
+            raise
+        # A cache may need more room, or as much as a mask has columns.
+        varying = {n for shape in shapes.values() for n in shape if isinstance(n, Size)}
+        widths = sorted({evaluate(size, sizes) for size in varying} - {0})
+        for capacity in (sum(sizes.values()), *widths):
+            with contextlib.suppress(Exception):
+                return run(capacity)
+        raise
+
+
+def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
+    if x.size:
+        return Tensor(x.numpy()[np.ix_(*map(np.mod, map(np.arange, shape), x.shape))], x.dtype)
+    noise = np.random.default_rng(0).normal(size=shape)
+    return Tensor(noise, x.dtype) if is_float(x.dtype) else Tensor.zeros(shape, x.dtype)
+
+
+def empty_samples(example: Example, model: Module, method: str) -> dict[str, Sample | None]:
+    """A sample for each label at which Python runs with 0. It is None where the example has 0."""
+    found: dict[str, Sample | None] = {}
+    filled = {label: size or 2 for label, size in example.sizes.items()}
+    for label, size in example.sizes.items():
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            found[label] = sample(example, model, method, filled | {label: 0}) if size else None
+    return found
+
+
+def other_samples(
+    example: Example, model: Module, method: str, checks: Sequence[Check]
+) -> list[Sample]:
+    """One with every dynamic axis at another size, and one with all at 1 if that runs."""
+
+    def checked(sizes: Mapping[str, int]) -> Sample:
+        found = sample(example, model, method, sizes)
+        for check in checks:  # The sample may have had a larger cache than the model reads.
+            if check.rejects(sizes):
+                raise ExportError(check.message)
+        return found
+
+    if not example.sizes:
+        return []
+    sizes = {label: size + 1 + at for at, (label, size) in enumerate(example.sizes.items())}
+    try:
+        other = checked(sizes)
+    except Exception:  # The model may have a limit, or need a multiple of something.
+        sizes = example.sizes
+        for label, n in example.sizes.items():
+            for size in filter(None, (n + 1, n // 2, n - 1, 2 * n) if n else (1,)):
+                try:
+                    other = checked(sizes | {label: size})
+                    sizes = sizes | {label: size}
+                    break
+                except Exception as error:
+                    last = error
+            else:
+                raise failure(
+                    f"The axis {label!r} is to be dynamic, but the model runs only at the "
+                    f"example's size {n}. Take the size from x.shape, or leave the axis out "
+                    f"of `dynamic`. At size {size}: {last}",
+                    last,
+                ) from last
+    found, ones = [other], dict.fromkeys(sizes, 1)
+    if ones not in (sizes, example.sizes):
+        with contextlib.suppress(Exception):
+            found.append(checked(ones))
+    return found
