@@ -18,7 +18,7 @@ def expect(place: str, name: str, x: object, *axes: int | str) -> tuple[int, ...
     shape = x.shape
     if len(shape) >= len(axes) - 1 if axes[0] == "..." else len(shape) == len(axes):
         for size, axis in zip(reversed(shape), reversed(axes), strict=False):
-            if size != axis and type(axis) is int:
+            if size != axis and type(axis) is not str:
                 break
         else:
             return shape

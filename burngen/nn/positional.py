@@ -11,6 +11,7 @@ from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike, is_float
+from burngen.tensor.nodes import as_size
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.attention import rotate
 
@@ -117,8 +118,8 @@ def _rows_for(place: str, table: Tensor, x: Tensor, offset: int | Tensor) -> Ten
     expect_backend(place, "an input", x, table)
     if not is_float(x.dtype):
         raise DTypeError(f"{place}: expected an input of floats, got {x.dtype}.")
-    if not isinstance(offset, Tensor):
-        offset = settings.position(place, "offset", offset)
+    if not isinstance(offset := as_size(offset), Tensor):
+        offset = settings.count(place, "offset", offset, least=0)
     elif offset.dtype.kind not in "iu":
         raise DTypeError(f"{place}: expected an offset of integers, got {offset.dtype}.")
     elif offset.shape:
@@ -127,9 +128,9 @@ def _rows_for(place: str, table: Tensor, x: Tensor, offset: int | Tensor) -> Ten
         f"{place}: {length} positions from offset {{}} do not fit its {size}. "
         "Build it for longer sequences."
     )
-    if length > size:
-        raise IndexingError(message.format("0 or later"))
     if isinstance(offset, Tensor):
+        if length > size:
+            raise IndexingError(message.format("0 or later"))
         require_range(offset._array, 0, size - length + 1, message, always=True)
     elif offset + length > size:
         raise IndexingError(message.format(offset))

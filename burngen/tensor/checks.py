@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
-import numpy as np
-
 from burngen.backend import Array
-from burngen.backend.lengths import Length
+from burngen.backend.context import context
+from burngen.backend.lengths import Length, dim, equal
 from burngen.backend.protocol import Shape
+from burngen.backend.recording import refuse
 from burngen.backend.registry import is_symbolic
 from burngen.errors import ArgumentError, BurngenError, DTypeError, ShapeError
+from burngen.tensor.nodes import as_size
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -20,10 +22,32 @@ ShapeLike: TypeAlias = int | Sequence[int]
 _SEVERAL = (tuple, list, range)  # Writing `tuple | list` in a check would build it on each call.
 
 
+def is_symbol(number: object) -> bool:
+    """Whether an export follows this number, so that it must not become a plain one."""
+    return type(number) is Length
+
+
+def is_known(size: object) -> bool:
+    """Whether `size` has a value, which one that an export or `jax.export` leaves open has not."""
+    return type(size) is int or not (type(size) is Length or is_symbolic(size))
+
+
+def fixed(name: str, what: str, why: str, *numbers: Any) -> None:
+    """End an export if one of `numbers` is a dynamic size."""
+    for number in numbers:
+        if type(number) is Length:
+            refuse(
+                f"{name}: {what} cannot be the dynamic size `{number}`, since {why}. "
+                "Make it a fixed number, or leave the axis out of `dynamic`."
+            )
+
+
 def integer(name: str, what: str, value: Any) -> int:
     """`value` as an int, or as it is if it is a size that an export or `jax.export` leaves open."""
-    if type(value) is Length:
-        return cast(int, value)
+    if type(value) is int:
+        return value
+    if context.recording is not None and isinstance(size := as_size(value), int):
+        return size if is_symbol(size) else int(size)
     try:
         return operator.index(value)
     except BurngenError:
@@ -37,6 +61,7 @@ def integer(name: str, what: str, value: Any) -> int:
 def one_axis(name: str, axis: int, shape: Shape, extra: int = 0) -> int:
     """`axis` counted from the front, in `shape` with `extra` new axes."""
     if type(axis) is not int:
+        fixed(name, "an axis", "an export has one choice of axes", axis := as_size(axis))
         axis = int(integer(name, "an axis", axis))
     rank = len(shape) + extra
     if not -rank <= axis < rank:
@@ -77,7 +102,18 @@ def new_shape(name: str, shape: ShapeLike) -> Shape:
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` stretches to exactly `target`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (wanted, 1) for size, wanted in pairs)
+    return len(shape) <= len(target) and all(
+        dim(size) == 1 or size in (wanted, 1) for size, wanted in pairs
+    )
+
+
+def broadcast_together(*shapes: Shape) -> bool:
+    """Whether the shapes broadcast to a common one."""
+    for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        for a, b in itertools.combinations(column, 2):
+            if not (equal(a, 1) or equal(b, 1)) and a != b and a != 1 and b != 1:
+                return False
+    return True
 
 
 def check_present(name: str, *arrays: Array) -> None:
@@ -90,10 +126,8 @@ def check_broadcast(name: str, *arrays: Array) -> None:
     """Raise unless the arrays broadcast together."""
     check_present(name, *arrays)
     shapes = [array.shape for array in arrays]
-    try:
-        np.broadcast_shapes(*shapes)
-    except ValueError:
+    if not broadcast_together(*shapes):
         raise ShapeError(
             f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast. Counted from the "
             "last axis, sizes must be equal or 1."
-        ) from None
+        )

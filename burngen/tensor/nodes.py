@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from burngen.backend import spans
+from burngen.backend.context import context
 from burngen.backend.graph_backend import Scalar, StandIn
-from burngen.backend.lengths import Length, broadcast, dim
+from burngen.backend.lengths import Length, broadcast, dim, replaced
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import current
 from burngen.containers import entries, leaves
@@ -16,7 +18,9 @@ from burngen.tensor.tensor import Tensor, wrap
 
 def emit(op: str, dtype: DType, shape: Sequence[int], /, **args: Any) -> Tensor:
     """Record one of the core operations that `export/graph.py` lists, and give its result."""
-    return wrap(StandIn(current().emit(op, dtype, tuple(map(dim, shape)), args)))
+    result = StandIn(current().emit(op, dtype, tuple(map(dim, shape)), args))
+    spans.note(result, op, {k: x._array if isinstance(x, Tensor) else x for k, x in args.items()})
+    return wrap(result)
 
 
 def emit_elementwise(op: str, dtype: DType | None = None, /, **operands: Tensor) -> Tensor:
@@ -31,9 +35,21 @@ def same(x: Tensor) -> Tensor:
     return emit("identity", x.dtype, x.shape, x=x)
 
 
+def taken(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """The slices of `axis` at `indices`, which are known to be in range."""
+    shape = replaced(x.shape, axis, *indices.shape)
+    return emit("take", x.dtype, shape, x=x, axis=axis, indices=indices)
+
+
 def plain(x: Tensor) -> Any:
     """An operand as the user gave it: a number or a size if it was one, and else the tensor."""
     return array.number if type(array := x._array) is Scalar else x
+
+
+def as_size(x: Any) -> Any:
+    """The size that `x` holds, if it is a tensor of which an export knows that. Else `x`."""
+    is_stand_in = context.recording is not None and isinstance(x, Tensor)
+    return size if is_stand_in and (size := spans.size_in(x._array)) is not None else x
 
 
 def as_given(operands: Sequence[Any]) -> list[Any]:

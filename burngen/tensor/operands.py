@@ -10,7 +10,7 @@ import numpy as np
 
 from burngen.backend import NUMPY, Array, Backend, backend_named, backend_of, default_device
 from burngen.backend.graph_backend import GRAPH, Scalar
-from burngen.backend.lengths import Length
+from burngen.backend.lengths import Length, is_dynamic
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.errors import DeviceError
 from burngen.tensor.convert import check_finite, host_copy, read_host
@@ -57,7 +57,10 @@ def namespace(x: Array | Tensor) -> Any:
 def promoted(*values: Operand, promotion: Promotion = "common") -> list[Tensor]:
     """The operands as tensors of one dtype. Host data goes straight to it, and keeps its digits."""
     like = next((x for x in values if isinstance(x, Tensor)), None)
-    given: list[Any] = [Tensor(x) if is_jax_array(x) or holds_tensors(x) else x for x in values]
+    given: list[Any] = [
+        Tensor(x) if is_jax_array(x) or (holds_tensors(x) and not is_dynamic(x)) else x
+        for x in values
+    ]
     kinds = [
         x.dtype if isinstance(x, Tensor) else _WEAK.get(type(x)) or default_for(read_host(x).dtype)
         for x in given

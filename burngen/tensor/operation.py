@@ -286,6 +286,8 @@ class Row:
                 "bg.autocast cannot be exported. Export the model outside it, or in half precision "
                 "with model.map(lambda weight: weight.astype(dtype))."
             )
+        if self.explain is not None:  # No kernel runs that could fail, so check the sizes here.
+            self.explain(self.rule.name, *arrays, **options)
         form = self.node_form or (self._by_shape if self.shape else self.composed_form)
         if form is None:
             refuse(self.refusal or f"{self.rule.name} cannot be exported.")

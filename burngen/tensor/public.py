@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, TypeVar, cast, overload
 
 from burngen.backend import Array
 from burngen.backend.context import context
+from burngen.backend.lengths import is_dynamic
 from burngen.backend.recording import current
 from burngen.tensor.advice import check_arguments
 from burngen.tensor.checks import check_broadcast
@@ -20,6 +21,8 @@ from burngen.tensor.operation import Op, Row, Rules
 from burngen.tensor.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_FLOATS = (float, float | None, "float", "float | None")
 
 NAMED: dict[str, Callable[..., Any]] = {}
 """The functions whose calls an export records under their names, with what they do as the body."""
@@ -49,9 +52,18 @@ def public(function: _Function) -> _Function:
 
 def _recorded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     call = bind(function, args, kwargs)
+    if is_dynamic(*_attributes(call)):
+        return function(*call.args, **call.kwargs)  # Unnamed, so that targets spell it out.
     return current().call(
         function.__name__, call.arguments, lambda: function(*call.args, **call.kwargs)
     )
+
+
+def _attributes(call: inspect.BoundArguments) -> Iterator[Any]:
+    """The arguments that a target's own operator takes as fixed numbers."""
+    for name, value in call.arguments.items():
+        if call.signature.parameters[name].annotation in _FLOATS or name == "num_groups":
+            yield value
 
 
 def bind(function: Callable[..., Any], args: Any, kwargs: Any) -> inspect.BoundArguments:

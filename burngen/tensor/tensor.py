@@ -7,10 +7,13 @@ Each needs the other, so type checkers see a circle here, which is the library's
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from burngen.backend import Array, Device, DeviceLike, backend_of
+from burngen.backend.context import context
+from burngen.backend.lengths import Length
 from burngen.backend.registry import is_jax_array
+from burngen.containers import entries, leaves, mapped
 from burngen.errors import DTypeError
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.convert import device_or_default, host_copy, place, read_only
@@ -51,7 +54,7 @@ class Tensor(Methods):
             data = wrap(data.astype(as_dtype(data.dtype)) if data.weak_type else data)
             as_dtype(data.dtype)
         elif holds_tensors(data):
-            data = Tensor.stack(data)
+            data = Tensor.stack(data) if context.recording is None else _joined(data, dtype)
         if isinstance(data, Tensor):
             # Cast on NumPy where there is a choice, since JAX may lack the 64-bit dtype.
             if device is not None and Device(device).backend == "numpy":
@@ -161,12 +164,28 @@ def wrap(array: Array, node: Node | None = None) -> Tensor:
 
 
 def holds_tensors(data: object) -> bool:
-    """Whether `data` is a list or tuple with a tensor or a JAX array in it, at any depth."""
-    if not isinstance(data, list | tuple) or set(map(type, data)) <= {bool, int, float}:
+    """Whether `data` is a list or tuple with a tensor or a JAX array in it, at any depth.
+
+    A dynamic size counts too, even alone: like a tensor, it has no value that NumPy could read.
+    """
+    if not isinstance(data, (list, tuple)):
+        return type(data) is Length
+    if set(map(type, data)) <= {bool, int, float}:
         return False
     return any(
         isinstance(item, Tensor) or is_jax_array(item) or holds_tensors(item) for item in data
     )
+
+
+def _joined(data: Any, dtype: DTypeLike | None) -> Tensor:
+    """`data` as a tensor, in an export. Among mere numbers, sizes act as Python's integers do."""
+    if any(isinstance(leaf, Tensor) for leaf in leaves(data, entries)):
+        return Tensor.stack(data)
+    zeroed = mapped(data, lambda _, leaf: 0 if type(leaf) is Length else leaf, entries)
+    dtype = Tensor(zeroed, dtype).dtype
+    if type(data) is Length:
+        return Tensor.full((), cast(int, data), dtype)
+    return Tensor.stack([Tensor(item, dtype) for item in data])
 
 
 def on_a_graph(value: object) -> list[Tensor]:

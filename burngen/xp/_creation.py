@@ -7,12 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from burngen.backend import Device, DeviceLike
+from burngen.backend.lengths import is_dynamic, most
 from burngen.backend.registry import is_jax_array
 from burngen.errors import ArgumentError
-from burngen.tensor.checks import ShapeLike, integer, new_shape
+from burngen.tensor.checks import ShapeLike, integer, is_known, new_shape
 from burngen.tensor.dtypes import FLOAT32, DTypeLike, as_dtype
 from burngen.tensor.operands import Operand, as_tensor
 from burngen.tensor.ops import creation
+from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.tensor import Tensor
 from burngen.xp._arguments import converting
 from burngen.xp._shapes import broadcast_arrays
@@ -56,7 +58,7 @@ def arange(
 ) -> Tensor:
     """Evenly spaced values from `start` up to but not including `stop`."""
     bounds: Any = (0, start, step) if stop is None else (start, stop, step)
-    if step and all(type(at) is int for at in bounds) and max(map(abs, bounds)) >= 2**53:
+    if all(type(at) is int for at in bounds) and step and max(map(abs, bounds)) >= 2**53:
         # NumPy would count these in floats.
         return Tensor(np.array(range(*bounds), as_dtype(dtype or "int64")), dtype, device)
     return Tensor.arange(start, stop, step, dtype, device)
@@ -78,6 +80,11 @@ def linspace(
         raise ArgumentError(
             "linspace: expected numbers. For tensors write a + (b - a) * linspace(0, 1, num)."
         )
+    if is_dynamic(start, stop, num):  # In NumPy's steps and precision, so that it rounds alike.
+        first, last = Tensor(start, "float64"), Tensor(stop, "float64")
+        places, gaps = Tensor.arange(num, dtype="float64"), most(num - bool(endpoint), 1)
+        values = where(places == gaps, last, places * ((last - first) / gaps) + first)
+        return values.astype(FLOAT32 if dtype is None else dtype)
     return Tensor(np.linspace(float(start), float(stop), num, endpoint), dtype, device)
 
 
@@ -93,7 +100,8 @@ def eye(
     """A matrix with ones on diagonal `k`."""
     shape = new_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     rows, columns = (Tensor.arange(size, device=device) for size in shape)
-    k = max(-(2**31), min(integer("eye", "k", k), 2**31 - 1))  # No diagonal lies further out.
+    if is_known(k := integer("eye", "k", k)) and abs(k) >= 2**31:
+        k = 2**31 - 1  # No diagonal lies so far out.
     return (columns - rows.unsqueeze(1) == k).astype(FLOAT32 if dtype is None else dtype)
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from burngen.backend.lengths import is_dynamic
 from burngen.tensor.dtypes import BOOL, is_float
 from burngen.tensor.operands import Operand, as_tensor, held, promoted
 from burngen.tensor.ops import arithmetic, elementwise, special
@@ -18,7 +19,7 @@ globals().update(ELEMENTWISE)  # Stored pickles name the rows' functions here.
 
 
 def _truth(x: Operand) -> Operand:
-    return x.astype(BOOL) if isinstance(x, Tensor) else np.asarray(x, BOOL)
+    return Tensor(x, BOOL) if isinstance(x, Tensor) or is_dynamic(x) else np.asarray(x, BOOL)
 
 
 @converting

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from burngen.errors import ArgumentError, ShapeError
-from burngen.tensor.checks import Axes, many_axes, one_axis
+from burngen.tensor.checks import Axes, fixed, many_axes, one_axis
 from burngen.tensor.dtypes import BOOL, DTypeLike, accumulator
 from burngen.tensor.operands import Operand, promoted, widened
 from burngen.tensor.operation import convert_dtype
@@ -59,7 +59,7 @@ def std(
 
 
 def _ddof(correction: float) -> Any:
-    return int(correction) if correction % 1 == 0 else correction
+    return int(correction) if isinstance(correction, float) and correction % 1 == 0 else correction
 
 
 def _wrapped(total: Tensor, like: Tensor) -> Tensor:
@@ -126,6 +126,7 @@ def diff(
     """The differences of neighbours along an axis, taken `n` times."""
     axis = one_axis("diff", axis, x.shape)
     x = concat([part for part in (prepend, x, append) if part is not None], axis)
+    fixed("diff", "n", "each difference is a step of its own", n)
     for _ in range(settings.count("diff", "n", n, least=0)):
         x = along(x, axis, slice(1, None)) - along(x, axis, slice(-1))
     return x
@@ -137,6 +138,7 @@ def tensordot(
     """Sum products over the last `axes` of `x1` and the first of `x2`, or two lists of axes."""
     x1, x2 = promoted(x1, x2)
     if not isinstance(axes, tuple | list):
+        fixed("tensordot", "axes", "an export has one choice of axes", axes)
         count = settings.count("tensordot", "axes", axes, least=0)
         axes = range(-count, 0), range(count)
     first = many_axes("tensordot", axes[0], x1.shape)

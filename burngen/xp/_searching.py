@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from burngen.errors import ArgumentError, ShapeError
+from burngen.tensor.checks import fixed
 from burngen.tensor.dtypes import INT32
 from burngen.tensor.operands import Operand, promoted
 from burngen.tensor.ops import reductions
@@ -44,6 +45,7 @@ def searchsorted(
     x1, x2 = (x.detach() for x in promoted(x1, x2))
     if x1.ndim != 1:
         raise ShapeError(f"searchsorted: expected a vector to search in, got shape {x1.shape}.")
+    fixed("searchsorted", "the length of x1", "it decides the number of steps", x1.shape[0])
     x1, size = x1 if sorter is None else x1[sorter], int(x1.shape[0])
     found = Tensor.zeros(x2.shape, INT32, x1.device)
     # A binary search of all values at once, which settles one bit of the answers in each pass.

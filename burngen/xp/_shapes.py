@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from burngen.backend.lengths import broadcast, is_dynamic, most
 from burngen.errors import ArgumentError, IndexingError, ShapeError
-from burngen.tensor.checks import Axes, ShapeLike, integers, many_axes, new_shape, one_axis
+from burngen.tensor.checks import Axes, ShapeLike, fixed, integers, many_axes, new_shape, one_axis
+from burngen.tensor.nodes import taken
 from burngen.tensor.operands import Operand, as_tensor, promoted
 from burngen.tensor.ops import arithmetic, indexing, shapes, special
 from burngen.tensor.public import public
@@ -23,10 +25,13 @@ def along(x: Tensor, axis: int, key: object) -> Tensor:
 def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
     """The tensors, stretched to one shape."""
     like = next((x for x in arrays if isinstance(x, Tensor)), None)
-    tensors, sizes = [as_tensor(x, like) for x in arrays], []
+    tensors = [as_tensor(x, like) for x in arrays]
+    sizes: list[int] = []
     for column in itertools.zip_longest(*(x.shape[::-1] for x in tensors), fillvalue=1):
-        # In an export, a dynamic size is no int, and asking whether it is 1 would be a branch.
-        sizes.append(next((n for n in column if type(n) is not int or n != 1), 1))
+        if is_dynamic(*column):  # Any of them may turn out to be 1.
+            sizes += broadcast(*((n,) for n in column))
+        else:
+            sizes.append(next((n for n in column if n != 1), 1))
     return [x.broadcast_to(sizes[::-1]) for x in tensors]
 
 
@@ -41,6 +46,7 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along an axis."""
     axis = one_axis("unstack", axis, x.shape)
+    fixed("unstack", "the axis's size", "the number of results would vary", x.shape[axis])
     return tuple(along(x, axis, at) for at in range(x.shape[axis]))
 
 
@@ -128,7 +134,9 @@ def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tens
     if len(shifts) not in (1, len(axes)):
         raise ArgumentError(f"roll: got {len(shifts)} shifts for {len(axes)} axes.")
     for each, count in zip(axes, itertools.cycle(shifts)):
-        if size := x.shape[each]:
+        if is_dynamic(size := x.shape[each], count):  # Slices would blur that the size stays.
+            x = taken(x, each, (Tensor.arange(size) - count) % most(size, 1))
+        elif size:
             cut = -count % size
             x = shapes.concat([along(x, each, slice(cut, None)), along(x, each, slice(cut))], each)
     return +x

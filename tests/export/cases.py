@@ -437,6 +437,54 @@ xp.meshgrid(x[0, :, 0], self.vector)
 xp.searchsorted(self.vector.sort(), x)
 """
 
-CASES = [
-    line for line in (ELEMENTS + AXES + SHAPES + PARTS + LAYERS + STANDARD).splitlines() if line
-]
+SIZED = """
+x.mean(1)[:, :2] * Tensor([x.shape[1], x.shape[0]]) + Tensor(x.shape[1]) + [x.shape[0], 0.5]
+Tensor([[x.shape[1], 2], [0, x.size]], "int64") + Tensor(x.shape[:2]) + xp.asarray(x.shape[0])
+Tensor([x.sum(), x.shape[1]]) + bg.stack([x.shape[0], 2])
+x[:, [0, x.shape[1] - 1]] + x.gather(1, [[[x.shape[1] - 1]]]) + xp.take(x, x.shape[1] - 1)
+x.pad([(0, 0), (0, -x.shape[1] % 4), (0, 0)], mode="edge")
+image.pad([(0, 0), (0, 0), (x.shape[1] // 2, -image.shape[2] % 4), (1, 0)], mode="reflect")
+x.pad([(0, 0), (x.shape[0], 1), (0, 0)], x.shape[1])
+F.one_hot(i % x.shape[1], x.shape[1])
+xp.eye(x.shape[1], x.shape[0], k=x.shape[0] - 2)
+xp.linspace(-1, 1, x.shape[1]) + xp.linspace(x.shape[0], 9, x.shape[1], endpoint=False)
+xp.linspace(0, x.shape[1] - 1, 4, dtype="int32")
+Tensor.arange(-0.25, x.shape[1], 0.5)
+Tensor.arange(1, 20, x.shape[1])
+Tensor.arange(9, 0, -x.shape[1])
+x[..., :: x.shape[1]] + y[..., :: -x.shape[1]]
+x.tril(x.shape[1] - 3) + y.triu(x.shape[0])
+xp.roll(x, x.shape[1] // 2, axis=1) + xp.roll(y, x.shape[0])
+xp.tile(x, (x.shape[1], 1, 2))
+xp.repeat(x, x.shape[0], axis=2)
+x.split([x.shape[1] // 2], 1)
+x.topk(x.shape[1] // 2 + 1, 1)
+x.narrow(1, x.shape[1] // 3, x.shape[1] // 2)
+x.slice_assign((slice(None), (x.shape[1] // 2, x.shape[1])), x.shape[0])
+x.clip(-x.shape[0], x.shape[1]) + i.clip(max=x.shape[1]) + xp.clip(y, 0, x.shape[0])
+xp.full_like(x, x.shape[1]) + x.mask_fill(m, x.shape[0]) + bg.where(m, x.shape[1], 0.5)
+x.tanh() ** x.shape[1] + x.shape[1] ** y.tanh() + i ** x.shape[0] + i // x.shape[1]
+xp.logical_and(m, x.shape[1] - 1) | (i == x.shape[1])
+x.var(-1, ddof=x.shape[0]) + xp.std(y, axis=-1, correction=x.shape[0]) + x.norm(-1, ord=x.shape[0])
+F.leaky_relu(x, x.shape[0]) + F.elu(y, x.shape[0]) + F.softplus(x, x.shape[1])
+F.hardtanh(4 * x, -x.shape[0], x.shape[1]) + F.hard_sigmoid(y, x.shape[0], x.shape[0] - 1)
+F.layer_norm(x, epsilon=x.shape[1]) + F.normalize(y, eps=x.shape[0])
+F.huber_loss(x, y, delta=x.shape[0]) + F.smooth_l1_loss(x, y, beta=x.shape[0] - 1)
+F.cross_entropy(x, abs(i[..., 0]), ignore_index=x.shape[0])
+F.embedding(abs(i), self.table, padding_idx=x.shape[0])
+F.attention(heads, heads.sin(), heads, scale=heads.shape[0])
+F.avg_pool2d(image, image.shape[2:]) + F.max_pool2d(image, image.shape[2:])
+F.max_pool1d(x.mT, (x.shape[1] + 1) // 2, x.shape[0], ceil_mode=True)
+F.avg_pool2d(image, (x.shape[1] + 1, 2), (2, x.shape[0]), 1, count_include_pad=False)
+F.max_pool2d(image, 2, 1, (x.shape[0] // 2, 0), (x.shape[0], 1))
+F.adaptive_avg_pool2d(image, (x.shape[1], x.shape[0]))
+F.conv2d(image, self.kernel, padding=(x.shape[0], (0, x.shape[1])), groups=2)
+F.conv_transpose2d(image, self.kernel, self.channels[:2], 2, (x.shape[0], 0), x.shape[1] % 2)
+F.interpolate(image, scale_factor=x.shape[0]) + F.interpolate(image, None, x.shape[0], "bilinear")
+F.unfold4d(image, (x.shape[1], 2), stride=(1, x.shape[0]))
+F.group_norm(x, x.shape[1])
+bg.einsum("bqd,bqd->bq", x, y[:, : x.shape[1] // 9 + 1]) + xp.broadcast_arrays(x[:1], y)[0][..., 0]
+"""
+
+GROUPS = ELEMENTS, AXES, SHAPES, PARTS, LAYERS, STANDARD, SIZED
+CASES = [line for group in GROUPS for line in group.splitlines() if line]

@@ -6,6 +6,7 @@ import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.kernels import pointwise
+from burngen.backend.lengths import equal, is_dynamic
 from burngen.errors import ShapeError
 from burngen.tensor.checks import one_axis
 from burngen.tensor.nodes import broadcast_shape
@@ -179,9 +180,9 @@ def _softplus_vjp(grad: Array, out: Array, x: Array, *, beta: float) -> Array:
 
 @_softplus.composed
 def _softplus_composed(x: Tensor, *, beta: float) -> Tensor:
-    scaled = x if beta == 1 else x * beta
+    scaled = x if equal(beta, 1) else x * beta
     out = scaled.maximum(0) + (-abs(scaled)).exp().log1p()
-    return out if beta == 1 else out / beta
+    return out if equal(beta, 1) else out / beta
 
 
 @public
@@ -238,7 +239,8 @@ def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`x`, clipped to [`min_val`, `max_val`]. The gradient at both bounds is 0."""
     low = settings.number("hardtanh", "min_val", min_val)
     high = settings.number("hardtanh", "max_val", max_val, least=low)
-    inputs.check_settings_fit(x, max(low, 0), min(high, 0))  # A bound that nothing reaches is fine.
+    if not is_dynamic(low, high):
+        inputs.check_settings_fit(x, max(low, 0), min(high, 0))  # One that nothing reaches is fine.
     return _hardtanh(x, low=low, high=high)
 
 

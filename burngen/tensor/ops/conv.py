@@ -5,12 +5,14 @@ from typing import Any
 from burngen.backend import Array
 from burngen.backend.kernels import Window, sums, windows
 from burngen.backend.kernels.layout import per_channel
-from burngen.backend.lengths import at_least, most
+from burngen.backend.lengths import most
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor
+from burngen.tensor.checks import fixed
 from burngen.tensor.nodes import emit, is_open
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.ops.index_nodes import narrowed
 from burngen.tensor.ops.settings import Padding, Sizes
 from burngen.tensor.public import public
 from burngen.tensor.retention import reads
@@ -112,8 +114,15 @@ def _conv_vjp(
 def _conv_node(
     x: Tensor, weight: Tensor, bias: Tensor | None, *, window: Window, groups: int
 ) -> Tensor:
+    _expect_fixed("conv", window, groups)
     args = {"weight": weight, "bias": bias, "dilation": window.dilation, "groups": groups}
     return emit_sliding("conv", x, weight.shape[0], window, 0, **args)
+
+
+def _expect_fixed(place: str, window: Window, groups: int) -> None:
+    given = {"stride": window.stride, "dilation": window.dilation, "groups": [groups]}
+    for name, numbers in given.items():
+        fixed(place, name, "ONNX and Burn fix it for the operator", *numbers)
 
 
 def emit_sliding(
@@ -250,6 +259,15 @@ def _conv_transpose_vjp(
 def _conv_transpose_node(
     x: Tensor, weight: Tensor, bias: Tensor | None, *, shape: Shape, window: Window, groups: int
 ) -> Tensor:
+    _expect_fixed("conv_transpose", window, groups)
+    if is_open(window.padding):  # The targets fix that too, so the whole result is cut to size.
+        spans = zip(shape[2:], window.padding, strict=True)
+        whole = (*shape[:2], *(size + before + after for size, (before, after) in spans))
+        bare = window._replace(padding=((0, 0),) * len(window.size))
+        out = _conv_transpose_node(x, weight, None, shape=whole, window=bare, groups=groups)
+        out = out.pad([(0, 0), (0, 0), *((0, most(-after, 0)) for _, after in window.padding)])
+        out = narrowed(out, starts=[0, 0, *(before for before, _ in window.padding)], shape=shape)
+        return out if bias is None else out + per_channel(bias, out)
     return emit(
         "conv_transpose",
         x.dtype,
@@ -284,7 +302,8 @@ def _weight_gradient_vjp(
 
 def check_padding_out(place: str, padding_out: Shape, stride: Shape, dilation: Shape) -> None:
     """`padding_out` only chooses among the sizes that a strided convolution makes equal."""
-    if any(extra >= max(rest) for extra, *rest in zip(padding_out, stride, dilation, strict=True)):
+    axes = zip(padding_out, stride, dilation, strict=True)
+    if any(extra >= step and extra >= gap for extra, step, gap in axes):
         raise ArgumentError(
             f"{place}: padding_out must be smaller than the stride or the dilation, "
             f"got {padding_out} with stride {stride} and dilation {dilation}."
@@ -314,7 +333,7 @@ def fit_window(
         totals = [most((n - 1) // step * step + span - n, 0) for n, step, span in axes]
         return window._replace(padding=tuple((total // 2, total - total // 2) for total in totals))
     window = window._replace(padding=settings.sides(amounts))
-    if any(at_least(0, count) for count in window.positions(spatial)):
+    if any(count < 1 for count in window.positions(spatial)):
         raise ShapeError(
             f"{place}: expected an input at least as large as the window {window.span}, "
             f"got shape {shape}, which is {window.padded(spatial)} with its padding."

@@ -18,7 +18,7 @@ from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import ShapeLike, integer, integers, new_shape
 from burngen.tensor.convert import device_or_default, host_copy, place
 from burngen.tensor.dtypes import FLOAT16, FLOAT32, INT32, DTypeLike, as_dtype, is_float, overflows
-from burngen.tensor.nodes import emit, is_open
+from burngen.tensor.nodes import as_size, emit, is_open
 from burngen.tensor.operands import held
 from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor, wrap
@@ -36,7 +36,7 @@ def _filled(
     if context.recording is not None:
         fill = host_copy(0 if is_dynamic(value) else value, dtype)
         number = value if is_dynamic(value) else fill.item()
-        return emit("full", fill.dtype, integers(name, shape), value=number)
+        return emit("full", fill.dtype, new_shape(name, shape), value=number)
     sizes, target = new_shape(name, shape), device_or_default(device)
     fill = host_copy(value, dtype)
     _check_single(name, fill.shape)
@@ -109,7 +109,7 @@ def arange(
     """Evenly spaced values from `start` up to but not including `stop`, or from 0 up to `start`."""
     given = (0, start, step) if stop is None else (start, stop, step)
     if context.recording is not None and (is_open(given) or all(map(_is_int32, given))):
-        numbers = _arange_node(*given)
+        numbers = _arange_node(*map(as_size, given))
         return numbers if dtype is None else numbers.astype(dtype)
     bounds = [at.item() if isinstance(at, Tensor) else at for at in given]
     if any(map(is_symbolic, bounds)):
@@ -126,12 +126,20 @@ def _is_int32(value: object) -> bool:
 
 
 def _arange_node(*bounds: Any) -> Tensor:
-    if any(isinstance(at, Tensor | float) for at in bounds):
+    ratios = [at.as_integer_ratio() if isinstance(at, float) else (at, 1) for at in bounds]
+    if any(isinstance(at, Tensor) or unit > 1024 for at, unit in ratios):
         refuse(
-            "arange needs integers here, not floats or tensors. "
+            "arange needs integers here, or multiples of 1/1024 such as 0.5, and no tensors. "
             "Write start + step * Tensor.arange(count)."
         )
-    (start, stop), step = integers("arange", bounds[:2]), int(bounds[2])
+    if any(isinstance(at, float) for at in bounds):  # Whole numbers count these exactly.
+        common = max(unit for _, unit in ratios)
+        return _arange_node(*(at * (common // unit) for at, unit in ratios)) / common
+    start, stop, step = integers("arange", bounds)
+    if step == 0:
+        raise ArgumentError("arange: expected a step other than 0.")
+    if is_dynamic(step):
+        return arange(-((start - stop) // step)) * step + start
     count = most((stop - start + step - (1 if step > 0 else -1)) // step, 0)
     return emit("arange", INT32, [count], start=start, stop=stop, step=step)
 
@@ -143,7 +151,7 @@ def eye(n: int, dtype: DTypeLike | None = None, device: DeviceLike | None = None
         raise DTypeError(f"eye: expected one size, got two. Use Tensor(np.eye({n}, {dtype})).")
     if context.recording is None and not is_symbolic(n):
         return Tensor(np.eye(*new_shape("eye", (n, n)), dtype=FLOAT32), dtype, device)
-    places = arange(n, device=device)
+    places = arange(new_shape("eye", n)[0], device=device)
     return (places.unsqueeze(1) == places).astype(FLOAT32 if dtype is None else dtype)
 
 

@@ -7,10 +7,13 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
+from burngen.backend.lengths import broadcast, is_dynamic
 from burngen.errors import ArgumentError, ShapeError
+from burngen.tensor.checks import broadcast_together, is_known
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.operands import Operand, promoted
 from burngen.tensor.operation import convert_dtype
+from burngen.tensor.ops.shapes import stretched
 from burngen.tensor.public import public
 from burngen.tensor.tensor import Tensor
 
@@ -34,6 +37,8 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     terms = [_diagonals(x, own) for x, own in zip(tensors, inputs, strict=True)]
     sizes = _sizes(subscripts, terms)
     terms = [_without_stretched(term, sizes) for term in terms]
+    if is_dynamic(*(size for x, _ in terms for size in x.shape)):  # Any may turn out to be 1.
+        terms = [(stretched(x, tuple(sizes[each] for each in own)), own) for x, own in terms]
 
     def needed_without(pair: Collection[int]) -> set[str]:
         return set(output).union(*(term[1] for at, term in enumerate(terms) if at not in pair))
@@ -41,7 +46,7 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     def result_size(pair: tuple[int, int]) -> int:
         labels = {*terms[pair[0]][1], *terms[pair[1]][1]} & needed_without(pair)
         # In an export a dynamic size is no number, and the order must not depend on it.
-        return math.prod(sizes[label] if type(sizes[label]) is int else 64 for label in labels)
+        return math.prod(sizes[label] if is_known(sizes[label]) else 64 for label in labels)
 
     while len(terms) > 1:
         pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)
@@ -100,7 +105,7 @@ def _diagonals(x: Tensor, labels: list[str]) -> _Term:
 
 
 def _is_one(size: int) -> bool:
-    return type(size) is int and size == 1
+    return is_known(size) and size == 1
 
 
 def _sizes(subscripts: str, terms: Sequence[_Term]) -> dict[str, int]:
@@ -109,6 +114,8 @@ def _sizes(subscripts: str, terms: Sequence[_Term]) -> dict[str, int]:
         for label, size in zip(labels, x.shape, strict=True):
             if _is_one(sizes.get(label, 1)):
                 sizes[label] = size
+            elif is_dynamic(size, sizes[label]) and broadcast_together((size,), (sizes[label],)):
+                (sizes[label],) = broadcast((size,), (sizes[label],))
             elif not _is_one(size) and size != sizes[label]:
                 raise ShapeError(
                     f"einsum: in {subscripts!r}, `{label if label.isalpha() else '...'}` has size "

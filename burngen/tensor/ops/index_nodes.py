@@ -7,32 +7,47 @@ from collections.abc import Sequence
 from typing import Any
 
 from burngen.backend import Array
-from burngen.backend.lengths import at_least, broadcast, equal, from_front, least, most, replaced
+from burngen.backend.lengths import (
+    at_least,
+    broadcast,
+    equal,
+    from_front,
+    is_dynamic,
+    least,
+    most,
+    replaced,
+)
 from burngen.backend.protocol import Shape
+from burngen.backend.recording import refuse
 from burngen.tensor.dtypes import INT32
-from burngen.tensor.nodes import emit, is_open, same
+from burngen.tensor.nodes import emit, is_open, same, taken
+from burngen.tensor.operation import convert_dtype
 from burngen.tensor.ops.arithmetic import where
 from burngen.tensor.ops.shapes import concat, stretched
 from burngen.tensor.tensor import Tensor, wrap
 
 
 def _slice(x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
+    if is_dynamic(step):  # The targets take a step as a setting, which is fixed.
+        return taken(x, axis, Tensor.arange(start, stop, step))
     if equal(start, 0) and equal(stop, x.shape[axis]) and step == 1:
         return x
     shape = replaced(x.shape, axis, (stop - start + step - 1) // step)
     return emit("slice", x.dtype, shape, x=x, axis=axis, start=start, stop=stop, step=step)
 
 
-def _take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    shape = replaced(x.shape, axis, *indices.shape)
-    return emit("take", x.dtype, shape, x=x, axis=axis, indices=indices)
+def _as_int32(index: Tensor) -> Tensor:
+    """An index that has been checked, and therefore fits int32."""
+    return index if index.dtype == INT32 else convert_dtype(index, dtype=INT32)
 
 
 def _sliced(x: Tensor, axis: int, entry: slice) -> Tensor:
     """`_slice` for a slice as Python means it, which may run backwards or beyond the ends."""
-    size, step = x.shape[axis], 1 if entry.step is None else int(entry.step)
+    size, step = x.shape[axis], 1 if entry.step is None else entry.step
     bounds = [entry.start, entry.stop]
-    if step < 0:
+    if not (at_least(step, 0) or at_least(0, step)):
+        refuse(f"A slice's step `{step}` may have either sign. Write one that cannot.")
+    if not at_least(step, 0):
         x, step, bounds = x.flip(axis), -step, [None if at is None else -1 - at for at in bounds]
     start, stop = (
         end if at is None else least(most(from_front(at, size), 0), size)
@@ -77,12 +92,12 @@ def _picked(x: Tensor, indices: dict[int, Tensor], place: int) -> Tensor:
     order, sizes = [*others[:place], *indices, *others[place:]], [x.shape[at] for at in indices]
     x = x if order == sorted(order) else x.transpose(order)
     if len(indices) == 1:
-        return _take(x, place, *indices.values())
+        return taken(x, place, *indices.values())
     flat = sum(
-        index.astype(INT32) % size * math.prod(sizes[at + 1 :])
+        _as_int32(index) % most(size, 1) * math.prod(sizes[at + 1 :])
         for at, (index, size) in enumerate(zip(indices.values(), sizes, strict=True))
     )
-    return _take(x.flatten(place, place + len(indices) - 1), place, Tensor(flat))
+    return taken(x.flatten(place, place + len(indices) - 1), place, Tensor(flat))
 
 
 def gathered(x: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -99,7 +114,7 @@ def narrowed(x: Tensor, *, starts: Sequence[Array], shape: Shape) -> Tensor:
         if isinstance(start, int):
             out = _slice(out, axis, start, start + size)
         else:
-            out = _take(out, axis, Tensor.arange(size) + wrap(start).astype(INT32))
+            out = taken(out, axis, Tensor.arange(size) + _as_int32(wrap(start)))
     return same(x) if out is x else out
 
 
@@ -111,9 +126,9 @@ def assigned(x: Tensor, block: Tensor, *, starts: Sequence[Array], axis: int = 0
     rows = narrowed(x, starts=[0] * axis + [start], shape=(*x.shape[:axis], count))
     rows = assigned(rows, block, starts=starts, axis=axis + 1)
     if not isinstance(start, int):
-        places, first = Tensor.arange(size), wrap(start).astype(INT32)
+        places, first = Tensor.arange(size), _as_int32(wrap(start))
         inside = (places >= first) & (places < first + count)
-        return _take(concat([x, rows], axis), axis, where(inside, places - first + size, places))
+        return taken(concat([x, rows], axis), axis, where(inside, places - first + size, places))
     before = [] if at_least(0, start) else [_slice(x, axis, 0, start)]
     after = [] if at_least(start + count, size) else [_slice(x, axis, start + count, size)]
     return concat([*before, rows, *after], axis) if before or after else rows

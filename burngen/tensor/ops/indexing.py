@@ -9,7 +9,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import StandIn
-from burngen.backend.lengths import Length, at_least
+from burngen.backend.lengths import at_least
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_jax_array, is_symbolic
@@ -18,10 +18,10 @@ from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.tensor import retention
 from burngen.tensor.accumulation import Part
 from burngen.tensor.advice import advise_on_arguments
-from burngen.tensor.checks import integer, one_axis
+from burngen.tensor.checks import broadcast_together, integer, is_symbol, one_axis
 from burngen.tensor.convert import read_host
 from burngen.tensor.dtypes import BOOL, INT32, is_half
-from burngen.tensor.nodes import emit, is_open
+from burngen.tensor.nodes import as_size, emit, is_open
 from burngen.tensor.operands import Operand, mixed_backends
 from burngen.tensor.operation import op
 from burngen.tensor.ops import index_nodes
@@ -66,11 +66,9 @@ def _explain_index(name: str, x: Array, *, key: Key) -> None:
     indices = [entry for entry in key if hasattr(entry, "shape")]
     backend_of(x).check_operands(name, [x, *indices])
     shapes = [index.shape for index in indices]
-    try:
-        np.broadcast_shapes(*shapes)
-    except ValueError:
+    if not broadcast_together(*shapes):
         listed = " and ".join(map(str, shapes))
-        raise IndexingError(f"{name}: index arrays of shapes {listed} do not broadcast.") from None
+        raise IndexingError(f"{name}: index arrays of shapes {listed} do not broadcast.")
 
 
 @op(explain=_explain_index)
@@ -126,12 +124,14 @@ def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:
     shape = shape or x.shape
     entries, used, ellipses = [], 0, 0
     for entry in key:
-        if type(entry) is int or type(entry) is slice or type(entry) is Length:
+        if type(entry) is int or type(entry) is slice:
             used += 1
         elif entry is Ellipsis:
             ellipses += 1
         elif isinstance(entry, np.integer):
             entry, used = int(entry), used + 1
+        elif is_symbol(entry):
+            used += 1
         elif entry is not None:
             entry = index_array("index", entry, x)
             used += entry.ndim if entry.dtype == BOOL else 1
@@ -151,8 +151,7 @@ def _checked_key(x: Array, key: Key, shape: Shape | None = None) -> Key:
             checked.append(_checked_slice(entry))
             axis += 1
         elif isinstance(entry, int):
-            size: Any = shape[axis]  # An export has checked a dynamic one on its example.
-            if type(entry) is int and type(size) is not Length and not -size <= entry < size:
+            if not -shape[axis] <= entry < shape[axis]:
                 raise IndexingError(_out_of_range("index", axis, shape).format(entry))
             checked.append(entry)
             axis += 1
@@ -197,7 +196,7 @@ def _checked_slice(entry: slice) -> slice:
     start, stop, step = entry.start, entry.stop, entry.step
     if step is None and type(start) in _PLAIN and type(stop) in _PLAIN:
         return entry
-    if any(isinstance(at, Tensor) and is_open(at) for at in (start, stop)):
+    if any(isinstance(at, Tensor) and is_open(at) for at in map(as_size, (start, stop, step))):
         refuse(
             "A slice's bound is a tensor, so the result's shape would depend on its value. "
             "Write x.narrow(axis, start, length), whose start may be a tensor."
@@ -290,7 +289,7 @@ def sort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
 def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest values along `axis`, largest first, and their positions."""
     axis = one_axis("topk", axis, x.shape)
-    if at_least(-1, k := integer("topk", "k", k)) or at_least(k - 1, x.shape[axis]):
+    if not 0 <= (k := integer("topk", "k", k)) <= x.shape[axis]:
         raise ArgumentError(f"topk: expected k from 0 to {x.shape[axis]}, got {k}.")
     indices = _top_indices(x, k=k, axis=axis)
     return gather(x, axis, indices), indices

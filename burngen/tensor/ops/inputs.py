@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from burngen.backend import backend_of
+from burngen.backend.lengths import Length
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor.convert import host_copy
 from burngen.tensor.dtypes import FLOAT32, is_float, promote
@@ -29,10 +31,10 @@ def integers(place: str, x: Operand, like: Tensor | None, what: str) -> Tensor:
     raise DTypeError(f"{place}: expected integer {what}, got {x.dtype}. Use astype(int).")
 
 
-def check_settings_fit(x: Operand, *values: float) -> None:
+def check_settings_fit(x: Operand, *values: Any) -> None:
     """Raise for a setting that would become infinite in an operation on `x`, as an operand does."""
     for value in values:
-        if abs(value) > FLOAT32_MAX:
+        if type(value) is not Length and abs(value) > FLOAT32_MAX:
             host_copy(value, promote("float", as_tensor(x).dtype))
 
 

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
-from burngen.backend.lengths import is_dynamic
+from burngen.backend.lengths import is_dynamic, least
 from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, where
+from burngen.tensor.checks import is_known
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, is_half
+from burngen.tensor.operation import convert_dtype
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.settings import Sizes
 from burngen.tensor.public import public
@@ -73,7 +75,7 @@ def target(
     if (size is None) == (scale_factor is None):
         raise ArgumentError(f"{place}: give either {name} or scale_factor, and not both.")
     if size is not None:
-        return settings.extents(place, name, size, axes), None
+        return settings.counts(place, name, size, axes), None
     given = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * axes
     if len(given) != axes:
         raise ArgumentError(
@@ -95,6 +97,8 @@ def method_of(place: str, mode: str, axes: int) -> str:
 
 def scaled_size(place: str, size: int, factor: Any) -> int:
     """`floor(size * factor)`, which must not be 0."""
+    if is_dynamic(factor):
+        return cast(int, size * factor)
     if is_dynamic(size):
         numerator, denominator = factor.as_integer_ratio()
         if denominator > 1024:
@@ -102,17 +106,21 @@ def scaled_size(place: str, size: int, factor: Any) -> int:
                 "A dynamic axis can be scaled only by a multiple of 1/1024, such as 1.5, and not "
                 f"by {factor}. Give F.interpolate a size, such as x.shape[2] * 2 // 3."
             )
-        return cast(int, size * numerator // denominator)
-    if (count := math.floor(size * factor)) < 1:
+        count: int = size * numerator // denominator
+    else:
+        count = math.floor(size * factor)
+    if count < 1:
         raise ShapeError(f"{place}: a scale_factor of {factor} leaves nothing of a size of {size}.")
-    return int(count)
+    return count
 
 
 def _resized(
     x: Tensor, axis: int, count: int, factor: float | None, method: str, align_corners: bool
 ) -> Tensor:
     size = x.shape[axis]
-    if factor is None and type(size) is type(count) is int and count % size == 0:
+    if is_dynamic(factor):  # It is whole, so the two sizes say the same.
+        factor = None
+    elif factor is None and is_known(size) and is_known(count) and count % size == 0:
         factor = count / size
     if factor == 1 or (method.startswith("nearest") and factor and factor.is_integer()):
         return x.repeat(int(factor), axis)
@@ -124,7 +132,7 @@ def _resized(
     dtype = FLOAT32 if is_half(x.dtype) else x.dtype
     sources = _sources(size, count, factor, method, align_corners, dtype)
     below = sources.floor()
-    index = below.astype(INT32)
+    index = convert_dtype(below, dtype=INT32)
     if method.startswith("nearest"):
         return spot(index)
     fraction = (sources - below).reshape((count,) + (1,) * (x.ndim - axis - 1))
@@ -147,6 +155,9 @@ def _sources(
     if align_corners:
         return outputs * (number(size - 1) / number(count - 1).maximum(1))
     ratio = number(size) / number(count) if factor is None else number(1 / factor)
+    if method == "nearest" and factor is None and is_dynamic(size, count):
+        # Python repeats each element if `count` is a multiple. The centres round to the same.
+        return (outputs + number(1 - least(count % size, 1)) / 2) * ratio
     if method == "nearest":
         return outputs * ratio
     centres = (outputs + 0.5) * ratio

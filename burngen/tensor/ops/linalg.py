@@ -11,7 +11,7 @@ from burngen.backend.context import context
 from burngen.backend.kernels.sums import product, total
 from burngen.backend.lengths import broadcast
 from burngen.errors import ShapeError
-from burngen.tensor.checks import check_present
+from burngen.tensor.checks import broadcast_together, check_present
 from burngen.tensor.dtypes import BOOL, FLOAT32, is_half, promote
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.nodes import emit
@@ -52,10 +52,8 @@ def _check_product(name: str, a: Array, b: Array) -> None:
         raise ShapeError(f"{problem}: each needs an axis. To scale a tensor, use *.")
     if a.shape[-1] != (inner := b.shape[-min(b.ndim, 2)]):
         raise ShapeError(f"{problem}: the inner sizes {a.shape[-1]} and {inner} differ.")
-    try:
-        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ShapeError(f"{problem}: the batch axes do not broadcast.") from None
+    if not broadcast_together(a.shape[:-2], b.shape[:-2]):
+        raise ShapeError(f"{problem}: the batch axes do not broadcast.")
 
 
 def matmul(a: Operand, b: Operand) -> Tensor:

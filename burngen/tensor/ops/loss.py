@@ -13,6 +13,7 @@ import numpy as np
 from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.context import context
 from burngen.backend.kernels import sums
+from burngen.backend.lengths import is_dynamic
 from burngen.backend.tracing import require, require_range
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, log_softmax, where
@@ -326,7 +327,10 @@ def smooth_l1_loss(
     beta = settings.number("smooth_l1_loss", "beta", beta, least=0)
     prediction, target = _paired("smooth_l1_loss", prediction, target)
     error = prediction - target
-    losses = _huber(error, delta=beta) / beta if beta else _absolute(error)
+    if is_dynamic(beta):
+        losses = where(Tensor(beta) == 0, _absolute(error), _huber(error, delta=beta) / beta)
+    else:
+        losses = _huber(error, delta=beta) / beta if beta else _absolute(error)
     return reduce_losses("smooth_l1_loss", losses, reduction)
 
 

@@ -8,9 +8,11 @@ import math
 from burngen.backend import Array
 from burngen.backend.kernels import pointwise, sums
 from burngen.backend.kernels.layout import per_channel
+from burngen.backend.lengths import is_dynamic
 from burngen.backend.recording import refuse_export
 from burngen.errors import ShapeError
 from burngen.tensor import Tensor, wrap
+from burngen.tensor.checks import fixed
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.grad_mode import statistic_dtype
 from burngen.tensor.operands import namespace, widened
@@ -84,10 +86,13 @@ def local_response_norm(
     size, alpha, beta, k = response_settings("local_response_norm", size, alpha, beta, k)
     x = inputs.floats("local_response_norm", x)
     channels = inputs.channels("local_response_norm", x)
+    fixed("local_response_norm", "size", "each neighbour is a step of its own", size)
     wide = widened(x)
     squares = (wide * wide).pad([(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     first, *others = (squares.narrow(1, start, channels) for start in range(size))
-    out = wide * (sum(others, first) * (alpha / size) + k) ** -beta
+    total = sum(others, first)
+    scaled = total * alpha / size if is_dynamic(alpha) else total * (alpha / size)
+    out = wide * (scaled + k) ** -beta
     return out.astype(statistic_dtype(x.dtype))
 
 

@@ -1,10 +1,12 @@
 """Moving the elements of images between the channels and the spatial axes."""
 
 from burngen.backend.kernels import Window
+from burngen.backend.lengths import equal, is_dynamic
 from burngen.errors import ShapeError
 from burngen.tensor import Tensor, stack
+from burngen.tensor.checks import fixed
 from burngen.tensor.operands import widened
-from burngen.tensor.ops import inputs, settings
+from burngen.tensor.ops import inputs, settings, sliding
 from burngen.tensor.ops.conv import fit_window, images
 from burngen.tensor.ops.settings import Sizes
 from burngen.tensor.public import public
@@ -65,8 +67,11 @@ def unfold4d(
     window = fit_window("unfold4d", x.shape, *checked)
     (batch, channels, *_), (rows, columns) = x.shape, window.positions(x.shape[2:])
     x = x.pad([(0, 0), (0, 0), *window.padding])
-    x = stack([x[..., tap] for tap in _taps(window, 1, columns)], 2)
-    x = stack([x[..., tap, :] for tap in _taps(window, 0, rows)], 2)
+    if is_dynamic(*window.span):
+        x = sliding.unfolded(sliding.unfolded(x, window, 1), window, 0).swapaxes(3, 4)
+    else:
+        x = stack([x[..., tap] for tap in _taps(window, 1, columns)], 2)
+        x = stack([x[..., tap, :] for tap in _taps(window, 0, rows)], 2)
     return x.reshape(batch, channels * window.size[0] * window.size[1], rows * columns)
 
 
@@ -88,7 +93,7 @@ def fold4d(
 ) -> Tensor:
     """The transpose of `unfold4d`: add each window to its place in an image of `output_size`."""
     checked = patch_settings("fold4d", kernel_size, stride, padding, dilation)
-    height, width = settings.extents("fold4d", "output_size", output_size, 2)
+    height, width = settings.pair("fold4d", "output_size", output_size)
     x = inputs.floats("fold4d", x)
     window = fit_window("fold4d", (1, 1, height, width), *checked)
     (rows, columns), taps = window.positions((height, width)), window.size[0] * window.size[1]
@@ -106,9 +111,10 @@ def fold4d(
 def _overlaid(x: Tensor, window: Window, axis: int, size: int) -> Tensor:
     """From `[..., taps, positions]` to `[..., size]`: the sum of each tap at its places."""
     step, span = window.stride[axis], window.span[axis]
+    fixed("fold4d", "kernel_size", "each tap is a step of its own", window.size[axis])
     lead = [(0, 0)] * (x.ndim - 2)
-    if step > 1:
+    if not equal(step, 1):
         x = x.unsqueeze(-1).pad([*lead, (0, 0), (0, 0), (0, step - 1)]).flatten(-2)
-    starts = enumerate(range(0, span, window.dilation[axis]))
+    starts = ((tap, tap * window.dilation[axis]) for tap in range(window.size[axis]))
     first, *others = (x[..., tap, :].pad([*lead, (at, span - 1 - at)]) for tap, at in starts)
     return sum(others, first).narrow(-1, window.padding[axis][0], size)

@@ -3,22 +3,23 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from burngen.backend import Array
 from burngen.backend.kernels import Window, windows
-from burngen.backend.lengths import equal
+from burngen.backend.lengths import equal, is_dynamic, least
 from burngen.backend.registry import backend_of, is_symbolic
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor, stack, where
+from burngen.tensor.checks import is_known
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand
 from burngen.tensor.operation import op
-from burngen.tensor.ops import settings
+from burngen.tensor.ops import settings, sliding
 from burngen.tensor.ops.conv import Shape, emit_sliding, fit_window, images
 from burngen.tensor.ops.settings import Padding, Sizes
 from burngen.tensor.public import public
@@ -42,7 +43,8 @@ def pool_settings(
     amounts = settings.padding(place, padding, axes)
     span = Window(size, stride, (), dilation).span
     if amounts != "same" and any(
-        2 * max(pad) > n for pad, n in zip(settings.sides(amounts), span, strict=True)
+        2 * before > n or 2 * after > n
+        for (before, after), n in zip(settings.sides(amounts), span, strict=True)
     ):
         raise ArgumentError(
             f"{place}: padding must be at most half the window {span}, got {amounts}."
@@ -62,7 +64,7 @@ def _fit(
     # than the span there, no window starts beyond the input.
     given = settings.sides(padding)
     axes = zip(given, stride, Window(size, stride, (), dilation).span, strict=True)
-    longer = [(before, min(after + step, span) - 1) for (before, after), step, span in axes]
+    longer = [(before, least(after + step, span) - 1) for (before, after), step, span in axes]
     return fit_window(place, x.shape, size, stride, longer, dilation), given
 
 
@@ -126,8 +128,24 @@ def _taps(x: Tensor, window: Window, fill: float) -> Iterator[Tensor]:
         ]
 
 
+def _is_open(window: Window) -> bool:
+    """Whether the window's own shape is dynamic, which a target's pooling cannot take."""
+    return is_dynamic(*window.size, *window.stride, *window.dilation)
+
+
+def _by_axes(x: Tensor, window: Window, fill: float, reduce: Callable[..., Tensor]) -> Tensor:
+    """Pool one axis after another."""
+    if not all(equal(pair, (0, 0)) for pair in window.padding):
+        x = x.pad([(0, 0), (0, 0), *window.padding], fill)
+    for at in range(len(window.size)):
+        x = reduce(sliding.unfolded(x, window, at), at + 2)
+    return x
+
+
 @_max_pool.node
 def _max_pool_node(x: Tensor, *, window: Window) -> Tensor:
+    if _is_open(window):
+        return _by_axes(x, window, -math.inf, Tensor.max)
     args = {"kernel_size": window.size, "dilation": window.dilation}
     return emit_sliding("max_pool", x, x.shape[1], window, -math.inf, **args)
 
@@ -219,13 +237,15 @@ def _avg_pool_composed(x: Tensor, *, window: Window, counted: Sides) -> Tensor:
 @_avg_pool.node
 def _avg_pool_node(x: Tensor, *, window: Window, counted: Sides) -> Tensor:
     def average(x: Tensor, window: Window, with_padding: bool) -> Tensor:
+        if _is_open(window):
+            return _by_axes(x, window, 0, Tensor.mean)
         args = {"kernel_size": window.size, "count_include_pad": with_padding}
         return emit_sliding("avg_pool", x, x.shape[1], window, 0, **args)
 
     rest = _uncounted(window, counted)
     if all(equal(pair, (0, 0)) for pair in rest.padding):
         return average(x, window, True)
-    if not is_open(window.padding) and not any(map(any, counted)):
+    if not is_open(window) and not any(map(any, counted)):
         return average(x, window, False)
     ones = Tensor.ones((1, 1, *window._replace(padding=counted).padded(x.shape[2:])), x.dtype)
     return average(x, window, True) / average(ones, rest, True)
@@ -246,12 +266,14 @@ def adaptive_avg_pool2d(x: Tensor, output_size: Sizes) -> Tensor:
 
 
 def _adaptive_average(x: Tensor, counts: Shape) -> Tensor:
-    if set(counts) == {1}:
+    if all(is_known(count) and count == 1 for count in counts):
         return x.mean(tuple(range(2, x.ndim)), keepdims=True)
     if (size := _even_parts(x.shape[2:], counts)) is not None:
         return _checked_average(len(size), x, size, None, 0, True, False)
     for axis, count in enumerate(counts, 2):
-        n = x.shape[axis]
+        if is_dynamic(n := x.shape[axis], count):
+            x = sliding.adaptive_means(x, axis, count)
+            continue
         edges = [(at * n // count, ((at + 1) * n + count - 1) // count) for at in range(count)]
         x = stack([x.narrow(axis, start, stop - start).mean(axis) for start, stop in edges], axis)
     return x
@@ -260,6 +282,6 @@ def _adaptive_average(x: Tensor, counts: Shape) -> Tensor:
 def _even_parts(spatial: Shape, counts: Shape) -> Shape | None:
     """The size of each part, if the sizes are plain numbers that `counts` divide."""
     axes = list(zip(spatial, counts, strict=True))
-    if all(type(n) is int and n % count == 0 for n, count in axes):
+    if all(is_known(n) and is_known(count) and n % count == 0 for n, count in axes):
         return tuple(n // count for n, count in axes)
     return None

@@ -7,8 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from burngen.backend.lengths import is_dynamic
+from burngen.backend.lengths import Length, dim, is_dynamic
 from burngen.errors import ArgumentError
+from burngen.tensor.checks import is_symbol
 
 Sizes: TypeAlias = int | Sequence[int]
 """One integer for each spatial axis, or one for all."""
@@ -25,8 +26,13 @@ _BOOL = (bool, np.bool_)
 def count(place: str, name: str, value: object, least: int = 1) -> int:
     """An integer of at least `least`."""
     if isinstance(value, _INTEGER) and not isinstance(value, bool) and value >= least:
-        return int(value)
+        return value if type(value) is int else _whole(value)
     raise ArgumentError(f"{place}: {name} must be an integer of at least {least}, got {value!r}.")
+
+
+def _whole(value: Any) -> int:
+    whole: int = value if is_symbol(value) else int(value)
+    return whole
 
 
 def divisor(place: str, name: str, value: object, whole_name: str, whole: int) -> int:
@@ -47,19 +53,6 @@ def counts(place: str, name: str, value: object, axes: int, least: int = 1) -> t
     return tuple(count(place, name, item, least) for item in value)
 
 
-def extents(place: str, name: str, value: Any, axes: int) -> tuple[int, ...]:
-    """`counts` for the size of a result, which in an export may be that of a dynamic axis."""
-    given = value if isinstance(value, list | tuple) else [value] * axes
-    if is_dynamic(*given):
-        return tuple(size if is_dynamic(size) else int(size) for size in given)
-    return counts(place, name, value, axes)
-
-
-def position(place: str, name: str, value: int) -> int:
-    """A `count` from 0, which in an export may be the size of a dynamic axis."""
-    return value if is_dynamic(value) else count(place, name, value, least=0)
-
-
 def pair(place: str, name: str, value: object, least: int = 1) -> tuple[int, int]:
     """`counts` for height and width."""
     height, width = counts(place, name, value, 2, least)
@@ -77,13 +70,30 @@ def number(
 ) -> float:
     """A finite real number within the given bounds."""
     if isinstance(value, _REAL) and not isinstance(value, bool):
-        real = float(value)
-        if math.isfinite(real) and least <= real <= most and real > above:
-            return real
+        real: Any = value if type(value) is float or is_symbol(value) else float(value)
+        if Length in (type(real), type(least)):
+            fits = _ordered(least, real) and _ordered(real, most) and not _ordered(real, above)
+        else:
+            fits = math.isfinite(real) and least <= real <= most and real > above
+        if fits:
+            return real  # type: ignore[no-any-return]
     bounds = {"at least": least, "above": above, "at most": most}
-    words = [f"{word} {bound:g}" for word, bound in bounds.items() if math.isfinite(bound)]
+    words = [
+        f"{word} {bound if is_dynamic(bound) else format(bound, 'g')}"
+        for word, bound in bounds.items()
+        if is_dynamic(bound) or math.isfinite(bound)
+    ]
     expected = f"a number that is {' and '.join(words) or 'finite'}"
     raise ArgumentError(f"{place}: {name} must be {expected}, got {value!r}.")
+
+
+def _ordered(low: float, high: float) -> bool:
+    """`low <= high`, where either may be a dynamic size, which compares only with integers."""
+    if is_dynamic(low) == is_dynamic(high):
+        return low <= high
+    if is_dynamic(low):
+        return high > 0 if math.isinf(high) else low <= math.floor(high)
+    return low < 0 if math.isinf(low) else math.ceil(low) <= high
 
 
 def flag(place: str, name: str, value: object) -> bool:
@@ -96,7 +106,7 @@ def flag(place: str, name: str, value: object) -> bool:
 def integer(place: str, name: str, value: object) -> int:
     """An integer of either sign."""
     if isinstance(value, _INTEGER) and not isinstance(value, bool):
-        return int(value)
+        return value if type(value) is int else _whole(value)
     raise ArgumentError(f"{place}: {name} must be an integer, got {value!r}.")
 
 
@@ -121,7 +131,9 @@ def padding(place: str, value: object, axes: int) -> tuple[Amount, ...] | Litera
     if not isinstance(value, Sequence) or len(value) != axes:
         return counts(place, "padding", value, axes, least=0)
     pairs = (pair(place, "padding", amount, least=0) for amount in value)
-    return tuple(before if before == after else (before, after) for before, after in pairs)
+    return tuple(
+        before if dim(before) == dim(after) else (before, after) for before, after in pairs
+    )
 
 
 def sides(amounts: Iterable[Amount]) -> tuple[tuple[int, int], ...]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.context import context
-from burngen.backend.lengths import agreed, at_least, equal, is_dynamic, most, replaced
+from burngen.backend.lengths import agreed, at_least, dim, equal, is_dynamic, least, most, replaced
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, ShapeError
@@ -21,6 +21,7 @@ from burngen.tensor.checks import (
     Axes,
     ShapeLike,
     broadcasts_to,
+    fixed,
     integer,
     integers,
     many_axes,
@@ -28,7 +29,7 @@ from burngen.tensor.checks import (
     one_axis,
 )
 from burngen.tensor.convert import host_copy
-from burngen.tensor.nodes import emit, same
+from burngen.tensor.nodes import emit, same, taken
 from burngen.tensor.operands import Operand, held, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops.arithmetic import where
@@ -43,21 +44,39 @@ _Widths = tuple[Shape, ...]
 def reshape(x: Tensor, *shape: ShapeLike) -> Tensor:
     """The same elements in `shape`, given as one tuple or as several sizes. One may be -1."""
     sizes = integers("reshape", shape[0] if len(shape) == 1 else shape)
-    if context.recording is not None:  # The example has passed the check below.
-        return _reshape(x, shape=tuple(_not_the_rest(size, x.shape) for size in sizes))
+    if context.recording is not None and is_dynamic(*x.shape, *sizes):
+        return _reshape(x, shape=_dynamic_shape(x.shape, sizes))
     count, known = math.prod(x.shape), math.prod(sizes)
     if negative := [size for size in sizes if size < 0]:
         fits = negative == [-1] and known != 0 and count % -known == 0
     else:
         fits = count == known
     if not fits:
-        raise ShapeError(f"reshape: cannot arrange the {count} elements of {x.shape} as {sizes}.")
+        raise _unarranged(x.shape, sizes)
     return _reshape(x, shape=sizes)
 
 
-def _not_the_rest(size: int, shape: Shape) -> int:
-    """For a short input, `length - 2` is -1, which Python takes for an empty rest."""
-    return size if type(size) is int or any(equal(size, each) for each in shape) else most(size, 0)
+def _unarranged(shape: Shape, sizes: Shape) -> ShapeError:
+    count = math.prod(shape)
+    return ShapeError(f"reshape: cannot arrange the {count} elements of {shape} as {sizes}.")
+
+
+def _dynamic_shape(shape: Shape, sizes: Shape) -> Shape:
+    """`sizes` after the same checks, which here ask nothing that is sure to hold."""
+    count, given = math.prod(shape), [size for size in sizes if not equal(size, -1)]
+    # For a short input, `length - 2` is -1, which Python takes for an empty rest.
+    doubts = [n for n in given if not (at_least(n, 0) or any(equal(n, each) for each in shape))]
+    settled = tuple(most(n, 0) if any(n is each for each in doubts) else n for n in sizes)
+    known = math.prod(settled)
+    if len(given) < len(sizes):
+        fits = all(size >= 1 for size in given) and count % -known == 0
+    else:
+        others = (math.prod(each for each in given if each is not n) for n in doubts)
+        fits = all(n + least(rest, 1) >= 0 for n, rest in zip(doubts, others, strict=True))
+        fits = fits and ((at_least(count, known) and at_least(known, count)) or count == known)
+    if not fits:
+        raise _unarranged(shape, sizes)
+    return settled
 
 
 def _reshaped(x: Tensor, *, shape: Shape) -> Shape:
@@ -296,28 +315,34 @@ def _pairs(widths: Any, shape: Shape) -> _Widths:
 def _is_count(value: Any) -> bool:
     kind = getattr(getattr(value, "dtype", None), "kind", None)
     is_integer = kind in ("i", "u") or (isinstance(value, int) and type(value) is not bool)
-    return is_integer and not at_least(-1, value)
+    return is_integer and bool(value >= 0)
 
 
 @public
 def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
     """`x` padded with its own elements, by the mode "reflect" or "edge"."""
     for axis, (before, after) in enumerate(widths):
-        if not (before or after):
+        if dim(before) == dim(after) == 0:
             continue
-        size, whole = x.shape[axis], (slice(None),) * axis
-        if size <= (needed := max(before, after) if mode == "reflect" else 0):
+        size, whole, width = x.shape[axis], (slice(None),) * axis, most(before, after)
+        # A dynamic width may turn out to be 0, and then any size will do.
+        if width >= most(size, 1) if mode == "reflect" else least(width, 1) > size:
             raise ShapeError(
-                f"pad: to {mode} by {(before, after)}, axis {axis} needs more than {needed} "
-                f"elements, got shape {x.shape}."
+                f"pad: to {mode} by {(before, after)}, axis {axis} needs more than "
+                f"{width if mode == 'reflect' else 0} elements, got shape {x.shape}."
             )
+        if is_dynamic(size, before, after):
+            places, last = Tensor.arange(-before, size + after), size - 1
+            inside = last - abs(last - abs(places)) if mode == "reflect" else places.clip(0, last)
+            x = taken(x, axis, inside)
+            continue
         if mode == "reflect":
-            first = flip(x[(*whole, slice(1, before + 1))], axis)
-            last = flip(x[(*whole, slice(-after - 1, -1))], axis)
+            head = flip(x[(*whole, slice(1, before + 1))], axis)
+            tail = flip(x[(*whole, slice(-after - 1, -1))], axis)
         else:
-            first = repeat(x[(*whole, slice(1))], before, axis)
-            last = repeat(x[(*whole, slice(-1, None))], after, axis)
-        x = concat([first] * bool(before) + [x] + [last] * bool(after), axis)
+            head = repeat(x[(*whole, slice(1))], before, axis)
+            tail = repeat(x[(*whole, slice(-1, None))], after, axis)
+        x = concat([head] * bool(before) + [x] + [tail] * bool(after), axis)
     return +x
 
 
@@ -349,6 +374,7 @@ def split(x: Tensor, sections: int | Sequence[int], axis: int = 0) -> list[Tenso
     """Cut along `axis`, as NumPy does: into `sections` equal parts, or at a list of positions."""
     axis = one_axis("split", axis, x.shape)
     size = x.shape[axis]
+    fixed("split", "sections", "the number of results would vary", sections)
     if isinstance(sections, Iterable):
         edges = [0, *integers("split", sections), size]
     elif integer("split", "sections", sections) > 0 and size % sections == 0:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, backend_of
+from burngen.backend.lengths import is_dynamic
 from burngen.backend.recording import refuse
 from burngen.errors import DTypeError
 from burngen.tensor.checks import check_broadcast
@@ -171,7 +172,7 @@ def _cumprod_vjp(grad: Array, out: Array, x: Array, *, axis: int) -> Array:
 
 @cumprod.composed
 def _cumprod_composed(x: Tensor, *, axis: int) -> Tensor:
-    if type(size := x.shape[axis]) is not int:
+    if is_dynamic(size := x.shape[axis]):
         refuse("xp.cumulative_prod cannot be exported along a dynamic axis. Give it a fixed size.")
     x = x.swapaxes(0, axis)
     for reach in (1 << n for n in range(max(size - 1, 0).bit_length())):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.context import context
-from burngen.backend.lengths import at_least, from_front, is_dynamic
+from burngen.backend.lengths import from_front
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.backend.tracing import require_range
@@ -15,7 +15,7 @@ from burngen.tensor.accumulation import Part
 from burngen.tensor.checks import broadcasts_to, integer, one_axis
 from burngen.tensor.convert import host_copy, read_host
 from burngen.tensor.dtypes import BOOL, is_float
-from burngen.tensor.nodes import is_open
+from burngen.tensor.nodes import as_size, is_open
 from burngen.tensor.operands import Operand, as_tensor, held, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops import index_nodes
@@ -34,10 +34,10 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
     """`start` as an int or a 0-d array, from which `length` elements lie inside the axis."""
     size = x.shape[axis]
     message = f"{name}: {length} elements from position {{}} do not fit axis {axis} of {x.shape}."
-    if not _is_array(start):
+    if not (is_array := _is_array(start)) or as_size(start) is not start:
         start = integer(name, "a start", start)
-        position = from_front(start, size)
-        if context.recording is None and not 0 <= position <= size - length:
+        position = start if is_array else from_front(start, size)  # No tensor counts from the end.
+        if not 0 <= position <= size - length:
             raise IndexingError(message.format(start))
         return position
     array = index_array(name, start, x._array)
@@ -45,7 +45,7 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
         raise IndexingError(
             f"{name}: a start must be one integer, got {array.dtype} of shape {array.shape}."
         )
-    if at_least(length - 1, size):
+    if length > size:
         raise IndexingError(message.format("0 or later"))
     require_range(array, 0, size - length + 1, message)
     return wrap(array).reshape(())._array if array.ndim else array
@@ -106,6 +106,8 @@ def slice_assign(x: Tensor, ranges: Any, value: Operand) -> Tensor:
     spans = [_span(x, axis, entry, block.shape[axis]) for axis, entry in enumerate(entries)]
     shape = tuple(length for _, length in spans)
     if context.recording is not None and is_open([x, block, shape]):
+        if not broadcasts_to(block.shape, shape):
+            raise _misfit(f"shape {shape}", given)
         block = stretched(block, shape)
     elif block.shape != shape:
         if not broadcasts_to(block.shape, shape):
@@ -137,8 +139,6 @@ def _entries(ranges: Any, shape: Shape) -> list[Any]:
 
 
 def _block_for(x: Tensor, value: Operand) -> Tensor:
-    if is_dynamic(value):
-        return Tensor.full((), cast(int, value), x.dtype)
     on_host = not (_is_array(value) or holds_tensors(value))
     source = read_host(value) if on_host else as_tensor(value)
     if is_float(source.dtype) and not is_float(x.dtype):
@@ -164,7 +164,7 @@ def _span(x: Tensor, axis: int, entry: Any, given: int) -> tuple[Array, int]:
         return _checked_start(name, x, axis, start, given), given
     stop = size if entry.stop is None else integer(name, "a stop", entry.stop)
     start = _checked_start(name, x, axis, start, 0)
-    length = (stop + size if stop < 0 else stop) - start
+    length = from_front(stop, size) - start
     if length < 0:
         raise IndexingError(f"{name}: the range {start}:{stop} of axis {axis} runs backwards.")
     return _checked_start(name, x, axis, start, length), length
