@@ -23,6 +23,8 @@ from burngen.export.burn.syntax import NONE, SELF, Expr, block, free, local_name
 
 HELPERS = (
     "from_start",
+    "interpolate_linear",
+    "interpolate_nearest",
     "masked_log_softmax",
     "masked_softmax",
     "repeat_heads",
@@ -52,7 +54,8 @@ def library(
     code = [one for method in every for one in (*method.params, *method.body)]
     taken = {*local_names(*code), *HELPERS, *results.structs.values()}
     configs = structure.configs.definitions.values()
-    printer = Printer(taken | {one.name for one in [*structure.structs, *configs]})
+    taken |= {one.name for one in configs}
+    printer = Printer(taken | {one.name for one in structure.structs})
     structs = [
         {
             "name": one.name,

@@ -4,7 +4,7 @@
 Burn has a name of its own. Such a rule gives None to have the operation's body lowered instead.
 """
 
-from burngen.export.burn.operations import axes, elements, functions, shapes
+from burngen.export.burn.operations import axes, elements, functions, resizing, shapes
 from burngen.export.burn.operations.common import RULES
 
-__all__ = ["RULES", "axes", "elements", "functions", "shapes"]
+__all__ = ["RULES", "axes", "elements", "functions", "resizing", "shapes"]

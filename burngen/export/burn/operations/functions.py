@@ -13,9 +13,8 @@ from burngen.export.burn.operations.common import (
     spread,
     width_pairs,
 )
-from burngen.export.burn.syntax import NONE, Expr, atom, call, literal, prefix, some
+from burngen.export.burn.syntax import NONE, Expr, call, literal, prefix, some
 from burngen.export.graph import Node, Value
-from burngen.export.resizing import shared_method
 from burngen.tensor.dtypes import is_float
 
 
@@ -141,20 +140,6 @@ def _adaptive_pool(body: Body, node: Node, x: Any, output_size: Any) -> Expr | N
     if not plain_floats(node):
         return None
     return call(f"{MODULE}::adaptive_avg_pool2d", body.tensor(x), body.shape(node.result.shape[2:]))
-
-
-@rule("interpolate")
-def _interpolate(
-    body: Body, node: Node, x: Any, size: Any, scale_factor: Any, mode: str, align_corners: bool
-) -> Expr | None:
-    method = shared_method(scale_factor, mode)
-    if method is None or not plain_floats(node) or x.ndim != 4:
-        return None
-    variant = "Nearest" if method == "nearest" else f"Bi{method}"
-    options = call(f"{OPS}::InterpolateOptions::new", atom(f"{OPS}::InterpolateMode::{variant}"))
-    options = options.method("with_output_size", body.shape(node.result.shape[2:]))
-    options = options.method("with_align_corners", bool(align_corners))
-    return call(f"{MODULE}::interpolate", body.tensor(x), options.typed("Options", "options"))
 
 
 @rule("lstm", "gru", "rnn")
