@@ -103,6 +103,8 @@ class Context(threading.local):
     """What `quantize_weights` has read from the module for its `Quantizer`."""
     recording: Any = None
     """The recording of the export that it is in."""
+    watcher: Any = None
+    """Who hears of traced numbers while an export builds a model from its config."""
 
     def __init__(self) -> None:
         self.thread = object()

@@ -93,14 +93,18 @@ def is_plain(number: Any, value: int) -> bool:
     return type(number) is int and number == value
 
 
+def _listener() -> Any:
+    return context.watcher or context.recording
+
+
 def _arithmetic(op: str, *, reflected: bool = False) -> Any:
     def method(self: Any, other: Any) -> Any:
         if type(other) not in (int, float, bool, TracedInt, TracedFloat):
             return NotImplemented
         a, b = (other, self) if reflected else (self, other)
         result = computed(OPERATORS[op](bare(a), bare(b)), op, a, b)
-        if context.recording is not None:
-            context.recording.note_number(result, sys._getframe(1))
+        if (listener := _listener()) is not None:
+            listener.note_number(result, sys._getframe(1))
         return result
 
     return method
@@ -117,8 +121,8 @@ def _comparison(relation: str) -> Any:
 
 def _answer(a: Any, relation: str, b: Any) -> bool:
     answer = RELATIONS[relation](bare(a), bare(b))
-    if context.recording is not None:
-        context.recording.note_test(a, relation, b, answer, sys._getframe(2))
+    if (listener := _listener()) is not None:
+        listener.note_test(a, relation, b, answer, sys._getframe(2))
     return answer
 
 
@@ -152,13 +156,16 @@ class _Traced:
 class TracedInt(_Traced, int):
     def __float__(self) -> float:
         """`math.sqrt` calls this, so the export can tell what a square root was taken of."""
-        if context.recording is not None:
-            context.recording.note_float(self, sys._getframe(1))
+        if (listener := _listener()) is not None:
+            listener.note_float(self, sys._getframe(1))
         return float(bare(self))
 
 
 class TracedFloat(_Traced, float):
-    pass
+    def __int__(self) -> int:
+        if context.watcher is not None:
+            context.watcher.note_int(self)
+        return int(bare(self))
 
 
 _TRACEABLE = (TracedInt, TracedFloat, Size)

@@ -131,7 +131,7 @@ def test_a_local_encoder_keeps_its_loop_and_uses_burns_attention(rust):
 def test_modules_that_differ_in_a_setting_share_one_method(rust):
     source = rust("settings")
     assert "reshape([b, t, self.heads, c / self.heads])" in source
-    assert "pub fn new(heads: usize, device: &Device)" in source
+    assert "fn new(heads: usize, device: &Device)" in source
     assert "built into" not in source
     assert "forward_2" not in source
 

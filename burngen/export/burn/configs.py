@@ -63,6 +63,10 @@ class Configs:
     def __getitem__(self, config: object) -> Definition:
         return self.definitions[type(config)]
 
+    @property
+    def names(self) -> set[str]:
+        return {definition.name for definition in self.definitions.values()}
+
     def written(self, config: Any) -> Expr:
         """The call of `new`, and of each `with_` method, that gives `config`."""
         definition = self[config]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import warnings
@@ -15,6 +16,7 @@ from burngen.core import surgery, tree
 from burngen.errors import BurngenError, BurngenWarning
 from burngen.export.burn import names
 from burngen.export.burn.body import NeedsStruct, type_of
+from burngen.export.burn.following import config_of, following
 from burngen.export.burn.library import library, render
 from burngen.export.burn.methods import Contradiction, Translation
 from burngen.export.burn.parity import parity
@@ -34,19 +36,27 @@ class Crate:
     """By path, every file but the weights."""
     weights: dict[str, Part]
     """By their paths in Burn."""
+    config: Any
+    """The config that the weights file carries, or None."""
 
 
-def crate(model: Module, folder: str, capture: Callable[[Module], Graph] | None) -> Crate:
+def crate(
+    model: Module, folder: str, capture: Callable[[Module], Graph] | None, config: Any = None
+) -> Crate:
     """The crate for a folder of this name. Without `capture`, its structs have no methods."""
     package = _package(folder)
     files: dict[str, bytes] = {}
     details: dict[str, Any]
+    config = config_of(model) if config is None else config
     if capture is None:
-        structure = Structure(model)
-        details = library(structure, {}, Results("", set())) | {"samples": [], "method": None}
+        structure = Structure(model, config=config)
+        details = library(
+            structure, following(structure, lambda other: True), {}, Results("", set())
+        )
+        details |= {"samples": [], "method": None}
     else:
         graph = capture(model)
-        translation = _translated(model, graph, capture)
+        translation = _translated(model, graph, capture, config)
         _warn_of_modes(translation)
         structure, method = translation.structure, translation.root
         test, files = parity(graph, method)
@@ -55,18 +65,20 @@ def crate(model: Module, folder: str, capture: Callable[[Module], Graph] | None)
             {"name": one.text, "type": type_of(x), "dtype": x.dtype, "shape": list(x.shape or [1])}
             for one, x in zip(method.params, parameters(graph.root.args), strict=True)
         ]
-        details = library(structure, translation.methods, translation.results) | test
+        built = following(structure, functools.partial(_has_same_methods, translation, capture))
+        details = library(structure, built, translation.methods, translation.results) | test
         details |= {"method": method.name, "inputs": inputs}
     weights = dict(structure.stored())
     details |= {
         "package": package,
         "library": package.replace("-", "_"),
         "root": structure.root.struct.name,
+        "config": structure.config and structure.configs[config].name,
         "load": _loading(model, weights),
     }
     for path in ("Cargo.toml", "README.md", "src/lib.rs", "tests/parity.rs"):
         files[path] = render(path.rpartition("/")[2], **details).encode()
-    return Crate(files, weights)
+    return Crate(files, weights, config)
 
 
 def _package(folder: str) -> str:
@@ -75,13 +87,15 @@ def _package(folder: str) -> str:
     return name if is_usable and name not in _RESERVED else f"model-{name}".rstrip("-")
 
 
-def _translated(model: Module, graph: Graph, capture: Callable[[Module], Graph]) -> Translation:
+def _translated(
+    model: Module, graph: Graph, capture: Callable[[Module], Graph], config: Any
+) -> Translation:
     """Start with Burn's layers and shared methods everywhere, and give up each that fails."""
     local: set[str] = set()
     apart: set[type | None] = set()
     while True:
         try:
-            translation = Translation(Structure(model, local), graph, apart)
+            translation = Translation(Structure(model, local, config), graph, apart)
         except NeedsStruct as error:
             assert error.path not in local
             local.add(error.path)
@@ -89,6 +103,23 @@ def _translated(model: Module, graph: Graph, capture: Callable[[Module], Graph])
         if (contradicted := _learn_branches(translation, model, capture)) <= apart:
             return translation
         apart |= contradicted
+
+
+def _has_same_methods(
+    translation: Translation, capture: Callable[[Module], Graph], other: Structure
+) -> bool | None:
+    """Whether a model from another config has the same Rust. None if it does not run."""
+
+    def written(one: Translation) -> Any:
+        methods = ((struct.name, x) for struct, known in one.methods.items() for x in known)
+        return one.files, {(owner, x.name): (x.params, x.result, x.body) for owner, x in methods}
+
+    model = other.root.value
+    try:
+        found = _translated(model, capture(model), capture, other.config)
+    except Exception:  # The user's code may fail in any way on a model that it was not meant for.
+        return None
+    return bool(written(found) == written(translation))
 
 
 def _learn_branches(

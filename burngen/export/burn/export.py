@@ -28,6 +28,7 @@ def to_burn(
     *,
     dynamic: Dynamic | None = None,
     method: str = "forward",
+    config: object = None,
 ) -> Path:
     """Write a Rust crate for Burn 0.22 that computes what `model.valid()` does. Return its path.
 
@@ -43,10 +44,14 @@ def to_burn(
         dynamic: The axes whose size may vary, as `{"tokens": {0: "batch", 1: "length"}}`. Axes
             with one label have one size. Left out, axis 0 of every input is the `"batch"`.
         method: The method to export.
+        config: The `@config` that built the model, if the model does not hold it. It becomes a
+            struct with `init`, and goes into `model.bpk`. To learn what each field does, the
+            export builds models from changed copies, by `config.init()` or the model's class.
 
     Raises:
         ExportError: The crate would not compute what Python does. Nothing was written.
     """
+    from burngen.configs.files import config_notes
     from burngen.export.burn.crate import crate
     from burngen.export.capture import capture
 
@@ -54,23 +59,24 @@ def to_burn(
         raise ArgumentError(f"Expected a module to export, got {type(model).__name__}.")
     if inputs is None and (dynamic is not None or method != "forward"):
         raise ArgumentError("to_burn: `dynamic` and `method` need example inputs. Pass `inputs`.")
+    config_notes(config)  # It refuses what is no config.
     folder = Path(path).expanduser()
     is_ours = Manifest(folder).lists
     for name in ("Cargo.toml", "src/lib.rs"):
         check_free(folder / name, is_ours)
     trace = functools.partial(capture, inputs=inputs, dynamic=dynamic, method=method)
-    made = crate(model, folder.resolve().name, None if inputs is None else trace)
+    made = crate(model, folder.resolve().name, None if inputs is None else trace, config)
     earlier = [*folder.glob("src/constant_*.bin"), *folder.glob("tests/samples/*/*.bin")]
     with staging(folder, is_ours, earlier) as staged:
         for name, content in made.files.items():
             (staged / name).parent.mkdir(parents=True, exist_ok=True)
             (staged / name).write_bytes(content)
-        _write_weights(staged / _WEIGHTS, made.weights)
+        _write_weights(staged / _WEIGHTS, made.weights, config_notes(made.config))
         write_manifest(staged, sorted([*made.files, _WEIGHTS]))
     return folder
 
 
-def _write_weights(file: Path, weights: Mapping[str, Part]) -> None:
+def _write_weights(file: Path, weights: Mapping[str, Part], notes: Mapping[str, str]) -> None:
     from burngen.record.choices import Choices
     from burngen.record.formats import BURNPACK
     from burngen.record.stored import Stored
@@ -84,4 +90,4 @@ def _write_weights(file: Path, weights: Mapping[str, Part]) -> None:
         # A clone has its original's id, and Burn's optimizers would take the two for one.
         stored[name] = Stored.deferred(shape, tensor.dtype, fetch, None if id in ids else id)
         ids.add(id)
-    save(file, Choices(BURNPACK), stored, by_name=True)
+    save(file, Choices(BURNPACK), stored, notes, by_name=True)

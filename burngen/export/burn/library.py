@@ -12,12 +12,14 @@ from typing import Any
 from burngen.derive.resources import template_environment
 from burngen.export.burn import names, no_std, statements
 from burngen.export.burn.configs import Definition
-from burngen.export.burn.constructors import Constructor, constructors
+from burngen.export.burn.constructors import Constructor
+from burngen.export.burn.following import Following
 from burngen.export.burn.layers import DEVICE
 from burngen.export.burn.methods import Method
 from burngen.export.burn.parts import Struct, is_builtin
 from burngen.export.burn.printer import Printer, changes
 from burngen.export.burn.results import Results
+from burngen.export.burn.root import config_functions
 from burngen.export.burn.structure import Structure
 from burngen.export.burn.syntax import NONE, SELF, Expr, block, free, local_names, prefix
 
@@ -46,24 +48,27 @@ class Function:
 
 
 def library(
-    structure: Structure, methods: Mapping[Struct, Sequence[Method]], results: Results
+    structure: Structure,
+    built: Following,
+    methods: Mapping[Struct, Sequence[Method]],
+    results: Results,
 ) -> dict[str, Any]:
     """The variables of the template."""
-    made = constructors(structure.structs, structure.configs)
+    made = built.constructors
     every = [method for known in methods.values() for method in known]
     code = [one for method in every for one in (*method.params, *method.body)]
     taken = {*local_names(*code), *HELPERS, *results.structs.values()}
     configs = structure.configs.definitions.values()
     taken |= {one.name for one in configs}
     printer = Printer(taken | {one.name for one in structure.structs})
+    init, loaders = _root(structure, built, printer)
     structs = [
         {
             "name": one.name,
             "doc": _struct_doc(one),
             "fields": [_field(one, name, methods.get(one, ()), printer) for name in one.fields],
             "functions": [
-                _new(made[one], printer, is_root=one is structure.root.struct),
-                *[printer.short(render("loaders.rs"))] * (one is structure.root.struct),
+                *(loaders if one is structure.root.struct else _new(made.get(one), printer)),
                 *(_method(one, method, methods[one], printer) for method in methods.get(one, ())),
                 *_accessors(one, structure, methods.get(one, ()), printer),
             ],
@@ -73,6 +78,7 @@ def library(
     called = {one.text for one in block(code).walk() if one.kind == "call"}
     variables = {
         "configs": [_config(one, printer) for one in configs],
+        "init": init,
         "structs": structs,
         "outputs": {
             name: [f"{key}: {printer.short(kind)}" for key, kind in fields]
@@ -86,8 +92,9 @@ def library(
         "alloc": no_std.alloc_imports(items),
         "imports": printer.imports(),
         "needs_libm": no_std.needs_libm(block([*code, *(new.body for new in made.values())])),
+        "needs_pack": "burn_pack::" in items,
         "needs_json": "serde_json::" in items,
-        "allowed": ", ".join(_lints(made, every, block(code))),
+        "allowed": ", ".join(_lints(structure, made, every, block(code))),
     }
 
 
@@ -99,22 +106,25 @@ def render(file: str, /, **variables: Any) -> str:
 _environment = functools.cache(template_environment)
 
 
-def _lints(made: Mapping[Struct, Constructor], methods: Sequence[Method], code: Expr) -> list[str]:
+def _lints(
+    structure: Structure, made: Mapping[Struct, Constructor], methods: Sequence[Method], code: Expr
+) -> list[str]:
     """The warnings that the user's names, numbers and structure would cause."""
-    fields = [name for one in made for name in one.fields]
-    types = [str(kind) for one in made for kind in one.fields.values()]
+    named: list[Struct | Definition] = [*structure.structs, *structure.configs.definitions.values()]
+    fields = [name for one in named for name in one.fields]
+    types = [str(kind) for one in structure.structs for kind in one.fields.values()]
     types += [method.result for method in methods]
-    counts = [len(one.params) for one in made.values()] + [len(one.params) for one in methods]
+    counts = [0, *(len(one.params) for one in methods)]
     nodes = list(block([code, *(new.body for new in made.values())]).walk())
     arms = [arm for one in nodes if one.kind == "match" for arm in one.parts[1:]]
     lints = {
-        "non_camel_case_types": any(re.search("^[a-z]|[^_]_[^_]", one.name) for one in made),
+        "non_camel_case_types": any(re.search("^[a-z]|[^_]_[^_]", one.name) for one in named),
         "non_snake_case": any(name != name.lower() or "__" in name.strip("_") for name in fields),
         "clippy::approx_constant": any(re.match(_FAMOUS, one.text.lstrip("-")) for one in nodes),
         "clippy::type_complexity": any(len(re.findall("[<(]", t)) > _MOST_NESTED for t in types),
         "clippy::collapsible_match": any(arm.parts[0].kind == "if" for arm in arms),
         "clippy::disallowed_names": local_names(code) & {"foo", "baz", "quux"},
-        "clippy::too_many_arguments": max(counts) + 1 > _MOST_PARAMS,  # With `self` or the device.
+        "clippy::too_many_arguments": max(counts) + 1 > _MOST_PARAMS,  # With `self`.
     }
     return [name for name, is_needed in lints.items() if is_needed]
 
@@ -168,13 +178,28 @@ def _reads(method: Method, name: str) -> int:
     return sum(one.text == name and one.parts == (SELF,) for one in block(method.body).walk())
 
 
-def _new(new: Constructor, printer: Printer, *, is_root: bool) -> Function:
+def _root(
+    structure: Structure, built: Following, printer: Printer
+) -> tuple[str, Sequence[Function | str]]:
+    """The `impl` of the model's config, if it has one, and the functions that give a model."""
+    if structure.config is None:
+        doc = "Builds the layers. `load_file` then gives them their weights."
+        new = _new(built.constructors[structure.root.struct], printer, doc)
+        return "", [*new, printer.short(render("loaders.rs"))]
+    variables = config_functions(structure, built, printer)
+    loaders = printer.short(render("config_loaders.rs", **variables))
+    return render("init.rs", **variables), [loaders]
+
+
+def _new(new: Constructor | None, printer: Printer, *doc: str) -> list[Function]:
+    """With parameters it is private, since the methods may not suit other arguments."""
+    if new is None:
+        return []
     device = "device" if DEVICE in new.body.walk() else "_device"
-    params = [*(f"{name}: {kind}" for name, kind in new.params.items()), f"{device}: &Device"]
-    doc = ["Builds the layers. `load_file` then gives them their weights."] * is_root
-    return Function(
-        doc, printer.signature("pub fn new", params, "Self"), printer.body([new.body], 8)
-    )
+    params = [f"{name}: {kind}" for name, kind in new.params.items()]
+    params += [f"{device}: &Device"] * new.takes_device
+    signature = printer.signature("fn new" if new.params else "pub fn new", params, "Self")
+    return [Function(list(doc), signature, printer.body([new.body], 8))]
 
 
 def _method(struct: Struct, method: Method, known: Sequence[Method], printer: Printer) -> Function:

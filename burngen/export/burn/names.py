@@ -17,9 +17,9 @@ _KEYWORDS = frozenset(
 DERIVED = frozenset({"device", "mapper", "Some", "None", "Ok", "Err"})
 """Burn's derive makes a variable of each field, which must not hide one of these."""
 METHODS = frozenset(
-    """apply_lora clone collect_devices devices fork freeze from_bytes from_file into
-    into_record load_file load_record map materialize new no_grad num_params save_file
-    set_require_grad to_device to_owned to_string train try_load_file try_load_record
+    """apply_lora clone collect_devices config config_in devices fork freeze from_bytes
+    from_file into into_record load_file load_record map materialize new no_grad num_params
+    save_file set_require_grad to_device to_owned to_string train try_load_file try_load_record
     try_into unfreeze valid visit""".split()  # noqa: SIM905
 )
 """What every struct has already. A method of the same name would hide it, or be hidden."""

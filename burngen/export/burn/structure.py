@@ -34,6 +34,7 @@ from burngen.tensor.dtypes import is_float
 _LONGEST_TUPLE = 10  # Burn implements Module for no longer one.
 _READABLE = re.compile(r"(Vec<|\[)?(usize|i64|f64|bool|String)(>|; \d+\])?")
 """The types of a config's fields that are settings, as they are in a module."""
+_POSITION = re.compile(r"\b\d+\b")
 _GAP = Type("burn::nn::Identity")
 """Keeps the position of a function or a tie in a tuple."""
 
@@ -78,6 +79,7 @@ class Structure:
         values = [value for one in modules.values() for value in (fields_of(one) or {}).values()]
         users = {type(one).__name__ for one in modules.values() if not is_builtin(type(one))}
         self.configs = Configs([config, *values], type(model).__name__, users | names.PRELUDE)
+        self.config = config if config in self.configs else None
         for path, module in modules.items():
             for key, held in tree.holders(module).items():
                 place = type(module), key, id(held)
@@ -86,7 +88,14 @@ class Structure:
         for struct in self._structs:
             _settle(struct)
         self.structs = list(dict.fromkeys(Type(self.root.struct).structs()))
-        _name(self.structs, {one.name for one in self.configs.definitions.values()})
+        _name(self.structs, self.configs.names)
+
+    def of(self, model: Module, config: Any) -> Structure:
+        """The like structure of a model that was built from another config, with other lists."""
+        patterns = {_POSITION.sub("", path) for path in self._local}
+        added = (path for path, _ in tree.named_modules(model) if path not in self.parts)
+        local = {path for path in added if _POSITION.sub("", path) in patterns}
+        return Structure(model, self._local | local, config)
 
     def home(self, tie: Part) -> Part:
         return self.parts[self._homes[id(tie.value)]]
