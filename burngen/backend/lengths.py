@@ -148,6 +148,23 @@ def equal(a: Any, b: Any) -> bool:
     return bool(dim(a) == dim(b))
 
 
+def any_equal(*pairs: tuple[Any, Any]) -> bool:
+    """Whether the sizes of some pair are equal, for a check that raises if none are.
+
+    It is one question to an export, which would otherwise try every combination of the answers.
+    """
+    gaps = []
+    for a, b in pairs:
+        if not is_dynamic(a, b):
+            if a == b:
+                return True
+        elif (gap := bare(dim(a - b))) == 0:
+            return True
+        elif not (sizes.at_least(gap, 1) or sizes.at_least(-1, gap)):
+            gaps.append(-gap if gap.terms[0][0] < 0 else gap)
+    return bool(gaps) and current().decide(("==", *sorted(set(gaps), key=str)))
+
+
 def at_least(a: Any, b: Any) -> bool:
     """Whether `a >= b` is sure to hold."""
     if type(a) is Length or type(b) is Length:

@@ -12,8 +12,8 @@ from burngen.backend.context import context
 from burngen.backend.sizes import Dim, Size
 from burngen.errors import ExportError
 
-Question: TypeAlias = tuple[str, Size]
-"""Whether a size is `"=="` or `">="` zero."""
+Question: TypeAlias = tuple[str, *tuple[Size, ...]]
+"""Whether one of some sizes is `"=="` zero, or whether a size is `">="` zero."""
 
 
 class Recorder(Protocol):

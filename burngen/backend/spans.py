@@ -6,6 +6,7 @@ that only holds a size, such as a cache's position, can serve as that size.
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ import numpy as np
 
 from burngen.backend.graph_backend import Scalar, StandIn
 from burngen.backend.lengths import at_least, equal, least, most
+from burngen.backend.recording import current
 
 
 class Span(NamedTuple):
@@ -29,6 +31,11 @@ class Span(NamedTuple):
     def only(self) -> int | None:
         """The number that every value is, if there is one."""
         return self.first if self.first is not None and equal(self.first, self.last) else None
+
+    def inside(self, low: int, high: int | None) -> bool:
+        """Whether `low <= value < high` is sure to hold."""
+        ends_well = high is None or _both(at_least, high - 1, self.last)
+        return bool(ends_well and _both(at_least, self.first, low))
 
 
 _known: weakref.WeakKeyDictionary[object, Span] = weakref.WeakKeyDictionary()
@@ -58,6 +65,26 @@ def note(result: StandIn, op: str, args: Mapping[str, Any]) -> None:
     # Narrower integers wrap around too easily.
     if result.dtype.name in ("int32", "int64") and op in _RULES:
         _known[result.value] = _RULES[op](**args)
+
+
+def require(x: Any, low: int, high: int | None, error: Exception) -> None:
+    """Have the export demand `low <= x < high`, as cheaply as the span of `x` allows."""
+    first, last, reached = span = span_of(x)
+    if span.inside(low, high) or (type(x) is np.ndarray and not x.size):
+        return
+    if not reached:
+        high = np.iinfo(x.dtype).max + 1 if high is None else high
+        current().require_range(x, low, high, str(error))
+        return
+    excesses = [low - first] if high is None else [low - first, last - high + 1]
+    count = math.prod(x.shape)  # Where there are no values, none is outside.
+    if any(not at_least(0, excess) and least(excess, count) > 0 for excess in excesses):
+        raise error
+
+
+def narrow(x: StandIn, low: int, high: int) -> None:
+    """Remember that a check has found `low <= x < high`."""
+    _known[x.value] = Span(low, high - 1)
 
 
 def _either(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

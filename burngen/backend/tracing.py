@@ -10,7 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend import spans
 from burngen.backend.context import Check, Trace, context, on_failure, override
+from burngen.backend.graph_backend import StandIn
+from burngen.backend.lengths import is_dynamic
 from burngen.backend.protocol import Array
 from burngen.backend.recording import current
 from burngen.backend.registry import backend_of, is_tracer, load_jax, trace_level
@@ -101,9 +104,17 @@ def require_range(
     *,
     error: type[BurngenError] = IndexingError,
     always: bool = False,
+    what: str = "a value",
 ) -> None:
-    """Require `low <= values < high`. The `{}` in `message` shows a value that is outside."""
-    if context.recording is not None or values.size == 0:  # An export has checked its example.
+    """Require `low <= values < high`. The `{}` in `message` shows a value that is outside.
+
+    An export cannot show values. It says that `what` is out of range, after the message's place.
+    """
+    if context.recording is not None and (isinstance(values, StandIn) or is_dynamic(low, high)):
+        place = message.partition(":")[0]
+        spans.require(values, low, high, error(f"{place}: {what} is out of range."))
+        return
+    if values.size == 0:
         return
     if not is_tracer(values):
         # On the host, because even a concrete JAX array gives tracers during a trace.

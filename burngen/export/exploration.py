@@ -71,7 +71,7 @@ def explore(run: Callable[[Recording], Graph], sizes: Mapping[str, int]) -> Grap
 
 
 def _branch(question: Question, places: tuple[CodePlace, ...], *, by_user: bool) -> Branch:
-    relation, size = question
+    relation, size = question[0], question[1]
     message = (
         f"What the model computes depends on whether `{size} {relation} 0`, so the example's "
         "answer would be baked in. Write one way for all sizes (a slice stops at the end by "
@@ -111,7 +111,8 @@ def _checks(failures: list[tuple[Answers, str, bool]]) -> tuple[Check, ...]:
                 way.remove((question, answer))
     found: dict[frozenset[Any], Check] = {}
     for way, (answers, message, is_asserted) in zip(ways, failures, strict=True):
-        kept = tuple((*one, answer) for one, answer in answers.items() if (one, answer) in way)
+        held = [(one, answer) for one, answer in answers.items() if (one, answer) in way]
+        kept = tuple((one[0], size, answer) for one, answer in held for size in one[1:])
         found[frozenset(way)] = Check(kept, message, is_asserted and len(kept) == 1)
     return tuple(reversed(found.values()))
 

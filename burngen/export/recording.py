@@ -183,9 +183,10 @@ class Recording:
         self._question = question, question not in self.asked
         if question not in self.asked:
             self.asked[question], self.worked_since_asking = self.places(self.start), False
-        relation, size = question
-        number = evaluate(size, self.example)
-        return self.answers.setdefault(question, number == 0 if relation == "==" else number >= 0)
+        relation, *sizes = question
+        numbers = [evaluate(size, self.example) for size in sizes]
+        answer = 0 in numbers if relation == "==" else numbers[0] >= 0
+        return self.answers.setdefault(question, answer)
 
     def constant(self, tensor: Tensor) -> Constant:
         array = tensor._array

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from burngen.backend import DeviceLike
-from burngen.backend.tracing import require_range
 from burngen.core import field
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from burngen.nn.expect import expect, expect_backend
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import DTypeLike, is_float
+from burngen.tensor.guards import within
 from burngen.tensor.nodes import as_size
 from burngen.tensor.ops import settings
 from burngen.tensor.ops.attention import rotate
@@ -131,7 +131,7 @@ def _rows_for(place: str, table: Tensor, x: Tensor, offset: int | Tensor) -> Ten
     if isinstance(offset, Tensor):
         if length > size:
             raise IndexingError(message.format("0 or later"))
-        require_range(offset._array, 0, size - length + 1, message, always=True)
+        offset = within(offset, 0, size - length + 1, message, "the offset", always=True)
     elif offset + length > size:
         raise IndexingError(message.format(offset))
     return table.narrow(-2, offset, length).astype(x.dtype)
@@ -150,6 +150,6 @@ def _rows_by_batch(place: str, table: Tensor, x: Tensor, offset: Tensor) -> Tens
     if offset.ndim == 1:
         positions = positions.unsqueeze(1) + Tensor.arange(length, device=x.device)
     message = f"{place}: position {{}} is outside its {size}. Build it for longer sequences."
-    require_range(positions._array, 0, size, message, always=True)
+    positions = within(positions, 0, size, message, "a position", always=True)
     rows = table[..., positions, :].astype(x.dtype)
     return rows.reshape(*table.shape[:-2], batch, *(1,) * (x.ndim - 3), length, d_model)

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from burngen.backend.tracing import require_range
 from burngen.tensor import Tensor, where
-from burngen.tensor.dtypes import INT32
+from burngen.tensor.guards import within
 from burngen.tensor.ops import inputs
+from burngen.tensor.ops.index_nodes import as_int32
 
 Lengths: TypeAlias = Tensor | Sequence[int] | np.ndarray[Any, Any]
 
@@ -27,8 +27,7 @@ class Steps:
         inputs.same_backend(place, x, lengths)
         inputs.vectors(place, batch, lengths=lengths)
         message = f"{place}: expected lengths from 1 to {length}, got {{}}."
-        require_range(lengths._array, 1, length + 1, message)
-        self.lengths = lengths.astype(INT32)
+        self.lengths = as_int32(within(lengths, 1, length + 1, message, "a length"))
         self._last = self.lengths.reshape(batch, 1, 1) - 1
         self._times = Tensor.arange(length, device=x.device).reshape(1, length, 1)
         self.is_padding = self._times > self._last

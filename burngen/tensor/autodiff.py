@@ -12,7 +12,7 @@ from burngen.backend.context import context
 from burngen.backend.graph_backend import StandIn
 from burngen.backend.recording import current, refuse_export
 from burngen.errors import ArgumentError, DTypeError, FieldError, GradientError, ShapeError
-from burngen.tensor import second_order, tape
+from burngen.tensor import guards, second_order, tape
 from burngen.tensor.convert import check_fits, place
 from burngen.tensor.dtypes import DTypeLike, as_dtype, is_float
 from burngen.tensor.gradients import Gradients
@@ -154,8 +154,11 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
         return unchanged(x)
     array = x._array
     backend_of(array).check_dtype(target)
-    with np.errstate(all="ignore"):
-        check_fits(array, target)
+    if type(array) is StandIn and target.kind in "iu" and is_float(array.dtype):
+        guards.require_whole_part(x, target)
+    else:
+        with np.errstate(all="ignore"):
+            check_fits(array, target)
     return convert_dtype(wrap(array, x._node), dtype=target)
 
 

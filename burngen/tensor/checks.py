@@ -9,7 +9,8 @@ from typing import Any, TypeAlias, cast
 
 from burngen.backend import Array
 from burngen.backend.context import context
-from burngen.backend.lengths import Length, dim, equal
+from burngen.backend.formulas import is_traced
+from burngen.backend.lengths import Length, any_equal
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_symbolic
@@ -24,7 +25,7 @@ _SEVERAL = (tuple, list, range)  # Writing `tuple | list` in a check would build
 
 def is_symbol(number: object) -> bool:
     """Whether an export follows this number, so that it must not become a plain one."""
-    return type(number) is Length
+    return type(number) is Length or is_traced(number)
 
 
 def is_known(size: object) -> bool:
@@ -102,17 +103,17 @@ def new_shape(name: str, shape: ShapeLike) -> Shape:
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` stretches to exactly `target`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(
-        dim(size) == 1 or size in (wanted, 1) for size, wanted in pairs
-    )
+    if context.recording is not None:
+        fits = (any_equal((size, wanted), (size, 1)) for size, wanted in pairs)
+        return len(shape) <= len(target) and all(fits)
+    return len(shape) <= len(target) and all(size in (wanted, 1) for size, wanted in pairs)
 
 
 def broadcast_together(*shapes: Shape) -> bool:
     """Whether the shapes broadcast to a common one."""
     for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        for a, b in itertools.combinations(column, 2):
-            if not (equal(a, 1) or equal(b, 1)) and a != b and a != 1 and b != 1:
-                return False
+        if not all(any_equal((a, b), (a, 1), (b, 1)) for a, b in itertools.combinations(column, 2)):
+            return False
     return True
 
 

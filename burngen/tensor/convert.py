@@ -8,11 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from burngen.backend import Array, Device, DeviceLike, backend_named, backend_of, default_device
+from burngen.backend import (
+    Array,
+    Device,
+    DeviceLike,
+    backend_named,
+    backend_of,
+    default_device,
+    spans,
+)
 from burngen.backend.graph_backend import StandIn
 from burngen.backend.tracing import require, require_range
 from burngen.errors import DTypeError, ShapeError
 from burngen.tensor.dtypes import (
+    FLOAT16,
     FLOAT32,
     DType,
     as_dtype,
@@ -22,6 +31,8 @@ from burngen.tensor.dtypes import (
     largest,
     overflows,
 )
+
+_FLOAT16_OVERFLOW = 65520  # The first integer that rounds to infinity.
 
 
 def device_or_default(device: DeviceLike | None) -> Device:
@@ -83,9 +94,10 @@ def check_fits(array: Array, dtype: DType) -> None:
     """Raise if `dtype` is an integer that cannot hold the whole part of every value."""
     if dtype.kind not in "iu" or (array.dtype.kind in "biu" and np.can_cast(array.dtype, dtype)):
         return
-    if isinstance(array, StandIn):
-        return
     limits = np.iinfo(dtype)
+    if isinstance(array, StandIn):
+        spans.require(array, limits.min, limits.max + 1, misfit(dtype))
+        return
     if is_float(array.dtype):
         # The limits may lie beyond float16, and would let an infinity pass.
         array = backend_of(array).xp.trunc(array.astype(FLOAT32) if is_half(array.dtype) else array)
@@ -94,6 +106,22 @@ def check_fits(array: Array, dtype: DType) -> None:
         "Choose a wider dtype."
     )
     require_range(array, limits.min, limits.max + 1, message, error=DTypeError)
+
+
+def misfit(dtype: DType) -> DTypeError:
+    """The error of an export, which has no value to show."""
+    return DTypeError(f"A value does not fit {dtype}.")
+
+
+def check_size_fits(size: Any, dtype: DType) -> None:
+    """Raise if `dtype` cannot hold this dynamic size. Every size is taken to fit 32 bits."""
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        fits = (low <= -(2**31) or size >= low) and (high >= 2**31 - 1 or size <= high)
+    else:
+        fits = dtype != FLOAT16 or -_FLOAT16_OVERFLOW < size < _FLOAT16_OVERFLOW
+    if not fits:
+        raise misfit(dtype)
 
 
 def check_finite(source: Array, cast: Array) -> None:

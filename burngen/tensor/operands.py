@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from burngen.backend import NUMPY, Array, Backend, backend_named, backend_of, default_device
-from burngen.backend.graph_backend import GRAPH, Scalar
+from burngen.backend.formulas import TracedFloat, TracedInt
+from burngen.backend.graph_backend import GRAPH, Scalar, StandIn
 from burngen.backend.lengths import Length, is_dynamic
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.errors import DeviceError
-from burngen.tensor.convert import check_finite, host_copy, read_host
+from burngen.tensor.convert import check_finite, check_size_fits, host_copy, read_host
 from burngen.tensor.dtypes import (
     FLOAT16,
     FLOAT32,
@@ -25,6 +26,7 @@ from burngen.tensor.dtypes import (
     overflows,
     promote,
 )
+from burngen.tensor.guards import require_finite
 from burngen.tensor.tensor import Tensor, holds_tensors, wrap
 
 if TYPE_CHECKING:
@@ -37,7 +39,10 @@ Operand: TypeAlias = (
 """What can stand beside a tensor in an operation."""
 
 FLOAT32_MAX = largest(FLOAT32)
-_WEAK = {bool: "py:bool", int: "py:int", float: "py:float", Length: "py:int"}
+NUMBERS = frozenset({int, float, TracedInt, TracedFloat})
+"""The types of the Python numbers that have a value."""
+_WEAK = {bool: "py:bool", int: "py:int", float: "py:float"}
+_WEAK |= {Length: "py:int", TracedInt: "py:int", TracedFloat: "py:float"}
 
 
 def as_tensor(value: Operand, like: Tensor | None = None, dtype: DType | None = None) -> Tensor:
@@ -74,6 +79,8 @@ def held(x: Tensor, dtype: DType) -> Tensor:
     cast = x.astype(dtype)
     if overflows(x.dtype, dtype):
         check_finite(x._array, cast._array)
+        if isinstance(cast._array, StandIn):
+            require_finite(x, cast)
     return cast
 
 
@@ -141,6 +148,8 @@ def unify(
         if target == FLOAT16 and needs_float32(arrays[position]):
             target = FLOAT32
         if backend is GRAPH and not getattr(arrays[position], "ndim", 0):
+            if is_dynamic(arrays[position]):
+                check_size_fits(arrays[position], target)
             arrays[position] = Scalar(arrays[position], target)
         else:
             array = _private(arrays[position], target)
@@ -150,17 +159,15 @@ def unify(
     return backend, dtype
 
 
-def _beyond_float16(value: object) -> bool:
+def _beyond_float16(value: Any) -> bool:
     """Whether `value` is a Python number that float16 would turn into inf, 0 or a subnormal."""
-    return (type(value) is float or type(value) is int) and (
-        0 < abs(value) < 2**-14 or 65504 < abs(value) < math.inf
-    )
+    return type(value) in NUMBERS and (0 < abs(value) < 2**-14 or 65504 < abs(value) < math.inf)
 
 
-def exceeds_float16(value: object) -> bool:
+def exceeds_float16(value: Any) -> bool:
     """Whether an operand may be finite and yet too large for float16."""
-    if type(value) is float or type(value) is int:
-        return 65504 < abs(value) < math.inf
+    if type(value) in NUMBERS:
+        return bool(65504 < abs(value) < math.inf)
     if isinstance(value, list | tuple | range | Length):
         return True
     dtype = getattr(value, "dtype", None)

@@ -193,7 +193,7 @@ class Row:
                 run = silenced().run
                 backend, narrow_to = run(self.prepare, inputs, arrays, parents, options)
                 if backend is GRAPH:
-                    return self.record(arrays, options, narrow_to)
+                    return self.record(inputs, arrays, options, narrow_to)
                 marked = any(parents)
                 tracked = marked and any(node.id > 0 for node in parents if node)
             try:
@@ -279,7 +279,13 @@ class Row:
                     arrays[position], parents[position] = cast._array, cast._node
         return backend, dtype if widen else None
 
-    def record(self, arrays: list[Any], options: dict[str, Any], narrow_to: DType | None) -> Tensor:
+    def record(
+        self,
+        inputs: Sequence[Any],
+        arrays: list[Any],
+        options: dict[str, Any],
+        narrow_to: DType | None,
+    ) -> Tensor:
         """Add the operation to an export's graph, in place of running its kernel."""
         if self.autocast is not None and autocast_dtype() is not None:
             refuse(
@@ -292,7 +298,10 @@ class Row:
         if form is None:
             refuse(self.refusal or f"{self.rule.name} cannot be exported.")
         out = form(*(None if array is None else wrap(array) for array in arrays), **options)
-        return out.astype(narrow_to) if narrow_to is not None and out.dtype == FLOAT32 else out
+        if narrow_to is None or out.dtype != FLOAT32:
+            return out
+        must_fit = self.promote == "exact" and any(map(operands.exceeds_float16, inputs))
+        return operands.held(out, narrow_to) if must_fit else out.astype(narrow_to)
 
     def _by_shape(self, *inputs: Any, **options: Any) -> Tensor:
         """The node of a row that has a shape rule."""

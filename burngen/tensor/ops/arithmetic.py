@@ -8,7 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
-from burngen.backend import Array, backend_of
+from burngen.backend import Array, backend_of, spans
+from burngen.backend.context import context
 from burngen.backend.graph_backend import Scalar
 from burngen.backend.kernels import pointwise
 from burngen.backend.tracing import require
@@ -16,8 +17,9 @@ from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor.advice import mask_advice
 from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
 from burngen.tensor.dtypes import BOOL, INT32, is_float, is_half, largest
-from burngen.tensor.nodes import broadcast_shape, emit, emit_elementwise, plain
-from burngen.tensor.operands import FLOAT32_MAX, Operand, as_tensor, namespace
+from burngen.tensor.guards import require_all
+from burngen.tensor.nodes import broadcast_shape, emit, emit_elementwise, is_open, plain
+from burngen.tensor.operands import FLOAT32_MAX, NUMBERS, Operand, as_tensor, namespace
 from burngen.tensor.operation import op
 from burngen.tensor.public import Binary, binary, named, public, unary
 from burngen.tensor.retention import reads
@@ -103,6 +105,17 @@ def _check_divisor(name: str, b: Array) -> None:
         require(b != 0, f"{name}: integer division by zero.", error=ArgumentError)
 
 
+def _division_node(name: str, a: Tensor, b: Tensor) -> Tensor:
+    if not is_float(b.dtype):
+        error = ArgumentError(f"{name}: integer division by zero.")
+        if (number := plain(b)) is not b:
+            if number == 0:
+                raise error
+        elif is_open(b) and not spans.span_of(b._array).inside(1, None):
+            require_all(b != 0, error)
+    return emit_elementwise(name, a=a, b=b)
+
+
 @binary(promote="number")
 def floor_divide(a: Array, b: Array) -> Array:
     """`a // b`."""
@@ -128,6 +141,10 @@ def remainder(a: Array, b: Array) -> Array:
 @remainder.vjp
 def _remainder_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
     return grad, -grad * (a // b) if needs[1] else None
+
+
+floor_divide.node(functools.partial(_division_node, "floor_divide"))
+remainder.node(functools.partial(_division_node, "remainder"))
 
 
 def power(a: Operand, b: Operand) -> Tensor:
@@ -167,6 +184,13 @@ def _power(a: Array, b: Array) -> Array:
         require(b >= 0, message, error=ArgumentError)
         return pointwise(a).integer_power(a, b)
     return a**b
+
+
+@_power.node
+def _power_node(a: Tensor, b: Tensor) -> Tensor:
+    if b.dtype.kind == "i":
+        spans.require(b._array, 0, None, ArgumentError("power: an integer has no negative powers."))
+    return emit_elementwise("power", a=a, b=b)
 
 
 @_power.vjp
@@ -222,7 +246,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 def _as_fill(value: Operand, other: Operand) -> Operand:
     """A mask's -1e9 only means "very large", so half precision takes the largest that it has."""
-    if type(value) not in (float, int) or not isinstance(other, Tensor) or not is_half(other.dtype):
+    if type(value) not in NUMBERS or not isinstance(other, Tensor) or not is_half(other.dtype):
         return value
     number = cast(float, value)
     if max(1e9, limit := largest(other.dtype)) <= abs(number) <= FLOAT32_MAX:
@@ -280,6 +304,10 @@ def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
     """Limit the values to `[min, max]`. A value on a bound keeps its whole gradient."""
     if min is None and max is None:
         raise ArgumentError("clip: expected min, max or both.")
+    is_whole = all(isinstance(at, int | None) for at in (min, max)) if context.recording else False
+    if is_whole and is_open(x) and x.dtype.kind == "i":  # Spans pass through these, for indices.
+        x = x if min is None else maximum(x, min)
+        return x if max is None else minimum(x, max)
     if min is not None:
         x = _where(less(x, min), min, x)
     return x if max is None else _where(greater(x, max), max, x)

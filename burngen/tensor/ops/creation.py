@@ -9,6 +9,7 @@ import numpy as np
 
 from burngen.backend import DeviceLike, backend_named, trace_level
 from burngen.backend.context import context
+from burngen.backend.graph_backend import Scalar
 from burngen.backend.lengths import is_dynamic, most
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_symbolic
@@ -16,7 +17,7 @@ from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import random as draws
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import ShapeLike, integer, integers, new_shape
-from burngen.tensor.convert import device_or_default, host_copy, place
+from burngen.tensor.convert import check_size_fits, device_or_default, host_copy, place
 from burngen.tensor.dtypes import FLOAT16, FLOAT32, INT32, DTypeLike, as_dtype, is_float, overflows
 from burngen.tensor.nodes import as_size, emit, is_open
 from burngen.tensor.operands import held
@@ -35,7 +36,9 @@ def _filled(
     dtype = None if dtype is None else as_dtype(dtype)
     if context.recording is not None:
         fill = host_copy(0 if is_dynamic(value) else value, dtype)
-        number = value if is_dynamic(value) else fill.item()
+        if is_dynamic(value):
+            check_size_fits(value, fill.dtype)
+        number = Scalar(value, fill.dtype).number
         return emit("full", fill.dtype, new_shape(name, shape), value=number)
     sizes, target = new_shape(name, shape), device_or_default(device)
     fill = host_copy(value, dtype)

@@ -36,7 +36,7 @@ def _slice(x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Tensor
     return emit("slice", x.dtype, shape, x=x, axis=axis, start=start, stop=stop, step=step)
 
 
-def _as_int32(index: Tensor) -> Tensor:
+def as_int32(index: Tensor) -> Tensor:
     """An index that has been checked, and therefore fits int32."""
     return index if index.dtype == INT32 else convert_dtype(index, dtype=INT32)
 
@@ -94,7 +94,7 @@ def _picked(x: Tensor, indices: dict[int, Tensor], place: int) -> Tensor:
     if len(indices) == 1:
         return taken(x, place, *indices.values())
     flat = sum(
-        _as_int32(index) % most(size, 1) * math.prod(sizes[at + 1 :])
+        as_int32(index) % most(size, 1) * math.prod(sizes[at + 1 :])
         for at, (index, size) in enumerate(zip(indices.values(), sizes, strict=True))
     )
     return taken(x.flatten(place, place + len(indices) - 1), place, Tensor(flat))
@@ -114,7 +114,7 @@ def narrowed(x: Tensor, *, starts: Sequence[Array], shape: Shape) -> Tensor:
         if isinstance(start, int):
             out = _slice(out, axis, start, start + size)
         else:
-            out = taken(out, axis, Tensor.arange(size) + _as_int32(wrap(start)))
+            out = taken(out, axis, Tensor.arange(size) + as_int32(wrap(start)))
     return same(x) if out is x else out
 
 
@@ -126,7 +126,7 @@ def assigned(x: Tensor, block: Tensor, *, starts: Sequence[Array], axis: int = 0
     rows = narrowed(x, starts=[0] * axis + [start], shape=(*x.shape[:axis], count))
     rows = assigned(rows, block, starts=starts, axis=axis + 1)
     if not isinstance(start, int):
-        places, first = Tensor.arange(size), _as_int32(wrap(start))
+        places, first = Tensor.arange(size), as_int32(wrap(start))
         inside = (places >= first) & (places < first + count)
         return taken(concat([x, rows], axis), axis, where(inside, places - first + size, places))
     before = [] if at_least(0, start) else [_slice(x, axis, 0, start)]

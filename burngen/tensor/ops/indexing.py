@@ -9,7 +9,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import StandIn
-from burngen.backend.lengths import at_least
+from burngen.backend.lengths import any_equal, at_least
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_jax_array, is_symbolic
@@ -186,7 +186,9 @@ def _out_of_range(name: str, axis: int, shape: Shape) -> str:
 
 
 def _in_range(name: str, index: Array, axis: int, shape: Shape) -> Array:
-    require_range(index, -shape[axis], shape[axis], _out_of_range(name, axis, shape))
+    require_range(
+        index, -shape[axis], shape[axis], _out_of_range(name, axis, shape), what="an index"
+    )
     if index.dtype == INT32 or isinstance(index, StandIn) or at_least(shape[axis], 2**31):
         return index
     return index.astype(INT32)
@@ -236,7 +238,7 @@ def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
         raise IndexingError("gather: expected integers, got bool.")
     sizes = enumerate(zip(shape, index.shape, strict=False))
     if index.ndim != len(shape) or any(
-        a != b and 1 not in (a, b) for at, (a, b) in sizes if at != axis
+        a is not b and not any_equal((a, b), (a, 1), (b, 1)) for at, (a, b) in sizes if at != axis
     ):
         raise ShapeError(
             f"gather: expected indices shaped like {shape} except along axis {axis}, "

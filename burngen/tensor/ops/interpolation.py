@@ -122,7 +122,7 @@ def _resized(
         factor = None
     elif factor is None and is_known(size) and is_known(count) and count % size == 0:
         factor = count / size
-    if factor == 1 or (method.startswith("nearest") and factor and factor.is_integer()):
+    if factor == 1 or (method.startswith("nearest") and factor and factor % 1 == 0):
         return x.repeat(int(factor), axis)
 
     def spot(index: Tensor) -> Tensor:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from burngen.backend import Array, backend_of
-from burngen.backend.tracing import require_range
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor, where
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, DTypeLike, as_dtype
+from burngen.tensor.guards import within
 from burngen.tensor.operands import Operand
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
+from burngen.tensor.ops.index_nodes import as_int32
 from burngen.tensor.public import public
 
 
@@ -54,12 +55,11 @@ def _one_hot(indices: Array, *, num_classes: int, dtype: DType) -> Array:
 
 @_one_hot.composed
 def _one_hot_composed(indices: Tensor, *, num_classes: int, dtype: DType) -> Tensor:
-    labels = indices.astype(INT32).unsqueeze(-1)
+    labels = as_int32(indices).unsqueeze(-1)
     return (labels == Tensor.arange(num_classes, device=indices.device)).astype(dtype)
 
 
 def _indices(place: str, indices: Operand, like: Tensor | None, count: int) -> Tensor:
     checked = inputs.integers(place, indices, like, "indices")
     message = f"{place}: expected indices from 0 to {count - 1}, got {{}}."
-    require_range(checked._array, 0, count, message)
-    return checked
+    return within(checked, 0, count, message, "an index")

@@ -14,11 +14,13 @@ from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.context import context
 from burngen.backend.kernels import sums
 from burngen.backend.lengths import is_dynamic
-from burngen.backend.tracing import require, require_range
+from burngen.backend.tracing import require
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, log_softmax, where
 from burngen.tensor.checks import broadcasts_to
 from burngen.tensor.dtypes import INT32, is_float
+from burngen.tensor.guards import require_all, within
+from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, as_tensor, namespace, widened
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
@@ -81,7 +83,7 @@ def cross_entropy(
         counted = labels != settings.integer(place, "ignore_index", ignore_index)
         labels = where(counted, labels, 0)
     message = f"expected labels from 0 to {classes - 1}, got {{}}. To skip one, set ignore_index."
-    require_range(labels._array, 0, classes, f"{place}: {message}")
+    labels = within(labels, 0, classes, f"{place}: {message}", "a label")
 
     if counted is not None and (smoothing or is_tracer(logits._array)):
         # An ignored row may hold anything. `_cross_entropy`'s rule knows that, but neither
@@ -378,7 +380,9 @@ def _paired(place: str, prediction: Tensor, target: Operand) -> tuple[Tensor, Te
 
 def _require_probabilities(place: str, what: str, x: Tensor, repair: str = "") -> None:
     message = f"{place}: expected {what} from 0 to 1, got values outside.{repair}"
-    if context.recording is None:  # An export has checked its example.
+    if context.recording is not None and is_open(x):
+        require_all(~((x < 0) | (x > 1)), ArgumentError(f"{place}: expected {what} from 0 to 1."))
+    else:
         require(~((x._array < 0) | (x._array > 1)), message, error=ArgumentError)
 
 

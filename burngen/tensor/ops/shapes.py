@@ -12,6 +12,7 @@ import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.context import context
+from burngen.backend.graph_backend import Scalar
 from burngen.backend.lengths import agreed, at_least, dim, equal, is_dynamic, least, most, replaced
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
@@ -289,7 +290,8 @@ def pad(
             raise ArgumentError(f"pad: the mode {mode!r} takes no value.")
         return continued(x, pairs, mode)
     if not isinstance(value, Tensor) and not is_dynamic(value):
-        return _pad(x, widths=pairs, value=host_copy(value, x.dtype))
+        checked = host_copy(value, x.dtype)  # An export keeps the number as it was written.
+        return _pad(x, widths=pairs, value=checked if context.recording is None else value)
     if isinstance(value, Tensor) and value.shape:
         raise ShapeError(f"pad: expected one value, got shape {value.shape}.")
     border = pad(full(x.shape, 0.0, device=x.device), pairs, 1) > 0
@@ -366,7 +368,7 @@ def _pad_node(x: Tensor, *, widths: _Widths, value: Array) -> Tensor:
     if not widths:
         return same(x)
     shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
-    return emit("pad", x.dtype, shape, x=x, widths=widths, value=value.item())
+    return emit("pad", x.dtype, shape, x=x, widths=widths, value=Scalar(value, x.dtype).number)
 
 
 @public

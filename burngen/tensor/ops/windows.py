@@ -47,7 +47,7 @@ def _checked_start(name: str, x: Tensor, axis: int, start: Any, length: int) -> 
         )
     if length > size:
         raise IndexingError(message.format("0 or later"))
-    require_range(array, 0, size - length + 1, message)
+    require_range(array, 0, size - length + 1, message, what="the start")
     return wrap(array).reshape(())._array if array.ndim else array
 
 
@@ -160,7 +160,7 @@ def _span(x: Tensor, axis: int, entry: Any, given: int) -> tuple[Array, int]:
         if entry.stop is not None:
             message = f"{name}: the value has {given} elements along axis {axis}, the range {{}}."
             length = as_tensor(entry.stop - start)._array
-            require_range(length, given, given + 1, message, error=ShapeError)
+            require_range(length, given, given + 1, message, error=ShapeError, what="the stop")
         return _checked_start(name, x, axis, start, given), given
     stop = size if entry.stop is None else integer(name, "a stop", entry.stop)
     start = _checked_start(name, x, axis, start, 0)
