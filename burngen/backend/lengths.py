@@ -148,19 +148,17 @@ def equal(a: Any, b: Any) -> bool:
     return bool(dim(a) == dim(b))
 
 
-def any_equal(*pairs: tuple[Any, Any]) -> bool:
-    """Whether the sizes of some pair are equal, for a check that raises if none are.
-
-    It is one question to an export, which would otherwise try every combination of the answers.
-    """
+def _any_equal(*pairs: tuple[Any, Any]) -> bool:
+    """As one question, since an export would try every combination of the answers to several."""
     gaps = []
     for a, b in pairs:
         if not is_dynamic(a, b):
             if a == b:
                 return True
-        elif (gap := bare(dim(a - b))) == 0:
+        elif at_least(a, b) and at_least(b, a):
             return True
-        elif not (sizes.at_least(gap, 1) or sizes.at_least(-1, gap)):
+        elif not (at_least(a, b + 1) or at_least(b, a + 1)):
+            gap = bare(dim(a - b))
             gaps.append(-gap if gap.terms[0][0] < 0 else gap)
     return bool(gaps) and current().decide(("==", *sorted(set(gaps), key=str)))
 
@@ -211,13 +209,38 @@ def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 
 def _stretched(a: int, b: int) -> int:
-    if equal(a, b) or equal(b, 1):
-        return a
-    if equal(a, 1):
-        return b
-    if not (is_dynamic(a) and is_dynamic(b)):
-        return agreed(a, b)
+    if (pair := _by_role(a, b)) is not None:
+        return pair[1]
     return most(a, b) * least(1, least(a, b))  # Either may turn out to be 1, and the other 0.
+
+
+def _by_role(a: int, b: int) -> tuple[int, int] | None:
+    """The size that has to stretch and then the other, unless only a run can tell."""
+    if equal(a, b) or equal(b, 1):
+        return b, a
+    if equal(a, 1):
+        return a, b
+    if not (is_dynamic(a) and is_dynamic(b)):
+        return (b, a) if agreed(a, b) is a else (a, b)
+    # This rejects a 1 beside a 0, where Python gives nothing, and keeps all later sizes simple.
+    return (b, a) if at_least(a, b) else (a, b) if at_least(b, a) else None
+
+
+def stretches(size: int, wanted: int) -> bool:
+    """Whether `size` is `wanted` or 1. It asks an export at most one question."""
+    if is_dynamic(size) and at_least(1, size) and at_least(size, least(wanted, 1)):
+        return True  # As that of `x[:, :1]`, which is empty only where `x` is.
+    if is_dynamic(size) and at_least(wanted, size) and at_least(size, least(wanted, 2)):
+        return _any_equal((size, wanted))
+    return _any_equal((size, wanted), (size, 1))
+
+
+def meet(a: int, b: int) -> bool:
+    """Whether two sizes broadcast. It asks an export at most one question."""
+    if not is_dynamic(a, b):
+        return a == b or 1 in (a, b)
+    pair = _by_role(a, b)
+    return _any_equal((a, b), (a, 1), (b, 1)) if pair is None else stretches(*pair)
 
 
 def replaced(shape: Sequence[int], axis: int, *new: int) -> tuple[int, ...]:

@@ -162,12 +162,18 @@ def _lowest(size: Dim) -> float:
 @functools.lru_cache(maxsize=4096)
 def _lowest_given(size: Size, zeros: frozenset[str]) -> float:
     """Labels compare as text, so the key of the cache must say which may be zero."""
-    for count, factors in size.terms:
-        for at, factor in enumerate(factors):
-            if isinstance(factor, Apply):
-                others = factors[:at] + factors[at + 1 :]
-                rest = size - _normal([(count, factors)])
-                return _lowest_around(rest, _normal([(count, others)]), factor)
+    applied = [
+        (count, factors, at, factor)
+        for count, factors in size.terms
+        for at, factor in enumerate(factors)
+        if isinstance(factor, Apply)
+    ]
+    if applied:
+        # Splitting an added `min` or a subtracted `max` into its cases loses nothing: do it first.
+        exact = (one for one in applied if one[3].function == ("min" if one[0] > 0 else "max"))
+        count, factors, at, factor = next(exact, applied[0])
+        rest, others = size - _normal([(count, factors)]), factors[:at] + factors[at + 1 :]
+        return _lowest_around(rest, _normal([(count, others)]), factor)
     # With each label as its least value plus t, a sum with no negative term is least at t = 0.
     shifted: Dim = 0
     for count, factors in size.terms:

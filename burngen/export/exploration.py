@@ -71,7 +71,8 @@ def explore(run: Callable[[Recording], Graph], sizes: Mapping[str, int]) -> Grap
 
 
 def _branch(question: Question, places: tuple[CodePlace, ...], *, by_user: bool) -> Branch:
-    relation, size = question[0], question[1]
+    relation, *sizes = question
+    size = sizes[0]
     message = (
         f"What the model computes depends on whether `{size} {relation} 0`, so the example's "
         "answer would be baked in. Write one way for all sizes (a slice stops at the end by "

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 from burngen.backend import Array
 from burngen.backend.context import context
 from burngen.backend.formulas import is_traced
-from burngen.backend.lengths import Length, any_equal
+from burngen.backend.lengths import Length, meet, stretches
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_symbolic
@@ -104,17 +104,14 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` stretches to exactly `target`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
     if context.recording is not None:
-        fits = (any_equal((size, wanted), (size, 1)) for size, wanted in pairs)
-        return len(shape) <= len(target) and all(fits)
+        return len(shape) <= len(target) and all(itertools.starmap(stretches, pairs))
     return len(shape) <= len(target) and all(size in (wanted, 1) for size, wanted in pairs)
 
 
 def broadcast_together(*shapes: Shape) -> bool:
     """Whether the shapes broadcast to a common one."""
-    for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        if not all(any_equal((a, b), (a, 1), (b, 1)) for a, b in itertools.combinations(column, 2)):
-            return False
-    return True
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return all(meet(a, b) for column in columns for a, b in itertools.combinations(column, 2))
 
 
 def check_present(name: str, *arrays: Array) -> None:

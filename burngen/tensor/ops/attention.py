@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, backend_of
+from burngen.backend.context import context
 from burngen.backend.kernels import attention_of, sequences
 from burngen.backend.kernels.attention import (
     LOWEST,
@@ -93,7 +94,7 @@ def _attend_heads_composed(
     scaled = wide * (1 / root if scale is None else scale)
     scores = ungrouped(grouped(scaled, key) @ key.mT, query)
     if bias is not None:
-        scores = (scores + bias.astype(scores.dtype)).clip(min=LOWEST)
+        scores = where(bias == -math.inf, LOWEST, scores + bias.astype(scores.dtype))
     if mask is not None:
         scores = where(mask, max(min_float, float(np.finfo(scores.dtype).min)), scores)
     if length is not None or (causal and not equal(queries, 1)):
@@ -105,8 +106,28 @@ def _attend_heads_composed(
     if quiet:
         exps = (scores - scores.max(-1, keepdims=True)).exp()
     weights = exps / (exps.sum(-1, keepdims=True) + 1) if quiet else scores.softmax()
-    out: Tensor = ungrouped(grouped(dropped(weights, kept, dropout), key) @ value, query)
+    weights = grouped(dropped(weights, kept, dropout), key)
+    if context.recording is None or (mask is None and bias is None):
+        mixed = weights @ value
+    elif bias is None and _is_by_key(mask) and (not causal or equal(queries, 1)):
+        mixed = weights @ where((weights == 0).all(2).unsqueeze(-1), 0, value)
+    else:
+        mixed = _product_of_seen(weights, value)
+    out: Tensor = ungrouped(mixed, query)
     return out.astype(query.dtype)
+
+
+def _is_by_key(mask: Tensor | None) -> bool:
+    """Whether the mask is the same for all heads and queries, as one for padding is."""
+    return mask is not None and all(equal(size, 1) for size in mask.shape[-3:-1])
+
+
+def _product_of_seen(weights: Tensor, value: Tensor) -> Tensor:
+    """`weights @ value`, in which an inf or a nan reaches only the rows that give it a weight."""
+    is_finite = value.isfinite()
+    is_reached = weights @ (~is_finite).any(3, keepdims=True).astype(weights.dtype) > 0
+    others = where(is_finite, 0, value).sum(2, keepdims=True)
+    return weights @ where(is_finite, value, 0) + where(is_reached, others, 0)
 
 
 @op(name="attention", refusal=NO_CACHE, raw_rule=True)

@@ -7,9 +7,9 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
-from burngen.backend.lengths import broadcast, is_dynamic
+from burngen.backend.lengths import broadcast, is_dynamic, meet
 from burngen.errors import ArgumentError, ShapeError
-from burngen.tensor.checks import broadcast_together, is_known
+from burngen.tensor.checks import is_known
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.operands import Operand, promoted
 from burngen.tensor.operation import convert_dtype
@@ -114,9 +114,9 @@ def _sizes(subscripts: str, terms: Sequence[_Term]) -> dict[str, int]:
         for label, size in zip(labels, x.shape, strict=True):
             if _is_one(sizes.get(label, 1)):
                 sizes[label] = size
-            elif is_dynamic(size, sizes[label]) and broadcast_together((size,), (sizes[label],)):
+            elif is_dynamic(size, sizes[label]) and meet(size, sizes[label]):
                 (sizes[label],) = broadcast((size,), (sizes[label],))
-            elif not _is_one(size) and size != sizes[label]:
+            elif is_dynamic(size, sizes[label]) or not (_is_one(size) or size == sizes[label]):
                 raise ShapeError(
                     f"einsum: in {subscripts!r}, `{label if label.isalpha() else '...'}` has size "
                     f"{sizes[label]} in one operand and {size} in another."

@@ -9,7 +9,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import StandIn
-from burngen.backend.lengths import any_equal, at_least
+from burngen.backend.lengths import at_least, meet
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_jax_array, is_symbolic
@@ -238,7 +238,7 @@ def gather(x: Tensor, axis: int, indices: Operand) -> Tensor:
         raise IndexingError("gather: expected integers, got bool.")
     sizes = enumerate(zip(shape, index.shape, strict=False))
     if index.ndim != len(shape) or any(
-        a is not b and not any_equal((a, b), (a, 1), (b, 1)) for at, (a, b) in sizes if at != axis
+        a is not b and not meet(a, b) for at, (a, b) in sizes if at != axis
     ):
         raise ShapeError(
             f"gather: expected indices shaped like {shape} except along axis {axis}, "
