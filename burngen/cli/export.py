@@ -18,6 +18,7 @@ import numpy as np
 from burngen import export
 from burngen.cli.paths import user_path
 from burngen.cli.text import show
+from burngen.configs.fields import is_config_class
 from burngen.core import tree
 from burngen.core.lazy import pending
 from burngen.core.schema import is_module
@@ -27,7 +28,10 @@ from burngen.tensor import Tensor
 from burngen.tensor.dtypes import as_dtype, is_float
 
 _INPUT = re.compile(r"\s*(\w+)\s*=\s*(\w+)\s*\[(.*)\]\s*")
-_AXIS = re.compile(r"\s*(?:(\d+)|([^\W\d]\w*)(?:\s*=\s*(\d+))?)\s*", re.ASCII)
+_LABEL = r"[^\W\d]\w*"
+_AXIS = re.compile(
+    rf"\s*(?:(\d+)|({_LABEL}(?:\s*\+\s*{_LABEL})+)|({_LABEL})(?:\s*=\s*(\d+))?)\s*", re.ASCII
+)
 _EXAMPLE_SIZE = 2
 _MOST_ELEMENTS = 1 << 28
 
@@ -40,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "factory",
         metavar="MODULE:FACTORY",
-        help="a module's name or file, and a class or function in it that takes no arguments",
+        help="a module's name or file, and a class or function in it that takes no arguments. "
+        "It gives the model, or a config with `init`",
     )
     parser.add_argument(
         "-o", "--output", required=True, metavar="PATH", help="an .onnx file, or a crate's folder"
@@ -51,10 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=DTYPE[SHAPE]",
         help="a parameter of forward, once for each. An axis is a fixed size, or a label for one "
-        f"that may vary: `length` is tried at size {_EXAMPLE_SIZE}, and `length=16` at 16",
+        f"that may vary: `length` is tried at size {_EXAMPLE_SIZE}, and `length=16` at 16. "
+        "It may also be a sum of labels, as in `past + length`",
     )
     parser.add_argument("--weights", metavar="FILE", help="load this file into the model first")
-    parser.add_argument("--method", default="forward", help="the method to export")
+    parser.add_argument(
+        "--method",
+        action="append",
+        help="the method to export, if not forward. A crate may have several",
+    )
     parser.add_argument(
         "--opset",
         type=int,
@@ -74,13 +84,19 @@ def run(args: argparse.Namespace) -> int:
         raise ArgumentError("ONNX needs the model's inputs, as in --input 'x=float32[batch, 784]'.")
     if suffix != ".onnx" and args.opset is not None:
         raise ArgumentError("--opset is for ONNX. Leave it out, or name an .onnx file with -o.")
-    model = _model(args.factory)
+    first, *others = args.method or ["forward"]
+    if suffix == ".onnx" and others:
+        raise ArgumentError("An ONNX file holds one method. Export each to a file of its own.")
+    model, config = _model(args.factory)
     if args.weights is not None:
         model = model.load_file(args.weights)
     untrained = [path for path, leaf in tree.leaves(model) if pending(tree.tensor_of(leaf))]
-    to_onnx = functools.partial(export.to_onnx, opset=args.opset)
-    write = to_onnx if suffix == ".onnx" else export.to_burn
-    path = write(model, args.output, inputs or None, dynamic=dynamic or None, method=args.method)
+    if suffix == ".onnx":
+        write = functools.partial(export.to_onnx, method=first, opset=args.opset)
+    else:
+        method = args.method if others else first
+        write = functools.partial(export.to_burn, method=method, config=config)
+    path = write(model, args.output, inputs or None, dynamic=dynamic or None)
     if untrained:
         print(
             f"warning: {len(untrained)} of the model's tensors, such as {plain(untrained[0])}, "
@@ -105,12 +121,18 @@ def _examples(texts: list[str]) -> tuple[dict[str, Tensor], dict[str, dict[int, 
         if match[1] in parsed:
             raise ArgumentError(f"--input {match[1]} is given twice.")
         parsed[match[1]] = match[2], axes
-    sizes = {label: size for _, axes in parsed.values() for _, label, size in axes if size}
+    sizes = {label: int(size) for _, axes in parsed.values() for *_, label, size in axes if size}
+
+    def size_of(labels: str) -> int:
+        return sum(sizes.get(label.strip(), _EXAMPLE_SIZE) for label in labels.split("+"))
+
     inputs, dynamic = {}, {}
     for name, (dtype, axes) in parsed.items():
-        shape = [int(fixed or own or sizes.get(label, _EXAMPLE_SIZE)) for fixed, label, own in axes]
+        shape = [int(fixed or own or size_of(total or label)) for fixed, total, label, own in axes]
         inputs[name] = _values(name, dtype, shape)
-        dynamic[name] = {at: label for at, (_, label, _) in enumerate(axes) if label}
+        dynamic[name] = {
+            at: total or label for at, (fixed, total, label, _) in enumerate(axes) if not fixed
+        }
     return inputs, dynamic
 
 
@@ -125,7 +147,8 @@ def _values(name: str, dtype: str, shape: list[int]) -> Tensor:
     return Tensor(sum(np.indices(shape, sparse=True)) % 2, dtype, "numpy")
 
 
-def _model(text: str) -> Any:
+def _model(text: str) -> tuple[Any, Any]:
+    """The model, and its config if the factory gave that."""
     where, _, name = text.rpartition(":")
     if not where or not name:
         raise ArgumentError(f"{plain(text)}: expected MODULE:FACTORY, as in models.py:Net.")
@@ -157,6 +180,8 @@ def _model(text: str) -> Any:
                 "returns the model, and name that."
             ) from None
         found = found()
+    config = found if is_config_class(type(found)) and hasattr(found, "init") else None
+    found = found if config is None else config.init()
     if not is_module(found):
         raise ArgumentError(f"{plain(text)} gives {type(found).__name__}, not a module.")
-    return found
+    return found, config

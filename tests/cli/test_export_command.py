@@ -30,6 +30,20 @@ def build():
 
 
 number = 3
+
+
+@bg.config
+class NetConfig(bg.Config):
+    width: int = 3
+
+    def init(self):
+        return Net(nn.Embedding(5, self.width))
+
+
+@bg.module
+class Joined(bg.Module):
+    def forward(self, old, new, mask):
+        return bg.concat([old, new], 0) * mask
 """
 INPUTS = ["--input", "tokens=int64[batch, length=7]", "--input", "padding=bool[batch,length]"]
 
@@ -84,6 +98,8 @@ def test_the_operator_set_can_be_chosen(option, opset):
         (["my_models:build", *INPUTS, "-o", "crate", "--opset", "18"], "--opset is for ONNX"),
         (["my_models:build", *INPUTS, "-o", "net.pb"], "an .onnx file, or a folder"),
         (["my_models:build", *INPUTS, "-o", "my_models.py"], "an .onnx file, or a folder"),
+        (["my_models:build", *INPUTS, "--method", "a", "--method", "b"], "holds one method"),
+        (["my_models:build", "--input", "tokens=int32[a+b=3]"], "expected NAME=DTYPE[SHAPE]"),
         (["my_models:build", *INPUTS[:2], "--method", "first"], "my_models.py:13: This needs"),
     ],
 )
@@ -100,3 +116,19 @@ def test_a_folder_gets_a_burn_crate(inputs, tmp_path):
     forward = "pub fn forward(&self, tokens: Tensor<2, Int>, padding: Tensor<2, Bool>) -> Tensor<2>"
     assert "pub words: Embedding," in source
     assert (forward in source) == bool(inputs)
+
+
+def test_a_config_builds_the_model_and_goes_into_the_crate(tmp_path):
+    assert main(["export", "my_models:NetConfig", "-o", "net", *INPUTS]) == 0
+    assert "pub fn init(&self, device: &Device) -> Net" in (tmp_path / "net/src/lib.rs").read_text()
+    config = sys.modules["my_models"].NetConfig
+    assert config.load("net/model.bpk") == config()
+
+
+@pytest.mark.parametrize("past", [0, 3])
+def test_an_axis_may_be_a_sum_of_labels_or_empty(past):
+    inputs = [f"old=float32[past={past}]", "new=float32[new]", "mask=float32[past + new]"]
+    options = [word for text in inputs for word in ("--input", text)]
+    assert main(["export", "my_models:Joined", "-o", "net.onnx", *options]) == 0
+    given = {"old": Tensor([1.0, 2]), "new": Tensor([3.0]), "mask": Tensor([2.0, 0, 5])}
+    assert_matches("net.onnx", sys.modules["my_models"].Joined(), given)

@@ -551,3 +551,26 @@ def load_as_readme_says(model, crate, file):
     """Load one of the crate's files with the line of Python that its README gives."""
     line = re.search(r"```python\nmodel = (.*)\n", (crate / "README.md").read_text("utf-8"))[1]
     return eval(line.replace('"trained.bpk"', repr(str(crate / file))), {"model": model})
+
+
+@bg.module
+class Unalike(bg.Module):
+    """Its modules differ in more numbers than Clippy allows parameters."""
+
+    a: nn.Linear
+    b: nn.Linear
+    c: nn.Linear
+    d: nn.Linear
+    e: nn.Linear
+    f: nn.Linear
+
+    def forward(self, x):
+        return self.f(self.e(self.d(self.c(self.b(self.a(x))))))
+
+
+@case
+def unalike():
+    def chain(*sizes):
+        return Unalike(*map(nn.Linear, sizes, sizes[1:]))
+
+    return sequences(nn.Sequential(chain(4, 5, 3, 7, 2, 9, 6), chain(6, 2, 5, 3, 7, 4, 11)))

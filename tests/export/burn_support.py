@@ -47,7 +47,7 @@ class Batch:
             raise ProgramError("\n".join(map("\n".join, self.problems.values())))
         done = cargo(self.folder, "test", "--lib")
         for name, test, verdict in re.findall(
-            r"^test (\w+)_tests::(\S+) \.\.\. (\w+)", done.stdout, re.M
+            r"^test (\w+)_tests::(\S+) .*\.\.\. (\w+)", done.stdout, re.M
         ):
             if verdict == "ok":
                 self.passed[name].append(test)

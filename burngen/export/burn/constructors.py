@@ -15,7 +15,7 @@ from typing import Any
 from burngen.core import tree
 from burngen.core.param import Param
 from burngen.core.state import RunningState
-from burngen.export.burn import names, signatures, terms
+from burngen.export.burn import inits, names, terms
 from burngen.export.burn.layers import DEVICE, LAYERS, Unfit, named, require
 from burngen.export.burn.parts import Part, Struct, Type, is_frozen
 from burngen.export.burn.structure import Structure, setting
@@ -165,7 +165,7 @@ class _Fit:
         self._owner, self._values = owner, values
         self.arguments: dict[str, list[Expr]] = {}
         """For each possible parameter, what each module passes."""
-        found = [signatures.arguments(part.value) if owner.cls else {} for part in modules]
+        found = [inits.arguments(part.value) if owner.cls else {} for part in modules]
         self._scopes: list[dict[str, Any]] = [{} for _ in modules]
         known = {}
         for key in found[0] if modules[0].parent else ():
@@ -175,7 +175,7 @@ class _Fit:
                 self.arguments[name] = [literal(one[key]).typed(known[key].type) for one in found]
                 for scope, one in zip(self._scopes, found, strict=True):
                     scope[name] = one[key]
-        self._terms = [*known.values(), *signatures.formulas(owner.cls, known)]
+        self._terms = [*known.values(), *inits.formulas(owner.cls, known)]
         self._named = [CONFIG.text, *self.arguments]
 
     @property
@@ -350,7 +350,7 @@ def _config_of(module: Part, structure: Structure) -> Any:
     if module is lineage[0]:
         return structure.config
     own = list(_held(module))
-    annotation = signatures.config_annotation(module.struct.cls)
+    annotation = inits.config_annotation(module.struct.cls)
     if own or annotation is None:
         return next(iter(own), None)
     above = [config for part in reversed(lineage[1:-1]) for config in _held(part)]

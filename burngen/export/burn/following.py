@@ -11,6 +11,7 @@ import copy
 import dataclasses
 import inspect
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from burngen.backend.context import override
 from burngen.base import Module
 from burngen.core import tree
 from burngen.core.lazy import pending
-from burngen.export.burn import signatures, terms
+from burngen.export.burn import inits, terms
 from burngen.export.burn.constructors import Constructor, constructors
 from burngen.export.burn.layers import Unfit, require
 from burngen.export.burn.parts import Struct, is_frozen
@@ -32,7 +33,8 @@ from burngen.export.recording import is_users
 from burngen.tensor import random
 
 _METHOD_TRIALS = 2  # For each field. Each may cost as much as the export itself.
-_FAR = 1024
+_FAR = (16, 256)
+"""Factors for a size. What Python rounds, out of sight, may stay the same for a long way."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,9 @@ def following(
     free = set()
     for keys, values in trials.candidates():
         built = [(value, other) for value in values if (other := trials.built({keys: value}))]
-        found = [other for _, other in built]
-        if len(found) < min(2, len(values)) or not trials.fit(found):
+        near = [other for _, other in built]
+        found = near + trials.far(keys, near)
+        if len(near) < min(2, len(values)) or not trials.fit(found):
             continue
         # Two fields may act together in a way that neither shows alone.
         together = trials.built(changes | {keys: built[0][0]}) if changes else found[0]
@@ -79,7 +82,7 @@ def following(
             continue
         changes |= {keys: built[0][0]} if together else {}
         others += [*found, together] if together else found
-        verdicts = (same for same in map(has_same_methods, found) if same is not None)
+        verdicts = (same for same in map(has_same_methods, near) if same is not None)
         if set(itertools.islice(verdicts, _METHOD_TRIALS)) == {True}:
             free.add(keys)
     if (made := trials.fit(list(dict.fromkeys(others)))) is None:
@@ -109,7 +112,7 @@ def _build(cls: type, config: Any) -> Any:
         warnings.simplefilter("ignore")
         if inspect.ismethod(getattr(config, "init", None)) and type(made := config.init()) is cls:
             return made
-        require(signatures.config_annotation(cls) is not None)
+        require(inits.config_annotation(cls) is not None)
         return cls(config)
 
 
@@ -128,7 +131,6 @@ class _Trials:
         self._places = dict(terms.places(structure.configs, self._config))
         self._numbers = self._numbers_in(self._config)
         self._arithmetic: dict[tuple[type, Term], None] = {}
-        self._rounded: set[Keys] = set()
         self.comparisons: dict[Comparison, None] = {}
         cls = type(structure.root.value)
         traced = {keys: formulas.traced(x, "field", "", keys) for keys, x in self._numbers.items()}
@@ -153,8 +155,6 @@ class _Trials:
                 values = [(x or 0.25) * share for share in (0.53, 0.77, 1.13, 0.31)]
             else:
                 values = [x // 2 or 3, x + 1, 2 * x or 2, *[x + 32] * (x <= 32), x // 4 or 3]
-                # What is rounded may stay the same for a long way.
-                values += [x * (_FAR // x)] if keys in self._rounded and 0 < x < _FAR else []
             yield keys, [value for value in dict.fromkeys(values) if value != x]
 
     def built(self, changes: Mapping[Keys, Any]) -> Structure | None:
@@ -167,6 +167,12 @@ class _Trials:
         except Exception:  # The user's code may fail in any way.
             return None
 
+    def far(self, keys: Keys, near: Sequence[Structure]) -> list[Structure]:
+        """Models for much larger values of an integer, if `near` ones show that they are cheap."""
+        if type(x := self._numbers[keys]) is not int or len(set(map(_cost, near))) != 1:
+            return []
+        return [other for factor in _FAR if (other := self.built({keys: factor * x}))]
+
     def fit(self, others: Sequence[Structure]) -> dict[Struct, Constructor] | None:
         """Constructors that build the model and `others` too, if there are any."""
         try:
@@ -176,10 +182,6 @@ class _Trials:
             return None
 
     def note_number(self, number: Any, maker: FrameType) -> None:
-        formula = formulas.formula_of(number)
-        is_rounded = isinstance(number, float) or (formula and formula.op in ("//", "%"))
-        if is_rounded and is_users(maker):
-            self._rounded |= _reads(number)
         self._suggest(number, lambda term: [term])
 
     def note_int(self, number: Any) -> None:
@@ -190,7 +192,6 @@ class _Trials:
             root = terms.square_root(term)
             return [root, terms.combined("/", terms.constant(1), root)]
 
-        self._rounded |= _reads(number) if is_users(caller) else set()
         self._suggest(number, roots)
 
     def note_test(self, a: Any, relation: str, b: Any, answer: bool, asker: FrameType) -> None:
@@ -254,6 +255,12 @@ def _unchecked(config: Any, fields: Mapping[str, Any]) -> Any:
     if hasattr(other, "__post_init__"):
         other.__post_init__()
     return other
+
+
+def _cost(structure: Structure) -> tuple[int, int]:
+    """How many parts a model has, and how many elements were computed to build it."""
+    tensors = (tree.tensor_of(leaf) for _, leaf in tree.leaves(structure.root.value))
+    return len(structure.parts), sum(math.prod(x.shape) for x in tensors if not pending(x))
 
 
 def _tables(structure: Structure) -> Any:

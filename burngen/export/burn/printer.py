@@ -225,6 +225,10 @@ class Printer:
             joined = stays and at == 0 and "\n" not in text
             start = column + len(text) if joined else inner
             piece = self.code(link, indent if joined else inner, start, after)
+            if joined and "\n" in piece and (column > indent or len(text) > 4):
+                # A lone call that would be broken up goes on a line of its own, if it fits there.
+                below = self.code(link, inner, inner, after)
+                joined, piece = (True, piece) if "\n" in below else (False, below)
             text += piece if joined else f"\n{' ' * inner}{piece}"
         return text
 
