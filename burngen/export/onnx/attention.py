@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from burngen.backend.sizes import Dim, Size, at_least
+from burngen.backend.sizes import Dim, Size, maximum
 from burngen.export.graph import Value
 from burngen.export.onnx.builder import INT64
+from burngen.export.onnx.empties import cut, filled
 from burngen.export.onnx.operation import Operation
 from burngen.tensor.dtypes import FLOAT32
 
@@ -39,57 +40,79 @@ def attend_heads(
     if isinstance(heads, Size) or isinstance(key.shape[1], Size) or isinstance(width, Size):
         return None
     scale = 1 / math.sqrt(width) if scale is None else scale
-    # The operator takes the scale's square root, and onnxruntime's fails on an empty tensor.
-    fits = o.builder.opset >= 23 and scale > 0
-    fits = fits and all(size == keys or at_least(size, 1) for size in (*query.shape, *value.shape))
+    fits = o.builder.opset >= 23 and scale > 0  # The operator takes its square root.
     plain = mask is None and bias is None
     if o.dtype != FLOAT32 and not (fits and plain):
         return None
     if fits and plain and (not causal or queries == keys):
         return _operator(o, parts, is_causal=int(causal), scale=float(scale))
-    added = None if bias is None else o("Max", bias, _MASKED)
-    if mask is not None:
-        added = o("Where", o.builder.value(mask), _MASKED, added or 0)
-    if causal and queries != 1:  # The last query lines up with the last key.
-        later = o("Expand", -math.inf, o.builder.shape([queries, keys]))
-        later = o("Trilu", later, o.builder.operand(keys - queries + 1, INT64))
-        added = o("Add", added, later) if added else later
+    added = _added(o, bias, mask, causal, queries, keys)
+    # The least shape that has all of the mask's elements, and a row for each query.
+    leading = [(1, 1, 1, 1, *x.shape)[-4:-2] for x in (bias, mask) if x is not None]
+    spans = [
+        n if any(each[at] != 1 for each in leading) else 1 for at, n in enumerate(query.shape[:2])
+    ]
+    shape = (*spans, queries, keys)
     if not fits:
-        return _products(o, query, key, value, added, scale)
-    masks = [o("Expand", added, o.builder.shape([1, 1, queries, keys]))] if added else []
+        return _products(o, parts, added, shape, scale)
+    masks = [filled(o.builder, o("Expand", added, o.builder.shape(shape)), shape)] if added else []
     return _operator(o, parts, *masks, scale=float(scale))
 
 
+def _added(
+    o: Operation, bias: Value | None, mask: Value | None, causal: bool, queries: Dim, keys: Dim
+) -> str | None:
+    """What the scores get, as one tensor that layers with the same mask share."""
+    added = None if bias is None else o("Max", bias, _MASKED)
+    if mask is not None:
+        added = o("Where", o.builder.value(mask), _MASKED, added or 0)
+    if not causal or queries == 1:
+        return added
+    later = o("Expand", -math.inf, o.builder.shape([queries, keys]))
+    # The last query lines up with the last key.
+    later = o("Trilu", later, o.builder.operand(keys - queries + 1, INT64))
+    return o("Add", added, later) if added else later
+
+
 def _products(
-    o: Operation, query: Value, key: Value, value: Value, added: str | None, scale: float
+    o: Operation, parts: Sequence[Value], added: str | None, shape: Sequence[Dim], scale: float
 ) -> str:
     """Queries that share a key head become one longer head, so that no key is copied."""
-    (batch, heads, queries, _), (_, shared, keys, _) = query.shape, key.shape
+    (query, key, value), builder = parts, o.builder
+    group = query.shape[1] // key.shape[1]
 
-    def with_heads(x: Value | str, count: Dim, last: Dim) -> str:
-        shape = [batch, count, heads // count * queries, last]
-        return o.operand(x) if heads == shared else o.builder.reshape(o.operand(x), shape)
+    def grouped(x: str, batch: Dim, heads: Dim, queries: Dim, last: Dim) -> str:
+        return builder.reshape(x, (batch, heads // group, group * queries, last))
 
-    turned = o("Transpose", key, perm=(0, 1, 3, 2))
-    scores = o("MatMul", with_heads(query, shared, query.shape[3]), turned)
+    rows = o.operand(query)
+    if group != 1:
+        rows = grouped(rows, *query.shape)
+    if group != 1 and added:
+        shape = shape[0], maximum(shape[1], group), *shape[2:]
+        added = grouped(o("Expand", added, builder.shape(shape)), *shape)
+    scores = o("MatMul", rows, o("Transpose", key, perm=(0, 1, 3, 2)))
     scores = scores if scale == 1 else o("Mul", scores, scale)
-    if added:
-        scores = with_heads(o("Add", with_heads(scores, heads, keys), added), shared, keys)
-    return with_heads(o("MatMul", o("Softmax", scores, axis=-1), value), heads, value.shape[3])
+    out = o("MatMul", o("Softmax", o("Add", scores, added) if added else scores, axis=-1), value)
+    return out if group == 1 else builder.reshape(out, o.result.shape)
 
 
 def _operator(o: Operation, parts: Sequence[Value], *mask: str, **settings: float) -> str:
     """Where the heads were only just moved to the front, let the operator split them itself."""
     swap, (heads, shared) = (0, 2, 1, 3), (part.shape[1] for part in parts[:2])
     assert isinstance(heads, int) and isinstance(shared, int)
-    if heads != shared:
-        # onnxruntime 1.23 pairs shared heads with the wrong queries, so each query gets its own.
-        owners = o.constant(np.arange(shared).repeat(heads // shared))
-        repeated = (o("Gather", part, owners, axis=1) for part in parts[1:])
-        return o("Attention", parts[0], *repeated, *mask, **settings)
-    unmoved = [o.builder.input_of(o.operand(part), "Transpose", perm=swap) for part in parts]
-    if None in unmoved:
-        return o("Attention", *parts, *mask, **settings)
-    merged = (o("Reshape", each, o.constant([0, 0, -1])) for each in unmoved)
+    unmoved = [o.builder.input_of(o.operand(part), "Transpose", perm=swap) or "" for part in parts]
+    if heads != shared or not all(unmoved):
+        query, *others = map(o.filled, parts)
+        if heads != shared:
+            # onnxruntime 1.23 pairs shared heads with the wrong queries, so each gets its own.
+            owners = o.constant(np.arange(shared).repeat(heads // shared))
+            others = [o("Gather", part, owners, axis=1) for part in others]
+        return o.cut(o("Attention", query, *others, *mask, **settings))
+    merged = []
+    for name, (batch, _, length, width) in zip(unmoved, (x.shape for x in parts), strict=True):
+        shape = batch, length, heads * width
+        merged.append(filled(o.builder, o.builder.reshape(name, shape, shape[:2]), shape))
     out = o("Attention", *merged, *mask, q_num_heads=heads, kv_num_heads=heads, **settings)
-    return o("Transpose", o("Reshape", out, o.constant([0, 0, heads, -1])), perm=swap)
+    batch, _, queries, width = o.result.shape
+    out = o("Reshape", out, o.constant([0, 0, heads, -1]))
+    return o("Transpose", cut(o.builder, out, (batch, queries, heads, width)), perm=swap)

@@ -12,7 +12,7 @@ from onnx import NodeProto, helper
 
 from burngen.backend.sizes import Dim, Factor, Size, at_least
 from burngen.containers import join
-from burngen.export.graph import Constant, Graph, Node, Value, Weight
+from burngen.export.graph import Constant, Graph, Node, Value, Weight, is_label
 from burngen.tensor.dtypes import DType
 
 Array = np.ndarray[Any, Any]
@@ -50,11 +50,14 @@ class Builder:
         """The path of the module that is being lowered."""
         self._taken = dict.fromkeys([*graph.inputs, *graph.outputs], 0)
         self._known: dict[Any, str] = {}
-        self._axes = {
-            str(size): (name, axis)
-            for name, value in reversed(graph.inputs.items())
-            for axis, size in enumerate(value.shape)
-        }
+        self.divisors: dict[Size, str] = {}
+        """The sizes that something is divided by, and that may be 0."""
+        self.labels: dict[str, str] = {}
+        """The size of each label, from the first axis that has it."""
+        for name, value in graph.inputs.items():
+            for axis, size in enumerate(value.shape):
+                if is_label(size) and str(size) not in self.labels:
+                    self.labels[str(size)] = self.op("Shape", name, start=axis, end=axis + 1)
 
     @contextlib.contextmanager
     def at(self, path: str) -> Iterator[None]:
@@ -153,22 +156,29 @@ class Builder:
             parts = [self._factor(factor) for factor in factors]
             if count != 1 or not factors:
                 parts.append(self.size(count))
-            terms.append(self._fold("Mul", parts))
-        return self._fold("Add", terms)
+            terms.append(self.fold("Mul", parts))
+        return self.fold("Add", terms)
 
-    def _fold(self, kind: str, names: list[str]) -> str:
+    def fold(self, kind: str, names: list[str]) -> str:
         return functools.reduce(functools.partial(self.op, kind), names)
 
     def _factor(self, factor: Factor) -> str:
         if isinstance(factor, str):
-            name, axis = self._axes[factor]
-            return self.op("Shape", name, start=axis, end=axis + 1)
+            return self.labels[factor]
         a, b = self.size(factor.a), self.size(factor.b)
         if factor.function != "//":
             return self.op(factor.function.title(), a, b)
+        if not (isinstance(factor.b, int) or at_least(factor.b, 1)):
+            self.divisors[factor.b] = b
+            b = self.divisor(b, INT64)
         # onnxruntime rewrites Div(1, b) * c as Div(c, b), which is wrong for integers.
         exact = factor.a != 1 and at_least(factor.a, 0) and at_least(factor.b, 0)
         return self.op("Div", a, b) if exact else self.floor_divide(a, b)
+
+    def divisor(self, b: str, dtype: DType) -> str:
+        """`b` with 1 for 0. A guard reports a 0, but a division could end the process first."""
+        is_zero = self.op("Equal", b, self.constant(0, dtype))
+        return self.op("Where", is_zero, self.constant(1, dtype), b)
 
     def floor_divide(self, a: str, b: str) -> str:
         """For integers, which Div rounds towards zero."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from burngen.backend.sizes import Dim, at_least
-from burngen.export.graph import COMPARISONS, INVERSES, REDUCTIONS, Node, Value, values_in
+from burngen.backend.sizes import Dim, at_least, minimum
+from burngen.export.graph import COMPARISONS, INVERSES, Node, Value, values_in
 from burngen.export.onnx import integers
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.export.onnx.operation import MOVES, RANKINGS, Lowering, Operation
@@ -125,10 +125,14 @@ def _log1p(o: Operation, x: Value) -> str:
     return o("Where", o("Equal", total, 1), x, o("Where", o("Less", x, 1), near, o("Log", total)))
 
 
+def _divisor(o: Operation, b: Any) -> str:
+    return o.operand(b) if isinstance(b, int) else o.builder.divisor(o.operand(b), o.dtype)
+
+
 @_lowers
 def _remainder(o: Operation, a: Any, b: Any) -> str:
     if not is_float(o.dtype):
-        return o("Mod", a, b)
+        return o("Mod", a, _divisor(o, b))
     rest = o("Mod", a, b, fmod=1)  # It has the sign of a, and Python's has that of b.
     opposed = o("Less", o("Mul", o("Sign", rest), o("Sign", b)), 0)
     return o("Where", opposed, o("Add", rest, b), rest)
@@ -137,7 +141,7 @@ def _remainder(o: Operation, a: Any, b: Any) -> str:
 @_lowers
 def _floor_divide(o: Operation, a: Any, b: Any) -> str:
     if not is_float(o.dtype):
-        return o.builder.floor_divide(o.operand(a), o.operand(b))
+        return o.builder.floor_divide(o.operand(a), _divisor(o, b))
     whole = o("Round", o("Div", o("Sub", a, _remainder(o, a, b)), b))
     return o("Where", o("Equal", b, 0), o("Div", a, b), whole)
 
@@ -167,16 +171,23 @@ def _normalized(kind: str, for_no_choice: float) -> Lowering:
     return lowering
 
 
-for _name in REDUCTIONS:
-    LOWERINGS[_name] = _reduction(f"Reduce{_name.title()}")
+LOWERINGS |= {name: _reduction(f"Reduce{name.title()}") for name in ("sum", "prod", "max", "min")}
 LOWERINGS |= {"argmax": _position("ArgMax"), "argmin": _position("ArgMin")}
 LOWERINGS["softmax"] = _normalized("Softmax", 0)
 LOWERINGS["log_softmax"] = _normalized("LogSoftmax", -math.inf)
 
 
+@_lowers
+def _mean(o: Operation, x: Value, axes: Sequence[int], keepdims: bool) -> str:
+    """onnxruntime's mean of no elements is 0, which a division by 0 makes NumPy's nan."""
+    mean = o("ReduceMean", x, o.constant(axes), keepdims=int(keepdims))
+    divisor = minimum(math.prod(x.shape[axis] for axis in axes), 1)
+    return mean if divisor == 1 else o("Div", mean, divisor)
+
+
 def top(o: Operation, x: Value, k: Dim, axis: int, largest: bool = True) -> list[str]:
-    inputs = o.operand(x), o.builder.size(k)
-    return o.builder.several("TopK", 2, *inputs, axis=axis, largest=int(largest))
+    inputs = o.filled(x), o.builder.size(k)
+    return list(map(o.cut, o.builder.several("TopK", 2, *inputs, axis=axis, largest=int(largest))))
 
 
 @_lowers
@@ -285,15 +296,15 @@ def _recurrence(
     linear, zeros = o.builder.makers[projected].args, o.constant([0] * len(order) * width, o.dtype)
     biases = gates(linear["bias"] or zeros, 0), gates(bias or zeros, 0)
     weights = gates(linear["weight"], 1), gates(weight, 1)
-    return o.operand(linear["x"]), *weights, o("Concat", *biases, axis=1), ""
+    return o.filled(linear["x"]), *weights, o("Concat", *biases, axis=1), ""
 
 
 @_lowers
 def _lstm(o: Operation, projected: Value, weight: Value, cell: Value, hidden: Value) -> str:
     inputs = _recurrence(o, projected, o.operand(weight), "", (0, 2, 1, 3))
-    state = (o("Unsqueeze", each, o.constant([0])) for each in (hidden, cell))
+    state = (o("Unsqueeze", o.filled(each), o.constant([0])) for each in (hidden, cell))
     steps, _, last = o.builder.several("LSTM", 3, *inputs, *state, hidden_size=weight.shape[0])
-    return o("Concat", o("Squeeze", steps, o.constant([1])), last, axis=0)
+    return o.cut(o("Concat", o("Squeeze", steps, o.constant([1])), last, axis=0))
 
 
 @_lowers
@@ -308,9 +319,9 @@ def _gru(
 ) -> str:
     biases = "" if bias is None else o("Pad", bias, o.builder.shape([gate_weight.shape[1], 0]))
     inputs = _recurrence(o, projected, o("Concat", gate_weight, weight, axis=1), biases, (1, 0, 2))
-    state = o("Unsqueeze", hidden, o.constant([0]))
+    state = o("Unsqueeze", o.filled(hidden), o.constant([0]))
     steps = o("GRU", *inputs, state, hidden_size=weight.shape[0], linear_before_reset=int(after))
-    return o("Squeeze", steps, o.constant([1]))
+    return o.cut(o("Squeeze", steps, o.constant([1])))
 
 
 @_lowers
@@ -321,6 +332,6 @@ def _rnn(
     if clip is not None and not relu:  # The operator clips before the activation, and Burn after.
         clip = math.atanh(clip) if clip < 1 else None
     settings = {"activations": ["Relu" if relu else "Tanh"], "clip": clip}
-    state = o("Unsqueeze", hidden, o.constant([0]))
+    state = o("Unsqueeze", o.filled(hidden), o.constant([0]))
     steps = o("RNN", *inputs, state, hidden_size=weight.shape[0], **settings)
-    return o("Squeeze", steps, o.constant([1]))
+    return o.cut(o("Squeeze", steps, o.constant([1])))

@@ -11,6 +11,7 @@ from burngen.export.graph import Node, Value, values_in
 from burngen.export.onnx.attention import attend_heads
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.export.onnx.core import per_channel, sides, top
+from burngen.export.onnx.empties import filled_shape
 from burngen.export.onnx.operation import Operation
 from burngen.export.resizing import shared_method
 from burngen.tensor.dtypes import FLOAT32, INT32, is_float
@@ -89,8 +90,8 @@ def _interpolate(
     if method is None or x.ndim != 4:
         return None
     placing = "align_corners" if align_corners else "half_pixel"
-    sizes = o.builder.shape(o.result.shape)
-    return o("Resize", x, "", "", sizes, mode=method, coordinate_transformation_mode=placing)
+    inputs = o.filled(x), "", "", o.builder.shape(filled_shape(o.result.shape))
+    return o.cut(o("Resize", *inputs, mode=method, coordinate_transformation_mode=placing))
 
 
 def _or_filled(o: Operation, vector: Value | None, fill: float, size: Dim) -> Value | str:
@@ -127,10 +128,11 @@ def _group_norm(
     o: Operation, x: Value, num_groups: int, gamma: Any, beta: Any, epsilon: float
 ) -> str:
     """Not GroupNormalization: its `mean(x^2) - mean(x)^2` loses a variance beside a large mean."""
-    grouped = o("Reshape", x, o.constant([0, num_groups, -1]))
+    shape = x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups
+    grouped = o.builder.reshape(o.operand(x), shape, x.shape)
     plain = (o.constant([fill] * num_groups, o.dtype) for fill in (1, 0))
     unit = o("InstanceNormalization", grouped, *plain, epsilon=float(epsilon))
-    out = o("Reshape", unit, o.builder.shape(x.shape))
+    out = o.builder.reshape(unit, x.shape, shape)
     for kind, vector in (("Mul", gamma), ("Add", beta)):
         if vector is not None:
             out = o(kind, out, per_channel(o, vector, x.ndim))

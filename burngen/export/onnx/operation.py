@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from burngen.export.graph import COMPARISONS, Node, Value, values_in
+from burngen.export.onnx import empties
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.tensor.dtypes import FLOAT32, INT32
 
@@ -34,6 +35,12 @@ class Operation:
     def __call__(self, kind: str, /, *operands: Any, **attributes: Any) -> str:
         """A node whose operands are names, or values and numbers to bring to `dtype`."""
         return self.op(kind, *map(self.operand, operands), **attributes)
+
+    def filled(self, x: Value) -> str:
+        return empties.filled(self.builder, self.operand(x), x.shape)
+
+    def cut(self, name: str) -> str:
+        return empties.cut(self.builder, name, self.result.shape)
 
     def operand(self, x: Any) -> str:
         return x if isinstance(x, str) else self.builder.operand(x, self.dtype)
