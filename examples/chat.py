@@ -2,18 +2,24 @@
 
 pip install huggingface_hub 'tokenizers<1'
 python examples/chat.py "What is the capital of France?"    # or no question, for a conversation
+
+With --onnx, the model is exported and runs in onnxruntime: pip install 'burngen[onnx]'.
 """
 
 import argparse
+import functools
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import burngen as bg
-from burngen import Module, Param, Tensor, module, nn
+from burngen import Module, Param, Tensor, export, module, nn
 from burngen.nn import functional as F
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -21,6 +27,7 @@ VOCABULARY, CONTEXT, WIDTH, INNER, LAYERS = 49152, 8192, 576, 1536, 30
 HEADS, KV_HEADS, HEAD = 9, 3, 64
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 END_OF_TURN = 2
+QUANTIZERS = {8: bg.Quantizer(), 4: bg.Quantizer(bits=4, block=32)}
 Cache = nn.AttentionCache | None
 
 
@@ -134,21 +141,57 @@ def generate(model: Llama, prompt: Sequence[int], count: int) -> Iterator[int]:
         yield int(tokens)
 
 
+def export_step(model: Llama, path: Path) -> Path:
+    """Write `next_logits` as one ONNX graph, which reads the prompt and each later token."""
+    cache = [nn.AttentionCache(1, KV_HEADS, CONTEXT, HEAD) for _ in model.layers]
+    inputs = {"tokens": Tensor([[1, 2, 3]]), "cache": cache}
+    dynamic = {"tokens": {0: "batch", 1: "length"}}
+    return export.to_onnx(model, path, inputs, dynamic=dynamic, method="next_logits")
+
+
+class Exported:
+    """The model in onnxruntime. Each step takes the keys and values that the last one gave."""
+
+    def __init__(self, model: Llama) -> None:
+        import onnxruntime
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = export_step(model, Path(folder, "chat.onnx"))
+            self.session = onnxruntime.InferenceSession(path)
+        self.cached = [each.name for each in self.session.get_inputs() if each.name != "tokens"]
+
+    def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
+        outputs = ["output", *(f"present.{name}" for name in self.cached)]
+        past = [np.zeros((1, KV_HEADS, 0, HEAD), np.float32)] * len(self.cached)
+        for _ in range(count):
+            inputs = dict(zip(self.cached, past, strict=True), tokens=np.array([prompt], np.int32))
+            logits, *past = self.session.run(outputs, inputs)
+            if (token := int(logits.argmax())) == END_OF_TURN:
+                return
+            yield token
+            prompt = [token]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Chat with SmolLM2.")
     parser.add_argument("question", nargs="?", help="left out, each line of the input is one")
     parser.add_argument("--tokens", type=int, default=200, help="the most for one answer")
     parser.add_argument("--backend", choices=["numpy", "jax"], default="numpy")
+    parser.add_argument("--onnx", action="store_true", help="export, and run in onnxruntime")
+    parser.add_argument("--bits", type=int, choices=[8, 4], help="quantize the weights")
     args = parser.parse_args()
     bg.set_backend(args.backend)
     model, tokenizer, turns = load(), load_tokenizer(), []
+    if args.bits:
+        model = model.quantize_weights(QUANTIZERS[args.bits])
+    reply = Exported(model).generate if args.onnx else functools.partial(generate, model)
     for question in [args.question] if args.question else sys.stdin:
         turns.append(question.strip())
         prompt, answer = tokenizer.encode(as_prompt(turns)).ids, ""
         if len(prompt) + args.tokens > CONTEXT:
             raise SystemExit(f"{len(prompt)} + {args.tokens} tokens do not fit in {CONTEXT}.")
         stream = DecodeStream(skip_special_tokens=True)
-        for token in generate(model, prompt, args.tokens):
+        for token in reply(prompt, args.tokens):
             answer += (piece := stream.step(tokenizer, token) or "")
             print(piece, end="", flush=True)
         print()

@@ -4,7 +4,9 @@ import pytest
 
 import burngen as bg
 from burngen import Tensor, export
+from tests.export.decoders import translator
 from tests.export.onnx_support import assert_matches, operators
+from tests.pretrained import references
 
 pytestmark = pytest.mark.pretrained
 SEQUENCE = {0: "batch", 1: "length"}
@@ -68,3 +70,21 @@ def test_resnet(example, path):
     )
     export.to_onnx(model, path, examples[0], dynamic={"x": {0: "batch", 2: "height", 3: "width"}})
     assert_matches(path, model.valid(), *examples[1:])
+
+
+def test_chat_decodes_transformers_tokens_with_its_cache(example, path):
+    chat, expected = example("chat"), references.stored("chat")
+    tokens = chat.Exported(chat.load()).generate(expected["prompt"], len(expected["greedy"]))
+    assert list(tokens) == expected["greedy"]
+
+
+def test_translate_decodes_transformers_tokens_with_its_cache(example, path):
+    t5, expected = example("translate"), references.stored("translate")
+    translate = translator(t5, t5.load(), path.parent, capacity=300)
+    assert [*translate(expected["prompt"]), t5.END] == expected["greedy"]
+
+
+def test_the_chat_command_answers_through_its_file(run_example):
+    command = "chat", "--onnx", "What is the capital of France?"
+    assert run_example(*command) == "The capital of France is Paris.\n"
+    assert run_example(*command, "--bits", "8").startswith("The capital of France is Paris.")
