@@ -9,6 +9,7 @@ WORKERS ?= 2
 
 BIN := .venv/bin
 PEERS := .envs/peers
+LLAMA := .envs/llama
 INSTALL := -m pip install --quiet --disable-pip-version-check
 # One BLAS thread for each worker, or they fight over the cores.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
@@ -57,7 +58,7 @@ interop: .venv/has-dev ## Exchange files with real Burn, and run exported crates
 pretrained: .venv/has-dev .venv/has-examples ## Test the examples that download weights (needs cargo)
 	$(BIN)/python -m pytest -m pretrained $(ARGS)
 
-bench: $(PEERS)/has-peers ## Measure against PyTorch, Equinox, Flax and autograd
+bench: $(PEERS)/has-peers $(LLAMA)/bin/llama-bench ## Measure against PyTorch, Equinox, Flax and others
 	$(PEERS)/bin/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
@@ -77,10 +78,18 @@ $(PEERS)/bin/pip:
 		$(PYTHON) -m venv $(PEERS); \
 	fi
 
+# Without micromamba, or without a build for this machine, the benchmarks leave llama.cpp out.
+$(LLAMA)/bin/llama-bench:
+	-if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$(LLAMA)" --channel conda-forge \
+			'llama.cpp=*=cpu*'; \
+	fi
+
 # Flax 0.12.12 imports a private name that JAX 0.12.2 has dropped.
 $(PEERS)/has-peers: pyproject.toml | $(PEERS)/bin/pip
 	$(PEERS)/bin/python $(INSTALL) --editable '.[examples,onnx]' 'jax<0.12.2' \
-		autograd equinox flax matplotlib onnxscript safetensors threadpoolctl torch transformers
+		autograd equinox flax gguf matplotlib onnxscript safetensors threadpoolctl torch \
+		transformers
 	@# conda's PyTorch brings a NumPy built on MKL. The benchmarks measure the one that pip gives.
 	$(PEERS)/bin/python $(INSTALL) --force-reinstall --no-deps numpy
 	@touch $@

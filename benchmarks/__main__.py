@@ -22,6 +22,7 @@ SUITES = (
     "pretrained",
     "low_bits",
     "exported",
+    "exported_chat",
 )
 
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -41,20 +42,29 @@ class Result:
 def race(
     contenders: Mapping[str, Callable[[], object]], rounds: int = 15, calls: int = 10
 ) -> dict[str, float]:
-    """Each contender's median seconds per call.
+    """Each contender's median seconds per call. Each turn starts with an untimed call."""
+
+    def turn(work: Callable[[], object]) -> float:
+        work()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        return (time.perf_counter() - start) / calls
+
+    return take_turns({name: partial(turn, work) for name, work in contenders.items()}, rounds)
+
+
+def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The median of the seconds that each contender reports.
 
     The contenders take turns, so that drift in the machine's speed hits them alike. Each turn
-    starts with a pause and an untimed call, because the last library's threads spin for a while.
+    starts with a pause, because the last library's threads spin for a while.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
-        for name, work in contenders.items():
+        for name, turn in contenders.items():
             time.sleep(0.15)
-            work()
-            start = time.perf_counter()
-            for _ in range(calls):
-                work()
-            times[name].append((time.perf_counter() - start) / calls)
+            times[name].append(turn())
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
