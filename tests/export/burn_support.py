@@ -7,7 +7,8 @@ import shutil
 import subprocess
 from collections import defaultdict
 
-from tests.interop.burn import TARGET, WORKSPACES, ProgramError, need_cargo, write_lock
+from tests.interop.burn import need_cargo
+from tests.interop.cargo import TARGET, WORKSPACES, ProgramError, write_lock
 
 MANIFEST = (WORKSPACES["0.22"] / "Cargo.toml").read_text()
 

@@ -116,13 +116,15 @@ class Tower(bg.Module):
     config: TowerConfig
     first: nn.Linear
     layers: list[nn.Linear]
+    scale: float
 
     def __init__(self, config):
         self.config, self.first = config, nn.Linear(4, config.width)
+        self.scale = config.width**-0.5
         self.layers = [nn.Linear(config.width, config.width) for _ in range(config.depth)]
 
     def forward(self, x):
-        x = self.first(x)
+        x = self.first(x) * self.scale
         for layer in self.layers:
             x = layer(x).tanh()
         return x

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.interop.burn import File, ProgramError
+from tests.interop.burn import File
+from tests.interop.cargo import ProgramError
 from tests.interop.compare import assert_agrees
 from tests.interop.configs import CONFIGS, RUN, DropoutConfig, RunConfig
 from tests.interop.models import Mlp, varied

@@ -12,7 +12,8 @@ from burngen import export
 from tests.export.burn_models import CASES, floats, tokens
 from tests.export.burn_support import MANIFEST, Batch, cargo, unformatted
 from tests.export.config_models import Config, TaggerConfig, TowerConfig
-from tests.interop.burn import need_cargo, write_lock
+from tests.interop.burn import need_cargo
+from tests.interop.cargo import write_lock
 
 pytestmark = pytest.mark.interop
 
@@ -125,6 +126,7 @@ def test_the_judge_has_the_features_of_a_crate(batch):
 def test_a_crate_builds_without_std(features, tmp_path):
     need_cargo()
     crate = export.to_burn(PAIR.init(), tmp_path / "pair", floats(2, 4), config=PAIR)
+    assert "f64::powf" in (crate / "src/lib.rs").read_text()  # `core` lacks it.
     write_lock(crate)
     done = cargo(crate, "check", "--no-default-features", "--features", features)
     assert done.returncode == 0, done.stderr

@@ -21,7 +21,8 @@ from tests.export.burn_support import MANIFEST, Batch, cargo, unformatted
 from tests.export.cases import CASES as LINES
 from tests.export.control_flow import random_case
 from tests.export.programs import random_program, single
-from tests.interop.burn import need_cargo, write_lock
+from tests.interop.burn import need_cargo
+from tests.interop.cargo import write_lock
 from tests.porting.scaffolds import scaffolded
 
 pytestmark = pytest.mark.interop

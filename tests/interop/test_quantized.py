@@ -5,7 +5,8 @@ import pytest
 
 import burngen as bg
 from burngen.record import load_tensors
-from tests.interop.burn import File, ProgramError
+from tests.interop.burn import File
+from tests.interop.cargo import ProgramError
 from tests.interop.compare import assert_agrees
 from tests.interop.models import ConvNet, Later, Mlp, Recurrent, Transformer, Wide, varied
 from tests.interop.samples import blocks, scheme_of

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import inspect
 import itertools
 import math
 import warnings
@@ -110,8 +109,9 @@ def _build(cls: type, config: Any) -> Any:
     """A model of `cls` for `config`. Its weights are not made, and it takes no random draws."""
     with use_backend("numpy"), random.private_stream(0, 0), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if inspect.ismethod(getattr(config, "init", None)) and type(made := config.init()) is cls:
-            return made
+        with contextlib.suppress(AttributeError, TypeError):  # `init` may be absent, or take more.
+            if type(made := config.init()) is cls:
+                return made
         require(inits.config_annotation(cls) is not None)
         return cls(config)
 
