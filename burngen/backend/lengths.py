@@ -39,6 +39,8 @@ def _arithmetic(op: str, reflected: bool = False) -> Any:
         if (other := self._operand(other)) is NotImplemented:
             return other
         a, b = (other, self.size) if reflected else (self.size, other)
+        if op in ("//", "%") and isinstance(b, Size) and _is_zero(bare(b)):
+            raise ZeroDivisionError(f"integer division by `{b}`, which is 0")
         result = computed(OPERATORS[op](bare(a), bare(b)), op, a, b)
         if context.recording is not None:
             context.recording.note_number(result, sys._getframe(1))

@@ -29,10 +29,9 @@ from burngen.tensor.dtypes import (
     is_float,
     is_half,
     largest,
+    overflow_of,
     overflows,
 )
-
-_FLOAT16_OVERFLOW = 65520  # The first integer that rounds to infinity.
 
 
 def device_or_default(device: DeviceLike | None) -> Device:
@@ -119,7 +118,7 @@ def check_size_fits(size: Any, dtype: DType) -> None:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         fits = (low <= -(2**31) or size >= low) and (high >= 2**31 - 1 or size <= high)
     else:
-        fits = dtype != FLOAT16 or -_FLOAT16_OVERFLOW < size < _FLOAT16_OVERFLOW
+        fits = dtype != FLOAT16 or -int(overflow_of(dtype)) < size < int(overflow_of(dtype))
     if not fits:
         raise misfit(dtype)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable
 from typing import Any, Literal, TypeAlias, cast
 
@@ -101,6 +102,11 @@ def largest(dtype: DType) -> float:
     if dtype == BOOL:
         return 1
     return float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max)
+
+
+def overflow_of(dtype: DType) -> float:
+    """The least magnitude that rounds to infinity in a float of at most 32 bits."""
+    return (largest(dtype) + 2.0 ** math.ceil(math.log2(largest(dtype)))) / 2
 
 
 @functools.cache

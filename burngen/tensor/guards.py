@@ -8,7 +8,7 @@ from burngen.backend import spans
 from burngen.backend.context import context
 from burngen.backend.tracing import require_range
 from burngen.tensor.convert import misfit
-from burngen.tensor.dtypes import INT32, DType, overflows
+from burngen.tensor.dtypes import INT32, DType, overflow_of
 from burngen.tensor.nodes import is_open, same
 from burngen.tensor.tensor import Tensor
 
@@ -35,7 +35,6 @@ def require_whole_part(x: Tensor, dtype: DType) -> None:
     spans.require(x._array, low, high, misfit(dtype))
 
 
-def require_finite(source: Tensor, cast: Tensor) -> None:
-    """`check_finite` for stand-ins."""
-    if overflows(source.dtype, cast.dtype):
-        require_all(cast.isfinite() | ~source.isfinite(), misfit(cast.dtype))
+def require_finite(x: Tensor, dtype: DType) -> None:
+    """`check_finite` for a stand-in. It does not look at the cast, which a runtime may skip."""
+    require_all((abs(x) < overflow_of(dtype)) | ~x.isfinite(), misfit(dtype))

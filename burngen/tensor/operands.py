@@ -80,7 +80,7 @@ def held(x: Tensor, dtype: DType) -> Tensor:
     if overflows(x.dtype, dtype):
         check_finite(x._array, cast._array)
         if isinstance(cast._array, StandIn):
-            require_finite(x, cast)
+            require_finite(x, dtype)
     return cast
 
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from burngen.backend import Array, backend_of
+from burngen.backend.context import context
 from burngen.backend.kernels import pointwise
-from burngen.backend.lengths import equal, is_dynamic
+from burngen.backend.lengths import equal
 from burngen.errors import ShapeError
 from burngen.tensor.checks import one_axis
 from burngen.tensor.nodes import broadcast_shape
@@ -239,7 +240,7 @@ def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`x`, clipped to [`min_val`, `max_val`]. The gradient at both bounds is 0."""
     low = settings.number("hardtanh", "min_val", min_val)
     high = settings.number("hardtanh", "max_val", max_val, least=low)
-    if not is_dynamic(low, high):
+    if context.recording is None:  # `max` would ask an export about a dynamic bound.
         inputs.check_settings_fit(x, max(low, 0), min(high, 0))  # One that nothing reaches is fine.
     return _hardtanh(x, low=low, high=high)
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
+from burngen.backend.context import context
 from burngen.backend.lengths import broadcast, is_dynamic, meet
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.checks import is_known
@@ -37,7 +38,7 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     terms = [_diagonals(x, own) for x, own in zip(tensors, inputs, strict=True)]
     sizes = _sizes(subscripts, terms)
     terms = [_without_stretched(term, sizes) for term in terms]
-    if is_dynamic(*(size for x, _ in terms for size in x.shape)):  # Any may turn out to be 1.
+    if context.recording is not None:  # A dynamic size may turn out to be 1.
         terms = [(stretched(x, tuple(sizes[each] for each in own)), own) for x, own in terms]
 
     def needed_without(pair: Collection[int]) -> set[str]:
@@ -105,7 +106,7 @@ def _diagonals(x: Tensor, labels: list[str]) -> _Term:
 
 
 def _is_one(size: int) -> bool:
-    return is_known(size) and size == 1
+    return (type(size) is int or is_known(size)) and size == 1
 
 
 def _sizes(subscripts: str, terms: Sequence[_Term]) -> dict[str, int]:
@@ -114,9 +115,11 @@ def _sizes(subscripts: str, terms: Sequence[_Term]) -> dict[str, int]:
         for label, size in zip(labels, x.shape, strict=True):
             if _is_one(sizes.get(label, 1)):
                 sizes[label] = size
+            elif size is sizes[label] or _is_one(size):
+                continue
             elif is_dynamic(size, sizes[label]) and meet(size, sizes[label]):
                 (sizes[label],) = broadcast((size,), (sizes[label],))
-            elif is_dynamic(size, sizes[label]) or not (_is_one(size) or size == sizes[label]):
+            elif is_dynamic(size, sizes[label]) or size != sizes[label]:
                 raise ShapeError(
                     f"einsum: in {subscripts!r}, `{label if label.isalpha() else '...'}` has size "
                     f"{sizes[label]} in one operand and {size} in another."

@@ -13,7 +13,7 @@ import numpy as np
 from burngen.backend import Array, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import Scalar
-from burngen.backend.lengths import agreed, at_least, dim, equal, is_dynamic, least, most, replaced
+from burngen.backend.lengths import agreed, at_least, equal, is_dynamic, least, most, replaced
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, ShapeError
@@ -324,20 +324,14 @@ def _is_count(value: Any) -> bool:
 def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
     """`x` padded with its own elements, by the mode "reflect" or "edge"."""
     for axis, (before, after) in enumerate(widths):
-        if dim(before) == dim(after) == 0:
+        size, whole = x.shape[axis], (slice(None),) * axis
+        if context.recording is not None and is_dynamic(size, before, after):
+            x = x if equal((before, after), (0, 0)) else _looked_up(x, axis, before, after, mode)
             continue
-        size, whole, width = x.shape[axis], (slice(None),) * axis, most(before, after)
-        # A dynamic width may turn out to be 0, and then any size will do.
-        if width >= most(size, 1) if mode == "reflect" else least(width, 1) > size:
-            raise ShapeError(
-                f"pad: to {mode} by {(before, after)}, axis {axis} needs more than "
-                f"{width if mode == 'reflect' else 0} elements, got shape {x.shape}."
-            )
-        if is_dynamic(size, before, after):
-            places, last = Tensor.arange(-before, size + after), size - 1
-            inside = last - abs(last - abs(places)) if mode == "reflect" else places.clip(0, last)
-            x = taken(x, axis, inside)
+        if not (before or after):
             continue
+        if size <= (max(before, after) if mode == "reflect" else 0):
+            raise _too_short(x, axis, before, after, mode)
         if mode == "reflect":
             head = flip(x[(*whole, slice(1, before + 1))], axis)
             tail = flip(x[(*whole, slice(-after - 1, -1))], axis)
@@ -346,6 +340,24 @@ def continued(x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
             tail = repeat(x[(*whole, slice(-1, None))], after, axis)
         x = concat([head] * bool(before) + [x] + [tail] * bool(after), axis)
     return +x
+
+
+def _too_short(x: Tensor, axis: int, before: int, after: int, mode: str) -> ShapeError:
+    needed = most(before, after) if mode == "reflect" else 0
+    return ShapeError(
+        f"pad: to {mode} by {(before, after)}, axis {axis} needs more than {needed} "
+        f"elements, got shape {x.shape}."
+    )
+
+
+def _looked_up(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """One axis of `continued`, for dynamic sizes. Widths that turn out to be 0 suit any size."""
+    size, width = x.shape[axis], most(before, after)
+    if width >= most(size, 1) if mode == "reflect" else least(width, 1) > size:
+        raise _too_short(x, axis, before, after, mode)
+    places, last = Tensor.arange(-before, size + after), size - 1
+    inside = last - abs(last - abs(places)) if mode == "reflect" else places.clip(0, last)
+    return taken(x, axis, inside)
 
 
 def _interior(shape: Shape, widths: _Widths) -> tuple[slice, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from burngen.backend.context import context
 from burngen.backend.lengths import is_dynamic
 from burngen.tensor.checks import Axes, many_axes
 from burngen.tensor.dtypes import FLOAT32, is_half, promote
@@ -28,7 +29,7 @@ def norm(x: Tensor, axis: Axes = None, *, ord: float = 2, keepdims: bool = False
     `ord` is at least 1, or `math.inf` for the largest magnitude. Several axes count as one vector.
     """
     axes, wide = many_axes("norm", axis, x.shape), _widened(x)
-    if is_dynamic(ord):
+    if context.recording is not None and is_dynamic(ord):
         root = 1 / Tensor.full((), settings.number("norm", "ord", ord, least=1), wide.dtype)
         out = (abs(wide) ** ord).sum(axes, keepdims=keepdims) ** root
     elif ord == math.inf:
