@@ -78,6 +78,12 @@ def _branch(question: Question, places: tuple[CodePlace, ...], *, by_user: bool)
         "answer would be baked in. Write one way for all sizes (a slice stops at the end by "
         "itself), or leave the axis out of `dynamic`."
     )
+    if not by_user:
+        message = (
+            f"An operation of burngen's works in one way if `{size} {relation} 0` and in another "
+            "if not, and an export holds only one. Give it a fixed number, or leave the axis out "
+            "of `dynamic`."
+        )
     if zeros := sorted(label for label in size.labels if type(label) is MayBeZero):
         at_zero, at_one = (evaluate(size, dict.fromkeys(size.labels, n)) for n in (0, 1))
         if (at_zero == 0 if relation == "==" else at_zero < 0 <= at_one) and len(size.labels) == 1:

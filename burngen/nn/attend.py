@@ -10,7 +10,7 @@ from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.nn.attention_cache import AttentionCache, contents, extended, standing_in
 from burngen.nn.expect import expect, expect_backend, expect_mask
 from burngen.tensor import Tensor, random, wrap
-from burngen.tensor.checks import broadcasts_to
+from burngen.tensor.checks import broadcasts_to, fixed
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.attention import attend_heads
@@ -56,6 +56,8 @@ def attention(
         raise ShapeError(f"{place}: expected a d_k of 1 or more, got a query of {query.shape}.")
     dropout = settings.number(place, "dropout", dropout, least=0, most=1)
     min_float = settings.number(place, "min_float", min_float)
+    if context.recording is not None:
+        fixed(place, "min_float", "it chooses how keys are hidden", min_float)
     quiet = settings.flag(place, "quiet_softmax", quiet_softmax)
     scale = None if scale is None else settings.number(place, "scale", scale)
     length, held = None, cache

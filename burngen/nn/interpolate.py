@@ -35,7 +35,7 @@ class _Interpolate(Ranked):
         size: Sizes | None = self.output_size
         scale = self.scale_factor
         factors = scale if scale is None or isinstance(scale, tuple | list) else [scale]
-        if factors is not None and not all(float(each).is_integer() for each in factors):
+        if factors is not None and any(each % 1 for each in factors):
             axes = zip(x.shape[2:], factors, strict=True)
             size, factors = [interpolation.scaled_size("interpolate", *axis) for axis in axes], None
         aligned = self.align_corners and not self.mode.startswith("nearest")

@@ -41,8 +41,12 @@ Operand: TypeAlias = (
 FLOAT32_MAX = largest(FLOAT32)
 NUMBERS = frozenset({int, float, TracedInt, TracedFloat})
 """The types of the Python numbers that have a value."""
-_WEAK = {bool: "py:bool", int: "py:int", float: "py:float"}
-_WEAK |= {Length: "py:int", TracedInt: "py:int", TracedFloat: "py:float"}
+WEAK: dict[type, str] = {
+    bool: "py:bool",
+    **dict.fromkeys((int, TracedInt, Length), "py:int"),
+    **dict.fromkeys((float, TracedFloat), "py:float"),
+}
+"""By its type, what a Python number counts as in promotion."""
 
 
 def as_tensor(value: Operand, like: Tensor | None = None, dtype: DType | None = None) -> Tensor:
@@ -67,7 +71,7 @@ def promoted(*values: Operand, promotion: Promotion = "common") -> list[Tensor]:
         for x in values
     ]
     kinds = [
-        x.dtype if isinstance(x, Tensor) else _WEAK.get(type(x)) or default_for(read_host(x).dtype)
+        x.dtype if isinstance(x, Tensor) else WEAK.get(type(x)) or default_for(read_host(x).dtype)
         for x in given
     ]
     dtype = promote(promotion, *kinds)
@@ -113,11 +117,11 @@ def unify(
     for position, array in enumerate(arrays):
         if array is None:
             continue
-        if array is inputs[position] and type(array) not in _WEAK and is_symbolic(array):
+        if array is inputs[position] and type(array) not in WEAK and is_symbolic(array):
             kinds.append("py:int")
             symbolic.append(position)
             continue
-        kind: DType | str | None = _WEAK.get(type(array))
+        kind: DType | str | None = WEAK.get(type(array))
         if kind is not None:
             loose.append((position, kind))
         elif array is not inputs[position] or is_jax_array(array):

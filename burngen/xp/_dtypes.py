@@ -11,6 +11,7 @@ from burngen.backend import Device, DeviceLike, backend_named, default_device
 from burngen.errors import ArgumentError, BurngenError, DTypeError
 from burngen.tensor.convert import device_or_default
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, DTypeLike, as_dtype, is_float, promote
+from burngen.tensor.operands import WEAK
 from burngen.tensor.tensor import Tensor
 
 _KINDS = {
@@ -49,11 +50,7 @@ def astype(
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype in which these tensors, dtypes and Python numbers combine."""
-    kinds = [
-        f"py:{type(x).__name__}" if type(x) in (bool, int, float) else _dtype_of(x)
-        for x in arrays_and_dtypes
-    ]
-    return promote("common", *kinds)
+    return promote("common", *(WEAK.get(type(x)) or _dtype_of(x) for x in arrays_and_dtypes))
 
 
 def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:

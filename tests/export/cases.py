@@ -482,7 +482,9 @@ F.conv2d(image, self.kernel, padding=(x.shape[0], (0, x.shape[1])), groups=2)
 F.conv_transpose2d(image, self.kernel, self.channels[:2], 2, (x.shape[0], 0), x.shape[1] % 2)
 F.interpolate(image, scale_factor=x.shape[0]) + F.interpolate(image, None, x.shape[0], "bilinear")
 F.unfold4d(image, (x.shape[1], 2), stride=(1, x.shape[0]))
-F.group_norm(x, x.shape[1])
+F.group_norm(x, x.shape[1]) + F.prelu(x, y[0, :, 0])
+F.interpolate(x.mT, 41 * x.shape[1])
+x.narrow(1, Tensor(x.shape[1]) - 1, 1) + self.rotary(x, Tensor(x.shape[0]) + 1)
 bg.einsum("bqd,bqd->bq", x, y[:, : x.shape[1] // 9 + 1]) + xp.broadcast_arrays(x[:1], y)[0][..., 0]
 """
 

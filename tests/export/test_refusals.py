@@ -53,6 +53,7 @@ BRANCH = "depends on whether `length.*leave the axis out of `dynamic`"
         ("out = F.local_response_norm(x, x.shape[0])", "local_response_norm: size cannot"),
         ("out = F.conv2d(image, self.kernel, None, x.shape[0], groups=2)", "conv: stride cannot"),
         ("out = x[..., :: 2 * x.shape[1] - 7]", "step `2 . length - 7` may have either sign"),
+        ("out = F.cross_entropy(x, y.softmax(), label_smoothing=x.shape[0] % 2)", "of burngen's"),
         ("out = Tensor.arange(0, x.shape[1], 0.1)", "multiples of 1/1024"),
         ("out = x * {5: 1}.get(x.shape[1], 2)", SIZE),
         ("out = x * len([0] * x.shape[1])", SIZE),

@@ -7,9 +7,9 @@ import numpy as np
 from burngen.backend import Array, backend_of
 from burngen.backend.context import context
 from burngen.backend.kernels import pointwise
-from burngen.backend.lengths import equal
+from burngen.backend.lengths import equal, stretches
 from burngen.errors import ShapeError
-from burngen.tensor.checks import one_axis
+from burngen.tensor.checks import is_known, one_axis
 from burngen.tensor.nodes import broadcast_shape
 from burngen.tensor.operands import namespace
 from burngen.tensor.operation import op
@@ -46,9 +46,12 @@ def prelu(x: Tensor, alpha: Tensor) -> Tensor:
     x = inputs.floats("prelu", x, alpha)
     if alpha.ndim != 1:
         raise inputs.misshapen("prelu", "alpha", ["channels"], alpha)
-    if alpha.shape == (1,):
-        return _leaky_relu(x, alpha.reshape(()))
-    inputs.channels("prelu", x, alpha.shape[0])
+    if is_known(count := alpha.shape[0]):
+        if count == 1:
+            return _leaky_relu(x, alpha.reshape(()))
+        inputs.channels("prelu", x, count)
+    elif not stretches(count, inputs.channels("prelu", x)):
+        raise inputs.misshapen("prelu", "alpha", x.shape[1:2], alpha)
     return _leaky_relu(x, alpha.reshape(alpha.shape + (1,) * (x.ndim - 2)))
 
 

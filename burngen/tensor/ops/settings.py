@@ -71,7 +71,7 @@ def number(
     """A finite real number within the given bounds."""
     if isinstance(value, _REAL) and not isinstance(value, bool):
         real: Any = value if type(value) is float or is_symbol(value) else float(value)
-        if Length in (type(real), type(least)):
+        if type(real) is Length or type(least) is Length:  # type: ignore[comparison-overlap]
             fits = _ordered(least, real) and _ordered(real, most) and not _ordered(real, above)
         else:
             fits = math.isfinite(real) and least <= real <= most and real > above
@@ -87,13 +87,13 @@ def number(
     raise ArgumentError(f"{place}: {name} must be {expected}, got {value!r}.")
 
 
-def _ordered(low: float, high: float) -> bool:
+def _ordered(low: Any, high: Any) -> bool:
     """`low <= high`, where either may be a dynamic size, which compares only with integers."""
     if is_dynamic(low) == is_dynamic(high):
-        return low <= high
+        return bool(low <= high)
     if is_dynamic(low):
-        return high > 0 if math.isinf(high) else low <= math.floor(high)
-    return low < 0 if math.isinf(low) else math.ceil(low) <= high
+        return bool(high > 0 if math.isinf(high) else low <= math.floor(high))
+    return bool(low < 0 if math.isinf(low) else math.ceil(low) <= high)
 
 
 def flag(place: str, name: str, value: object) -> bool:

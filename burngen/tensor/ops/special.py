@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from burngen.backend import Array, backend_of
+from burngen.backend.context import context
 from burngen.backend.lengths import is_dynamic
 from burngen.backend.recording import refuse
 from burngen.errors import DTypeError
@@ -182,7 +183,7 @@ def _cumprod_composed(x: Tensor, *, axis: int) -> Tensor:
 
 def values_of(name: str, x: Operand) -> np.ndarray[Any, Any]:
     """The values that decide the shape of the result of `xp`'s function `name`."""
-    if isinstance(x, Tensor) and is_open(x):
+    if context.recording is not None and is_open(x):
         refuse(
             f"xp.{name} cannot be exported: values decide its shape. Keep a mask, and use bg.where."
         )
