@@ -92,7 +92,8 @@ class Window(bg.Module):
     scale: float
 
     def __init__(self, dim, size, heads):
-        self.heads, self.scale = heads, (dim // heads) ** -0.5
+        d_head = dim // heads
+        self.heads, self.scale = heads, d_head**-0.5
         self.qkv = nn.Linear(dim, 3 * dim)
         self.table = Param(Tensor.zeros((2 * size - 1, size)))
 

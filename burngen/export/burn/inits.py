@@ -12,12 +12,13 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from burngen import nn
 from burngen.core.schema import is_module
 from burngen.export.burn import terms
-from burngen.export.burn.layers import LAYERS, Setting, Unfit, require
+from burngen.export.burn.layers import LAYERS, Setting, Unfit
 from burngen.export.burn.parts import is_builtin
 from burngen.export.burn.terms import Term
 
@@ -32,15 +33,35 @@ _OPERATORS = {
 }
 
 
-def parameters(cls: type | None) -> dict[str, str]:
-    """The parameters of `__init__` after `self`, with the text of their annotations."""
-    found = [] if cls is None else list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
-    return {one.name: inspect.formatannotation(one.annotation) for one in found}
+@dataclass(frozen=True)
+class _Init:
+    """The `__init__` of a class. Of one that the user did not write, only its parameters."""
+
+    parameters: dict[str, str]
+    """Those after `self`, with the text of their annotations."""
+    source: ast.AST
+    assigned: dict[str, ast.expr]
+    """The last value of each variable and attribute, by its text, such as `self.width`."""
+
+
+def _init(cls: Any) -> _Init:
+    return _read((cls or object).__init__, is_users=cls is not None and not is_builtin(cls))
+
+
+@functools.lru_cache(maxsize=256)
+def _read(function: Any, *, is_users: bool) -> _Init:
+    source: ast.AST = ast.Pass()
+    with contextlib.suppress(OSError, SyntaxError, TypeError):
+        source = ast.parse(textwrap.dedent(inspect.getsource(function))) if is_users else source
+    _, *given = inspect.signature(function).parameters.values()
+    named = (one for one in given if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
+    parameters = {one.name: inspect.formatannotation(one.annotation) for one in named}
+    return _Init(parameters, source, dict(_assignments(source)))
 
 
 def config_annotation(cls: type | None) -> str | None:
     """If `__init__` seems to take a config, the annotation of that parameter."""
-    for name, annotation in ({} if is_builtin(cls) else parameters(cls)).items():
+    for name, annotation in ({} if is_builtin(cls) else _init(cls).parameters).items():
         if re.search(r"(?i)config|cfg|^args\b", f"{name} {annotation}"):
             return annotation
     return None
@@ -53,31 +74,36 @@ def arguments(module: Any) -> dict[str, Any]:
         with contextlib.suppress(Unfit):
             config = LAYERS[type(module)].config
             found = dict(_settings(config(module) if config else {}))
-    elif (source := _source(type(module))) is not None:
-        for name, node in _assignments(source):
-            found = dict(_matched(node, getattr(module, name, None))) | found
+    init = _init(type(module))
+    for target, node in init.assigned.items():
+        if target.startswith("self."):
+            found = dict(_matched(node, getattr(module, target[5:], None))) | found
     return {
         name: value
-        for name in parameters(type(module))
+        for name in init.parameters
         if terms.type_of(value := found.get(name, getattr(module, name, None)))
     }
 
 
 def formulas(cls: type | None, known: Mapping[str, Term]) -> Iterator[Term]:
     """The arithmetic that `__init__` does on the parameters in `known`."""
-    for node in ast.walk(_source(cls) or ast.Pass()):
+    init = _init(cls)
+    for node in ast.walk(init.source):
         if isinstance(node, ast.BinOp):
             with contextlib.suppress(Unfit):
-                yield _term(node, known)
+                yield _term(node, known, init.assigned)
 
 
-def _term(node: ast.expr, known: Mapping[str, Term]) -> Term:
+def _term(node: ast.expr, known: Mapping[str, Term], assigned: Mapping[str, ast.expr]) -> Term:
     match node:
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            return terms.combined(_OPERATORS[type(op)], _term(left, known), _term(right, known))
-        case ast.Name(name):
-            require(name in known)
+            sides = (_term(side, known, assigned) for side in (left, right))
+            return terms.combined(_OPERATORS[type(op)], *sides)
+        case ast.Name(name) if name in known:
             return known[name]
+        case ast.Name() | ast.Attribute() if (target := ast.unparse(node)) in assigned:
+            others = {key: value for key, value in assigned.items() if key != target}
+            return _term(assigned[target], known, others)
         case ast.Constant(value):
             return terms.constant(value)
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
@@ -85,20 +111,8 @@ def _term(node: ast.expr, known: Mapping[str, Term]) -> Term:
     raise Unfit
 
 
-def _source(cls: Any) -> ast.AST | None:
-    return None if cls is None or is_builtin(cls) else _parsed(cls.__init__)
-
-
-@functools.lru_cache(maxsize=256)
-def _parsed(function: Any) -> ast.AST | None:
-    try:
-        return ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, SyntaxError, TypeError):
-        return None
-
-
 def _assignments(source: ast.AST) -> Iterator[tuple[str, ast.expr]]:
-    """The name and the value of each `self.name = value`."""
+    """The text of each target, with its value."""
     pending = [
         (target, node.value)
         for node in ast.walk(source)
@@ -109,8 +123,8 @@ def _assignments(source: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         match pair:
             case ast.Tuple(targets), ast.Tuple(values):
                 pending += zip(targets, values, strict=False)
-            case ast.Attribute(ast.Name("self"), name), value:
-                yield name, value
+            case target, value:
+                yield ast.unparse(target), value
 
 
 def _matched(node: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
@@ -131,7 +145,7 @@ def _matched(node: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
             inner = list(zip(members, value.layers, strict=False))
         case ast.Call(function, given, keywords) if is_module(value):
             if ast.unparse(function).rpartition(".")[2] == type(value).__name__:
-                nodes = dict(zip(parameters(type(value)), given, strict=False))
+                nodes = dict(zip(_init(type(value)).parameters, given, strict=False))
                 nodes |= {one.arg or "": one.value for one in keywords}
                 inner = [(nodes[name], x) for name, x in arguments(value).items() if name in nodes]
     for pair in inner:
