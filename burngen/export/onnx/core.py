@@ -108,7 +108,11 @@ def _gelu(o: Operation, x: Value, approximate: bool) -> str:
         gate = o("Tanh", o("Mul", cubic, math.sqrt(2 / math.pi)))
     else:
         gate = o("Erf", o("Div", x, math.sqrt(2)))
-    return o("Mul", o("Mul", x, 0.5), o("Add", gate, 1))
+    # onnxruntime's FastGelu removes `x * 0.5` even if others read it, so this one is unlike theirs.
+    if approximate and not x.ndim:
+        return o("Mul", x, o("Mul", o("Add", gate, 1), 0.5))
+    half = o.constant([0.5], o.dtype) if approximate else 0.5
+    return o("Mul", o("Mul", x, half), o("Add", gate, 1))
 
 
 @_lowers

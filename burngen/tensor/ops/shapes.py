@@ -66,7 +66,8 @@ def _dynamic_shape(shape: Shape, sizes: Shape) -> Shape:
     """`sizes` after the same checks, which here ask nothing that is sure to hold."""
     count, given = math.prod(shape), [size for size in sizes if not equal(size, -1)]
     # For a short input, `length - 2` is -1, which Python takes for an empty rest.
-    doubts = [n for n in given if not (at_least(n, 0) or any(equal(n, each) for each in shape))]
+    merged = [math.prod(shape[a:b]) for a, b in itertools.combinations(range(len(shape) + 1), 2)]
+    doubts = [n for n in given if not (at_least(n, 0) or any(equal(n, each) for each in merged))]
     settled = tuple(most(n, 0) if any(n is each for each in doubts) else n for n in sizes)
     known = math.prod(settled)
     if len(given) < len(sizes):
