@@ -72,8 +72,8 @@ def greedy(model: Any, prompt: list[int]) -> Iterator[int]:
     """transformers' model in a bare loop, which spares it the overhead of `generate`."""
     tokens, cache = torch.tensor([prompt]), None
     for _ in range(NEW_TOKENS + 1):
-        out = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        tokens, cache = out.logits.argmax(-1), out.past_key_values
+        out = model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
+        tokens, cache = out.logits.argmax(-1), out.cache
         yield int(tokens)
 
 
