@@ -15,6 +15,7 @@ def session_of(path, *, exact=True, optimized=None):
     onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # A pool's threads would spin beside the other tests.
+    options.log_severity_level = 4  # Errors arrive as exceptions.
     options.optimized_model_filepath = str(optimized or "")
     if exact:
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")

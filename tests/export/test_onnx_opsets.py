@@ -58,6 +58,10 @@ def test_onnxruntime_fuses_what_the_default_spells_out(case, fused, tmp_path):
     assert operators_run(tmp_path / "net.onnx") == [fused, "Sin"]
 
 
+def test_a_fusion_leaves_what_other_nodes_read(tmp_path):
+    assert_program_matches(single("F.gelu(x) + F.gelu(x, True) + (x * 0.5).sin()"), tmp_path)
+
+
 @pytest.mark.parametrize("opset", [17, 1000, "18", 18.0, True])
 def test_a_set_that_no_file_can_have_is_refused(opset, tmp_path):
     with pytest.raises(ValueError, match=r"opset must be an integer from 18 to \d+.*Leave"):

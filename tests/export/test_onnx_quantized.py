@@ -9,6 +9,7 @@ import pytest
 import burngen as bg
 from burngen import Param, Quantizer, Tensor, export, nn
 from burngen.export.onnx import files
+from burngen.nn import functional as F
 from tests.export.onnx_support import assert_matches, operators, operators_run, session_of
 
 FORMS = [(8, None), (8, "channel"), (8, "auto"), (8, 32), (8, 10), (4, None), (4, 48), (4, 7)]
@@ -86,6 +87,23 @@ def test_onnxruntime_multiplies_by_the_integers_themselves(bits, block, path):
     # By default it rounds the other operand to 8 bits.
     (found,), expected = session_of(path, exact=False).run(None, {"x": x.numpy()}), model(x).numpy()
     np.testing.assert_allclose(found, expected, atol=0.02 * abs(expected).max())
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.gelu, F.silu, lambda x: x.clip(0, 6)])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("shape", [(2, 64), (2, 3, 64)])
+def test_no_activation_keeps_a_product_from_being_fused(activation, bias, shape, path):
+    @bg.module
+    class Mlp(bg.Module):
+        layers: list[nn.Linear]
+
+        def forward(self, x):
+            return self.layers[1](activation(self.layers[0](x * 0.5)))
+
+    pytest.importorskip("onnxruntime", minversion="1.32")
+    model = Mlp([nn.Linear(64, 64, bias=bias) for _ in range(2)]).quantize_weights()
+    export.to_onnx(model, path, normal(*shape))
+    assert operators_run(path).count("MatMulNBits") == 2
 
 
 @pytest.mark.parametrize(("bits", "block"), [(8, "auto"), (8, None), (4, 32), (4, 7)])

@@ -68,7 +68,6 @@ LOWERINGS |= {
     "identity": lambda o, x: o.operand(x),
     "cast": lambda o, x: o.operand(x),
     "not_equal": lambda o, a, b: o("Not", o("Equal", a, b)),
-    "relu": lambda o, x: o("Relu", x) if is_float(o.dtype) else o("Max", x, 0),
     "erf": lambda o, x: o("Erf", x),
     "full": lambda o, value: o("Expand", value, o.builder.shape(o.result.shape)),
     "broadcast_to": lambda o, x: o("Expand", x, o.builder.shape(o.result.shape)),
@@ -96,6 +95,17 @@ def _arange(o: Operation, start: Dim, stop: Dim, step: int) -> str:
         return o("Range", start, stop, step)
     # onnxruntime turns a Gather by a Range into a Slice, whose negative bounds count from the end.
     return o("Add", o("Mul", o("Range", 0, o.result.shape[0], 1), step), start)
+
+
+def takes_clip(o: Operation, x: Value) -> bool:
+    """onnxruntime does not fuse a quantized product that a Relu or a Clip follows."""
+    unbiased = o.builder.input_of(o.operand(x), "Add") or o.operand(x)
+    return not (o.builder.factors and o.builder.input_of(unbiased, "MatMul"))
+
+
+@_lowers
+def _relu(o: Operation, x: Value) -> str:
+    return o("Relu", x) if is_float(o.dtype) and takes_clip(o, x) else o("Max", x, 0)
 
 
 @_lowers

@@ -10,7 +10,7 @@ from burngen.backend.sizes import Dim, Size
 from burngen.export.graph import Node, Value, values_in
 from burngen.export.onnx.attention import attend_heads
 from burngen.export.onnx.builder import INT64, Builder
-from burngen.export.onnx.core import per_channel, sides, top
+from burngen.export.onnx.core import per_channel, sides, takes_clip, top
 from burngen.export.onnx.empties import filled_shape
 from burngen.export.onnx.operation import Operation
 from burngen.export.resizing import shared_method
@@ -57,7 +57,8 @@ FUSIONS |= {
 @_fuses
 def _clip(o: Operation, x: Value, min: Any, max: Any) -> str | None:
     bounds = -math.inf if min is None else min, math.inf if max is None else max
-    return None if any(isinstance(at, Value) for at in bounds) else o("Clip", x, *bounds)
+    fits = takes_clip(o, x) and not any(isinstance(at, Value) for at in bounds)
+    return o("Clip", x, *bounds) if fits else None
 
 
 @_fuses
