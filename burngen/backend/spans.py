@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from burngen.backend.graph_backend import Scalar, StandIn
-from burngen.backend.lengths import at_least, equal, least, most
+from burngen.backend.lengths import at_least, equal, is_dynamic, least, most
 from burngen.backend.recording import current
 
 
@@ -64,7 +64,10 @@ def note(result: StandIn, op: str, args: Mapping[str, Any]) -> None:
     """Remember the span of what a core operation gives. `args` holds arrays for tensors."""
     # Narrower integers wrap around too easily.
     if result.dtype.name in ("int32", "int64") and op in _RULES:
-        _known[result.value] = _RULES[op](**args)
+        span, limits = _RULES[op](**args), np.iinfo(result.dtype)
+        ends = (end for end in span[:2] if end is not None and not is_dynamic(end))
+        if all(limits.min <= end <= limits.max for end in ends):  # Otherwise these wrap too.
+            _known[result.value] = span
 
 
 def require(x: Any, low: int, high: int | None, error: Exception) -> None:

@@ -172,6 +172,7 @@ def checks_of(line, folder):
         ),
         ("self.rotary(x, abs(i[..., 0]))", ["RotaryEncoding: a position is out of range."]),
         ("self.bigru(x, lengths=abs(i[:, 0, 0]) // 2 + 1)", ["BiGru: a length is out of range."]),
+        ("x[0, 0][(i % 2 * 2**30 * 4).minimum(5)]", ["index: an index is out of range."]),
         ("self.table[Tensor.arange(x.shape[1]) + 2]", []),
         ("self.table[i % 16] + self.table[i.clip(-4, 4) + 4] + self.table[m.astype(int)]", []),
         ("x.sort(1) + x.topk(1, 1)[0] + x.gather(2, y.argmax(2, keepdims=True))", []),
