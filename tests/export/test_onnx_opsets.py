@@ -8,7 +8,7 @@ import burngen as bg
 from burngen import Tensor, export, nn
 from tests.export.cases import CASES
 from tests.export.onnx_support import assert_program_matches, operators, operators_run, session_of
-from tests.export.programs import single
+from tests.export.programs import Program, single
 
 FUSED_LATER = ("gelu", "rms", "attention", "mha", "coder")
 
@@ -56,6 +56,29 @@ def test_a_line_matches_python_in_set_23(case, tmp_path):
 def test_onnxruntime_fuses_what_the_default_spells_out(case, fused, tmp_path):
     assert_program_matches(single(f"({case}).sin()"), tmp_path)
     assert operators_run(tmp_path / "net.onnx") == [fused, "Sin"]
+
+
+@pytest.mark.parametrize("opset", [18, 23])
+@pytest.mark.parametrize(
+    "result",
+    [
+        "self.mha(x, x.mask_fill(padding[..., None], math.nan), mask_pad=padding)",
+        "F.attention(heads, junk, junk, mask=hidden, causal=True)",
+        "F.attention(heads, junk[:, :1], junk[:, :1], mask=hidden | (y[:, None, :, :1] > 9))",
+        "F.attention(heads, junk, junk, bias=bg.where(hidden, -math.inf, 0.5))",
+    ],
+)
+def test_padding_that_is_not_finite_has_no_effect(result, opset, tmp_path):
+    lines = (
+        "padding = m[..., 0] & (Tensor.arange(m.shape[1]) > 0)",
+        "hidden = padding[:, None, None]",
+        "junk = heads.mask_fill(hidden.mT, math.nan).mask_fill(hidden.mT & (heads > 0), math.inf)",
+        f"return {result}.isfinite(), {result}",
+    )
+    assert_program_matches(Program(lines), tmp_path, opset=opset)
+    inputs = {name: x.numpy() for name, x in Program(lines).inputs().items()}
+    assert inputs["m"][:, 1:, 0].any()
+    assert session_of(tmp_path / "net.onnx").run(None, inputs)[0].all()
 
 
 def test_a_fusion_leaves_what_other_nodes_read(tmp_path):

@@ -16,6 +16,8 @@ from burngen.tensor.dtypes import FLOAT32
 
 # Far enough below any score to absorb it in a sum, and still no mark for "leave this key out".
 _MASKED = -1e30
+# Moves the heads before the positions, or back.
+_SWAP = (0, 2, 1, 3)
 
 
 def attend_heads(
@@ -47,6 +49,10 @@ def attend_heads(
     if fits and plain and (not causal or queries == keys):
         return _operator(o, parts, is_causal=int(causal), scale=float(scale))
     added = _added(o, bias, mask, causal, queries, keys)
+    if added and not plain:
+        by_key = o("Expand", added, o.builder.shape([1, 1, 1, keys]))
+        unseen = o("LessOrEqual", o("ReduceMax", by_key, o.constant([1, 2]), keepdims=0), _MASKED)
+        parts = query, _without_junk(o, key, unseen), _without_junk(o, value, unseen)
     # The least shape that has all of the mask's elements, and a row for each query.
     leading = [(1, 1, 1, 1, *x.shape)[-4:-2] for x in (bias, mask) if x is not None]
     spans = [
@@ -57,6 +63,20 @@ def attend_heads(
         return _products(o, parts, added, shape, scale)
     masks = [filled(o.builder, o("Expand", added, o.builder.shape(shape)), shape)] if added else []
     return _operator(o, parts, *masks, scale=float(scale))
+
+
+def _without_junk(o: Operation, x: Value, unseen: str) -> Value:
+    """Keys or values, with zeros at each position that no query sees and that is not finite.
+
+    Adding a mask does not hide a nan, and neither does a weight of 0.
+    """
+    unmoved = o.builder.input_of(o.operand(x), "Transpose", perm=_SWAP)
+    name, others = unmoved or o.operand(x), o.constant([2, 3] if unmoved else [1, 3])
+    is_junk = o("IsNaN", o("Mul", o("ReduceSum", name, others, keepdims=0), 0))
+    name = o("Where", o("Unsqueeze", o("And", unseen, is_junk), others), 0, name)
+    clean = Value(x.dtype, x.shape)
+    o.builder.names[clean] = o("Transpose", name, perm=_SWAP) if unmoved else name
+    return clean
 
 
 def _added(
@@ -98,9 +118,9 @@ def _products(
 
 def _operator(o: Operation, parts: Sequence[Value], *mask: str, **settings: float) -> str:
     """Where the heads were only just moved to the front, let the operator split them itself."""
-    swap, (heads, shared) = (0, 2, 1, 3), (part.shape[1] for part in parts[:2])
+    heads, shared = (part.shape[1] for part in parts[:2])
     assert isinstance(heads, int) and isinstance(shared, int)
-    unmoved = [o.builder.input_of(o.operand(part), "Transpose", perm=swap) or "" for part in parts]
+    unmoved = [o.builder.input_of(o.operand(part), "Transpose", perm=_SWAP) or "" for part in parts]
     if heads != shared or not all(unmoved):
         query, *others = map(o.filled, parts)
         if heads != shared:
@@ -115,4 +135,4 @@ def _operator(o: Operation, parts: Sequence[Value], *mask: str, **settings: floa
     out = o("Attention", *merged, *mask, q_num_heads=heads, kv_num_heads=heads, **settings)
     batch, _, queries, width = o.result.shape
     out = o("Reshape", out, o.constant([0, 0, heads, -1]))
-    return o("Transpose", cut(o.builder, out, (batch, queries, heads, width)), perm=swap)
+    return o("Transpose", cut(o.builder, out, (batch, queries, heads, width)), perm=_SWAP)
