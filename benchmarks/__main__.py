@@ -23,6 +23,7 @@ SUITES = (
     "low_bits",
     "exported",
     "exported_chat",
+    "crates",
 )
 
 
