@@ -122,6 +122,21 @@ def test_what_no_runtime_fuses_is_converted_once_at_loading(layers, shape, bits,
     assert_matches(path, model, {"x": normal(3, *shape)})
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 0, 1)])
+def test_a_lookup_reads_a_stack_of_matrices_along_any_axis(order, path):
+    @bg.module
+    class Stack(bg.Module):
+        weight: Param
+
+        def forward(self, x):
+            return self.weight.transpose(*order)[x % 8 - 4]
+
+    model = Stack(Param(normal(8, 8, 8))).quantize_weights(Quantizer(bits=4, block=4))
+    export.to_onnx(model, path, tokens(2))
+    assert integer_bytes(path) == 8**3 // 2
+    assert_matches(path, model, {"x": tokens(9)})
+
+
 def test_half_precision_keeps_its_dtype(path):
     model = Tied(51, 64).map(lambda x: x.astype("float16")).quantize_weights(Quantizer(bits=4))
     export.to_onnx(model, path, tokens(2, 3))

@@ -46,11 +46,12 @@ def add_weights(builder: Builder, graph: Graph) -> None:
     tables = {x: Table(builder, x, packed) for x, packed in weights_in(graph).items()}
     views: dict[Value, tuple[Table, bool]] = {x: (table, False) for x, table in tables.items()}
     products = []
-    for node in walk([graph.root]):
-        if node.op in ("identity", "transpose") and node.body is None and node.args["x"] in views:
+    for node in (each for each in walk([graph.root]) if each.body is None):
+        flips = node.op == "transpose" and node.args["axes"] == (1, 0)
+        if (flips or node.op == "identity") and node.args["x"] in views:
             table, flipped = views[node.args["x"]]
-            views[node.result] = table, flipped != (node.args.get("axes") == (1, 0))
-        elif node.op == "matmul" and node.body is None and node.args["b"] in views:
+            views[node.result] = table, flipped != flips
+        elif node.op == "matmul" and node.args["b"] in views:
             products.append(node.args["b"])
     # onnxruntime fuses no weight that several products read in the same layout.
     readers = Counter(views[x] for x in products)
