@@ -56,6 +56,13 @@ class Size:
         own = frozenset(one for one in factors if isinstance(one, str))
         return own.union(*(side.labels for side in sides if isinstance(side, Size)))
 
+    @functools.cached_property
+    def complexity(self) -> int:
+        """How many times it applies `//`, `min` or `max`."""
+        applied = [one for _, some in self.terms for one in some if isinstance(one, Apply)]
+        sides = (side for one in applied for side in (one.a, one.b) if isinstance(side, Size))
+        return len(applied) + sum(side.complexity for side in sides)
+
     def __add__(self, other: Dim) -> Dim:
         return _normal(self.terms + _terms(other))
 
@@ -121,6 +128,7 @@ def at_least(a: Dim, b: Dim) -> bool:
     return _lowest(a - b) >= 0
 
 
+_MOST_EXACT = 12  # The search for a bound doubles with each `min` or `max`.
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "min": min, "max": max}
 
 
@@ -162,6 +170,8 @@ def _lowest(size: Dim) -> float:
 @functools.lru_cache(maxsize=4096)
 def _lowest_given(size: Size, zeros: frozenset[str]) -> float:
     """Labels compare as text, so the key of the cache must say which may be zero."""
+    if size.complexity > _MOST_EXACT:
+        return _bounds(size)[0]
     applied = [
         (count, factors, at, factor)
         for count, factors in size.terms
@@ -182,6 +192,28 @@ def _lowest_given(size: Size, zeros: frozenset[str]) -> float:
     if any(count < 0 for count, factors in _terms(shifted) if factors):
         return -math.inf
     return sum(count for count, factors in _terms(shifted) if not factors)
+
+
+def _bounds(size: Dim) -> tuple[float, float]:
+    """Loose bounds that are quick to find: those of each term, taken apart from the others."""
+    low = high = 0.0
+    for count, factors in _terms(size):
+        ends = [float(count)]
+        for factor in factors:
+            products = [a * b if a and b else 0.0 for a in ends for b in _factor_bounds(factor)]
+            ends = [min(products), max(products)]
+        low, high = low + ends[0], high + ends[-1]
+    return low, high
+
+
+def _factor_bounds(factor: Factor) -> tuple[float, float]:
+    if isinstance(factor, str):
+        return int(type(factor) is not MayBeZero), math.inf
+    (a, b), (c, d) = _bounds(factor.a), _bounds(factor.b)
+    if factor.function != "//":
+        choose = min if factor.function == "min" else max
+        return choose(a, c), choose(b, d)
+    return (min(a, 0), max(b, 0)) if c >= 0 else (-math.inf, math.inf)
 
 
 def _lowest_around(rest: Dim, scale: Dim, factor: Apply) -> float:

@@ -6,7 +6,7 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from burngen.backend.sizes import Size, at_least, evaluate, maximum, minimum
+from burngen.backend.sizes import MayBeZero, Size, _bounds, at_least, evaluate, maximum, minimum
 
 POINTS = [{"a": a, "b": b} for a, b in itertools.product([1, 2, 3, 7, 12], repeat=2)]
 STEPS = [
@@ -35,6 +35,19 @@ SIZES = st.recursive(
 def test_sizes_compute_as_integers_do_and_a_proved_bound_holds(one, other):
     assert [evaluate(one[0], at) for at in POINTS] == one[1]
     assert not at_least(one[0], other[0]) or all(map(operator.ge, one[1], other[1]))
+
+
+@settings(max_examples=200)
+@given(SIZES)
+def test_the_quick_bounds_hold(one):
+    low, high = _bounds(one[0])
+    assert all(low <= number <= high for number in one[1])
+
+
+def test_a_label_that_may_be_zero_proves_less():
+    assert at_least(Size.of("past"), 1)
+    assert not at_least(Size.of(MayBeZero("past")), 1)
+    assert at_least(Size.of(MayBeZero("past")) + Size.of("new"), 1)
 
 
 def test_the_usual_sizes_simplify():
