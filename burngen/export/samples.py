@@ -49,10 +49,15 @@ def sample(example: Example, model: Module, method: str, sizes: Mapping[str, int
 
 
 def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
-    if x.size:
-        return Tensor(x.numpy()[np.ix_(*map(np.mod, map(np.arange, shape), x.shape))], x.dtype)
-    noise = np.random.default_rng(0).normal(size=shape)
-    return Tensor(noise, x.dtype) if is_float(x.dtype) else Tensor.zeros(shape, x.dtype)
+    if not x.size:
+        noise = np.random.default_rng(0).normal(size=shape)
+        return Tensor(noise, x.dtype) if is_float(x.dtype) else Tensor.zeros(shape, x.dtype)
+    places = [np.arange(size) for size in shape]
+    values = x.numpy()[np.ix_(*map(np.mod, places, x.shape))]
+    if is_float(x.dtype):  # Exact copies would make ties, which rounding breaks either way.
+        rounds = sum(np.ix_(*map(np.floor_divide, places, x.shape)))
+        values = values * 0.97**rounds
+    return Tensor(values, x.dtype)
 
 
 def empty_samples(example: Example, model: Module, method: str) -> dict[str, Sample | None]:
