@@ -124,9 +124,9 @@ class T5(Module):
     def encode(self, source: Tensor) -> Tensor:
         return self.encoder(self.shared(source))
 
-    def project(self, memory: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def project(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The keys and values that each block of the decoder makes of the encoder's output."""
-        return [block.cross.mha.project(memory) for block in self.decoder.block if block.cross]
+        return [block.cross.mha.project(encoded) for block in self.decoder.block if block.cross]
 
     def decode(
         self, target: Tensor, memory: Tensor | None = None, cache: list[Cache] | None = None

@@ -17,7 +17,7 @@ def translator(t5, model, folder, capacity):
     projections = {f"cache.{at}.1": {2: "source"} for at in range(len(cache))}
     methods = {
         "encode": ({"source": source}, {"source": {1: "source"}}),
-        "project": ({"memory": memory}, {"memory": {1: "source"}}),
+        "project": ({"encoded": memory}, {"encoded": {1: "source"}}),
         "decode": ({"target": source, "cache": cache}, {"target": {1: "new"}} | projections),
     }
     encode, project, decode = (
@@ -29,7 +29,7 @@ def translator(t5, model, folder, capacity):
     def translate(tokens, start=(t5.START,)):
         (memory,) = encode.run(None, {"source": np.array([tokens], np.int32)})
         names = (f"cache.{at}.1.{part}" for at in range(len(cache)) for part in (0, 1))
-        feed = dict(zip(names, project.run(None, {"memory": memory}), strict=True))
+        feed = dict(zip(names, project.run(None, {"encoded": memory}), strict=True))
         feed |= dict.fromkeys(past, feed["cache.0.1.0"][:, :, :0])
         target, found = list(start), list(start[1:])
         while len(found) < capacity:
