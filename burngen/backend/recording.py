@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any, NoReturn, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,10 +16,14 @@ from burngen.errors import ExportError
 
 Question: TypeAlias = tuple[str, *tuple[Size, ...]]
 """Whether one of some sizes is `"=="` zero, or whether a size is `">="` zero."""
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class Recorder(Protocol):
     """Builds the graph of one run. An export puts its own in `context.recording`."""
+
+    as_method: Callable[[Any, str, Any], Any]
+    """Given a module, the name of a method and that method, it gives one that records its calls."""
 
     def emit(
         self, op: str, dtype: np.dtype[Any], shape: Sequence[Dim], args: Mapping[str, Any]
@@ -72,3 +78,16 @@ def refuse_export(message: str) -> None:
     """End the export with this reason, if this thread is in one."""
     if context.recording is not None:
         refuse(message)
+
+
+def exported(function: _Method) -> _Method:
+    """Mark a layer's method, other than `forward`, that an export should keep as a method."""
+
+    @functools.wraps(function)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        bound = types.MethodType(function, self)
+        if context.recording is not None:
+            bound = current().as_method(self, function.__name__, bound)
+        return bound(*args, **kwargs)
+
+    return cast(_Method, method)

@@ -71,6 +71,28 @@ def capture(
     return dataclasses.replace(graph, samples=(first, *others), empties=tuple(empties))
 
 
+@restores_context
+def sketch(
+    model: Module, inputs: Any, *, dynamic: Dynamic | None = None, method: str = "forward"
+) -> Graph:
+    """One traced run, to compare with another. Each answer that it took counts as a check."""
+    with use_backend("numpy"):
+        example = Example.of(method_of(model, method), inputs, dynamic)
+        tracer = Tracer(model, surgery.on_device(model, Device("numpy")), method, example)
+        tracer.zeros = [label for label, size in example.sizes.items() if not size]
+        with calls.listening(tracer.listen, tracer.modules.values()):
+            recording = Recording(example.sizes, {}, traces=True)
+            recording.hides_constants = True
+            graph = tracer.run(recording)
+    checks = (
+        Check(((question[0], size, not answer),), "")
+        for question, answer in recording.answers.items()
+        if question not in recording.asserted
+        for size in question[1:]
+    )
+    return dataclasses.replace(graph, checks=tuple(checks))
+
+
 def _explored(tracer: Tracer, empty: Collection[str]) -> Graph:
     """The graph in which the labels in `empty` may be 0, and a check rejects 0 for any other.
 
@@ -99,10 +121,17 @@ def _explored(tracer: Tracer, empty: Collection[str]) -> Graph:
 
 def _traced(tracer: Tracer, graph: Graph) -> Graph:
     """`graph` with formulas, unless they change what the model does, as `type(n) is int` may."""
-    with contextlib.suppress(Exception):
-        traced = tracer.run(Recording(tracer.example.sizes, {}, traces=True))
-        if outline(traced) == outline(graph):
-            return dataclasses.replace(traced, checks=graph.checks)
+
+    def run(*, traces: bool, hides: bool) -> Graph:
+        recording = Recording(tracer.example.sizes, {}, traces=traces)
+        recording.hides_constants = hides
+        return tracer.run(recording)
+
+    for hides in (True, False):  # A method may need the values of a constant that it is given.
+        with contextlib.suppress(Exception):
+            found = outline(traced := run(traces=True, hides=hides))
+            if found == outline(graph) or found == outline(run(traces=False, hides=hides)):
+                return dataclasses.replace(traced, checks=graph.checks)
     return graph
 
 

@@ -102,6 +102,8 @@ class Constant(Value):
     """Any other tensor that no input went into, such as a global or `Tensor([1, 2])`."""
 
     data: np.ndarray[Any, Any]
+    names: list[str] = field(default_factory=list)
+    """In a traced capture, a variable of the user's that held it."""
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,8 @@ class Node:
     There are several under a helper function, and none in the body of burngen's own code.
     """
     body: list[Node] | None = None
-    is_paused: bool = False
-    """Whether it ran under `no_grad`."""
+    pauses: int = 0
+    """How many blocks of `no_grad` it ran in."""
 
     @property
     def has_raw_operand(self) -> bool:
@@ -220,6 +222,10 @@ class Graph:
     """The user's example first, and then other sizes if any axis is dynamic."""
     empties: tuple[Sample, ...] = ()
     """A sample for each further label that may be 0, with that label at 0."""
+    given: tuple[str, ...] = ()
+    """The parameters that the example has a value for."""
+    is_traced: bool = False
+    """Whether its numbers have formulas."""
 
     def sizes_in(self, sample: Sample) -> dict[str, int]:
         """The size of each dynamic axis in `sample`, by its label."""

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import Any, NoReturn, cast
 
 from burngen.backend import recording as recorder
 from burngen.backend.context import context, override
-from burngen.backend.formulas import OPPOSITES, bare, formula_of, traced
+from burngen.backend.formulas import OPPOSITES, bare, formula_of, is_traced, traced
 from burngen.backend.graph_backend import StandIn
 from burngen.backend.lengths import dim
 from burngen.backend.recording import Question
 from burngen.backend.sizes import Dim, evaluate
+from burngen.containers import leaves
 from burngen.errors import ExportError
 from burngen.export import source
 from burngen.export.caches import CacheStandIn
 from burngen.export.graph import (
     NOTES,
     Cache,
+    Call,
     CodePlace,
     Constant,
     Node,
     Struct,
     Value,
+    parts_of,
     refusal,
     values_in,
 )
@@ -56,6 +60,8 @@ class Recording:
     ) -> None:
         """If it `traces`, sizes have formulas, as `backend.formulas` describes."""
         self.traces = traces
+        self.hides_constants = False
+        """Whether a method gets a stand-in for a constant, so that it serves for any other."""
         self.nodes: list[Node] = []
         self.example, self.answers = example, dict(answers)
         self.asked: dict[Question, tuple[CodePlace, ...]] = {}
@@ -69,10 +75,12 @@ class Recording:
         """For the id of each module that runs, the module of the user's model that it copies."""
         self.held: set[int] = set()
         """The ids of all that the model and the inputs hold, which must not change."""
+        self.as_method: Callable[[Any, str, Any], Any] = lambda module, name, method: method
         self.start: FrameType | None = None
         self._boundary: FrameType | None = None
         self._question: tuple[Question, bool] | None = None
         """The question of the comparison that is under way, and whether it is new."""
+        self._noted: set[tuple[FrameType, str]] = set()
         self._runs: dict[FrameType, int] = {}
         self._constants: dict[int, tuple[Any, Constant]] = {}
 
@@ -94,8 +102,10 @@ class Recording:
         )
 
     def add(self, node: Node) -> None:
+        if self.traces and node.op != "number":
+            self._note_fields()
         node.places = self.places(self._boundary or self.start)
-        node.is_paused = bool(context.paused)
+        node.pauses = context.paused
         self.nodes.append(node)
         self.worked_since_asking |= not _is_idle(node)
 
@@ -112,11 +122,12 @@ class Recording:
         self.add(Node("require_range", self.describe(args) | {"message": message}, None, (), []))
 
     def read_shape(self, value: Value, reader: FrameType) -> Sequence[Dim]:
+        shape = value.shape
+        if self.traces:
+            shape = tuple(traced(size, "axis", value, axis) for axis, size in enumerate(shape))
         if is_users(reader):
-            self.add(Node("shape", {"x": value}, value.shape, (), []))
-        if not self.traces:
-            return value.shape
-        return [traced(size, "axis", value, axis) for axis, size in enumerate(value.shape)]
+            self.add(Node("shape", {"x": value}, shape, (), []))
+        return shape
 
     def read_position(self, cache: Cache) -> Dim:
         position = traced(cache.position, "position", cache) if self.traces else cache.position
@@ -161,6 +172,8 @@ class Recording:
         self.nodes, self._boundary = node.body, sys._getframe()
         try:
             result = run()
+            if not node.body and not isinstance(node, Call) and not is_open(result):
+                return result  # An operation on constants has given one.
             made = {value for inner in node.body for value in values_in(inner.result)}
 
             def made_here(path: str, x: Tensor) -> Tensor:
@@ -182,7 +195,8 @@ class Recording:
         """Answer as for the example, unless told otherwise. The capture tries both answers."""
         self._question = question, question not in self.asked
         if question not in self.asked:
-            self.asked[question], self.worked_since_asking = self.places(self.start), False
+            self.asked[question] = self.places(self.start)
+        self.worked_since_asking = False
         relation, *sizes = question
         numbers = [evaluate(size, self.example) for size in sizes]
         answer = 0 in numbers if relation == "==" else numbers[0] >= 0
@@ -193,7 +207,32 @@ class Recording:
         if id(array) not in self._constants:
             made = Constant(tensor.dtype, tensor.shape, tensor.numpy())
             self._constants[id(array)] = array, made  # Holding the array keeps its id unique.
-        return self._constants[id(array)][1]
+        found = self._constants[id(array)][1]
+        if self.traces and not found.names:
+            found.names.extend(itertools.islice(self._variables(tensor), 1))
+        return found
+
+    def _scopes(self) -> Iterator[FrameType]:
+        """The user's frames in the method that is running, innermost first."""
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame is not (self._boundary or self.start):
+            yield from [frame] * is_users(frame)
+            frame = frame.f_back
+
+    def _variables(self, tensor: Tensor) -> Iterator[str]:
+        """The names under which the user's running code has `tensor`."""
+        for frame in self._scopes():
+            for scope in (frame.f_locals, frame.f_globals):
+                yield from (name for name, value in scope.items() if value is tensor)
+
+    def _note_fields(self) -> None:
+        """Note each variable that holds a field's number, as a helper function's parameter may."""
+        for frame in itertools.islice(self._scopes(), 1):
+            for name, number in frame.f_locals.items():
+                is_field = is_traced(number) and number.formula.op == "field"
+                if is_field and (frame, name) not in self._noted:
+                    self._noted.add((frame, name))
+                    self.add(Node("number", {"name": name}, number, (), []))
 
     def describe(self, item: Any) -> Any:
         """What the graph holds for an argument or a result."""
@@ -207,7 +246,8 @@ class Recording:
             return slice(*self.describe((item.start, item.stop, item.step)))
         if (fields := fields_of(item)) is not None:
             struct = Struct(type(item), self.describe(fields))
-            return struct if any(values_in(struct)) else item
+            inside = leaves(struct, parts_of)
+            return struct if any(isinstance(one, Value | Cache) for one in inside) else item
         if isinstance(item, dict):
             return {key: self.describe(each) for key, each in item.items()}
         if isinstance(item, list | tuple):

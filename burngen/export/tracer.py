@@ -18,7 +18,7 @@ from burngen.base import Module
 from burngen.containers import join, leaves
 from burngen.core import calls, surgery, tree
 from burngen.core.builders import Rebuild
-from burngen.core.schema import is_module, schema_of
+from burngen.core.schema import is_built_in, is_module, schema_of
 from burngen.errors import ExportError
 from burngen.export.caches import CacheStandIn, present, with_caches
 from burngen.export.examples import Example, method_of, outputs_in, own_call, tensors_in
@@ -26,7 +26,7 @@ from burngen.export.graph import Cache, Call, CodePlace, Graph, Value, Weight, p
 from burngen.export.nesting import map_tensors
 from burngen.export.recording import Recording, current, value_of
 from burngen.tensor import Tensor, wrap
-from burngen.tensor.nodes import same
+from burngen.tensor.nodes import is_open, same
 from burngen.tensor.public import bind
 
 
@@ -59,6 +59,7 @@ class Tracer:
             arguments = map_tensors(self.example.arguments, lambda at, _: wrap(StandIn(inputs[at])))
             arguments, caches = with_caches(arguments, CacheStandIn)
             twin, function = self.twin(recording)
+            recording.as_method = self.listen
             watched = {"self": twin} | {name: x for name, x in arguments.items() if is_module(x)}
             before = _contents(watched)
             recording.held = {id(each) for each in before.values()}
@@ -84,7 +85,7 @@ class Tracer:
                 f"dataclasses, but it returns {reprlib.repr(result)}.",
             )
         root = next(node for node in recording.nodes if isinstance(node, Call))
-        return Graph(root, inputs, outputs)
+        return Graph(root, inputs, outputs, given=tuple(arguments), is_traced=recording.traces)
 
     def twin(self, recording: Recording) -> tuple[Module, Any]:
         """A model of stand-ins, and its method to export, which records its call."""
@@ -117,7 +118,11 @@ class Tracer:
             recording = current()
             module = recording.originals[id(twin)]
             given = bind(function, args, kwargs)
-            if recording.traces:
+            if recording.hides_constants:
+                given.arguments.update(
+                    map_tensors(dict(given.arguments), _hidden, skip=recording.originals)
+                )
+            if recording.traces and not is_built_in(type(twin)):
                 given.arguments.update(_distinct(given.arguments))
             passed = received = _described(given.arguments)
             if recording.traces:
@@ -153,6 +158,10 @@ def _trace_fields(module: Module, path: str) -> None:
     for field in schema_of(module).fields:
         if field.kind.is_constant and field.name in vars(module):
             vars(module)[field.name] = change(vars(module)[field.name], (field.name,))
+
+
+def _hidden(_: str, x: Tensor) -> Tensor:
+    return x if is_open(x) else same(x)
 
 
 def _distinct(arguments: dict[str, Any]) -> dict[str, Any]:

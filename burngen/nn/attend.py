@@ -129,7 +129,13 @@ def _for_slots(place: str, slots: int, *masks: Tensor | None) -> Iterator[Tensor
                 f"{place}: a mask or a bias has fewer columns than the cache has keys."
             )
         else:
-            yield x.narrow(-1, 0, slots)
+            yield filled_slots(x, slots)
+
+
+@public
+def filled_slots(x: Tensor, slots: int) -> Tensor:
+    """The first columns of a mask or a bias."""
+    return x[..., :slots] if context.recording is None else x.narrow(-1, 0, slots)
 
 
 def attend_and_cache(

@@ -1,6 +1,7 @@
 """Multi-head attention."""
 
 from burngen.backend import DeviceLike
+from burngen.backend.recording import exported
 from burngen.core import TorchName, field
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError
@@ -168,6 +169,7 @@ class MultiHeadAttention(typed.MultiHeadAttention):
         heads = attend_and_cache(place, heads, key, value, bias, mask, causal, cache, options)
         return self.output(heads.swapaxes(1, 2).reshape(query.shape))
 
+    @exported
     def project(self, key: Tensor, value: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The heads of `key` and `value` (by default `key`), to pass as `projected`.
 

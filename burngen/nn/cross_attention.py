@@ -3,6 +3,7 @@
 import math
 
 from burngen.backend import DeviceLike
+from burngen.backend.recording import exported
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
@@ -105,6 +106,7 @@ class CrossAttention(typed.CrossAttention):
         )
         return self.output(heads.swapaxes(1, 2).reshape(batch, queries, self.n_heads * self.d_head))
 
+    @exported
     def project(self, context: Tensor) -> tuple[Tensor, Tensor]:
         """The keys and values of `context`. A decoder computes them once, for all its steps."""
         expect("CrossAttention", "context", context, "batch", "keys", "d_context")

@@ -13,6 +13,7 @@ from burngen import Tensor, export, nn
 from burngen.errors import ArgumentError, ShapeError
 from burngen.export.capture import capture
 from burngen.nn import functional as F
+from burngen.tensor.nodes import is_open
 from burngen.tensor.public import ELEMENTWISE, NAMED
 from tests.export.onnx_support import assert_matches, assert_program_matches
 from tests.export.programs import Program
@@ -186,7 +187,7 @@ def test_a_tensor_that_outlives_the_export_says_so():
     kept = []
     capture(running(lambda x: kept.append(x) or x + 1), Tensor.ones((2, 3)))
     with pytest.raises(bg.ExportError, match="made during an export"):
-        kept[-1].numpy()
+        next(filter(is_open, kept)).numpy()
     with pytest.raises(bg.ExportError, match="left over from an earlier call"):
         capture(running(lambda x: kept.append(x) or x + kept[-2]), Tensor.ones((2, 3)), dynamic={})
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from burngen.backend.kernels import attention_of
 from burngen.backend.kernels.sums import product, total
+from burngen.backend.lengths import equal
 from burngen.backend.protocol import Array
 from burngen.backend.registry import backend_of
 
@@ -37,7 +38,7 @@ def grouped(x: Array, key: Array) -> Array:
 
     A product with the keys or values then needs no copy of them for each query head.
     """
-    if x.shape[1] == (kv_heads := key.shape[1]):
+    if equal(x.shape[1], kv_heads := key.shape[1]):
         return x
     batch, heads, positions, channels = x.shape
     return x.reshape(batch, kv_heads, heads // kv_heads * positions, channels)
@@ -45,7 +46,7 @@ def grouped(x: Array, key: Array) -> Array:
 
 def ungrouped(x: Array, query: Array) -> Array:
     """The reverse of `grouped`: `x` with the heads and positions of `query`."""
-    return x if x.shape[1] == query.shape[1] else x.reshape(*query.shape[:3], x.shape[3])
+    return x if equal(x.shape[1], query.shape[1]) else x.reshape(*query.shape[:3], x.shape[3])
 
 
 def _scale(query: Array, settings: Settings) -> float:
