@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Container, Sequence
 
-from burngen.export.burn.syntax import Expr, bound
+from burngen.export.burn.syntax import UNIT, Expr, bound
 
 # rustfmt's limits: a line, arguments or a chain of calls, an `if`, and a struct's fields.
 LINE, SHORT, BRANCH, FIELDS = 100, 60, 50, 18
@@ -14,6 +14,7 @@ _PATH = re.compile(r"\b(burn(?:::[a-z_]\w*)+)::(\w+)")
 _LINKS = ("method", "field", "unwrap")
 _CLOSING = {"[": "]", "(": ")"}
 _BINDING = {"..": 0, "|": 1, "^": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "%": 5, "as": 6}
+_BINDING |= {";": -1, "||": 0, "&&": 0} | dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 1)
 
 
 class Printer:
@@ -62,6 +63,7 @@ class Printer:
         for at, statement in enumerate(statements):
             if statement.kind == "let":
                 statement = _with_mut(statement, statements[at + 1 :])
+            lines += [f"{' ' * indent}// {note.text}" for note in statement.notes]
             lines.append(" " * indent + self.code(statement, indent, indent))
         return "\n".join(lines)
 
@@ -75,6 +77,9 @@ class Printer:
         match expr.kind:
             case "assign" if text:
                 return f"{self.code(parts[1], indent, column, 1)};"
+            case "let" if parts[0] == UNIT:
+                end = ";" * (parts[1].kind not in ("if", "match"))
+                return self.code(parts[1], indent, column, len(end)) + end
             case "let" | "assign":
                 head = "let " * (expr.kind == "let") + f"{self.flat(parts[0])} ="
                 value = self.line(parts[1])
@@ -88,12 +93,15 @@ class Printer:
                 return f"{head} {self.code(parts[2], indent, 0)}"
             case "if":
                 yes, no = (self.code(arm, indent, 0) for arm in parts[1:])
-                return f"if {self.flat(parts[0])} {yes} else {no}"
+                return f"if {self.flat(parts[0])} {yes}" + f" else {no}" * bool(parts[2].parts)
             case "match":
+                subject = "&" * (parts[0].kind == "field") + self.flat(parts[0])
+                if not parts[2].parts:
+                    return f"if let Some({text}) = {subject} {self.code(parts[1], indent, 0)}"
                 arms = self._arm(f"Some({text})", parts[1], inner) + self._arm(
                     "None", parts[2], inner
                 )
-                return f"match &{self.flat(parts[0])} {{\n{arms}{pad}}}"
+                return f"match {subject} {{\n{arms}{pad}}}"
             case "struct":
                 return f"{text} {{{self._column(parts, indent)}}}"
             case "call":
@@ -144,7 +152,7 @@ class Printer:
             case "unwrap":
                 return f"{parts[0]}.as_ref().unwrap()"
             case "binary":
-                return (text if text == ".." else f" {text} ").join(parts)
+                return (text if text in ("..", ";") else f" {text} ").join(parts)
             case "prefix":
                 return parts[0] if text == f"{parts[0]}: " else text + parts[0]
             case "list":
@@ -153,6 +161,8 @@ class Printer:
             case "struct":
                 return f"{text} {{ {', '.join(parts)} }}" if parts else f"{text} {{}}"
             case "assign" if text:
+                return f"{parts[1]};"
+            case "let" if expr.parts[0] == UNIT:
                 return f"{parts[1]};"
             case "let" | "assign":
                 return "let " * (expr.kind == "let") + f"{parts[0]} = {parts[1]};"
@@ -164,9 +174,7 @@ class Printer:
         if expr.kind in ("for", "match"):
             return True
         if expr.kind == "if":
-            return (
-                any(len(arm.parts) > 1 for arm in expr.parts[1:]) or len(self.flat(expr)) > BRANCH
-            )
+            return not all(map(_is_value, expr.parts[1:])) or len(self.flat(expr)) > BRANCH
         if expr.kind in _LINKS and len(_links(expr)[1]) > 1 and len(self.flat(expr)) > SHORT:
             return True
         if expr.kind not in ("call", "method", "list", "struct"):
@@ -184,7 +192,7 @@ class Printer:
 
     def _arm(self, pattern: str, arm: Expr, indent: int) -> str:
         head = f"{' ' * indent}{pattern} => "
-        if len(arm.parts) == 1 and (arm.parts[0].kind != "if" or self.line(arm.parts[0])):
+        if _is_value(arm) and (arm.parts[0].kind != "if" or self.line(arm.parts[0])):
             return f"{head}{self.code(arm.parts[0], indent, len(head), 1)},\n"
         return f"{head}{self.code(arm, indent, 0)}\n"
 
@@ -214,13 +222,28 @@ class Printer:
             text = self.code(args[0], indent, max(column + len(opening), LINE - SHORT), after + 1)
             if column + len(opening) + len(text.partition("\n")[0]) <= LINE:
                 return opening + text + closing
-        return opening + self._column(args, indent) + closing
+        column_text = self._column(args, indent)
+        if opening.endswith("!("):  # rustfmt adds no comma to a macro's arguments.
+            column_text = re.sub(r",(\s*)$", r"\1", column_text)
+        return opening + column_text + closing
 
     def _chain(self, expr: Expr, indent: int, column: int, after: int) -> str:
         first, links = _links(expr)
         text = self._operand(first, 0, indent, column, 0)
         stays = len(links) == 1 or (column == indent and len(text) <= 4)
         inner = indent if "\n" in text else indent + 4
+        if len(links) > 1 and "\n" not in text:
+            # The last call stays on the line if its arguments go below either way.
+            front = text + "".join(map(self.flat, links[:-1]))
+            beside = self.code(links[-1], indent, column + len(front), after)
+            below = self.code(links[-1], inner, inner, after)
+            fits = len(front + beside.partition("\n")[0]) <= min(SHORT, LINE - column)
+            if (
+                fits
+                and beside.count("\n") > 0
+                and (below.count("\n") >= beside.count("\n") or beside.count("\n") >= 4)
+            ):
+                return front + beside
         for at, link in enumerate(links):
             joined = stays and at == 0 and "\n" not in text
             start = column + len(text) if joined else inner
@@ -231,6 +254,11 @@ class Printer:
                 joined, piece = (True, piece) if "\n" in below else (False, below)
             text += piece if joined else f"\n{' ' * inner}{piece}"
         return text
+
+
+def _is_value(arm: Expr) -> bool:
+    """Whether a block is one expression, with no comment."""
+    return len(arm.parts) == 1 and arm.parts[0].kind != "let" and not arm.parts[0].notes
 
 
 def _long_tuple(type: str) -> str:
@@ -252,6 +280,8 @@ def changes(name: str, statements: Sequence[Expr]) -> bool:
     """Whether `statements` assign to the variable `name`, before a `let` hides it."""
     for statement in statements:
         if statement.kind == "assign" and name in bound(statement):
+            return True
+        if statement.text == "as_deref_mut" and statement.parts[0].text == name:
             return True
         inside = [statement.parts] if statement.kind == "block" else [[p] for p in statement.parts]
         if any(changes(name, parts) for parts in inside):
@@ -296,7 +326,13 @@ def _bracketed(parent: Expr, at: int) -> bool:
     mixes_bits = (
         parent.text in "|^&" and part.text != parent.text
     )  # Clippy wants these spelled out.
-    return inner < outer or (inner == outer and at == 1) or mixes_bits
+    is_generic = parent.text == "<" and at == 0 and _ends_in_type(part)
+    return is_generic or inner < outer or (inner == outer and at == 1) or mixes_bits
+
+
+def _ends_in_type(expr: Expr) -> bool:
+    """Rust would read a `<` after it as the start of that type's arguments."""
+    return expr.kind == "binary" and (expr.text == "as" or _ends_in_type(expr.parts[1]))
 
 
 def _import_order(name: str) -> list[str]:

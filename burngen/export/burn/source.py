@@ -60,6 +60,8 @@ def _assigned(lineage: Sequence[ast.AST]) -> list[str] | None:
             return _names(target)
         case [_, ast.NamedExpr(target=target), *_]:
             return _names(target)
+        case [_, ast.comprehension(), _, ast.Assign(targets=[ast.Tuple() as target]), *_]:
+            return _names(target)  # Each part becomes what its variable takes.
         case [_, ast.IfExp(), *_]:
             return _assigned(lineage[1:])
         case [node, ast.Tuple(elts=values), ast.Assign(targets=[ast.Tuple(elts=targets)]), *_]:
@@ -78,6 +80,19 @@ def targets(places: Sequence[CodePlace]) -> list[str]:
     return next((names for names in found if names is not None), [])
 
 
+def spread_targets(places: Sequence[CodePlace]) -> list[str]:
+    """The variables of `a, b = (f(x) for x in xs)`, if the node is that `f(x)`."""
+    match lineage_of(places[-1]) if places else []:
+        case [
+            node,
+            ast.GeneratorExp(elt=made) | ast.ListComp(elt=made),
+            ast.Assign(targets=[ast.Tuple() as target]),
+            *_,
+        ]:
+            return _names(target) if node is made else []
+    return []
+
+
 def size_names(place: CodePlace, rank: int) -> dict[int, str]:
     """By axis, the variables of `a, b = x.shape`, `a, b = x.shape[:2]` or `b = x.shape[1]`."""
     lineage, axes = lineage_of(place), list(range(rank))
@@ -92,6 +107,22 @@ def size_names(place: CodePlace, rank: int) -> dict[int, str]:
             return {}
     found = _assigned(lineage) or []
     return dict(zip(axes, found, strict=True)) if len(found) == len(axes) else {}
+
+
+def size_name(places: Sequence[CodePlace], name: str) -> str:
+    """Rust has both `H` and `h` in lower case, so the size gives way to the other variable."""
+    others = {one for place in places for one in place.code.co_varnames if one != name}
+    return f"{name}_size" if name.lower() in others else name
+
+
+def unpacked(code: CodeType, name: str) -> list[str]:
+    """The variables of the first statement such as `a, b = name`."""
+    for node in _definition(code):
+        match node:
+            case ast.Assign(targets=[ast.Tuple(elts=parts)], value=ast.Name(id=found)):
+                if found == name:
+                    return ["".join(_names(one)[:1]) * isinstance(one, ast.Name) for one in parts]
+    return []
 
 
 def _integer(node: ast.expr) -> int | None:

@@ -5,12 +5,14 @@ Paths into Burn are written in full, as `burn::nn::Linear`. The printer shortens
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from burngen.export.burn.names import quoted
 from burngen.export.burn.source import Loop
 
 Kind: TypeAlias = Literal[
@@ -27,12 +29,21 @@ Kind: TypeAlias = Literal[
     "list",  # An array, tuple or macro, whose text is its opening.
     "struct",  # text { parts }
     "block",  # Statements, and then perhaps a value.
-    "let",  # let parts[0] = parts[1];
+    "let",  # let parts[0] = parts[1]; or just parts[1]; if the pattern is UNIT.
     "assign",  # parts[0] = parts[1]; or, if its text is "push", parts[1] changes parts[0].
     "for",  # for parts[0] in parts[1] parts[2]
     "if",  # if parts[0] parts[1] else parts[2]
-    "match",  # match &parts[0] { Some(text) => parts[1], None => parts[2] }
+    "match",  # match &parts[0] { Some(text) => parts[1], None => parts[2] }, or no & for a var
 ]
+
+
+class Note(NamedTuple):
+    """A line of a comment in the user's source."""
+
+    file: str
+    line: int
+    text: str
+    about: Literal["statement", "for", "if"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,17 @@ class Expr:
     """For a statement, the loops of the source that it stands in."""
     origin: tuple[int, ...] = field(default=(), compare=False)
     """Equal for the statements that one instruction of the source made, in any round."""
+    notes: tuple[Note, ...] = field(default=(), compare=False)
+    """The comments above a statement."""
+    acts: bool = field(default=False, compare=False)
+    """Marks a call that changes a cache, and so must keep its place."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.kind, self.text, self.parts, self.type))
 
     def method(self, name: str, *args: Any) -> Expr:
         return Expr("method", name, (self, *map(literal, args)))
@@ -88,6 +110,10 @@ class Expr:
         return self.type.startswith("Tensor<")
 
     @property
+    def does_act(self) -> bool:
+        return any(one.acts for one in self.walk())
+
+    @property
     def head(self) -> tuple[Kind, str, int]:
         """Equal for expressions that differ at most in their parts."""
         return self.kind, self.text, len(self.parts)
@@ -98,6 +124,9 @@ def atom(text: str) -> Expr:
 
 
 SELF, NONE, DISCARD = atom("self"), atom("None"), atom("_")
+DEVICE, UNIT = atom("device"), atom("()")
+TEST = atom("test")
+"""The pattern of a step that only keeps a condition at hand, until a branch needs it."""
 ITEM = "item"
 """The type of the name that a `for` or a `match` binds: an atom, since it is never moved."""
 
@@ -133,6 +162,19 @@ def block(statements: Iterable[Expr]) -> Expr:
 
 def some(value: Expr | None) -> Expr:
     return NONE if value is None else call("Some", value)
+
+
+def unwrapped(option: Expr) -> Expr:
+    return Expr("unwrap", "", (option,))
+
+
+def uncloned(expr: Expr) -> Expr:
+    """The place that `expr` clones, to be borrowed. Any other `expr` stays as it is."""
+    return expr.parts[0] if (expr.kind, expr.text) == ("method", "clone") else expr
+
+
+def string(text: str) -> Expr:
+    return Expr("string", quoted(text))
 
 
 def literal(value: Any) -> Expr:
