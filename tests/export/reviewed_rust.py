@@ -2,7 +2,6 @@
 
 import importlib.util
 import sys
-from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 import burngen as bg
 from burngen import Param, Tensor, nn
 from burngen.export.burn.crate import crate
-from burngen.export.capture import capture
+from burngen.export.burn.request import Request
 from tests.codegen.project import ROOT
 from tests.export.burn_models import SEQUENCE, Case, floats, sequences, tokens
 
@@ -52,13 +51,23 @@ def gpt2(model=None):
 
 
 def chat(model=None):
-    return sequences(model or example("chat").Llama(), tokens=tokens(49152))
+    llama = example("chat")
+    model = model or llama.Llama()
+    cache = [nn.AttentionCache(2, llama.KV_HEADS, 16, llama.HEAD) for _ in model.layers]
+    inputs, methods = {"tokens": tokens(49152), "cache": cache}, ["forward", "next_logits"]
+    return Case(model, inputs, {"tokens": SEQUENCE}, {"method": methods})
 
 
 def translate(model=None):
-    inputs = {"source": tokens(32128), "target": tokens(32128)[:, :3]}
-    dynamic = {"source": {0: "batch", 1: "source"}, "target": SEQUENCE}
-    return Case(model or example("translate").T5(), inputs, dynamic)
+    model, source = model or example("translate").T5(), tokens(32128)
+    encoded = model.encode(source)
+    pairs = zip(model.decoder.block, model.project(encoded), strict=True)
+    cache = [(block.own.mha.new_cache(2, 300), projected) for block, projected in pairs]
+    inputs = {"source": source, "target": source[:, :3], "encoded": encoded, "cache": cache}
+    axes = {0: "batch", 1: "source"}
+    dynamic = {"source": axes, "encoded": axes, "target": SEQUENCE}
+    dynamic |= {f"cache.{at}.1": {0: "batch", 2: "source"} for at in range(len(cache))}
+    return Case(model, inputs, dynamic, {"method": ["forward", "encode", "project", "decode"]})
 
 
 def resnet(model=None):
@@ -85,7 +94,7 @@ EXAMPLES = {
 def source(name):
     with bg.use_backend("numpy"):
         case = EXAMPLES[name]()
-    made = crate(case.model, name, partial(capture, inputs=case.inputs, dynamic=case.dynamic))
+    made = crate(case.model, name, Request(case.inputs, case.dynamic, **case.options))
     return made.files["src/lib.rs"]
 
 

@@ -62,7 +62,10 @@ def stored(folder):
 def test_the_reviewed_rust_is_current(name):
     reviewed = (reviewed_rust.FOLDER / f"{name}.rs").read_bytes()
     assert reviewed_rust.source(name) == reviewed, "run `make generate`, and review the change"
-    assert reviewed.count(b"\n") < (300 if name == "translate" else 250)  # T5 is two stacks.
+    assert not re.search(
+        rb"#!\[allow|fn \w+_\d\(|struct \w*[a-z]\d ",
+        reviewed.replace(b"Gpt2", b"").replace(b"Net18", b""),
+    )
 
 
 def test_every_core_operation_has_a_rule():
@@ -132,7 +135,7 @@ def test_modules_that_differ_in_a_setting_share_one_method(rust):
     source = rust("settings")
     assert "reshape([b, t, self.heads, c / self.heads])" in source
     assert "fn new(heads: usize, device: &Device)" in source
-    assert "built into" not in source
+    assert "pub heads: usize" in source
     assert "forward_2" not in source
 
 
@@ -157,15 +160,14 @@ def test_a_field_counts_the_rounds(rust):
 
 def test_a_flag_does_not_get_credit_for_another_difference(rust):
     source = rust(Case(Stack([Repeated(2, 2, True), Repeated(2, 3, False)]), floats(2, 4)))
-    for step in ("4.0", "8.0"):
-        assert f"let x = x + {step}; if self.doubled {{ x * 2.0 }} else {{ x }} }}" in source
-    assert "built into the methods. pub power: usize" in source
+    assert "x + usize::pow(2, self.power as u32) as f64; if self.doubled { x * 2.0 }" in source
+    assert "pub power: usize" in source
 
 
 def test_a_class_may_have_its_own_call(rust, tmp_path):
     source = rust("called")
     assert "} pub fn forward(&self, x: Tensor<3>) -> Tensor<3> { let hidden = linear(" in source
-    assert "pub fn call(&self, x: Tensor<3>) -> Tensor<3> { self.forward(x) * 3.0 }" in source
+    assert re.search(r"pub fn call\(&self, x: Tensor<3>\) [^}]* self.forward\(x\) \* 3.0 }", source)
     assert "is_some" not in source
     case = CASES["called"]()
     recorded = np.fromfile(tmp_path / "net/tests/samples/0/output.bin", "float32")
@@ -365,7 +367,7 @@ def test_a_batch_norm_that_would_not_train_is_warned_of(tmp_path):
 
 
 def test_a_local_attention_layer_keeps_its_dropout(rust):
-    assert re.search(r"self\.dropout\.forward\((masked_)?softmax\(", rust("unlike_burn"))
+    assert re.search(r"attend_dropping\([^;]*&self\.dropout", rust("unlike_burn"))
 
 
 def test_arguments_that_make_no_sense(tmp_path):
@@ -405,7 +407,7 @@ def test_lengths_are_refused_since_burns_layers_take_none(tmp_path):
     [
         ("F.linear(x, np.eye(6))", "x.matmul("),
         ("F.linear(x, self.matrix, np.ones(6))", "x.matmul(self.matrix.val()"),
-        ("F.layer_norm(x, np.ones(6))", "x * Tensor::<1>::from_data([1.0, 1.0,"),
+        ("F.layer_norm(x, np.ones(6))", "constant: Tensor::from_data([1.0, 1.0,"),
     ],
 )
 def test_an_array_may_stand_for_a_tensor(rust, line, code, tmp_path):
@@ -438,10 +440,10 @@ class Gated(bg.Module):
         return self.gate(x, x).reshape(-1, self.width)
 
 
-def test_a_gate_is_burns_and_a_field_has_no_minus_one_beside_it(rust):
+def test_a_gate_is_burns_and_a_field_beside_a_minus_one_is_signed(rust):
     source = rust(Case(Gated(nn.GateController(4, 4), 2), floats(3, 4)))
     assert "self.gate.gate_product(x.clone(), x)" in source
-    assert "reshape([batch * 2, self.width])" in source
+    assert "reshape([-1, self.width as i64])" in source
 
 
 def test_a_subclass_of_dropout_warns_that_its_rust_never_drops(tmp_path):

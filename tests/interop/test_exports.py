@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import traceback
 from functools import partial
 from pathlib import Path
 
@@ -116,8 +117,8 @@ def programs(tmp_path_factory):
         model = program.model(batch.folder, name)
         try:
             export.to_burn(model, batch / name, program.inputs(), dynamic=program.dynamic)
-        except bg.ExportError as error:
-            batch.problems[name].append(str(error))
+        except Exception:  # So that one line fails alone.
+            batch.problems[name].append(traceback.format_exc(-3))
     for seed in SEEDS:
         seeded(partial(random_case, seed)).export(batch / f"flow{seed}")
     return batch.run()

@@ -10,16 +10,26 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from burngen.core import tree
 from burngen.core.param import Param
 from burngen.core.state import RunningState
 from burngen.export.burn import inits, names, terms
-from burngen.export.burn.layers import DEVICE, LAYERS, Unfit, named, require
+from burngen.export.burn.layers import LAYERS, Unfit, named, require
 from burngen.export.burn.parts import Part, Struct, Type, is_frozen
 from burngen.export.burn.structure import Structure, setting
-from burngen.export.burn.syntax import Expr, atom, call, items, literal, prefix, some, struct
+from burngen.export.burn.syntax import (
+    DEVICE,
+    Expr,
+    atom,
+    call,
+    items,
+    literal,
+    prefix,
+    some,
+    struct,
+)
 from burngen.export.burn.terms import CONFIG, Scope, Term
 from burngen.tensor.dtypes import is_float
 
@@ -108,6 +118,8 @@ class _Values:
         match part.kind:
             case "setting" if value := setting(part.value):
                 return value.typed(str(kind), part.name)
+            case "member":
+                return cast(Expr, part.value)
             case "config":
                 return self.config(part.value)
             case "weight":

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from burngen.base import Module
 from burngen.containers import join
-from burngen.core import surgery, tree
-from burngen.errors import BurngenError, BurngenWarning
+from burngen.core import tree
+from burngen.errors import BurngenWarning
 from burngen.export.burn import names
-from burngen.export.burn.body import NeedsStruct, type_of
 from burngen.export.burn.following import config_of, following
 from burngen.export.burn.library import library, render
-from burngen.export.burn.methods import Contradiction, Translation
+from burngen.export.burn.parameters import arguments
 from burngen.export.burn.parity import parity
-from burngen.export.burn.parts import Part, is_builtin
-from burngen.export.burn.results import Results, parameters
+from burngen.export.burn.parts import Part
+from burngen.export.burn.request import Request
+from burngen.export.burn.results import Results
 from burngen.export.burn.structure import Structure
-from burngen.export.graph import Graph, refusal
+from burngen.export.burn.translation import Translation
+from burngen.export.burn.variants import Variants
+from burngen.export.graph import Graph, refusal, values_in
 
 # Cargo refuses these for a package, or the crate would hide one that it uses.
 _RESERVED = {"alloc", "build", "burn", "core", "deps", "examples", "parity", "std", "test"}
-_MOST_CAPTURES = 15  # For each class: every combination of four switches.
 
 
 @dataclass(frozen=True)
@@ -40,34 +39,29 @@ class Crate:
     """The config that the weights file carries, or None."""
 
 
-def crate(
-    model: Module, folder: str, capture: Callable[[Module], Graph] | None, config: Any = None
-) -> Crate:
-    """The crate for a folder of this name. Without `capture`, its structs have no methods."""
+def crate(model: Module, folder: str, request: Request | None, config: Any = None) -> Crate:
+    """The crate for a folder of this name. Without a `request`, its structs have no methods."""
     package = _package(folder)
     files: dict[str, bytes] = {}
     details: dict[str, Any]
     config = config_of(model) if config is None else config
-    if capture is None:
+    if request is None:
         structure = Structure(model, config=config)
-        details = library(
-            structure, following(structure, lambda other: True), {}, Results("", set())
-        )
-        details |= {"samples": [], "method": None}
+        built = following(structure, lambda other: True)
+        details = library(structure, built, {}, Results("", set()), set())
+        details |= {"samples": [], "methods": []}
     else:
-        graph = capture(model)
-        translation = _translated(model, graph, capture, config)
+        variants = Variants(model, config, request)
+        translation, structure = variants.translation, variants.translation.structure
         _warn_of_modes(translation)
-        structure, method = translation.structure, translation.root
-        test, files = parity(graph, method)
-        files |= {f"src/constant_{at}.bin": data for at, data in enumerate(translation.files)}
-        inputs = [
-            {"name": one.text, "type": type_of(x), "dtype": x.dtype, "shape": list(x.shape or [1])}
-            for one, x in zip(method.params, parameters(graph.root.args), strict=True)
-        ]
-        built = following(structure, functools.partial(_has_same_methods, translation, capture))
-        details = library(structure, built, translation.methods, translation.results) | test
-        details |= {"method": method.name, "inputs": inputs}
+        translation.add_members()
+        details, files = parity(variants.graphs, translation, package.replace("-", "_"))
+        constants = enumerate(translation.members.files)
+        files |= {f"src/constant_{at}.bin": data for at, data in constants}
+        built = following(structure, variants.are_same)
+        methods, results = translation.methods, translation.results
+        details |= library(structure, built, methods, results, variants.private)
+        details["methods"] = [_described(graph, translation) for graph in variants.graphs]
     weights = dict(structure.stored())
     details |= {
         "package": package,
@@ -81,89 +75,23 @@ def crate(
     return Crate(files, weights, config)
 
 
+def _described(graph: Graph, translation: Translation) -> dict[str, Any]:
+    """An exported method, for the README."""
+    method, given = translation.exported[graph], arguments(graph.root.args)
+    names = method.signature.params(translation.plan.dropped)
+    inputs = []
+    for param, name in itertools.zip_longest(method.params, names):
+        shapes = (f"{x.dtype} `{list(x.shape or [1])}`" for x in values_in(given.get(name)))
+        sign = "&mut " if param.type.startswith("&mut") else "&" * param.type.startswith("&")
+        held = ", ".join(dict.fromkeys(shapes))
+        inputs.append({"name": param.text, "sign": sign, "type": param.type, "tensors": held})
+    return {"name": method.name, "inputs": inputs}
+
+
 def _package(folder: str) -> str:
     name = re.sub(r"[^a-z0-9_]+", "-", folder.lower()).strip("-_")
     is_usable = re.match("[a-z]", name) and (name in ("", names.identifier(name)) or "-" in name)
     return name if is_usable and name not in _RESERVED else f"model-{name}".rstrip("-")
-
-
-def _translated(
-    model: Module, graph: Graph, capture: Callable[[Module], Graph], config: Any
-) -> Translation:
-    """Start with Burn's layers and shared methods everywhere, and give up each that fails."""
-    local: set[str] = set()
-    apart: set[type | None] = set()
-    while True:
-        try:
-            translation = Translation(Structure(model, local, config), graph, apart)
-        except NeedsStruct as error:
-            assert error.path not in local
-            local.add(error.path)
-            continue
-        if (contradicted := _learn_branches(translation, model, capture)) <= apart:
-            return translation
-        apart |= contradicted
-
-
-def _has_same_methods(
-    translation: Translation, capture: Callable[[Module], Graph], other: Structure
-) -> bool | None:
-    """Whether a model from another config has the same Rust. None if it does not run."""
-
-    def written(one: Translation) -> Any:
-        methods = ((struct.name, x) for struct, known in one.methods.items() for x in known)
-        return one.files, {(owner, x.name): (x.params, x.result, x.body) for owner, x in methods}
-
-    model = other.root.value
-    try:
-        found = _translated(model, capture(model), capture, other.config)
-    except Exception:  # The user's code may fail in any way on a model that it was not meant for.
-        return None
-    return bool(written(found) == written(translation))
-
-
-def _learn_branches(
-    translation: Translation, model: Module, capture: Callable[[Module], Graph]
-) -> set[type | None]:
-    """Capture the model again with optional children set to None, and with flags flipped.
-
-    So a `match` or an `if` has the arm that the example did not take. Where the model does not
-    run that way, the Rust keeps to what it was seen to do. Gives the classes for which the new
-    captures contradict a branch.
-    """
-    contradicted = set()
-    for struct, methods in translation.methods.items():
-        if is_builtin(struct.cls):
-            continue
-        mentioned = {name for method in methods for name in method.mentioned}
-        columns = (
-            struct.column(one.name) for key, one in struct.switches.items() if key in mentioned
-        )
-        switches = [parts for parts in columns if any(part.is_held for part in parts)]
-        counts = range(1, len(switches) + 1)
-        subsets = (chosen for count in counts for chosen in itertools.combinations(switches, count))
-        for chosen in itertools.islice(subsets, _MOST_CAPTURES):
-            try:
-                if graph := _flipped(model, itertools.chain(*chosen), capture):
-                    translation.learn(graph)
-            except Contradiction as error:
-                contradicted.add(error.cls)
-            except (BurngenError, NeedsStruct):
-                continue
-    return contradicted
-
-
-def _flipped(
-    model: Module, switches: Iterable[Part], capture: Callable[[Module], Graph]
-) -> Graph | None:
-    """The graph of `model` with these options set to None and these flags flipped, if it runs."""
-    other = tree.rebuild(model, surgery.copied)
-    for part in switches:
-        surgery.assign(other, part.path, None if part.optional else not part.value)
-    try:
-        return capture(other)
-    except Exception:  # The user's code may fail in any way on a model that it was not meant for.
-        return None
 
 
 def _warn_of_modes(translation: Translation) -> None:

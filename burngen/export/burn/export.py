@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ def to_burn(
     inputs: Any = None,
     *,
     dynamic: Dynamic | None = None,
-    method: str = "forward",
+    method: str | Sequence[str] = "forward",
     config: object = None,
 ) -> Path:
     """Write a Rust crate for Burn 0.22 that computes what `model.valid()` does. Return its path.
@@ -39,11 +39,12 @@ def to_burn(
         path: The folder, which names the crate. An earlier export's files are replaced, unless
             they were changed since. Other files stay.
         inputs: Example tensors by the names of the method's parameters, or one for the first.
-            Any other value, such as `causal=True`, is a setting that the export keeps. Left
-            out, the structs have `new` and the weights, but no `forward`.
+            An `nn.AttentionCache` and a number stay parameters. Any other value, such as
+            `causal=True`, is a setting that the export keeps. Left out, the structs have `new`
+            and the weights, but no `forward`.
         dynamic: The axes whose size may vary, as `{"tokens": {0: "batch", 1: "length"}}`. Axes
             with one label have one size. Left out, axis 0 of every input is the `"batch"`.
-        method: The method to export.
+        method: The method to export, or several. Each takes those `inputs` that it names.
         config: The `@config` that built the model, if the model does not hold it. It becomes a
             struct with `init`, and goes into `model.bpk`. To learn what each field does, the
             export builds models from changed copies, by `config.init()` or the model's class.
@@ -53,7 +54,7 @@ def to_burn(
     """
     from burngen.configs.files import config_notes
     from burngen.export.burn.crate import crate
-    from burngen.export.capture import capture
+    from burngen.export.burn.request import Request
 
     if not is_module(model):
         raise ArgumentError(f"Expected a module to export, got {type(model).__name__}.")
@@ -64,8 +65,8 @@ def to_burn(
     is_ours = Manifest(folder).lists
     for name in ("Cargo.toml", "src/lib.rs"):
         check_free(folder / name, is_ours)
-    trace = functools.partial(capture, inputs=inputs, dynamic=dynamic, method=method)
-    made = crate(model, folder.resolve().name, None if inputs is None else trace, config)
+    request = None if inputs is None else Request(inputs, dynamic, method)
+    made = crate(model, folder.resolve().name, request, config)
     earlier = [*folder.glob("src/constant_*.bin"), *folder.glob("tests/samples/*/*.bin")]
     with staging(folder, is_ours, earlier) as staged:
         for name, content in made.files.items():

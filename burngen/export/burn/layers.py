@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from burngen import nn
+from burngen.backend.formulas import is_plain
 from burngen.core import tree
 from burngen.core.schema import schema_of
 from burngen.export.burn.body import Body
-from burngen.export.burn.syntax import Expr, atom, call, literal, prefix, some, struct
+from burngen.export.burn.numbers import axes
+from burngen.export.burn.syntax import DEVICE, Expr, atom, call, literal, prefix, some, struct
 from burngen.export.graph import Call, Value, values_in
 from burngen.export.resizing import shared_method
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops.settings import sides
 
-DEVICE = atom("device")
 _PROJECTIONS = ("query", "key", "value", "output")
 Settings = dict[str, Any]
 """The arguments of a config's `new`, by name. A `Setting` stands for a `with_` method instead."""
@@ -90,6 +91,7 @@ class Layer:
         Raises:
             Unfit: There is none. For one thing, Burn's layers take floats, and promote nothing.
         """
+        require(node.method in ("forward", "__call__"))
         x = next(iter(node.args.values()))
         require(isinstance(x, Value) and (is_float(x.dtype) or type(node.module) is nn.Embedding))
         weights = (tree.tensor_of(leaf) for _, leaf in tree.leaves(node.module))
@@ -172,8 +174,8 @@ def _padding(layer: Any) -> Setting:
         value = atom(f"{kind}::Same").typed(kind)
     else:  # Burn's Same takes no account of dilation, and over three axes it may panic.
         require(set(_axes(layer, "stride")) == {1})
-        axes = zip(_axes(layer, "kernel_size"), _axes(layer, "dilation"), strict=True)
-        totals = [(size - 1) * dilation for size, dilation in axes]
+        pairs = zip(_axes(layer, "kernel_size"), _axes(layer, "dilation"), strict=True)
+        totals = [(size - 1) * dilation for size, dilation in pairs]
         value = explicit([(n // 2, n - n // 2) for n in totals])
     return Setting(value, explicit([(0, 0)] * rank))
 
@@ -338,7 +340,7 @@ def _attention(m: Any) -> Settings:
 
 def _masks(body: Body, node: Call, x: Any, keys: Any, side: str = "") -> dict[str, Expr | None]:
     """The masks of an attention layer, as Burn takes them."""
-    args, (batch, length, _) = node.args, x.shape
+    args, (batch, length, _) = node.args, axes(x)
     require(all(args.get(name) is None for name in ("cache", "bias", "projected")))
     pad, attn = f"{side}mask_pad", f"{side}mask_attn"
     padding, pairs = args[pad], None
@@ -365,7 +367,7 @@ def _call_attention(body: Body, node: Call, layer: Expr, query: Value, **rest: A
     key = rest["key"] or query
     value = rest["value"] or key
     kind = "burn::nn::attention::MhaInput"
-    if query is key is value:
+    if body.tensor(query) == body.tensor(key) == body.tensor(value):
         inputs = call(f"{kind}::self_attn", body.tensor(query))
     else:
         inputs = call(f"{kind}::new", *map(body.tensor, (query, key, value)))
@@ -517,7 +519,7 @@ def _positional(m: Any) -> Settings:
 
 
 def _call_positional(body: Body, node: Call, layer: Expr, x: Value, offset: Any) -> Expr:
-    require(x.ndim == 3 and offset == 0)
+    require(x.ndim == 3 and is_plain(offset, 0))
     return _call(body, node, layer, x)
 
 
@@ -531,7 +533,7 @@ def _rotary(m: Any) -> Settings:
 
 def _call_rotary(body: Body, node: Call, layer: Expr, x: Value, offset: Any) -> Expr:
     require(not isinstance(offset, Value))
-    if offset != 0:
+    if not is_plain(offset, 0):
         return layer.method("apply", body.tensor(x), body.size(offset))
     return _call(body, node, layer, x)
 

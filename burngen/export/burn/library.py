@@ -5,31 +5,46 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from burngen.derive.resources import template_environment
-from burngen.export.burn import names, no_std, statements
+from burngen.export.burn import comments, finishing, names, no_std
 from burngen.export.burn.configs import Definition
 from burngen.export.burn.constructors import Constructor
 from burngen.export.burn.following import Following
-from burngen.export.burn.layers import DEVICE
-from burngen.export.burn.methods import Method
+from burngen.export.burn.parameters import Method
 from burngen.export.burn.parts import Struct, is_builtin
+from burngen.export.burn.passing import CACHE
 from burngen.export.burn.printer import Printer, changes
 from burngen.export.burn.results import Results
 from burngen.export.burn.root import config_functions
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import NONE, SELF, Expr, block, free, local_names, prefix
+from burngen.export.burn.syntax import (
+    DEVICE,
+    NONE,
+    SELF,
+    UNIT,
+    Expr,
+    block,
+    free,
+    local_names,
+    prefix,
+)
 
 HELPERS = (
+    "attend",
+    "attend_dropping",
+    "attention_inputs",
+    "check_indices",
+    "check_range",
+    "constant",
     "from_start",
     "interpolate_linear",
     "interpolate_nearest",
     "masked_log_softmax",
     "masked_softmax",
-    "repeat_heads",
     "safe_sqrt",
     "stable_argsort",
 )
@@ -52,8 +67,9 @@ def library(
     built: Following,
     methods: Mapping[Struct, Sequence[Method]],
     results: Results,
+    private: Container[tuple[type | None, str]],
 ) -> dict[str, Any]:
-    """The variables of the template."""
+    """The variables of the template. The fields in `private` are given by class and name."""
     made = built.constructors
     every = [method for known in methods.values() for method in known]
     code = [one for method in every for one in (*method.params, *method.body)]
@@ -66,7 +82,7 @@ def library(
         {
             "name": one.name,
             "doc": _struct_doc(one),
-            "fields": [_field(one, name, methods.get(one, ()), printer) for name in one.fields],
+            "fields": [_field(one, name, private, printer) for name in one.fields],
             "functions": [
                 *(loaders if one is structure.root.struct else _new(made.get(one), printer)),
                 *(_method(one, method, methods[one], printer) for method in methods.get(one, ())),
@@ -75,23 +91,26 @@ def library(
         }
         for one in structure.structs
     ]
-    called = {one.text for one in block(code).walk() if one.kind == "call"}
+    everything = block([*code, *(new.body for new in made.values())])
+    called = {one.text for one in everything.walk() if one.kind == "call"}
+    called |= {"attention_inputs"} if called & {"attend", "attend_dropping"} else set()
+    has_cache = any(CACHE in one.type for method in every for one in method.params)
     variables = {
-        "configs": [_config(one, printer) for one in configs],
+        "configs": [_config(*one, printer) for one in structure.configs.definitions.items()],
         "init": init,
         "structs": structs,
         "outputs": {
             name: [f"{key}: {printer.short(kind)}" for key, kind in fields]
             for (_, fields), name in results.structs.items()
         },
-        "helpers": [name for name in HELPERS if name in called],
+        "helpers": ["attention_cache"] * has_cache + [name for name in HELPERS if name in called],
     }
     items = render("items.rs", **variables).removesuffix("\n")
     return {
         "items": items,
         "alloc": no_std.alloc_imports(items),
         "imports": printer.imports(),
-        "needs_libm": no_std.needs_libm(block([*code, *(new.body for new in made.values())])),
+        "needs_libm": no_std.needs_libm(everything) or "attend_dropping" in called,
         "needs_pack": "burn_pack::" in items,
         "needs_json": "serde_json::" in items,
         "allowed": ", ".join(_lints(structure, made, every, block(code))),
@@ -113,7 +132,7 @@ def _lints(
     named: list[Struct | Definition] = [*structure.structs, *structure.configs.definitions.values()]
     fields = [name for one in named for name in one.fields]
     types = [str(kind) for one in structure.structs for kind in one.fields.values()]
-    types += [method.result for method in methods]
+    types += [method.signature.result for method in methods]
     counts = [0, *(len(one.params) for one in methods)]
     nodes = list(block([code, *(new.body for new in made.values())]).walk())
     arms = [arm for one in nodes if one.kind == "match" for arm in one.parts[1:]]
@@ -122,16 +141,26 @@ def _lints(
         "non_snake_case": any(name != name.lower() or "__" in name.strip("_") for name in fields),
         "clippy::approx_constant": any(re.match(_FAMOUS, one.text.lstrip("-")) for one in nodes),
         "clippy::type_complexity": any(len(re.findall("[<(]", t)) > _MOST_NESTED for t in types),
-        "clippy::collapsible_match": any(arm.parts[0].kind == "if" for arm in arms),
+        "clippy::collapsible_match": any(map(_is_lone_if, arms)),
         "clippy::disallowed_names": local_names(code) & {"foo", "baz", "quux"},
         "clippy::too_many_arguments": max(counts) + 1 > _MOST_PARAMS,  # With `self`.
     }
     return [name for name, is_needed in lints.items() if is_needed]
 
 
-def _config(definition: Definition, printer: Printer) -> dict[str, Any]:
+def _is_lone_if(arm: Expr) -> bool:
+    """Whether an arm is an `if` with no `else`, which Clippy would merge into the `match`."""
+    return (
+        len(arm.parts) == 1
+        and arm.parts[0].parts[:1] == (UNIT,)
+        and arm.parts[0].parts[1].kind == "if"
+    )
+
+
+def _config(cls: type, definition: Definition, printer: Printer) -> dict[str, Any]:
     members = [f"{variant}," for variant in definition.variants]
     for name, kind in definition.fields.items():
+        members += [f"/// {line}".rstrip() for line in comments.of_fields(cls).get(name, ())]
         if (default := definition.defaults.get(name, NONE)).text != NONE.text:
             text = printer.flat(default)
             is_literal = re.fullmatch(r"true|false|\d[-\d.e]*", text)
@@ -152,30 +181,23 @@ def _struct_doc(struct: Struct) -> list[str]:
 
 
 def _field(
-    struct: Struct, name: str, methods: Sequence[Method], printer: Printer
-) -> dict[str, str]:
+    struct: Struct, name: str, private: Container[tuple[type | None, str]], printer: Printer
+) -> dict[str, Any]:
     kind, parts = struct.fields[name], struct.column(name)
     members = [str(member) for member in kind.args] if kind.head == "()" else []
-    declaration = printer.field(name, str(kind), members)
+    key = next(key for key, part in struct.instances[0].children.items() if part.name == name)
+    is_users = struct.cls is not None and not is_builtin(struct.cls)
+    doc = [*comments.of_fields(struct.cls).get(key, ())] if is_users else []
+    start = "pub "
     if any(part.kind == "config" for part in parts):
-        # It is private, since the layers would not follow a change.
-        return {"doc": "", "declaration": f"#[module(skip)]\n{declaration}"}
-    if not any(part.is_held for part in parts):
-        doc = "`None` in the exported model, so nothing here uses it."
-        return {"doc": doc, "declaration": declaration}
-    if any(part.is_pooled for part in parts):
-        doc = "Shared: one module holds it, and each takes it as an argument."
-        return {"doc": doc, "declaration": f"pub {declaration}"}
-    is_baked = any(_reads(method, name) < method.mentioned[name] for method in methods)
-    where = "parts of " * any(_reads(method, name) for method in methods)
-    doc = f"Its value at export is built into {where}the methods."
-    doc *= parts[0].kind == "setting" and is_baked
-    return {"doc": doc, "declaration": f"pub {declaration}"}
-
-
-def _reads(method: Method, name: str) -> int:
-    """How often a method reads a field."""
-    return sum(one.text == name and one.parts == (SELF,) for one in block(method.body).walk())
+        start = "#[module(skip)]\n"  # It is private, since the layers would not follow a change.
+    elif not any(part.is_held for part in parts):
+        start, doc = "", [*doc, "`None` in the exported model, so nothing here uses it."]
+    elif any(part.is_pooled for part in parts):
+        doc += ["Shared: one module holds it, and each takes it as an argument."]
+    elif (struct.cls, key) in private or any(part.kind == "member" for part in parts):
+        start = ""
+    return {"doc": doc, "declaration": start + printer.field(name, str(kind), members)}
 
 
 def _root(
@@ -203,19 +225,21 @@ def _new(new: Constructor | None, printer: Printer, *doc: str) -> list[Function]
 
 
 def _method(struct: Struct, method: Method, known: Sequence[Method], printer: Printer) -> Function:
-    code = statements.finished(method.body, Printer(printer.taken))
+    code = finishing.finished(method.body, Printer(printer.taken))
     read = free(code)
     params = [
         f"{'mut ' if changes(one.text, code) else '' if one in read else '_'}{one.text}: {one.type}"
         for one in method.params
     ]
-    function = None if is_builtin(struct.cls) else getattr(struct.cls, method.original, None)
+    original = method.signature.original
+    function = None if is_builtin(struct.cls) else getattr(struct.cls, original, None)
     doc = names.doc_lines(function.__doc__ if inspect.isfunction(function) else None)
-    if sum(one.original == method.original for one in known) > 1:
+    if sum(one.signature.original == original for one in known) > 1:
         place = f", first met at `{names.printable(method.paths[0])}`" * bool(method.paths[0])
-        form = f"One form of `{method.original}`{place}."
+        form = f"One form of `{original}`{place}."
         doc += [""] * bool(doc) + [form, "Other ranks or settings have their own."]
-    signature = printer.signature(f"pub fn {method.name}", ["&self", *params], method.result)
+    head = f"{'' if method.is_partial else 'pub '}fn {method.name}"
+    signature = printer.signature(head, ["&self", *params], method.signature.result)
     return Function(doc, signature, printer.body(code, 8))
 
 

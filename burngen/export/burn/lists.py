@@ -45,6 +45,12 @@ def _makers(steps: Sequence[Expr]) -> dict[Expr, int]:
     return {one: at for at, step in lets for one in variables(step.parts[0])}
 
 
+def _made_at(member: Expr, makers: dict[Expr, int]) -> int:
+    """The step after which a variable, or a tuple of them, is there. -1 for anything else."""
+    made = [makers.get(one, -1) for one in (member.parts if member.text == "(" else [member])]
+    return max(made) if min(made) >= 0 else -1
+
+
 def _depth(maker: Expr, reader: Expr) -> int:
     """How many loops two steps share."""
     pairs = zip(maker.loops, reader.loops, strict=False)
@@ -69,7 +75,7 @@ def _joined(body: Body, steps: list[Expr]) -> list[Expr] | None:
         for whole in (one for one in step.walk() if one.text == "vec!["):
             for count in (0, 1):  # As in `states = [x]`, one value may come before the loop's.
                 before, members = whole.parts[:count], whole.parts[count:]
-                made = [makers.get(one, -1) for one in members]
+                made = [_made_at(one, makers) for one in members]
                 if min(made, default=-1) < 0 or not _is_series(made, steps, step):
                     continue
                 start = _start(steps, made[0], _depth(steps[made[0]], step))
@@ -108,7 +114,7 @@ def _popped(body: Body, steps: list[Expr]) -> list[Expr] | None:
 def _vector(body: Body, maker: Expr, member: Expr) -> Expr:
     """A variable for the list, under the name that the source gives it."""
     lists = maker.loops[-1].lists
-    name = lists.get(body.hints[member.text]) or next(iter(lists.values()), "parts")
+    name = lists.get(body.hints.get(member.text, "")) or next(iter(lists.values()), "parts")
     return body.variable(f"Vec<{member.type}>", name)
 
 
@@ -126,10 +132,10 @@ def _filling(
     """`steps`, with `vector` made ahead of the loop, and each member pushed once it is made."""
     makers, done = _makers(steps), list(steps)
     for member in reversed(members):
-        at = makers[member]
+        at = _made_at(member, makers)
         push = vector.method("push", member)
         done.insert(at + 1, Expr("assign", "push", (vector, push), loops=steps[at].loops))
-    first = makers[members[0]]
+    first = _made_at(members[0], makers)
     depth = _depth(steps[first], reader)
     made = items("vec![", before) if before else call("Vec::new")
     done.insert(_start(steps, first, depth), let(vector, made, steps[first].loops[:depth]))

@@ -24,12 +24,14 @@ from burngen.export.burn.syntax import (
     items,
     let,
     literal,
+    local_names,
     prefix,
+    var,
     variables,
 )
 
-_BORROWED = ("unwrap", "atom", "method")
-"""The kinds of sequence that a `for` takes with no `&`."""
+_MUTABLE = "mutable"
+"""The hint of a loop's variable through which caches change."""
 
 
 def rolled(
@@ -73,6 +75,8 @@ def _walked(rounds: Sequence[Expr], lengths: Mapping[Expr, int]) -> dict[Expr, r
     found = {}
     for one in rounds[0].walk():
         if one.kind == "index" and (sequence := one.parts[0]) in lengths:
+            if not one.parts[1].text.isdecimal():
+                continue
             start = int(one.parts[1].text)
             moves = count == 1 or one not in last
             if sequence.at(start + count - 1) in last and (
@@ -122,11 +126,22 @@ def _loop(
     usual = next(iter(wanted.values()), "") if len(walked) == 1 else ""
     members, taken = [], set(taken)
     for sequence, indices in walked.items():
-        label = wanted.get(sequence.text) or usual or names.singular(sequence.text)
-        taken.add(name := names.unused(names.snake(label), taken))
-        members.append(member := atom(name).typed(ITEM))
+        own = (sequence.parts[0] if sequence.kind == "unwrap" else sequence).text
+        label = wanted.get(own) or usual or names.singular(own)
+        name = names.unused(names.snake(label), taken)
+        uses = [x for one in rounds for x in one.walk() if x.kind == "var" and x.text == own]
+        mine = sum(
+            sequence.at(at) == x
+            for at, one in zip(indices, rounds, strict=True)
+            for x in one.walk()
+        )
+        if label == "item" and len(uses) == mine:  # As in `for cache in cache`.
+            name = own
+        taken.add(name)
+        members.append(member := atom(name).typed(ITEM, _MUTABLE * _is_mutable(sequence)))
         rounds = [
-            one.swap(sequence.at(at), member) for at, one in zip(indices, rounds, strict=True)
+            _with_member(one, sequence.at(at), member)
+            for at, one in zip(indices, rounds, strict=True)
         ]
         lengths = {
             **lengths,
@@ -149,12 +164,41 @@ def _loop(
     if any(statement.parts[0] in live - reads for statement in opening):
         return None
     inner = rolled(body.parts, lengths, reads | live, taken)
-    statements = [_assigning(one, carried) for one in inner]
-    if None in statements:
+    statements = [_assigning(one, carried, taken | local_names(body)) for one in inner]
+    if not all(statements):
         return None
-    kept = (one for one in statements if one is not None and one.parts[0] != one.parts[1])
-    sequences = [_span(sequence, at, lengths[sequence]) for sequence, at in walked.items()]
-    return [*opening, Expr("for", "", (*_head(members, sequences, counter, limit), block(kept)))]
+    kept = (one for one in itertools.chain(*statements) if one.parts[0] != one.parts[1])
+    sequences = [
+        _span(sequence, at, lengths[sequence], acts=body.does_act)
+        for sequence, at in walked.items()
+    ]
+    parts = (*_head(members, sequences, counter, limit, acts=body.does_act), block(kept))
+    above = tuple(note for note in steps[0].notes if (note.line,) < loop.start)
+    return [*opening, Expr("for", "", parts, notes=above)]
+
+
+def _with_member(code: Expr, place: Expr, member: Expr) -> Expr:
+    """`code` with the variable of a loop, which is a reference already, in place of `place`."""
+    forms = place, prefix("&", place), prefix("&mut ", place)
+    return code.rewrite(lambda one: member if one in forms else None)
+
+
+def _is_mutable(sequence: Expr) -> bool:
+    return any("&mut" in one.type or one.hint == _MUTABLE for one in sequence.walk())
+
+
+def _iterator(sequence: Expr, acts: bool) -> Expr:
+    if sequence.kind == "method":
+        return sequence
+    return sequence.method("iter_mut" if acts and _is_mutable(sequence) else "iter")
+
+
+def _iterable(sequence: Expr, acts: bool) -> Expr:
+    """What a `for` or a `zip` takes, to go through `sequence` without consuming it."""
+    if _is_mutable(sequence):
+        return _iterator(sequence, acts)
+    is_reference = sequence.kind in ("unwrap", "atom", "method") or sequence.type.startswith("&")
+    return sequence if is_reference else prefix("&", sequence)
 
 
 def _opening(first: Expr, body: Expr) -> list[Expr] | None:
@@ -174,36 +218,41 @@ def _opening(first: Expr, body: Expr) -> list[Expr] | None:
     return [let(*pair) for pair in starts.items()]
 
 
-def _assigning(statement: Expr, carried: Mapping[str, Expr]) -> Expr | None:
-    """`statement`, changing the variables that go from round to round. None if it cannot."""
+def _assigning(statement: Expr, carried: Mapping[str, Expr], taken: set[str]) -> list[Expr]:
+    """`statement`, changing the variables that go from round to round. Empty if it cannot."""
     targets = bound(statement)
-    if statement.kind != "let" or not targets.keys() & carried.keys():
-        return statement
-    if any(carried.get(name) != one for name, one in targets.items()):
-        return None
-    return replace(statement, kind="assign")
+    changed = [one for name, one in targets.items() if name in carried]
+    if statement.kind != "let" or not changed:
+        return [statement]
+    if any(carried[one.text] != one for one in changed):
+        return []
+    if len(changed) == len(targets):
+        return [replace(statement, kind="assign")]
+    # Rust has no pattern that assigns to one variable and declares another.
+    fresh = {one: var(names.unused(f"next_{one.text}", taken), one.type) for one in changed}
+    first = statement.having([statement.parts[0].rewrite(fresh.get), statement.parts[1]])
+    return [first, *(Expr("assign", "", pair) for pair in fresh.items())]
 
 
-def _span(sequence: Expr, indices: range, length: int) -> Expr:
+def _span(sequence: Expr, indices: range, length: int, *, acts: bool) -> Expr:
     """The members of `sequence` at `indices`, for a `for` to go through."""
     start, stop = min(indices), max(indices) + 1
     if len(indices) < length:
         first, last = (atom("" if at in (0, length) else str(at)) for at in (start, stop))
         sequence = sequence.at(first.op("..", last))
-    return sequence if indices.step > 0 else sequence.method("iter").method("rev")
+    return sequence if indices.step > 0 else _iterator(sequence, acts).method("rev")
 
 
 def _head(
-    members: Sequence[Expr], sequences: Sequence[Expr], counter: Expr, limit: Expr
+    members: Sequence[Expr], sequences: Sequence[Expr], counter: Expr, limit: Expr, *, acts: bool
 ) -> tuple[Expr, Expr]:
     """The pattern and the iterator of a `for`."""
     if not members:
         return counter, literal(0).op("..", limit)
-    borrowed = [one if one.kind in _BORROWED else prefix("&", one) for one in sequences]
+    borrowed = [_iterable(one, acts) for one in sequences]
     if len(members) == 1 and counter == DISCARD:
         return members[0], borrowed[0]
-    pattern, first = members[0], sequences[0]
-    iterator = first if first.kind == "method" else first.method("iter")
+    pattern, iterator = members[0], _iterator(sequences[0], acts)
     for member, sequence in zip(members[1:], borrowed[1:], strict=True):
         pattern, iterator = items("(", [pattern, member]), iterator.method("zip", sequence)
     if counter == DISCARD:

@@ -1,30 +1,40 @@
-"""From the calls of a graph to the methods of the structs."""
+"""From the nodes of one call to the statements of its method."""
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
-import operator
-from collections import Counter
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
 from burngen import nn
-from burngen.core import tree
-from burngen.export.burn import branches, lists, loops, names, source, statements
+from burngen.backend.formulas import OPPOSITES, formula_of
+from burngen.export.burn import guards, lists, loops, passing, source, statements
 from burngen.export.burn.body import Body, NeedsStruct, type_of
-from burngen.export.burn.infinities import unbounded
+from burngen.export.burn.branches import Run
 from burngen.export.burn.layers import LAYERS, Unfit
+from burngen.export.burn.numbers import NUMBERS
 from burngen.export.burn.operations import RULES
-from burngen.export.burn.parts import Part, Struct, is_builtin
-from burngen.export.burn.results import Results, entries, parameters
-from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import SELF, Expr, items, variables
-from burngen.export.graph import Call, CodePlace, Graph, Node, Value, refusal, values_in
+from burngen.export.burn.parameters import Signature, arguments
+from burngen.export.burn.parts import Part, is_builtin
+from burngen.export.burn.syntax import (
+    NONE,
+    SELF,
+    TEST,
+    Expr,
+    bound,
+    call,
+    items,
+    let,
+    literal,
+    unwrapped,
+    variables,
+)
+from burngen.export.graph import NOTES, Call, Node, Value, values_in, walk
 from burngen.export.nesting import fields_of
+from burngen.tensor.dtypes import is_float
 
 _CHAINS = (nn.Sequential.forward, nn.TransformerEncoder.forward, nn.TransformerDecoder.forward)
 """burngen's methods that pass one tensor through their `layers`. Only users' source is read."""
@@ -38,236 +48,291 @@ _NOUNS = {
 """What to call the result of an operation that needs a variable, if the source has none."""
 
 
-class Contradiction(Exception):
-    """The switches of `cls` do not explain how its calls differ, whatever they seemed to."""
+class Writer:
+    """Writes the call `node` into `body`.
 
-    def __init__(self, cls: type | None) -> None:
-        self.cls = cls
+    `enter` writes the call of a struct's method, and gives False if there is none to call.
+    """
 
+    def __init__(
+        self, body: Body, node: Call, signature: Signature, enter: Callable[[Writer, Call], bool]
+    ) -> None:
+        self.body, self.node, self.signature, self._enter = body, node, signature, enter
+        self.codes = [] if is_builtin(type(node.module)) else codes_of(node)
+        self._state: dict[Expr, bool] = {}
+        self._pauses = node.pauses
+        self._spread: dict[object, Iterator[str]] = {}
+        """For each `a, b = (f(x) for x in xs)`, the names that are left."""
 
-@dataclass(eq=False)
-class Method:
-    """A method of a struct. Calls that no one body can serve get a method each."""
-
-    name: str
-    original: str
-    """Its name in Python."""
-    params: list[Expr]
-    result: str
-    paths: list[str]
-    """Those of the modules that run it."""
-    runs: list[branches.Run]
-    body: tuple[Expr, ...]
-    mentioned: Counter[str] = field(default_factory=Counter)
-    """How often its source names each attribute."""
-
-
-class Translation:
-    """The methods of every struct that `graph` runs."""
-
-    def __init__(self, structure: Structure, graph: Graph, apart: Container[type | None]) -> None:
-        """The modules of a class in `apart` share a method only if they ran the same code."""
-        self.structure, self._apart = structure, apart
-        taken = {*names.PRELUDE, *(one.name for one in structure.structs)}
-        self.results = Results(structure.root.struct.name, taken)
-        self.methods: dict[Struct, list[Method]] = {one: [] for one in structure.structs}
-        self.files: list[bytes] = []
-        """The contents of the constants that are too long to write out."""
-        self.modal: dict[str, tuple[CodePlace, ...]] = {}
-        """What reads `self.training` for something that the Rust lacks, and where."""
-        self._may_add = True
-        self._learned: list[Method] = []
-        """The methods that only a branch calls which the example did not take."""
-        self.root = self._translate(graph)
-
-    def learn(self, graph: Graph) -> None:
-        """Add the branches that the same model takes with other optional children or flags.
-
-        Raises:
-            Contradiction: A method would need more than a branch.
-        """
-        self._may_add = False
-        self._translate(graph)
-
-    def _translate(self, graph: Graph) -> Method:
-        self._root, self._unbounded = graph.root, unbounded(graph)
-        self._paths: dict[int, list[str]] = {}
-        for path, value, _ in tree.walk(graph.root.module):
-            self._paths.setdefault(id(value), []).append(path)
-        method, extras = self._method(graph.root, self.structure.root, ())
-        if extras:
-            raise refusal(
-                "A tensor leaves a module other than as its result, such as through a list that "
-                "it appends to. Return the tensor.",
-                next((node.places for node in graph.root.body if node.places), ()),
-            )
-        return method
-
-    def _method(
-        self, node: Call, owner: Part, outer: tuple[CodePlace, ...]
-    ) -> tuple[Method, list[Any]]:
-        """The method for a call, and the extras to pass after its arguments."""
-        body = Body(self.structure.parts, owner, self.files, self._unbounded, outer)
-        for value, name in parameters(node.args).items():
-            body.add_param(value, name.removeprefix("kwargs_"))
-        self._block(body, node)
-        body.loops = ()
-        result, kind = self.results.pack(node.result, body.tensor, named=node is self._root)
-        steps = statements.pruned([*body.opening, *body.steps, result])
-        used = set(variables(*steps))
-        extras = {key: one for key, one in body.extras.items() if one in used}
-        if isinstance(node.module, nn.BatchNorm) and not node.module.running_mean.is_frozen:
-            self.modal.setdefault(f"The BatchNorm at {owner.path or 'the root'}", outer)
-        codes = [] if is_builtin(type(node.module)) else _codes(node)
-        for code in filter(source.reads_mode, codes):
-            self.modal.setdefault(type(node.module).__name__, (CodePlace(code, 0, 0),))
-        params, rolled = _written(body, steps, [*body.params, *extras.values()], codes)
-        held = fields_of(node.module) or {}
-        on = (
-            part.name
-            for key, part in owner.struct.switches.items()
-            if (held[key] is not None if part.optional else held[key])
-        )
-        run = branches.Run(tuple(rolled), frozenset(on))
-        return self._method_for(node, owner, params, kind, run), list(extras)
-
-    def _method_for(
-        self, node: Call, owner: Part, params: list[Expr], result: str, run: branches.Run
-    ) -> Method:
-        """The method that does `run`: one that the struct has, if need be with another branch."""
-        codes = _codes(node)
-        mentioned = functools.reduce(operator.or_, map(source.mentions, codes), Counter[str]())
-        known = self.methods[owner.struct]
-        for method in known:
-            if (method.original, method.params, method.result) != (node.method, params, result):
+    def take(self, params: Mapping[str, str]) -> dict[str, Any]:
+        """Make the parameters. Gives what this call has for them."""
+        body, given = self.body, arguments(self.node.received)
+        for name, kind in params.items():
+            tree, inner = given.get(name), kind.removeprefix("Option<")
+            if inner == kind and kind.startswith("("):
+                body.params.append(passing.receive(body, tree, name, body.opening))
+                self._name_members(tree, name)
                 continue
-            seen = method.mentioned | mentioned
-            switches = [part for key, part in owner.struct.switches.items() if key in seen]
-            runs = list(dict.fromkeys([*method.runs, run]))
-            if owner.struct.cls in self._apart and self._may_add:
-                switches = []
-            is_open = self._may_add or owner.path in method.paths or method in self._learned
-            if is_open and (body := branches.merged(runs, switches)):
-                method.runs, method.body, method.mentioned = runs, body, seen
-                method.paths += [owner.path] * (owner.path not in method.paths)
-                return method
-        if not self._may_add and any(one.original == node.method for one in known):
-            raise Contradiction(owner.struct.cls)
-        has_forward = inspect.isfunction(getattr(type(node.module), "forward", None))
-        is_forward = node.method == "__call__" and not has_forward
-        name = "forward" if is_forward else names.snake(node.method)
-        name = names.unused(name, {*names.METHODS, *(one.name for one in known)})
-        method = Method(
-            name, node.method, params, result, [owner.path], [run], run.statements, mentioned
-        )
-        known.append(method)
-        self._learned += [method] * (not self._may_add)
-        return method
+            body.params.append(place := body.variable(kind, name))
+            if inner != kind:
+                self._state[place] = is_given = not (tree is None or tree == [])
+                if not is_given:
+                    continue
+                place = unwrapped(place).typed(inner[:-1], name)
+            if passing.holds(tree):
+                passing.hold(body, tree, place)
+            elif formula := formula_of(tree):
+                body.numbers.known[formula] = place
+            else:
+                self._state[place] = bool(tree)
+        for value in values_in(given):
+            if value in body.values and body.values[value].kind == "var":
+                body.numbers.read_first(value)
+        return {name: given[name] for name in params if passing.holds(given.get(name))}
 
-    def _block(self, body: Body, call: Call) -> None:
-        """The nodes of a call, named as the source names them."""
+    def _name_members(self, tree: Any, name: str) -> None:
+        wanted = source.unpacked(self.codes[0], name) if self.codes else []
+        for at, part in passing.entries(tree):
+            written = wanted[at] if isinstance(at, int) and len(wanted) == len(tree) else ""
+            self.body.name(passing.key(part), written or f"{name}_{at}")
+
+    def write(self) -> None:
+        """The nodes of the call, named as the source names them."""
+        body, call = self.body, self.node
         is_chain = getattr(type(call.module), call.method, None) in _CHAINS
+        chain = (source.Loop((), 0, {"layers": "layer"}),) * is_chain
         for _, group in itertools.groupby(call.body, _origin):
             nodes = list(group)
             places = nodes[0].places
-            body.loops = (source.Loop((), 0, {"layers": "layer"}),) * is_chain + source.loops(
-                places
-            )
+            body.loops, wanted = chain + source.loops(places), source.targets(places)
             for node in nodes:
                 body.enter(places)
                 body.operation = node.op
-                self._node(body, node)
-            made = [list(values_in(node.result)) for node in nodes if node.body != []]
-            wanted = source.targets(places)
+                self._node(node, wanted)
+                if (spread := source.spread_targets(places)) and node.op not in NOTES:
+                    body.name(
+                        passing.key(node.result),
+                        next(self._spread.setdefault(places, iter(spread)), ""),
+                    )
+            made = [_result(node) for node in nodes if node.op not in NOTES and node.result]
             if is_chain:
-                for value in itertools.chain(*made):
-                    _name(body, [value], ["target" if "target" in call.args else "x"])
-            elif len(wanted) == len(made) > 1 and all(len(values) == 1 for values in made):
-                _name(body, [*itertools.chain(*made)], wanted)
+                for value in values_in(made):
+                    body.name(value, "target" if "target" in call.args else "x")
+            elif len(wanted) == len(made) > 1 and all(isinstance(one, Value) for one in made):
+                _name(body, made, wanted)
             else:
                 # The rounds of a loop with one instruction are all in this group.
                 is_repeated = body.loops and len({node.op for node in nodes}) == 1
-                for values in made if is_repeated else made[-1:]:
-                    _name(body, values, wanted)
+                for result in made if is_repeated else made[-1:]:
+                    _name(body, result, wanted)
+        body.loops = ()
 
-    def _node(self, body: Body, node: Node) -> None:
-        if node.op == "shape":
-            body.note_shape(node.args["x"])
+    def _node(self, node: Node, wanted: Sequence[str] = ()) -> None:
         if node.body == []:
+            self._note(node, wanted)
             return
         if isinstance(node.result, Value) and 0 in node.result.shape:
             return  # Burn has no such tensor, and only `concat` may use it.
-        is_written = self._call(body, node) if isinstance(node, Call) else _operation(body, node)
+        outer, self._pauses = self._pauses, node.pauses
+        is_written = self._enter(self, node) if isinstance(node, Call) else self._operation(node)
         if not is_written:
             for inner in node.body or ():
-                self._node(body, inner)
+                self._node(inner)
+        self._pauses = outer
+        if node.pauses > outer:
+            self._detach(node)
 
-    def _call(self, body: Body, node: Call) -> bool:
-        """Write a call of a module, if the model holds that module."""
-        places = map(self.structure.parts.get, self._paths.get(id(node.module), ()))
-        held = [part for part in places if part is not None and part.kind in ("layer", "struct")]
-        if not held:
+    def _note(self, node: Node, wanted: Sequence[str]) -> None:
+        body = self.body
+        match node.op:
+            case "shape":
+                body.numbers.note_shape(node)
+            case "number" if node.args:
+                body.numbers.note_field(node.result, node.args["name"])
+            case "number":
+                body.numbers.note_number(node.result, wanted)
+            case "position" if formula := formula_of(node.result):
+                read = body.values[node.args["cache"]].method("position")
+                body.numbers.known[formula] = body.kept(read, "usize", "position")
+                body.name_variable(body.numbers.known[formula], "".join(wanted[:1]))
+            case "require_range":
+                guards.check_range(body, **node.args)
+            case "test" if node.result:
+                guards.check_test(body, node)
+            case "test" if not body.loops:
+                # Both answers to one question must look alike.
+                held = node.args["relation"]
+                asked = held if held in ("!=", ">", ">=") else OPPOSITES[held]
+                if condition := body.numbers.comparison(node.args["a"], asked, node.args["b"]):
+                    body.steps.append(let(TEST, items("(", [condition, asked == held])))
+
+    def _operation(self, node: Node) -> bool:
+        """Write an operation, if a rule fits. A public one has a body to fall back on."""
+        body, rule = self.body, RULES.get(node.op)
+        if rule is None and node.body is None:
+            body.refuse(f"Burn 0.22 has no `{node.op}`. Write it with other operations.")
+        if (expr := rule and rule(body, node, **node.args)) is None:
             return False
-        part = next((one for one in held if body.owner in one.lineage()), held[0])
-        hint, receiver = node.method if part is body.owner else part.name_or(""), body.part(part)
-        if part.kind == "struct":
-            method, extras = self._method(node, part, body.outer + node.places)
-            given = [*map(body.tensor, parameters(node.args)), *map(body.supply, extras)]
-            _assign(body, node.result, receiver.method(method.name, *given), hint)
-            return True
-        entry = LAYERS[type(node.module)]
-        try:
-            expr = entry.called(body, node, receiver)
-        except Unfit:
-            raise NeedsStruct(part) from None
-        if entry.state is None:
-            _assign(body, node.result, expr, hint)
-        else:
-            (output, last), (kind, opened) = node.result, entry.state
-            state = body.variable(kind, "state")
-            body.bind(items("(", [_pattern(body, output, hint), state]), expr)
-            body.bind(_pattern(body, last, hint), opened(state))
+        self.check_inside(node)
+        assign(body, node.result, expr, _NOUNS.get(node.op, ""))
+        while body.wanted:
+            body.name(*body.wanted.popitem())
         return True
 
+    def check_inside(self, node: Node) -> None:
+        """Make the checks of values in the body of `node`, for which Burn's own code stands."""
+        body, given = self.body, set(values_in(node.args))
+        sources = {
+            one.result: one.args["x"]
+            for one in walk(node.body or ())
+            if one.op in ("identity", "reshape", "cast", "broadcast_to") and one.body is None
+        }
+        for check in (one for one in walk(node.body or ()) if one.op == "require_range"):
+            x = check.args["x"]
+            while x not in given and x in sources:
+                x = sources[x]
+            if x in given:
+                guards.check_range(body, **check.args | {"x": x})
 
-def _operation(body: Body, node: Node) -> bool:
-    """Write an operation, if a rule fits. A public one has a body to fall back on."""
-    rule = RULES.get(node.op)
-    if rule is None and node.body is None:
-        body.refuse(f"Burn 0.22 has no `{node.op}`. Write it with other operations.")
-    if expr := rule and rule(body, node, **node.args):
-        _assign(body, node.result, expr, _NOUNS.get(node.op, ""))
-    return expr is not None
+    def layer(self, node: Call, part: Part) -> None:
+        """Write the call of one of Burn's layers."""
+        body, entry, hint = self.body, LAYERS[type(node.module)], part.name_or("")
+        try:
+            expr = entry.called(body, node, body.part(part))
+        except Unfit:
+            raise NeedsStruct(part) from None
+        self.check_inside(node)
+        if entry.state is None:
+            assign(body, node.result, expr, hint)
+            return
+        (output, last), (kind, opened) = node.result, entry.state
+        state = body.variable(kind, "state")
+        body.bind(items("(", [passing.pattern(body, output, hint, []), state]), expr)
+        assign(body, last, opened(state), hint)
 
+    def argument(self, tree: Any, name: str, kind: str) -> Expr:
+        """What to pass for a parameter of the type `kind`."""
+        if kind.startswith("Option<"):
+            if tree is None or tree == []:
+                return NONE
+            given = self.argument(tree, name, kind.removeprefix("Option<")[:-1])
+            is_passed_on = given.kind == "unwrap" and given.parts[0].type == kind
+            return given.parts[0] if is_passed_on else call("Some", given).typed(kind, name)
+        if kind in NUMBERS:
+            return self.body.numbers.typed(tree, kind)
+        return literal(tree).typed(kind) if kind == "bool" else passing.lent(self.body, tree)
 
-def _assign(body: Body, result: Any, expr: Expr, hint: str) -> None:
-    """Give each tensor of `result`, which `expr` computes, a variable."""
-    if isinstance(result, Value):
-        body.values[result] = body.kept(expr, type_of(result), expr.hint or hint)
-    else:
-        body.bind(_pattern(body, result, hint), expr)
+    def _detach(self, node: Node) -> None:
+        """What ran under `no_grad` passes no gradient to what did not."""
+        body = self.body
+        later = (one.args for one in walk(self.node.body) if one.pauses < node.pauses)
+        needed = set(values_in([*later, self.node.result]))
+        cut = [x for x in values_in(node.result) if x in needed and is_float(x.dtype)]
+        for value in cut:
+            detached = body.tensor(value).method("detach")
+            body.values[value] = body.kept(detached, type_of(value), body.hint(value))
+        stale = [key for key in body.values if type(key) is tuple and set(_flat(key)) & set(cut)]
+        for key in stale:
+            del body.values[key]
 
+    def finish(self, result: Expr) -> tuple[list[Expr], list[Any], Run]:
+        """The parameters, the extras that follow the arguments, and the code with its switches."""
+        body = self.body
+        first = {size for sizes in body.numbers.opening.values() for size in sizes}
+        steps = statements.pruned([*body.opening, *body.steps, result], first)
+        used = set(variables(*steps))
+        extras = {key: one for key, one in body.extras.items() if one in used}
+        for at, sizes in enumerate(body.numbers.opening.values()):
+            for axis, size in enumerate(sizes):
+                hint = body.hints[size.text]
+                hint += "_len" * (hint in (body.hints[one.text] for one in body.params))
+                body.hints[size.text] = self.signature.hints.setdefault((at, axis), hint)
+        params = [*body.params, *extras.values()]
+        listed = lists.gathered(body, steps)
+        found = self._written(listed, params) if len(listed) > len(steps) else None
+        if found is None or not lists.is_rolled(found[1].statements):
+            found = self._written(steps, params)
+        return found[0], list(extras), found[1]
 
-def _written(
-    body: Body, steps: list[Expr], params: list[Expr], codes: Sequence[CodeType]
-) -> tuple[list[Expr], list[Expr]]:
-    """A method's parameters and statements, with the names and loops of its source."""
-
-    def written(steps: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+    def _written(self, steps: list[Expr], params: list[Expr]) -> tuple[list[Expr], Run]:
+        """The parameters and the statements, with the names and loops of the source."""
+        body = self.body
         steps = statements.nested(lists.without_idle_loops(steps), body.named)
-        for code in codes:
+        for code in self.codes:
             steps = statements.with_aliases(body, steps, source.aliases(code))
-        named, steps = statements.with_names(params, steps, body.hints, body.named)
-        taken = {one.text for one in variables(*steps)}
-        return named, loops.rolled(steps, dict(_lengths(body.owner, body.owner)), set(), taken)
+        rename = statements.naming(params, steps, body.hints, body.named)
+        params, steps = list(map(rename, params)), list(map(rename, steps))
+        state = {rename(one): on for one, on in self._state.items()}
+        state |= self._fields() | _tests(params, steps)
+        steps = [one for one in steps if one.parts[:1] != (TEST,)]
+        lengths = dict(_lengths(body.owner, body.owner))
+        for place, count in body.lengths.items():
+            if lengths.setdefault(rename(place), count) != count:
+                lengths[rename(place)] = sys.maxsize  # Two lists of one name: spell the bounds.
+        rolled = loops.rolled(steps, lengths, set(), {one.text for one in variables(*steps)})
+        return params, Run(tuple(rolled), tuple(state.items()))
 
-    listed = lists.gathered(body, steps)
-    if len(listed) > len(steps) and lists.is_rolled((found := written(listed))[1]):
-        return found
-    return written(steps)
+    def _fields(self) -> dict[Expr, bool]:
+        """The state of the module's options and flags that the source mentions."""
+        held = fields_of(self.node.module) or {}
+        return {
+            SELF.dot(part.name).typed("" if part.optional else "bool"): (
+                held[key] is not None if part.optional else bool(held[key])
+            )
+            for key, part in self.body.owner.struct.switches.items()
+            if key in self.signature.mentioned
+        }
 
 
-def _codes(node: Call) -> list[CodeType]:
+def _tests(params: Sequence[Expr], steps: Sequence[Expr]) -> dict[Expr, bool]:
+    """The comparisons that the call made, if their variables mean the same wherever they stand."""
+    made = [name for step in steps for name in bound(step)] + [one.text for one in params]
+    tests = (step.parts[1].parts for step in steps if step.parts[:1] == (TEST,))
+    return {
+        condition: answer.text == "true"
+        for condition, answer in tests
+        if all(made.count(one.text) == 1 for one in variables(condition))
+    }
+
+
+def assign(body: Body, result: Any, expr: Expr, hint: str) -> None:
+    """Give each tensor of `result`, which `expr` computes, a variable."""
+    if isinstance(result := passing.essence(passing.without_caches(result)), Value):
+        body.values[result] = body.kept(expr, type_of(result), expr.hint or hint)
+        return
+    later: list[Expr] = []
+    if expr.type == "array":
+        pattern = literal([passing.receive(body, one, "part", later) for one in result])
+    else:
+        pattern = passing.pattern(body, result, hint, later)
+    body.bind(pattern, expr)
+    body.steps += later
+
+
+def _result(node: Node) -> Any:
+    return passing.essence(passing.without_caches(node.result))
+
+
+def _flat(key: Any) -> list[Any]:
+    return [one for part in key for one in _flat(part)] if type(key) is tuple else [key]
+
+
+def _name(body: Body, result: Any, wanted: Sequence[str]) -> None:
+    """Give the parts of `result` the names of the variables that took them, if that is clear."""
+    parts, values = passing.members(result), list(values_in(result))
+    if len(wanted) == 1 and passing.key(result) in body.values:
+        parts = [result]
+    if len(wanted) == len(values) or len(wanted) == len(parts):
+        for part, name in zip(values if len(wanted) == len(values) else parts, wanted, strict=True):
+            body.name(passing.key(part), name)
+            for value in () if isinstance(part, Value) else values_in(part):
+                body.name(value, name and f"{name}_{body.hint(value)}")
+    elif len(wanted) == 1:
+        for value in values:
+            body.name(value, wanted[0] and f"{wanted[0]}_{body.hint(value)}")
+
+
+def codes_of(node: Call) -> list[CodeType]:
     """The code of a call's method, and of the user's helper functions that it ran."""
     function = inspect.unwrap(getattr(type(node.module), node.method, None) or (lambda: None))
     own = [function.__code__] if inspect.isfunction(function) else []
@@ -277,30 +342,6 @@ def _codes(node: Call) -> list[CodeType]:
 def _origin(node: Node) -> object:
     """Equal for the nodes that one instruction made, as in `a, b = x`."""
     return node.places if node.places and not isinstance(node, Call) else node
-
-
-def _name(body: Body, values: Sequence[Value], wanted: Sequence[str]) -> None:
-    """Give `values` the names of the variables that received them, if it is clear which did."""
-    if not 0 < len(wanted) <= len(values):
-        return
-    *first, last = wanted
-    rest = [body.values[one].text for one in values[len(first) :] if one in body.values]
-    if len(wanted) < len(values):  # As in `out, state = lstm(x)`, whose last target holds several.
-        wanted = [*first, *(last and f"{last}_{body.hints[one]}" for one in rest)]
-    for value, name in zip(values, wanted, strict=False):
-        body.name(value, name)
-
-
-def _pattern(body: Body, result: Any, hint: str) -> Expr:
-    """What takes a result apart, with a new variable for each tensor."""
-    if isinstance(result, Value):
-        body.values[result] = body.variable(type_of(result), hint)
-        return body.values[result]
-    parts = {
-        key: _pattern(body, part, key if isinstance(key, str) else hint)
-        for key, part in entries(result)
-    }
-    return next(iter(parts.values())) if len(parts) == 1 else items("(", parts.values())
 
 
 def _lengths(owner: Part, part: Part) -> Iterator[tuple[Expr, int]]:

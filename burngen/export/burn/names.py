@@ -24,8 +24,8 @@ METHODS = frozenset(
 )
 """What every struct has already. A method of the same name would hide it, or be hidden."""
 PRELUDE = frozenset(
-    """BTreeMap Bool Box Clone Debug Default Device Err Float Int Module None Ok Option Result Send
-    Some String Sync Tensor TensorData Vec alloc burn core std""".split()  # noqa: SIM905
+    """AttentionCache BTreeMap Bool Box Clone Debug Default Device Err Float Int Module None Ok
+    Option Result Send Some String Sync Tensor TensorData Vec alloc burn core std""".split()  # noqa: SIM905
 )
 """Names that the written code, or Burn's derive, uses without a path."""
 

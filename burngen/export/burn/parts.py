@@ -13,7 +13,7 @@ from burngen.export.burn.syntax import Expr
 from burngen.tensor.dtypes import DType, is_float
 
 Role: TypeAlias = Literal[
-    "weight", "setting", "config", "layer", "struct", "vec", "tuple", "absent", "tie"
+    "weight", "setting", "config", "member", "layer", "struct", "vec", "tuple", "absent", "tie"
 ]
 
 
@@ -21,6 +21,15 @@ def tensor_type(dtype: DType, rank: int) -> str:
     """Burn has no rank 0, so a scalar has the shape [1]."""
     kind = "" if is_float(dtype) else ", Bool" if dtype.kind == "b" else ", Int"
     return f"Tensor<{max(rank, 1)}{kind}>"
+
+
+def dtype_name(dtype: DType) -> str:
+    """Its variant in Burn's enums."""
+    return "BF16" if dtype.name == "bfloat16" else f"{dtype.kind.upper()}{dtype.itemsize * 8}"
+
+
+def is_default(dtype: DType) -> bool:
+    return dtype.name in ("float32", "int32", "bool")
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,8 @@ class Part:
 
     A `"layer"` is one of `burn::nn`. What is `"absent"` is None, or has no form in Rust. A
     `"tie"` has its home elsewhere. A `"config"` has a child for each of its fields, of which
-    those that methods can read are settings and configs.
+    those that methods can read are settings and configs. A `"member"` is Rust's alone, and its
+    value is the `Expr` that makes it.
     """
 
     path: str
@@ -155,6 +165,16 @@ class Part:
             start = start.at(int(part.name)) if in_vec else start.dot(part.name)
             start = Expr("unwrap", "", (start,)) if part.optional else start
         return start
+
+
+@dataclass(frozen=True)
+class Member:
+    """A private field that methods need. Without a `default`, it is an `Option`."""
+
+    type: str
+    values: dict[str, Expr]
+    """What makes it, by the path of the module."""
+    default: Expr | None
 
 
 def is_frozen(leaf: Any) -> bool:

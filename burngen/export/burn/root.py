@@ -9,10 +9,9 @@ from typing import Any
 
 from burngen.export.burn import names, terms
 from burngen.export.burn.following import Comparison, Following
-from burngen.export.burn.layers import DEVICE
 from burngen.export.burn.printer import LINE, SHORT, Printer
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import SELF, Expr, atom, prefix
+from burngen.export.burn.syntax import DEVICE, SELF, Expr, atom, prefix
 from burngen.export.burn.terms import CONFIG
 
 _INDENT = 8

@@ -1,69 +1,103 @@
-"""From variables that are set once to code as people write it: names, nesting and clones."""
+"""From variables that are set once to code as people write it: names and nesting."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
 from burngen.export.burn import names
 from burngen.export.burn.body import Body
-from burngen.export.burn.printer import LINE, Printer
 from burngen.export.burn.source import Alias
 from burngen.export.burn.syntax import (
     DISCARD,
-    ITEM,
-    SELF,
+    TEST,
+    UNIT,
     Expr,
-    atom,
     block,
-    bound,
     free,
     let,
     var,
     variables,
 )
 
-_BORROWING = ("dims", "device")
-_REARRANGING = re.compile("reshape|swap_dims|transpose|permute|flatten|squeeze|unsqueeze")
 _MOST_NODES = 60  # Bounds the depth of an expression, as for the sum of a long list.
-_LONGEST_HINT = 12  # A layer with a longer name does not lend it to its result.
-_WORTH_A_LINE = 20  # No shorter expression is moved into a `let` to make room.
 
 
-def pruned(steps: Sequence[Expr]) -> list[Expr]:
-    """`steps` without what the last one, the method's result, does not need."""
-    kept, needed = [steps[-1]], set(variables(steps[-1]))
+def pruned(steps: Sequence[Expr], whole: Collection[Expr]) -> list[Expr]:
+    """`steps` without what the last one, the method's result, does not need.
+
+    The variables in `whole` stay, so that the runs of a method all start alike.
+    """
+    kept, needed = [steps[-1]], {*variables(steps[-1]), *whole}
     for step in reversed(steps[:-1]):
         pattern, value = step.parts
-        if needed.intersection(variables(pattern)):
-            pattern = pattern.rewrite(
-                lambda p: DISCARD if p.kind == "var" and p not in needed else None
-            )
-            kept.append(step.having([pattern, value]))
+        if pattern in (UNIT, TEST) or value.does_act or needed.intersection(variables(pattern)):
+            kept.append(step.having([_discarding(pattern, needed), value]))
             needed.update(variables(value))
+        elif step.loops == kept[-1].loops:
+            kept[-1] = _noted(kept[-1], step)
     return kept[::-1]
 
 
-def _read(statement: Expr) -> Expr:
+def _discarding(pattern: Expr, needed: Collection[Expr]) -> Expr:
+    return pattern.rewrite(lambda one: DISCARD if one.kind == "var" and one not in needed else None)
+
+
+def _noted(statement: Expr, *earlier: Expr) -> Expr:
+    """`statement`, with the comments of others that it replaces."""
+    notes = (note for one in (*earlier, statement) for note in one.notes)
+    return replace(statement, notes=tuple(dict.fromkeys(notes)))
+
+
+def tidy(statements: Sequence[Expr], live: Collection[Expr] = ()) -> tuple[Expr, ...]:
+    """A merged method without the sizes, and what else, that none of its branches reads."""
+    kept: list[Expr] = []
+    for statement in reversed(statements):
+        later = free([statement], live) | {*live} if statement.kind == "for" else live
+        statement = statement.rewrite(
+            lambda one, later=later: block(tidy(one.parts, later)) if one.kind == "block" else None  # type: ignore[misc]
+        )
+        if statement.kind == "let":
+            pattern, value = statement.parts
+            is_check = pattern == UNIT and (
+                value.kind == "call" or any(x.parts for x in value.parts[1:])
+            )
+            if not (is_check or value.does_act or set(variables(pattern)) & {*live}):
+                continue
+            statement = statement.having([_discarding(pattern, live), value])
+        kept.append(statement)
+        live = free([statement], live)
+    return tuple(kept[::-1])
+
+
+def computed(statement: Expr) -> Expr:
     """What a statement computes."""
     return statement.parts[1] if statement.kind in ("let", "assign") else statement
 
 
 def nested(steps: Sequence[Expr], named: Collection[str]) -> list[Expr]:
     """`steps`, with each value that has one use and no name of the user's written at that use."""
-    reads = [(one, step) for step in steps for one in variables(_read(step))]
+    reads = [(one, step) for step in steps for one in variables(computed(step))]
     counts, reader = Counter(one for one, _ in reads), dict(reads)
     pending: dict[Expr, Expr] = {}
     kept = []
-    for step in steps:
-        statement = step.rewrite(lambda p: pending.get(p) if p.kind == "var" else None)
+    for step, following in itertools.zip_longest(steps, steps[1:]):
+        inlined = [pending[one] for one in variables(step) if one in pending]
+        statement = step.rewrite(
+            lambda p: pending[p].parts[1] if p.kind == "var" and p in pending else None
+        )
+        statement = _noted(statement, *inlined)
         statement = statement.rewrite(_without_round_trip)
         target = statement.parts[0] if statement.kind == "let" else DISCARD
         is_temporary = target.is_tensor and target.text not in named and counts[target] == 1
         is_small = sum(1 for _ in statement.walk()) < _MOST_NODES
+        if is_temporary and statement.does_act:  # It must not pass another use of its cache.
+            is_temporary = reader[target] is following and not following.does_act
         if is_temporary and is_small and reader[target].loops == step.loops:
-            pending[target] = statement.parts[1]
+            pending[target] = statement
         else:
             kept.append(statement)
     return kept
@@ -106,11 +140,14 @@ def _is_inside(earlier: Expr, step: Expr, depth: int, value: Expr) -> bool:
     return is_shared and value not in variables(earlier.parts[0])
 
 
-def with_names(
+def naming(
     params: Sequence[Expr], steps: Sequence[Expr], hints: Mapping[str, str], named: Collection[str]
-) -> tuple[list[Expr], list[Expr]]:
-    """Each variable under its hint. A name is used again once its value is no longer needed."""
-    last = {one.text: at for at, step in enumerate(steps) for one in variables(_read(step))}
+) -> Callable[[Expr], Expr]:
+    """Puts each variable under its hint. A name is used again once its value is not needed."""
+    last = {one.text: at for at, step in enumerate(steps) for one in variables(computed(step))}
+    # The parameters and their sizes get the same names whatever this run reads.
+    reads = (at for at, step in enumerate(steps) if computed(step).text == "dims")
+    start = max((at + 1 for at in reads if computed(steps[at]).parts[0] in params), default=0)
     chosen: dict[str, str] = {}
     busy_until: dict[str, int] = {}
     patterns = [block(params), *(step.parts[0] for step in steps[:-1])]
@@ -118,180 +155,13 @@ def with_names(
         for one in (one for one in variables(pattern) if one.text not in chosen):
             busy = {name for name, end in busy_until.items() if end > at}
             name = chosen[one.text] = names.variable(hints[one.text], one.type, busy)
-            busy_until[name] = last.get(one.text, at + 1)
-        if at == -1:  # Each parameter keeps its name, so a later `let` may hide an unused one.
-            busy_until = {chosen[one.text]: last.get(one.text, -1) for one in params}
+            is_early = at < start and (at < 0 or one.type == "usize")
+            busy_until[name] = max(last.get(one.text, at + 1), start if is_early else 0)
 
     def rename(part: Expr) -> Expr | None:
-        if part.kind != "var":
+        if part.kind != "var" or part.text not in chosen:
             return None
         made_up = "" if part.text in named else hints[part.text]
         return var(chosen[part.text], part.type).typed(part.type, made_up)
 
-    return [one.rewrite(rename) for one in params], [one.rewrite(rename) for one in steps]
-
-
-def finished(statements: Sequence[Expr], printer: Printer) -> list[Expr]:
-    """A method's statements in their last form."""
-    statements = _unwrapped_once(statements)
-    references = {one.text for one in block(statements).walk() if one.type == ITEM}
-    short = _Splitter(printer, set(), references).block(statements, set(), 8)
-    return list(_cloned(block(short), set()).parts)
-
-
-def _unwrapped_once(statements: Sequence[Expr]) -> list[Expr]:
-    """A child that is unwrapped several times, whichever way the code goes, gets a variable."""
-
-    def certain(expr: Expr) -> Iterator[Expr]:
-        if expr.kind == "unwrap" and expr.parts[0].parts == (SELF,):
-            yield expr
-        elif expr.kind not in ("match", "if", "for"):
-            for part in expr.parts:
-                yield from certain(part)
-
-    done = list(statements)
-    for child, count in Counter(certain(block(statements))).items():
-        if count > 1:
-            taken = {one.text for one in block(done).walk() if one.kind in ("var", "atom")}
-            name = atom(names.unused(names.snake(child.parts[0].text), taken)).typed(ITEM)
-            at = next(at for at, one in enumerate(done) if child in certain(one))
-            done[at:] = [let(name, child), *(one.swap(child, name) for one in done[at:])]
-    return done
-
-
-def _returned(statements: Sequence[Expr]) -> list[Expr]:
-    """`let y = value; y` as `value`."""
-    match statements:
-        case [*before, Expr(kind="let", parts=(pattern, value)), result] if pattern == result:
-            return _returned([*before, value])
-    return list(statements)
-
-
-class _Splitter:
-    """Gives the inner parts of a long statement lines of their own."""
-
-    def __init__(self, printer: Printer, assigned: set[str], references: set[str]) -> None:
-        self.printer, self.assigned, self.references = printer, assigned, references
-
-    def block(self, statements: Sequence[Expr], live: set[Expr], indent: int) -> list[Expr]:
-        done: list[Expr] = []
-        pending = _returned(statements)
-        while pending:
-            statement = pending.pop()
-            if split := self.split(statement, live, indent):
-                pending += split
-                continue
-            done.append(self.inside(statement, live, indent))
-            live = free([statement], live)
-        return done[::-1]
-
-    def inside(self, statement: Expr, live: set[Expr], indent: int) -> Expr:
-        later = live | free([statement]) if statement.kind == "for" else live
-        # A `let` in a loop must not hide a variable that the loop changes.
-        changed = bound(statement) if statement.kind in ("for", "assign") else ()
-        inner = _Splitter(self.printer, {*self.assigned, *changed}, self.references)
-
-        def split(part: Expr) -> Expr | None:
-            return (
-                block(inner.block(part.parts, later, indent + 4)) if part.kind == "block" else None
-            )
-
-        return statement.rewrite(split)
-
-    def fits(self, expr: Expr, indent: int) -> bool:
-        line = self.printer.line(expr)
-        return line is not None and indent + len(line) <= LINE
-
-    def split(self, statement: Expr, live: set[Expr], indent: int) -> list[Expr]:
-        """Two statements for one, or none if it is fine as it is."""
-        value = _read(statement)
-        inner = list(_values_in(value))
-        if value.kind in ("for", "match", "if") or (
-            self.fits(_cloned(statement, live), indent) and all(one.kind != "if" for one in inner)
-        ):
-            return []
-        counts = Counter(variables(value))
-        needed = {one for one, count in counts.items() if count > 1 or one in live}
-        needed -= {one for one in bound(statement).values() if counts[one] == 1}
-        choices = [one for one in inner if one.kind in ("match", "if")] or [
-            one
-            for one in inner
-            if self.is_long(one)
-            and one.text != "unsqueeze"
-            and (
-                self.fits(_cloned(one, needed), indent + 12)
-                or not any(map(self.is_long, _values_in(one)))
-            )
-        ]
-        if not choices:
-            return []
-        part, hole = choices[0], var("%", choices[0].type)
-        rest = statement.rewrite(lambda one: hole if one is part else None)
-        busy = {one.text for one in free([rest], live)} | self.assigned
-        # Prefer `key = f(key)`, then the statement's own variable, then a plain one that it uses.
-        # A name that was itself made up here describes only the value that it was made for.
-        own = bound(statement).values() if statement.kind == "let" else ()
-        targets = [one for one in own if not one.hint or len(one.text) == 1]
-        plain = (one for one in variables(part) if len(one.text) == 1)
-        kin = [x.text for x in (*_reworked(part), *targets, *plain) if _kind(x) == _kind(part)]
-        usable = (name for name in kin if name not in busy and part.kind not in ("match", "if"))
-        if part.kind != "match":  # Only a match may hide the name that it binds itself.
-            busy = busy | self.references
-        hint = _hint(part)
-        name = next(usable, None) or names.variable(hint, part.type, busy)
-        made = var(name, part.type).typed(part.type, hint if name == hint else "")
-        return [let(made, part), rest.swap(hole, made)]
-
-    def is_long(self, expr: Expr) -> bool:
-        return len(self.printer.flat(expr)) >= _WORTH_A_LINE
-
-
-def _reworked(expr: Expr) -> list[Expr]:
-    """The variable that `expr` only rearranges or passes to a function, if there is one."""
-    while expr.parts and (
-        _REARRANGING.match(expr.text)
-        or (expr.kind == "call" and not any(one.is_tensor for one in expr.parts[1:]))
-    ):
-        expr = expr.parts[0]
-    return [expr] if expr.kind == "var" else []
-
-
-def _hint(expr: Expr) -> str:
-    while not expr.hint and expr.kind == "method" and _REARRANGING.match(expr.text):
-        expr = expr.parts[0]
-    return expr.hint if len(expr.hint) <= _LONGEST_HINT or not expr.is_tensor else ""
-
-
-def _kind(expr: Expr) -> str | None:
-    """Float, Int or Bool, for a tensor."""
-    return expr.type.partition(",")[2] if expr.is_tensor else None
-
-
-def _values_in(expr: Expr) -> Iterator[Expr]:
-    """The parts that could have a `let` of their own, outer ones first."""
-    for part in expr.parts:
-        if part.type and part.parts and part.type not in ("usize", "f64"):
-            yield part
-        if part.kind not in ("match", "if"):
-            yield from _values_in(part)
-
-
-def _cloned(expr: Expr, live: set[Expr]) -> Expr:
-    """`expr`, with a clone for each tensor that it takes while `live` or a later part needs it."""
-    if expr.kind == "var":
-        return expr.method("clone") if expr.is_tensor and expr in live else expr
-    if expr.kind == "method" and expr.text in _BORROWING and expr.parts[0].kind == "var":
-        return expr
-    parts = list(expr.parts)
-    match expr.kind:
-        case "let" | "assign":
-            later = {one for one in live if one.text not in bound(expr)}
-            parts[1] = _cloned(parts[1], later)
-        case "for":  # The next round reads what this one does.
-            parts[2] = _cloned(parts[2], live | free([parts[2]]))
-        case "match" | "if":
-            parts[1:] = [_cloned(arm, live) for arm in parts[1:]]
-        case _:
-            for at in reversed(range(len(parts))):
-                parts[at], live = _cloned(parts[at], live), free([parts[at]], live)
-    return expr.having(parts)
+    return lambda expr: expr.rewrite(rename)

@@ -25,7 +25,7 @@ from burngen.errors import ExportError
 from burngen.export.burn import names
 from burngen.export.burn.configs import Configs
 from burngen.export.burn.layers import LAYERS, Unfit, require
-from burngen.export.burn.parts import Part, Struct, Type, is_builtin, is_frozen, tensor_type
+from burngen.export.burn.parts import Member, Part, Struct, Type, is_builtin, is_frozen, tensor_type
 from burngen.export.burn.syntax import Expr, atom, literal
 from burngen.export.nesting import fields_of
 from burngen.tensor import Tensor
@@ -72,6 +72,7 @@ class Structure:
     def __init__(self, model: Module, local: Collection[str] = (), config: Any = None) -> None:
         self.parts: dict[str, Part] = {}
         self._local = {"", *local}
+        self._members: list[tuple[str, str, Member]] = []
         self._structs: list[Struct] = []
         self._homes = _homes(model)
         self._places: dict[tuple[type, str, int], list[str]] = {}
@@ -95,7 +96,21 @@ class Structure:
         patterns = {_POSITION.sub("", path) for path in self._local}
         added = (path for path, _ in tree.named_modules(model) if path not in self.parts)
         local = {path for path in added if _POSITION.sub("", path) in patterns}
-        return Structure(model, self._local | local, config)
+        other = Structure(model, self._local | local, config)
+        for member in self._members:
+            other.add_member(*member)
+        return other
+
+    def add_member(self, struct_name: str, name: str, member: Member) -> None:
+        """Add a field that is Rust's alone to the struct of this name."""
+        self._members.append((struct_name, name, member))
+        for struct in (one for one in self.structs if one.name == struct_name):
+            for owner in struct.instances:
+                value = member.values.get(owner.path, member.default)
+                part = Part(join(owner.path, name), value, owner, name, type=Type(member.type))
+                part.kind, part.optional = "member" if value else "absent", not member.default
+                owner.children["member", name] = part
+                struct.fields[name] = part.field_type or Type(member.type)
 
     def home(self, tie: Part) -> Part:
         return self.parts[self._homes[id(tie.value)]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from burngen.export.burn.body import Body, dtype_name
+from burngen.export.burn.body import Body
 from burngen.export.burn.operations.common import (
     ACTIVATION,
     INT32,
@@ -18,6 +18,7 @@ from burngen.export.burn.operations.common import (
     rule,
     squeezed,
 )
+from burngen.export.burn.parts import dtype_name
 from burngen.export.burn.syntax import Expr, atom, call
 from burngen.export.graph import REDUCTIONS, Node, Value
 from burngen.tensor.dtypes import is_float
@@ -44,7 +45,7 @@ def _reduce(body: Body, node: Node, x: Value, axes: Sequence[int], keepdims: boo
 @rule("var")
 def _variance(body: Body, node: Node, x: Any, axis: Any, ddof: int, keepdims: bool) -> Expr | None:
     axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
-    if not (plain_floats(node) and type(axis) is int and ddof == 0):
+    if not (plain_floats(node) and isinstance(axis, int) and ddof == 0):
         return None
     found = body.tensor(x).method("var_bias", axis % x.ndim)
     return found if keepdims else squeezed(found, [axis % x.ndim], node.result.ndim)

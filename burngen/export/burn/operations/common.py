@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from burngen.backend.formulas import is_traced
 from burngen.backend.sizes import Dim
-from burngen.export.burn.body import Body, dtype_name, is_default, ranked
+from burngen.export.burn.body import Body, ranked
+from burngen.export.burn.parts import dtype_name, is_default
 from burngen.export.burn.syntax import Expr, atom, items, literal, prefix
 from burngen.export.graph import Constant, Node, Value, values_in
 from burngen.tensor.dtypes import DType, is_float
@@ -33,9 +35,11 @@ def borrowed(values: Sequence[Any]) -> Expr:
     return prefix("&", literal(list(values)))
 
 
-def plain_floats(node: Node) -> bool:
+def plain_floats(node: Node, mask: Value | None = None) -> bool:
     """Whether a public operation converts nothing, so that Burn's function of its name fits."""
-    dtypes = {value.dtype.name for value in values_in([node.args, node.result])}
+    dtypes = {
+        value.dtype.name for value in values_in([node.args, node.result]) if value is not mask
+    }
     has_tensors = isinstance(next(iter(node.args.values())), Value) and not node.has_raw_operand
     return has_tensors and dtypes in ({"float32"}, {"float64"})
 
@@ -62,12 +66,12 @@ def spread(body: Body, operand: Any, like: Value) -> Expr:
         return filled(body, like, operand)
     if (operand.shape or (1,)) == (like.shape or (1,)):
         return body.tensor(operand)
-    return body.tensor(operand).method("expand", body.shape(like.shape))
+    return body.tensor(operand).method("expand", body.shape(like.written or like.shape))
 
 
 def filled(body: Body, like: Value, number: Any) -> Expr:
-    shape = body.shape(like.shape)
-    if number in (0, 1):
+    shape = body.shape(like.written or like.shape)
+    if number in (0, 1) and not is_traced(number):
         return body.create(like, "ones" if number else "zeros", shape)
     return body.create(like, "full", shape, body.number(number, like.dtype))
 

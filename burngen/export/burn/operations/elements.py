@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from burngen.export.burn import source
-from burngen.export.burn.body import Body, is_default, type_of
+from burngen.export.burn.body import Body, type_of
 from burngen.export.burn.operations.common import (
     ACTIVATION,
     as_int,
@@ -16,6 +16,7 @@ from burngen.export.burn.operations.common import (
     rule,
     spread,
 )
+from burngen.export.burn.parts import is_default
 from burngen.export.burn.syntax import Expr, call, prefix
 from burngen.export.graph import COMPARISONS, INVERSES, Node, Value
 from burngen.tensor.dtypes import is_float
@@ -132,7 +133,9 @@ def _inverse(body: Body, node: Node, a: Any, b: Any) -> Expr:
     tensor, number, *_ = operands(body, node, b, a)
     if node.op == "subtract":
         return prefix("-", tensor).op("+", number)
-    return tensor.method("recip") if plain(a) == 1 else tensor.method("recip").op("*", number)
+    return (
+        tensor.method("recip") if number.text == "1.0" else tensor.method("recip").op("*", number)
+    )
 
 
 @rule("remainder")
@@ -185,10 +188,14 @@ def _where(body: Body, node: Node, condition: Value, a: Any, b: Any) -> Expr:
 def _clip(body: Body, node: Node, **args: Any) -> Expr | None:
     x, low, high = args.values()
     bounds = {name: n for name, n in (("_min", low), ("_max", high)) if n is not None}
-    numbers = {int, float} if is_float(node.result.dtype) else {int}
+    numbers = (int, float) if is_float(node.result.dtype) else int
     if not (isinstance(x, Value) and x.dtype == node.result.dtype and is_default(x.dtype)):
         return None
-    if not bounds or x.dtype.kind == "b" or not set(map(type, bounds.values())) <= numbers:
+    if (
+        not bounds
+        or x.dtype.kind == "b"
+        or not all(isinstance(n, numbers) for n in bounds.values())
+    ):
         return None
     if len(bounds) == 2 and not low <= high:  # Burn would panic.
         return None

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from burngen.export.burn.body import Body
+from burngen.export.burn.numbers import axes
 from burngen.export.burn.operations.common import (
     MODULE,
     OPS,
     plain_floats,
     rule,
-    spread,
     width_pairs,
 )
+from burngen.export.burn.parts import tensor_type
 from burngen.export.burn.syntax import NONE, Expr, call, literal, prefix, some
-from burngen.export.graph import Node, Value
+from burngen.export.graph import Cache, Node, Value
 from burngen.tensor.dtypes import is_float
+
+_MASKED = -1e30  # The score that `attention_inputs` gives a masked key.
 
 
 @rule("linear")
@@ -54,34 +58,63 @@ def _attention(body: Body, node: Node, quiet_softmax: bool, **others: Any) -> No
 def _attend_heads(
     body: Body, node: Node, query: Value, key: Value, value: Value, bias: Value | None, **rest: Any
 ) -> Expr | None:
-    """Burn's has no dropout, and gives 0 for a row that is wholly masked. Those are spelled out."""
-    causal, scale = rest["causal"], rest["scale"]
+    """Burn's own function, or a helper around it. A mask with a `min_float` is spelled out."""
+    causal, scale, mask = rest["causal"], rest["scale"], rest["mask"]
     for name, one in {"queries": query, "keys": key, "values": value}.items():
         if not body.places:  # In a layer of burngen's, no source names them.
+            body.values[one] = body.kept(body.tensor(one), "Tensor<4>", name)
             body.name(one, name)
-    dropout = body.attention_dropout()
-    if rest["mask"] or rest["quiet"] or bias in body.unbounded or (dropout and dropout.value.prob):
+    if rest["quiet"] or (mask and rest["min_float"] > _MASKED) or not plain_floats(node, mask):
         return None
-    if not plain_floats(node) or not isinstance(times := query.shape[1] // key.shape[1], int):
-        return None
-    added = None
-    if bias is not None:
-        scores = (*query.shape[:3], key.shape[2])
-        added = spread(body, bias, Value(bias.dtype, scores)).typed("Tensor<4>", "bias")
     options = call("Default::default")
-    fields = [prefix("is_causal: ", literal(True))] if causal else []
+    # A flag may stand here once the runs of the method are merged.
+    flags = (*body.params, *body.owner.struct.fields.values())
+    may_vary = any(getattr(one, "type", str(one)) == "bool" for one in flags)
+    fields = [prefix("is_causal: ", literal(bool(causal)).typed("bool"))] * (causal or may_vary)
     if scale is not None:
         fields.append(prefix("scale: ", call("Some", body.number(scale, query.dtype))))
     if fields:
         options = Expr("struct", f"{OPS}::AttentionModuleOptions", (*fields, prefix("..", options)))
         options = body.kept(options, "Options", "options")
-    shared = [
-        call("repeat_heads", body.tensor(one), times).typed("Tensor<4>")
-        if times > 1
-        else body.tensor(one)
-        for one in (key, value)
-    ]
-    return call(f"{MODULE}::attention", body.tensor(query), *shared, NONE, some(added), options)
+    tensors = list(map(body.tensor, (query, key, value)))
+    dropout = body.attention_dropout()
+    is_dropping = dropout is not None and dropout.value.prob > 0
+    has_options = any(one.type.startswith("Option<Tensor") for one in body.params)
+    if not (mask or bias or is_dropping or has_options) and query.shape[1] == key.shape[1]:
+        return call(f"{MODULE}::attention", *tensors, NONE, NONE, options)
+    given = tensors, _pairwise(body, mask, "mask"), _pairwise(body, bias, "bias"), options
+    if dropout and is_dropping:
+        return call("attend_dropping", *given, prefix("&", body.part(dropout)))
+    return call("attend", *given)
+
+
+def _pairwise(body: Body, x: Value | None, name: str) -> Expr:
+    """A mask or a bias, as the helpers take it."""
+    if x is None:
+        return NONE
+    given = body.aligned(body.uncut.get(x, x), 4)
+    return some(given).typed(f"Option<{tensor_type(x.dtype, 4)}>", name)
+
+
+@rule("filled_slots")
+def _filled_slots(body: Body, node: Node, x: Value, slots: Any) -> None:
+    body.uncut[node.result] = x  # `attend` cuts a mask or a bias itself.
+
+
+@rule("cache_append")
+def _append(body: Body, node: Node, cache: Cache, key: Value, value: Value) -> Expr:
+    """The results take the names of what was appended, as they do in Python."""
+    for one, whole, name in zip((key, value), node.result, ("keys", "values"), strict=True):
+        body.name(one, name)
+        body.wanted[whole] = body.hint(one) or name
+    appended = body.values[cache].method("append", body.tensor(key), body.tensor(value))
+    return replace(appended, acts=True)
+
+
+@rule("cache_keys", "cache_values")
+def _cached(body: Body, node: Node, cache: Cache) -> Expr:
+    body.wanted[node.result] = name = node.op.removeprefix("cache_")
+    return body.values[cache].method(name)
 
 
 @rule("conv")
@@ -139,7 +172,7 @@ def _pool(
 def _adaptive_pool(body: Body, node: Node, x: Any, output_size: Any) -> Expr | None:
     if not plain_floats(node):
         return None
-    return call(f"{MODULE}::adaptive_avg_pool2d", body.tensor(x), body.shape(node.result.shape[2:]))
+    return call(f"{MODULE}::adaptive_avg_pool2d", body.tensor(x), body.shape(axes(node.result)[2:]))
 
 
 @rule("lstm", "gru", "rnn")

@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.formulas import computed
+from burngen.backend.sizes import Size
+from burngen.containers import entries, leaves
 from burngen.export.burn.body import Body
+from burngen.export.burn.numbers import axes as axes_of
 from burngen.export.burn.operations.common import MODULE, OPS, plain_floats, rule
 from burngen.export.burn.syntax import Expr, atom, call, literal, some
 from burngen.export.graph import Node, Value
@@ -19,11 +23,15 @@ from burngen.tensor.ops.interpolation import MODES, interpolate, target
 def _interpolate(
     body: Body, node: Node, x: Any, size: Any, scale_factor: Any, mode: str, align_corners: bool
 ) -> Expr | None:
-    if not plain_floats(node):
+    if not plain_floats(node) or any(
+        isinstance(one, Size) for one in leaves(scale_factor, entries)
+    ):
         return None
     (method, _), counts = MODES[mode], node.result.shape[2:]
     factors = scale_factor and target("interpolate", len(counts), None, scale_factor)[1]
     axes = zip(x.shape[2:], counts, factors or [None] * len(counts), strict=True)
+    if shared_method(scale_factor, mode):  # Burn's is right at any size, so the sizes may vary.
+        counts = _written(x, node.result, size, factors)
     if x.ndim < 5 and (align_corners or all(_is_alike(x, method, *axis) for axis in axes)):
         return _burns(body, x, counts, method, align_corners)
     if method == "cubic" or align_corners or x.dtype != np.float32:
@@ -33,6 +41,14 @@ def _interpolate(
         return call("interpolate_linear", body.tensor(x), body.shape(counts), given)
     is_exact = method == "nearest-exact"
     return call("interpolate_nearest", body.tensor(x), body.shape(counts), given, is_exact)
+
+
+def _written(x: Value, result: Value, size: Any, factors: Any) -> Any:
+    """The sizes of the result, as the user computed them."""
+    if not factors:
+        return size if isinstance(size, list | tuple) else [size] * (x.ndim - 2)
+    pairs = zip(result.shape[2:], axes_of(x)[2:], factors, strict=True)
+    return [computed(count, "*", old, int(factor)) for count, old, factor in pairs]
 
 
 def _is_alike(x: Value, method: str, size: Any, count: Any, factor: float | None) -> bool:

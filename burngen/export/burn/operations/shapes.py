@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,8 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from burngen.backend.formulas import bare, is_plain
 from burngen.backend.sizes import Dim, Size, at_least
+from burngen.export.burn import passing
+from burngen.export.burn.arithmetic import cast, type_for
 from burngen.export.burn.body import Body, ranked
+from burngen.export.burn.numbers import axes as axes_of
 from burngen.export.burn.operations.common import (
     INT32,
     OPS,
@@ -35,12 +40,12 @@ def _full(body: Body, node: Node, value: Any) -> Expr:
 def _arange(body: Body, node: Node, start: Dim, stop: Dim, step: int) -> Expr:
     # Only integer tensors have `arange`, so Rust infers the type.
     if step == 1:
-        body.natural |= {node.result} if isinstance(start, int) and start >= 0 else set()
+        body.natural |= {node.result} if at_least(bare(start), 0) else set()
         bounds = body.number(start, INT32).op("..", body.number(stop, INT32))
         return call("Tensor::arange", bounds, body.device())
-    bounds = literal(0).op("..", body.number(node.result.shape[0], INT32))
+    bounds = literal(0).op("..", body.number(node.result.written[0], INT32))
     numbers = call("Tensor::arange", bounds, body.device()).op("*", step)
-    return numbers if start == 0 else numbers.op("+", body.number(start, INT32))
+    return numbers if is_plain(start, 0) else numbers.op("+", body.number(start, INT32))
 
 
 def _regrouped(x: Expr, old: tuple[Dim, ...], new: tuple[Dim, ...], operation: str) -> Expr | None:
@@ -64,17 +69,38 @@ def _regrouped(x: Expr, old: tuple[Dim, ...], new: tuple[Dim, ...], operation: s
 @rule("reshape")
 def _reshape(body: Body, node: Node, x: Value, shape: Sequence[Dim]) -> Expr:
     old, new, tensor = x.shape or (1,), node.result.shape or (1,), body.tensor(x)
-    if old == new:
+    is_spelled_out = body.operation == "reshape" and body.places and node.result.ndim
+    if old == new and not is_spelled_out:
         return tensor
-    is_spelled_out = body.operation == "reshape" and body.places
     if not is_spelled_out and (named := _regrouped(tensor, old, new, body.operation)):
         return named
-    if -1 in shape and all(isinstance(size, int) for size in shape):
-        sizes = [body.size(size) if size != -1 else literal(-1) for size in shape]
-        if any(size.kind != "atom" for size in sizes):  # A `usize` cannot stand beside a -1.
-            sizes[shape.index(-1)] = body.size(new[shape.index(-1)])
-        return tensor.method("reshape", sizes)
-    return tensor.method("reshape", body.shape(new))
+    if is_spelled_out:
+        body.numbers.spelled |= {(node.result, at) for at, size in enumerate(shape) if size != -1}
+    sizes = [literal(-1) if size == -1 else body.size(size) for size in shape or [1]]
+    if literal(-1) in sizes and any(size.kind != "atom" for size in sizes):
+        # A `usize` cannot stand beside a -1.
+        if rest := _rest(body, x, sizes):
+            sizes[sizes.index(literal(-1))] = rest
+        else:
+            sizes = [size if size.kind == "atom" else cast(size, "i64") for size in sizes]
+    return tensor.method("reshape", sizes)
+
+
+def _rest(body: Body, x: Value, sizes: Sequence[Expr]) -> Expr | None:
+    """What the -1 among `sizes` stands for, if most of the others cancel against those of `x`."""
+    above = list(filter(None, map(body.numbers.at_hand, axes_of(x))))
+    if len(above) < x.ndim:
+        return None
+    below = []
+    for size in sizes:
+        if size in above:
+            above.remove(size)
+        elif size.text not in ("-1", "1"):
+            below.append(size)
+    if not above or len(above) + len(below) > 2:
+        return None
+    product = functools.reduce(lambda a, b: a.op("*", b), above)
+    return functools.reduce(lambda a, b: a.op("/", b), below, product)
 
 
 @rule("broadcast_to")
@@ -99,8 +125,18 @@ def _flip(body: Body, node: Node, x: Value, axes: Sequence[int]) -> Expr:
 
 @rule("concat")
 def _concat(body: Body, node: Node, tensors: Sequence[Value], axis: int) -> Expr:
-    parts = [body.tensor(one) for one in tensors if one.shape[axis] != 0]
-    return call("Tensor::cat", items("vec![", parts), axis)
+    parts = [one for one in tensors if one.shape[axis] != 0]
+    return call("Tensor::cat", passing.owned(body, parts), axis)
+
+
+@rule("split")
+def _split(body: Body, node: Node, x: Any, sections: Any, axis: int) -> Expr | None:
+    if not (isinstance(x, Value) and isinstance(sections, int) and sections > 1):
+        return None
+    if not at_least(x.shape[axis], 1):  # Burn would give no parts at all.
+        return None
+    parts = body.tensor(x).method("chunk", int(sections), axis % x.ndim)
+    return call(f"<[_; {sections}]>::try_from", parts).method("unwrap").typed("array")
 
 
 @rule("stack")
@@ -108,7 +144,7 @@ def _stack(body: Body, node: Node, tensors: Any, axis: int) -> Expr | None:
     if not all(isinstance(x, Value) and x.ndim and x.dtype == node.result.dtype for x in tensors):
         return None
     rank = node.result.ndim
-    return call(f"Tensor::stack::<{rank}>", items("vec![", map(body.tensor, tensors)), axis % rank)
+    return call(f"Tensor::stack::<{rank}>", passing.owned(body, list(tensors)), axis % rank)
 
 
 @rule("pad")
@@ -138,40 +174,82 @@ def _continued(body: Body, node: Node, x: Value, widths: Any, mode: str) -> Expr
 @rule("roll")
 def _roll(body: Body, node: Node, x: Value, shift: Any, axis: Any) -> Expr | None:
     shifts, axes = ([*one] if isinstance(one, list | tuple) else [one] for one in (shift, axis))
-    if not all(type(one) is int for one in shifts + axes):
+    if not all(isinstance(one, int | Size) for one in shifts + axes):
         return None
     tensor = body.tensor(x)
     for along, count in zip(axes, itertools.cycle(shifts)):
-        tensor = tensor.method("roll_dim", count, along % x.ndim)
+        tensor = tensor.method(
+            "roll_dim", body.numbers.typed(count, type_for(count)), along % x.ndim
+        )
     return tensor
 
 
 @rule("slice")
 def _slice(body: Body, node: Node, x: Value, axis: int, start: Dim, stop: Dim, step: int) -> Expr:
     body.natural |= {node.result} if x in body.natural else set()
-    first = body.size(start) if start != 0 else atom("")
+    first = atom("") if is_plain(start, 0) else body.size(start)
     span = first.op("..", body.size(stop) if stop != x.shape[axis] else atom(""))
-    if step != 1:
-        bounds = (body.size(bound) for bound in (start, stop))
-        first, last = (one if one.kind == "atom" else one.op("as", atom("isize")) for one in bounds)
-        span = call("burn::tensor::Slice::new", first, call("Some", last), step)
-    return body.tensor(x).method("slice_dim", axis, span)
+    return body.tensor(x).method(
+        "slice_dim", axis, span if step == 1 else _macro([span.op(";", _step(body, step))])
+    )
+
+
+def _step(body: Body, step: Dim) -> Expr:
+    written = body.size(step)
+    return written if written.kind == "atom" else cast(written, "isize")
+
+
+def _macro(spans: Sequence[Expr]) -> Expr:
+    return items("s![", spans)
 
 
 @rule("getitem")
 def _getitem(body: Body, node: Node, x: Value, key: Any) -> Expr | None:
-    """`x[i]`, `x[:, -1]` and the like, which keep a negative index as it was written."""
+    """Integers and slices as they were written, since Burn counts and clamps as Python does."""
     entries = list(key) if isinstance(key, tuple) else [key]
-    if not all(type(one) in (int, Size, slice, type(Ellipsis)) for one in entries):
+    if not isinstance(x, Value) or not node.result.ndim or not all(map(_is_basic, entries)):
         return None
-    if entries[:1] == [Ellipsis] and Ellipsis not in entries[1:]:
-        entries[:1] = [slice(None)] * (x.ndim - len(entries) + 1)
-    *before, index = entries or [None]
-    is_index = type(index) is int or (type(index) is Size and at_least(index, 0))
-    if not is_index or x.ndim < 2 or any(one != slice(None) for one in before):
-        return None
-    at = literal(index).typed("usize") if type(index) is int else body.size(index)
-    return ranked(body.tensor(x), "select_dim", x.ndim - 1, len(before), at).typed("", "row")
+    if Ellipsis in entries:
+        at = entries.index(Ellipsis)
+        entries[at : at + 1] = [slice(None)] * (x.ndim - len(entries) + 1)
+    spans = {at: one for at, one in enumerate(entries) if type(one) is slice and one != slice(None)}
+    tensor, rank = body.tensor(x), x.ndim
+    if len(spans) > 1:
+        every = (spans.get(at, slice(None)) for at in range(max(spans) + 1))
+        tensor = tensor.method("slice", _macro([_span(body, one) for one in every]))
+    elif spans:
+        ((axis, one),) = spans.items()
+        span = _span(body, one)
+        # Outside the macro, Clippy takes `1..-1` for a mistake.
+        is_odd = span.text == ";" or (span.parts[0].text and span.parts[1].text.startswith("-"))
+        tensor = tensor.method("slice_dim", axis, _macro([span]) if is_odd else span)
+    body.natural |= {node.result} if x in body.natural else set()
+    for axis, index in reversed(list(enumerate(entries))):
+        if type(index) is not slice:
+            row = body.numbers.typed(index, type_for(index, is_size=True)).typed("usize")
+            tensor = ranked(tensor, "select_dim", rank := rank - 1, axis, row).typed("", "row")
+    return tensor
+
+
+def _is_basic(entry: Any) -> bool:
+    if type(entry) is not slice:
+        return entry is Ellipsis or (isinstance(entry, int | Size) and type(entry) is not bool)
+    bounds = [one for one in (entry.start, entry.stop) if one is not None]
+    is_forward = entry.step is None or (isinstance(entry.step, int) and entry.step > 0)
+    return is_forward and all(isinstance(one, int | Size) for one in bounds)
+
+
+def _span(body: Body, entry: slice) -> Expr:
+    bounds = [None if is_plain(entry.start, 0) else entry.start, entry.stop]
+    kinds = {type_for(one) for one in bounds if one is not None}
+    kind = "i64" if "i64" in kinds else "usize"
+    start, stop = (atom("") if one is None else body.numbers.typed(one, kind) for one in bounds)
+    span = start.op("..", stop)
+    return (
+        span
+        if entry.step is None or is_plain(entry.step, 1)
+        else span.op(";", _step(body, entry.step))
+    )
 
 
 def _indices(body: Body, indices: Value, size: Dim) -> Expr:
@@ -183,7 +261,7 @@ def _indices(body: Body, indices: Value, size: Dim) -> Expr:
 
 @rule("take")
 def _take(body: Body, node: Node, x: Value, axis: int, indices: Value) -> Expr:
-    tensor, picked = body.tensor(x), _indices(body, indices, x.shape[axis])
+    tensor, picked = body.tensor(x), _indices(body, indices, axes_of(x)[axis])
     if indices.ndim > 1:
         return tensor.method(f"take::<{indices.ndim}, {node.result.ndim}>", axis, picked)
     tensor = tensor.method("select", axis, picked)
@@ -192,4 +270,4 @@ def _take(body: Body, node: Node, x: Value, axis: int, indices: Value) -> Expr:
 
 @rule("gather")
 def _gather(body: Body, node: Node, x: Value, axis: int, indices: Value) -> Expr:
-    return body.tensor(x).method("gather", axis, _indices(body, indices, x.shape[axis]))
+    return body.tensor(x).method("gather", axis, _indices(body, indices, axes_of(x)[axis]))

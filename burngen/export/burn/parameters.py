@@ -1,0 +1,124 @@
+"""One signature for all the calls of a method whose tensors have the same ranks.
+
+What some calls leave out is an `Option`, a number is a parameter, and so is a bool that varies.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from burngen.backend.formulas import formula_of
+from burngen.export.burn import passing
+from burngen.export.burn.arithmetic import type_for
+from burngen.export.burn.branches import Run
+from burngen.export.burn.numbers import NUMBERS
+from burngen.export.burn.parts import Struct
+from burngen.export.burn.syntax import Expr
+from burngen.export.graph import Call, parts_of
+from burngen.export.graph import Struct as Record
+
+
+def arguments(args: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A call's arguments, with those in a dict, a dataclass or a tuple of numbers spread out."""
+    found: dict[str, Any] = {}
+    for key, tree in args.items():
+        name = f"{prefix}{key}".removeprefix("kwargs_")
+        is_numbers = type(tree) is tuple and all(map(_is_number, tree))
+        is_spread = isinstance(tree, Record | dict) or is_numbers
+        for label, part in (
+            arguments(dict(parts_of(tree) or ()), f"{name}_") if is_spread else {name: tree}
+        ).items():
+            found[label if label not in found else f"{label}_{len(found)}"] = part
+    return found
+
+
+def _is_number(item: Any) -> bool:
+    return formula_of(item) is not None or (type(item) in (int, float))
+
+
+def _type(tree: Any) -> str | None:
+    """None for None, and `""` for what has no form in Rust."""
+    if passing.holds(tree):
+        return passing.parameter_type(tree)
+    if formula_of(tree) is not None:
+        return type_for(tree)
+    return "bool" if type(tree) is bool else None if tree is None or tree == [] else ""
+
+
+@dataclass(eq=False)
+class Method:
+    """A method of a struct. Calls that no one body can serve get a method each."""
+
+    name: str
+    signature: Signature
+    params: list[Expr]
+    runs: list[Run]
+    body: tuple[Expr, ...]
+    paths: list[str]
+    """Those of the modules that run it."""
+    is_exported: bool = False
+    is_partial: bool = False
+    """Whether it serves only some combinations of its options and flags."""
+
+
+@dataclass(eq=False)
+class Signature:
+    struct: Struct
+    original: str
+    """The method's name in Python."""
+    result: str
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    types: dict[str, set[str | None]] = field(default_factory=dict)
+    hints: dict[object, str] = field(default_factory=dict)
+    """What its first run called the sizes of its parameters."""
+    mentioned: Counter[str] = field(default_factory=Counter)
+    """The attributes that its source names."""
+
+    def takes(self, given: Mapping[str, Any]) -> bool:
+        """Whether each argument has the type that the other calls give it, if any."""
+        for name, tree in given.items():
+            types = (self.types.get(name, set()) | {_type(tree)}) - {None}
+            if len(types) > 1 and not types <= {*NUMBERS, ""}:
+                return False
+        return True
+
+    def add(self, given: dict[str, Any]) -> None:
+        for name in {**self.types, **given}:
+            earlier = self.types.setdefault(name, {None} if self.calls else set())
+            earlier.add(_type(given.get(name)))
+        self.calls.append(given)
+
+    def params(self, dropped: Container[tuple[type | None, str, str]]) -> dict[str, str]:
+        """The type of each parameter, but for the numbers and bools in `dropped`."""
+        found = {}
+        for name, types in self.types.items():
+            kind = max(
+                types - {None}, key=lambda one: one in NUMBERS and NUMBERS.index(one), default=""
+            )
+            is_constant = kind == "bool" and {one.get(name) for one in self.calls} != {True, False}
+            is_dropped = kind in (*NUMBERS, "bool") and self.key(name) in dropped
+            if kind and "" not in types and not is_constant and not is_dropped:
+                found[name] = f"Option<{kind}>" if None in types else kind
+        return found
+
+    def key(self, name: str) -> tuple[type | None, str, str]:
+        return self.struct.cls, self.original, name
+
+
+def signatures(calls: Iterable[tuple[Call, Struct, str]]) -> dict[Call, Signature]:
+    """The signature of each call, given its struct and the type of its result."""
+    known: dict[tuple[Struct, str, str], list[Signature]] = {}
+    found = {}
+    for call, struct, result in calls:
+        given, others = (
+            arguments(call.received),
+            known.setdefault((struct, call.method, result), []),
+        )
+        if (signature := next((one for one in others if one.takes(given)), None)) is None:
+            others.append(signature := Signature(struct, call.method, result))
+        signature.add(given)
+        found[call] = signature
+    return found
