@@ -1,12 +1,19 @@
 //! `Llama` for Burn, written by burngen from the Python class. Its weights are in `model.bpk`.
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+use alloc::vec;
+use alloc::vec::Vec;
 use burn::module::Param;
 use burn::nn::{
     Embedding, EmbeddingConfig, Initializer, Linear, LinearConfig, RmsNorm, RmsNormConfig, SwiGlu,
     SwiGluConfig,
 };
 use burn::prelude::*;
-use burn::tensor::module::attention;
+use burn::store::{ModuleRecord, RecordError};
+use burn::tensor::Bytes;
 use burn::tensor::ops::AttentionModuleOptions;
 
 /// burngen's `nn.RotaryEncoding`.
@@ -24,12 +31,14 @@ impl RotaryEncoding {
         }
     }
 
-    pub fn forward(&self, x: Tensor<4>) -> Tensor<4> {
-        let [_, _, length, _] = x.dims();
-        let y = self.freq_complex.val().slice_dim(1, ..length);
+    pub fn forward(&self, x: Tensor<4>, offset: usize) -> Tensor<4> {
+        let [_, _, length, width] = x.dims();
+        let y = self.freq_complex.val();
+        let y = y.slice_dim(1, offset..offset + length);
         let z = x.clone() * y.clone().select_dim::<2>(0, 0).unsqueeze();
-        let x_2 = x.clone().slice_dim(3, 32..);
-        z + Tensor::cat(vec![x_2, x.slice_dim(3, ..32)], 3) * y.select_dim::<2>(0, 1).unsqueeze()
+        let x_2 = x.clone().slice_dim(3, width / 2..);
+        let x = Tensor::cat(vec![x_2, x.slice_dim(3, ..width / 2)], 3);
+        z + x * y.select_dim::<2>(0, 1).unsqueeze()
     }
 }
 
@@ -51,23 +60,35 @@ impl Attention {
         }
     }
 
-    pub fn forward(&self, x: Tensor<3>, rotary: &RotaryEncoding) -> Tensor<3> {
-        let [batch, length, _] = x.dims();
+    pub fn forward(
+        &self,
+        x: Tensor<3>,
+        cache: Option<&mut AttentionCache>,
+        rotary: &RotaryEncoding,
+    ) -> Tensor<3> {
+        let [batch, length, width] = x.dims();
         let query = self.q_proj.forward(x.clone());
         let query = query.reshape([batch, length, 9, 64]).swap_dims(1, 2);
         let key = self.k_proj.forward(x.clone());
         let key = key.reshape([batch, length, 3, 64]).swap_dims(1, 2);
         let value = self.v_proj.forward(x).reshape([batch, length, 3, 64]);
         let value = value.swap_dims(1, 2);
-        let query = rotary.forward(query);
-        let key = rotary.forward(key);
+        let start = match &cache {
+            Some(cache) => cache.position(),
+            None => 0,
+        };
+        let query = rotary.forward(query, start);
+        let key = rotary.forward(key, start);
+        let (key, value) = match cache {
+            Some(cache) => cache.append(key, value),
+            None => (key, value),
+        };
         let options = AttentionModuleOptions {
             is_causal: true,
             ..Default::default()
         };
-        let key = repeat_heads(key, 3);
-        let heads = attention(query, key, repeat_heads(value, 3), None, None, options);
-        let heads = heads.swap_dims(1, 2).reshape([batch, length, 576]);
+        let heads = attend([query, key, value], None, None, options);
+        let heads = heads.swap_dims(1, 2).reshape([batch, length, width]);
         self.o_proj.forward(heads)
     }
 }
@@ -92,9 +113,14 @@ impl Block {
         }
     }
 
-    pub fn forward(&self, x: Tensor<3>, rotary: &RotaryEncoding) -> Tensor<3> {
+    pub fn forward(
+        &self,
+        x: Tensor<3>,
+        cache: Option<&mut AttentionCache>,
+        rotary: &RotaryEncoding,
+    ) -> Tensor<3> {
         let y = self.input_layernorm.forward(x.clone());
-        let x = x + self.self_attn.forward(y, rotary);
+        let x = x + self.self_attn.forward(y, cache, rotary);
         let y = self.post_attention_layernorm.forward(x.clone());
         x + self.down_proj.forward(self.gated.forward(y))
     }
@@ -119,18 +145,61 @@ impl Llama {
         }
     }
 
-    pub fn features(&self, tokens: Tensor<2, Int>) -> Tensor<3> {
+    /// The model with the weights in `bytes`, such as those of `include_bytes!("model.bpk")`.
+    pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self, RecordError> {
+        let bytes = Bytes::from_bytes_vec(bytes.to_vec());
+        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+    }
+
+    pub fn features(
+        &self,
+        tokens: Tensor<2, Int>,
+        cache: Option<&mut [AttentionCache]>,
+    ) -> Tensor<3> {
+        let count = self.embed_tokens.weight.dims()[0];
+        check_indices("tokens", &tokens, count);
         let mut x = self.embed_tokens.forward(tokens);
-        for block in &self.layers {
-            x = block.forward(x, &self.rotary);
-        }
+        let x = match cache {
+            Some(cache) => {
+                for (block, cache) in self.layers.iter().zip(cache.iter_mut()) {
+                    x = block.forward(x, Some(cache), &self.rotary);
+                }
+                x
+            }
+            None => {
+                for block in &self.layers {
+                    x = block.forward(x, None, &self.rotary);
+                }
+                x
+            }
+        };
         self.norm.forward(x)
     }
 
     /// From tokens `[batch, length]` to the logits of each next token.
     pub fn forward(&self, tokens: Tensor<2, Int>) -> Tensor<3> {
-        let features = self.features(tokens);
+        let [_, length] = tokens.dims();
+        assert!(length > 0, "length is 0");
+        assert!(
+            length <= 8192,
+            "RotaryEncoding: length positions from offset 0 do not fit its 8192"
+        );
+        let features = self.features(tokens, None);
         features.matmul(self.embed_tokens.weight.val().transpose().unsqueeze())
+    }
+
+    /// Add `tokens` to the cache, and give the last position's logits, `[batch, vocabulary]`.
+    pub fn next_logits(&self, tokens: Tensor<2, Int>, cache: &mut [AttentionCache]) -> Tensor<2> {
+        let [batch, length] = tokens.dims();
+        let past = cache[0].position();
+        assert_eq!(cache.len(), 30, "length of cache");
+        assert!(batch > 0 && length > 0, "batch or length is 0");
+        assert!(
+            length + past <= 8192,
+            "RotaryEncoding: length positions from offset past do not fit its 8192"
+        );
+        let row = self.features(tokens, Some(cache)).select_dim::<2>(1, -1);
+        row.matmul(self.embed_tokens.weight.val().transpose())
     }
 
     /// Tied to `embed_tokens.weight`, which holds it.
@@ -139,7 +208,95 @@ impl Llama {
     }
 }
 
-/// Each head of keys or values, once for each of the query heads that share it.
-fn repeat_heads(x: Tensor<4>, times: usize) -> Tensor<4> {
-    x.unsqueeze_dim::<5>(2).repeat_dim(2, times).flatten(1, 2)
+/// The keys and values that one attention layer keeps while it decodes.
+///
+/// It starts empty, and grows with each call. `clone` forks it.
+#[derive(Clone, Debug, Default)]
+pub struct AttentionCache {
+    held: Option<(Tensor<4>, Tensor<4>)>,
+}
+
+impl AttentionCache {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many positions it holds.
+    pub fn position(&self) -> usize {
+        self.held.as_ref().map_or(0, |(keys, _)| keys.dims()[2])
+    }
+
+    /// Adds `[batch, heads, positions, d]` of each, and gives all that it then holds.
+    pub fn append(&mut self, key: Tensor<4>, value: Tensor<4>) -> (Tensor<4>, Tensor<4>) {
+        let all = match self.held.take() {
+            Some((keys, values)) => (
+                Tensor::cat(vec![keys, key], 2),
+                Tensor::cat(vec![values, value], 2),
+            ),
+            None => (key, value),
+        };
+        self.held.insert(all).clone()
+    }
+
+    pub fn keys(&self) -> Tensor<4> {
+        self.held.as_ref().expect("the cache is empty").0.clone()
+    }
+
+    pub fn values(&self) -> Tensor<4> {
+        self.held.as_ref().expect("the cache is empty").1.clone()
+    }
+}
+
+/// Burn's attention, with shared heads of keys, and a mask and a bias that broadcast.
+fn attend(
+    [query, key, value]: [Tensor<4>; 3],
+    mask: Option<Tensor<4, Bool>>,
+    bias: Option<Tensor<4>>,
+    options: burn::tensor::ops::AttentionModuleOptions,
+) -> Tensor<4> {
+    let (key, value, bias) = attention_inputs(&query, [key, value], mask, bias);
+    burn::tensor::module::attention(query, key, value, None, bias, options)
+}
+
+/// The keys, values and bias for each query head. What `mask` hides gets the lowest bias, so a row
+/// that is wholly masked weighs its keys equally, as in Python.
+fn attention_inputs(
+    query: &Tensor<4>,
+    [mut key, mut value]: [Tensor<4>; 2],
+    mask: Option<Tensor<4, Bool>>,
+    bias: Option<Tensor<4>>,
+) -> (Tensor<4>, Tensor<4>, Option<Tensor<4>>) {
+    const LOWEST: f64 = -1e30;
+    let [batch, heads, queries, _] = query.dims();
+    let [_, key_heads, keys, _] = key.dims();
+    if heads != key_heads {
+        let repeated = |x: Tensor<4>| x.unsqueeze_dim::<5>(2).repeat_dim(2, heads / key_heads);
+        [key, value] = [key, value].map(|x| repeated(x).flatten(1, 2));
+    }
+    // With a cache, a mask or a bias may have columns for slots that are still empty.
+    let scores = [batch, heads, queries, keys];
+    let mut bias = bias.map(|x| x.slice_dim(3, ..keys).clamp_min(LOWEST).expand(scores));
+    if let Some(mask) = mask {
+        let mask = mask.slice_dim(3, ..keys).expand(scores);
+        let zeros = || Tensor::zeros(scores, (&query.device(), query.dtype()));
+        bias = Some(bias.unwrap_or_else(zeros).mask_fill(mask, LOWEST));
+    }
+    if let Some(bias) = &bias {
+        // Padding may hold NaN, which a weight of 0 would not keep out.
+        let unseen = bias.clone().max_dim(2).lower_equal_scalar(LOWEST);
+        [key, value] = [key, value].map(|x| {
+            let is_odd = x.clone().is_finite().bool_not();
+            x.mask_fill(is_odd.bool_and(unseen.clone().transpose()), 0.0)
+        });
+    }
+    (key, value, bias)
+}
+
+/// Panics where Python raises: unless every index is below `count`, and none is negative.
+#[track_caller]
+fn check_indices<const D: usize>(name: &str, indices: &Tensor<D, Int>, count: usize) {
+    for index in indices.to_data().iter::<i64>() {
+        let fits = (0..count as i64).contains(&index);
+        assert!(fits, "{name}: the index {index} is outside 0..{count}");
+    }
 }

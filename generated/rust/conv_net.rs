@@ -1,10 +1,18 @@
 //! `ConvNet` for Burn, written by burngen from the Python class. Its weights are in `model.bpk`.
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+use alloc::vec;
+use alloc::vec::Vec;
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::{
     BatchNorm, BatchNormConfig, Dropout, DropoutConfig, Linear, LinearConfig, PaddingConfig2d,
 };
 use burn::prelude::*;
+use burn::store::{ModuleRecord, RecordError};
+use burn::tensor::Bytes;
 use burn::tensor::activation::relu;
 
 #[derive(Module, Debug)]
@@ -14,7 +22,7 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(channels_in: usize, channels_out: usize, stride: usize, device: &Device) -> Self {
+    fn new(channels_in: usize, channels_out: usize, stride: usize, device: &Device) -> Self {
         Self {
             conv: Conv2dConfig::new([channels_in, channels_out], [3, 3])
                 .with_stride([stride, stride])
@@ -47,7 +55,15 @@ impl ConvNet {
         }
     }
 
+    /// The model with the weights in `bytes`, such as those of `include_bytes!("model.bpk")`.
+    pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self, RecordError> {
+        let bytes = Bytes::from_bytes_vec(bytes.to_vec());
+        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+    }
+
     pub fn forward(&self, mut x: Tensor<4>) -> Tensor<2> {
+        let [batch, _, _, _] = x.dims();
+        assert_eq!(x.dims(), [batch, 1, 8, 8], "shape of x");
         for block in &self.blocks {
             x = block.forward(x);
         }

@@ -1,8 +1,16 @@
 //! `Mlp` for Burn, written by burngen from the Python class. Its weights are in `model.bpk`.
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+use alloc::vec;
+use alloc::vec::Vec;
 use burn::module::Param;
 use burn::nn::{Initializer, Linear, LinearConfig};
 use burn::prelude::*;
+use burn::store::{ModuleRecord, RecordError};
+use burn::tensor::Bytes;
 
 #[derive(Module, Debug)]
 pub struct Mlp {
@@ -22,7 +30,15 @@ impl Mlp {
         }
     }
 
+    /// The model with the weights in `bytes`, such as those of `include_bytes!("model.bpk")`.
+    pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self, RecordError> {
+        let bytes = Bytes::from_bytes_vec(bytes.to_vec());
+        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+    }
+
     pub fn forward(&self, mut x: Tensor<2>) -> Tensor<2> {
+        let [batch, _] = x.dims();
+        assert_eq!(x.dims(), [batch, 4], "shape of x");
         for layer in &self.layers {
             x = layer.forward(x).tanh();
         }

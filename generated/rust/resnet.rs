@@ -1,8 +1,16 @@
 //! `ResNet18` for Burn, written by burngen from the Python class. Its weights are in `model.bpk`.
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+use alloc::vec;
+use alloc::vec::Vec;
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
 use burn::prelude::*;
+use burn::store::{ModuleRecord, RecordError};
+use burn::tensor::Bytes;
 use burn::tensor::activation::relu;
 use burn::tensor::module::max_pool2d;
 use burn::tensor::ops::MaxPoolOptions;
@@ -14,14 +22,14 @@ pub struct Downsample {
 }
 
 impl Downsample {
-    pub fn new(channels_in: usize, channels_out: usize, device: &Device) -> Self {
+    fn new(channels_in: usize, device: &Device) -> Self {
         Self {
             layers: (
-                Conv2dConfig::new([channels_in, channels_out], [1, 1])
+                Conv2dConfig::new([channels_in, 2 * channels_in], [1, 1])
                     .with_stride([2, 2])
                     .with_bias(false)
                     .init(device),
-                BatchNormConfig::new(channels_out).init(device),
+                BatchNormConfig::new(2 * channels_in).init(device),
             ),
         }
     }
@@ -42,25 +50,25 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(
-        channels_in: usize,
-        channels_out: usize,
+    fn new(
+        d_in: usize,
+        d_out: usize,
         stride: usize,
         downsample: Option<Downsample>,
         device: &Device,
     ) -> Self {
         Self {
-            conv1: Conv2dConfig::new([channels_in, channels_out], [3, 3])
+            conv1: Conv2dConfig::new([d_in, d_out], [3, 3])
                 .with_stride([stride, stride])
                 .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
                 .with_bias(false)
                 .init(device),
-            bn1: BatchNormConfig::new(channels_out).init(device),
-            conv2: Conv2dConfig::new([channels_out, channels_out], [3, 3])
+            bn1: BatchNormConfig::new(d_out).init(device),
+            conv2: Conv2dConfig::new([d_out, d_out], [3, 3])
                 .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
                 .with_bias(false)
                 .init(device),
-            bn2: BatchNormConfig::new(channels_out).init(device),
+            bn2: BatchNormConfig::new(d_out).init(device),
             downsample,
         }
     }
@@ -83,17 +91,17 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub fn new(
-        channels_in: usize,
-        channels_out: usize,
+    fn new(
+        d_in: usize,
+        d_out: usize,
         stride: usize,
         downsample: Option<Downsample>,
         device: &Device,
     ) -> Self {
         Self {
             layers: vec![
-                Block::new(channels_in, channels_out, stride, downsample, device),
-                Block::new(channels_out, channels_out, 1, None, device),
+                Block::new(d_in, d_out, stride, downsample, device),
+                Block::new(d_out, d_out, 1, None, device),
             ],
         }
     }
@@ -128,14 +136,23 @@ impl ResNet18 {
                 .init(device),
             bn1: BatchNormConfig::new(64).init(device),
             layer1: Layer::new(64, 64, 1, None, device),
-            layer2: Layer::new(64, 128, 2, Some(Downsample::new(64, 128, device)), device),
-            layer3: Layer::new(128, 256, 2, Some(Downsample::new(128, 256, device)), device),
-            layer4: Layer::new(256, 512, 2, Some(Downsample::new(256, 512, device)), device),
+            layer2: Layer::new(64, 128, 2, Some(Downsample::new(64, device)), device),
+            layer3: Layer::new(128, 256, 2, Some(Downsample::new(128, device)), device),
+            layer4: Layer::new(256, 512, 2, Some(Downsample::new(256, device)), device),
             fc: LinearConfig::new(512, 1000).init(device),
         }
     }
 
+    /// The model with the weights in `bytes`, such as those of `include_bytes!("model.bpk")`.
+    pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self, RecordError> {
+        let bytes = Bytes::from_bytes_vec(bytes.to_vec());
+        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+    }
+
     pub fn forward(&self, x: Tensor<4>) -> Tensor<2> {
+        let [batch, _, height, width] = x.dims();
+        assert_eq!(x.dims(), [batch, 3, height, width], "shape of x");
+        assert!(height > 0 && width > 0, "height or width is 0");
         let x = relu(self.bn1.forward(self.conv1.forward(x)));
         let options = MaxPoolOptions::new([3, 3])
             .with_stride([2, 2])

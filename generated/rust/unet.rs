@@ -1,8 +1,16 @@
 //! `UNet` for Burn, written by burngen from the Python class. Its weights are in `model.bpk`.
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+use alloc::vec;
+use alloc::vec::Vec;
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::{BatchNorm, BatchNormConfig, PaddingConfig2d, Relu};
 use burn::prelude::*;
+use burn::store::{ModuleRecord, RecordError};
+use burn::tensor::Bytes;
 use burn::tensor::module::{interpolate, max_pool2d};
 use burn::tensor::ops::{InterpolateMode, InterpolateOptions, MaxPoolOptions};
 
@@ -13,7 +21,7 @@ pub struct Sequential {
 }
 
 impl Sequential {
-    pub fn new(channels_in: usize, channels_out: usize, device: &Device) -> Self {
+    fn new(channels_in: usize, channels_out: usize, device: &Device) -> Self {
         Self {
             layers: (
                 Conv2dConfig::new([channels_in, channels_out], [3, 3])
@@ -57,8 +65,17 @@ impl UNet {
         }
     }
 
+    /// The model with the weights in `bytes`, such as those of `include_bytes!("model.bpk")`.
+    pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self, RecordError> {
+        let bytes = Bytes::from_bytes_vec(bytes.to_vec());
+        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+    }
+
     /// From images `[batch, 1, height, width]` of any size to a logit for each pixel.
     pub fn forward(&self, mut x: Tensor<4>) -> Tensor<4> {
+        let [batch, _, height, width] = x.dims();
+        assert_eq!(x.dims(), [batch, 1, height, width], "shape of x");
+        assert!(height > 0 && width > 0, "height or width is 0");
         let mut skips = Vec::new();
         for layer in &self.down[..2] {
             x = layer.forward(x);
