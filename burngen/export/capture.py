@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from burngen.backend import Device, use_backend
@@ -17,7 +17,7 @@ from burngen.core.forward_errors import name_the_layer
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, DeviceError, ExportError
 from burngen.export import samples
-from burngen.export.examples import Dynamic, Example, failure, method_of
+from burngen.export.examples import Dynamic, Example, FixedSize, failure, method_of
 from burngen.export.exploration import Branch, explore, outline, places_of
 from burngen.export.graph import Check, Graph, Sample, refusal
 from burngen.export.recording import Recording
@@ -73,11 +73,16 @@ def capture(
 
 @restores_context
 def sketch(
-    model: Module, inputs: Any, *, dynamic: Dynamic | None = None, method: str = "forward"
+    model: Module,
+    inputs: Any,
+    sizes: Mapping[FixedSize, int],
+    *,
+    dynamic: Dynamic | None,
+    method: str,
 ) -> Graph:
     """One traced run, to compare with another. Each answer that it took counts as a check."""
     with use_backend("numpy"):
-        example = Example.of(method_of(model, method), inputs, dynamic)
+        example = Example.of(method_of(model, method), inputs, dynamic).resized(sizes)
         tracer = Tracer(model, surgery.on_device(model, Device("numpy")), method, example)
         tracer.zeros = [label for label, size in example.sizes.items() if not size]
         with calls.listening(tracer.listen, tracer.modules.values()):

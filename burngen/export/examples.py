@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -23,6 +24,10 @@ from burngen.export.nesting import map_tensors
 from burngen.export.recording import is_users
 from burngen.nn.attention_cache import AttentionCache
 from burngen.tensor import Tensor
+
+FixedSize: TypeAlias = tuple[str, int, int]
+"""A parameter, an axis of its tensors or else `LENGTH`, and the size that the example has there."""
+LENGTH = -1
 
 
 def own_call(cls: type) -> Any:
@@ -90,6 +95,26 @@ class Example:
             for name, x in tensors_in(self.arguments).items()
             for labelled in [self.labels[name]]
         }
+
+    def resized(self, sizes: Mapping[FixedSize, int]) -> Example:
+        """An example of zeros, with these sizes in place of the fixed ones."""
+        arguments, labels = dict(self.arguments), dict(self.labels)
+        for name, given in self.arguments.items():
+            if type(given) is list and given:
+                count = sizes.get((name, LENGTH, len(given)), len(given))
+                arguments[name] = [given[min(at, len(given) - 1)] for at in range(count)]
+                for at, path in itertools.product(range(len(given), count), tensors_in(given[-1])):
+                    last = f"{name}.{len(given) - 1}.{path}".rstrip(".")
+                    labels[f"{name}.{at}.{path}".rstrip(".")] = labels[last]
+
+        def zeros(path: str, x: Tensor) -> Tensor:
+            axes = ((path.partition(".")[0], *one) for one in enumerate(x.shape))
+            shape = [
+                n if at in labels[path] else sizes.get((name, at, n), n) for name, at, n in axes
+            ]
+            return Tensor.zeros(shape, x.dtype)
+
+        return replace(self, arguments=map_tensors(arguments, zeros), labels=labels)
 
     def call(self, function: Any, arguments: dict[str, Any]) -> Any:
         signature = inspect.signature(function)

@@ -11,6 +11,7 @@ from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.burn import passing, source
 from burngen.export.burn.body import Body
 from burngen.export.burn.branches import Run, is_option
+from burngen.export.burn.input_sizes import fixed
 from burngen.export.burn.syntax import (
     UNIT,
     Expr,
@@ -22,6 +23,7 @@ from burngen.export.burn.syntax import (
     string,
     uncloned,
 )
+from burngen.export.examples import LENGTH
 from burngen.export.graph import Check, Node, Value, is_label
 from burngen.export.source import complaint
 from burngen.tensor.dtypes import is_float
@@ -44,7 +46,12 @@ def check_inputs(body: Body, given: Mapping[str, Any]) -> None:
             if is_label(size) and size not in labels and size not in body.numbers.positions:
                 labels[size] = body.numbers.dims(value)[axis]
     for name, value, body.loops in found:
-        sizes = [labels.get(size) or body.size(size) for size in value.shape]
+        sizes = [
+            fixed((name.partition(".")[0], axis, size))
+            if isinstance(size, int)
+            else labels.get(size) or body.size(size)
+            for axis, size in enumerate(value.shape)
+        ]
         if sizes and sizes != body.numbers.opening.get(value):
             dims = uncloned(body.tensor(value)).method("dims")
             body.bind(UNIT, call("assert_eq!", dims, sizes, _words(f"shape of {name}")))
@@ -61,7 +68,12 @@ def _tensors(
         yield name, tree, loops
     elif passing.is_vector(tree):
         length = body.values[passing.key(tree)].method("len")
-        body.bind(UNIT, call("assert_eq!", length, len(tree), _words(f"length of {name}")))
+        body.bind(
+            UNIT,
+            call(
+                "assert_eq!", length, fixed((name, LENGTH, len(tree))), _words(f"length of {name}")
+            ),
+        )
         loops = (*loops, source.Loop((id(tree),), 0, {"": "item"}))
         for part in tree:
             yield from _tensors(body, name, part, loops)

@@ -11,7 +11,7 @@ from burngen.base import Module
 from burngen.errors import ArgumentError
 from burngen.export.capture import capture, sketch
 from burngen.export.dynamic import Dynamic
-from burngen.export.examples import method_of
+from burngen.export.examples import FixedSize, method_of
 from burngen.export.graph import Graph
 
 
@@ -24,8 +24,8 @@ class Request:
     def graphs(self, model: Module) -> list[Graph]:
         return [capture(model, **one, traces=True) for one in self._each(model)]
 
-    def sketches(self, model: Module) -> list[Graph]:
-        return [sketch(model, **one) for one in self._each(model)]
+    def sketches(self, model: Module, sizes: Mapping[FixedSize, int]) -> list[Graph]:
+        return [sketch(model, sizes=sizes, **one) for one in self._each(model)]
 
     def giving(self, name: str, value: Any) -> Request:
         return replace(self, inputs={**self.inputs, name: value})

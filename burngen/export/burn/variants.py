@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from burngen.backend.formulas import formula_of
@@ -18,12 +18,14 @@ from burngen.core.schema import is_module
 from burngen.errors import BurngenError, ExportError
 from burngen.export.burn import source
 from burngen.export.burn.body import NeedsStruct
+from burngen.export.burn.input_sizes import InputSizes
 from burngen.export.burn.methods import codes_of
 from burngen.export.burn.parameters import arguments
 from burngen.export.burn.parts import Part, is_builtin
 from burngen.export.burn.request import Request
 from burngen.export.burn.structure import Structure
 from burngen.export.burn.translation import Contradiction, Plan, Translation
+from burngen.export.examples import FixedSize
 from burngen.export.graph import Call, Graph, walk
 
 Field: TypeAlias = tuple[type | None, str]
@@ -44,6 +46,7 @@ class Variants:
         self._baseline: object = None
         self._flips = dict(self._flipped_graphs())
         self.translation = self._translated()
+        self._sizes = InputSizes(self.translation.structure, self.graphs)
         self._bare = Structure(model, self._local, config)
         """Without the fields that the methods add."""
         if self._settle_numbers():
@@ -157,33 +160,56 @@ class Variants:
 
     def _changing(self, fields: Sequence[Field]) -> Iterator[bool | None]:
         for trial in range(_TRIALS):
-            model = _with(self._model, fields, functools.partial(_another, trial=trial))
-            yield self.are_same(self._bare.of(model, self._config))
+            model = self._model
+            for at, field in enumerate(fields):  # Unlike changes, so that no ratio stays the same.
+                model = _with(model, [field], functools.partial(_another, trial=trial + at))
+            yield self._are_same(model, self._config, self._request, {})
 
     def _giving(self, name: str, number: Any) -> Iterator[bool | None]:
         for trial in range(_TRIALS):
-            yield self.are_same(self._bare, self._request.giving(name, _another(number, trial)))
+            request = self._request.giving(name, _another(number, trial))
+            yield self._are_same(self._model, self._config, request, {})
 
-    def are_same(self, other: Structure, request: Request | None = None) -> bool | None:
+    def suit(self, other: Structure) -> bool | None:
+        """Whether the methods suit the model of another config. None if that does not run."""
+        verdicts = set()
+        for sizes in self._sizes.guesses(other.config):
+            verdicts.add(self._are_same(other.root.value, other.config, self._request, sizes))
+            if True in verdicts:
+                self._sizes.accept(other.config, sizes)
+                return True
+        return False if False in verdicts else None
+
+    def follow_config(self) -> None:
+        """Once `suit` has seen the other configs, make the methods demand the inputs for them."""
+        for method in self.translation.methods[self.translation.structure.root.struct]:
+            method.body = self._sizes.written(method.body)
+
+    def _are_same(
+        self, model: Module, config: Any, request: Request, sizes: Mapping[FixedSize, int]
+    ) -> bool | None:
         """Whether another model, or other inputs, give the same methods. None if Python fails."""
         if self._sketches > _MOST_SKETCHES or not all(graph.is_traced for graph in self.graphs):
             return False
-        self._baseline = self._baseline or self._sketched(self._bare, self._request)
+        self._baseline = self._baseline or self._sketched(
+            self._model, self._config, self._request, {}
+        )
         if self._baseline is None:
             return False
-        found = self._sketched(other, request or self._request)
+        found = self._sketched(model, config, request, sizes)
         return None if found is None else bool(found == self._baseline)
 
-    def _sketched(self, like: Structure, request: Request) -> object:
-        model = like.root.value
-        self._sketches += 1 + len(self._flips)
+    def _sketched(
+        self, model: Module, config: Any, request: Request, sizes: Mapping[FixedSize, int]
+    ) -> object:
         try:
             models = (_flipped(model, flip) for flip in ((), *self._flips))
-            variants = [request.sketches(one) for one in models]
-        except Exception:  # The user's code may fail in any way on such a model.
-            return None
+            variants = [request.sketches(one, sizes) for one in models]
+        except Exception as error:  # The user's code may fail in any way on such a model.
+            return object() if isinstance(error, ExportError) else None
+        self._sketches += len(variants)
         try:
-            found = Translation(self._bare.of(model, like.config), variants, self._plan)
+            found = Translation(self._bare.of(model, config), variants, self._plan)
         except (BurngenError, Contradiction, NeedsStruct):
             return object()
         members = {
@@ -197,7 +223,7 @@ class Variants:
             ]
         }
         methods = {
-            (struct.name, one.name, tuple(one.params), one.body)
+            (struct.name, one.name, tuple(one.params), self._sizes.masked(one.body, sizes))
             for struct, known in found.methods.items()
             for one in known
         }
@@ -205,8 +231,9 @@ class Variants:
 
 
 def _agree(verdicts: Iterable[bool | None]) -> bool:
-    """Whether the methods are the same in two trials that run, or in the only one."""
-    return set(itertools.islice((one for one in verdicts if one is not None), 2)) == {True}
+    """Whether the methods are the same in every trial that runs, and one does."""
+    ran = (one for one in verdicts if one is not None)
+    return next(ran, False) and all(ran)
 
 
 def _alike(structure: Structure, path: str) -> set[str]:
@@ -242,7 +269,11 @@ def _flipped(model: Module, flip: Flip) -> Module:
 def _another(number: Any, trial: int) -> Any:
     """Another number of the same type and sign. The last is 1, which divides any size."""
     if type(number) is not int:
-        return number if number is None else (number or 0.25) * (0.53, 1.37, 0.91, 2.3)[trial]
+        return (
+            number
+            if number is None
+            else (number or 0.25) * (0.53, 1.37, 1e-3, 1e3)[trial % _TRIALS]
+        )
     size = abs(number)
     others = 2 * size or 2, size + 1, size // 2 or 3, 2 if size == 1 else 1
-    return others[trial] * (-1 if number < 0 else 1)
+    return others[trial % _TRIALS] * (-1 if number < 0 else 1)
