@@ -1,0 +1,192 @@
+"""Models for what a shipped crate promises: one method a class, checks, and honest fields."""
+
+import math
+
+import numpy as np
+
+import burngen as bg
+from burngen import Tensor, nn
+from burngen.nn import functional as F
+from tests.export.burn_models import SEQUENCE, Case, floats, sequences, tokens
+
+CASES = {}
+
+
+def case(function):
+    def build():
+        with bg.use_backend("numpy"):
+            bg.seed(0)
+            return function()
+
+    CASES[function.__name__] = build
+    return build
+
+
+@bg.module
+class Mixer(bg.Module):
+    linear: nn.Linear
+
+    def forward(self, x, gain, weights=None):
+        x = self.linear(x) * gain
+        return x if weights is None else x * weights[..., : x.shape[-1]]
+
+
+@bg.module
+class Ring(bg.Module):
+    mixer: Mixer
+    turn: int  # How many places the channels move.
+
+    def forward(self, x):
+        width, weights = x.shape[-1], None
+        # Only a turned ring is weighted.
+        if self.turn > 0:
+            x = bg.concat([x[..., self.turn :], x[..., : self.turn]], -1)
+            weights = Tensor(np.linspace(1, self.turn + 1, 20))
+        scale = math.log(width + self.turn)
+        return self.mixer(x, 1 / math.sqrt(width), weights) * scale  # Undoes the shrinking.
+
+
+@bg.module
+class Rings(bg.Module):
+    narrow: list[Ring]
+    wide: list[Ring]
+
+    def forward(self, x):
+        # The narrow ones go first.
+        for ring in self.narrow:
+            x = ring(x)
+        x = bg.concat([x, x.sin()], -1)
+        for ring in self.wide:
+            x = ring(x)
+        return x
+
+
+@case
+def rings():
+    """Modules of one class that differ in sizes, a branch, a constant and an untraced number."""
+    widths = ([Ring(Mixer(nn.Linear(n, n)), turn) for turn in (0, 1, 3)] for n in (4, 8))
+    return sequences(Rings(*widths))
+
+
+@bg.config
+class StreamConfig(bg.Config):
+    width: int = 8
+    heads: int = 2
+    depth: int = 3
+
+    def init(self) -> "Stream":
+        return Stream(self)
+
+
+@bg.module
+class Step(bg.Module):
+    qkv: nn.Linear
+    heads: int
+
+    def forward(self, x, past):
+        batch, length, width = x.shape
+        shape = batch, length, self.heads, width // self.heads
+        q, k, v = (part.reshape(shape).swapaxes(1, 2) for part in self.qkv(x).split(3, -1))
+        old_k, old_v = past
+        k, v = bg.concat([old_k, k], 2), bg.concat([old_v, v], 2)
+        return x + F.attention(q, k, v, causal=True).swapaxes(1, 2).reshape(x.shape), (k, v)
+
+
+@bg.module
+class Stream(bg.Module):
+    config: StreamConfig
+    words: nn.Embedding
+    steps: list[Step]
+
+    def __init__(self, config):
+        self.config, self.words = config, nn.Embedding(11, config.width)
+        linears = (nn.Linear(config.width, 3 * config.width) for _ in range(config.depth))
+        self.steps = [Step(linear, config.heads) for linear in linears]
+
+    def forward(self, tokens, pasts):
+        assert tokens.shape[1] <= 9, "too many tokens"
+        x, presents = self.words(tokens), []
+        for step, past in zip(self.steps, pasts, strict=True):
+            x, present = step(x, past)
+            presents.append(present)
+        return x, presents
+
+
+def stream_inputs(config, past):
+    shape = 2, config.heads, past, config.width // config.heads
+    pasts = [(floats(*shape) + at, floats(*shape).cos()) for at in range(config.depth)]
+    return {"tokens": tokens(), "pasts": pasts}
+
+
+@case
+def stream():
+    """Keys and values in a list that goes in and comes out."""
+    dynamic = {"tokens": SEQUENCE, "pasts": {0: "batch", 2: "past"}}
+    return Case(StreamConfig().init(), stream_inputs(StreamConfig(), 3), dynamic)
+
+
+@bg.module
+class Speaker(bg.Module):
+    words: nn.Embedding
+    positions: nn.PositionalEncoding
+    encoder: nn.TransformerEncoder
+
+    def features(self, tokens, cache=None):
+        x = self.positions(self.words(tokens), cache[0].position if cache else 0)
+        return self.encoder(x, causal=True, cache=cache)
+
+    def forward(self, tokens):
+        return self.features(tokens) @ self.words.weight.T
+
+    def step(self, tokens, cache):
+        return self.features(tokens, cache)[:, -1] @ self.words.weight.T
+
+
+@case
+def speaker():
+    """burngen's own layers, with caches and without."""
+    encoder = nn.TransformerEncoder(8, 16, 2, 2)
+    model = Speaker(nn.Embedding(11, 8), nn.PositionalEncoding(8, 32), encoder)
+    inputs = {"tokens": tokens(), "cache": encoder.new_cache(2, 8)}
+    return Case(model, inputs, {"tokens": SEQUENCE}, {"method": ["forward", "step"]})
+
+
+@bg.module
+class Knobs(bg.Module):
+    best: int = 2
+    groups: int = 2
+    limit: float = 1.5
+    rounded: float = 0.2
+    switch: int = 3
+
+    def forward(self, x, heat, steps):
+        top = x.topk(self.best)[0]
+        mean = top.sum(-1) / top.shape[-1]
+        peaks = x.reshape(x.shape[0], self.groups, -1).max(-1).sum(-1)
+        total = (mean + peaks).clip(-self.limit, 4 * self.limit) / heat + round(self.rounded)
+        return (total if self.switch < 100 else -total) * math.log(steps)
+
+
+@case
+def knobs():
+    return Case(Knobs(), {"x": floats(2, 8), "heat": 0.7, "steps": 5})
+
+
+@bg.module
+class Pupil(bg.Module):
+    student: nn.Linear
+    teacher: nn.Linear
+
+    def forward(self, x):
+        with bg.no_grad():
+            target = self.teacher(x).tanh()
+        return ((self.student(x) - target) ** 2).mean()
+
+    def fresh(self):
+        return Tensor.zeros((1, 4))
+
+
+@case
+def pupil():
+    model = Pupil(nn.Linear(4, 4), nn.Linear(4, 4))
+    return Case(model, {"x": floats(2, 4)}, options={"method": ["forward", "fresh"]})
