@@ -5,7 +5,7 @@ from typing import Any
 
 from burngen.backend.context import context
 from burngen.backend.kernels.attention import LOWEST
-from burngen.backend.lengths import at_least, equal
+from burngen.backend.lengths import equal
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.nn.attention_cache import AttentionCache, contents, extended, standing_in
 from burngen.nn.expect import expect, expect_backend, expect_mask
@@ -152,11 +152,12 @@ def attend_and_cache(
 ) -> Tensor:
     """Attend to the first `length` keys, or else append them all to `cache` and attend to that."""
     queries, keys = query.shape[2], key.shape[2]
-    if keys < 1 or (settings.flag(place, "causal", causal) and keys < queries):
-        least = queries if causal and not at_least(1, queries) else 1
+    if settings.flag(place, "causal", causal) and keys < queries:
         raise ShapeError(
-            f"{place}: expected {least} or more keys for {queries} queries, got {keys}."
+            f"{place}: expected {queries} or more keys for {queries} queries, got {keys}."
         )
+    if keys < 1:
+        raise ShapeError(f"{place}: expected 1 or more keys for {queries} queries, got {keys}.")
     inputs.check_settings_fit(query, options["scale"] or 0)
     if cache is not None and context.recording is not None:
         key, value = standing_in(cache).extended(place, key, value)

@@ -33,7 +33,7 @@ def test_nothing_has_a_numbered_copy_or_an_allow(name):
         ("rings", "pub fn forward(&self, x: Tensor<3>, gain: f64, weights: Option<Tensor<1>>)"),
         ("rings", "if self.turn > 0 {"),
         ("rings", "1.0 / (width as f64).sqrt()"),
-        ("rings", "turn: usize, weights: Option<Tensor<1>>, factor: f64, }"),
+        ("rings", "turn: usize, factor: f64, weights: Option<Tensor<1>>, }"),
         (
             "stream",
             "pasts: &[(Tensor<4>, Tensor<4>)], ) -> (Tensor<3>, Vec<(Tensor<4>, Tensor<4>)>)",

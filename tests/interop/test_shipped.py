@@ -38,6 +38,11 @@ REJECTED = [
     ("stream", f"model.forward(Tensor::zeros([1, 10], &device), &{PASTS})", "too many tokens"),
     ("stream", f"model.forward(Tensor::zeros([2, 1], &device), &{PASTS})", "shape of pasts.0"),
     ("stream", "model.forward(Tensor::zeros([1, 1], &device), &[])", "length of pasts"),
+    (
+        "knobs",
+        "let mut m = model; m.best = 9; m.forward(Tensor::ones([1, 8], &device), 1.0)",
+        "Narrow",
+    ),
     ("rings", "model.forward(Tensor::zeros([2, 5, 1], &device))", "shape of x"),
     ("speaker", "model.forward(Tensor::zeros([1, 33], &device))", "PositionalEncoding"),
 ]
@@ -66,7 +71,8 @@ fn another_config_takes_other_inputs() {
     let device = Device::flex();
     let model = stream::Stream::from_file("tests/other.bpk", &device).unwrap();
     let empty = || Tensor::zeros([2, 3, 0, 6], &device);
-    let (found, presents) = model.forward(Tensor::from_data(INPUT, &device), &vec![(empty(), empty()); 5]);
+    let pasts = vec![(empty(), empty()); 5];
+    let (found, presents) = model.forward(Tensor::from_data(INPUT, &device), &pasts);
     assert_eq!(presents.len(), 5);
     assert_close(found.into_data(), read("other", &[2, 5, 18], DType::F32));
 }

@@ -202,7 +202,7 @@ class _Fork:
             yield from found
             last = found[-1] if found else last
         is_apart = last.same is None and yes[-1] != no[-1]
-        yield _Stretch(yes[-1:], no[-1:], None if is_apart else self._either(yes[-1], no[-1]))
+        yield _Stretch(yes[-1:], no[-1:], self._either(yes[-1], no[-1], not is_apart))
 
     def _outline(self, statement: Expr) -> Expr:
         """Equal for statements that differ only in the options and flags that they pass on."""
@@ -215,8 +215,8 @@ class _Fork:
 
         return statement.rewrite(blank)
 
-    def _either(self, yes: Expr, no: Expr) -> Code | None:
-        found = self._blended(yes, no, [True])
+    def _either(self, yes: Expr, no: Expr, may_choose: bool = True) -> Code | None:
+        found = self._blended(yes, no, [True] * may_choose)
         return None if found is None else (replace(found, notes=yes.notes or no.notes),)
 
     def _blended(self, yes: Expr, no: Expr, may_choose: list[bool]) -> Expr | None:

@@ -88,7 +88,7 @@ def _noted(expr: Expr, like: Expr) -> Expr:
 
 def _said_once(expr: Expr, said: set[Note]) -> Expr:
     """`expr` with each comment only where it comes first."""
-    notes = tuple(one for one in expr.notes if one not in said)
+    notes = tuple(one for one in dict.fromkeys(expr.notes) if one not in said)
     said.update(notes)
     return replace(expr, notes=notes, parts=tuple(_said_once(one, said) for one in expr.parts))
 

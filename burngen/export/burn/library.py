@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from burngen.derive.resources import template_environment
-from burngen.export.burn import comments, finishing, names, no_std
+from burngen.export.burn import comments, finishing, lints, names, no_std
 from burngen.export.burn.configs import Definition
 from burngen.export.burn.constructors import Constructor
 from burngen.export.burn.following import Following
@@ -25,7 +25,6 @@ from burngen.export.burn.syntax import (
     DEVICE,
     NONE,
     SELF,
-    UNIT,
     Expr,
     block,
     free,
@@ -49,10 +48,6 @@ HELPERS = (
     "stable_argsort",
 )
 """Functions with a template of their own, which a crate has if it calls them."""
-_MOST_PARAMS = 7  # Clippy's limit.
-_MOST_NESTED = 5  # Tuples and generics in one type, past which Clippy may call it too complex.
-# Clippy takes a number that starts like pi, e or their kin for a mistake.
-_FAMOUS = r"\b(3\.14|6\.28|2\.71|1\.41|0\.707|0\.693|2\.30|1\.44|0\.434|1\.57|0\.785|0\.318|0\.636)"
 
 
 @dataclass(frozen=True)
@@ -113,7 +108,7 @@ def library(
         "needs_libm": no_std.needs_libm(everything) or "attend_dropping" in called,
         "needs_pack": "burn_pack::" in items,
         "needs_json": "serde_json::" in items,
-        "allowed": ", ".join(_lints(structure, made, every, block(code))),
+        "allowed": ", ".join(lints.unavoidable(structure, every, everything)),
     }
 
 
@@ -123,38 +118,6 @@ def render(file: str, /, **variables: Any) -> str:
 
 
 _environment = functools.cache(template_environment)
-
-
-def _lints(
-    structure: Structure, made: Mapping[Struct, Constructor], methods: Sequence[Method], code: Expr
-) -> list[str]:
-    """The warnings that the user's names, numbers and structure would cause."""
-    named: list[Struct | Definition] = [*structure.structs, *structure.configs.definitions.values()]
-    fields = [name for one in named for name in one.fields]
-    types = [str(kind) for one in structure.structs for kind in one.fields.values()]
-    types += [method.signature.result for method in methods]
-    counts = [0, *(len(one.params) for one in methods)]
-    nodes = list(block([code, *(new.body for new in made.values())]).walk())
-    arms = [arm for one in nodes if one.kind == "match" for arm in one.parts[1:]]
-    lints = {
-        "non_camel_case_types": any(re.search("^[a-z]|[^_]_[^_]", one.name) for one in named),
-        "non_snake_case": any(name != name.lower() or "__" in name.strip("_") for name in fields),
-        "clippy::approx_constant": any(re.match(_FAMOUS, one.text.lstrip("-")) for one in nodes),
-        "clippy::type_complexity": any(len(re.findall("[<(]", t)) > _MOST_NESTED for t in types),
-        "clippy::collapsible_match": any(map(_is_lone_if, arms)),
-        "clippy::disallowed_names": local_names(code) & {"foo", "baz", "quux"},
-        "clippy::too_many_arguments": max(counts) + 1 > _MOST_PARAMS,  # With `self`.
-    }
-    return [name for name, is_needed in lints.items() if is_needed]
-
-
-def _is_lone_if(arm: Expr) -> bool:
-    """Whether an arm is an `if` with no `else`, which Clippy would merge into the `match`."""
-    return (
-        len(arm.parts) == 1
-        and arm.parts[0].parts[:1] == (UNIT,)
-        and arm.parts[0].parts[1].kind == "if"
-    )
 
 
 def _config(cls: type, definition: Definition, printer: Printer) -> dict[str, Any]:

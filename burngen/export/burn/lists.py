@@ -61,7 +61,7 @@ def _is_series(made: Sequence[int], steps: Sequence[Expr], reader: Expr) -> bool
     """Whether one line made these steps, in this order, in a loop that ends before `reader`."""
     first = steps[made[0]]
     return (
-        len(made) > 1
+        (len(made) > 1 or any(loop.lists for loop in first.loops))
         and list(made) == sorted(set(made))
         and len({(steps[at].loops, steps[at].origin) for at in made}) == 1
         and _depth(first, reader) < len(first.loops)
@@ -97,7 +97,7 @@ def _popped(body: Body, steps: list[Expr]) -> list[Expr] | None:
                 series.setdefault((maker.loops, maker.origin), {}).setdefault(one, at)
     for readers in series.values():
         members, first = list(readers)[::-1], steps[min(readers.values())]
-        is_apart = len(set(readers.values())) == len(readers)
+        is_apart = len(set(readers.values())) == len(readers) > 1
         if not (is_apart and _is_series([makers[one] for one in members], steps, first)):
             continue
         vector, changed = _vector(body, steps[makers[members[0]]], members[0]), list(steps)

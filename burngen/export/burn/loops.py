@@ -128,7 +128,7 @@ def _loop(
     for sequence, indices in walked.items():
         own = (sequence.parts[0] if sequence.kind == "unwrap" else sequence).text
         label = wanted.get(own) or usual or names.singular(own)
-        name = names.unused(names.snake(label), taken)
+        name = names.unused(names.snake(label), local_names(*rounds))
         uses = [x for one in rounds for x in one.walk() if x.kind == "var" and x.text == own]
         mine = sum(
             sequence.at(at) == x

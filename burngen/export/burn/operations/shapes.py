@@ -194,6 +194,17 @@ def _slice(body: Body, node: Node, x: Value, axis: int, start: Dim, stop: Dim, s
     )
 
 
+@rule("narrow")
+def _narrow(body: Body, node: Node, x: Any, axis: int, start: Any, length: Any) -> Expr | None:
+    """Unlike a slice, Burn's panics where Python raises. It also panics for a length of 0."""
+    if not (isinstance(x, Value) and isinstance(start, int | Size) and at_least(bare(start), 0)):
+        return None
+    if not at_least(bare(length), 1):
+        return None
+    body.natural |= {node.result} if x in body.natural else set()
+    return body.tensor(x).method("narrow", axis % x.ndim, body.size(start), body.size(length))
+
+
 def _step(body: Body, step: Dim) -> Expr:
     written = body.size(step)
     return written if written.kind == "atom" else cast(written, "isize")
