@@ -145,6 +145,8 @@ def is_dynamic(*given: Any) -> bool:
 
 def equal(a: Any, b: Any) -> bool:
     """Whether two sizes or shapes are sure to be equal."""
+    if type(a) is int and type(b) is int:  # As in every eager operation.
+        return a == b
     if isinstance(a, Sequence):
         return list(map(dim, a)) == list(map(dim, b))
     return bool(dim(a) == dim(b))
