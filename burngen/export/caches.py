@@ -88,6 +88,9 @@ class CacheStandIn:
     def __class__(self) -> type:
         return AttentionCache
 
+    def __repr__(self) -> str:
+        return f"<the cache {self._name}>"
+
     def __setattr__(self, name: str, value: object) -> None:
         if name not in self.__slots__:
             self._refuse(f"Assigning to a cache's `{name}`")

@@ -38,6 +38,8 @@ def labels_of(dynamic: Dynamic | None, shapes: Shapes, caches: Sequence[str]) ->
                     raise ArgumentError(
                         f"dynamic: {name} of shape {shapes[name]} has no axis {axis!r}."
                     )
+                if axis < 0 and axis + len(shapes[name]) in dynamic[key]:
+                    raise ArgumentError(f"dynamic: {key!r} labels axis {axis} of {name} twice.")
                 labels[name][axis % len(shapes[name])] = _terms(label)
     _label_caches(labels, shapes, caches)
     return labels
@@ -54,7 +56,10 @@ def _terms(label: object) -> tuple[str, ...]:
 
 
 def _label_caches(labels: Labels, shapes: Shapes, caches: Sequence[str]) -> None:
-    """A cache has the batch of the first input of its size, and caches as full share a `past`."""
+    """Give each cache a batch and a `past`, which caches that are as full share.
+
+    The batch is the label `batch`, or else that of the first input's first axis, if the size fits.
+    """
     known = {
         terms[0]: shapes[name][axis]
         for name, axes in labels.items()
@@ -62,6 +67,7 @@ def _label_caches(labels: Labels, shapes: Shapes, caches: Sequence[str]) -> None
         if len(terms) == 1
     }
     batches = {shapes[name][0]: axes[0] for name, axes in reversed(labels.items()) if 0 in axes}
+    batches |= {known["batch"]: ("batch",)} if "batch" in known else {}
     for cache in caches:
         keys, values = labels[f"{cache}.keys"], labels[f"{cache}.values"]
         batch, _, past, _ = shapes[f"{cache}.keys"]

@@ -18,6 +18,7 @@ from burngen.export.recording import Recording
 
 Answers: TypeAlias = dict[Question, bool]
 _MOST_RUNS = 500
+_MOST_EXTRA_QUESTIONS = 25  # In one run, beyond the example's. A loop on a size never runs out.
 
 
 class Branch(ExportError):
@@ -57,15 +58,24 @@ def explore(run: Callable[[Recording], Graph], sizes: Mapping[str, int]) -> Grap
             failures.append((answers, source.complaint(places[-1]), True))
             continue
         other, runs = Recording(sizes, answers), runs + 1
+        if runs > _MOST_RUNS or len(answers) > len(recording.answers) + _MOST_EXTRA_QUESTIONS:
+            raise refusal(
+                "The model's comparisons of dynamic sizes have too many outcomes to try them all. "
+                "Compare fewer, or leave those axes out of `dynamic`.",
+                places,
+            )
+        is_caught = any(map(source.is_tried, places))
         try:
-            agrees = runs < _MOST_RUNS and outline(run(other)) == expected
+            agrees = outline(run(other)) == expected
+        except ExportError:  # Python runs here, though an export cannot.
+            agrees = False
         except Exception as error:
             agrees = not other.refused and not other.worked_since_asking and _is_raised(error)
             words = source.complaint(places[-1]) if is_asserted else _words(error, places)
             failures.append((other.answers, words, is_asserted))
-            confirmed |= {lines} if is_asserted else set()
+            confirmed |= {lines} if is_asserted and not is_caught else set()
         if not agrees:
-            raise _branch(question, places, by_user=question in asker.by_user)
+            raise _branch(question, places, by_user=is_caught or question in asker.by_user)
         pending += _alternatives(other, answers)
     return dataclasses.replace(graph, checks=_checks(failures))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -31,8 +31,17 @@ def sample(example: Example, model: Module, method: str, sizes: Mapping[str, int
 
     def run(capacity: int) -> Sample:
         given, caches = with_caches(arguments, lambda _, one: one.cache(capacity or one.capacity))
-        outputs = outputs_in(example.call(function, given), inputs) | present(caches)
-        return Sample(inputs, {name: x.numpy() for name, x in outputs.items()})
+        outputs, slots = outputs_in(example.call(function, given), inputs), present(caches)
+        for name in sorted(outputs.keys() & slots.keys()):
+            raise ExportError(
+                f"{method} returns {name!r}, as a cache's output is named. Rename it."
+            )
+        for name in sorted(tensors_in(example.arguments).keys() - inputs.keys()):
+            raise ExportError(
+                f"{method} adds {name} to its arguments, but an exported model keeps no state. "
+                "Pass it in and return the new value, or use an nn.AttentionCache."
+            )
+        return Sample(inputs, {name: x.numpy() for name, x in (outputs | slots).items()})
 
     try:
         return run(0)
@@ -86,26 +95,43 @@ def other_samples(
         return []
     sizes = {label: size + 1 + at for at, (label, size) in enumerate(example.sizes.items())}
     try:
-        other = checked(sizes)
+        found = [checked(sizes)]
     except Exception:  # The model may have a limit, or need a multiple of something.
-        sizes = example.sizes
+        sizes, found = example.sizes, []
         for label, n in example.sizes.items():
-            for size in filter(None, (n + 1, n // 2, n - 1, 2 * n) if n else (1,)):
+            errors = []
+            for tried in _with_another(label, sizes, example.sizes):
                 try:
-                    other = checked(sizes | {label: size})
-                    sizes = sizes | {label: size}
+                    other = checked(tried)
                     break
                 except Exception as error:
-                    last = error
+                    errors.append((tried[label], error))
             else:
+                size, first = errors[0]
                 raise failure(
                     f"The axis {label!r} is to be dynamic, but the model runs only at the "
-                    f"example's size {n}. Take the size from x.shape, or leave the axis out "
-                    f"of `dynamic`. At size {size}: {last}",
-                    last,
-                ) from last
-    found, ones = [other], dict.fromkeys(sizes, 1)
+                    f"example's size {n}. Take the size from x.shape, give the label to each axis "
+                    f"that must match it, or leave the axis out of `dynamic`. At size {size}: "
+                    f"{first}",
+                    first,
+                ) from first
+            # A sample takes the place of the last, unless it moves another axis as well.
+            found[-1:] = [other] if tried == sizes | {label: tried[label]} else [*found[-1:], other]
+            sizes = tried
+    ones = dict.fromkeys(sizes, 1)
     if ones not in (sizes, example.sizes):
         with contextlib.suppress(Exception):
             found.append(checked(ones))
     return found
+
+
+def _with_another(
+    label: str, sizes: Mapping[str, int], example: Mapping[str, int]
+) -> Iterator[dict[str, int]]:
+    """`sizes` with `label` not at the example's: alone, with its equals, and with the rest at 1."""
+    n = example[label]
+    others = [size for size in (n + 1, n // 2, n - 1, 2 * n) if size > 0]
+    equals = [one for one, size in example.items() if size == n]
+    for rest, moved in ((sizes, [label]), (sizes, equals), (dict.fromkeys(sizes, 1), [label])):
+        for size in dict.fromkeys(others):
+            yield {**rest, **dict.fromkeys(moved, size)}

@@ -76,6 +76,14 @@ def _needed(lineage: list[ast.AST]) -> bool | None:
     return None
 
 
+def is_tried(place: CodePlace) -> bool:
+    """Whether an `except` around `place` may catch what is raised there."""
+    return any(
+        isinstance(outer, ast.Try) and outer.handlers and inner in outer.body
+        for inner, outer in itertools.pairwise(lineage_of(place))
+    )
+
+
 def complaint(place: CodePlace) -> str:
     """The words with which the check at `place` raises, if they are the same for every input."""
     match next((one for one in lineage_of(place) if isinstance(one, ast.stmt)), None):
