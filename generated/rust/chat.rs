@@ -33,8 +33,7 @@ impl RotaryEncoding {
 
     pub fn forward(&self, x: Tensor<4>, offset: usize) -> Tensor<4> {
         let [_, _, length, width] = x.dims();
-        let y = self.freq_complex.val();
-        let y = y.slice_dim(1, offset..offset + length);
+        let y = self.freq_complex.val().narrow(1, offset, length);
         let z = x.clone() * y.clone().select_dim::<2>(0, 0).unsqueeze();
         let x_2 = x.clone().slice_dim(3, width / 2..);
         let x = Tensor::cat(vec![x_2, x.slice_dim(3, ..width / 2)], 3);
