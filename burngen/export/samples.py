@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -74,8 +74,10 @@ def empty_samples(example: Example, model: Module, method: str) -> dict[str, Sam
     found: dict[str, Sample | None] = {}
     filled = {label: size or 2 for label, size in example.sizes.items()}
     for label, size in example.sizes.items():
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            found[label] = sample(example, model, method, filled | {label: 0}) if size else None
+        for sizes in _moved(label, [0], filled, example.sizes):
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                found[label] = sample(example, model, method, sizes) if size else None
+                break
     return found
 
 
@@ -99,8 +101,8 @@ def other_samples(
     except Exception:  # The model may have a limit, or need a multiple of something.
         sizes, found = example.sizes, []
         for label, n in example.sizes.items():
-            errors = []
-            for tried in _with_another(label, sizes, example.sizes):
+            near, errors = [size for size in (n + 1, n // 2, n - 1, 2 * n) if size > 0], []
+            for tried in _moved(label, near, sizes, example.sizes):
                 try:
                     other = checked(tried)
                     break
@@ -125,13 +127,14 @@ def other_samples(
     return found
 
 
-def _with_another(
-    label: str, sizes: Mapping[str, int], example: Mapping[str, int]
-) -> Iterator[dict[str, int]]:
-    """`sizes` with `label` not at the example's: alone, with its equals, and with the rest at 1."""
-    n = example[label]
-    others = [size for size in (n + 1, n // 2, n - 1, 2 * n) if size > 0]
-    equals = [one for one, size in example.items() if size == n]
-    for rest, moved in ((sizes, [label]), (sizes, equals), (dict.fromkeys(sizes, 1), [label])):
-        for size in dict.fromkeys(others):
-            yield {**rest, **dict.fromkeys(moved, size)}
+def _moved(
+    label: str, targets: Sequence[int], sizes: Mapping[str, int], example: Mapping[str, int]
+) -> list[dict[str, int]]:
+    """`sizes` with `label` at each target: alone, with its example's equals, with the rest at 1."""
+    equals = [one for one, size in example.items() if size == example[label]]
+    found: list[dict[str, int]] = []
+    for rest, moving in ((sizes, [label]), (sizes, equals), (dict.fromkeys(sizes, 1), [label])):
+        for target in targets:
+            if (tried := {**rest, **dict.fromkeys(moving, target)}) not in found:
+                found.append(tried)
+    return found

@@ -82,7 +82,7 @@ def attention(
         _expect_pairs(place, "mask", mask, scores)
     if bias is not None:
         expect_bias(place, bias, query, scores)
-    if held is not cache:
+    if held is not cache and (bias is not None or mask is not None):
         bias, mask = _for_slots(place, keys, bias, mask)
     options = {"dropout": dropout, "min_float": min_float, "quiet": quiet, "scale": scale}
     return attend_and_cache(place, query, key, value, bias, mask, causal, cache, options, length)

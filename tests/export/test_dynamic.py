@@ -88,7 +88,7 @@ def never_empty(x, y):
 
 
 def equal_labels(x, y):
-    if x.shape != y.shape or not x.size:
+    if x.shape != y.shape:
         raise ValueError
     return x + y
 
@@ -98,6 +98,10 @@ def a_shared_limit(x, y):
     assert x.shape[0] >= 3
     assert 0 < y.shape[0] <= 6 - x.shape[0]
     return x
+
+
+def broadcast(x, y):
+    return x + y
 
 
 def last_row(x, y):
@@ -116,6 +120,7 @@ def last_row(x, y):
         never_empty,
         equal_labels,
         a_shared_limit,
+        broadcast,
         last_row,
     ],
 )
