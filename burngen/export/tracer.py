@@ -23,7 +23,7 @@ from burngen.errors import ExportError
 from burngen.export.caches import CacheStandIn, present, with_caches
 from burngen.export.examples import Example, method_of, outputs_in, own_call, tensors_in
 from burngen.export.graph import Cache, Call, CodePlace, Graph, Value, Weight, parts_of, refusal
-from burngen.export.nesting import map_tensors
+from burngen.export.nesting import fields_of, map_tensors
 from burngen.export.recording import Recording, current, value_of
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.nodes import is_open, same
@@ -123,7 +123,9 @@ class Tracer:
                     map_tensors(dict(given.arguments), _hidden, skip=recording.originals)
                 )
             if recording.traces and not is_built_in(type(twin)):
-                given.arguments.update(_distinct(given.arguments))
+                # Containers go first, so that the caller can pass on one that it has.
+                ordered = sorted(given.arguments.items(), key=lambda x: isinstance(x[1], Tensor))
+                given.arguments.update(_distinct(dict(ordered), set()))
             passed = received = _described(given.arguments)
             if recording.traces:
                 given.arguments.update({k: _as_argument(v) for k, v in given.arguments.items()})
@@ -164,15 +166,26 @@ def _hidden(_: str, x: Tensor) -> Tensor:
     return x if is_open(x) else same(x)
 
 
-def _distinct(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A value of its own for each tensor that an earlier parameter has too."""
-    seen, found = set(), {}
-    for name, x in arguments.items():
-        if isinstance(x, Tensor) and type(x._array) is StandIn:
-            if x._array.value in seen:
-                found[name] = same(x)
-            seen.add(x._array.value)
-    return found
+def _distinct(item: Any, seen: set[Value]) -> Any:
+    """`item`, with a value of its own for each tensor that it holds more than once.
+
+    A list or a dict stays the same object, since the method may fill it for its caller.
+    """
+    if isinstance(item, Tensor) and type(item._array) is StandIn:
+        is_seen = item._array.value in seen
+        seen.add(item._array.value)
+        return same(item) if is_seen else item
+    if is_module(item) or id(item) in current().held:
+        return item
+    before = list(containers.entries(fields_of(item) or item) or ())
+    after = [(key, _distinct(each, seen)) for key, each in before]
+    if all(old is new for (_, old), (_, new) in zip(before, after, strict=True)):
+        return item
+    if not isinstance(item, list | dict):
+        return containers.like(item, [each for _, each in after])
+    for key, each in after:
+        item[key] = each
+    return item
 
 
 def _described(arguments: dict[str, Any]) -> dict[str, Any]:

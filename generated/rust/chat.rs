@@ -31,7 +31,7 @@ impl RotaryEncoding {
         }
     }
 
-    pub fn forward(&self, x: Tensor<4>, offset: usize) -> Tensor<4> {
+    fn forward(&self, x: Tensor<4>, offset: usize) -> Tensor<4> {
         let [_, _, length, width] = x.dims();
         let y = self.freq_complex.val().narrow(1, offset, length);
         let z = x.clone() * y.clone().select_dim::<2>(0, 0).unsqueeze();
@@ -150,11 +150,7 @@ impl Llama {
         Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
     }
 
-    pub fn features(
-        &self,
-        tokens: Tensor<2, Int>,
-        cache: Option<&mut [AttentionCache]>,
-    ) -> Tensor<3> {
+    fn features(&self, tokens: Tensor<2, Int>, cache: Option<&mut [AttentionCache]>) -> Tensor<3> {
         let count = self.embed_tokens.weight.dims()[0];
         check_indices("tokens", &tokens, count);
         let mut x = self.embed_tokens.forward(tokens);

@@ -30,7 +30,7 @@ def test_nothing_has_a_numbered_copy_or_an_allow(name):
 @pytest.mark.parametrize(
     ("name", "code"),
     [
-        ("rings", "pub fn forward(&self, x: Tensor<3>, gain: f64, weights: Option<Tensor<1>>)"),
+        ("rings", "fn forward(&self, x: Tensor<3>, gain: f64, weights: Option<Tensor<1>>)"),
         ("rings", "if self.turn > 0 {"),
         ("rings", "1.0 / (width as f64).sqrt()"),
         ("rings", "turn: usize, factor: f64, weights: Option<Tensor<1>>, }"),

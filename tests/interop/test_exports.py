@@ -16,7 +16,7 @@ from burngen.backend.sizes import evaluate
 from burngen.export.capture import capture
 from burngen.export.graph import values_in, walk
 from tests.conftest import FIXTURES
-from tests.export import reviewed_rust
+from tests.export import number_models, reviewed_rust
 from tests.export.burn_models import CASES, Case, floats, load_as_readme_says, readme_case
 from tests.export.burn_support import MANIFEST, Batch, cargo, unformatted
 from tests.export.cases import CASES as LINES
@@ -28,7 +28,8 @@ from tests.porting.scaffolds import scaffolded
 
 pytestmark = pytest.mark.interop
 
-MODELS = CASES | {
+MODELS = CASES | number_models.MODELS
+MODELS |= {
     "readme": readme_case,
     "readme_unscaled": lambda: readme_case(scaled=False),
     "mlp": reviewed_rust.mlp,

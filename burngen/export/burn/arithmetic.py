@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from burngen.backend.formulas import Formula, bare, formula_of, is_plain
@@ -10,6 +10,7 @@ from burngen.backend.sizes import at_least
 from burngen.export.burn.sizes import divided_up, extreme
 from burngen.export.burn.syntax import Expr, atom, call, prefix
 
+NUMBERS = ("usize", "i64", "f64")
 SOURCES = ("axis", "field", "argument", "position")
 Spell = Callable[[Any, str], Expr]
 """Writes an operand in a given type."""
@@ -17,6 +18,10 @@ Spell = Callable[[Any, str], Expr]
 
 def cast(expr: Expr, kind: str) -> Expr:
     return expr if expr.type == kind else expr.op("as", atom(kind)).typed(kind)
+
+
+def widest(kinds: Iterable[str]) -> str:
+    return max(kinds, key=NUMBERS.index)
 
 
 def type_for(number: Any, *, is_size: bool = False) -> str:
@@ -32,16 +37,23 @@ def type_for(number: Any, *, is_size: bool = False) -> str:
         return "i64"
     if formula is None or formula.op in SOURCES or _rounding(formula):
         return "usize"
-    if formula.op == "neg" or (formula.op == "-" and not is_size and _is_settable(number)):
+    if formula.op == "neg" or (formula.op == "-" and not is_size and settable(number)):
         return "i64"
     operands = [one for one in formula.operands if not (formula.op == "+" and _is_minus(one))]
     return max((type_for(one, is_size=is_size) for one in operands), key="usize".__ne__)
 
 
-def _is_settable(number: Any) -> bool:
-    if (formula := formula_of(number)) is None or formula.op in ("axis", "position"):
-        return False
-    return formula.op in SOURCES or any(map(_is_settable, formula.operands))
+def settable(number: Any) -> list[Any]:
+    """The fields and arguments from which `number` is computed."""
+    found, pending, seen = [], [number], set()
+    while pending:
+        formula = formula_of(one := pending.pop())
+        if formula is None or formula in seen or formula.op in ("axis", "position"):
+            continue
+        seen.add(formula)
+        found += [one] * (formula.op in SOURCES)
+        pending += () if formula.op in SOURCES else formula.operands
+    return found
 
 
 def _is_minus(number: Any) -> bool:
@@ -70,10 +82,13 @@ def _rounding(formula: Formula) -> tuple[str, Any, Any] | None:
     return found if found and all(type_for(one) == "usize" for one in found[1:]) else None
 
 
-def operation(formula: Formula, kind: str, spell: Spell) -> Expr | None:
+def operation(
+    formula: Formula, kind: str, spell: Spell, type_of: Callable[[Any], str]
+) -> Expr | None:
     """What `formula` computes, in the type `kind`. None if Rust has no plain way."""
     op, operands = formula.op, formula.operands
-    if rounding := _rounding(formula):
+    rounding = _rounding(formula)
+    if rounding and all(type_of(one) == "usize" for one in rounding[1:]):
         a, b = (spell(one, "usize") for one in rounding[1:])
         up = divided_up(a, b)
         return cast((up if rounding[0] == "up" else up.op("*", b).op("-", a)).typed("usize"), kind)
@@ -98,10 +113,15 @@ def operation(formula: Formula, kind: str, spell: Spell) -> Expr | None:
         is_moot = kind == "usize" and "0" in (a.text, b.text)
         return None if is_moot else extreme(op, a, b).typed(kind)
     if op == "**":
-        return _power(a, operands[1], b, kind)
+        if kind == "f64":
+            return _power(a, operands[1], b)
+        if type_of(operands[1]) != "usize":
+            return None  # Python's result may be a fraction.
+        is_literal = type(operands[1]) is int
+        return _on(a, kind, "pow", b if is_literal else cast(spell(operands[1], "usize"), "u32"))
     if op in ("//", "%") and kind != "usize":
-        if kind == "f64" or not at_least(bare(operands[1]), 0):
-            return None
+        if kind == "f64" or type_of(operands[1]) != "usize":
+            return None  # By a negative number, Python divides in neither of Rust's ways.
         return _on(a, kind, "div_euclid" if op == "//" else "rem_euclid", b)
     return a.op(op.replace("//", "/"), b).typed(kind)
 
@@ -112,12 +132,10 @@ def _on(a: Expr, kind: str, name: str, *args: Any) -> Expr:
     return (call(f"{kind}::{name}", a, *args) if is_literal else a.method(name, *args)).typed(kind)
 
 
-def _power(a: Expr, exponent: Any, b: Expr, kind: str) -> Expr:
-    if kind != "f64":
-        return _on(a, kind, "pow", b if type(exponent) is int else cast(b, "u32"))
+def _power(a: Expr, exponent: Any, b: Expr) -> Expr:
     if formula_of(exponent) is None and exponent == 0.5:
-        return _on(a, kind, "sqrt")
-    return _on(a, kind, "powi", exponent) if type(exponent) is int else _on(a, kind, "powf", b)
+        return _on(a, "f64", "sqrt")
+    return _on(a, "f64", "powi", exponent) if type(exponent) is int else _on(a, "f64", "powf", b)
 
 
 def comparison(a: Expr, relation: str, b: Expr) -> Expr | None:
@@ -131,7 +149,8 @@ def comparison(a: Expr, relation: str, b: Expr) -> Expr | None:
             return None
         if a.kind == "binary" and a.text == "%":
             is_multiple = _on(a.parts[0], "usize", "is_multiple_of", a.parts[1]).typed("bool")
-            return is_multiple if relation in ("==", "<=") else prefix("!", is_multiple)
+            is_not = prefix("!", is_multiple).typed("bool")
+            return is_multiple if relation in ("==", "<=") else is_not
         relation = "==" if relation == "<=" else relation
     # For integers, `a + 1 <= b` is `a < b`, and `a <= b - 1` too.
     steps = {"<=": ("+", "-"), ">=": ("-", "+")}.get(relation, ("", ""))

@@ -321,7 +321,7 @@ def _condition(switch: Expr, on: bool) -> Expr:
         return switch
     if switch.kind == "binary" and switch.parts[0].type != "f64":
         return replace(switch, text=OPPOSITES[switch.text])
-    return prefix("!", switch).typed("bool")
+    return switch.parts[0] if switch.text == "!" else prefix("!", switch).typed("bool")
 
 
 def _is_scoped(code: Code, scope: dict[str, Expr]) -> bool:

@@ -116,7 +116,7 @@ class _Values:
     def _value(self, part: Part, kind: Type | None) -> Expr:
         assert kind is not None
         match part.kind:
-            case "setting" if value := setting(part.value):
+            case "setting" if value := setting(part.value, as_float="f64" in str(kind)):
                 return value.typed(str(kind), part.name)
             case "member":
                 return cast(Expr, part.value)
@@ -262,7 +262,8 @@ class _Fit:
             member = self._common(rounds, owner)
             head = f"|{_INDEX}| " if atom(_INDEX) in member.walk() else "|_| "
             indices = literal(start).op("..", self._common(ends, owner))
-            return indices.method("map", prefix(head, member))
+            is_direct = member.kind == "call" and [x.text for x in member.parts] == [_INDEX]
+            return indices.method("map", atom(member.text) if is_direct else prefix(head, member))
 
         with contextlib.suppress(Unfit):
             return members(0).method("collect")

@@ -278,7 +278,8 @@ def _cloned(expr: Expr, live: set[Expr]) -> Expr:
             parts[1:] = [_cloned(arm, live) for arm in parts[1:]]
         case _:
             # What an argument borrows must outlive the call, so no other may take it.
-            live = live | {*variables(*(one for one in parts if one.text == "&"))}
+            lent = (one for one in parts if one.text == "&" and one.parts[0].kind != "list")
+            live = live | {*variables(*lent)}
             for at in reversed(range(len(parts))):
                 parts[at], live = _cloned(parts[at], live), free([parts[at]], live)
     return expr.having(parts)

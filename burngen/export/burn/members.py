@@ -49,7 +49,7 @@ class Members:
     def number(self, body: Body, count: int, written: Expr) -> Expr:
         """The literal `written`, or a field for it. It is number `count` of its instruction."""
         lines = tuple((place.code, place.offset) for place in body.places)
-        site = type(body.owner.value), lines, body.operation, count
+        site = body.owner.struct.name, lines, body.operation, count
         if not body.places:
             return written
         self._sites[site][body.owner.path].add(written)

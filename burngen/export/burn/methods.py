@@ -12,10 +12,10 @@ from typing import Any
 from burngen import nn
 from burngen.backend.formulas import OPPOSITES, formula_of
 from burngen.export.burn import guards, lists, loops, passing, source, statements
+from burngen.export.burn.arithmetic import NUMBERS
 from burngen.export.burn.body import Body, NeedsStruct, type_of
 from burngen.export.burn.branches import Run
 from burngen.export.burn.layers import LAYERS, Unfit
-from burngen.export.burn.numbers import NUMBERS
 from burngen.export.burn.operations import RULES
 from burngen.export.burn.parameters import Signature, arguments
 from burngen.export.burn.parts import Part, is_builtin
@@ -29,6 +29,7 @@ from burngen.export.burn.syntax import (
     items,
     let,
     literal,
+    string,
     unwrapped,
     variables,
 )
@@ -273,15 +274,22 @@ class Writer:
         return params, Run(tuple(rolled), tuple(state.items()))
 
     def _fields(self) -> dict[Expr, bool]:
-        """The state of the module's options and flags that the source mentions."""
+        """The state of the module's options, flags and strings that the source mentions."""
         held = fields_of(self.node.module) or {}
-        return {
+        state = {
             SELF.dot(part.name).typed("" if part.optional else "bool"): (
                 held[key] is not None if part.optional else bool(held[key])
             )
             for key, part in self.body.owner.struct.switches.items()
             if key in self.signature.mentioned
         }
+        for key, part in self.body.owner.children.items():
+            if key in self.signature.mentioned and str(part.field_type) == "String":
+                words = dict.fromkeys(one.value for one in self.body.owner.struct.column(part.name))
+                for word in words:
+                    test = SELF.dot(part.name).op("==", string(word)).typed("bool")
+                    state[test] = word == part.value
+        return state
 
 
 def _tests(params: Sequence[Expr], steps: Sequence[Expr]) -> dict[Expr, bool]:

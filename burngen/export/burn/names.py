@@ -51,7 +51,7 @@ def camel(name: str) -> str:
 
 def singular(name: str) -> str:
     """What to call a member of the list `name`."""
-    stem = re.sub("(?<=ch|sh|ss)es$|(?<=[^s_])s$", "", name)
+    stem = re.sub("(?<=ch|sh|ss)(?<!cach)es$|(?<=[^s_])s$", "", name)
     return stem if stem != name else "item"
 
 

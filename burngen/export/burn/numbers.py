@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from burngen.backend.formulas import Formula, bare, formula_of, traced
 from burngen.backend.sizes import Apply, Dim, Size
 from burngen.export.burn import arithmetic, source
-from burngen.export.burn.arithmetic import cast, type_for
+from burngen.export.burn.arithmetic import NUMBERS, cast, type_for, widest
 from burngen.export.burn.parts import Part, is_builtin
 from burngen.export.burn.sizes import Expansion, is_natural
 from burngen.export.burn.syntax import SELF, Expr, let, literal, prefix, uncloned
@@ -20,7 +20,6 @@ from burngen.export.graph import Constant, Node, Value, Weight, is_label
 if TYPE_CHECKING:
     from burngen.export.burn.body import Body
 
-NUMBERS = ("usize", "i64", "f64")
 _LONGEST = 12  # A size of more terms and operators gets a line of its own.
 _MOST_STEPS = 40  # A formula of more is not followed, since nobody wrote it so.
 
@@ -67,9 +66,25 @@ class Numbers:
         self._steps = 0
         return self._typed(self._with_root(number), kind)
 
+    def index(self, number: Any) -> Expr:
+        """An integer that may count from the end."""
+        return self.typed(number, "usize" if self.type_of(number) == "usize" else "i64")
+
+    def type_of(self, number: Any, *, is_size: bool = False) -> str:
+        """As `type_for`, but a field or a parameter may have a wider type than its value needs."""
+        kinds = [type_for(number, is_size=is_size)]
+        for one in arithmetic.settable(number):
+            if one.formula in self.known:
+                kinds.append(self.known[one.formula].type)
+            elif one.formula.op == "argument":
+                kinds.append(self.type_of(*one.formula.operands, is_size=is_size))
+            else:
+                with contextlib.suppress(_Lost):
+                    kinds.append(self._field(bare(one), *one.formula.operands).type)
+        return widest(kinds)
+
     def comparison(self, a: Any, relation: str, b: Any) -> Expr | None:
-        kinds = {type_for(a), type_for(b)}
-        kind = next(kind for kind in reversed(NUMBERS) if kind in kinds)
+        kind = widest(map(self.type_of, (a, b)))
         return arithmetic.comparison(self.typed(a, kind), relation, self.typed(b, kind))
 
     # What the source says
@@ -103,14 +118,14 @@ class Numbers:
         if formula and formula.op == "sqrt":
             self._roots[bare(number)] = number
         elif formula and formula not in self.known and len(names) == 1 and names[0]:
-            kind = type_for(number)
+            kind = self.type_of(number)
             if (expr := self.typed(number, kind)).parts:
                 self.known[formula] = self._body.kept(expr, kind, "")
                 self._body.name_variable(self.known[formula], names[0])
 
     def note_field(self, number: Any, name: str) -> None:
         """The user's code has a field under another name, which it gets as the method starts."""
-        formula, expr = number.formula, self.typed(number, kind := type_for(number))
+        formula, expr = number.formula, self.typed(number, kind := self.type_of(number))
         is_plain = expr.kind == "field" and not any(one.kind == "unwrap" for one in expr.walk())
         if formula not in self.known and is_plain and expr.text != name:
             self.known[formula] = self._body.once(expr, kind, name)
@@ -155,9 +170,9 @@ class Numbers:
                 return self._typed(formula.operands[0], kind)
             case "position":
                 raise _Lost
-        own = type_for(number, is_size=kind == "usize")
+        own = self.type_of(number, is_size=kind == "usize")
         own = kind if own == "usize" and formula.op == "neg" and kind == "f64" else own
-        found = arithmetic.operation(formula, own, self._typed)
+        found = arithmetic.operation(formula, own, self._typed, self.type_of)
         if found is None or not any(one.kind in ("var", "field") for one in found.walk()):
             raise _Lost
         return cast(found, kind)

@@ -12,9 +12,8 @@ from typing import Any
 
 from burngen.backend.formulas import formula_of
 from burngen.export.burn import passing
-from burngen.export.burn.arithmetic import type_for
+from burngen.export.burn.arithmetic import NUMBERS, type_for
 from burngen.export.burn.branches import Run
-from burngen.export.burn.numbers import NUMBERS
 from burngen.export.burn.parts import Struct
 from burngen.export.burn.syntax import Expr
 from burngen.export.graph import Call, parts_of
@@ -43,8 +42,8 @@ def _type(tree: Any) -> str | None:
     """None for None, and `""` for what has no form in Rust."""
     if passing.holds(tree):
         return passing.parameter_type(tree)
-    if formula_of(tree) is not None:
-        return type_for(tree)
+    if formula := formula_of(tree):  # The caller's arithmetic decides whether it may be negative.
+        return type_for(formula.operands[0] if formula.op == "argument" else tree)
     return "bool" if type(tree) is bool else None if tree is None or tree == [] else ""
 
 
@@ -61,7 +60,7 @@ class Method:
     """Those of the modules that run it."""
     is_exported: bool = False
     is_partial: bool = False
-    """Whether it serves only some combinations of its options and flags."""
+    """Whether it may serve only the options, flags, numbers and lists that its callers pass."""
 
 
 @dataclass(eq=False)
@@ -103,6 +102,14 @@ class Signature:
             if kind and "" not in types and not is_constant and not is_dropped:
                 found[name] = f"Option<{kind}>" if None in types else kind
         return found
+
+    def is_tied_to_calls(self, dropped: Container[tuple[type | None, str, str]]) -> bool:
+        """Whether it takes a list or a fixed number, on which its code may depend out of sight."""
+        return any(
+            "[" in kind or any(isinstance(one.get(name), int | float) for one in self.calls)
+            for name, kind in self.params(dropped).items()
+            if "bool" not in kind
+        )
 
     def key(self, name: str) -> tuple[type | None, str, str]:
         return self.struct.cls, self.original, name

@@ -23,6 +23,7 @@ from burngen.core.schema import Leaf, ModuleType, alternatives, is_module, schem
 from burngen.core.state import RunningState
 from burngen.errors import ExportError
 from burngen.export.burn import names
+from burngen.export.burn.arithmetic import widest
 from burngen.export.burn.configs import Configs
 from burngen.export.burn.layers import LAYERS, Unfit, require
 from burngen.export.burn.parts import Member, Part, Struct, Type, is_builtin, is_frozen, tensor_type
@@ -34,32 +35,39 @@ from burngen.tensor.dtypes import is_float
 _LONGEST_TUPLE = 10  # Burn implements Module for no longer one.
 _READABLE = re.compile(r"(Vec<|\[)?(usize|i64|f64|bool|String)(>|; \d+\])?")
 """The types of a config's fields that are settings, as they are in a module."""
+_NUMBER = re.compile(r"\b(?:usize|i64|f64)\b")
 _POSITION = re.compile(r"\b\d+\b")
 _GAP = Type("burn::nn::Identity")
 """Keeps the position of a function or a tie in a tuple."""
 
 
 def _unified(a: Type | None, b: Type | None) -> Type | None:
+    """The type that holds values of both. Numbers and their arrays widen."""
     if a is None or b is None:
         return a or b
+    if isinstance(a.head, str) and isinstance(b.head, str) and a.head != b.head:
+        require(_NUMBER.sub("usize", a.head) == _NUMBER.sub("usize", b.head))
+        return Type(_NUMBER.sub(widest(_NUMBER.findall(f"{a} {b}")), a.head))
     require(a.head == b.head and len(a.args) == len(b.args))
     return Type(a.head, tuple(map(_unified, a.args, b.args)))
 
 
-def setting(value: Any) -> Expr | None:
+def setting(value: Any, *, as_float: bool = False) -> Expr | None:
     """The literal of a constant, with its type, if Rust has one."""
     value = value.item() if isinstance(value, np.generic) else value
+    value = float(value) if as_float and type(value) is int else value
     if type(value) is str:
         return Expr("string", names.quoted(value)).method("into").typed("String")
     if type(value) in (bool, float):
         return literal(value).typed("bool" if type(value) is bool else "f64")
     if type(value) is int and abs(value) < 2**63:
         return atom(str(value)).typed("usize" if value >= 0 else "i64")
-    if type(value) in (tuple, list) and {type(item) for item in value} in ({int}, {float}):
-        found = [one for one in map(setting, value) if one is not None]
-        if len(found) == len(value) and len({one.type for one in found}) == 1:
+    if type(value) in (tuple, list) and value and set(map(type, value)) <= {int, float}:
+        as_float = as_float or float in map(type, value)
+        found = list(filter(None, (setting(one, as_float=as_float) for one in value)))
+        if len(found) == len(value):
             array = literal([one.typed("") for one in found])
-            return array.typed(f"[{found[0].type}; {len(value)}]")
+            return array.typed(f"[{widest(one.type for one in found)}; {len(value)}]")
     return None
 
 
@@ -279,7 +287,14 @@ def _weight(part: Part) -> None:
 
 
 def _settle(struct: Struct) -> None:
-    """Give a field that is None or empty in every module its declared type, or leave it out."""
+    """Give a field that is None or empty in every module its declared type, or leave it out.
+
+    A number gets the type that suits those of all the modules.
+    """
+    for part in (one for owner in struct.instances for one in owner.children.values()):
+        if part.kind == "setting":
+            held = struct.fields[part.name]
+            part.type = held.args[0] if part.optional else held
     for key, part in struct.instances[0].children.items():
         kind = struct.fields.get(part.name)
         if kind is None or kind.is_known:

@@ -14,11 +14,11 @@ from burngen.backend.formulas import bare
 from burngen.backend.sizes import Dim
 from burngen.core import tree
 from burngen.export.burn import branches, guards, names, passing, source, statements
+from burngen.export.burn.arithmetic import NUMBERS
 from burngen.export.burn.body import Body
 from burngen.export.burn.infinities import unbounded
 from burngen.export.burn.members import Members
 from burngen.export.burn.methods import Writer, assign, codes_of
-from burngen.export.burn.numbers import NUMBERS
 from burngen.export.burn.parameters import Method, Signature, arguments, signatures
 from burngen.export.burn.parts import Member, Part, Struct
 from burngen.export.burn.results import Results
@@ -251,7 +251,8 @@ class Translation:
 
     def _complete(self, method: Method) -> None:
         guard = guards.combinations(method.runs) if len(set(method.runs)) > 1 else None
-        method.is_partial = guard is not None and not method.is_exported
+        is_tied = guard is not None or method.signature.is_tied_to_calls(self.plan.dropped)
+        method.is_partial = is_tied and not method.is_exported
         method.body = statements.tidy(method.body)
         if guard is not None and method.is_exported:
             method.body = (guard, *method.body)

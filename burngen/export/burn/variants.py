@@ -32,7 +32,7 @@ Field: TypeAlias = tuple[type | None, str]
 Flip: TypeAlias = tuple[Field, ...]
 _MOST_SWITCHES = 4  # For each class, since every combination of them is captured.
 _MOST_SKETCHES = 200  # Past these, what is still open stays private.
-_TRIALS = 4
+_TRIALS = 5
 
 
 class Variants:
@@ -267,13 +267,16 @@ def _flipped(model: Module, flip: Flip) -> Module:
 
 
 def _another(number: Any, trial: int) -> Any:
-    """Another number of the same type and sign. The last is 1, which divides any size."""
+    """Another number of the same type and sign. The last is 1, which divides any size.
+
+    One is far away, since what Python rounds out of sight may stay the same for a long way.
+    """
     if type(number) is not int:
         return (
             number
             if number is None
-            else (number or 0.25) * (0.53, 1.37, 1e-3, 1e3)[trial % _TRIALS]
+            else (number or 0.25) * (0.53, 1.37, 1e-3, 1e3, 0.91)[trial % _TRIALS]
         )
     size = abs(number)
-    others = 2 * size or 2, size + 1, size // 2 or 3, 2 if size == 1 else 1
+    others = 2 * size or 2, size + 1, size // 2 or 3, 16 * size or 16, 2 if size == 1 else 1
     return others[trial % _TRIALS] * (-1 if number < 0 else 1)

@@ -13,7 +13,7 @@ import numpy as np
 from burngen.backend.formulas import bare, is_plain
 from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.burn import passing
-from burngen.export.burn.arithmetic import cast, type_for
+from burngen.export.burn.arithmetic import cast
 from burngen.export.burn.body import Body, ranked
 from burngen.export.burn.numbers import axes as axes_of
 from burngen.export.burn.operations.common import (
@@ -178,9 +178,7 @@ def _roll(body: Body, node: Node, x: Value, shift: Any, axis: Any) -> Expr | Non
         return None
     tensor = body.tensor(x)
     for along, count in zip(axes, itertools.cycle(shifts)):
-        tensor = tensor.method(
-            "roll_dim", body.numbers.typed(count, type_for(count)), along % x.ndim
-        )
+        tensor = tensor.method("roll_dim", body.numbers.index(count), along % x.ndim)
     return tensor
 
 
@@ -237,7 +235,7 @@ def _getitem(body: Body, node: Node, x: Value, key: Any) -> Expr | None:
     body.natural |= {node.result} if x in body.natural else set()
     for axis, index in reversed(list(enumerate(entries))):
         if type(index) is not slice:
-            row = body.numbers.typed(index, type_for(index, is_size=True)).typed("usize")
+            row = body.numbers.index(index).typed("usize")
             tensor = ranked(tensor, "select_dim", rank := rank - 1, axis, row).typed("", "row")
     return tensor
 
@@ -252,8 +250,8 @@ def _is_basic(entry: Any) -> bool:
 
 def _span(body: Body, entry: slice) -> Expr:
     bounds = [None if is_plain(entry.start, 0) else entry.start, entry.stop]
-    kinds = {type_for(one) for one in bounds if one is not None}
-    kind = "i64" if "i64" in kinds else "usize"
+    kinds = {body.numbers.type_of(one) for one in bounds if one is not None}
+    kind = "usize" if kinds <= {"usize"} else "i64"
     start, stop = (atom("") if one is None else body.numbers.typed(one, kind) for one in bounds)
     span = start.op("..", stop)
     return (
