@@ -77,13 +77,13 @@ impl UNet {
         assert_eq!(x.dims(), [batch, 1, height, width], "shape of x");
         assert!(height > 0 && width > 0, "height or width is 0");
         let mut skips = Vec::new();
-        for layer in &self.down[..2] {
+        for layer in &self.down[..self.down.len() - 1] {
             x = layer.forward(x);
             skips.push(x.clone());
             let options = MaxPoolOptions::new([2, 2]).with_padding_pairs([(0, 1), (0, 1)]);
             x = max_pool2d(x, options);
         }
-        let mut x = self.down[2].forward(x);
+        let mut x = self.down[self.down.len() - 1].forward(x);
         for layer in &self.up {
             let skip = skips.pop().unwrap();
             let [_, _, height, width] = skip.dims();

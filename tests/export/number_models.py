@@ -52,6 +52,9 @@ class Taking(bg.Module):
     def mean(self, xs):
         return sum(xs) / len(xs)
 
+    def first(self, xs, y):
+        return xs[0] * y
+
     def logged(self, x, t):
         return x * t + math.log(t)
 
@@ -63,10 +66,56 @@ class Giving(bg.Module):
     def forward(self, x):
         x = self.inner(x, 2) + self.inner(x, -1) + self.inner(x, 0.5)
         x = self.inner.paired(x, (x, x)) + self.inner.paired(x, (x.sin(), x.cos()))
+        x = x + self.inner.first([x], x)
         return self.inner.logged(self.inner.mean([x, x.tanh()]), 2.0)
 
 
+@bg.module
+class Gated(bg.Module):
+    is_on: bool
+    is_short: bool
+    layer: nn.Linear | None
+
+    def forward(self, x):
+        if self.is_on and self.layer is not None:
+            x = self.layer(x)
+        elif self.is_short:
+            return x.cos()
+        return x * 2
+
+
+@bg.module
+class Pooled(bg.Module):
+    mode: str
+
+    def forward(self, x):
+        if self.mode == "max":
+            y = x.max(1)
+        elif self.mode == "mean":
+            y = x.mean(1)
+        else:
+            y = x[:, 0]
+        return x - y[:, None]
+
+
+@bg.module
+class Deep(bg.Module):
+    layers: list[nn.Linear]
+
+    def forward(self, x):
+        for layer in self.layers[:-1]:
+            x = layer(x).tanh()
+        return self.layers[-1](x)
+
+
+def depths():
+    return sequences(nn.Sequential(*(Deep([nn.Linear(4, 4) for _ in range(n)]) for n in (3, 4))))
+
+
 MODELS = {
+    "depths": depths,
+    "three_modes": lambda: sequences(nn.Sequential(*map(Pooled, ("max", "mean", "first")))),
+    "gated": lambda: sequences(Gated(False, False, nn.Linear(4, 4))),
     "mixed_types": lambda: sequences(nn.Sequential(Scaled(2), Scaled(0.5, (-1, 0.5)))),
     "mixed_signs": lambda: sequences(nn.Sequential(Floored(2), Floored(-4))),
     "alternating": lambda: sequences(nn.Sequential(*map(Numbered, range(4)))),

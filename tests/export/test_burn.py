@@ -117,7 +117,8 @@ def test_loops_stay_loops(rust):
         "for expert in &self.experts { parts.push(expert.forward(total.clone())); } "
         "Tensor::cat(parts, 2)",
         "let mut states = vec![state.clone()]; for t in 0..3 {",
-        "in &self.down[..2] { x = item.forward(x); x = relu(x); } self.down[2].forward(x)",
+        "in &self.down[..self.down.len() - 1] { x = item.forward(x); x = relu(x); } "
+        "self.down[self.down.len() - 1].forward(x)",
     ],
 )
 def test_loops_that_count_or_fill_a_list_stay_loops(rust, code):

@@ -30,9 +30,13 @@ def test_a_field_that_is_negative_in_one_module_is_signed_in_all(rust):
     assert "(self.k + 1).div_euclid(2)" in source
 
 
+def test_a_string_chooses_among_several_branches(rust):
+    assert '} else if self.mode == "mean" {' in rust(MODELS["three_modes"])
+
+
 def test_an_inner_method_is_private_if_it_may_depend_on_what_it_was_given(rust):
     source = rust(MODELS["mixed_arguments"])
-    assert re.findall(r"(?m)^    fn (\w+)", source) == ["forward", "mean", "logged"]
+    assert re.findall(r"(?m)^    fn (\w+)", source) == ["forward", "first", "mean", "logged"]
     assert "pub fn paired" in source
 
 

@@ -136,8 +136,7 @@ def test_the_parity_test_fails_on_other_weights(models):
 
 
 def test_rustfmt_has_nothing_to_change(models):
-    # One long sum of sizes in this crate is broken at another operator than rustfmt would choose.
-    assert unformatted(*(models / name for name in MODELS if name != "unlike_burn")) == ""
+    assert unformatted(*(models / name for name in MODELS)) == ""
 
 
 @pytest.mark.parametrize("name", TRAINED)

@@ -18,10 +18,12 @@ from burngen.export.burn.syntax import (
     atom,
     block,
     bound,
+    call,
     free,
     let,
     prefix,
     some,
+    uncloned,
     var,
     variables,
 )
@@ -255,6 +257,18 @@ def _borrows(expr: Expr) -> bool:
     return is_place or (expr.kind == "method" and bool(_BORROWING.fullmatch(expr.text)))
 
 
+def _lent(argument: Expr) -> Expr | None:
+    """What an argument borrows. An array owns its members, but Clippy wants a lone one borrowed."""
+    if (argument.kind, argument.text) == ("call", "Some"):
+        return _lent(argument.parts[0])
+    if (argument.kind, argument.text) != ("prefix", "&"):
+        return None
+    if (lent := argument.parts[0]).kind != "list":
+        return lent
+    place = uncloned(lent.parts[0]) if len(lent.parts) == 1 else lent
+    return place if place.kind in ("var", "field", "index") else None
+
+
 def _cloned(expr: Expr, live: set[Expr]) -> Expr:
     """`expr`, with a clone for each tensor that it takes while `live` or a later part needs it."""
     if expr.kind == "var":
@@ -263,6 +277,8 @@ def _cloned(expr: Expr, live: set[Expr]) -> Expr:
         is_owned = "Tensor<" in expr.type and not re.match("(Option<)?&", expr.type)
         return expr.method("clone") if is_owned and expr in live else expr
     parts = list(expr.parts)
+    if expr.text == "&" and parts[0].kind == "list" and (place := _lent(expr)):
+        return call("core::slice::from_ref", prefix("&", place))
     if _borrows(expr) and parts[0].kind == "var":
         return expr.having([parts[0], *(_cloned(one, live) for one in parts[1:])])
     match expr.kind:
@@ -278,8 +294,7 @@ def _cloned(expr: Expr, live: set[Expr]) -> Expr:
             parts[1:] = [_cloned(arm, live) for arm in parts[1:]]
         case _:
             # What an argument borrows must outlive the call, so no other may take it.
-            lent = (one for one in parts if one.text == "&" and one.parts[0].kind != "list")
-            live = live | {*variables(*lent)}
+            live = live | {*variables(*filter(None, map(_lent, parts)))}
             for at in reversed(range(len(parts))):
                 parts[at], live = _cloned(parts[at], live), free([parts[at]], live)
     return expr.having(parts)

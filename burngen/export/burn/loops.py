@@ -56,6 +56,18 @@ def rolled(
     return done
 
 
+def from_end(statements: Sequence[Expr], lengths: Mapping[Expr, int]) -> list[Expr]:
+    """If a loop leaves out the last of some layers, count from the end, to suit any depth."""
+    code = block(statements)
+    for layers, length in lengths.items():
+        last = layers.method("len").op("-", 1)
+        span = layers.at(atom("").op("..", atom(str(length - 1))))
+        if SELF in layers.walk() and span in code.walk():
+            code = code.swap(span, layers.at(atom("").op("..", last)))
+            code = code.swap(layers.at(length - 1), layers.at(last))
+    return list(code.parts)
+
+
 def _cuts(steps: Sequence[Expr]) -> Iterator[tuple[int, int]]:
     """How many steps a round may have, and where the rounds end.
 

@@ -271,7 +271,7 @@ class Writer:
             if lengths.setdefault(rename(place), count) != count:
                 lengths[rename(place)] = sys.maxsize  # Two lists of one name: spell the bounds.
         rolled = loops.rolled(steps, lengths, set(), {one.text for one in variables(*steps)})
-        return params, Run(tuple(rolled), tuple(state.items()))
+        return params, Run(tuple(loops.from_end(rolled, lengths)), tuple(state.items()))
 
     def _fields(self) -> dict[Expr, bool]:
         """The state of the module's options, flags and strings that the source mentions."""

@@ -92,8 +92,7 @@ class Printer:
                 head = f"for {self.flat(parts[0])} in {self.flat(parts[1])}"
                 return f"{head} {self.code(parts[2], indent, 0)}"
             case "if":
-                yes, no = (self.code(arm, indent, 0) for arm in parts[1:])
-                return f"if {self.flat(parts[0])} {yes}" + f" else {no}" * bool(parts[2].parts)
+                return self._if(expr, indent)
             case "match":
                 subject = "&" * (parts[0].kind == "field") + self.flat(parts[0])
                 if not parts[2].parts:
@@ -115,6 +114,8 @@ class Printer:
                 return text + self._operand(expr, 0, indent, column + len(text), after)
             case "binary":
                 left = self._operand(expr, 0, indent, column, 0)
+                if text == "as" and "\n" in left:
+                    return f"{left} as {self.flat(parts[1])}"
                 right = self._operand(expr, 1, inner, inner + len(text) + 1, after)
                 return f"{left}\n{pad}    {text} {right}"
             case "method" | "field" | "unwrap":
@@ -174,7 +175,8 @@ class Printer:
         if expr.kind in ("for", "match"):
             return True
         if expr.kind == "if":
-            return not all(map(_is_value, expr.parts[1:])) or len(self.flat(expr)) > BRANCH
+            is_simple = all(map(_is_value, expr.parts[1:])) and not _lone_if(expr.parts[2])
+            return not is_simple or len(self.flat(expr)) > BRANCH
         if expr.kind in _LINKS and len(_links(expr)[1]) > 1 and len(self.flat(expr)) > SHORT:
             return True
         if expr.kind not in ("call", "method", "list", "struct"):
@@ -190,9 +192,20 @@ class Printer:
             return f"({self.code(expr.parts[at], indent, column + 1, after + 1)})"
         return self.code(expr.parts[at], indent, column, after)
 
+    def _if(self, expr: Expr, indent: int) -> str:
+        """An `if` on several lines."""
+        test, yes, no = expr.parts
+        text = f"if {self.flat(test)} {self.code(yes, indent, 0)}"
+        if inner := _lone_if(no):
+            return f"{text} else {self._if(inner, indent)}"
+        return f"{text} else {self.code(no, indent, 0)}" if no.parts else text
+
     def _arm(self, pattern: str, arm: Expr, indent: int) -> str:
         head = f"{' ' * indent}{pattern} => "
-        if _is_value(arm) and (arm.parts[0].kind != "if" or self.line(arm.parts[0])):
+        if inner := _lone_if(arm):
+            pad = " " * indent
+            return f"{head}{{\n{pad}    {self._if(inner, indent + 4)}\n{pad}}}\n"
+        if _is_value(arm):
             return f"{head}{self.code(arm.parts[0], indent, len(head), 1)},\n"
         return f"{head}{self.code(arm, indent, 0)}\n"
 
@@ -231,7 +244,8 @@ class Printer:
         first, links = _links(expr)
         text = self._operand(first, 0, indent, column, 0)
         stays = len(links) == 1 or (column == indent and len(text) <= 4)
-        inner = indent if "\n" in text else indent + 4
+        is_closed = "\n" in text and not text.rpartition("\n")[2].strip(" )]}")
+        inner = indent if is_closed else indent + 4
         if len(links) > 1 and "\n" not in text:
             # The last call stays on the line if its arguments go below either way.
             front = text + "".join(map(self.flat, links[:-1]))
@@ -259,6 +273,10 @@ class Printer:
 def _is_value(arm: Expr) -> bool:
     """Whether a block is one expression, with no comment."""
     return len(arm.parts) == 1 and arm.parts[0].kind != "let" and not arm.parts[0].notes
+
+
+def _lone_if(arm: Expr) -> Expr | None:
+    return arm.parts[0] if _is_value(arm) and arm.parts[0].kind == "if" else None
 
 
 def _long_tuple(type: str) -> str:
