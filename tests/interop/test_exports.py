@@ -167,6 +167,10 @@ def test_a_line_matches_python(programs, at):
     programs.assert_passes(f"line{at}", tests=1)
 
 
+def test_rustfmt_has_nothing_to_change_in_the_lines(programs):
+    assert unformatted(*(programs / f"line{at}" for at in range(len(LINES)))) == ""
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_matches_python(programs, seed):
     programs.assert_passes(f"random{seed}")

@@ -17,6 +17,11 @@ Spell = Callable[[Any, str], Expr]
 
 
 def cast(expr: Expr, kind: str) -> Expr:
+    if (expr.kind, expr.text) == ("binary", "as"):
+        inner, was = expr.parts[0], expr.parts[1].text
+        if was == kind:
+            return expr.typed(kind)
+        expr = inner if (inner.type, was) == ("usize", "i64") else expr
     return expr if expr.type == kind else expr.op("as", atom(kind)).typed(kind)
 
 

@@ -113,11 +113,7 @@ class Printer:
                     return f"{text.rstrip()}\n{pad}    {value}"
                 return text + self._operand(expr, 0, indent, column + len(text), after)
             case "binary":
-                left = self._operand(expr, 0, indent, column, 0)
-                if text == "as" and "\n" in left:
-                    return f"{left} as {self.flat(parts[1])}"
-                right = self._operand(expr, 1, inner, inner + len(text) + 1, after)
-                return f"{left}\n{pad}    {text} {right}"
+                return self._binary(expr, indent, column, after)
             case "method" | "field" | "unwrap":
                 return self._chain(expr, indent, column, after)
         return self.flat(expr)
@@ -192,6 +188,20 @@ class Printer:
             return f"({self.code(expr.parts[at], indent, column + 1, after + 1)})"
         return self.code(expr.parts[at], indent, column, after)
 
+    def _binary(self, expr: Expr, indent: int, column: int, after: int) -> str:
+        """A line for each operand of a run of one operator."""
+        text, inner = expr.text, indent + 4
+        if expr.parts[0].head == expr.head and text != "as":
+            left = self._binary(expr.parts[0], indent, column, 0)
+        else:
+            left = self._operand(expr, 0, indent, column, 0)
+        right = self._operand(expr, 1, inner, inner + len(text) + 1, after)
+        end = len(left.rpartition("\n")[2])
+        is_cast = text == "as" and column + end + len(f" as {right}") + after <= LINE
+        if "\n" in left and (is_cast or end <= inner):
+            return f"{left} {text} {right}"
+        return f"{left}\n{' ' * inner}{text} {right}"
+
     def _if(self, expr: Expr, indent: int) -> str:
         """An `if` on several lines."""
         test, yes, no = expr.parts
@@ -265,7 +275,8 @@ class Printer:
             if joined and "\n" in piece and (column > indent or len(text) > 4):
                 # A lone call that would be broken up goes on a line of its own, if it fits there.
                 below = self.code(link, inner, inner, after)
-                joined, piece = (True, piece) if "\n" in below else (False, below)
+                joined = "\n" in below or piece.count("\n") >= 4
+                piece = piece if joined else below
             text += piece if joined else f"\n{' ' * inner}{piece}"
         return text
 
