@@ -63,6 +63,7 @@ class Tracer:
             watched = {"self": twin} | {name: x for name, x in arguments.items() if is_module(x)}
             before = _contents(watched)
             recording.held = {id(each) for each in before.values()}
+            given = tensors_in(arguments)
             result = self.example.call(function, arguments)
             if recording.refused is not None:
                 raise recording.refused
@@ -77,6 +78,13 @@ class Tracer:
                     f"{self.method} changes {path}, but an exported model keeps no state. "
                     "Return the new value as an output.",
                 )
+        kept = set(map(id, (*given.values(), *returned.values())))
+        for path in (path for path, x in tensors_in(arguments).items() if id(x) not in kept):
+            raise _at_start(
+                function,
+                f"{self.method} puts a tensor into its argument {path}, which the caller of an "
+                "exported model would not see. Return it, or change a copy of the container.",
+            )
         others = [x for x in leaves(described, parts_of) if not isinstance(x, Value | Cache | None)]
         if not returned or others:
             raise _at_start(

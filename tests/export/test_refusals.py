@@ -163,6 +163,18 @@ def running(function):
     return Runs()
 
 
+def test_a_tensor_that_goes_into_an_argument_must_come_out_as_a_result():
+    def step(past, returns):
+        past[0] = bg.concat([past[0], past[1]], 1)
+        return (past[0].sum(), past) if returns else past[0].sum()
+
+    inputs = {"x": [Tensor.ones((2, 3)), Tensor.ones((2, 1))]}
+    with pytest.raises(bg.ExportError, match=r"puts a tensor into its argument x\.0.*Return it"):
+        capture(running(lambda x: step(x, False)), inputs)
+    graph = capture(running(lambda x: step(x, True)), inputs)
+    assert graph.outputs["output.1.0"].shape[1] == 4
+
+
 def test_a_global_on_jax_is_named(jax):
     mean = Tensor([0.5])
     with pytest.raises(bg.ExportError, match=r"refusals\.py:\d+: .*stays on JAX.*in a field"):
