@@ -1,11 +1,12 @@
 """Attention as a function: its checks, and its use of a cache."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from burngen.backend.context import context
 from burngen.backend.kernels.attention import LOWEST
 from burngen.backend.lengths import equal
+from burngen.backend.recording import current
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.nn.attention_cache import AttentionCache, contents, extended, standing_in
 from burngen.nn.expect import expect, expect_backend, expect_mask
@@ -129,13 +130,14 @@ def _for_slots(place: str, slots: int, *masks: Tensor | None) -> Iterator[Tensor
                 f"{place}: a mask or a bias has fewer columns than the cache has keys."
             )
         else:
-            yield filled_slots(x, slots)
+            yield _filled(x, slots)
 
 
-@public
-def filled_slots(x: Tensor, slots: int) -> Tensor:
-    """The first columns of a mask or a bias."""
-    return x[..., :slots] if context.recording is None else x.narrow(-1, 0, slots)
+def _filled(x: Tensor, slots: int) -> Tensor:
+    if context.recording is None:
+        return x[..., :slots]
+    cut = current().call("filled_slots", {"x": x}, lambda: x.narrow(-1, 0, slots))
+    return cast(Tensor, cut)
 
 
 def attend_and_cache(

@@ -73,6 +73,7 @@ impl UNet {
 
     /// From images `[batch, 1, height, width]` of any size to a logit for each pixel.
     pub fn forward(&self, mut x: Tensor<4>) -> Tensor<4> {
+        assert_eq!(self.down.len(), 3, "length of down");
         let [batch, _, height, width] = x.dims();
         assert_eq!(x.dims(), [batch, 1, height, width], "shape of x");
         assert!(height > 0 && width > 0, "height or width is 0");

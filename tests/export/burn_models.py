@@ -45,13 +45,13 @@ def sequences(model, /, **inputs):
 CASES = {}
 
 
-def case(function):
+def case(function, cases=CASES):
     def build():
         with bg.use_backend("numpy"):
             bg.seed(0)
             return function()
 
-    CASES[function.__name__] = build
+    cases[function.__name__] = build
     return build
 
 

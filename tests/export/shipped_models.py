@@ -1,5 +1,6 @@
 """Models for what a shipped crate promises: one method a class, checks, and honest fields."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,19 +8,11 @@ import numpy as np
 import burngen as bg
 from burngen import Tensor, nn
 from burngen.nn import functional as F
+from tests.export import burn_models
 from tests.export.burn_models import SEQUENCE, Case, floats, sequences, tokens
 
 CASES = {}
-
-
-def case(function):
-    def build():
-        with bg.use_backend("numpy"):
-            bg.seed(0)
-            return function()
-
-    CASES[function.__name__] = build
-    return build
+case = functools.partial(burn_models.case, cases=CASES)
 
 
 @bg.module
@@ -190,3 +183,19 @@ class Pupil(bg.Module):
 def pupil():
     model = Pupil(nn.Linear(4, 4), nn.Linear(4, 4))
     return Case(model, {"x": floats(2, 4)}, options={"method": ["forward", "fresh"]})
+
+
+@bg.module
+class Committee(bg.Module):
+    members: list[nn.Linear]
+
+    def forward(self, x):
+        total = x
+        for member in self.members:
+            total = total + member(x)
+        return total / len(self.members)
+
+
+@case
+def committee():
+    return Case(Committee([nn.Linear(4, 4) for _ in range(3)]), {"x": floats(2, 4)})

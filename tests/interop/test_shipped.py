@@ -43,6 +43,11 @@ REJECTED = [
         "let mut m = model; m.best = 9; m.forward(Tensor::ones([1, 8], &device), 1.0)",
         "Narrow",
     ),
+    (
+        "committee",
+        "let mut m = model; m.members.pop(); m.forward(Tensor::ones([1, 4], &device))",
+        "length of members",
+    ),
     ("rings", "model.forward(Tensor::zeros([2, 5, 1], &device))", "shape of x"),
     ("speaker", "model.forward(Tensor::zeros([1, 33], &device))", "PositionalEncoding"),
 ]

@@ -59,7 +59,7 @@ def crate(model: Module, folder: str, request: Request | None, config: Any = Non
         constants = enumerate(translation.members.files)
         files |= {f"src/constant_{at}.bin": data for at, data in constants}
         built = following(structure, variants.suit)
-        variants.follow_config()
+        variants.finish()
         methods, results = translation.methods, translation.results
         details |= library(structure, built, methods, results, variants.private)
         details["methods"] = [_described(graph, translation) for graph in variants.graphs]

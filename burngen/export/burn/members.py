@@ -7,19 +7,15 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from burngen.export.burn import names
 from burngen.export.burn.parts import Part, Struct, dtype_name, is_default, tensor_type
 from burngen.export.burn.syntax import DEVICE, SELF, Expr, atom, call, items
-from burngen.export.graph import Constant
+from burngen.export.graph import CodePlace, Constant
 from burngen.tensor.dtypes import is_float
-
-if TYPE_CHECKING:
-    from burngen.export.burn.body import Body
 
 _LONGEST_LITERAL = 16  # A constant with more elements goes into a file.
 
@@ -46,16 +42,18 @@ class Members:
                 break
         return SELF.dot(name).typed(value.type, name)
 
-    def number(self, body: Body, count: int, written: Expr) -> Expr:
-        """The literal `written`, or a field for it. It is number `count` of its instruction."""
-        lines = tuple((place.code, place.offset) for place in body.places)
-        site = body.owner.struct.name, lines, body.operation, count
-        if not body.places:
+    def number(
+        self, owner: Part, places: Sequence[CodePlace], which: object, written: Expr
+    ) -> Expr:
+        """The literal `written`, or a field for it. `which` tells those of one line apart."""
+        lines = tuple((place.code, place.offset) for place in places)
+        site = owner.struct.name, lines, which
+        if not places:
             return written
-        self._sites[site][body.owner.path].add(written)
+        self._sites[site][owner.path].add(written)
         if site not in self._lifted:
             return written
-        return self.field(body.owner, "factor" if written.type == "f64" else "size", written, site)
+        return self.field(owner, "factor" if written.type == "f64" else "size", written, site)
 
     def varying(self) -> set[object]:
         """The sites whose number is the same for each module, but not for all."""

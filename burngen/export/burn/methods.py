@@ -13,12 +13,13 @@ from burngen import nn
 from burngen.backend.formulas import OPPOSITES, formula_of
 from burngen.export.burn import guards, lists, loops, passing, source, statements
 from burngen.export.burn.arithmetic import NUMBERS
-from burngen.export.burn.body import Body, NeedsStruct, type_of
+from burngen.export.burn.body import Body
 from burngen.export.burn.branches import Run
 from burngen.export.burn.layers import LAYERS, Unfit
 from burngen.export.burn.operations import RULES
 from burngen.export.burn.parameters import Signature, arguments
 from burngen.export.burn.parts import Part, is_builtin
+from burngen.export.burn.scope import NeedsStruct, type_of
 from burngen.export.burn.syntax import (
     NONE,
     SELF,

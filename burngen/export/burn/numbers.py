@@ -6,19 +6,17 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burngen.backend.formulas import Formula, bare, formula_of, traced
 from burngen.backend.sizes import Apply, Dim, Size
 from burngen.export.burn import arithmetic, source
 from burngen.export.burn.arithmetic import NUMBERS, cast, type_for, widest
 from burngen.export.burn.parts import Part, is_builtin
+from burngen.export.burn.scope import Scope
 from burngen.export.burn.sizes import Expansion, is_natural
 from burngen.export.burn.syntax import SELF, Expr, let, literal, prefix, uncloned
 from burngen.export.graph import Constant, Node, Value, Weight, is_label
-
-if TYPE_CHECKING:
-    from burngen.export.burn.body import Body
 
 _LONGEST = 12  # A size of more terms and operators gets a line of its own.
 _MOST_STEPS = 40  # A formula of more is not followed, since nobody wrote it so.
@@ -38,7 +36,7 @@ def axes(value: Value) -> list[Dim]:
 
 
 class Numbers:
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Scope) -> None:
         self._body = body
         self.known: dict[Formula, Expr] = {}
         """The numbers that have a variable."""
@@ -144,6 +142,8 @@ class Numbers:
         """`math.sqrt` gives a plain float, so look for the size that it was just given."""
         if type(number) is not float or not self._roots:
             return number
+        if any(number in place.code.co_consts for place in self._body.places):
+            return number  # It may be a literal that is only equal to the root.
         inverses = {1 / value: traced(1 / value, "/", 1.0, it) for value, it in self._roots.items()}
         return (inverses | self._roots).get(number, number)
 
@@ -187,7 +187,9 @@ class Numbers:
         written = literal(float(number) if kind == "f64" else int(number)).typed(kind)
         body = self._body
         self._literals[body.instruction] += 1
-        return body.members.number(body, self._literals[body.instruction], written)
+        return body.members.number(
+            body.owner, body.places, (body.operation, self._literals[body.instruction]), written
+        )
 
     def _field(self, value: Any, path: str, keys: Sequence[Any]) -> Expr:
         body = self._body

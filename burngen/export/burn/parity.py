@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from burngen.export.burn import names, passing
-from burngen.export.burn.body import type_of
 from burngen.export.burn.parameters import arguments
 from burngen.export.burn.parts import dtype_name
 from burngen.export.burn.printer import Printer
+from burngen.export.burn.scope import type_of
 from burngen.export.burn.syntax import (
     NONE,
     UNIT,

@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from burngen.containers import leaves
-from burngen.export.burn.body import Body, type_of
+from burngen.export.burn.body import Body
+from burngen.export.burn.scope import type_of
 from burngen.export.burn.syntax import Expr, atom, items, let, prefix, uncloned
 from burngen.export.graph import Cache, Struct, Value, parts_of
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from burngen import nn
 from burngen.export.burn import names
-from burngen.export.burn.body import Body, type_of
+from burngen.export.burn.body import Body
 from burngen.export.burn.passing import entries, is_vector, members, owned, rust_type
+from burngen.export.burn.scope import type_of
 from burngen.export.burn.syntax import Expr, call, items, struct
 from burngen.export.graph import Struct, Value
 

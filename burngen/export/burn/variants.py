@@ -17,13 +17,14 @@ from burngen.core import surgery, tree
 from burngen.core.schema import is_module
 from burngen.errors import BurngenError, ExportError
 from burngen.export.burn import source
-from burngen.export.burn.body import NeedsStruct
 from burngen.export.burn.input_sizes import InputSizes
 from burngen.export.burn.methods import codes_of
 from burngen.export.burn.parameters import arguments
-from burngen.export.burn.parts import Part, is_builtin
+from burngen.export.burn.parts import Part, Struct, is_builtin
 from burngen.export.burn.request import Request
+from burngen.export.burn.scope import NeedsStruct
 from burngen.export.burn.structure import Structure
+from burngen.export.burn.syntax import SELF, UNIT, block, call, let, string
 from burngen.export.burn.translation import Contradiction, Plan, Translation
 from burngen.export.examples import FixedSize
 from burngen.export.graph import Call, Graph, walk
@@ -44,6 +45,8 @@ class Variants:
         self._local: set[str] = set()
         self._plan, self._sketches = Plan(), 0
         self._baseline: object = None
+        self._resizable: set[Field] = set()
+        """The lists that another config gave another length, with the same methods."""
         self._flips = dict(self._flipped_graphs())
         self.translation = self._translated()
         self._sizes = InputSizes(self.translation.structure, self.graphs)
@@ -177,13 +180,38 @@ class Variants:
             verdicts.add(self._are_same(other.root.value, other.config, self._request, sizes))
             if True in verdicts:
                 self._sizes.accept(other.config, sizes)
+                self._resizable |= {
+                    key for key, x in _lists(other).items() if x != _lists(self._bare).get(key)
+                }
                 return True
         return False if False in verdicts else None
 
-    def follow_config(self) -> None:
-        """Once `suit` has seen the other configs, make the methods demand the inputs for them."""
-        for method in self.translation.methods[self.translation.structure.root.struct]:
+    def finish(self) -> None:
+        """Once `suit` has seen the other configs, complete what the methods demand."""
+        structure, methods = self.translation.structure, self.translation.methods
+        for method in methods[structure.root.struct]:
             method.body = self._sizes.written(method.body)
+        for field, lengths in _lists(structure).items():
+            if len(lengths) == 1 and field not in self._resizable:
+                for struct in (one for one in methods if one.cls is field[0]):
+                    self._demand_length(struct, field, *lengths)
+
+    def _demand_length(self, struct: Struct, field: Field, length: int) -> None:
+        """A list stays public, so a method that has its length built in asserts that length."""
+        name = struct.instances[0].children[field[1]].name
+        place = SELF.dot(name)
+        readers = [
+            one
+            for one in self.translation.methods[struct]
+            if place in (code := [*block(one.body).walk()])
+            if "len" in one.signature.mentioned
+            or any(x.kind == "index" and x.parts[0] == place for x in code)
+        ]
+        shorter = _with(self._model, [field], lambda members: members[:-1]) if readers else None
+        if shorter is not None and not self._are_same(shorter, self._config, self._request, {}):
+            demand = call("assert_eq!", place.method("len"), length, string(f"length of {name}"))
+            for method in readers:
+                method.body = (let(UNIT, demand), *method.body)
 
     def _are_same(
         self, model: Module, config: Any, request: Request, sizes: Mapping[FixedSize, int]
@@ -246,6 +274,16 @@ def _alike(structure: Structure, path: str) -> set[str]:
 
     layers = (part for part in structure.parts.values() if part.kind == "layer")
     return {path, *(one.path for one in layers if place(one) == place(structure.parts[path]))}
+
+
+def _lists(structure: Structure) -> dict[Field, set[int]]:
+    """The lengths that each field with a `Vec` has."""
+    found: dict[Field, set[int]] = {}
+    for part in structure.parts.values():
+        for key, child in part.children.items() if is_module(part.value) else ():
+            if child.kind == "vec" and part.kind == "struct":
+                found.setdefault((type(part.value), key), set()).add(len(child.members))
+    return found
 
 
 def _values(model: Module, field: Field) -> dict[str, Any]:

@@ -9,8 +9,9 @@ import numpy as np
 
 from burngen.backend.formulas import is_traced
 from burngen.backend.sizes import Dim
-from burngen.export.burn.body import Body, ranked
+from burngen.export.burn.body import Body
 from burngen.export.burn.parts import dtype_name, is_default
+from burngen.export.burn.scope import ranked
 from burngen.export.burn.syntax import Expr, atom, items, literal, prefix
 from burngen.export.graph import Constant, Node, Value, values_in
 from burngen.tensor.dtypes import DType, is_float

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from burngen.export.burn import source
-from burngen.export.burn.body import Body, type_of
+from burngen.export.burn.body import Body
 from burngen.export.burn.operations.common import (
     ACTIVATION,
     as_int,
@@ -17,6 +17,7 @@ from burngen.export.burn.operations.common import (
     spread,
 )
 from burngen.export.burn.parts import is_default
+from burngen.export.burn.scope import type_of
 from burngen.export.burn.syntax import Expr, call, prefix
 from burngen.export.graph import COMPARISONS, INVERSES, Node, Value
 from burngen.tensor.dtypes import is_float

@@ -97,7 +97,7 @@ def _pairwise(body: Body, x: Value | None, name: str) -> Expr:
 
 
 @rule("filled_slots")
-def _filled_slots(body: Body, node: Node, x: Value, slots: Any) -> None:
+def _filled_slots(body: Body, node: Node, x: Value) -> None:
     body.uncut[node.result] = x  # `attend` cuts a mask or a bias itself.
 
 

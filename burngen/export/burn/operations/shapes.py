@@ -14,7 +14,7 @@ from burngen.backend.formulas import bare, is_plain
 from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.burn import passing
 from burngen.export.burn.arithmetic import cast
-from burngen.export.burn.body import Body, ranked
+from burngen.export.burn.body import Body
 from burngen.export.burn.numbers import axes as axes_of
 from burngen.export.burn.operations.common import (
     INT32,
@@ -27,6 +27,7 @@ from burngen.export.burn.operations.common import (
     squeezed,
     width_pairs,
 )
+from burngen.export.burn.scope import ranked
 from burngen.export.burn.syntax import Expr, atom, call, items, literal
 from burngen.export.graph import Constant, Node, Value
 
