@@ -199,3 +199,34 @@ class Committee(bg.Module):
 @case
 def committee():
     return Case(Committee([nn.Linear(4, 4) for _ in range(3)]), {"x": floats(2, 4)})
+
+
+@bg.module
+class Levels(bg.Module):
+    stages: list[list[nn.Conv2d]]
+    heads: list[nn.Conv2d]
+
+    def cells(self, x):
+        batch, channels, height, width = x.shape
+        return x.reshape(batch, channels, height * width)
+
+    def levels(self, x):
+        levels = []
+        for stage in self.stages:
+            for conv in stage:
+                x = conv(x)
+            levels.append(x)
+        return levels
+
+    def forward(self, x, label):
+        pairs = zip(self.heads, self.levels(x), strict=True)
+        return bg.concat([self.cells(head(level)) for head, level in pairs], 2), label * 0
+
+
+@case
+def levels():
+    """A list that an outer loop fills, and sizes that were halved many times."""
+    stages = [[nn.Conv2d(2, 2, 3, 2, 1) for _ in range(2)] for _ in range(3)]
+    model = Levels(stages, [nn.Conv2d(2, 3, 3, padding=1, bias=False) for _ in range(3)])
+    dynamic = {"x": {0: "batch", 2: "height", 3: "width"}, "label": {0: "batch"}}
+    return Case(model, {"x": floats(2, 2, 9, 7), "label": Tensor([1, 2])}, dynamic)

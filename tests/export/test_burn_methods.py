@@ -45,6 +45,7 @@ def test_nothing_has_a_numbered_copy_or_an_allow(name):
         ("stream", "assert_eq!(pasts.len(), self.config.depth,"),
         ("speaker", "pub fn step(&self, tokens: Tensor<2, Int>, cache: &mut [AttentionCache])"),
         ("speaker", "self.layers.iter().zip(cache.iter_mut())"),
+        ("levels", "for conv in stage { x = conv.forward(x); } levels.push(x.clone());"),
         ("knobs", ".clamp(-self.limit, 4.0 * self.limit)"),
         ("pupil", "self.teacher.forward(x.clone()).tanh().detach()"),
         ("pupil", "pub fn fresh(&self, device: &Device) -> Tensor<2>"),

@@ -38,7 +38,10 @@ def type_for(number: Any, *, is_size: bool = False) -> str:
     if isinstance(number, float):
         return "f64"
     formula = formula_of(number)
-    if not at_least(bare(number), 0) and not (formula and formula.op == "axis"):
+    keeps_sign = formula is not None and formula.op in ("axis", "+", "*", "//")
+    if keeps_sign and formula and formula.op == "+":
+        keeps_sign = not any(map(_is_minus, formula.operands))
+    if not keeps_sign and not at_least(bare(number), 0):
         return "i64"
     if formula is None or formula.op in SOURCES or _rounding(formula):
         return "usize"

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from burngen.export.burn import names
 from burngen.export.burn.body import Body
+from burngen.export.burn.source import Loop
 from burngen.export.burn.syntax import Expr, block, call, items, let, variables
 
 
@@ -113,9 +114,15 @@ def _popped(body: Body, steps: list[Expr]) -> list[Expr] | None:
 
 def _vector(body: Body, maker: Expr, member: Expr) -> Expr:
     """A variable for the list, under the name that the source gives it."""
-    lists = maker.loops[-1].lists
+    lists = _appending(maker)[-1].lists
     name = lists.get(body.hints.get(member.text, "")) or next(iter(lists.values()), "parts")
     return body.variable(f"Vec<{member.type}>", name)
+
+
+def _appending(maker: Expr) -> tuple[Loop, ...]:
+    """The loops of a step, without inner ones that append nothing themselves."""
+    depths = (at + 1 for at, loop in enumerate(maker.loops) if loop.lists or loop.is_comprehension)
+    return maker.loops[: max(depths, default=len(maker.loops))]
 
 
 def _start(steps: Sequence[Expr], at: int, depth: int) -> int:
@@ -134,7 +141,7 @@ def _filling(
     for member in reversed(members):
         at = _made_at(member, makers)
         push = vector.method("push", member)
-        done.insert(at + 1, Expr("assign", "push", (vector, push), loops=steps[at].loops))
+        done.insert(at + 1, Expr("assign", "push", (vector, push), loops=_appending(steps[at])))
     first = _made_at(members[0], makers)
     depth = _depth(steps[first], reader)
     made = items("vec![", before) if before else call("Vec::new")

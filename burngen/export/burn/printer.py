@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Container, Sequence
 
-from burngen.export.burn.syntax import UNIT, Expr, bound
+from burngen.export.burn.syntax import UNIT, Expr, block, bound
 
 # rustfmt's limits: a line, arguments or a chain of calls, an `if`, and a struct's fields.
 LINE, SHORT, BRANCH, FIELDS = 100, 60, 50, 18
@@ -111,6 +111,8 @@ class Printer:
                 value = self.line(parts[0])
                 if text.endswith(": ") and value is not None and parts[0].kind == "atom":
                     return f"{text.rstrip()}\n{pad}    {value}"
+                if text.startswith("|") and parts[0].kind != "struct":  # A closure gets braces.
+                    return text + self.code(block(parts), indent, 0)
                 return text + self._operand(expr, 0, indent, column + len(text), after)
             case "binary":
                 return self._binary(expr, indent, column, after)

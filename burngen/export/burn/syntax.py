@@ -220,6 +220,9 @@ def free(statements: Sequence[Expr], later: Iterable[Expr] = ()) -> set[Expr]:
             live = {one for one in live if one.text not in names} | free(parts[1:])
         elif statement.kind == "var":
             live.add(statement)
+        elif statement.kind == "match" and parts[0].kind == "var":  # Its first arm binds that name.
+            inside = {one for one in free(parts[1:2]) if one.text != statement.text}
+            live |= {parts[0], *inside, *free(parts[2:])}
         elif statement.kind == "block":
             live |= free(parts)
         else:

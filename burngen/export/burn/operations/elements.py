@@ -117,6 +117,8 @@ def _commutative(body: Body, node: Node, a: Any, b: Any) -> Expr:
             return left.method("square")
         case "add" | "multiply" if right.kind == "atom" and right.text in _NEUTRAL[node.op]:
             return left
+        case "multiply" if right.text == "0":  # Clippy takes `* 0` for a mistake.
+            return left.method("mul_scalar", right)
         case "add" | "multiply":
             return left.op("+" if node.op == "add" else "*", right)
         case "maximum":
