@@ -166,6 +166,19 @@ def knobs():
 
 
 @bg.module
+class Cooling(bg.Module):
+    rate: float = 0.5
+
+    def forward(self, x, heat):
+        return x * (1 / heat) + self.rate**-2
+
+
+@case
+def cooling():
+    return Case(Cooling(), {"x": floats(2, 3), "heat": 0.7})
+
+
+@bg.module
 class Pupil(bg.Module):
     student: nn.Linear
     teacher: nn.Linear

@@ -48,6 +48,12 @@ REJECTED = [
         "let mut m = model; m.members.pop(); m.forward(Tensor::ones([1, 4], &device))",
         "length of members",
     ),
+    ("cooling", "model.forward(Tensor::ones([1, 3], &device), 0.0)", "division by zero"),
+    (
+        "cooling",
+        "let mut m = model; m.rate = 0.0; m.forward(Tensor::ones([1, 3], &device), 1.0)",
+        "division by zero",
+    ),
     ("rings", "model.forward(Tensor::zeros([2, 5, 1], &device))", "shape of x"),
     ("speaker", "model.forward(Tensor::zeros([1, 33], &device))", "PositionalEncoding"),
 ]

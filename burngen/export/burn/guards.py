@@ -6,9 +6,10 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from burngen.backend.formulas import bare, is_plain
+from burngen.backend.formulas import Formula, bare, formula_of, is_plain
 from burngen.backend.sizes import Dim, Size, at_least
 from burngen.export.burn import passing, source
+from burngen.export.burn.arithmetic import settable
 from burngen.export.burn.body import Body
 from burngen.export.burn.branches import Run, is_option
 from burngen.export.burn.input_sizes import fixed
@@ -134,6 +135,21 @@ def check_test(body: Body, node: Node) -> None:
     """The user's own `assert`."""
     if condition := body.numbers.comparison(**node.args):
         body.bind(UNIT, assertion(condition, complaint(node.places[-1]).removeprefix("assert ")))
+
+
+def check_divisor(body: Body, number: Any) -> None:
+    """Python refuses to divide by zero, where Rust's floats give an infinity."""
+    match formula_of(number):
+        case Formula("/", (_, divisor)):
+            pass
+        case Formula("**", (divisor, exponent)) if bare(exponent) < 0:
+            pass
+        case _:
+            return
+    # An integer field is left out: it is a size, and `head_dim ** -0.5` needs no assertion.
+    may_be_zero = any(x.formula.op == "argument" or isinstance(x, float) for x in settable(divisor))
+    if may_be_zero and (condition := body.numbers.comparison(divisor, "!=", 0)):
+        body.bind(UNIT, assertion(condition, "division by zero"))
 
 
 def check_range(body: Body, x: Value, low: Dim, high: Dim, message: str) -> None:
