@@ -42,6 +42,11 @@ def own_call(cls: type) -> Any:
 
 def method_of(model: Module, method: str) -> Any:
     """The bound method. For `"forward"` that is `__call__`, in a class that has its own."""
+    if not isinstance(method, str):
+        raise ArgumentError(
+            f"method must be one name, got {method!r}. An ONNX file holds one method, so export "
+            "each to a file of its own."
+        )
     found = getattr(model, method, None)
     if method == "forward" and own_call(type(model)):
         return cast(Any, model).__call__

@@ -241,6 +241,7 @@ X = np.ones((2, 3), np.float32)
         ({"x": X, "hidden": X}, {"dynamic": {"x": {0: "a b"}}}, "a label must be a name"),
         ({"x": X, "hidden": X}, {"dynamic": {"x": [0]}}, "dynamic must look like"),
         ({"x": X, "hidden": X}, {"method": "encode"}, "has no method 'encode'"),
+        ({"x": X, "hidden": X}, {"method": ["forward"]}, "method must be one name"),
     ],
 )
 def test_bad_arguments_are_named(inputs, options, words, tmp_path):
