@@ -27,7 +27,7 @@ class _Lost(Exception):
 
 
 class _Unread(Exception):
-    pass
+    """The size needs the `dims` of a tensor that the method has not read."""
 
 
 def axes(value: Value) -> list[Dim]:

@@ -309,12 +309,10 @@ def _another(number: Any, trial: int) -> Any:
 
     One is far away, since what Python rounds out of sight may stay the same for a long way.
     """
+    if number is None:
+        return None
     if type(number) is not int:
-        return (
-            number
-            if number is None
-            else (number or 0.25) * (0.53, 1.37, 1e-3, 1e3, 0.91)[trial % _TRIALS]
-        )
+        return (number or 0.25) * (0.53, 1.37, 1e-3, 1e3, 0.91)[trial % _TRIALS]
     size = abs(number)
     others = 2 * size or 2, size + 1, size // 2 or 3, 16 * size or 16, 2 if size == 1 else 1
     return others[trial % _TRIALS] * (-1 if number < 0 else 1)
