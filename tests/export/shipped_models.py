@@ -168,9 +168,10 @@ def knobs():
 @bg.module
 class Cooling(bg.Module):
     rate: float = 0.5
+    steps: int = 4
 
     def forward(self, x, heat):
-        return x * (1 / heat) + self.rate**-2
+        return x * (1 / heat) + self.rate**-2 + heat**0.5 / self.steps
 
 
 @case

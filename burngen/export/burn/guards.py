@@ -137,19 +137,21 @@ def check_test(body: Body, node: Node) -> None:
         body.bind(UNIT, assertion(condition, complaint(node.places[-1]).removeprefix("assert ")))
 
 
-def check_divisor(body: Body, number: Any) -> None:
-    """Python refuses to divide by zero, where Rust's floats give an infinity."""
+def check_arithmetic(body: Body, number: Any) -> None:
+    """Python has no real result for these, where Rust's floats give an infinity or a nan."""
+
+    def demand(operand: Any, relation: str, message: str) -> None:
+        if settable(operand) and (condition := body.numbers.comparison(operand, relation, 0)):
+            body.bind(UNIT, assertion(condition, message))
+
     match formula_of(number):
         case Formula("/", (_, divisor)):
-            pass
-        case Formula("**", (divisor, exponent)) if bare(exponent) < 0:
-            pass
-        case _:
-            return
-    # An integer field is left out: it is a size, and `head_dim ** -0.5` needs no assertion.
-    may_be_zero = any(x.formula.op == "argument" or isinstance(x, float) for x in settable(divisor))
-    if may_be_zero and (condition := body.numbers.comparison(divisor, "!=", 0)):
-        body.bind(UNIT, assertion(condition, "division by zero"))
+            demand(divisor, "!=", "division by zero")
+        case Formula("**", (base, exponent)):
+            if bare(exponent) < 0:
+                demand(base, "!=", "division by zero")
+            if bare(exponent) % 1:
+                demand(base, ">=", "root of a negative number")
 
 
 def check_range(body: Body, x: Value, low: Dim, high: Dim, message: str) -> None:

@@ -152,7 +152,7 @@ class Writer:
             case "number" if node.args:
                 body.numbers.note_field(node.result, node.args["name"])
             case "number":
-                guards.check_divisor(body, node.result)
+                guards.check_arithmetic(body, node.result)
                 body.numbers.note_number(node.result, wanted)
             case "position" if formula := formula_of(node.result):
                 read = body.values[node.args["cache"]].method("position")
