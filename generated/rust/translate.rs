@@ -413,8 +413,9 @@ fn attend(
     bias: Option<Tensor<4>>,
     options: burn::tensor::ops::AttentionModuleOptions,
 ) -> Tensor<4> {
-    let (key, value, bias) = attention_inputs(&query, [key, value], mask, bias);
-    burn::tensor::module::attention(query, key, value, None, bias, options)
+    let (key, value, mut bias) = attention_inputs(&query, [key, value], mask, bias);
+    let [key, value, rest] = set_aside(&query, [key, value], &mut bias, options.is_causal);
+    burn::tensor::module::attention(query, key, value, None, bias, options) + rest
 }
 
 /// The keys, values and bias for each query head. What `mask` hides gets the lowest bias, so a row
@@ -470,4 +471,42 @@ fn from_start<const D: usize>(indices: Tensor<D, Int>, size: usize) -> Tensor<D,
     let is_negative = indices.clone().lower_scalar(0);
     let wrapped = indices.clone() + size as i64;
     indices.mask_where(is_negative, wrapped)
+}
+
+/// Takes each NaN and infinity out of the keys and values, since a weight of 0 would not keep it
+/// from a query. Also gives what to add to the result, for the queries that do see one.
+fn set_aside(
+    query: &Tensor<4>,
+    [key, value]: [Tensor<4>; 2],
+    bias: &mut Option<Tensor<4>>,
+    is_causal: bool,
+) -> [Tensor<4>; 3] {
+    let (device, queries) = (query.device(), query.dims()[2]);
+    let [batch, heads, keys, width] = value.dims();
+    let mut seen = match bias {
+        Some(bias) => bias.clone().greater_scalar(-1e30).float(),
+        None if is_causal && queries > 1 => Tensor::ones([1, 1, queries, keys], &device),
+        None => {
+            let nothing = Tensor::zeros([1; 4], (&device, query.dtype()));
+            return [key, value, nothing];
+        }
+    };
+    if is_causal {
+        let past = (keys - queries) as i64;
+        seen = seen.tril(past);
+        *bias = bias.take().map(|x| x.tril(past));
+    }
+    let is_odd = |x: &Tensor<4>| x.clone().is_finite().bool_not();
+    let sees_odd = |x: &Tensor<4>| {
+        let count = seen.clone().matmul(is_odd(x).any_dim(3).float());
+        count.greater_scalar(0.0)
+    };
+    let odd_values = value.clone().mask_fill(value.clone().is_finite(), 0.0);
+    let rest = odd_values.detach().sum_dim(2);
+    let rest = rest
+        .expand([batch, heads, queries, width])
+        .mask_fill(sees_odd(&value).bool_not(), 0.0)
+        .mask_fill(sees_odd(&key), f64::NAN);
+    let [key, value] = [key, value].map(|x| x.clone().mask_fill(is_odd(&x), 0.0));
+    [key, value, rest]
 }

@@ -16,7 +16,7 @@ from burngen.backend.sizes import evaluate
 from burngen.export.capture import capture
 from burngen.export.graph import values_in, walk
 from tests.conftest import FIXTURES
-from tests.export import number_models, reviewed_rust
+from tests.export import hidden_keys, number_models, reviewed_rust
 from tests.export.burn_models import CASES, Case, floats, load_as_readme_says, readme_case
 from tests.export.burn_support import MANIFEST, Batch, cargo, unformatted
 from tests.export.cases import CASES as LINES
@@ -38,6 +38,7 @@ MODELS |= {
 }
 # tests/export/test_burn.py has the refusals.
 LINES = [line for line in LINES if "quiet_softmax=True" not in line and "lengths=" not in line]
+HIDING = [*hidden_keys.PROGRAMS.values(), *hidden_keys.UNGUARDED]
 SEEDS = range(40)
 CHECKPOINTS = [
     "multi_layer.safetensors",
@@ -110,6 +111,7 @@ def models(tmp_path_factory):
 def programs(tmp_path_factory):
     batch = Batch(tmp_path_factory.mktemp("programs"))
     found = {f"line{at}": single(line) for at, line in enumerate(LINES)}
+    found |= {f"hiding{at}": program for at, program in enumerate(HIDING)}
     found |= {
         f"random{seed}": program
         for seed, program in zip(SEEDS, random_programs(batch.folder), strict=False)
@@ -165,6 +167,12 @@ def test_a_scaffold_loads_a_pytorch_checkpoint_in_burn(fixtures, models, at):
 @pytest.mark.parametrize("at", range(len(LINES)), ids=LINES)
 def test_a_line_matches_python(programs, at):
     programs.assert_passes(f"line{at}", tests=1)
+
+
+@pytest.mark.parametrize("at", range(len(HIDING)), ids=[one.lines[-1] for one in HIDING])
+def test_a_hidden_key_has_no_effect(programs, at):
+    programs.assert_passes(f"hiding{at}", tests=1)
+    assert unformatted(programs / f"hiding{at}") == ""
 
 
 def test_rustfmt_has_nothing_to_change_in_the_lines(programs):

@@ -61,7 +61,9 @@ def crate(model: Module, folder: str, request: Request | None, config: Any = Non
         built = following(structure, variants.suit)
         variants.finish()
         methods, results = translation.methods, translation.results
-        details |= library(structure, built, methods, results, variants.private)
+        details |= library(
+            structure, built, methods, results, variants.private, may_leak=translation.may_leak
+        )
         details["methods"] = [_described(graph, translation) for graph in variants.graphs]
     weights = dict(structure.stored())
     details |= {

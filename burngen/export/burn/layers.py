@@ -353,6 +353,8 @@ def _masks(body: Body, node: Call, x: Any, keys: Any, side: str = "") -> dict[st
         pairs = pairs.typed("Tensor<3, Bool>", "mask")
     elif args[attn] is not None:
         pairs = body.aligned(args[attn], 3)
+    # Burn's layers would let a nan at a hidden key through.
+    require(not body.may_leak or (padding is None and pairs is None))
     return {pad: None if padding is None else body.tensor(padding), attn: pairs}
 
 
@@ -391,7 +393,7 @@ def _cross_attention(m: Any) -> Settings:
 def _call_cross_attention(
     body: Body, node: Call, layer: Expr, query: Value, context: Value, mask: Any, projected: Any
 ) -> Expr:
-    require(projected is None)
+    require(projected is None and not (mask and body.may_leak))
     mask = some(mask and body.tensor(mask))
     return layer.method("forward", body.tensor(query), body.tensor(context), mask)
 

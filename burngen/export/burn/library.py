@@ -45,6 +45,7 @@ HELPERS = (
     "masked_log_softmax",
     "masked_softmax",
     "safe_sqrt",
+    "set_aside",
     "stable_argsort",
 )
 """Functions with a template of their own, which a crate has if it calls them."""
@@ -63,6 +64,8 @@ def library(
     methods: Mapping[Struct, Sequence[Method]],
     results: Results,
     private: Container[tuple[type | None, str]],
+    *,
+    may_leak: bool = False,
 ) -> dict[str, Any]:
     """The variables of the template. The fields in `private` are given by class and name."""
     made = built.constructors
@@ -88,7 +91,8 @@ def library(
     ]
     everything = block([*code, *(new.body for new in made.values())])
     called = {one.text for one in everything.walk() if one.kind == "call"}
-    called |= {"attention_inputs"} if called & {"attend", "attend_dropping"} else set()
+    if called & {"attend", "attend_dropping"}:
+        called |= {"attention_inputs", "set_aside"} if may_leak else {"attention_inputs"}
     has_cache = any(CACHE in one.type for method in every for one in method.params)
     variables = {
         "configs": [_config(*one, printer) for one in structure.configs.definitions.items()],

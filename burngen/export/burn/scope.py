@@ -55,9 +55,11 @@ class Scope:
         members: Members,
         unbounded: set[Value],
         outer: tuple[CodePlace, ...],
+        *,
+        may_leak: bool,
     ) -> None:
         self.parts, self.owner, self.members, self.outer = parts, owner, members, outer
-        self.unbounded = unbounded
+        self.unbounded, self.may_leak = unbounded, may_leak
         self.params: list[Expr] = []
         self.extras: dict[Value | Part | Size | None, Expr] = {}
         self.values: dict[Any, Expr] = {}

@@ -35,6 +35,7 @@ from burngen.export.graph import (
     values_in,
     walk,
 )
+from burngen.export.leaks import exposed
 
 
 class Contradiction(Exception):
@@ -82,6 +83,8 @@ class Translation:
         for graph in graphs:
             for path, value, _ in tree.walk(graph.root.module):
                 self._paths.setdefault(id(value), []).append(path)
+        self.may_leak = any(map(exposed, graphs))
+        """Whether attention is guarded. It is so everywhere or nowhere, so a class has one form."""
         self._signatures = signatures(one for graph in graphs for one in self._calls(graph))
         for call, signature in self._signatures.items():
             mentions = map(source.mentions, codes_of(call))
@@ -163,7 +166,8 @@ class Translation:
         self, node: Call, owner: Part, outer: tuple[CodePlace, ...]
     ) -> tuple[Method, list[Any]]:
         """The method for a call, and the extras to pass after its arguments."""
-        body = Body(self.structure.parts, owner, self.members, self._unbounded, outer)
+        parts = self.structure.parts
+        body = Body(parts, owner, self.members, self._unbounded, outer, may_leak=self.may_leak)
         writer = Writer(body, node, self._signatures[node], self._enter)
         given = writer.take(writer.signature.params(self.plan.dropped))
         result = passing.without_caches(node.result)

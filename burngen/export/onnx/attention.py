@@ -38,21 +38,45 @@ def attend_heads(
     """Both forms add the mask to the scores, which replaces them only if it is low enough."""
     if quiet or length is not None or (mask is not None and min_float > _MASKED):
         return None
-    parts, (_, heads, queries, width), keys = (query, key, value), query.shape, key.shape[2]
+    (_, heads, queries, width), keys = query.shape, key.shape[2]
     if isinstance(heads, Size) or isinstance(key.shape[1], Size) or isinstance(width, Size):
         return None
     scale = 1 / math.sqrt(width) if scale is None else scale
-    fits = o.builder.opset >= 23 and scale > 0  # The operator takes its square root.
     plain = mask is None and bias is None
-    if o.dtype != FLOAT32 and not (fits and plain):
+    if o.dtype != FLOAT32 and not (_has_operator(o, scale) and plain):
         return None
-    if fits and plain and (not causal or queries == keys):
+    is_exposed = not o.builder.exposed.isdisjoint((key, value, bias))
+    hiding = (x for x in (mask, bias if bias in o.builder.exposed else None) if x is not None)
+    if is_exposed and any(size != 1 for x in hiding for size in x.shape[-3:-1]):
+        return None  # Each query has keys of its own to be kept from, which the body does.
+    if not plain:
+        hidden = _added(o, bias, mask, causal, queries, keys) or ""
+        by_key = o("Expand", hidden, o.builder.shape([1, 1, 1, keys]))
+        unseen = o("LessOrEqual", o("ReduceMax", by_key, o.constant([1, 2]), keepdims=0), _MASKED)
+        key, value = _without_junk(o, key, unseen), _without_junk(o, value, unseen)
+    if not (is_exposed and causal and queries != 1):
+        return _attended(o, (query, key, value), bias, mask, causal, scale)
+    parts = query, _finite(o, key), _finite(o, value)
+    return o("Add", _attended(o, parts, bias, mask, causal, scale), _junk_so_far(o, key, value))
+
+
+def _has_operator(o: Operation, scale: float) -> bool:
+    return o.builder.opset >= 23 and scale > 0  # The operator takes its square root.
+
+
+def _attended(
+    o: Operation,
+    parts: Sequence[Value],
+    bias: Value | None,
+    mask: Value | None,
+    causal: bool,
+    scale: float,
+) -> str:
+    query, fits = parts[0], _has_operator(o, scale)
+    queries, keys = query.shape[2], parts[1].shape[2]
+    if fits and mask is None and bias is None and (not causal or queries == keys):
         return _operator(o, parts, is_causal=int(causal), scale=float(scale))
     added = _added(o, bias, mask, causal, queries, keys)
-    if added and not plain:
-        by_key = o("Expand", added, o.builder.shape([1, 1, 1, keys]))
-        unseen = o("LessOrEqual", o("ReduceMax", by_key, o.constant([1, 2]), keepdims=0), _MASKED)
-        parts = query, _without_junk(o, key, unseen), _without_junk(o, value, unseen)
     # The least shape that has all of the mask's elements, and a row for each query.
     leading = [(1, 1, 1, 1, *x.shape)[-4:-2] for x in (bias, mask) if x is not None]
     spans = [
@@ -79,6 +103,26 @@ def _without_junk(o: Operation, x: Value, unseen: str) -> Value:
     return clean
 
 
+def _finite(o: Operation, x: Value) -> Value:
+    """`x` with 0 for each inf and nan."""
+    clean = Value(x.dtype, x.shape)
+    o.builder.names[clean] = o("Where", o("IsNaN", o("Mul", x, 0)), 0, x)
+    return clean
+
+
+def _junk_so_far(o: Operation, key: Value, value: Value) -> str:
+    """For each causal query, what `_finite` took out up to its position. It is 0 if nothing."""
+    (_, heads, queries, _), (_, shared, keys, _) = o.result.shape, key.shape
+    assert isinstance(heads, int) and isinstance(shared, int)
+    from_keys = o("ReduceSum", o("Mul", key, 0), o.constant([3]))
+    junk = o("Add", o("Sub", value, _finite(o, value)), from_keys)
+    junk = o("CumSum", junk, o.constant(2))
+    if queries != keys:
+        junk = o("Slice", junk, *map(o.builder.size, (keys - queries, keys, 2)))
+    owners = o.constant(np.arange(shared).repeat(heads // shared))
+    return junk if heads == shared else o("Gather", junk, owners, axis=1)
+
+
 def _added(
     o: Operation, bias: Value | None, mask: Value | None, causal: bool, queries: Dim, keys: Dim
 ) -> str | None:
@@ -91,7 +135,7 @@ def _added(
     later = o("Expand", -math.inf, o.builder.shape([queries, keys]))
     # The last query lines up with the last key.
     later = o("Trilu", later, o.builder.operand(keys - queries + 1, INT64))
-    return o("Add", added, later) if added else later
+    return o("Where", o("IsInf", later), later, added) if added else later
 
 
 def _products(

@@ -13,6 +13,7 @@ from onnx import NodeProto, helper
 from burngen.backend.sizes import Dim, Factor, Size, at_least
 from burngen.containers import join
 from burngen.export.graph import Constant, Graph, Node, Value, Weight, is_label
+from burngen.export.leaks import exposed
 from burngen.tensor.dtypes import DType
 
 Array = np.ndarray[Any, Any]
@@ -36,6 +37,7 @@ class Builder:
 
     def __init__(self, graph: Graph, opset: int) -> None:
         self.opset = opset
+        self.exposed = exposed(graph)
         self.nodes: list[NodeProto] = []
         self.tensors: dict[str, Stored] = {}
         self.names: dict[Value, str] = {value: name for name, value in graph.inputs.items()}

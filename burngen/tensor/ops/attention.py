@@ -107,9 +107,10 @@ def _attend_heads_composed(
         exps = (scores - scores.max(-1, keepdims=True)).exp()
     weights = exps / (exps.sum(-1, keepdims=True) + 1) if quiet else scores.softmax()
     weights = grouped(dropped(weights, kept, dropout), key)
-    if context.recording is None or (mask is None and bias is None):
+    is_causal = causal and not equal(queries, 1)
+    if context.recording is None or (mask is None and bias is None and not is_causal):
         mixed = weights @ value
-    elif bias is None and _is_by_key(mask) and (not causal or equal(queries, 1)):
+    elif bias is None and _is_by_key(mask) and not is_causal:
         mixed = weights @ where((weights == 0).all(2).unsqueeze(-1), 0, value)
     else:
         mixed = _product_of_seen(weights, value)

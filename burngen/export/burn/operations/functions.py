@@ -80,7 +80,9 @@ def _attend_heads(
     dropout = body.attention_dropout()
     is_dropping = dropout is not None and dropout.value.prob > 0
     has_options = any(one.type.startswith("Option<Tensor") for one in body.params)
-    if not (mask or bias or is_dropping or has_options) and query.shape[1] == key.shape[1]:
+    needs_guard = body.may_leak and (causal or may_vary)
+    needs_helper = mask or bias or is_dropping or has_options or needs_guard
+    if not needs_helper and query.shape[1] == key.shape[1]:
         return call(f"{MODULE}::attention", *tensors, NONE, NONE, options)
     given = tensors, _pairwise(body, mask, "mask"), _pairwise(body, bias, "bias"), options
     if dropout and is_dropping:
