@@ -169,8 +169,10 @@ def knobs():
 class Cooling(bg.Module):
     rate: float = 0.5
     steps: int = 4
+    slack: int = 3
 
     def forward(self, x, heat):
+        x = x * math.sqrt(8 - self.slack)
         return x * (1 / heat) + self.rate**-2 + heat**0.5 / self.steps
 
 

@@ -59,6 +59,11 @@ REJECTED = [
         "let mut m = model; m.steps = 0; m.forward(Tensor::ones([1, 3], &device), 1.0)",
         "division by zero",
     ),
+    (
+        "cooling",
+        "let mut m = model; m.slack = 9; m.forward(Tensor::ones([1, 3], &device), 1.0)",
+        "root of a negative",
+    ),
     ("cooling", "model.forward(Tensor::ones([1, 3], &device), -1.0)", "root of a negative"),
     ("rings", "model.forward(Tensor::zeros([2, 5, 1], &device))", "shape of x"),
     ("speaker", "model.forward(Tensor::zeros([1, 33], &device))", "PositionalEncoding"),

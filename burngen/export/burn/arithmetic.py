@@ -8,7 +8,7 @@ from typing import Any
 from burngen.backend.formulas import Formula, bare, formula_of, is_plain
 from burngen.backend.sizes import at_least
 from burngen.export.burn.sizes import divided_up, extreme
-from burngen.export.burn.syntax import Expr, atom, call, prefix
+from burngen.export.burn.syntax import Expr, atom, call, prefix, string
 
 NUMBERS = ("usize", "i64", "f64")
 SOURCES = ("axis", "field", "argument", "position")
@@ -103,6 +103,10 @@ def operation(
     if op == "+" and any(map(_is_minus, operands)):
         amount, first = sorted(operands, key=_is_minus, reverse=True)
         op, operands = "-", (first, -amount)
+    if op == "sqrt" and type_of(operands[0]) == "i64":
+        natural = call("u64::try_from", spell(operands[0], "i64"))
+        checked = natural.method("expect", string("root of a negative number")).typed("u64")
+        return cast(checked, kind).method("sqrt").typed(kind)
     a, *rest = (spell(one, kind) for one in operands)
     if op == "neg" and (a.kind, a.text) == ("prefix", "-"):
         return a.parts[0]
