@@ -10,7 +10,7 @@ from tests.export.programs import SIZES
 from tests.support import assert_close
 
 
-def session_of(path, *, exact=True, optimized=None):
+def session_of(path, *, exact=True, optimized=None, settings=None):
     """Unless `exact` is False, a product with quantized weights keeps its input in floats."""
     onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
@@ -19,6 +19,8 @@ def session_of(path, *, exact=True, optimized=None):
     options.optimized_model_filepath = str(optimized or "")
     if exact:
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    for key, value in (settings or {}).items():
+        options.add_session_config_entry(key, value)
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 import burngen as bg
 from burngen import Tensor, export, nn
@@ -93,17 +92,14 @@ def test_a_set_that_no_file_can_have_is_refused(opset, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-# Without VNNI, onnxruntime's x86 kernel saturates on signed weights, so the reference runs those.
-@pytest.mark.parametrize(
-    ("weights", "engine"), [("QInt8", ReferenceEvaluator), ("QUInt8", session_of)]
-)
-def test_onnxruntime_s_own_quantizer_takes_a_transformer(tmp_path, weights, engine):
+def test_onnxruntime_s_own_quantizer_takes_a_transformer(tmp_path):
     quantization = pytest.importorskip("onnxruntime.quantization")
     bg.seed(0)
     model, x = nn.TransformerEncoder(16, 32, 2, 1).valid(), Tensor.random((3, 5, 16), "normal")
     path = export.to_onnx(model, tmp_path / "net.onnx", x[:2])
-    small = tmp_path / "small.onnx"
-    quantization.quantize_dynamic(path, small, weight_type=quantization.QuantType[weights])
+    quantization.quantize_dynamic(path, small := tmp_path / "small.onnx")
     assert operators(small).count("MatMulInteger") == 6
-    (found,) = engine(str(small)).run(None, {"x": x.numpy()})
+    # Without VNNI, the default x86 kernel saturates on the quantizer's signed weights.
+    session = session_of(small, settings={"session.x64quantprecision": "1"})
+    (found,) = session.run(None, {"x": x.numpy()})
     np.testing.assert_allclose(found, model(x), atol=0.05)
