@@ -104,6 +104,7 @@ def operation(
         amount, first = sorted(operands, key=_is_minus, reverse=True)
         op, operands = "-", (first, -amount)
     if op == "sqrt" and type_of(operands[0]) == "i64":
+        # `guards.check_arithmetic` cannot assert this, since `float(n)` is noted as a root too.
         natural = call("u64::try_from", spell(operands[0], "i64"))
         checked = natural.method("expect", string("root of a negative number")).typed("u64")
         return cast(checked, kind).method("sqrt").typed(kind)
