@@ -47,6 +47,7 @@ from burngen.tensor.ops.norm import group_norm as group_norm
 from burngen.tensor.ops.norm import layer_norm as layer_norm
 from burngen.tensor.ops.norm import local_response_norm as local_response_norm
 from burngen.tensor.ops.norm import rms_norm as rms_norm
+from burngen.tensor.ops.padding import pad as pad
 from burngen.tensor.ops.patches import fold4d as fold4d
 from burngen.tensor.ops.patches import pixel_shuffle as pixel_shuffle
 from burngen.tensor.ops.patches import pixel_unshuffle as pixel_unshuffle
