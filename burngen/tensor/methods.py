@@ -147,12 +147,15 @@ class Methods:
     transpose = shapes.transpose
     swapaxes = shapes.swapaxes
     broadcast_to = shapes.broadcast_to
+    expand = shapes.expand
     repeat = shapes.repeat
     flip = shapes.flip
     tril = shapes.tril
     triu = shapes.triu
     pad = shapes.pad
     split = shapes.split
+    split_sizes = windows.split_sizes
+    chunk = windows.chunk
     gather = indexing.gather
     take_along_axis = indexing.take_along_axis
     narrow = windows.narrow

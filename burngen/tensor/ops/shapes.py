@@ -183,6 +183,17 @@ def broadcast_to(x: Tensor, shape: ShapeLike) -> Tensor:
     return _broadcast_to(x, shape=target)
 
 
+@public
+def expand(x: Tensor, *sizes: ShapeLike) -> Tensor:
+    """`broadcast_to` as in Burn and PyTorch: one tuple or several sizes, where -1 keeps an axis."""
+    given = integers("expand", sizes[0] if len(sizes) == 1 else sizes)
+    own = (-1,) * (len(given) - x.ndim) + x.shape
+    target = tuple(old if equal(new, -1) else new for old, new in zip(own, given, strict=False))
+    if any(size < 0 for size in target) or not broadcasts_to(x.shape, target):
+        raise ShapeError(f"expand: cannot stretch shape {x.shape} to {given}.")
+    return _broadcast_to(x, shape=target)
+
+
 @op()
 def _broadcast_to(x: Array, *, shape: Shape) -> Array:
     return backend_of(x).xp.broadcast_to(x, shape)

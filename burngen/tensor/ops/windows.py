@@ -1,18 +1,22 @@
-"""Reading and replacing a block of fixed size, whose start may be a traced tensor."""
+"""Reading and replacing blocks of fixed size. One block's start may be a traced tensor."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from burngen.backend import Array, backend_of, is_tracer
 from burngen.backend.context import context
-from burngen.backend.lengths import from_front
+from burngen.backend.lengths import equal, from_front, is_dynamic, most, replaced
 from burngen.backend.protocol import Shape
 from burngen.backend.registry import is_jax_array, is_symbolic
 from burngen.backend.tracing import require_range
-from burngen.errors import DTypeError, IndexingError, ShapeError
+from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from burngen.tensor.accumulation import Part
-from burngen.tensor.checks import broadcasts_to, integer, one_axis
+from burngen.tensor.checks import broadcasts_to, fixed, integer, integers, one_axis
 from burngen.tensor.convert import host_copy, read_host
 from burngen.tensor.dtypes import BOOL, is_float
 from burngen.tensor.nodes import as_size, is_open
@@ -78,6 +82,54 @@ def _narrow_vjp(grad: Array, out: Array, x: Array, *, starts: list[Array], shape
 
 
 _narrow.node(index_nodes.narrowed)
+
+
+@public
+def split_sizes(x: Tensor, sizes: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `axis`, as `torch.split` does: into pieces of these sizes, or all of one size.
+
+    With one size, the last piece may be shorter.
+    """
+    axis = one_axis("split_sizes", axis, x.shape)
+    total, lengths = x.shape[axis], integers("split_sizes", sizes)
+    if not np.iterable(sizes) and (size := lengths[0]) > 0:
+        count = total // size if equal(total % size, 0) else -(-total // size)
+        fixed("split_sizes", "the number of pieces", "the number of results would vary", count)
+        lengths = _even(total, size, max(count, 1))
+    if any(size < 0 for size in lengths) or sum(lengths) != total:
+        raise ShapeError(f"split_sizes: cannot cut axis {axis} of {x.shape} into sizes of {sizes}.")
+    return _pieces(x, axis, lengths)
+
+
+@public
+def chunk(x: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `axis`, as Burn and PyTorch do: into pieces of `ceil(size / chunks)` elements.
+
+    The last may be shorter, and there may be fewer than `chunks`. Along a dynamic axis of an
+    export, a size that gives fewer is an error.
+    """
+    axis = one_axis("chunk", axis, x.shape)
+    fixed("chunk", "chunks", "the number of results would vary", chunks)
+    if (chunks := integer("chunk", "chunks", chunks)) < 1:
+        raise ArgumentError(f"chunk: chunks must be at least 1, got {chunks}.")
+    total = x.shape[axis]
+    size = -(-total // chunks)
+    if (chunks - 1) * size >= most(total, 1):
+        if is_dynamic(total):
+            raise ShapeError(f"chunk: axis {axis} of {x.shape} gives fewer than {chunks} chunks.")
+        chunks = -(-total // size)
+    return _pieces(x, axis, _even(total, size, chunks))
+
+
+def _even(total: int, size: int, count: int) -> Shape:
+    return (*[size] * (count - 1), total - size * (count - 1))
+
+
+def _pieces(x: Tensor, axis: int, lengths: Shape) -> tuple[Tensor, ...]:
+    return tuple(
+        _narrow(x, starts=[*replaced([0] * x.ndim, axis, at)], shape=replaced(x.shape, axis, size))
+        for at, size in zip(itertools.accumulate(lengths, initial=0), lengths, strict=False)
+    )
 
 
 @public
