@@ -1,5 +1,7 @@
 """Normalisation layers. Those with an epsilon divide by `sqrt(biased variance + epsilon)`."""
 
+from collections.abc import Sequence
+
 from burngen.backend import DeviceLike
 from burngen.base import Module
 from burngen.core import Param, RunningState, TorchName
@@ -22,7 +24,7 @@ class LayerNorm(_Affine, typed.LayerNorm):
     """Standardise the last axis of `[..., d_model]`, then multiply by `gamma` and add `beta`.
 
     `gamma` starts at 1 and `beta` at 0. PyTorch calls them `weight` and `bias`. With `bias=False`
-    there is no `beta`.
+    there is no `beta`. A tuple as `d_model` is the shape of several last axes, taken together.
     """
 
     gamma: Param
@@ -31,14 +33,15 @@ class LayerNorm(_Affine, typed.LayerNorm):
 
     def __init__(
         self,
-        d_model: int,
+        d_model: int | Sequence[int],
         epsilon: float = 1e-5,
         *,
         bias: bool = True,
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
-        shape = (settings.count("LayerNorm", "d_model", d_model),)
+        sizes = d_model if isinstance(d_model, Sequence) and d_model else [d_model]
+        shape = tuple(settings.count("LayerNorm", "d_model", size) for size in sizes)
         self.gamma = init.maker("LayerNorm", init.Ones(), dtype, device)(shape)
         zeros = init.maker("LayerNorm", init.Zeros(), dtype, device)
         self.beta = zeros(shape) if settings.flag("LayerNorm", "bias", bias) else None

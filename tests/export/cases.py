@@ -83,6 +83,7 @@ FIELDS = {
     "smooth": "nn.Sequential(nn.Elu(0.5), nn.Gelu(), nn.Silu(), nn.Softplus(2.0), nn.Sigmoid())",
     "hard": "nn.Sequential(nn.LeakyRelu(0.2), nn.HardSwish(), nn.Relu(), nn.HardSigmoid())",
     "log_softmax": "nn.LogSoftmax()",
+    "plane_norm": "nn.LayerNorm((2, 3))",
 }
 
 ELEMENTS = """
@@ -373,6 +374,8 @@ self.batch_norm(image)
 self.group_norm(image)
 self.layer_norm(x) + self.rms_norm(y)
 self.unshifted(x)
+self.plane_norm(heads.swapaxes(1, 2))
+F.layer_norm(heads.swapaxes(1, 2), self.matrix[:2, :3])
 self.instance_norm(image)
 self.response(image) + self.response_even(image)
 self.padded_embedding(i + 3)

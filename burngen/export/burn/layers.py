@@ -281,6 +281,7 @@ def _rms_norm(m: Any) -> Settings:
 
 
 def _layer_norm(m: Any) -> Settings:
+    require(m.gamma.ndim == 1)
     bias = Setting(m.beta is not None, True)
     return {"d_model": m.gamma.shape[0], **_copied(m, epsilon=1e-5), "bias": bias}
 

@@ -100,7 +100,9 @@ def _or_filled(o: Operation, vector: Value | None, fill: float, size: Dim) -> Va
 
 
 @_fuses
-def _layer_norm(o: Operation, x: Value, gamma: Any, beta: Any, epsilon: float) -> str:
+def _layer_norm(o: Operation, x: Value, gamma: Any, beta: Any, epsilon: float) -> str | None:
+    if gamma is not None and gamma.ndim > 1:  # Its body merges the axes, and then comes here.
+        return None
     affine = _or_filled(o, gamma, 1, x.shape[-1]), _or_filled(o, beta, 0, x.shape[-1])
     return o("LayerNormalization", x, *affine, axis=-1, epsilon=float(epsilon))
 

@@ -15,7 +15,7 @@ from burngen.tensor import Tensor, wrap
 from burngen.tensor.checks import fixed
 from burngen.tensor.dtypes import FLOAT32, is_half
 from burngen.tensor.grad_mode import statistic_dtype
-from burngen.tensor.operands import namespace, widened
+from burngen.tensor.operands import as_tensor, namespace, widened
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.public import public
@@ -28,7 +28,19 @@ Axes = tuple[int, ...]
 def layer_norm(
     x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, epsilon: float = 1e-5
 ) -> Tensor:
-    """Standardise the last axis of `x`, then multiply by `gamma` and add `beta`."""
+    """Standardise the last axis of `x`, then multiply by `gamma` and add `beta`.
+
+    With a `gamma` of several axes, as many last axes are standardised together.
+    """
+    if isinstance(gamma, Tensor) and (rank := gamma.ndim) > 1:
+        x = inputs.floats("layer_norm", x, gamma)
+        if x.shape[-rank:] != gamma.shape:
+            raise inputs.misshapen("layer_norm", "an input", ["...", *gamma.shape], x)
+        if beta is not None:
+            if (beta := as_tensor(beta, gamma)).shape != gamma.shape:
+                raise inputs.misshapen("layer_norm", "beta", gamma.shape, beta)
+            beta = beta.flatten()
+        return layer_norm(x.flatten(-rank), gamma.flatten(), beta, epsilon).reshape(x.shape)
     return _over_last_axis("layer_norm", x, gamma, beta, epsilon, centre=True)
 
 
