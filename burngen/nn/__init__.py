@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
     from burngen.nn.recurrent import Gru as Gru
     from burngen.nn.recurrent import Lstm as Lstm
     from burngen.nn.recurrent import LstmState as LstmState
+    from burngen.nn.recurrent import RecurrentStack as RecurrentStack
     from burngen.nn.recurrent import Rnn as Rnn
     from burngen.nn.sequential import Flatten as Flatten
     from burngen.nn.sequential import Identity as Identity

@@ -4,7 +4,7 @@ Each takes `lengths`, the number of real steps in each row of a padded batch. A 
 it would alone: its outputs past the end are 0, and its last state is that of its last real step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from burngen.backend import DeviceLike
@@ -15,6 +15,7 @@ from burngen.derive import module, typed
 from burngen.errors import ArgumentError, ShapeError
 from burngen.nn import init
 from burngen.nn.activation import Relu, Tanh
+from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect, expect_backend
 from burngen.nn.linear import Linear
 from burngen.nn.lora import LoraLinear
@@ -434,6 +435,98 @@ class BiRnn(_Bidirectional, typed.BiRnn):
         (onward, end), (backward, start) = _both_ways(self, x, starts, steps)
         out = concat([onward, steps.reversed(backward)], 2)
         return out if self.batch_first else out.swapaxes(0, 1), stack([end, start])
+
+
+@module
+class RecurrentStack(typed.RecurrentStack):
+    """Recurrent layers in turn, with the inputs and results of PyTorch's RNN, LSTM and GRU.
+
+    `layers` are of one class among Rnn, Lstm, Gru, BiRnn, BiLstm and BiGru, with one `d_hidden`.
+    `dropout` acts between them. With `batch_first=False`, the length comes before the batch in the
+    input and the output. In PyTorch's layout the names are `weight_ih_l1_reverse` and so on.
+    """
+
+    layers: list[Any]
+    dropout: Dropout
+    batch_first: bool
+
+    def __init__(
+        self, layers: Sequence[Module], *, batch_first: bool = True, dropout: float = 0.0
+    ) -> None:
+        place, kinds = "RecurrentStack", (Rnn, Lstm, Gru, BiRnn, BiLstm, BiGru)
+        self.layers = list(layers) if isinstance(layers, Iterable) else []
+        if len(set(map(type, self.layers))) != 1 or not isinstance(self.layers[0], kinds):
+            got = [type(one).__name__ for one in self.layers] or type(layers).__name__
+            raise ArgumentError(
+                f"{place}: layers must be a list of one or more Rnn, Lstm, Gru, BiRnn, BiLstm or "
+                f"BiGru, all of one class, got {got}."
+            )
+        if len(set(sizes := [layer.d_hidden for layer in self.layers])) > 1:
+            raise ArgumentError(f"{place}: the layers must have one d_hidden, got {sizes}.")
+        if not all(getattr(layer, "batch_first", True) for layer in self.layers):
+            raise ArgumentError(f"{place}: pass batch_first=False to the stack, not to its layers.")
+        self.dropout = Dropout(settings.number(place, "dropout", dropout, least=0, most=1))
+        self.batch_first = settings.flag(place, "batch_first", batch_first)
+
+    def forward(
+        self,
+        x: Tensor,
+        state: Tensor | Sequence[Tensor] | None = None,
+        *,
+        lengths: Lengths | None = None,
+    ) -> tuple[Tensor, Any]:
+        """The last layer's outputs, and the state to go on from.
+
+        A state is `[layers * directions, batch, d_hidden]`, and for Lstms the pair
+        `(hidden, cell)` of such. An input `[length, d_input]` has no batch axis, nor has its state.
+        `lengths` `[batch]` counts each row's real steps.
+        """
+        place, first = "RecurrentStack", self.layers[0]
+        is_lstm, ways = isinstance(first, Lstm | BiLstm), 1 + isinstance(first, _Bidirectional)
+        axes = ["batch", "length"] if self.batch_first else ["length", "batch"]
+        is_single = getattr(x, "ndim", 3) == 2
+        expect(place, "an input", x, *(["length"] if is_single else axes), "d_input")
+        x = x.unsqueeze(0) if is_single else x if self.batch_first else x.swapaxes(0, 1)
+        if is_lstm and not (state is None or (isinstance(state, tuple | list) and len(state) == 2)):
+            raise ArgumentError(
+                f"{place}: state must be the pair (hidden, cell), got {type(state).__name__}."
+            )
+        starts: Any = () if state is None else state if is_lstm else [state]
+        batch = () if is_single else x.shape[:1]
+        for each in starts:
+            expect(place, "a state", each, ways * len(self.layers), *batch, first.d_hidden)
+        starts, ends = [each.unsqueeze(1) if is_single else each for each in starts], []
+        for at, layer in enumerate(self.layers):
+            own = [each[at] if ways == 1 else each[2 * at : 2 * at + 2] for each in starts]
+            x, end = _run(layer, self.dropout(x) if at else x, own, lengths)
+            ends.append(end)
+        last = [(stack if ways == 1 else concat)(each) for each in zip(*ends, strict=True)]
+        last = [each.squeeze(1) if is_single else each for each in last]
+        x = x.squeeze(0) if is_single else x if self.batch_first else x.swapaxes(0, 1)
+        return x, tuple(last) if is_lstm else last[0]
+
+    def __pytorch__(self) -> list[TorchName]:
+        return [
+            TorchName(
+                rule.name.replace("_l0", f"_l{at}"),
+                *(f"layers.{at}.{path}" for path in rule.paths),
+                transpose=rule.transpose,
+            )
+            for at, layer in enumerate(self.layers)
+            for rule in layer.__pytorch__()
+        ]
+
+
+def _run(
+    layer: Any, x: Tensor, state: list[Tensor], lengths: Lengths | None
+) -> tuple[Tensor, list[Tensor]]:
+    """Call any recurrent layer, with states as lists: empty, `[hidden]` or `[hidden, cell]`."""
+    start = LstmState(state[1], state[0]) if len(state) == 2 else state[0] if state else None
+    result = layer(x, start, **({} if lengths is None else {"lengths": lengths}))
+    if isinstance(layer, Gru):
+        return result, [Steps("RecurrentStack", x, lengths).last(result)]
+    out, end = result
+    return out, [end.hidden, end.cell] if isinstance(end, LstmState) else [end]
 
 
 def _is_relu(activation: Module) -> bool:

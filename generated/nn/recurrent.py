@@ -366,3 +366,44 @@ class BiRnn:
             "d_hidden": self.d_hidden,
             "batch_first": self.batch_first,
         })
+
+
+class RecurrentStack:
+    class Record(_bg.TypedRecord):
+        layers: _bg.Nested
+        dropout: _bg.Child
+        batch_first: _bg.Constant
+
+    @_bg.visiting
+    def visit(self, visitor: _bg.ModuleVisitor) -> None:
+        _bg.visit_field(self, "layers", visitor)
+        self.dropout.visit(visitor)
+
+    @_bg.mapping
+    def map(self, mapper: _bg.Mapper) -> _bg.Self:
+        return _bg.like(self, {
+            "layers": _bg.map_field(self, "layers", mapper),
+            "dropout": self.dropout.map(mapper),
+            "batch_first": self.batch_first,
+        })
+
+    def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
+        _bg.collect_field(self, "layers", found)
+        self.dropout.collect_devices(found)
+        return found
+
+    @_bg.recording
+    def into_record(self) -> Record:
+        return self.Record(
+            layers=_bg.record_field(self, "layers"),
+            dropout=self.dropout.into_record(),
+            batch_first=None,
+        )
+
+    @_bg.loading
+    def load_record(self, record: Record) -> _bg.Self:
+        return _bg.like(self, {
+            "layers": _bg.load_field(self, "layers", record.layers),
+            "dropout": self.dropout.load_record(record.dropout),
+            "batch_first": self.batch_first,
+        })

@@ -84,6 +84,8 @@ FIELDS = {
     "hard": "nn.Sequential(nn.LeakyRelu(0.2), nn.HardSwish(), nn.Relu(), nn.HardSigmoid())",
     "log_softmax": "nn.LogSoftmax()",
     "plane_norm": "nn.LayerNorm((2, 3))",
+    "grus": "nn.RecurrentStack([nn.BiGru(6, 3), nn.BiGru(6, 3)], dropout=0.2)",
+    "lstms": "nn.RecurrentStack([nn.Lstm(6, 3), nn.Lstm(3, 3)], batch_first=False)",
 }
 
 ELEMENTS = """
@@ -417,6 +419,8 @@ self.rnn(x)
 self.rnn_relu(x, y[:, 0])
 self.birnn(x.swapaxes(0, 1), bg.stack([y[:, 0, :3], y[:, 0, 3:]]))
 self.bigru(x)
+self.grus(x)
+self.lstms(x.swapaxes(0, 1), (heads[:, :, 0].swapaxes(0, 1), heads[:, :, -1].swapaxes(0, 1)))
 self.bilstm(x, lengths=i[:, 0, 0] % x.shape[1] + 1)
 self.bigru(x, lengths=i[:, 0, 0] % x.shape[1] + 1)
 self.rnn_relu(x, lengths=i[:, 0, 0] % x.shape[1] + 1)
