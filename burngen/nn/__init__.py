@@ -42,6 +42,7 @@ if _typing.TYPE_CHECKING:
     from burngen.nn.interpolate import Interpolate1d as Interpolate1d
     from burngen.nn.interpolate import Interpolate2d as Interpolate2d
     from burngen.nn.linear import Linear as Linear
+    from burngen.nn.linear import TiedLinear as TiedLinear
     from burngen.nn.lora import apply_lora as apply_lora
     from burngen.nn.lora import merge_lora as merge_lora
     from burngen.nn.norm import BatchNorm as BatchNorm

@@ -86,6 +86,7 @@ FIELDS = {
     "plane_norm": "nn.LayerNorm((2, 3))",
     "grus": "nn.RecurrentStack([nn.BiGru(6, 3), nn.BiGru(6, 3)], dropout=0.2)",
     "lstms": "nn.RecurrentStack([nn.Lstm(6, 3), nn.Lstm(3, 3)], batch_first=False)",
+    "tied": "nn.TiedLinear(6, 4)",
 }
 
 ELEMENTS = """
@@ -350,6 +351,7 @@ F.kl_div(x.log_softmax(), y.log_softmax(), log_target=True, reduction="none")
 F.mse_loss(x, y) + F.huber_loss(x, y, delta=0.5, reduction="sum")
 self.linear(x) + self.linear.forward(y)
 self.unbiased(x)
+self.tied(x)
 self.embedding(i + 3)
 self.conv1d(x.mT)
 self.conv2d(image)
