@@ -79,5 +79,6 @@ if _typing.TYPE_CHECKING:
     from burngen.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
     from burngen.nn.transformer_decoder import TransformerDecoder as TransformerDecoder
     from burngen.nn.transformer_decoder import TransformerDecoderLayer as TransformerDecoderLayer
+    from burngen.nn.weight_norm import WeightNorm as WeightNorm
 else:
     __getattr__ = _on_demand.serve(__name__)

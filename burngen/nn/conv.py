@@ -57,8 +57,11 @@ class _Conv(Ranked):
         self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._with_weight(x, self.weight)
+
+    def _with_weight(self, x: Tensor, weight: Tensor) -> Tensor:
         return _CONVOLVE[self._spatial_axes](
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+            x, weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
 
 
@@ -165,9 +168,12 @@ class _ConvTranspose(Ranked):
         self.bias = param((c_out,)) if settings.flag(place, "bias", bias) else None
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._with_weight(x, self.weight)
+
+    def _with_weight(self, x: Tensor, weight: Tensor) -> Tensor:
         return _TRANSPOSED[self._spatial_axes](
             x,
-            self.weight,
+            weight,
             self.bias,
             self.stride,
             self.padding,

@@ -87,6 +87,9 @@ FIELDS = {
     "grus": "nn.RecurrentStack([nn.BiGru(6, 3), nn.BiGru(6, 3)], dropout=0.2)",
     "lstms": "nn.RecurrentStack([nn.Lstm(6, 3), nn.Lstm(3, 3)], batch_first=False)",
     "tied": "nn.TiedLinear(6, 4)",
+    "normed": "nn.WeightNorm(nn.Linear(6, 4))",
+    "normed_conv": "nn.WeightNorm(nn.Conv2d(4, 2, 3, padding=1, bias=False), None)",
+    "normed_up": "nn.WeightNorm(nn.ConvTranspose1d(6, 4, 3, 2), 1)",
 }
 
 ELEMENTS = """
@@ -381,6 +384,9 @@ self.unshifted(x)
 self.plane_norm(heads.swapaxes(1, 2))
 F.layer_norm(heads.swapaxes(1, 2), self.matrix[:2, :3])
 self.instance_norm(image)
+self.normed(x)
+self.normed_conv(image)
+self.normed_up(x.mT)
 self.response(image) + self.response_even(image)
 self.padded_embedding(i + 3)
 self.doubled(image)
