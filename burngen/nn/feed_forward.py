@@ -35,6 +35,7 @@ class PositionWiseFeedForward(typed.PositionWiseFeedForward):
         d_ff: int,
         dropout: float = 0.1,
         *,
+        bias: bool = True,
         activation: Callable[[Tensor], Tensor] | None = None,
         initializer: init.Initializer = init.DEFAULT,
         dtype: DTypeLike | None = None,
@@ -43,7 +44,7 @@ class PositionWiseFeedForward(typed.PositionWiseFeedForward):
         place = "PositionWiseFeedForward"
         sizes = settings.count(place, "d_model", d_model), settings.count(place, "d_ff", d_ff)
         self.linear_inner, self.linear_outer = (
-            Linear(d_input, d_output, initializer=initializer, dtype=dtype, device=device)
+            Linear(d_input, d_output, bias, initializer=initializer, dtype=dtype, device=device)
             for d_input, d_output in (sizes, sizes[::-1])
         )
         self.dropout = Dropout(settings.number(place, "dropout", dropout, least=0, most=1))

@@ -19,6 +19,11 @@ from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 
 
+def given(**options: Tensor | None) -> dict[str, Any]:
+    """The options that are not None. A subclass's `forward` may not know the others."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 class Block(Module):
     """The base of the encoder's and the decoder's layer, which name their attentions and norms."""
 
@@ -34,6 +39,7 @@ class Block(Module):
         norm_first: bool = False,
         quiet_softmax: bool = False,
         *,
+        bias: bool = True,
         activation: Callable[[Tensor], Tensor] | None = None,
         epsilon: float = 1e-5,
         initializer: init.Initializer = init.DEFAULT,
@@ -41,12 +47,13 @@ class Block(Module):
         device: DeviceLike | None = None,
     ) -> None:
         shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
+        shared["bias"] = settings.flag(type(self).__name__, "bias", bias)
         sizes = d_model, n_heads, dropout
         for name in self._attentions:
             setattr(self, name, MultiHeadAttention(*sizes, quiet_softmax=quiet_softmax, **shared))
         self.pwff = PositionWiseFeedForward(d_model, d_ff, dropout, activation=activation, **shared)
         for name in self._norms:
-            setattr(self, name, LayerNorm(d_model, epsilon, dtype=dtype, device=device))
+            setattr(self, name, LayerNorm(d_model, epsilon, bias=bias, dtype=dtype, device=device))
         self.dropout = Dropout(dropout)
         self.norm_first = settings.flag(type(self).__name__, "norm_first", norm_first)
 
@@ -60,7 +67,7 @@ class TransformerEncoderLayer(Block, typed.TransformerEncoderLayer):
     layout account for that. Both branches end in dropout.
 
     The activation is the exact Gelu unless given (PyTorch's default is `nn.Relu()`), and `epsilon`
-    is that of the norms.
+    is that of the norms. With `bias=False`, neither the linears nor the norms have biases.
     """
 
     mha: MultiHeadAttention
@@ -81,12 +88,14 @@ class TransformerEncoderLayer(Block, typed.TransformerEncoderLayer):
         mask_attn: Tensor | None = None,
         causal: bool = False,
         cache: AttentionCache | None = None,
+        bias: Tensor | None = None,
     ) -> Tensor:
         """The options are those of MultiHeadAttention. A cache comes from `mha.new_cache`."""
         expect("TransformerEncoderLayer", "an input", x, "batch", "length", self.mha.d_model)
         source = self.norm_2(x) if self.norm_first else x
+        extra = given(bias=bias)
         attended = self.mha(
-            source, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=cache
+            source, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=cache, **extra
         )
         x = x + self.dropout(attended)
         if self.norm_first:
@@ -133,6 +142,7 @@ class Stack(Module):
         norm_first: bool = False,
         quiet_softmax: bool = False,
         *,
+        bias: bool = True,
         activation: Callable[[Tensor], Tensor] | None = None,
         epsilon: float = 1e-5,
         initializer: init.Initializer = init.DEFAULT,
@@ -149,6 +159,7 @@ class Stack(Module):
         self.quiet_softmax = settings.flag(place, "quiet_softmax", quiet_softmax)
         sizes = d_model, d_ff, n_heads, dropout, norm_first, quiet_softmax
         shared: dict[str, Any] = {"initializer": initializer, "dtype": dtype, "device": device}
+        shared["bias"] = settings.flag(place, "bias", bias)
         self.layers = [
             type(self)._layer_class(*sizes, activation=activation, epsilon=epsilon, **shared)
             for _ in range(n_layers)
@@ -171,12 +182,14 @@ class TransformerEncoder(Stack, typed.TransformerEncoder):
         mask_attn: Tensor | None = None,
         causal: bool = False,
         cache: Sequence[AttentionCache] | None = None,
+        bias: Tensor | None = None,
     ) -> Tensor:
         """The options are those of MultiHeadAttention. A cache comes from `new_cache`."""
         expect("TransformerEncoder", "an input", x, "batch", "length", self.d_model)
         caches = one_for_each("TransformerEncoder", cache, len(self.layers))
+        extra = given(bias=bias)
         for layer, own in zip(self.layers, caches, strict=True):
-            x = layer(x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own)
+            x = layer(x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own, **extra)
         return x
 
     def new_cache(self, batch: int, capacity: int) -> list[AttentionCache]:

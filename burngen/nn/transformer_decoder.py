@@ -11,7 +11,7 @@ from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
 from burngen.nn.norm import LayerNorm
-from burngen.nn.transformer import Block, Stack
+from burngen.nn.transformer import Block, Stack, given
 from burngen.tensor import Tensor
 
 
@@ -48,6 +48,8 @@ class TransformerDecoderLayer(Block, typed.TransformerDecoderLayer):
         causal: bool = False,
         cache: AttentionCache | None = None,
         projected: tuple[Tensor, Tensor] | None = None,
+        target_bias: Tensor | None = None,
+        memory_bias: Tensor | None = None,
     ) -> Tensor:
         """As TransformerDecoder, with `self_attn.new_cache` and `cross_attn.project`."""
         place, d_model = "TransformerDecoderLayer", self.self_attn.d_model
@@ -63,6 +65,7 @@ class TransformerDecoderLayer(Block, typed.TransformerDecoderLayer):
             mask_attn=target_mask_attn,
             causal=causal,
             cache=cache,
+            **given(bias=target_bias),
         )
         x = target + self.dropout(attended)
         normed = self.norm_1(x)
@@ -72,6 +75,7 @@ class TransformerDecoderLayer(Block, typed.TransformerDecoderLayer):
             mask_pad=memory_mask_pad,
             mask_attn=memory_mask_attn,
             projected=projected,
+            **given(bias=memory_bias),
         )
         x = (x if first else normed) + self.dropout(attended)
         normed = self.norm_2(x)
@@ -108,6 +112,8 @@ class TransformerDecoder(Stack, typed.TransformerDecoder):
         causal: bool = False,
         cache: Sequence[AttentionCache] | None = None,
         projected: Sequence[tuple[Tensor, Tensor]] | None = None,
+        target_bias: Tensor | None = None,
+        memory_bias: Tensor | None = None,
     ) -> Tensor:
         """Decode `target`, attending to `memory` `[batch, keys, d_model]`.
 
@@ -117,6 +123,8 @@ class TransformerDecoder(Stack, typed.TransformerDecoder):
         Args:
             cache: From `new_cache`. It keeps the target's earlier positions.
             projected: From `project`, in place of `memory`, which each call would project again.
+            target_bias: Added to the scores of self-attention, as PyTorch's float masks are.
+            memory_bias: Added to the scores of the attention to `memory`.
         """
         place, count = "TransformerDecoder", len(self.layers)
         expect(place, "target", target, "batch", "length", self.d_model)
@@ -139,6 +147,7 @@ class TransformerDecoder(Stack, typed.TransformerDecoder):
                 causal=causal,
                 cache=caches[at],
                 projected=None if projected is None else projected[at],
+                **given(target_bias=target_bias, memory_bias=memory_bias),
             )
         return target
 

@@ -90,6 +90,8 @@ FIELDS = {
     "normed": "nn.WeightNorm(nn.Linear(6, 4))",
     "normed_conv": "nn.WeightNorm(nn.Conv2d(4, 2, 3, padding=1, bias=False), None)",
     "normed_up": "nn.WeightNorm(nn.ConvTranspose1d(6, 4, 3, 2), 1)",
+    "bare_encoder": "nn.TransformerEncoder(6, 8, 2, 2, bias=False)",
+    "bare_decoder": "nn.TransformerDecoder(6, 8, 2, 1, bias=False)",
 }
 
 ELEMENTS = """
@@ -409,6 +411,10 @@ self.grouped(x, projected=self.grouped.project(y[..., :4], y))
 self.pwff(x)
 self.encoder(x, mask_pad=m[..., 0])
 self.encoder_layer(x, causal=True)
+self.bare_encoder(x) + self.bare_decoder(x, y)
+self.encoder(x, bias=(x @ y.mT)[:, None]) + self.encoder_layer(x, bias=x[0] @ y[0].mT)
+self.decoder(x, y, target_bias=x[0] @ y[0].mT)
+self.decoder(x[:, :2], y, memory_bias=y[0, :, 0])
 self.decoder(x, y, causal=True, memory_mask_pad=m[..., 0])
 self.decoder(x, projected=self.decoder.project(y), target_mask_pad=m[..., 0])
 self.decoder_layer(x[:, :2], y, memory_mask_attn=(x[:, :2] @ y.mT) > 0)

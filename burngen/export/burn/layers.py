@@ -342,7 +342,7 @@ def _attention(m: Any) -> Settings:
 def _masks(body: Body, node: Call, x: Any, keys: Any, side: str = "") -> dict[str, Expr | None]:
     """The masks of an attention layer, as Burn takes them."""
     args, (batch, length, _) = node.args, axes(x)
-    require(all(args.get(name) is None for name in ("cache", "bias", "projected")))
+    require(all(args.get(name) is None for name in ("cache", f"{side}bias", "projected")))
     pad, attn = f"{side}mask_pad", f"{side}mask_attn"
     padding, pairs = args[pad], None
     if args["causal"] and side != "memory_":
