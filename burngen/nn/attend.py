@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from burngen.backend.context import context
-from burngen.backend.kernels.attention import LOWEST
+from burngen.backend.kernels.attention import LOWEST, Settings
 from burngen.backend.lengths import equal
 from burngen.backend.recording import current
 from burngen.errors import ArgumentError, DTypeError, ShapeError
@@ -14,7 +14,7 @@ from burngen.tensor import Tensor, random, wrap
 from burngen.tensor.checks import broadcasts_to, fixed
 from burngen.tensor.dtypes import is_float
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.attention import attend_heads
+from burngen.tensor.ops.attention import attend_heads, composed_weights
 from burngen.tensor.public import public
 
 # Burn's default `min_float` means "no weight", but a real score can be lower. So from there down,
@@ -153,14 +153,7 @@ def attend_and_cache(
     length: Tensor | None = None,
 ) -> Tensor:
     """Attend to the first `length` keys, or else append them all to `cache` and attend to that."""
-    queries, keys = query.shape[2], key.shape[2]
-    if settings.flag(place, "causal", causal) and keys < queries:
-        raise ShapeError(
-            f"{place}: expected {queries} or more keys for {queries} queries, got {keys}."
-        )
-    if keys < 1:
-        raise ShapeError(f"{place}: expected 1 or more keys for {queries} queries, got {keys}.")
-    inputs.check_settings_fit(query, options["scale"] or 0)
+    _check(place, query, key, causal, options)
     if cache is not None and context.recording is not None:
         key, value = standing_in(cache).extended(place, key, value)
         (bias, mask), cache = _for_slots(place, key.shape[2], bias, mask), None
@@ -173,9 +166,36 @@ def attend_and_cache(
     slots, kept = key.shape[2], None
     if dropout := options["dropout"]:
         kept = wrap(random.bernoulli(1 - dropout, (*query.shape[:3], slots), query.device))
-    if options["min_float"] <= _EXCLUDED:
-        options["min_float"] = LOWEST
     out = attend_heads(query, key, value, bias, mask, kept, length, causal=causal, **options)
     if cache is not None:
         cache.keys, cache.values, cache.position = key, value, position
     return out
+
+
+def weigh(
+    place: str,
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    causal: bool,
+    options: dict[str, Any],
+) -> Tensor:
+    """The weights with which `attend_and_cache` mixes the values, before dropout."""
+    _check(place, query, key, causal, options)
+    weights = composed_weights(query, key, bias, mask, None, Settings(causal, **options))
+    return weights.astype(query.dtype)
+
+
+def _check(place: str, query: Tensor, key: Tensor, causal: bool, options: dict[str, Any]) -> None:
+    """Check the number of keys and the `options`, and settle the `min_float` among those."""
+    queries, keys = query.shape[2], key.shape[2]
+    if settings.flag(place, "causal", causal) and keys < queries:
+        raise ShapeError(
+            f"{place}: expected {queries} or more keys for {queries} queries, got {keys}."
+        )
+    if keys < 1:
+        raise ShapeError(f"{place}: expected 1 or more keys for {queries} queries, got {keys}.")
+    inputs.check_settings_fit(query, options["scale"] or 0)
+    if options["min_float"] <= _EXCLUDED:
+        options["min_float"] = LOWEST

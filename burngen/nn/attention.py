@@ -1,5 +1,7 @@
 """Multi-head attention."""
 
+from typing import Any
+
 from burngen.backend import DeviceLike
 from burngen.backend.recording import exported
 from burngen.core import TorchName, field
@@ -7,7 +9,7 @@ from burngen.derive import module, typed
 from burngen.errors import ArgumentError
 from burngen.nn import init
 from burngen.nn.activation import Gelu
-from burngen.nn.attend import attend_and_cache, expect_bias, mask_width
+from burngen.nn.attend import attend_and_cache, expect_bias, mask_width, weigh
 from burngen.nn.attend import attention as attention  # Pickles name it by this file.
 from burngen.nn.attention_cache import AttentionCache
 from burngen.nn.dropout import Dropout
@@ -149,25 +151,31 @@ class MultiHeadAttention(typed.MultiHeadAttention):
             key, value = check_projected(place, projected, batch, kv_heads, self.d_k)
         else:
             raise ArgumentError(f"{place}: projected replaces key and value. Leave them out.")
-        width, mask = mask_width(place, cache, key.shape[2], mask_pad, mask_attn, bias), None
-        if mask_pad is not None:
-            expect_mask(place, "mask_pad", mask_pad, query, batch, width)
-            mask = mask_pad.reshape(batch, 1, 1, width)
-        if mask_attn is not None:
-            leading = () if getattr(mask_attn, "ndim", 3) == 2 else (batch,)
-            expect_mask(place, "mask_attn", mask_attn, query, *leading, queries, width)
-            pairs = mask_attn.unsqueeze(-3)
-            mask = pairs if mask is None else mask | pairs
-        if bias is not None:
-            expect_bias(place, bias, query, (batch, self.n_heads, queries, width))
-        options = {
-            "dropout": self.dropout.prob if self.dropout.training else 0.0,
-            "min_float": self.min_float,
-            "quiet": self.quiet_softmax,
-            "scale": self.score_scale,
-        }
+        width = mask_width(place, cache, key.shape[2], mask_pad, mask_attn, bias)
+        mask = _merged((batch, self.n_heads, queries, width), query, mask_pad, mask_attn, bias)
+        options = _options(self, self.dropout.prob if self.dropout.training else 0.0)
         heads = attend_and_cache(place, heads, key, value, bias, mask, causal, cache, options)
         return self.output(heads.swapaxes(1, 2).reshape(query.shape))
+
+    @exported
+    def attention_weights(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        *,
+        mask_pad: Tensor | None = None,
+        mask_attn: Tensor | None = None,
+        causal: bool = False,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        """The softmax that `forward` takes, `[batch, n_heads, queries, keys]`, without dropout."""
+        place, key = "MultiHeadAttention", query if key is None else key
+        batch, queries, _ = expect(place, "query", query, "batch", "queries", self.d_model)
+        _, keys, _ = expect(place, "key", key, batch, "keys", self.kdim or self.d_model)
+        mask = _merged((batch, self.n_heads, queries, keys), query, mask_pad, mask_attn, bias)
+        query = split_heads(self.query(query), self.n_heads, self.d_k)
+        key = split_heads(self.key(key), self.n_heads_kv or self.n_heads, self.d_k)
+        return weigh(place, query, key, bias, mask, causal, _options(self, 0.0))
 
     @exported
     def project(self, key: Tensor, value: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -205,3 +213,34 @@ class MultiHeadAttention(typed.MultiHeadAttention):
             TorchName("in_proj_bias", "query.bias", "key.bias", "value.bias"),
             TorchName("out_proj", "output"),
         ]
+
+
+def _merged(
+    scores: tuple[int, int, int, int],
+    query: Tensor,
+    mask_pad: Tensor | None,
+    mask_attn: Tensor | None,
+    bias: Tensor | None,
+) -> Tensor | None:
+    """The two masks as one. They and the bias must suit scores of this shape."""
+    place, (batch, _, queries, width), mask = "MultiHeadAttention", scores, None
+    if mask_pad is not None:
+        expect_mask(place, "mask_pad", mask_pad, query, batch, width)
+        mask = mask_pad.reshape(batch, 1, 1, width)
+    if mask_attn is not None:
+        leading = () if getattr(mask_attn, "ndim", 3) == 2 else (batch,)
+        expect_mask(place, "mask_attn", mask_attn, query, *leading, queries, width)
+        pairs = mask_attn.unsqueeze(-3)
+        mask = pairs if mask is None else mask | pairs
+    if bias is not None:
+        expect_bias(place, bias, query, scores)
+    return mask
+
+
+def _options(layer: MultiHeadAttention, dropout: float) -> dict[str, Any]:
+    return {
+        "dropout": dropout,
+        "min_float": layer.min_float,
+        "quiet": layer.quiet_softmax,
+        "scale": layer.score_scale,
+    }

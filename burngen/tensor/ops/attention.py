@@ -87,7 +87,30 @@ def _attend_heads_composed(
     length: Tensor | None,
     **options: Any,
 ) -> Tensor:
-    causal, dropout, min_float, quiet, scale = Settings(**options)
+    settings = Settings(**options)
+    weights = composed_weights(query, key, bias, mask, length, settings)
+    weights = grouped(dropped(weights, kept, settings.dropout), key)
+    is_causal = settings.causal and not equal(query.shape[2], 1)
+    if context.recording is None or (mask is None and bias is None and not is_causal):
+        mixed = weights @ value
+    elif bias is None and _is_by_key(mask) and not is_causal:
+        mixed = weights @ where((weights == 0).all(2).unsqueeze(-1), 0, value)
+    else:
+        mixed = _product_of_seen(weights, value)
+    out: Tensor = ungrouped(mixed, query)
+    return out.astype(query.dtype)
+
+
+def composed_weights(
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    length: Tensor | None,
+    settings: Settings,
+) -> Tensor:
+    """How much each query attends to each key, from other operations, in 32 bits or more."""
+    causal, _, min_float, quiet, scale = settings
     queries, keys = query.shape[2], key.shape[2]
     wide, width = widened(query), query.shape[3]
     root = Tensor.full((), width, wide.dtype).sqrt() if is_dynamic(width) else math.sqrt(width)
@@ -105,17 +128,8 @@ def _attend_heads_composed(
         scores = where(slots > last, -math.inf, scores)
     if quiet:
         exps = (scores - scores.max(-1, keepdims=True)).exp()
-    weights = exps / (exps.sum(-1, keepdims=True) + 1) if quiet else scores.softmax()
-    weights = grouped(dropped(weights, kept, dropout), key)
-    is_causal = causal and not equal(queries, 1)
-    if context.recording is None or (mask is None and bias is None and not is_causal):
-        mixed = weights @ value
-    elif bias is None and _is_by_key(mask) and not is_causal:
-        mixed = weights @ where((weights == 0).all(2).unsqueeze(-1), 0, value)
-    else:
-        mixed = _product_of_seen(weights, value)
-    out: Tensor = ungrouped(mixed, query)
-    return out.astype(query.dtype)
+    weights: Tensor = exps / (exps.sum(-1, keepdims=True) + 1) if quiet else scores.softmax()
+    return weights
 
 
 def _is_by_key(mask: Tensor | None) -> bool:
