@@ -44,16 +44,21 @@ def as_int32(index: Tensor) -> Tensor:
 def _sliced(x: Tensor, axis: int, entry: slice) -> Tensor:
     """`_slice` for a slice as Python means it, which may run backwards or beyond the ends."""
     size, step = x.shape[axis], 1 if entry.step is None else entry.step
-    bounds = [entry.start, entry.stop]
+    ends = [entry.start, entry.stop]
     if not (at_least(step, 0) or at_least(0, step)):
         refuse(f"A slice's step `{step}` may have either sign. Write one that cannot.")
     if not at_least(step, 0):
-        x, step, bounds = x.flip(axis), -step, [None if at is None else -1 - at for at in bounds]
+        x, step, ends = x.flip(axis), -step, [None if at is None else -1 - at for at in ends]
+    return _slice(x, axis, *bounds(ends, size), step)
+
+
+def bounds(ends: Sequence[int | None], size: int) -> tuple[int, int]:
+    """A forward slice's start and stop, counted from the front and kept within `size`."""
     start, stop = (
         end if at is None else least(most(from_front(at, size), 0), size)
-        for at, end in zip(bounds, (0, size), strict=True)
+        for at, end in zip(ends, (0, size), strict=True)
     )
-    return _slice(x, axis, start, most(start, stop), step)
+    return start, most(start, stop)
 
 
 def indexed(x: Tensor, *, key: tuple[Any, ...]) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.context import context
+from burngen.backend.lengths import equal
 from burngen.backend.recording import refuse
 from burngen.backend.registry import is_jax_array
 from burngen.errors import DTypeError, ShapeError
@@ -16,9 +17,12 @@ from burngen.tensor.dtypes import INT32, is_float
 from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, as_tensor, held, namespace
 from burngen.tensor.operation import op
-from burngen.tensor.ops import indexing
+from burngen.tensor.ops import arithmetic, index_nodes, indexing
 from burngen.tensor.ops.indexing import Key
+from burngen.tensor.ops.windows import _entries
 from burngen.tensor.tensor import Tensor, holds_tensors
+
+_COMBINE = {"add": arithmetic.add, "max": arithmetic.maximum, "min": arithmetic.minimum}
 
 
 class At:
@@ -56,11 +60,15 @@ class Selection:
 
 def _updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
     name = f"at[...].{how}"
-    if context.recording is not None and is_open([x, key, value]):
+    is_exported = context.recording is not None and is_open([x, key, value])
+    if is_exported and not all(map(_is_span, key)):
         refuse(
-            f"{name} cannot be exported. For a block write x.slice_assign(ranges, value), "
-            "for a mask bg.where(mask, value, x), and for a sum by index a product with F.one_hot."
+            f"{name} can be exported only for integers, slices of step 1 and `...`. For a start "
+            "that is a tensor write x.slice_assign(ranges, value), for a mask bg.where(mask, "
+            "value, x), and for a sum by index a product with F.one_hot."
         )
+    if is_exported and is_open(value):
+        value = as_tensor(value)
     if x.dtype.kind in "biu" and not hasattr(value, "dtype") and not holds_tensors(value):
         value = np.asarray(value)
     if not is_float(x.dtype) and is_float(getattr(value, "dtype", None) or as_tensor(value).dtype):
@@ -69,11 +77,28 @@ def _updated(x: Tensor, key: Key, value: Operand, how: str) -> Tensor:
         value = Tensor(value, device=x.device)
     values = held(value, x.dtype) if isinstance(value, Tensor) else Tensor(value, x.dtype, x.device)
     key = indexing._checked_key(x._array, key)
-    shape = indexing._index(x.detach(), key=key).shape
+    old = x[key] if is_exported else indexing._index(x.detach(), key=key)
+    shape = old.shape
     if not broadcasts_to(values.shape, shape):
         raise ShapeError(f"{name}: expected values that broadcast to {shape}, got {values.shape}.")
+    if is_exported:
+        block = values if how == "set" else _COMBINE[how](old, values)
+        return x.slice_assign(list(map(_clamped, _entries(key, x.shape), x.shape)), block)
     scatter = _scatter_floats if is_float(x.dtype) else _scatter
     return scatter(x, values.broadcast_to(shape), key=key, how=how)
+
+
+def _is_span(entry: Any) -> bool:
+    if type(entry) is slice:
+        return entry.step is None or equal(entry.step, 1)
+    return entry is Ellipsis or (isinstance(entry, int | np.integer) and type(entry) is not bool)
+
+
+def _clamped(entry: Any, size: int) -> Any:
+    """An entry for `slice_assign`, whose slices do not stop at the ends by themselves."""
+    if type(entry) is not slice or (entry.start is None and entry.stop is None):
+        return entry
+    return slice(*index_nodes.bounds((entry.start, entry.stop), size))
 
 
 def _scattered(x: Array, values: Array, *, key: Key, how: str) -> Array:
