@@ -176,6 +176,14 @@ class Linear(Module):
     def into_record(self) -> Record: ...
     def load_record(self, record: Record) -> _bg.Self: ...
 
+class TiedLinear(Module):
+    class Record(_bg.TypedRecord):
+        weight: _bg.Child[_bg.ParamRecord]
+        bias: _bg.OptionalChild[_bg.ParamRecord]
+
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
 class LoraAdapter(Module):
     class Record(_bg.TypedRecord):
         a: _bg.Child[_bg.ParamRecord]
@@ -335,6 +343,15 @@ class BiRnn(Module):
     def into_record(self) -> Record: ...
     def load_record(self, record: Record) -> _bg.Self: ...
 
+class RecurrentStack(Module):
+    class Record(_bg.TypedRecord):
+        layers: _bg.Nested
+        dropout: _bg.Child[Module.Record]
+        batch_first: _bg.Constant
+
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
 class Sequential(Module):
     class Record(_bg.TypedRecord):
         layers: _bg.Nested
@@ -392,6 +409,15 @@ class TransformerDecoder(Module):
         dropout: _bg.Constant
         norm_first: _bg.Constant
         quiet_softmax: _bg.Constant
+
+    def into_record(self) -> Record: ...
+    def load_record(self, record: Record) -> _bg.Self: ...
+
+class WeightNorm(Module):
+    class Record(_bg.TypedRecord):
+        layer: _bg.Nested
+        magnitude: _bg.Child[_bg.ParamRecord]
+        axis: _bg.Constant
 
     def into_record(self) -> Record: ...
     def load_record(self, record: Record) -> _bg.Self: ...

@@ -131,6 +131,9 @@ KEPT = {
         nn.Rnn, 4, 4, batch_first=False, reverse=True, clip=0.1, hidden_activation=nn.Relu()
     ),
     "BiRnn": case(nn.BiRnn, 4, 4, batch_first=False),
+    "RecurrentStack": case(
+        lambda **given: nn.RecurrentStack([nn.Gru(4, 4)], **given), batch_first=False
+    ),
     "PositionWiseFeedForward": case(nn.PositionWiseFeedForward, 4, 4, activation=F.relu),
     "TransformerEncoderLayer": case(
         nn.TransformerEncoderLayer, 4, 4, 2, norm_first=True, activation=nn.Relu(), epsilon=0.5
@@ -149,6 +152,7 @@ ALSO_KEPT = {
     "MultiHeadAttention": "score_scale",
     "CrossAttention": "scale",
     "Fold4d": "padding",
+    "WeightNorm": "axis",
     **{f"Interpolate{n}d": "scale_factor" for n in (1, 2)},
     **{f"Conv{kind}{n}d": "groups" for kind in ("", "Transpose") for n in (1, 2, 3)},
 }
