@@ -17,7 +17,7 @@ from burngen.scaffold.expressions import (
     InitCall,
     Variable,
 )
-from burngen.scaffold.parts import Block, Numbered, Part
+from burngen.scaffold.parts import Block, Numbered
 from burngen.scaffold.renames import unused
 
 _Each: TypeAlias = Mapping[Block, Expression]
@@ -39,7 +39,7 @@ class Parameter:
 
 
 class Constructor:
-    """The `__init__` of `cls`, given the calls that make the blocks inside it.
+    """The `__init__` of `cls`, given the constructors of the blocks inside it.
 
     Attributes:
         assignments: The expression for each field.
@@ -47,8 +47,8 @@ class Constructor:
         flags: For such a field that the class makes itself, the argument that asks for it.
     """
 
-    def __init__(self, cls: Class, calls: Mapping[Block, InitCall]) -> None:
-        self._cls, self._calls = cls, calls
+    def __init__(self, cls: Class, others: Mapping[Block, Constructor]) -> None:
+        self._cls, self._others = cls, others
         self.parameters: list[Parameter] = []
         self.flags: dict[str, Variable] = {}
         values = {
@@ -65,18 +65,26 @@ class Constructor:
 
     def call(self, block: Block) -> InitCall:
         arguments = (
-            Argument(one.name, one.values[block], one.default is not ABSENT, one.default)
+            Argument(
+                one.name, self._made(one.values[block]), one.default is not ABSENT, one.default
+            )
             for one in self.parameters
         )
         return InitCall(self._cls.name, tuple(arguments))
 
-    def _made(self, part: Part) -> Expression:
+    def _made(self, part: Expression) -> Expression:
+        """With a call for each block. One whose class is still to come stays, for the caller."""
+        if isinstance(part, Block):
+            return self._others[part].call(part) if part in self._others else part
+        if isinstance(part, InitCall):
+            arguments = [replace(one, value=self._made(one.value)) for one in part.arguments]
+            return replace(part, arguments=tuple(arguments))
         if not isinstance(part, Numbered):
-            return self._calls[part] if isinstance(part, Block) else part
+            return part
         items = [self._made(item or GAP) for item in part.items]
         if part.is_tuple:
             return InitCall(TUPLE, tuple(Argument("", item) for item in items))
-        arguments: list[Argument] = []
+        arguments = []
         for item, run in itertools.groupby(items):
             arguments += Argument("", item), Argument("count", len(list(run)))
         return InitCall(LIST, tuple(arguments))
@@ -102,7 +110,7 @@ class Constructor:
         """What the expressions share, with variables where they differ. ABSENT if too little."""
         values: Sequence[Expression] = list(each.values())
         first = values[0]
-        if len(set(map(_form, values))) > 1:
+        if len(set(map(_form, values))) > 1 or any(isinstance(one, Block) for one in values):
             return ABSENT
         if isinstance(first, InitCall):
             arguments = []
@@ -115,7 +123,8 @@ class Constructor:
             return InitCall(first.callee, tuple(arguments), tuple(notes))
         # An optional field may be met once, and still follow an argument of its own name.
         follows = any(one.name == hint and one.gives(each) for one in self.parameters)
-        return self._variable(each, field, hint) if follows or len(set(values)) > 1 else first
+        differs = len(set(map(repr, values))) > 1
+        return self._variable(each, field, hint) if follows or differs else first
 
     def _variable(self, each: _Each, field: str, hint: str) -> Variable:
         if fitting := [one.name for one in self.parameters if one.gives(each)]:
@@ -130,7 +139,7 @@ class Constructor:
         return self._add(Parameter(hint, " | ".join(kinds), each, default), field)
 
     def _add(self, parameter: Parameter, field: str) -> Variable:
-        taken = {"self", "range", "_", *(one.name for one in self.parameters)}
+        taken = {"self", "range", "_", "bg", "nn", *(one.name for one in self.parameters)}
         name = parameter.name
         if name in taken and name != field:
             name = f"{field}_{name}"
@@ -153,6 +162,9 @@ def _form(expression: Expression) -> object:
 
 
 def _literal_type(value: object) -> str:
-    if isinstance(value, tuple):
-        return "tuple[int, ...]"
+    if isinstance(value, tuple | list):
+        inside = " | ".join(sorted(set(map(_literal_type, value)))) or "int"
+        return f"tuple[{inside}, ...]" if isinstance(value, tuple) else f"list[{inside}]"
+    if isinstance(value, Variable | dict):
+        return "Any"
     return "None" if value is None else type(value).__name__

@@ -1,7 +1,8 @@
-"""The few kinds of expression that a scaffold's constructors hold, and their text."""
+"""The few kinds of expression that the constructors hold, and their text."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,9 +14,9 @@ WIDTH = 88
 ABSENT = object()
 """No value, where None is one."""
 
-TUPLE, LIST = "tuple", "list"
+TUPLE, LIST, DICT = "tuple", "list", "dict"
 """Callees that are written as brackets. A list has two arguments for each run of equal items: the
-item and their count. An item's argument has no name."""
+item and their count. An item's argument has no name, but in a dict, where that is its key."""
 
 Expression: TypeAlias = Any
 """One of the classes below, or a literal."""
@@ -95,6 +96,11 @@ def spelled(expression: Expression) -> Brackets | str:
         case InitCall(callee, arguments) if callee in (TUPLE, LIST):
             values = [one.value for one in arguments]
             return Brackets("(", [*map(spelled, values)], ")") if callee == TUPLE else _list(values)
+        case InitCall("dict", arguments):
+            items = [around(f"{quoted(one.name)}: ", spelled(one.value)) for one in arguments]
+            return Brackets("{", items, "}")
+        case InitCall("nn.Sequential", [Argument(value=InitCall("list", runs))]) if len(runs) != 2:
+            return Brackets("nn.Sequential(", _list([one.value for one in runs]).items, ")")
         case InitCall(callee, arguments):
             given = [
                 around(f"{one.name}=" * one.keyword, spelled(one.value))
@@ -107,8 +113,15 @@ def spelled(expression: Expression) -> Brackets | str:
         case dict():
             pairs = [f"{spelled(key)}: {spelled(value)}" for key, value in expression.items()]
             return Brackets("{", pairs, "}")
+        case list():
+            return Brackets("[", [*map(spelled, expression)], "]")
+        case tuple():
+            inside = ", ".join(str(spelled(item)) for item in expression)
+            return f"({inside},)" if len(expression) == 1 else f"({inside})"
+        case float() if not math.isfinite(expression):
+            return f'float("{expression}")'
         case str():
-            return _quoted(expression)
+            return quoted(expression)
     return repr(expression).replace("e-0", "e-")
 
 
@@ -126,7 +139,7 @@ def _repeated(opening: str, item: Expression, count: Expression, closing: str) -
     return Brackets(opening, [spelled(item)], closing, [f"for _ in range({spelled(count)})"])
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """A literal for any text, in printable ASCII."""
     if "\\" in text and re.fullmatch(r"[ !#-~]*(?<!\\)", text):
         return f'r"{text}"'

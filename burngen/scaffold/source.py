@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from burngen.core.tree import matches
 from burngen.derive.resources import template_environment
@@ -17,34 +15,12 @@ from burngen.record.formats import PYTORCH
 from burngen.record.layouts import LayoutName
 from burngen.record.opening import CHECKPOINT_KEY, Contents, open_record
 from burngen.record.tree import is_optimizer_state
-from burngen.scaffold.classes import Class, annotation, classes_of, pattern
-from burngen.scaffold.constructors import Constructor
-from burngen.scaffold.expressions import (
-    ABSENT,
-    WIDTH,
-    Argument,
-    Brackets,
-    InitCall,
-    Variable,
-    around,
-    lines,
-    notes_in,
-    spelled,
-)
-from burngen.scaffold.layers import UNKNOWN, is_float
-from burngen.scaffold.parts import Block, Parts
+from burngen.scaffold.classes import classes_of, pattern
+from burngen.scaffold.expressions import WIDTH, Argument, InitCall, Variable, around, lines, spelled
+from burngen.scaffold.layers import is_float
+from burngen.scaffold.parts import Parts
 from burngen.scaffold.renames import Keys
-
-
-@dataclass(frozen=True)
-class _ClassView:
-    """A class as the template sees it: indented lines."""
-
-    name: str
-    doc: str
-    fields: list[str]
-    signature: list[str]
-    body: list[str]
+from burngen.scaffold.writer import attribute, comment, views_of
 
 
 def scaffold(path: str, key: str | None = None) -> str:
@@ -57,15 +33,10 @@ def scaffold(path: str, key: str | None = None) -> str:
             raise Unreadable("it holds an optimizer's state, not a model")
         contents.require_readable()
         parts = Parts(contents)
-        ties = [f"{_attribute(later)} = {_attribute(first)}" for later, first in parts.ties()]
+        ties = [f"{attribute(later)} = {attribute(first)}" for later, first in parts.ties()]
         copies = [line for pair in parts.copies() for line in _copy_note(*pair)]
 
-    calls: dict[Block, InitCall] = {}
-    views = []
-    for cls in classes_of(parts.root):
-        constructor = Constructor(cls, calls)
-        calls |= {block: constructor.call(block) for block in cls.blocks}
-        views.append(_view(cls, constructor))
+    views = views_of(classes_of(parts.root), lambda cls: _places(one.path for one in cls.blocks))
     template = template_environment().get_template("scaffold/model.py.jinja")
     text = template.render(
         file=_harmless(os.path.basename(path), 48),
@@ -82,72 +53,15 @@ def scaffold(path: str, key: str | None = None) -> str:
     return "# ruff: noqa: E501\n" * is_wide + text
 
 
-def _view(cls: Class, constructor: Constructor) -> _ClassView:
-    fields = []
-    for name, kind in cls.fields.items():
-        after = " | None" * (name in constructor.optional)
-        after += " = bg.field(persistent=True)" * (kind == "bg.Tensor")
-        fields += lines(around(f"{name}: ", annotation(kind), after), 4)
-
-    parameters = ["self"]
-    for one in constructor.parameters:
-        if one.default is not ABSENT and "*" not in parameters:
-            parameters.append("*")
-        default = "" if one.default is ABSENT else f" = {one.default}"
-        parameters.append(f"{one.name}: {one.annotation}{default}")
-
-    body, previous = [], ""
-    for name, value in constructor.assignments.items():
-        note = _joined(notes_in(value))
-        margin = 8
-        if flag := constructor.flags.get(name):
-            body += [f"        self.{name} = None", f"        if {flag.name}:"]
-            margin = 12
-        statement = lines(around(f"self.{name} = ", spelled(value)), margin)
-        body += _commented(statement, note, "Likewise." if note == previous else note)
-        previous = note
-    return _ClassView(
-        name=cls.name,
-        doc=_places(block.path for block in cls.blocks),
-        fields=fields,
-        signature=lines(Brackets("def __init__(", parameters, ") -> None:"), 4),
-        body=body,
-    )
-
-
-def _joined(notes: Iterable[str]) -> str:
-    """The guesses, then one sentence for all the settings that are unknown."""
-    guesses, settings = [], []
-    for note in dict.fromkeys(notes):
-        if note.startswith(UNKNOWN):
-            settings += note.removeprefix(UNKNOWN).removesuffix(".").split(", ")
-        else:
-            guesses.append(note)
-    unknown = [f"{UNKNOWN}{', '.join(dict.fromkeys(settings))}."] if settings else []
-    return " ".join(guesses + unknown)
-
-
-def _commented(statement: list[str], note: str, brief: str) -> list[str]:
-    """`statement` with `brief` beside it if that fits, and else with `note` above it."""
-    if note and len(statement) == 1 and len(line := f"{statement[0]}  # {brief}") <= WIDTH:
-        return [line]
-    return _comment(note, statement[0].index("self")) + statement
-
-
-def _comment(note: str, indent: int) -> list[str]:
-    margin = " " * indent + "# "
-    return textwrap.wrap(note, WIDTH, initial_indent=margin, subsequent_indent=margin)
-
-
-def _places(paths: Iterable[Keys]) -> str:
+def _places(paths: Iterable[Keys]) -> list[str]:
     """Where a class's blocks are, in one line. The root has no place."""
     first, *others = dict.fromkeys(map(pattern, paths))
     if not first:
-        return ""
+        return []
     room = WIDTH - len('    """At ."""')
     if len(text := ", ".join([first, *others])) > room:
         text = f"{first} and {len(others)} more" if others else first
-    return f"At {_harmless(text, room)}."
+    return [f'    """At {_harmless(text, room)}."""']
 
 
 def _harmless(text: str, longest: int) -> str:
@@ -158,13 +72,9 @@ def _harmless(text: str, longest: int) -> str:
 
 def _copy_note(later: Keys, first: Keys) -> list[str]:
     copy, original = (_harmless(".".join(path), 76) for path in (later, first))
-    return _comment(
+    return comment(
         f"{copy} equals {original}, so they were probably tied. Here they train apart.", 8
     )
-
-
-def _attribute(path: Keys) -> str:
-    return "self" + "".join(f"[{key}]" if key.isdigit() else f".{key}" for key in path)
 
 
 def _narrow_floats(contents: Contents) -> str:
