@@ -62,3 +62,7 @@ class RecorderError(BurngenError):
 
 class ExportError(BurngenError):
     """A model cannot be exported faithfully. Nothing was written."""
+
+
+class PortError(BurngenError):
+    """A port does not match PyTorch. Its draft was written all the same."""

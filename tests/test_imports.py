@@ -14,6 +14,7 @@ from tests.codegen.project import ROOT, python
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "_moved"},
+    {"port"},
     {"export", "scaffold", "static"},
     {"transforms"},
     {"inspection"},
@@ -155,7 +156,7 @@ def test_every_import_is_a_declared_dependency(packages):
     wanted = [*project["dependencies"], *extras["jax"], *extras["onnx"]]
     known = {line.partition(">=")[0] for line in wanted} | {"burngen"}
     known |= {"annotationlib", "typing_extensions"}  # For Python 3.14, and for type checkers.
-    known |= {"torch"}  # Its tensors are recognised if the user has imported it.
+    known |= {"einops", "torch"}  # Only for a tensor or a model of theirs, which the user brings.
     assert set().union(*packages.values()) - known - sys.stdlib_module_names == set()
 
 
