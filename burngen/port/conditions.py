@@ -1,0 +1,97 @@
+"""What the conditions of `spellings.txt` may ask about an argument."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from burngen.port.values import Value
+
+
+class Unknown(Exception):
+    """The question has no sure answer, so the row does not fit."""
+
+
+def known(value: Value) -> Any:
+    if not value.is_known:
+        raise Unknown
+    return value.samples[0]
+
+
+def known_not(value: Value, other: object) -> bool:
+    return other not in value.samples
+
+
+def unseen(value: Value) -> bool:
+    return not value.present
+
+
+def tensor(value: Value) -> bool:
+    return value.holds(torch.Tensor)
+
+
+def floats(value: Value) -> bool:
+    return tensor(value) and all(one.is_floating_point() for one in value.present)
+
+
+def integer(value: Value) -> bool:
+    return value.holds(int)
+
+
+def sequence(value: Value) -> bool:
+    return value.holds(list, tuple, np.ndarray)
+
+
+def is_dtype(value: Value) -> bool:
+    return value.holds(torch.dtype)
+
+
+def is_device(value: Value) -> bool:
+    return value.is_none or value.holds(torch.device, str)
+
+
+def ranks(value: Value) -> set[int]:
+    return {one.ndim for one in value.present}
+
+
+def rank(value: Value) -> int:
+    return _only(ranks(value))
+
+
+def length(value: Value) -> int:
+    return _only({len(one) if isinstance(one, list | tuple) else 1 for one in value.present})
+
+
+def sizes(value: Value, axis: Value) -> set[int]:
+    """Those that were seen along an axis, or along several."""
+    axes = [int(one) for each in axis.present for one in np.ravel(each)]
+    return {one.shape[at] for one in value.present for at in axes if -one.ndim <= at < one.ndim}
+
+
+def is_one(value: Value) -> bool:
+    return value.is_exact and all(np.all(np.equal(one, 1)) for one in value.samples)
+
+
+def has_none(value: Value) -> bool:
+    return any(isinstance(one, list | tuple) and None in one for one in value.samples)
+
+
+def fills(input: Value, axis: Value, index: Value) -> bool:
+    """Whether an index is as large as its input on the other axes. PyTorch never broadcasts it."""
+    at = known(axis)
+    shapes = [{tuple(np.delete(one.shape, at)) for one in x.present} for x in (input, index)]
+    return bool(shapes[0]) and shapes[0] == shapes[1]
+
+
+def lines_up(query: Value, key: Value, is_causal: Value) -> bool:
+    """With as many queries as keys, burngen's causal mask is PyTorch's."""
+    lengths = [{one.shape[-2] for one in x.present} for x in (query, key)]
+    return is_causal.truth() is False or (bool(lengths[0]) and lengths[0] <= lengths[1])
+
+
+def _only(options: set[int]) -> int:
+    if len(options) != 1:
+        raise Unknown
+    return options.pop()
