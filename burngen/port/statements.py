@@ -1,0 +1,369 @@
+"""Translates a function's statements, and leaves out the branches that its settings turn off."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import re
+from typing import Any
+
+import torch
+
+from burngen.port import conditions, tidy
+from burngen.port.calls import Calls
+from burngen.port.expressions import parsed
+from burngen.port.mutation import STATE
+from burngen.port.names import local_name
+from burngen.port.program import Passed, gist, is_constant, needs_of
+from burngen.port.tidy import Left
+from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
+
+Env = dict[str, Value]
+
+# These change speed, precision or the log, and the proof shows that the results stay.
+_IDLE_CONTEXTS = re.compile(r"autocast|sdpa?_kernel|record_function|nullcontext")
+_IDLE_CALLS = re.compile(
+    r"(warnings|logging|logger|torch\.cuda)\..*|.*\.(flatten_parameters|warn\w*)|print"
+)
+
+
+class Statements(Calls):
+    _current: ast.stmt
+
+    def function(self) -> ast.FunctionDef:
+        unit, tree = self.unit, self.unit.source.tree
+        self._current, self._jumps, unit.returns = tree, list[Env](), []
+        if unit.owner is not None:
+            self.env[tree.args.args[0].arg] = Value.of(self.program.structure.instances[unit.owner])
+        self._enter()
+        constants = [
+            x for x, value in unit.given.items() if is_constant(value) and x not in unit.kept
+        ]
+        start = [
+            ast.Assign([ast.Name(x, ast.Store())], ast.Constant(self.env[x].samples[0]))
+            for x in constants
+        ]
+        entry = dict(self.env)
+        body = self.block([ast.copy_location(one, tree) for one in start])
+        body, live = tidy.tidied(body + self.block(tree.body[bool(ast.get_docstring(tree)) :]))
+        for need in needs_of(ast.Module(body, [])):
+            if isinstance(need, Passed):
+                self.opened(need.target)
+        unread = {name for name in unit.extras() if local_name(name) not in live} - unit.kept
+        unit.parameters = [name for name in unit.given if name not in {*constants, *unread}]
+        new = ast.FunctionDef("", self._signature(entry), body, [])  # type: ignore[call-overload,unused-ignore]
+        new.returns = parsed(self._result_type())
+        is_torchs = unit.function.__module__.startswith("torch.")
+        vars(new)["doc"] = None if is_torchs else ast.get_docstring(tree)
+        return new
+
+    def block(self, nodes: list[ast.stmt]) -> list[ast.stmt]:
+        found: list[ast.stmt] = []
+        outer = self._current, self.before
+        for node in nodes:
+            self._current, self.before = node, []
+            try:
+                if node in self.unit.refused:
+                    raise Untranslatable(self.unit.refused[node])
+                before, new = self.before, self._statement(node)
+                new = before + new
+            except Untranslatable as error:
+                new = [self._left_whole(node, str(error))]
+            if new and (remarks := self.unit.source.remarks.get(node)):
+                vars(new[0])["above"] = remarks.above + vars(new[0]).get("above", [])
+                vars(new[-1]).setdefault("beside", remarks.beside)
+                vars(new[-1]).setdefault("text", self.unit.source.text(node))
+            found += new
+            if tidy.ends(new):
+                break
+        self._current, self.before = outer
+        return found
+
+    def left(self, reason: str) -> Left:
+        line, source = Left(), self.unit.source
+        line.place, line.reason = source.place(self._current), reason
+        line.text = [] if self._current.lineno == source.tree.lineno else source.text(self._current)
+        return line
+
+    def bind(self, target: ast.expr, value: Value) -> Any:
+        match target:
+            case ast.Name(name):
+                self.env[name] = value
+                return ast.Name(local_name(name), ast.Store())
+            case ast.Starred(inner):
+                return ast.Starred(self.bind(inner, Value(max(value.sure, Sure.TYPED))))
+            case ast.Tuple(items) | ast.List(items):
+                parts = [_part(value, at, items) for at in range(len(items))]
+                return ast.Tuple([*map(self.bind, items, parts)], ast.Store())
+            case ast.Attribute(base) | ast.Subscript(base):
+                holder = self.know(base)
+                if holder.holds(torch.nn.Module) or (holder.is_exact and holder.present):
+                    raise Untranslatable(STATE)
+                if isinstance(base, ast.Name) and base.id in self.env:
+                    self.env[base.id] = self.env[base.id].loosened(max(value.sure, Sure.TYPED))
+        return self._translated(target)
+
+    def _enter(self) -> None:
+        """Give each parameter its value. One that stays may get another from the user."""
+        unit, tree = self.unit, self.unit.source.tree
+        nodes = {one.arg: one for one in ast.walk(tree.args) if isinstance(one, ast.arg)}
+        for name, value in unit.given.items():
+            if name in unit.kept and value.is_known and not is_live(value.samples):
+                value = value.loosened(Sure.OPEN if value.is_none else Sure.TYPED)
+            elif not is_constant(value) and not value.holds(torch.nn.Module):
+                value = value.loosened()
+            seen = self.seen(nodes.get(name, tree), value.sure, value.samples)
+            self.env[name] = value if value.is_exact else seen
+        if tree.args.kwarg and tree.args.kwarg.arg not in unit.given:
+            self.extras[tree.args.kwarg.arg] = unit.extras()
+            values = {name: self.env[name] for name in unit.extras()}
+            known = {name: value.samples[0] for name, value in values.items() if value.is_known}
+            self.env[tree.args.kwarg.arg] = (
+                Value.of([known]) if known.keys() == values.keys() else UNKNOWN
+            )
+
+    def _signature(self, entry: Env) -> ast.arguments:
+        unit, parts = self.unit, []
+        if unit.owner is not None:
+            parts.append(local_name(unit.source.tree.args.args[0].arg))
+        kind = inspect.Parameter
+        extras = [kind(name, kind.KEYWORD_ONLY, default=None) for name in unit.extras()]
+        for one in sorted([*unit.signature.parameters.values(), *extras], key=lambda one: one.kind):
+            if one.name not in unit.parameters:
+                continue
+            stars = "*" * str(one.replace(annotation=kind.empty, default=kind.empty)).count("*")
+            if one.kind is kind.KEYWORD_ONLY and not any(part.startswith("*") for part in parts):
+                parts.append("*")
+            value, default = entry[one.name], ""
+            may_default = one.default is not None or len(value.present) < len(value.samples)
+            if one.default is not kind.empty and (may_default or " = " in "".join(parts)):
+                with contextlib.suppress(Untranslatable):
+                    default = f" = {ast.unparse(self.literal(one.default))}"
+                value = Value(value.sure, (*value.samples, one.default))
+            annotation = "Any" if stars else self.program.annotation(value)
+            parts.append(f"{stars}{local_name(one.name)}: {annotation}{default}")
+        definition: Any = ast.parse(f"def _({', '.join(parts)}): pass").body[0]
+        arguments: ast.arguments = definition.args
+        return arguments
+
+    def _result_type(self) -> str:
+        samples = [one for value in self.unit.returns for one in value.samples]
+        if not self.unit.returns:
+            return "None"
+        return self.program.annotation(Value(Sure.TYPED, tuple(samples)))
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        match node:
+            case ast.Assign([ast.Subscript(base) as place], value) if self._is_tensor(base):
+                return self._update(place, value)
+            case ast.AugAssign(ast.Subscript(base, index) as place, op, value) if self._is_tensor(
+                base
+            ):
+                return self._update(
+                    place, ast.BinOp(ast.Subscript(base, index, ast.Load()), op, value)
+                )
+            case ast.Assign([ast.Attribute(base, name)]) if self._is_unread(base, name):
+                return []
+            case ast.Assign(targets, value):
+                new = self.expr(value)
+                known = self.held(value)
+                return [ast.Assign([self.bind(one, known) for one in targets], new)]
+            case ast.AugAssign(target, op, value):
+                new, old = self.expr(value), self.know(target)
+                known = Value(max(old.sure, self.know(value).sure, Sure.TYPED), old.samples)
+                if old.is_exact and isinstance(target, ast.Name) and not old.holds(list):
+                    known = self.know(ast.BinOp(ast.Name(target.id), op, value))
+                if not old.holds(list, tuple) and not known.is_exact:
+                    known = old.joined(self.know(value)).loosened()
+                return [ast.AugAssign(self.bind(target, known), op, new)]
+            case ast.Expr(ast.Call(func)) if _IDLE_CALLS.fullmatch(ast.unparse(func)):
+                return []
+            case ast.Expr(ast.Call(func, [test, message])) if ast.unparse(func).endswith("_assert"):
+                return self._statement(ast.Assert(test, message))
+            case ast.Expr(ast.Constant()) | ast.Pass():
+                return []
+            case ast.Delete(targets) if all(isinstance(one, ast.Name) for one in targets):
+                return []
+            case ast.Expr(value):
+                return self._effect(value)
+            case ast.Return(value):
+                result = value and self.expr(value)
+                self.unit.returns.append(self._returned(value or ast.Constant(None)))
+                return [ast.Return(result)]
+            case ast.If():
+                return self._branch(node)
+            case ast.For() | ast.While():
+                return [self._loop(node)]
+            case ast.Break() | ast.Continue():
+                self._jumps.append(dict(self.env))
+                return [type(node)()]
+            case ast.With(items, body):
+                contexts = [ast.unparse(item.context_expr) for item in items]
+                others = [one for one in contexts if not _IDLE_CONTEXTS.search(one)]
+                if not others:
+                    return self.block(body)
+                if all(one.endswith("no_grad()") for one in others):
+                    return [ast.With([ast.withitem(parsed("bg.no_grad()"))], self.block(body))]
+            case ast.Try(body, handlers, orelse, final):
+                # What raised nothing in PyTorch may raise in the port, but cannot go wrong.
+                if not any(one.body[0] in self.unit.seen for one in handlers):
+                    return self.block(body + orelse + final)
+            case ast.Assert(test, message):
+                with contextlib.suppress(Untranslatable), self.perhaps():
+                    if self.truth(test) is None:
+                        return [ast.Assert(self.test(test), *self._messages([message]))]
+                return [ast.Raise(parsed("AssertionError"))] * (self.truth(test) is False)
+            case ast.Raise(ast.expr() as error):
+                return [self._raise(error)]
+            case ast.Import() | ast.ImportFrom() if node in self.unit.seen:
+                found: dict[str, Any] = {}
+                exec(ast.unparse(node), self.unit.source.names, found)
+                self.env |= {name: Value.of([value]) for name, value in found.items()}
+                return []
+            case ast.FunctionDef(decorator_list=[]):
+                return [self._inner(node)]
+        raise Untranslatable("the port does not translate this kind of statement")
+
+    def _is_tensor(self, node: ast.expr) -> bool:
+        return self.know(node).holds(torch.Tensor)
+
+    def _is_unread(self, base: ast.expr, name: str) -> bool:
+        """A module may keep a result for someone to look at, as attention keeps its weights."""
+        value = self.know(base)
+        if not value.holds(torch.nn.Module) or name in self.program.read:
+            return False
+        return not any(name in module._buffers for module in value.present)
+
+    def _update(self, place: ast.Subscript, value: ast.expr) -> list[ast.stmt]:
+        base, index, new = self.expr(place.value), self.expr(place.slice), self.expr(value)
+        key, tensor = self.know(place.slice), self.know(place.value)
+        is_mask = key.holds(torch.Tensor) and {one.dtype for one in key.present} == {torch.bool}
+        is_whole = conditions.ranks(key) == conditions.ranks(tensor) if is_mask else False
+        if is_whole and self.know(value).holds(int, float):
+            changed = ast.Call(ast.Attribute(base, "mask_fill"), [index, new], [])
+        else:
+            selection = ast.Subscript(ast.Attribute(base, "at"), index)
+            changed = ast.Call(ast.Attribute(selection, "set"), [new], [])
+        if not isinstance(place.value, ast.Name):
+            raise Untranslatable(
+                "it changes a tensor in place that has no name to give a new value"
+            )
+        return [ast.Assign([self.bind(place.value, tensor.loosened())], changed)]
+
+    def _effect(self, node: ast.expr) -> list[ast.stmt]:
+        try:
+            return [ast.Expr(self._translated(node))]
+        except Untranslatable:
+            parts = [node.func, *node.args] if isinstance(node, ast.Call) else [node]
+            values = [self.know(one) for one in parts]
+            # A library's check of its own settings has passed, and always will.
+            if node in self.unit.needed and all(
+                x.is_exact and not is_live(x.samples) for x in values
+            ):
+                return []
+            raise
+
+    def _returned(self, node: ast.expr) -> Value:
+        """A tuple's annotation also covers what its members may be in code that did not run."""
+        value = self.held(node)
+        if not isinstance(node, ast.Tuple) or any(isinstance(x, ast.Starred) for x in node.elts):
+            return value
+        parts, some = [self.know(one) for one in node.elts], torch.empty((), device="meta")
+        other = tuple((one.present or [None if one.is_none else some])[0] for one in parts)
+        return Value(value.sure, (*value.samples, other))
+
+    def _branch(self, node: ast.If) -> list[ast.stmt]:
+        if (truth := self.truth(node.test)) is not None:
+            return self.block(node.body if truth else node.orelse)
+        test, start, arms, envs = self.test(node.test), self.env, [], []
+        for body in (node.body, node.orelse):
+            self.env = dict(start)
+            self.assume(node.test, body is node.body)
+            arms.append(self.block(body))
+            envs += [] if tidy.ends(arms[-1]) else [self.env]
+        self.env = _merged(envs or [start])
+        return [ast.If(test, *arms)]
+
+    def _loop(self, node: ast.For | ast.While) -> ast.stmt:
+        """Translate the body until what it assigns at its end is known at its start."""
+        source = self.iterable(node.iter) if isinstance(node, ast.For) else node.test
+        members = self.know(node.iter).members() if isinstance(node, ast.For) else UNKNOWN
+        outer, count = self._jumps, len(self.unit.returns)
+        while True:
+            start, self._jumps = dict(self.env), []
+            del self.unit.returns[count:]
+            if isinstance(node, ast.For):
+                new: Any = ast.For(self.bind(node.target, members), source, [], [])
+            else:
+                with self.perhaps():
+                    new = ast.While(self.expr(node.test), [], [])
+            new.body = self.block(node.body)
+            end = _merged([start, self.env, *self._jumps])
+            changed = [name for name in start if gist(start[name]) != gist(end[name])]
+            self.env = end | {name: _widened(end[name]) for name in changed}
+            if not changed:
+                break
+        self._jumps, new.orelse = outer, self.block(node.orelse)
+        loop: ast.stmt = new
+        return loop
+
+    def _raise(self, error: ast.expr) -> ast.stmt:
+        kind, messages = (error.func, error.args) if isinstance(error, ast.Call) else (error, [])
+        bases: Any = getattr(self.unit.source.lookup(kind), "__mro__", ())
+        known = (base.__name__ for base in bases if base.__module__ == "builtins")
+        with self.perhaps():
+            call = ast.Call(parsed(next(known, "RuntimeError")), self._messages(messages), [])
+        return ast.Raise(call if call.args else call.func)
+
+    def _messages(self, nodes: list[Any]) -> list[ast.expr]:
+        try:
+            return [self.expr(one) for one in nodes if one is not None]
+        except Untranslatable:
+            return []
+
+    def _inner(self, node: ast.FunctionDef) -> ast.stmt:
+        self.env[node.name] = UNKNOWN
+        env, returns = dict(self.env), self.unit.returns
+        self.unit.returns = []
+        with self.perhaps():
+            parameters = self.parameters(node.args)
+        new = ast.FunctionDef(local_name(node.name), parameters, self.block(node.body), [])  # type: ignore[call-overload,unused-ignore]
+        self.env, self.unit.returns = env, returns
+        return new
+
+    def _left_whole(self, node: ast.stmt, reason: str) -> Left:
+        line, written = self.left(reason), tidy.names([node], stored=True)
+        line.is_needed = node in self.unit.needed
+        line.reads = frozenset(map(local_name, tidy.names([node])))
+        line.writes = frozenset(map(local_name, written))
+        if isinstance(node, ast.Assign) and all(isinstance(x, ast.Name) for x in node.targets):
+            line.is_idle = not any(one in self.unit.refused for one in ast.walk(node))
+            self.env |= dict.fromkeys(written, self.held(node.value))
+        else:
+            self.env |= dict.fromkeys(written, UNKNOWN)
+        if isinstance(node, ast.Return):
+            self.unit.returns.append(UNKNOWN)
+        return line
+
+
+def _part(value: Value, at: int, targets: list[ast.expr]) -> Value:
+    """What one of several targets gets."""
+    stars = [position for position, one in enumerate(targets) if isinstance(one, ast.Starred)]
+    if not value.holds(list, tuple, torch.nn.ModuleList, torch.nn.Sequential) or at in stars:
+        return value.members() if value.holds(torch.Tensor) else UNKNOWN
+    index = at - len(targets) if stars and at > stars[0] else at
+    return Value.of((one[index] for one in value.present if len(one) > at), value.sure)
+
+
+def _merged(envs: list[Env]) -> Env:
+    merged: Env = {}
+    for env in envs:
+        for name, value in env.items():
+            merged[name] = value if merged.get(name, value) is value else merged[name].joined(value)
+    return merged
+
+
+def _widened(value: Value) -> Value:
+    """A counter would have ever more values. Modules are few."""
+    return value if value.holds(torch.nn.Module) else value.loosened()
