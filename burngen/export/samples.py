@@ -24,7 +24,7 @@ def sample(example: Example, model: Module, method: str, sizes: Mapping[str, int
     """Run the model on the example's own values, cut or repeated so that they stay valid."""
     shapes = example.shapes()
     arguments = map_tensors(
-        example.arguments, lambda name, x: _resized(x, [evaluate(n, sizes) for n in shapes[name]])
+        example.arguments, lambda name, x: resized(x, [evaluate(n, sizes) for n in shapes[name]])
     )
     inputs = {name: x.numpy() for name, x in tensors_in(arguments).items()}
     function = method_of(surgery.in_mode(model, inference=True), method)
@@ -57,7 +57,7 @@ def sample(example: Example, model: Module, method: str, sizes: Mapping[str, int
         raise
 
 
-def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
+def resized(x: Tensor, shape: Sequence[int]) -> Tensor:
     if not x.size:
         noise = np.random.default_rng(0).normal(size=shape)
         return Tensor(noise, x.dtype) if is_float(x.dtype) else Tensor.zeros(shape, x.dtype)
@@ -74,7 +74,7 @@ def empty_samples(example: Example, model: Module, method: str) -> dict[str, Sam
     found: dict[str, Sample | None] = {}
     filled = {label: size or 2 for label, size in example.sizes.items()}
     for label, size in example.sizes.items():
-        for sizes in _moved(label, [0], filled, example.sizes):
+        for sizes in moved(label, [0], filled, example.sizes):
             with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
                 found[label] = sample(example, model, method, sizes) if size else None
                 break
@@ -102,7 +102,7 @@ def other_samples(
         sizes, found = example.sizes, []
         for label, n in example.sizes.items():
             near, errors = [size for size in (n + 1, n // 2, n - 1, 2 * n) if size > 0], []
-            for tried in _moved(label, near, sizes, example.sizes):
+            for tried in moved(label, near, sizes, example.sizes):
                 try:
                     other = checked(tried)
                     break
@@ -127,7 +127,7 @@ def other_samples(
     return found
 
 
-def _moved(
+def moved(
     label: str, targets: Sequence[int], sizes: Mapping[str, int], example: Mapping[str, int]
 ) -> list[dict[str, int]]:
     """`sizes` with `label` at each target: alone, with its example's equals, with the rest at 1."""

@@ -1,0 +1,205 @@
+"""The inputs on which a port is observed and compared, and PyTorch's side of running them."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+from burngen import containers
+from burngen.backend.context import override
+from burngen.backend.sizes import evaluate
+from burngen.errors import ArgumentError
+from burngen.export.dynamic import Dynamic
+from burngen.export.examples import Example
+from burngen.export.nesting import map_tensors
+from burngen.export.samples import moved, resized
+from burngen.nn import functional as F
+from burngen.port import layers
+from burngen.port.units import gets_class
+from burngen.tensor import Tensor
+
+EXAMPLE = "on the example"
+_DRAWS = re.compile("randn?(_like)?|uniform_|normal_|bernoulli_?|dropout")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One call, with PyTorch's tensors.
+
+    Attributes:
+        occasion: Where a difference was found, as in "on the example".
+        is_needed: Whether the port must run it, or may leave a line of it to the user.
+    """
+
+    method: str
+    arguments: dict[str, Any]
+    occasion: str = EXAMPLE
+    is_needed: bool = True
+    is_training: bool = False
+
+    def copied(self, change: Callable[[torch.Tensor], Any] = torch.clone) -> dict[str, Any]:
+        return map_torch(self.arguments, change)  # type: ignore[no-any-return]
+
+
+def map_torch(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    return containers.mapped(value, lambda _, x: change(x) if isinstance(x, torch.Tensor) else x)
+
+
+def to_burngen(tensor: torch.Tensor) -> Tensor:
+    tensor = tensor.detach().cpu()
+    array = (tensor.float() if tensor.is_floating_point() else tensor).numpy().copy()
+    return Tensor(array, array.dtype, "numpy")
+
+
+def example_of(model: Any, method: str, inputs: Any, dynamic: Dynamic | None) -> Example:
+    function = getattr(model, method, None) if isinstance(method, str) else None
+    if not callable(function) or getattr(function, "__name__", "") == "_forward_unimplemented":
+        raise ArgumentError(f"{type(model).__name__} has no method {method!r} to port.")
+    return Example.of(function, map_torch(inputs, to_burngen), dynamic)
+
+
+def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
+    """The example, and then those of the others that PyTorch accepts."""
+    first = Trial(method, _as_torch(example.arguments))
+    try:
+        run(model, first)
+    except Exception as error:
+        raise ArgumentError(
+            f"{type(model).__name__}.{method} rejects the example in PyTorch: "
+            f"{type(error).__name__}: {error}\nPass inputs on which it runs."
+        ) from error
+    rng, shapes = np.random.default_rng(0), example.shapes()
+
+    def accepted(trials: list[Trial]) -> Iterator[Trial]:
+        for trial in trials:
+            with contextlib.suppress(Exception):
+                run(model, trial)
+                yield trial
+
+    def at(sizes: dict[str, int]) -> Trial:
+        sized = {name: [evaluate(n, sizes) for n in shape] for name, shape in shapes.items()}
+        arguments = map_tensors(example.arguments, lambda name, x: resized(x, sized[name]))
+        changed = ", ".join(f"{x}={n}" for x, n in sizes.items() if n != example.sizes[x])
+        return Trial(method, _as_torch(arguments), f"at {changed}")
+
+    found = [first]
+    for scale in (1, 3):
+        arguments = map_tensors(example.arguments, lambda _, x, s=scale: _other(x, rng, s))  # type: ignore[misc]
+        found += accepted([Trial(method, _as_torch(arguments), "on other inputs")])
+    for label, size in example.sizes.items():
+        for targets in ([size + 1, 2 * size], [size // 2 or 2 * size + 1, size - 1]):
+            others = [one for one in targets if one not in (0, size)]
+            candidates = [at(one) for one in moved(label, others, example.sizes, example.sizes)]
+            found += [one for one in [next(accepted(candidates), None)] if one]
+    defaults = inspect.signature(getattr(model, method)).parameters
+    for name, value in first.arguments.items():
+        rest = {key: one for key, one in first.arguments.items() if key != name}
+        if name in defaults and defaults[name].default is None and value is not None:
+            found += accepted([Trial(method, rest, f"without {name}", is_needed=False)])
+        elif isinstance(value, bool):
+            other = rest | {name: not value}
+            found += accepted([Trial(method, other, f"with {name}={not value}", is_needed=False)])
+    return [
+        *found,
+        *accepted([replace(first, occasion="in training", is_needed=False, is_training=True)]),
+    ]
+
+
+def run(model: Any, trial: Trial, *, tape: bool = False) -> tuple[Any, bool]:
+    """PyTorch's result, with its hooks and decorators, and whether it has noise of its own."""
+    function = model if trial.method == "forward" else getattr(model, trial.method)
+    with running(model, trial), torch.set_grad_enabled(tape):
+        state = torch.get_rng_state()
+        result = function(**trial.copied())
+        return result, not torch.equal(state, torch.get_rng_state())
+
+
+@contextlib.contextmanager
+def running(model: Any, trial: Trial) -> Iterator[None]:
+    """Set the mode, and afterwards undo what the call did to the model's state.
+
+    Only the user's classes train: built-in layers have no code to port.
+    """
+    modules = list(model.modules())
+    states = [(dict(vars(one)), map_torch(dict(one._buffers), torch.clone)) for one in modules]
+    for module in modules:
+        module.training = trial.is_training and gets_class(module)
+    try:
+        with same_noise(), _Noise():
+            yield
+    finally:
+        for module, (attributes, buffers) in zip(modules, states, strict=True):
+            rank = {key: one for key, one in vars(module).items() if key == layers.RANK}
+            vars(module).clear()
+            vars(module).update(attributes | rank)
+            for name, tensor in buffers.items():
+                if (
+                    module._buffers[name] is None
+                    or tensor is None
+                    or not _equal(module._buffers[name], tensor)
+                ):
+                    module._buffers[name] = tensor
+
+
+def same_noise() -> contextlib.AbstractContextManager[None]:
+    """Within it, burngen draws the same numbers each time, and the user's stream stays as it is."""
+    return override(keys=None, private_draws=(0, 0))
+
+
+class _Noise(TorchFunctionMode):  # type: ignore[misc]
+    """Gives PyTorch the random numbers that the port will draw, so that the two can be compared."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        state = torch.get_rng_state() if _DRAWS.fullmatch(name) else None
+        result = func(*args, **kwargs)
+        if state is None:
+            return result
+        if name in ("rand", "rand_like") or (name == "uniform_" and not args[1:] and not kwargs):
+            drawn = Tensor.random(result.shape)
+        elif name in ("randn", "randn_like") or (name == "normal_" and not args[1:] and not kwargs):
+            drawn = Tensor.random(result.shape, "normal")
+        elif name == "bernoulli_" or (name == "bernoulli" and not kwargs):
+            chance = kwargs.get("p", args[-1])
+            drawn = Tensor.random(result.shape) < np.asarray(chance, np.float32)
+        elif (
+            name == "dropout"
+            and kwargs.get("training")
+            and kwargs.get("p")
+            and not kwargs.get("inplace")
+        ):
+            torch.set_rng_state(state)
+            return args[0] * _as_torch(F.dropout(Tensor.ones(result.shape), kwargs["p"]))
+        else:
+            return result
+        torch.set_rng_state(state)
+        result.detach().copy_(_as_torch(drawn))
+        return result
+
+
+def _equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.is_sparse or (a.shape == b.shape and bool(((a == b) | (b != b)).all()))
+
+
+def _as_torch(value: Any) -> Any:
+    return map_tensors(value, lambda _, x: torch.from_numpy(np.array(x.numpy())))
+
+
+def _other(x: Tensor, rng: np.random.Generator, scale: int) -> Tensor:
+    """Other values like those of `x`. What may be a mask stays, since few others are valid."""
+    values = x.numpy()
+    if values.dtype.kind == "f" and values.size and np.isfinite(values).all():
+        if scale == 1:
+            return Tensor(rng.permutation(values.ravel()).reshape(x.shape), x.dtype)
+        return Tensor(rng.normal(0, scale * (values.std() or 1), x.shape), x.dtype)
+    if values.dtype.kind in "iu" and values.size and values.max() > 1:
+        return Tensor(rng.integers(values.min(), values.max() + 1, x.shape), x.dtype)
+    return x
