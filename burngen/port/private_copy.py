@@ -1,0 +1,113 @@
+"""The copy of the user's module that a port runs, so that theirs stays as it was."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import linecache
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from burngen.errors import ArgumentError
+from burngen.port import layers
+from burngen.port.mutation import tensors_of
+from burngen.port.source import place
+from burngen.port.tidy import Left
+
+_WRAPPER = """\
+class Model(Module):
+    def forward(self, {parameters}):
+        return self.layer({arguments})
+"""
+
+
+def private_copy(module: Any) -> Any:
+    """In float32 on the CPU, with what the choice of twins needs noted on its layers."""
+    if not isinstance(module, torch.nn.Module):
+        raise ArgumentError(f"Expected a torch.nn.Module, got {type(module).__name__}.")
+    module = module._modules.get("_orig_mod", module)
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        module = module.module
+    for path, one in module.named_modules():
+        if isinstance(one, torch.jit.ScriptModule):
+            raise ArgumentError(
+                f"{path or 'The module'} is TorchScript, which has no source. Pass the module "
+                "that it was made from."
+            )
+    for path, tensor in module.named_parameters():
+        if tensor.is_meta or tensor.dtype == torch.float64 or tensor.is_complex():
+            raise ArgumentError(
+                f"{path} is {'without values' if tensor.is_meta else tensor.dtype}, but a port "
+                "takes weights in float32 or in half precision. Load them, or call float() first."
+            )
+    # `deepcopy` refuses the results of a computation, such as a weight under weight norm.
+    held = tensors_of([vars(one) for one in module.modules()])
+    memo = {id(x): x.detach().clone() for x in held if not x.is_leaf}
+    try:
+        model = copy.deepcopy(module, memo).cpu().float()
+    except Exception as error:
+        raise ArgumentError(
+            f"The port works on a copy, but copy.deepcopy fails on {type(module).__name__}: {error}"
+        ) from error
+    _mark_ties(model)
+    model = _wrapped(model) if layers.twin(model) else model
+    model._port_is_root = True
+    return model.eval()
+
+
+def watch_hooks(model: Any) -> list[Left]:
+    """A list that gets a line for each forward hook that changes a value. No port has hooks."""
+    found: list[Left] = []
+
+    def watched(path: str, hook: Any) -> Callable[..., Any]:
+        def run(module: Any, *values: Any) -> Any:
+            versions = [tensor._version for tensor in tensors_of(values)]
+            result = hook(module, *values)
+            if result is not None or versions != [tensor._version for tensor in tensors_of(values)]:
+                code = getattr(hook, "__code__", None)
+                line = Left()
+                line.place = place(code.co_filename, code.co_firstlineno) if code else "PyTorch"
+                line.reason = (
+                    f"a hook changes a value of {path or 'the model'}. Put that in forward"
+                )
+                line.text, line.is_needed = [], True
+                found.extend([line] * all(one.reason != line.reason for one in found))
+            return result
+
+        return run
+
+    for path, module in model.named_modules():
+        for hooks in (module._forward_pre_hooks, module._forward_hooks):
+            own = {key: x for key, x in hooks.items() if x is not layers.weight_norm(module)}
+            hooks.update({key: watched(path, hook) for key, hook in own.items()})
+    return found
+
+
+def _mark_ties(model: Any) -> None:
+    """A Linear whose weight is also another's, as an Embedding's, must keep PyTorch's layout."""
+    holders: dict[int, list[Any]] = defaultdict(list)
+    for module in model.modules():
+        for tensor in module._parameters.values():
+            holders[id(tensor)] += [module] * (tensor is not None and tensor.ndim == 2)
+    for modules in holders.values():
+        linears = [x for x in modules if isinstance(x, torch.nn.Linear) and layers.twin(x)]
+        for layer in linears if len(linears) < len(modules) else ():
+            setattr(layer, layers.TIED, True)
+
+
+def _wrapped(layer: Any) -> Any:
+    """A class around a built-in layer, whose `forward` takes what the layer's does in PyTorch."""
+    own = inspect.signature(layer.forward).parameters.values()
+    parameters = [str(one.replace(annotation=one.empty)) for one in own]
+    arguments = [f"{one.name}={one.name}" for one in own]
+    text = _WRAPPER.format(parameters=", ".join(parameters), arguments=", ".join(arguments))
+    file = f"<{type(layer).__name__}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    names: dict[str, Any] = {"Module": torch.nn.Module, "__name__": "wrapper"}
+    exec(compile(text, file, "exec"), names)
+    model = names["Model"]()
+    model.layer = layer
+    return model

@@ -1,0 +1,156 @@
+"""The text of a port. This file gathers what the entry methods need, and a template lays it out."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import inspect
+import sysconfig
+from collections.abc import Iterator
+from typing import Any
+
+from burngen.derive.resources import template_environment
+from burngen.port import printer
+from burngen.port.expressions import parsed
+from burngen.port.names import imports
+from burngen.port.observe import Observer
+from burngen.port.program import Constant, Program, Record, needs_of
+from burngen.port.statements import Statements
+from burngen.port.tidy import Left, names
+from burngen.port.trials import Trial
+from burngen.port.units import Unit, target_of
+from burngen.port.values import Sure, Untranslatable, Value, is_data, sample
+from burngen.scaffold.expressions import spelled
+from burngen.scaffold.writer import views_of
+
+_MARGIN = "    "
+
+
+def translated(
+    observer: Observer, examples: list[Trial], problems: list[Left]
+) -> tuple[Program, list[Unit]]:
+    """The program and its entry methods, which start with the `problems` of the whole model."""
+    program, roots = Program(observer, Statements), []
+    for example in examples:
+        if (target := target_of(getattr(observer.model, example.method))) is None:
+            raise Untranslatable(f"{example.method} is not written in Python")
+        roots.append(unit := program.units[target])
+        _give_inputs(program, unit, example.arguments)
+    program.settle(roots)
+    for unit in roots:
+        program.functions[unit].body[:0] = problems
+    return program, roots
+
+
+def _give_inputs(program: Program, unit: Unit, arguments: dict[str, Any]) -> None:
+    """An installed library's method has many options, so it keeps only those of the example."""
+    is_library = unit.source.file.startswith(sysconfig.get_path("purelib"))
+    for name, one in unit.signature.parameters.items():
+        if one.kind is one.VAR_KEYWORD or name in arguments:
+            continue
+        default = Value.of([() if one.kind is one.VAR_POSITIONAL else one.default])
+        is_open = not is_library and one.default is not one.empty and is_data(one.default)
+        program.give(unit, name, default.loosened(Sure.OPEN) if is_open else default)
+    for name, value in arguments.items():
+        declared = unit.signature.parameters.get(name)
+        may_lack = not is_library and declared is not None and declared.default is None
+        samples = (sample(value), *[None] * may_lack)
+        program.give(
+            unit, name, Value(Sure.OPEN if may_lack or value is None else Sure.TYPED, samples)
+        )
+        program.keep(unit, name)
+
+
+def needed(program: Program, roots: list[Unit]) -> list[Any]:
+    """The roots, and all that their lines need in turn."""
+    found: dict[Any, None] = dict.fromkeys(roots)
+    waiting = list(roots)
+    while waiting:
+        for need in needs_of(program.functions[waiting.pop(0)]):
+            waiting += [need] * (isinstance(need, Unit) and need not in found)
+            found[need] = None
+    return list(found)
+
+
+def left_lines(program: Program, needs: list[Any]) -> list[Left]:
+    functions = [program.functions[one] for one in needs if isinstance(one, Unit)]
+    lines = [node for one in functions for node in ast.walk(one) if isinstance(node, Left)]
+    return list({(line.place, line.reason): line for line in lines}.values())
+
+
+def rendered(program: Program, needs: list[Any], frozen: list[str], **options: Any) -> str:
+    structure = program.structure
+    units = sorted((x for x in needs if isinstance(x, Unit)), key=lambda x: x.source.tree.lineno)
+    classes = structure.classes(set(needs), lambda value: program.spelled[id(value)])
+    keys = {name: key for key, name in structure.names.items()}
+    views = views_of(classes, lambda cls: _doc(keys[cls.name][0]))
+    for unit in units:
+        program.functions[unit].name = program.function_name(unit)
+        lines = printer.function_lines(program.functions[unit], _MARGIN) if unit.owner else []
+        for view in (view for view in views if keys[view.name] == unit.owner):
+            view.methods.append([f"{_MARGIN}@property"] * unit.is_property + lines)
+    if ties := list(structure.ties()):
+        views[-1].body.extend(
+            f"{_MARGIN * 2}{x}" for x in ["# Each of these is one object.", *ties]
+        )
+
+    definitions = [_record(program, one) for one in needs if isinstance(one, Record)]
+    for unit in (unit for unit in units if unit.owner is None):
+        definitions.append(printer.function_lines(program.functions[unit], ""))
+    constants = [one for one in needs if isinstance(one, Constant)]
+    load = f'{views[-1].name}().load_file(Path(__file__).with_suffix(".bpk"))'
+    steps = [f"freeze({spelled(frozen)})"] * bool(frozen) + ["valid()"] * (not options["training"])
+    result = printer.statement("return ", parsed(".".join(["model", *steps])), _MARGIN)
+
+    def render(used: set[str]) -> str:
+        return (
+            template_environment()
+            .get_template("port/model.py.jinja")
+            .render(
+                root=views[-1].name,
+                imports=imports(used),
+                constants=[
+                    x
+                    for one in constants
+                    for x in printer.statement(f"{one.name} = ", parsed(one.text), "")
+                ],
+                definitions=definitions,
+                classes=views,
+                load=[f"{_MARGIN}model = {load}", *result]
+                if steps
+                else [f"{_MARGIN}return {load}"],
+                **options,
+            )
+        )
+
+    return render(names([ast.parse(render(set()))]))
+
+
+def _doc(original: type) -> list[str]:
+    is_torchs = original.__module__.startswith("torch.")
+    doc = f"PyTorch's {original.__name__}." if is_torchs else vars(original).get("__doc__")
+    return printer.docstring(doc and inspect.cleandoc(doc), _MARGIN)
+
+
+def _record(program: Program, record: Record) -> list[str]:
+    is_tuple = record.skips_none or not dataclasses.is_dataclass(record.cls)
+    lines = (
+        [f"class {record.name}(NamedTuple):"]
+        if is_tuple
+        else ["@dataclass", f"class {record.name}:"]
+    )
+    return lines + list(_fields(program, record))
+
+
+def _fields(program: Program, record: Record) -> Iterator[str]:
+    has_default = False
+    for one in record.fields():
+        value = record.given.get(one.name, Value.of([None]))
+        is_optional = len(value.present) < len(value.samples) or not record.skips_none
+        has_default |= one.default is not one.empty and is_optional
+        default = one.default if is_data(one.default) else None
+        value = Value(value.sure, (*value.samples, *[default] * has_default))
+        yield (
+            f"{_MARGIN}{one.name}: {program.annotation(value)}"
+            + f" = {spelled(default)}" * has_default
+        )
