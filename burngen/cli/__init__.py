@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from burngen._version import __version__
-from burngen.cli import check, convert, diff, export, gen, inspect, scaffold, show
+from burngen.cli import check, convert, diff, export, gen, inspect, port, scaffold, show
 from burngen.errors import BurngenError
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
@@ -38,13 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="burngen",
-        description="Generate the methods of @module classes, work with checkpoints, and export.",
+        description="Generate the methods of @module classes, work with weights, port and export.",
         epilog="Exit status: 0 on success, 1 for stale output, mistakes or differences, "
         "2 for bad input.",
     )
     parser.add_argument("--version", action="version", version=f"burngen {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (gen, show, check, scaffold, inspect, diff, convert, export):
+    for command in (gen, show, check, port, scaffold, inspect, diff, convert, export):
         name = command.__name__.rpartition(".")[2]
         heading, _, description = (command.__doc__ or "").partition(".\n\n")
         own = subparsers.add_parser(name, help=heading.partition(": ")[2], description=description)
