@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from burngen.port import attention, layers, spellings
+from burngen.port import attention, conditions, layers, patterns, spellings
 from burngen.port.expressions import Expressions, is_record, parsed
 from burngen.port.mutation import STATE
 from burngen.port.names import local_name
@@ -19,7 +19,7 @@ from burngen.port.program import Passed, needing, parameters_of
 from burngen.port.source import qualified
 from burngen.port.spellings import Given
 from burngen.port.units import DICTS, LISTS, Target, Unit, gets_class, is_chain, target_of
-from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value
+from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_data
 
 Keywords = dict[str, ast.expr]
 
@@ -104,7 +104,13 @@ class Calls(Expressions):
         for one in node.keywords:
             if one.arg is None and (names := self.extras.get(ast.unparse(one.value))) is not None:
                 keywords |= {name: ast.Name(name, ast.Load()) for name in names}
-            elif one.arg is not None or not self._is_empty(one.value):
+            elif (
+                one.arg is None
+                and (value := self.know(one.value)).is_known
+                and is_data(value.samples)
+            ):
+                keywords |= {key: ast.Constant(item) for key, item in value.samples[0].items()}
+            else:
                 keywords[one.arg or "*" * (len(keywords) + 1)] = one.value
         return args, keywords
 
@@ -197,6 +203,10 @@ class Calls(Expressions):
             hint = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
             name = parsed(self.program.function_name(units[0], hint))
             return needing(self._passed(name, args, keywords), *units)
+        if qualified(callee).startswith("einops") and (
+            found := self._einops(callee.__name__, args, keywords)
+        ):
+            return found
         if is_record(callee):
             return self._record(callee, args, keywords)
         if spellings.names_of(inner) or qualified(inner).startswith("torch"):
@@ -207,6 +217,27 @@ class Calls(Expressions):
                 named["is_causal"] = self.given(self._causal(keywords["is_causal"], args[:1]))
             return self._row(callee, [*map(self.given, args)], named)
         return self._passed(self.literal(callee), args, keywords)
+
+    def _einops(self, name: str, args: list[ast.expr], keywords: Keywords) -> ast.expr | None:
+        """None where einops' own function must serve, as for a pattern that is not fixed."""
+        values = [self.know(one) for one in args]
+        if name == "einsum" and values[-1].is_known:
+            equation = ast.Constant(patterns.equation(values[-1].samples[0]))
+            return self._passed(parsed("bg.einsum"), [equation, *args[:-1]], {})
+        values += [self.know(keywords[key]) for key in ("pattern", "reduction") if key in keywords]
+        texts = [one.samples[0] for one in values[1:] if one.is_known and one.holds(str)]
+        if name not in ("rearrange", "repeat", "reduce") or len(texts) != len(values) - 1:
+            return None
+        ranks = conditions.ranks(values[0]) if conditions.tensor(values[0]) else set()
+        if (
+            ("..." in texts[0] and len(ranks) != 1)
+            or values[0].holds(list, tuple)
+            or "*" in "".join(keywords)
+        ):
+            return None
+        text = patterns.spelling(texts[0], max(ranks, default=0), keywords, texts[-1])
+        given = {key: self.given(one) for key, one in {**keywords, "_x": args[0]}.items()}
+        return spellings.filled(text, given, self.shared)
 
     def _causal(self, node: ast.expr, query: list[ast.expr]) -> ast.expr:
         """Without `length > 1`, which changes nothing for one query and stops an export."""

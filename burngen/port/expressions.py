@@ -139,7 +139,7 @@ class Expressions(Knowledge):
         if self.before is None or not any(isinstance(x, ast.Call) for x in ast.walk(node)):
             return node
         taken = {*self.unit.source.locals, *self.env}
-        name = unused(local_name("value" if hint in ("input", "self") else hint), taken)
+        name = unused(local_name("value" if hint in ("input", "self", "_x") else hint), taken)
         self.env[name] = Value(Sure.OPEN)
         self.before.append(ast.Assign([ast.Name(name, ast.Store())], node))
         return ast.Name(name, ast.Load())

@@ -58,7 +58,9 @@ def gets_class(value: Any) -> bool:
 
 
 def class_of(module: Any) -> Any:
-    """What the modules of one ported class share. Named members are part of a Sequential's code."""
+    """What the modules of one ported class share: also the names or the pattern in its code."""
+    if type(module).__module__.startswith("einops"):
+        return type(module), repr(module)
     has_names = isinstance(module, torch.nn.Sequential) and not is_numbered(module)
     return type(module), tuple(module._modules) if has_names else ()
 
