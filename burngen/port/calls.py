@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 from collections.abc import Sequence
@@ -158,6 +159,10 @@ class Calls(Expressions):
             return self._spelled(list(kinds), [receiver, *args], keywords)
         if name == "children" and value.holds(torch.nn.Sequential, *LISTS):
             return self.iterable(receiver)
+        if name == "children" and len({tuple(one._modules) for one in value.present}) == 1:
+            return self.expr(
+                ast.List([ast.Attribute(receiver, x) for x in value.present[0]._modules])
+            )
         if name == "to_tuple" and self._is_record(receiver):
             return ast.Call(parsed("tuple"), [self.expr(receiver)], [])
         is_own = value.holds(*_OWN_METHODS) and not value.holds(torch.nn.Module)
@@ -264,6 +269,8 @@ class Calls(Expressions):
 
     def _layer(self, func: ast.expr, modules: list[Any], node: ast.Call) -> ast.expr:
         args, keywords = self._arguments(node)
+        # `self.layers[1]` may be of several kinds, of which a call reaches those that it fits.
+        modules = [one for one in modules if _fits(one.forward, args, keywords)] or modules
         twins = {one: twin for one in modules if (twin := layers.twin(one))}
         if any(twin.callee in attention.CONVENTIONS for twin in twins.values()):
             return self._attention(func, modules, args, keywords)
@@ -373,6 +380,12 @@ def _unbound(callee: Any) -> Any:
     owner = getattr(callee, "__self__", None)
     is_forward = isinstance(owner, torch.nn.Module) and callee.__name__ == "forward"
     return owner if is_forward and not gets_class(owner) else callee
+
+
+def _fits(function: Any, args: list[ast.expr], keywords: Keywords) -> bool:
+    with contextlib.suppress(TypeError):
+        return bool(inspect.signature(function).bind(*args, **keywords))
+    return False
 
 
 def _bind(

@@ -102,6 +102,8 @@ class Expressions(Knowledge):
     def literal(self, value: Any) -> ast.expr:
         if is_data(value):
             return parsed(str(spelled(plain_data(value))))
+        if isinstance(value, torch.device):
+            return ast.Constant(None)  # The default device.
         if isinstance(value, torch.dtype):
             return parsed(_DTYPES.get(value) or repr(str(value).removeprefix("torch.")))
         if isinstance(value, list | tuple):
@@ -212,7 +214,7 @@ class Expressions(Knowledge):
             try:
                 return spellings.spelled([f".{name}"], [self.given(node.value)], {}, self.shared)
             except Untranslatable:
-                if name != "dtype" or len(value.samples) != 1:
+                if name not in ("device", "dtype") or len(value.samples) != 1:
                     raise
                 return self.literal(value.samples[0])  # That of `next(self.parameters())`.
         if base.holds(tuple) and type(base.present[0]).__module__ == "torch.return_types":
@@ -274,6 +276,8 @@ class Expressions(Knowledge):
             if (modules := self.know(base).present) and all(map(gets_class, modules)):
                 break
         else:
+            if isinstance(base, ast.Call):
+                self.expr(base)  # Its own reason says more.
             raise Untranslatable(f"{ast.unparse(node)} has no counterpart in burngen")
         structure, keys = self.program.structure, dict.fromkeys(map(class_of, modules))
         values = [reached(one, chain) for key in keys for one in structure.instances[key]]

@@ -21,13 +21,16 @@ from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
 
 N = TypeVar("N", bound=ast.AST)
 
-# A port runs wherever burngen puts it, so it answers as on the CPU.
-_PLACEMENT = {"device": torch.device("cpu"), "is_cuda": False, "is_nested": False}
+# A port runs wherever burngen puts it, and its branches go as on the CPU.
+_PLACEMENT = {"is_cuda": Value.of([False]), "is_nested": Value.of([False])}
+_PLACEMENT["device"] = Value.of([torch.device("cpu")], Sure.TYPED)
 _TYPE_TESTS = (isinstance, hasattr, callable, torch.is_tensor, torch.is_floating_point)
+_MODE_TESTS = (torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling)
 _ARRANGING = "enumerate getattr len list range reversed slice super tuple type zip"
 _COMPUTING = "abs all any bool float int max min round sorted str sum"
 _VIEWS = ("items", "keys", "values", "get", "children", "named_children")
 _UNSTEADY = ("random", "time", "numpy.random", "datetime")
+EITHER = Value.of([True, False])
 _MOST_CASES = 4096
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -104,8 +107,16 @@ class Knowledge:
         return [*found, node.values[-1]]
 
     def assume(self, test: ast.expr, truth: bool) -> None:
-        """Take into account what a test that has gone this way says of a name."""
+        """Take into account what a test that has gone this way says of a name or the mode."""
         match test:
+            case ast.Attribute(_, "training") if ast.unparse(test) in self.env:
+                self.env[ast.unparse(test)] = Value.of([truth])
+            case ast.UnaryOp(ast.Not(), operand):
+                self.assume(operand, not truth)
+            case ast.BoolOp(op, values):
+                unsure = [one for one in values if self.truth(one) is None]
+                for one in unsure if truth == isinstance(op, ast.And) or not unsure[1:] else ():
+                    self.assume(one, truth)
             case ast.Compare(
                 ast.Name(name), [ast.Is() | ast.IsNot() as kind], [ast.Constant(None)]
             ):
@@ -134,15 +145,16 @@ class Knowledge:
     def _attribute(self, node: ast.Attribute) -> Value:
         base, name = self.know(node.value), node.attr
         if name in _PLACEMENT and (base.holds(torch.Tensor) or not base.present):
-            return Value.of([_PLACEMENT[name]])
+            return _PLACEMENT[name]
         if base.holds(torch.nn.Module) and name == "training":
-            return Value.of([True, False], Sure.TYPED)
+            return self.env.get(ast.unparse(node), EITHER)
         if base.holds(torch.nn.Module) and name in self.program.written:
             return self.seen(node, Sure.OPEN)
         values = tuple(_results(lambda one: getattr(one, name), [base]))
         if base.holds(torch.Tensor) and (name not in ("shape", "ndim") or not base.is_exact):
             return self.seen(node, Sure.TYPED, () if node in self.unit.seen else values)
-        return Value.of(values) if base.is_exact else self.seen(node, base.sure, values)
+        is_exact = base.is_exact or base.holds(torch.device)
+        return Value.of(values) if is_exact else self.seen(node, base.sure, values)
 
     def _operation(self, node: ast.expr) -> Value:
         operands: list[Value] = []
@@ -222,7 +234,7 @@ def _is_python(callees: tuple[Any, ...]) -> bool:
 
 def _is_pure(callee: Any, names: list[str]) -> bool:
     owner = getattr(callee, "__self__", None)
-    if owner is math or isinstance(owner, str):
+    if owner is math or isinstance(owner, str) or any(callee is one for one in _MODE_TESTS):
         return True
     if isinstance(owner, dict | torch.nn.Module):
         return callee.__name__ in _VIEWS and target_of(callee) is None

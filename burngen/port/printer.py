@@ -204,6 +204,11 @@ def _broken(start: str, node: Any, end: str, margin: str, *, is_enclosed: bool) 
         each = zip(starts, parts, ends, strict=True)
         return [x for a, (_, one), b in each for x in _broken(a, one, b, margin, is_enclosed=False)]
     match node:
+        case ast.Call(ast.Attribute(ast.BinOp() as base)) if (
+            len(margin + start + text(node.func)) >= WIDTH
+        ):
+            inside = _broken("", base, "", inner, is_enclosed=True)
+            return [f"{margin}{start}(", *inside, margin + whole[len(text(base)) + 1 :] + end]
         case ast.Call(func, [ast.GeneratorExp() as only], []):
             return _broken(start + _operand(func), only, end, margin, is_enclosed=True)
         case ast.Call(func, args, keywords) if args or keywords:

@@ -158,6 +158,8 @@ class Program:
             elif isinstance(one, list | tuple):
                 inside = self._union([item for each in alike for item in each]) or "Any"
                 yield f"list[{inside}]" if isinstance(one, list) else f"tuple[{inside}, ...]"
+            elif isinstance(one, torch.device):
+                yield "bg.Device"
             elif type(one) in (bool, int, float, str, slice, type(None)):
                 yield "None" if one is None else type(one).__name__
             else:
@@ -192,10 +194,15 @@ def needs_of(node: ast.AST) -> list[Any]:
 
 def is_constant(value: Value) -> bool:
     """Whether a parameter that always gets this is left out. Numbers stay, to keep their names."""
-    if not value.is_known or is_live(value.samples):
-        return False
-    (one,) = value.samples
-    return isinstance(one, bool | str | None) or not is_data(one) or one == ()
+    is_plain = (
+        value.is_none or value.holds(bool, str) or (value.holds(tuple) and value.truth() is False)
+    )
+    return value.is_known and (is_plain or is_foreign(value))
+
+
+def is_foreign(value: Value) -> bool:
+    """Whether it is a setting that is no data, as a config or a device is."""
+    return value.is_exact and not is_live(value.samples) and not is_data(value.samples)
 
 
 def gist(value: Value) -> object:

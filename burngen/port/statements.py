@@ -13,9 +13,10 @@ import torch
 from burngen.port import conditions, tidy
 from burngen.port.calls import Calls
 from burngen.port.expressions import parsed
+from burngen.port.knowledge import EITHER
 from burngen.port.mutation import STATE
 from burngen.port.names import local_name
-from burngen.port.program import Passed, gist, is_constant, needs_of
+from burngen.port.program import Passed, gist, is_constant, is_foreign, needs_of
 from burngen.port.tidy import Left
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
 
@@ -36,6 +37,7 @@ class Statements(Calls):
         self._current, self._jumps, unit.returns = tree, list[Env](), []
         if unit.owner is not None:
             self.env[tree.args.args[0].arg] = Value.of(self.program.structure.instances[unit.owner])
+            self.env[f"{tree.args.args[0].arg}.training"] = EITHER
         self._enter()
         constants = [
             x for x, value in unit.given.items() if is_constant(value) and x not in unit.kept
@@ -50,7 +52,8 @@ class Statements(Calls):
         for need in needs_of(ast.Module(body, [])):
             if isinstance(need, Passed):
                 self.opened(need.target)
-        unread = {name for name in unit.extras() if local_name(name) not in live} - unit.kept
+        optional = {*unit.extras(), *(name for name, x in unit.given.items() if is_foreign(x))}
+        unread = {name for name in optional if local_name(name) not in live} - unit.kept
         unit.parameters = [name for name in unit.given if name not in {*constants, *unread}]
         new = ast.FunctionDef("", self._signature(entry), body, [])  # type: ignore[call-overload,unused-ignore]
         new.returns = parsed(self._result_type())
@@ -76,6 +79,8 @@ class Statements(Calls):
                 vars(new[-1]).setdefault("text", self.unit.source.text(node))
             found += new
             if tidy.ends(new):
+                for later in nodes[nodes.index(node) + 1 :] if isinstance(new[-1], Left) else ():
+                    new[-1].text += self.unit.source.text(later)  # type: ignore[attr-defined]
                 break
         self._current, self.before = outer
         return found
@@ -111,7 +116,7 @@ class Statements(Calls):
         for name, value in unit.given.items():
             if name in unit.kept and value.is_known and not is_live(value.samples):
                 value = value.loosened(Sure.OPEN if value.is_none else Sure.TYPED)
-            elif not is_constant(value) and not value.holds(torch.nn.Module):
+            elif not (is_constant(value) or is_foreign(value) or value.holds(torch.nn.Module)):
                 value = value.loosened()
             seen = self.seen(nodes.get(name, tree), value.sure, value.samples)
             self.env[name] = value if value.is_exact else seen
@@ -216,7 +221,9 @@ class Statements(Calls):
                 return [ast.Raise(parsed("AssertionError"))] * (self.truth(test) is False)
             case ast.Raise(ast.expr() as error):
                 return [self._raise(error)]
-            case ast.Import() | ast.ImportFrom() if node in self.unit.seen:
+            case ast.Import() | ast.ImportFrom() if (
+                node in self.unit.seen or " torch" in ast.unparse(node)
+            ):
                 found: dict[str, Any] = {}
                 exec(ast.unparse(node), self.unit.source.names, found)
                 self.env |= {name: Value.of([value]) for name, value in found.items()}

@@ -47,6 +47,8 @@ def names(nodes: Iterable[ast.AST], *, stored: bool = False) -> set[str]:
 def ends(block: Sequence[ast.stmt]) -> bool:
     """Whether nothing after it runs."""
     last = block[-1] if block else None
+    if isinstance(last, Left):
+        return not last.is_needed and not last.is_idle
     if isinstance(last, ast.If):
         return ends(last.body) and ends(last.orelse)
     return ends(last.body) if isinstance(last, ast.With) else isinstance(last, _ENDS)

@@ -128,25 +128,18 @@ def running(model: Any, trial: Trial) -> Iterator[None]:
 
     Only the user's classes train: built-in layers have no code to port.
     """
-    modules = list(model.modules())
-    states = [(dict(vars(one)), map_torch(dict(one._buffers), torch.clone)) for one in modules]
-    for module in modules:
+    states = [(one, dict(vars(one))) for one in model.modules()]
+    for module, attributes in states:
+        module._buffers = dict(map_torch(module._buffers, torch.clone))
         module.training = trial.is_training and gets_class(module)
     try:
         with same_noise(), _Noise():
             yield
     finally:
-        for module, (attributes, buffers) in zip(modules, states, strict=True):
+        for module, attributes in states:
             rank = {key: one for key, one in vars(module).items() if key == layers.RANK}
             vars(module).clear()
             vars(module).update(attributes | rank)
-            for name, tensor in buffers.items():
-                if (
-                    module._buffers[name] is None
-                    or tensor is None
-                    or not _equal(module._buffers[name], tensor)
-                ):
-                    module._buffers[name] = tensor
 
 
 def same_noise() -> contextlib.AbstractContextManager[None]:
@@ -183,10 +176,6 @@ class _Noise(TorchFunctionMode):  # type: ignore[misc]
         torch.set_rng_state(state)
         result.detach().copy_(_as_torch(drawn))
         return result
-
-
-def _equal(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.is_sparse or (a.shape == b.shape and bool(((a == b) | (b != b)).all()))
 
 
 def _as_torch(value: Any) -> Any:
