@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +20,9 @@ from burngen.port.names import local_name
 from burngen.port.program import Passed, needing, parameters_of
 from burngen.port.source import qualified
 from burngen.port.spellings import Given
-from burngen.port.units import DICTS, LISTS, Target, Unit, gets_class, is_chain, target_of
+from burngen.port.units import DICTS, LISTS, Target, Unit, class_of, gets_class, is_chain, target_of
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_data
+from burngen.scaffold.expressions import spelled
 
 Keywords = dict[str, ast.expr]
 
@@ -125,7 +127,28 @@ class Calls(Expressions):
 
     def _spelled(self, names: list[str], args: Sequence[ast.expr], keywords: Keywords) -> ast.expr:
         named = {key: self.given(one) for key, one in keywords.items()}
-        return spellings.spelled(names, [*map(self.given, args)], named, self.shared)
+        return spellings.spelled(names, self._singly(names, args), named, self.shared)
+
+    def _singly(self, names: list[str], args: Sequence[ast.expr]) -> list[Given]:
+        """`*pair` becomes `pair[0], pair[1]`, unless the function takes any number of arguments."""
+        takes_any = any(
+            re.search(r"\*\w", row.parameters) for x in names for row in spellings.table()[x]
+        )
+        found: list[ast.expr] = []
+        for one in args:
+            if takes_any or not isinstance(one, ast.Starred):
+                found.append(one)
+            elif (
+                len(lengths := {len(x) for x in self.know(one).present if hasattr(x, "__len__")})
+                == 1
+            ):
+                found += [
+                    ast.Subscript(one.value, ast.Constant(at), ast.Load())
+                    for at in range(lengths.pop())
+                ]
+            else:
+                raise Untranslatable(f"the length of {ast.unparse(one.value)} is not known")
+        return [*map(self.given, found)]
 
     def _row(self, function: Any, args: list[Given], keywords: dict[str, Given]) -> ast.expr:
         if isinstance(function, functools.partial):
@@ -212,6 +235,8 @@ class Calls(Expressions):
             found := self._einops(callee.__name__, args, keywords)
         ):
             return found
+        if (made := self.know(node)).holds(torch.nn.Module):
+            return self._new_layer(made, [*args, *keywords.values()])
         if is_record(callee):
             return self._record(callee, args, keywords)
         if spellings.names_of(inner) or qualified(inner).startswith("torch"):
@@ -220,8 +245,15 @@ class Calls(Expressions):
                 raise Untranslatable(f"{ast.unparse(node.func)} has no spelling in burngen")
             if callee is torch.nn.functional.scaled_dot_product_attention and "is_causal" in named:
                 named["is_causal"] = self.given(self._causal(keywords["is_causal"], args[:1]))
-            return self._row(callee, [*map(self.given, args)], named)
+            return self._row(callee, self._singly(spellings.names_of(inner), args), named)
         return self._passed(self.literal(callee), args, keywords)
+
+    def _new_layer(self, made: Value, settings: list[ast.expr]) -> ast.expr:
+        """As in `nn.Softmax(dim=-1)(x)`."""
+        layer, is_fixed = made.present[0], all(self.know(one).is_known for one in settings)
+        if not is_fixed or not (twin := layers.twin(layer)) or layer.state_dict():
+            raise Untranslatable(f"it makes a {type(layer).__name__}. Make that in __init__")
+        return parsed(str(spelled(twin)))
 
     def _einops(self, name: str, args: list[ast.expr], keywords: Keywords) -> ast.expr | None:
         """None where einops' own function must serve, as for a pattern that is not fixed."""
@@ -320,6 +352,8 @@ class Calls(Expressions):
         return needing(self._passed(func, args, keywords), *units)
 
     def _target(self, module: Any) -> Target:
+        if class_of(module) not in self.program.structure.names:
+            raise Untranslatable(f"this {type(module).__name__} is no part of the model")
         if (target := target_of(module)) is None:
             raise Untranslatable(f"{type(module).__name__} has no forward in Python")
         return target

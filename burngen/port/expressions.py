@@ -19,6 +19,7 @@ import torch
 from burngen.port import layers, spellings
 from burngen.port.knowledge import Knowledge, rebuilt
 from burngen.port.names import EINOPS, MODULES, field_name, local_name
+from burngen.port.observe import has
 from burngen.port.program import Constant, Program, needing
 from burngen.port.spellings import Given
 from burngen.port.structure import reached
@@ -30,6 +31,7 @@ from burngen.scaffold.renames import unused
 _HOMES = {**{name: name for name in MODULES}, "_functools": "functools", "_operator": "operator"}
 _HOMES |= {"numpy": "np"}
 _DTYPES = {torch.int64: "int", torch.int32: "int", torch.bool: "bool"}
+_LARGEST_ARRAY = 1024
 _PYTHONS = (list, tuple, dict, set, str, int, float, slice, torch.finfo, torch.iinfo, np.ndarray)
 _CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 
@@ -102,6 +104,8 @@ class Expressions(Knowledge):
     def literal(self, value: Any) -> ast.expr:
         if is_data(value):
             return parsed(str(spelled(plain_data(value))))
+        if isinstance(value, np.ndarray) and value.size <= _LARGEST_ARRAY:
+            return parsed(f"np.array({spelled(value.tolist())}, {value.dtype.name!r})")
         if isinstance(value, torch.device):
             return ast.Constant(None)  # The default device.
         if isinstance(value, torch.dtype):
@@ -233,7 +237,11 @@ class Expressions(Knowledge):
 
     def _member(self, node: ast.Attribute, modules: list[Any]) -> ast.expr:
         name, value = node.attr, self.know(node)
-        if name in self.program.written:
+        if has(self.program.scratch, modules, name) and all(map(gets_class, modules)):
+            keys = set(map(class_of, modules))
+            field = ast.Attribute(self.expr(node.value), field_name(name))
+            return needing(field, *(self.program.structure.scratch(key, name) for key in keys))
+        if has(self.program.written, modules, name):
             raise Untranslatable(f"{name} is state that a call changes. Pass it in and return it")
         if name == "training":
             return ast.Attribute(self.expr(node.value), name)

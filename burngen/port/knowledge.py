@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from burngen.port.observe import has
 from burngen.port.program import Program
 from burngen.port.units import Unit, target_of
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
@@ -148,7 +149,7 @@ class Knowledge:
             return _PLACEMENT[name]
         if base.holds(torch.nn.Module) and name == "training":
             return self.env.get(ast.unparse(node), EITHER)
-        if base.holds(torch.nn.Module) and name in self.program.written:
+        if has(self.program.written, base.present, name):
             return self.seen(node, Sure.OPEN)
         values = tuple(_results(lambda one: getattr(one, name), [base]))
         if base.holds(torch.Tensor) and (name not in ("shape", "ndim") or not base.is_exact):
@@ -178,6 +179,8 @@ class Knowledge:
             if base.is_exact and not base.holds(torch.Tensor):
                 each = [one.values() if hasattr(one, "values") else one for one in base.present]
                 return Value.of(each).members()
+            if node not in self.unit.seen and base.holds(list, tuple):
+                return base.members()
         if isinstance(node, ast.Call) and _is_steady(operands) and node in self.unit.needed:
             result = self.seen(node, Sure.EXACT)
             if result.is_known and not is_live(result.samples):

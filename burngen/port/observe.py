@@ -21,6 +21,8 @@ from burngen.port.mutation import Mutations, tensors_of
 from burngen.port.units import Target, Unit, Units, gets_class, is_chain, target_of
 from burngen.port.values import Untranslatable, identity, sample
 
+Attribute = tuple[type, str]
+
 _MOST_SAMPLES = 64
 _METADATA = ("shape", "size", "dim", "ndim", "dtype", "device", "numel")
 
@@ -29,19 +31,21 @@ class Observer:
     """Fills `units` with what it sees.
 
     Attributes:
-        read: The names of the modules' attributes that were read.
-        written: Those that were assigned in inference.
+        read: The modules' attributes that were read.
+        written: Those that were given a new value in inference.
+        read_early: Those that a call read before it had assigned them.
     """
 
     def __init__(self, model: Any) -> None:
         self.model, self.units = model, Units()
-        self.read: set[str] = set()
-        self.written: set[str] = set()
+        self.read: set[Attribute] = set()
+        self.written: set[Attribute] = set()
+        self.read_early: set[Attribute] = set()
         self._copies: dict[Unit, Callable[..., Any]] = {}
 
     def run(self, method: str, arguments: dict[str, Any], *, is_needed: bool) -> None:
         self._mutations = Mutations(tensors_of([vars(one) for one in self.model.modules()]))
-        self._is_needed = is_needed
+        self._is_needed, self._assigned = is_needed, set[tuple[int, str]]()
         self._call(lambda reason: None, getattr(self.model, method), **arguments)
 
     def _call(self, refuse: Callable[[str], None], callee: Any, /, *args: Any, **named: Any) -> Any:
@@ -57,6 +61,8 @@ class Observer:
             for layer in callee:
                 x = self._call(refuse, layer, x)
             return x
+        if callee is getattr or callee is hasattr:
+            self._note_read(*args[:2])
         if callee is map:
             args = (functools.partial(self._call, refuse, args[0]), *args[1:])
         if (target := target_of(callee)) and (function := self._copy(target)):
@@ -113,26 +119,43 @@ class Observer:
         tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
         module = ast.Module([_Probes(keys, unit.source.locals).visit(tree)], [])
         names = unit.source.names | {"__see__": see, "__call__": call, "__rebound__": rebound}
-        names |= {"__get__": self._get, "__set__": self._set, "__tensor__": torch.Tensor}
+        names |= {"__observer__": self, "__tensor__": torch.Tensor}
         exec(compile(ast.fix_missing_locations(module), unit.source.file, "exec"), names)
         function = cast(FunctionType, names["__copy__"])
         function.__defaults__ = unit.function.__defaults__
         function.__kwdefaults__ = unit.function.__kwdefaults__
         return function
 
-    def _get(self, holder: Any, name: str) -> Any:
+    def __getitem__(self, key: tuple[Any, str]) -> Any:
+        """The copies spell `holder.name` as `observer[holder, name]`."""
+        holder, name = key
         if not isinstance(holder, torch.nn.Module):
             return getattr(holder, name)
-        self.read.add(name)
+        self._note_read(holder, name)
         found = inspect.getattr_static(type(holder), name, None)
         if isinstance(found, property) and found.fget and tensors_of(getattr(holder, name)):
             return self._call(lambda reason: None, found.fget.__get__(holder))
         return getattr(holder, name)
 
-    def _set(self, holder: Any, name: str) -> Any:
-        if self._is_needed and isinstance(holder, torch.nn.Module):
-            self.written.add(name)
-        return holder
+    def _note_read(self, holder: Any, name: str) -> None:
+        self.read.add((type(holder), name))
+        if (id(holder), name) not in self._assigned:
+            self.read_early.add((type(holder), name))
+
+    def __setitem__(self, key: tuple[Any, str], value: Any) -> None:
+        holder, name = key
+        is_new = not isinstance(value, torch.Tensor) or value is not getattr(holder, name, None)
+        if is_new and self._is_needed and isinstance(holder, torch.nn.Module):
+            self.written.add((type(holder), name))
+        self._assigned.add((id(holder), name))
+        setattr(holder, name, value)
+
+    def __delitem__(self, key: tuple[Any, str]) -> None:
+        delattr(*key)
+
+
+def has(attributes: set[Attribute], modules: list[Any], name: str) -> bool:
+    return any((type(module), name) in attributes for module in modules)
 
 
 def _probe(name: str, *args: Any) -> ast.Call:
@@ -168,16 +191,16 @@ class _Probes(ast.NodeTransformer):
             return node if is_outer else [ast.Expr(_probe("__see__", key, None)), node, *rebinding]
         if not isinstance(node, ast.expr) or isinstance(node, _PARTS):
             return node
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
-            if isinstance(node, ast.Attribute):
-                node.value = _probe("__set__", node.value, node.attr)
-            return node
-        reads = node not in self.unread
+        reads, is_loaded = (
+            node not in self.unread,
+            isinstance(getattr(node, "ctx", ast.Load()), ast.Load),
+        )
         if isinstance(node, ast.Attribute):
-            node = ast.copy_location(_probe("__get__", node.value, node.attr), node)
+            pair = ast.Tuple([node.value, ast.Constant(node.attr)], ast.Load())
+            node = ast.Subscript(ast.Name("__observer__", ast.Load()), pair, node.ctx)
         elif isinstance(node, ast.Call):
             node.func = _probe("__call__", key, node.func)
-        return ast.copy_location(_probe("__see__", key, node, reads), node)
+        return _probe("__see__", key, node, reads) if is_loaded else node
 
     def _rebinding(self, node: ast.AST, key: int) -> list[ast.stmt]:
         """What follows `x += y` or `x[i] = y`, to give `x` a copy."""

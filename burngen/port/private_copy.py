@@ -28,7 +28,7 @@ def private_copy(module: Any) -> Any:
     """In float32 on the CPU, with what the choice of twins needs noted on its layers."""
     if not isinstance(module, torch.nn.Module):
         raise ArgumentError(f"Expected a torch.nn.Module, got {type(module).__name__}.")
-    module = module._modules.get("_orig_mod", module)
+    module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
     for path, one in module.named_modules():

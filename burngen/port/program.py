@@ -59,11 +59,13 @@ class Program:
     Attributes:
         has_changed: Whether a round of translation learnt something that needs another.
         functions: The translation of each unit.
+        scratch: The attributes that a call assigns before it reads them, so no state lies in them.
         spelled: The text for each function or dtype that a field holds, by its `id`.
     """
 
     def __init__(self, observer: Observer, translator: Callable[[Program, Unit], Any]) -> None:
         self.units, self.read, self.written = observer.units, observer.read, observer.written
+        self.scratch = observer.written - observer.read_early
         self.structure = Structure(observer.model, observer.read - observer.written)
         self.has_changed = False
         self.functions: dict[Unit, ast.FunctionDef] = {}
@@ -107,6 +109,7 @@ class Program:
     def function_name(self, unit: Unit, hint: str = "") -> str:
         own = unit.function.__name__.replace("<lambda>", hint or "function")
         if unit.owner is None:
+            own = unit.function.__qualname__.split(".")[-2:][0].lower() if own == "forward" else own
             return self.global_name(unit, own)
         cls = unit.owner[0]
         found = inspect.getattr_static(cls, own, None)

@@ -160,6 +160,12 @@ def _definition(function: FunctionType, text: str) -> ast.FunctionDef:
     )
 
 
+def _is_checkpoint(callee: Any) -> bool:
+    """The one that diffusion models copy from each other."""
+    names = inspect.isfunction(callee) and callee.__code__.co_varnames[:4]
+    return names == ("func", "inputs", "params", "flag")
+
+
 def _last_own_line(node: ast.stmt) -> int:
     """That of its header, for a statement with a body."""
     if not hasattr(node, "body"):
@@ -222,6 +228,11 @@ class _Plainer(ast.NodeTransformer):
         elif (start := _PASSING_ON.get(qualified(callee))) and node.args:
             node.func, node.args = node.args[0], node.args[start:]
             node.keywords = [one for one in node.keywords if one.arg not in _OWN_KEYWORDS]
+        elif _is_checkpoint(callee) and len(node.args) == 4:
+            inputs = getattr(node.args[1], "elts", [ast.Starred(node.args[1], ast.Load())])
+            node.func, node.args = node.args[0], inputs
+        elif isinstance(node.func, ast.Attribute) and node.func.attr == "__getattr__":
+            node.args, node.func = [node.func.value, *node.args], ast.Name("getattr", ast.Load())
         elif callee is map and len(node.args) == 2 and isinstance(node.args[0], ast.Lambda):
             function, taken = node.args[0], node.args[0].args.args
             loop = ast.comprehension(ast.Name(taken[0].arg, ast.Store()), node.args[1], [], 0)

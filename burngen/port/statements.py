@@ -16,8 +16,10 @@ from burngen.port.expressions import parsed
 from burngen.port.knowledge import EITHER
 from burngen.port.mutation import STATE
 from burngen.port.names import local_name
+from burngen.port.observe import has
 from burngen.port.program import Passed, gist, is_constant, is_foreign, needs_of
 from burngen.port.tidy import Left
+from burngen.port.units import Context
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
 
 Env = dict[str, Value]
@@ -25,7 +27,7 @@ Env = dict[str, Value]
 # These change speed, precision or the log, and the proof shows that the results stay.
 _IDLE_CONTEXTS = re.compile(r"autocast|sdpa?_kernel|record_function|nullcontext")
 _IDLE_CALLS = re.compile(
-    r"(warnings|logging|logger|torch\.cuda)\..*|.*\.(flatten_parameters|warn\w*)|print"
+    r"(warnings|logging|logger|torch\.cuda)\..*|.*\.(flatten_parameters|save_for_backward|warn\w*)|print"
 )
 
 
@@ -52,8 +54,7 @@ class Statements(Calls):
         for need in needs_of(ast.Module(body, [])):
             if isinstance(need, Passed):
                 self.opened(need.target)
-        optional = {*unit.extras(), *(name for name, x in unit.given.items() if is_foreign(x))}
-        unread = {name for name in optional if local_name(name) not in live} - unit.kept
+        unread = {name for name in unit.given if local_name(name) not in live} - unit.kept
         unit.parameters = [name for name in unit.given if name not in {*constants, *unread}]
         new = ast.FunctionDef("", self._signature(entry), body, [])  # type: ignore[call-overload,unused-ignore]
         new.returns = parsed(self._result_type())
@@ -103,6 +104,8 @@ class Statements(Calls):
                 return ast.Tuple([*map(self.bind, items, parts)], ast.Store())
             case ast.Attribute(base) | ast.Subscript(base):
                 holder = self.know(base)
+                if has(self.program.scratch, holder.present, getattr(target, "attr", "")):
+                    return self._translated(target)
                 if holder.holds(torch.nn.Module) or (holder.is_exact and holder.present):
                     raise Untranslatable(STATE)
                 if isinstance(base, ast.Name) and base.id in self.env:
@@ -168,7 +171,7 @@ class Statements(Calls):
                 return self._update(
                     place, ast.BinOp(ast.Subscript(base, index, ast.Load()), op, value)
                 )
-            case ast.Assign([ast.Attribute(base, name)]) if self._is_unread(base, name):
+            case ast.Assign([ast.Attribute(base, name)]) if self._is_idle(node, base, name):
                 return []
             case ast.Assign(targets, value):
                 new = self.expr(value)
@@ -235,12 +238,15 @@ class Statements(Calls):
     def _is_tensor(self, node: ast.expr) -> bool:
         return self.know(node).holds(torch.Tensor)
 
-    def _is_unread(self, base: ast.expr, name: str) -> bool:
-        """A module may keep a result for someone to look at, as attention keeps its weights."""
+    def _is_idle(self, node: ast.stmt, base: ast.expr, name: str) -> bool:
+        """Whether an assignment to an attribute puts back what it had, or is never read."""
         value = self.know(base)
-        if not value.holds(torch.nn.Module) or name in self.program.read:
-            return False
-        return not any(name in module._buffers for module in value.present)
+        if not value.holds(torch.nn.Module):
+            return value.holds(Context)
+        if node in self.unit.needed and not has(self.program.written, value.present, name):
+            return True
+        is_buffer = any(name in module._buffers for module in value.present)
+        return not is_buffer and not has(self.program.read, value.present, name)
 
     def _update(self, place: ast.Subscript, value: ast.expr) -> list[ast.stmt]:
         base, index, new = self.expr(place.value), self.expr(place.slice), self.expr(value)

@@ -21,6 +21,7 @@ from burngen.scaffold.parts import Block, Numbered
 from burngen.scaffold.renames import Keys, unused
 
 _LONGEST_TUPLE = 4
+_SCRATCH = "<scratch>"
 _INTERNAL = vars(torch.nn.Module()).keys()
 
 
@@ -33,7 +34,7 @@ class Structure:
         instances: The modules of each class.
     """
 
-    def __init__(self, model: Any, read: Collection[str] = ()) -> None:
+    def __init__(self, model: Any, read: Collection[tuple[type, str]]) -> None:
         self.model, self.read = model, read
         self.places: dict[Keys, tuple[Any, str]] = {}
         self._firsts: dict[int, Keys] = {}
@@ -56,7 +57,7 @@ class Structure:
             return {}
         if is_chain(value):
             return {"layers": list(value)}
-        loose = {key: item for key, item in vars(value).items() if key in self.read}
+        loose = {key: item for key, item in vars(value).items() if (type(value), key) in self.read}
         found = value._parameters | value._buffers | value._modules
         if is_numbered(value) or isinstance(value, DICTS):
             found = value._parameters | value._buffers | {"layers": _plain(value)}
@@ -88,6 +89,11 @@ class Structure:
             )
             own[chain] = plain if in_config and plain not in taken else unused(full, taken)
         return own[chain]
+
+    def scratch(self, key: Any, name: str) -> tuple[Any, Keys]:
+        """A field that starts as None, and that a call assigns before it reads it."""
+        self._settings[key][_SCRATCH, name] = field_name(name)
+        return key, (_SCRATCH, name)
 
     def type_name(self, value: Any) -> str:
         """The annotation for a module, a tensor or a container of them."""
@@ -202,7 +208,9 @@ class Structure:
                 kinds[name].append(self.type_name(value))
         for chain, name in self._settings[key].items():
             for module in self.instances[key] if (key, chain) in used else ():
-                kinds[name].append(_setting_type(reached(module, chain)))
+                kinds[name].append(
+                    "Any" if _SCRATCH in chain else _setting_type(reached(module, chain))
+                )
         for name, each in kinds.items():
             yield name, " | ".join(sorted(dict.fromkeys(each), key="None".__eq__))
 

@@ -51,6 +51,8 @@ def _give_inputs(program: Program, unit: Unit, arguments: dict[str, Any]) -> Non
         default = Value.of([() if one.kind is one.VAR_POSITIONAL else one.default])
         is_open = not is_library and one.default is not one.empty and is_data(one.default)
         program.give(unit, name, default.loosened(Sure.OPEN) if is_open else default)
+        if is_open:
+            program.keep(unit, name)
     for name, value in arguments.items():
         declared = unit.signature.parameters.get(name)
         may_lack = not is_library and declared is not None and declared.default is None

@@ -129,7 +129,7 @@ def running(model: Any, trial: Trial) -> Iterator[None]:
     Only the user's classes train: built-in layers have no code to port.
     """
     states = [(one, dict(vars(one))) for one in model.modules()]
-    for module, attributes in states:
+    for module, _ in states:
         module._buffers = dict(map_torch(module._buffers, torch.clone))
         module.training = trial.is_training and gets_class(module)
     try:

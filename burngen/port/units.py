@@ -9,7 +9,7 @@ import sysconfig
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -34,6 +34,16 @@ class Target:
     owner: Any = None
     args: tuple[Any, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
+
+
+class Context:
+    """Stands for the `ctx` of a `torch.autograd.Function`."""
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        pass
+
+
+_CONTEXT = Context()
 
 
 def is_chain(module: Any) -> bool:
@@ -88,8 +98,14 @@ def target_of(callee: Any) -> Target | None:
     if gets_class(owner):
         is_inherited = home in _BASES and function.__name__ != "forward"
         return None if is_inherited else Target(function, owner)
-    is_functions = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
-    if home.partition(".")[0] in _LIBRARIES or is_functions:
+    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
+        # Its own `backward` is left out, so the comparison of gradients judges it.
+        return Target(
+            inspect.unwrap(cast(Any, owner).forward),
+            None,
+            (_CONTEXT,) * ("setup_context" not in vars(owner)),
+        )
+    if home.partition(".")[0] in _LIBRARIES:
         return None
     if owner is None or isinstance(owner, type):
         return Target(function, None, (owner,) * (owner is not None), cells_of(function))

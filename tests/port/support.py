@@ -56,5 +56,6 @@ def assert_agree(model, module, *args, method="forward", **keywords):
 def assert_clean(path):
     """The file passes ruff's default rules and `burngen check`."""
     for tool in (["ruff", "check", "--isolated", "--no-cache"], ["burngen", "check"]):
-        done = subprocess.run([sys.executable, "-m", *tool, path], capture_output=True, text=True)
+        command = [sys.executable, "-m", *tool, path]
+        done = subprocess.run(command, cwd=path.parent, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

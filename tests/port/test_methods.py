@@ -50,9 +50,9 @@ class Attention(nn.Module):
         device = x.device
 
         # One product gives all three.
-        q, k, v = map(
+        q, k, v = map(  # noqa: C417
             lambda t: t.view(B, T, self.config.heads, -1).transpose(1, 2), self.qkv(x).split(F, 2)
-        )  # noqa: C417
+        )
         scores = q @ k.transpose(-2, -1) / math.sqrt(k.size(-1))
         if self.config.causal:
             scores = scores.masked_fill(torch.ones(T, T, device=device).tril() == 0, float("-inf"))
@@ -108,7 +108,7 @@ def test_code_that_did_not_run_is_right_or_raises(backend, tmp_path):
     assert_agree(model, module, torch.rand(2, 4) + 1e4)
     with pytest.raises(NotImplementedError, match=r"test_methods.py:\d+: torch.fft.fft has no"):
         model(Tensor.ones((2, 4)), Tensor.ones((2, 4)))
-    with pytest.raises(NotImplementedError, match="self.missing does not exist"):
+    with pytest.raises(NotImplementedError, match=r"self.missing does not exist"):
         model.train()(Tensor.ones((2, 4)))
     assert "# x = x + torch.fft.fft(extra).real" in text
     assert_clean(tmp_path / "model.py")
@@ -289,3 +289,45 @@ def test_a_compiled_port_gives_the_same(tmp_path):
     model, _ = ported(module, tmp_path, x)
     result = bg.jit(lambda model, x: model(x))(model.to_device("jax"), Tensor(x, device="jax"))
     np.testing.assert_allclose(result.numpy(), module(x).detach().numpy(), atol=1e-5)
+
+
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x.sigmoid()
+
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        return grad * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
+
+
+class Reversible(nn.Module):
+    def forward(self, x, undo):
+        if undo:
+            return x + self.mean
+        self.mean = x.mean(1, keepdim=True)
+        return x - self.mean
+
+
+class Habits(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.step_1 = Reversible(), nn.Linear(4, 4)
+        self.mean, self.offsets, self.axes = torch.randn(4), np.arange(4), (0, 1)
+
+    def forward(self, x):
+        self.mean = self.mean.type_as(x)
+        y = self.norm(x, undo=False) + self.mean + x.new_tensor(self.offsets)
+        for number in range(1, 2):
+            y = Swish.apply(getattr(self, f"step_{number}")(y))
+        return nn.Softmax(dim=0)(self.norm(y, undo=True).transpose(*self.axes))
+
+
+def test_habits_of_public_models(backend, tmp_path):
+    module = Habits()
+    model, _ = ported(module, tmp_path, torch.randn(2, 4))
+    for batch in (3, 5):
+        assert_agree(model, module, torch.randn(batch, 4))
+    assert_clean(tmp_path / "model.py")
