@@ -9,6 +9,7 @@ WORKERS ?= 2
 
 BIN := .venv/bin
 PEERS := .envs/peers
+TORCH := .envs/torch
 LLAMA := .envs/llama
 INSTALL := -m pip install --quiet --disable-pip-version-check
 # One BLAS thread for each worker, or they fight over the cores.
@@ -17,8 +18,9 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 QUICK_XLA := JAX_DISABLE_MOST_OPTIMIZATIONS=1
 GEN := $(BIN)/python -m burngen gen
 SNAPSHOTS := tests/codegen/snapshots/*.py -o tests/codegen/snapshots/reviewed
+WITH_TORCH = $(shell grep -rlE --include 'test_*.py' 'importorskip."torch' tests --exclude-dir pretrained)
 
-.PHONY: help demo test slow lint generate package versions interop pretrained bench
+.PHONY: help demo test slow lint generate package versions interop pytorch pretrained bench
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -55,6 +57,10 @@ versions: .venv/has-dev ## Run the core tests on the newest Python and on the ol
 interop: .venv/has-dev ## Exchange files with real Burn, and run exported crates (needs cargo)
 	$(PYTEST) -m interop tests/interop $(ARGS)
 
+pytorch: $(TORCH)/has-torch ## Test `burngen port`, and all else that needs PyTorch (needs cargo)
+	OMP_NUM_THREADS=1 BURNGEN_REQUIRE_TORCH=1 $(QUICK_XLA) $(TORCH)/bin/python -m pytest \
+		--numprocesses $(WORKERS) --dist loadfile $(or $(ARGS),tests/port $(WITH_TORCH))
+
 pretrained: .venv/has-dev .venv/has-examples ## Test the examples that download weights (needs cargo)
 	$(BIN)/python -m pytest -m pretrained $(ARGS)
 
@@ -70,13 +76,17 @@ $(BIN)/pip:
 	@touch $@
 
 # conda-forge's PyTorch for the CPU is a fraction of the size of pip's default build.
-$(PEERS)/bin/pip:
+$(PEERS)/bin/pip $(TORCH)/bin/pip:
 	if command -v micromamba >/dev/null; then \
-		micromamba create --yes --quiet --prefix "$(CURDIR)/$(PEERS)" --channel conda-forge \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$(@:/bin/pip=)" --channel conda-forge \
 			python=3.12 pytorch-cpu pip; \
 	else \
-		$(PYTHON) -m venv $(PEERS); \
+		$(PYTHON) -m venv $(@:/bin/pip=); \
 	fi
+
+$(TORCH)/has-torch: pyproject.toml | $(TORCH)/bin/pip
+	$(TORCH)/bin/python $(INSTALL) --editable '.[dev]' torch transformers
+	@touch $@
 
 # Without micromamba, or without a build for this machine, the benchmarks leave llama.cpp out.
 $(LLAMA)/bin/llama-bench:

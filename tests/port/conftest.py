@@ -15,4 +15,4 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 class WithoutTorch(pytest.Module):
     def collect(self):
-        pytest.skip("needs PyTorch (make port)")
+        pytest.skip("needs PyTorch (make pytorch)")
