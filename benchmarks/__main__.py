@@ -24,6 +24,7 @@ SUITES = (
     "exported",
     "exported_chat",
     "crates",
+    "porting",
 )
 
 
