@@ -14,14 +14,24 @@ import numpy as np
 import torch
 
 from burngen.port import attention, conditions, layers, patterns, spellings
-from burngen.port.expressions import Expressions, is_record, parsed
+from burngen.port.expressions import Expressions, parsed
 from burngen.port.mutation import STATE
 from burngen.port.names import local_name
 from burngen.port.program import Passed, needing, parameters_of
 from burngen.port.source import qualified
 from burngen.port.spellings import Given
-from burngen.port.units import DICTS, LISTS, Target, Unit, class_of, gets_class, is_chain, target_of
-from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_data
+from burngen.port.units import (
+    DICTS,
+    LISTS,
+    Target,
+    Unit,
+    class_of,
+    gets_class,
+    is_chain,
+    is_helper,
+    target_of,
+)
+from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_data, is_record
 from burngen.scaffold.expressions import spelled
 
 Keywords = dict[str, ast.expr]
@@ -136,7 +146,8 @@ class Calls(Expressions):
         )
         found: list[ast.expr] = []
         for one in args:
-            if takes_any or not isinstance(one, ast.Starred):
+            is_nested = conditions.sequence(self.given(one).value)
+            if (takes_any and not is_nested) or not isinstance(one, ast.Starred):
                 found.append(one)
             elif (
                 len(lengths := {len(x) for x in self.know(one).present if hasattr(x, "__len__")})
@@ -212,6 +223,11 @@ class Calls(Expressions):
             return self._passed(parsed("getattr"), args, keywords)
         if callee is getattr or callee is hasattr:
             raise Untranslatable("the attribute's name is not fixed")
+        is_literal = (
+            all(isinstance(one, ast.Constant | ast.UnaryOp) for one in args) and not keywords
+        )
+        if callee in (dict, float, list) and is_literal and (made := self.know(node)).is_known:
+            return self.literal(made.samples[0])
         if any(callee is one for one in _ITERATING) and not self._is_size(callee, args):
             call = self._passed(self.literal(callee), [], keywords)
             call.args = [self.iterable(one) for one in args]
@@ -347,6 +363,8 @@ class Calls(Expressions):
                 func: ast.expr = ast.Attribute(
                     self.expr(owner), self.program.function_name(units[0])
                 )
+            case _ if is_helper(cls := self.know(node.func).present[0]):
+                func = parsed(self.program.global_name(cls, cls.__name__))
             case _:
                 func = self.expr(node.func)
         return needing(self._passed(func, args, keywords), *units)

@@ -23,8 +23,8 @@ from burngen.port.observe import has
 from burngen.port.program import Constant, Program, needing
 from burngen.port.spellings import Given
 from burngen.port.structure import reached
-from burngen.port.units import DICTS, Unit, class_of, gets_class, is_numbered, target_of
-from burngen.port.values import Sure, Untranslatable, Value, is_data, is_live, plain_data
+from burngen.port.units import DICTS, Unit, class_of, gets_class, is_helper, is_numbered, target_of
+from burngen.port.values import Sure, Untranslatable, Value, is_data, is_live, is_record, plain_data
 from burngen.scaffold.expressions import spelled
 from burngen.scaffold.renames import unused
 
@@ -210,6 +210,9 @@ class Expressions(Knowledge):
 
     def _attribute_of(self, node: ast.Attribute) -> ast.expr:
         base, name, value = self.know(node.value), node.attr, self.know(node)
+        if base.present and not base.is_exact and is_helper(type(base.present[0])):
+            path, unit = self._property(base.present[0], name) or (f".{name}", None)
+            return needing(ast.Attribute(self.expr(node.value), path[1:]), *[unit] * bool(unit))
         if base.holds(torch.nn.Module):
             return self._member(node, base.present)
         if base.holds(torch.Tensor) or (not base.present and f".{name}" in spellings.table()):
@@ -267,13 +270,18 @@ class Expressions(Knowledge):
             return f".{field_name(name)}", None
         if twin and (path := layers.tensor_path(twin, name)):
             return f".{path}", None
-        getter = getattr(inspect.getattr_static(module, name, None), "fget", None)
-        if getter and (target := target_of(getter.__get__(module))):
-            unit = self.program.units[target]
-            unit.is_property = True
-            self.program.translate(unit)
-            return f".{self.program.function_name(unit)}", unit
+        if found := self._property(module, name):
+            return found
         raise Untranslatable(f"the port's {self.program.structure.type_name(module)} has no {name}")
+
+    def _property(self, holder: Any, name: str) -> tuple[str, Unit] | None:
+        getter = getattr(inspect.getattr_static(holder, name, None), "fget", None)
+        if not getter or not (target := target_of(getter.__get__(holder))):
+            return None
+        unit = self.program.units[target]
+        unit.is_property = True
+        self.program.translate(unit)
+        return f".{self.program.function_name(unit)}", unit
 
     def _setting(self, node: ast.Attribute) -> ast.expr:
         """A setting such as `self.config.size` becomes a field of the nearest class."""
@@ -354,10 +362,6 @@ class Expressions(Knowledge):
                 self.env[one.arg] = Value(Sure.OPEN)
                 one.arg, one.annotation = local_name(one.arg), None
         return new
-
-
-def is_record(cls: Any) -> bool:
-    return hasattr(cls, "__dataclass_fields__") or hasattr(cls, "_fields")
 
 
 def taken(base: ast.expr, index: ast.expr) -> ast.expr:

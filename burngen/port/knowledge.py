@@ -17,7 +17,7 @@ import torch
 
 from burngen.port.observe import has
 from burngen.port.program import Program
-from burngen.port.units import Unit, target_of
+from burngen.port.units import Unit, is_helper, target_of
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
 
 N = TypeVar("N", bound=ast.AST)
@@ -25,9 +25,16 @@ N = TypeVar("N", bound=ast.AST)
 # A port runs wherever burngen puts it, and its branches go as on the CPU.
 _PLACEMENT = {"is_cuda": Value.of([False]), "is_nested": Value.of([False])}
 _PLACEMENT["device"] = Value.of([torch.device("cpu")], Sure.TYPED)
-_TYPE_TESTS = (isinstance, hasattr, callable, torch.is_tensor, torch.is_floating_point)
+_TYPE_TESTS = (
+    isinstance,
+    hasattr,
+    callable,
+    inspect.isfunction,
+    torch.is_tensor,
+    torch.is_floating_point,
+)
 _MODE_TESTS = (torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling)
-_ARRANGING = "enumerate getattr len list range reversed slice super tuple type zip"
+_ARRANGING = "dict enumerate getattr len list range reversed slice super tuple type zip"
 _COMPUTING = "abs all any bool float int max min round sorted str sum"
 _VIEWS = ("items", "keys", "values", "get", "children", "named_children")
 _UNSTEADY = ("random", "time", "numpy.random", "datetime")
@@ -248,7 +255,8 @@ def _is_steady(operands: list[Value]) -> bool:
     """Whether a call has the same arguments each time, and so the result that was seen."""
     if not all(one.is_known and not is_live(one.samples) for one in operands):
         return False
-    callee = operands[0].samples[0]
+    if is_helper(callee := operands[0].samples[0]) and target_of(callee):
+        return False
     owner = getattr(callee, "__self__", None)
     homes = (
         getattr(inspect.getmodule(one), "__name__", "") for one in (callee, type(owner), owner)

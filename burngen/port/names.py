@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from burngen.scaffold.renames import is_field_name
 
-MODULES = ("copy", "functools", "itertools", "math", "operator")
+MODULES = ("copy", "functools", "inspect", "itertools", "math", "operator")
 """Those of Python's own that a port may import."""
 
 EINOPS = ("pack", "rearrange", "reduce", "repeat", "unpack")

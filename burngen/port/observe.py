@@ -18,7 +18,7 @@ import torch
 
 from burngen.port import layers
 from burngen.port.mutation import Mutations, tensors_of
-from burngen.port.units import Target, Unit, Units, gets_class, is_chain, target_of
+from burngen.port.units import Target, Unit, Units, gets_class, is_chain, is_helper, target_of
 from burngen.port.values import Untranslatable, identity, sample
 
 Attribute = tuple[type, str]
@@ -67,7 +67,8 @@ class Observer:
             args = (functools.partial(self._call, refuse, args[0]), *args[1:])
         if (target := target_of(callee)) and (function := self._copy(target)):
             bound = [] if target.owner is None else [target.owner]
-            return function(*bound, *target.args, *args, **(target.keywords | named))
+            result = function(*bound, *target.args, *args, **(target.keywords | named))
+            return target.owner if is_helper(callee) else result
         tensors = tensors_of([getattr(callee, "__self__", None), args, named])
         versions = [tensor._version for tensor in tensors]
         result = callee(*args, **named)
@@ -129,7 +130,7 @@ class Observer:
     def __getitem__(self, key: tuple[Any, str]) -> Any:
         """The copies spell `holder.name` as `observer[holder, name]`."""
         holder, name = key
-        if not isinstance(holder, torch.nn.Module):
+        if not isinstance(holder, torch.nn.Module) and not is_helper(type(holder)):
             return getattr(holder, name)
         self._note_read(holder, name)
         found = inspect.getattr_static(type(holder), name, None)

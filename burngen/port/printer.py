@@ -204,9 +204,10 @@ def _broken(start: str, node: Any, end: str, margin: str, *, is_enclosed: bool) 
         each = zip(starts, parts, ends, strict=True)
         return [x for a, (_, one), b in each for x in _broken(a, one, b, margin, is_enclosed=False)]
     match node:
-        case ast.Call(ast.Attribute(ast.BinOp() as base)) if (
-            len(margin + start + text(node.func)) >= WIDTH
-        ):
+        case ast.Call(ast.Attribute(base)) if len(margin + start + text(node.func)) >= WIDTH:
+            if _operand(base) == text(base):
+                rest = whole[len(text(base)) :] + end
+                return _broken(start, base, rest, margin, is_enclosed=False)
             inside = _broken("", base, "", inner, is_enclosed=True)
             return [f"{margin}{start}(", *inside, margin + whole[len(text(base)) + 1 :] + end]
         case ast.Call(func, [ast.GeneratorExp() as only], []):

@@ -14,7 +14,7 @@ import torch
 from burngen.port.names import RESERVED, field_name
 from burngen.port.observe import Observer
 from burngen.port.structure import Structure
-from burngen.port.units import Target, Unit
+from burngen.port.units import Target, Unit, is_helper
 from burngen.port.values import Sure, Value, is_data, is_live
 from burngen.scaffold.renames import unused
 
@@ -111,7 +111,8 @@ class Program:
         if unit.owner is None:
             own = unit.function.__qualname__.split(".")[-2:][0].lower() if own == "forward" else own
             return self.global_name(unit, own)
-        cls = unit.owner[0]
+        if is_helper(cls := unit.owner[0]):
+            return own
         found = inspect.getattr_static(cls, own, None)
         found = inspect.unwrap(getattr(found, "fget", found)) if found else unit.function
         definer = unit.function.__qualname__.split(".")[-2:][0].strip("_").lower()
@@ -147,8 +148,8 @@ class Program:
                 yield "Tensor"
             elif isinstance(one, torch.nn.Module):
                 yield self.structure.type_name(one)
-            elif type(one) in self.records:
-                yield self.records[type(one)].name
+            elif type(one) in self._names:
+                yield self._names[type(one)]
             elif isinstance(one, dict):
                 keys, items = [k for x in alike for k in x], [v for x in alike for v in x.values()]
                 yield f"dict[{self._union(keys) or 'str'}, {self._union(items) or 'Any'}]"

@@ -19,7 +19,7 @@ from burngen.port.names import local_name
 from burngen.port.observe import has
 from burngen.port.program import Passed, gist, is_constant, is_foreign, needs_of
 from burngen.port.tidy import Left
-from burngen.port.units import Context
+from burngen.port.units import Context, is_helper
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
 
 Env = dict[str, Value]
@@ -37,7 +37,9 @@ class Statements(Calls):
     def function(self) -> ast.FunctionDef:
         unit, tree = self.unit, self.unit.source.tree
         self._current, self._jumps, unit.returns = tree, list[Env](), []
-        if unit.owner is not None:
+        if unit.owner is not None and is_helper(unit.owner[0]):
+            self.env[tree.args.args[0].arg] = self.seen(tree.args.args[0], Sure.OPEN)
+        elif unit.owner is not None:
             self.env[tree.args.args[0].arg] = Value.of(self.program.structure.instances[unit.owner])
             self.env[f"{tree.args.args[0].arg}.training"] = EITHER
         self._enter()

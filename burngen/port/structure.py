@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -20,7 +20,6 @@ from burngen.scaffold.expressions import DICT, LIST, Argument, InitCall, Variabl
 from burngen.scaffold.parts import Block, Numbered
 from burngen.scaffold.renames import Keys, unused
 
-_LONGEST_TUPLE = 4
 _SCRATCH = "<scratch>"
 _INTERNAL = vars(torch.nn.Module()).keys()
 
@@ -105,13 +104,17 @@ class Structure:
             return "nn.Sequential"
         if isinstance(value, torch.nn.Module) and (twin := layers.twin(value)):
             return twin.callee
-        inside = [self.type_name(item) for item in self.members(value).values()]
-        if value is None or not (isinstance(value, (list, tuple, dict, *LISTS, *DICTS))):
+        if not isinstance(value, (list, tuple, dict, *LISTS, *DICTS)):
             return "None" if value is None else "Any"
-        if self._is_tuple(value):
-            return f"tuple[{', '.join(inside)}]"
-        union = " | ".join(sorted(dict.fromkeys(inside), key="None".__eq__)) or "bg.Module"
-        return f"dict[str, {union}]" if isinstance(value, (dict, *DICTS)) else f"list[{union}]"
+        inside = self._either(list(self.members(value).values())) or "bg.Module"
+        return f"dict[str, {inside}]" if isinstance(value, (dict, *DICTS)) else f"list[{inside}]"
+
+    def _either(self, values: list[Any]) -> str:
+        """The union of their types, in which all lists are one."""
+        lists = [one for one in values if isinstance(one, (list, tuple)) or type(one) in LISTS]
+        others = [one for one in values if not any(one is each for each in lists)]
+        joined = [[item for one in lists for item in one]] if lists else []
+        return _union(map(self.type_name, joined + others))
 
     def classes(
         self, used: Collection[tuple[Any, Keys]], spell: Callable[[Any], str]
@@ -126,17 +129,17 @@ class Structure:
             if gets_class(value):
                 return blocks.get(id(value)) or block(value)
             if is_chain(value):
-                return InitCall("nn.Sequential", (Argument("layers", sequence(value, False)),))
+                return InitCall("nn.Sequential", (Argument("layers", sequence(value)),))
             if isinstance(value, torch.nn.Module) and (twin := layers.twin(value)):
                 return twin
             if isinstance(value, (dict, *DICTS)):
                 items = self.members(value).items()
                 return InitCall(DICT, tuple(Argument(key, part(item)) for key, item in items))
-            return None if value is None else sequence(value, self._is_tuple(value))
+            return None if value is None else sequence(value)
 
-        def sequence(value: Any, is_tuple: bool) -> Any:
+        def sequence(value: Any) -> Any:
             items: list[Any] = [part(item) or Variable("None") for item in value]
-            return Numbered(items, False, is_tuple) if items else InitCall(LIST)
+            return Numbered(items, False) if items else InitCall(LIST)
 
         def block(module: Any) -> Block:
             fields = {name: part(value, name) for name, value in self.members(module).items()}
@@ -151,7 +154,7 @@ class Structure:
         block(self.model)
         found[class_of(self.model)] = found.pop(class_of(self.model))  # The root comes last.
         for key, cls in found.items():
-            cls.fields = dict(self._annotations(key, used))
+            cls.fields = self._annotations(key, used)
         return list(found.values())
 
     def ties(self) -> Iterator[str]:
@@ -183,14 +186,6 @@ class Structure:
     def _is_again(self, path: Keys) -> bool:
         return self._firsts.get(id(self.places[path][0]), path) != path
 
-    def _is_tuple(self, value: Any) -> bool:
-        """A few parts of different kinds are a tuple, unless a tie must be assigned into it."""
-        items = [] if isinstance(value, (dict, *DICTS)) else list(value)
-        if len(items) > _LONGEST_TUPLE or len(set(map(self.type_name, items))) < 2:
-            return False
-        everywhere = [id(one) for one, _ in self.places.values()]
-        return all(everywhere.count(id(item)) == 1 for item in items)
-
     def _class_name(self, module: Any, path: Keys) -> str:
         name = type(module).__name__
         if type(module) is torch.nn.Sequential:
@@ -199,20 +194,17 @@ class Structure:
         name = name if name.isidentifier() else "Block"
         return unused(name, {*RESERVED, *vars(builtins), *self.names.values()}, "")
 
-    def _annotations(
-        self, key: Any, used: Collection[tuple[Any, Keys]]
-    ) -> Iterator[tuple[str, str]]:
-        kinds = defaultdict(list)
-        for module in self.instances[key]:
+    def _annotations(self, key: Any, used: Collection[tuple[Any, Keys]]) -> dict[str, Any]:
+        modules, held = self.instances[key], defaultdict(list)
+        for module in modules:
             for name, value in self.members(module).items():
-                kinds[name].append(self.type_name(value))
+                held[name].append(value)
+        found = {name: self._either(values) for name, values in held.items()}
         for chain, name in self._settings[key].items():
-            for module in self.instances[key] if (key, chain) in used else ():
-                kinds[name].append(
-                    "Any" if _SCRATCH in chain else _setting_type(reached(module, chain))
-                )
-        for name, each in kinds.items():
-            yield name, " | ".join(sorted(dict.fromkeys(each), key="None".__eq__))
+            if (key, chain) in used:
+                kinds = (_setting_type(reached(module, chain)) for module in modules)
+                found[name] = "Any" if _SCRATCH in chain else _union(kinds)
+        return found
 
 
 def reached(module: Any, chain: Keys) -> Any:
@@ -257,15 +249,13 @@ def _has_state(value: Any) -> bool:
 def _setting_type(value: Any) -> str:
     if not is_data(value):
         return "Callable[..., Any]" if callable(value) else "Any"
-    value = plain_data(value)
-    if isinstance(value, dict):
-        return f"dict[{_union(value, 'str')}, {_union(value.values(), 'int')}]"
-    if isinstance(value, list):
-        return f"list[{_union(value, 'int')}]"
-    if isinstance(value, tuple):
-        return f"tuple[{_union(value, 'int')}, ...]"
+    if isinstance(value := plain_data(value), dict):
+        return "dict[Any, Any]"
+    if isinstance(value, list | tuple):
+        inside = _union(map(_setting_type, value)) or "int"
+        return f"list[{inside}]" if isinstance(value, list) else f"tuple[{inside}, ...]"
     return "None" if value is None else type(value).__name__
 
 
-def _union(values: Any, empty: str) -> str:
-    return " | ".join(sorted(set(map(_setting_type, values)), reverse=True)) or empty
+def _union(names: Iterable[str]) -> str:
+    return " | ".join(sorted(dict.fromkeys(names), key="None".__eq__))

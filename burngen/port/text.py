@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import inspect
 import sysconfig
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,19 +87,23 @@ def rendered(program: Program, needs: list[Any], frozen: list[str], **options: A
     classes = structure.classes(set(needs), lambda value: program.spelled[id(value)])
     keys = {name: key for key, name in structure.names.items()}
     views = views_of(classes, lambda cls: _doc(keys[cls.name][0]))
+    functions: dict[Any, list[list[str]]] = defaultdict(list)
     for unit in units:
         program.functions[unit].name = program.function_name(unit)
-        lines = printer.function_lines(program.functions[unit], _MARGIN) if unit.owner else []
-        for view in (view for view in views if keys[view.name] == unit.owner):
-            view.methods.append([f"{_MARGIN}@property"] * unit.is_property + lines)
+        lines = printer.function_lines(program.functions[unit], _MARGIN * bool(unit.owner))
+        functions[unit.owner].append([f"{_MARGIN}@property"] * unit.is_property + lines)
+    for view in views:
+        view.methods.extend(functions.pop(keys[view.name], ()))
     if ties := list(structure.ties()):
         views[-1].body.extend(
             f"{_MARGIN * 2}{x}" for x in ["# Each of these is one object.", *ties]
         )
 
     definitions = [_record(program, one) for one in needs if isinstance(one, Record)]
-    for unit in (unit for unit in units if unit.owner is None):
-        definitions.append(printer.function_lines(program.functions[unit], ""))
+    definitions += functions.pop(None, ())
+    for (cls, _), methods in functions.items():
+        parts = [line for lines in [_doc(cls), *methods] if lines for line in ("", *lines)]
+        definitions.append([f"class {program.global_name(cls, cls.__name__)}:", *parts[1:]])
     constants = [one for one in needs if isinstance(one, Constant)]
     load = f'{views[-1].name}().load_file(Path(__file__).with_suffix(".bpk"))'
     steps = [f"freeze({spelled(frozen)})"] * bool(frozen) + ["valid()"] * (not options["training"])

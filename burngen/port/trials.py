@@ -27,7 +27,7 @@ from burngen.port.units import gets_class
 from burngen.tensor import Tensor
 
 EXAMPLE = "on the example"
-_DRAWS = re.compile("randn?(_like)?|uniform_|normal_|bernoulli_?|dropout")
+_DRAWS = re.compile("randn?(_like)?|randint|uniform_|normal_|bernoulli_?|dropout")
 
 
 @dataclass(frozen=True)
@@ -160,6 +160,9 @@ class _Noise(TorchFunctionMode):  # type: ignore[misc]
             drawn = Tensor.random(result.shape)
         elif name in ("randn", "randn_like") or (name == "normal_" and not args[1:] and not kwargs):
             drawn = Tensor.random(result.shape, "normal")
+        elif name == "randint" and (bounds := [x for x in args if isinstance(x, int)]):
+            low, high = [0, *bounds][-2:]
+            drawn = (Tensor.random(result.shape) * (high - low)).astype(int) + low
         elif name == "bernoulli_" or (name == "bernoulli" and not kwargs):
             chance = kwargs.get("p", args[-1])
             drawn = Tensor.random(result.shape) < np.asarray(chance, np.float32)

@@ -16,7 +16,7 @@ import torch
 from burngen.port import layers
 from burngen.port.source import Source, cells_of, qualified
 from burngen.port.stand_ins import STAND_INS
-from burngen.port.values import Value
+from burngen.port.values import Value, is_record
 
 LISTS = (torch.nn.ModuleList, torch.nn.ParameterList)
 DICTS = (torch.nn.ModuleDict, torch.nn.ParameterDict)
@@ -67,6 +67,12 @@ def gets_class(value: Any) -> bool:
     return not is_chain(value) and layers.twin(value) is None
 
 
+def is_helper(cls: Any) -> bool:
+    """Whether it is a plain class in Python, such as one that holds a tensor and its mask."""
+    is_plain = isinstance(cls, type) and cls.__bases__ == (object,) and not is_record(cls)
+    return is_plain and inspect.isfunction(vars(cls).get("__init__")) and cls is not Context
+
+
 def class_of(module: Any) -> Any:
     """What the modules of one ported class share: also the names or the pattern in its code."""
     if type(module).__module__.startswith("einops"):
@@ -85,6 +91,8 @@ def target_of(callee: Any) -> Target | None:
     if isinstance(callee, torch.nn.Module):
         has_forward = type(callee).forward is not torch.nn.Module.forward
         callee = callee.forward if has_forward else callee.__call__
+    if is_helper(callee):
+        callee = callee.__new__(callee).__init__
     owner = getattr(callee, "__self__", None) if inspect.ismethod(callee) else None
     function = callee if owner is None else callee.__func__
     function = inspect.unwrap(getattr(function, "_torchdynamo_inline", function))
@@ -109,7 +117,7 @@ def target_of(callee: Any) -> Target | None:
         return None
     if owner is None or isinstance(owner, type):
         return Target(function, None, (owner,) * (owner is not None), cells_of(function))
-    return None
+    return Target(function, owner) if is_helper(type(owner)) else None
 
 
 class Unit:

@@ -132,6 +132,10 @@ def plain_data(value: Any) -> Any:
     return value.item() if isinstance(value, np.number) else value
 
 
+def is_record(cls: Any) -> bool:
+    return hasattr(cls, "__dataclass_fields__") or hasattr(cls, "_fields")
+
+
 def is_live(value: Any) -> bool:
     """Whether it is or holds a module, a tensor or a module's method, which no literal replaces."""
     leaves = (getattr(leaf, "__self__", leaf) for leaf in containers.leaves(value))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from inspect import isfunction
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -311,6 +312,20 @@ class Reversible(nn.Module):
         return x - self.mean
 
 
+class Masked:
+    """A tensor, and where it is positive."""
+
+    def __init__(self, values):
+        self.values, self._mask = values, values > 0
+
+    @property
+    def mask(self):
+        return self._mask.float()
+
+    def kept(self, other):
+        return self.values * self.mask + (other() if isfunction(other) else other)
+
+
 class Habits(nn.Module):
     def __init__(self):
         super().__init__()
@@ -322,6 +337,7 @@ class Habits(nn.Module):
         y = self.norm(x, undo=False) + self.mean + x.new_tensor(self.offsets)
         for number in range(1, 2):
             y = Swish.apply(getattr(self, f"step_{number}")(y))
+        y = Masked(y).kept(x).type(x.type())
         return nn.Softmax(dim=0)(self.norm(y, undo=True).transpose(*self.axes))
 
 
