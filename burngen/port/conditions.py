@@ -20,8 +20,8 @@ def known(value: Value) -> Any:
     return value.samples[0]
 
 
-def known_not(value: Value, other: object) -> bool:
-    return other not in value.samples
+def known_not(value: Value, *others: object) -> bool:
+    return all(other not in value.samples for other in others)
 
 
 def unseen(value: Value) -> bool:
@@ -36,12 +36,20 @@ def floats(value: Value) -> bool:
     return tensor(value) and all(one.is_floating_point() for one in value.present)
 
 
+def bools(value: Value) -> bool:
+    return tensor(value) and all(one.dtype == torch.bool for one in value.present)
+
+
 def integer(value: Value) -> bool:
     return value.holds(int)
 
 
 def sequence(value: Value) -> bool:
     return value.holds(list, tuple, np.ndarray)
+
+
+def is_size(value: Value) -> bool:
+    return value.holds(int, torch.Size)
 
 
 def is_dtype(value: Value) -> bool:
@@ -56,12 +64,8 @@ def ranks(value: Value) -> set[int]:
     return {one.ndim for one in value.present}
 
 
-def rank(value: Value) -> int:
-    return _only(ranks(value))
-
-
-def length(value: Value) -> int:
-    return _only({len(one) if isinstance(one, list | tuple) else 1 for one in value.present})
+def shapes(value: Value) -> set[tuple[int, ...]]:
+    return {np.shape(one) for one in value.present}
 
 
 def sizes(value: Value, axis: Value) -> set[int]:
@@ -74,6 +78,11 @@ def is_one(value: Value) -> bool:
     return value.is_exact and all(np.all(np.equal(one, 1)) for one in value.samples)
 
 
+def is_order(value: Value) -> bool:
+    """Whether burngen has this norm."""
+    return all(one == "fro" or (one != "nuc" and one >= 1) for one in value.present)
+
+
 def has_none(value: Value) -> bool:
     return any(isinstance(one, list | tuple) and None in one for one in value.samples)
 
@@ -81,17 +90,12 @@ def has_none(value: Value) -> bool:
 def fills(input: Value, axis: Value, index: Value) -> bool:
     """Whether an index is as large as its input on the other axes. PyTorch never broadcasts it."""
     at = known(axis)
-    shapes = [{tuple(np.delete(one.shape, at)) for one in x.present} for x in (input, index)]
-    return bool(shapes[0]) and shapes[0] == shapes[1]
+    whole, part = ({tuple(np.delete(one, at)) for one in shapes(x)} for x in (input, index))
+    return bool(whole) and whole == part
 
 
 def lines_up(query: Value, key: Value, is_causal: Value) -> bool:
     """With as many queries as keys, burngen's causal mask is PyTorch's."""
     lengths = [{one.shape[-2] for one in x.present} for x in (query, key)]
-    return is_causal.truth() is False or (bool(lengths[0]) and lengths[0] <= lengths[1])
-
-
-def _only(options: set[int]) -> int:
-    if len(options) != 1:
-        raise Unknown
-    return options.pop()
+    is_like = lengths[0] == lengths[1] if is_causal.truth() else lengths[0] <= lengths[1]
+    return is_causal.truth() is False or (bool(lengths[0]) and is_like)

@@ -25,6 +25,7 @@ from burngen.port.values import Sure, Untranslatable, Value
 
 _ROW = re.compile(r"([^(]+)\((.*?)\)(?: if (.*))? -> (.*)")
 _HOMES = {"torch": torch, "F": torch.nn.functional, "builtins": builtins}
+_CREATING = re.compile(r"Tensor(\.\w+)?|xp\.(eye|linspace)")
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _CALLED = {"F": functional, "xp": xp, "bg": burngen.tensor, "Tensor": burngen.tensor.Tensor}
 
@@ -47,6 +48,9 @@ class Row:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(eval(f"lambda {self.parameters}: None"))
+
+    def spelling_of(self, name: str) -> str:
+        return self.spelling.replace("NAME", name.rpartition(".")[2])
 
 
 Share = Callable[[str, ast.expr], ast.expr]
@@ -81,8 +85,9 @@ def _functions() -> dict[int, list[str]]:
 def names_of(function: Any) -> list[str]:
     """Those under which the table has a function. One that works in place counts as its twin."""
     name = getattr(function, "__name__", "")
-    if name.endswith("_") and getattr(torch.nn.functional, name, None) is function:
-        function = getattr(torch.nn.functional, name[:-1], function)
+    for home in (torch, torch.nn.functional):
+        if name.endswith("_") and getattr(home, name, None) is function:
+            function = getattr(home, name[:-1], function)
     return _functions().get(id(function), [])
 
 
@@ -98,14 +103,14 @@ def spelled(
     for name in names:
         for row in table()[name]:
             if (bound := _bound(row, args, keywords)) is not None:
-                text = row.spelling.replace("NAME", name.rpartition(".")[2])
-                return filled(text, bound, share)
+                return filled(row.spelling_of(name), bound, share)
     raise Untranslatable(f"{names[0].lstrip('.')} has no spelling for these arguments")
 
 
 def filled(text: str, bound: Mapping[str, Any], share: Share) -> ast.expr:
     """A spelling with its arguments. A tuple of them stands for those of a starred parameter."""
     tree = _decided(ast.parse(text, mode="eval").body, bound)
+    _place(tree, bound)
     uses = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
     nodes: dict[str, Any] = {}
     for name, given in bound.items():
@@ -113,6 +118,7 @@ def filled(text: str, bound: Mapping[str, Any], share: Share) -> ast.expr:
             nodes[name] = [one.spell() for one in given]
         elif uses[name]:
             nodes[name] = share(name, given.spell()) if uses[name] > 1 else given.spell()
+    written = [one for one in nodes.values() if not hasattr(one, "is_default")]
 
     def fill(node: ast.expr) -> Any:
         match node:
@@ -126,6 +132,9 @@ def filled(text: str, bound: Mapping[str, Any], share: Share) -> ast.expr:
             case ast.Call(ast.Name("items"), [ast.Name(name)]):
                 is_list = len(bound[name]) == 1 and conditions.sequence(bound[name][0].value)
                 return _as_one(nodes[name]) if is_list else ast.Tuple(nodes[name], ast.Load())
+            case ast.Call(ast.Name("triple"), [ast.Name(name)]):
+                is_number = conditions.integer(bound[name].value)
+                return ast.Tuple([nodes[name]] * 3, ast.Load()) if is_number else nodes[name]
         new = rebuilt(node, fill)
         for generator in getattr(new, "generators", ()):
             generator.iter = fill(generator.iter)
@@ -133,7 +142,7 @@ def filled(text: str, bound: Mapping[str, Any], share: Share) -> ast.expr:
             pairs = zip(node.args, new.args, strict=True)
             new.args = [one for old, arg in pairs for one in _spread(old, arg, nodes)]
             _drop_defaults(new, node.func)
-        return _simplified(new)
+        return new if getattr(new, "right", None) in written else _simplified(new)
 
     result: ast.expr = fill(tree)
     return result
@@ -154,7 +163,8 @@ def _bound(row: Row, args: Sequence[Given], keywords: Mapping[str, Given]) -> di
         name: one if isinstance(one, Given) or name == many else _default(one)
         for name, one in bound.arguments.items()
     }
-    values = {name: one.value for name, one in found.items() if name != many}
+    firsts = {many: (*bound.arguments[many], _default(None))[0]} if many else {}
+    values = {name: one.value for name, one in (found | firsts).items()}
     try:
         return found if eval(row.condition, vars(conditions) | values) else None
     except conditions.Unknown:
@@ -179,6 +189,16 @@ def _decided(node: ast.expr, bound: Mapping[str, Any]) -> ast.expr:
             if len(answers) == 1:
                 return _decided(node.body if answers.pop() else node.orelse, bound)
     return rebuilt(node, lambda operand: _decided(operand, bound))
+
+
+def _place(tree: ast.expr, bound: Mapping[str, Any]) -> None:
+    """A new tensor goes to the device that the call takes from another, or else to its input's."""
+    places = [f"{name}.device" for name in ("input", "query") if name in bound]
+    if "device" in bound and not bound["device"].value.is_exact:
+        places = ["device"]
+    for node in ast.walk(tree) if places else ():
+        if isinstance(node, ast.Call) and _CREATING.fullmatch(ast.unparse(node.func)):
+            node.keywords.append(ast.keyword("device", ast.parse(places[0], mode="eval").body))
 
 
 def _as_one(items: list[ast.expr]) -> ast.expr:
