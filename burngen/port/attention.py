@@ -66,9 +66,12 @@ def _masks(
     elif not mask.is_none:
         options.append(f"{prefix}mask_attn={pairs}")
     if conditions.floats(pad):
-        biases.append((padding, f"{padding}[:, None, None]"))
+        biases.append((padding, f"{padding}[..., None, None, :]"))
+    elif conditions.ranks(pad) == {1}:
+        options.append(f"{prefix}mask_pad=None if {padding} is None else {padding}[None]")
     elif not pad.is_none:
         options.append(f"{prefix}mask_pad={padding}")
     absent = "None" if len(biases) == 1 else "0"
-    terms = [x if x == name else f"({absent} if {name} is None else {x})" for name, x in biases]
+    terms = [f"({absent} if {name} is None else {x})" for name, x in biases]
+    terms = [pairs] if biases == [(pairs, pairs)] else terms
     return options + [f"{prefix}bias={' + '.join(terms)}"] * bool(terms)

@@ -194,7 +194,8 @@ def _attention(layer: Any) -> InitCall | None:
 
 
 def _transformer_layer(layer: Any, *count: int) -> InitCall | None:
-    functions = {torch.nn.functional.relu: torch.nn.ReLU, torch.nn.functional.gelu: torch.nn.GELU}
+    kinds = torch.nn.ReLU, torch.nn.GELU, torch.nn.SiLU
+    functions = {getattr(torch.nn.functional, cls.__name__.lower()): cls for cls in kinds}
     activation = twin(functions.get(layer.activation, lambda: layer.activation)())
     if activation is None:
         return None

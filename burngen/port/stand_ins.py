@@ -40,14 +40,35 @@ class TransformerDecoder:
 
 class BatchNorm:
     def forward(self: Any, input: Tensor) -> Tensor:
-        if self.running_mean is None:
-            return F.batch_norm(input, None, None, self.weight, self.bias, True, eps=self.eps)
-        statistics = self.running_mean, self.running_var
-        if self.training:
-            return F.batch_norm(input, *statistics, self.weight, self.bias, True, eps=self.eps)
-        return F.batch_norm(
-            input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-        )
+        mean, var = self.running_mean, self.running_var
+        if mean is None or self.training:
+            return F.batch_norm(input, mean, var, self.weight, self.bias, True, eps=self.eps)
+        return F.batch_norm(input, mean, var, self.weight, self.bias, eps=self.eps)
+
+
+class InstanceNorm:
+    def forward(self: Any, input: Tensor) -> Tensor:
+        mean, var = self.running_mean, self.running_var
+        if mean is None or self.training:
+            return F.instance_norm(input, mean, var, self.weight, self.bias, eps=self.eps)
+        return F.batch_norm(input, mean, var, self.weight, self.bias, eps=self.eps)
+
+
+class LSTMCell:
+    def forward(self: Any, input: Tensor, hx: Any = None) -> tuple[Tensor, Tensor]:
+        h, c = [input.new_zeros(*input.shape[:-1], self.hidden_size)] * 2 if hx is None else hx
+        gates = F.linear(input, self.weight_ih, self.bias_ih)
+        i, f, g, o = (gates + F.linear(h, self.weight_hh, self.bias_hh)).chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        return o.sigmoid() * c.tanh(), c
+
+
+class GRUCell:
+    def forward(self: Any, input: Tensor, hx: Any = None) -> Tensor:
+        h = input.new_zeros(*input.shape[:-1], self.hidden_size) if hx is None else hx
+        r, z, n = F.linear(input, self.weight_ih, self.bias_ih).chunk(3, -1)
+        hr, hz, hn = F.linear(h, self.weight_hh, self.bias_hh).chunk(3, -1)
+        return torch.lerp((n + (r + hr).sigmoid() * hn).tanh(), h, (z + hz).sigmoid())
 
 
 class Rearrange:
@@ -66,7 +87,7 @@ class Reduce:
 
 def create_causal_mask(config: Any, inputs_embeds: Tensor, attention_mask: Any, **_: Any) -> Any:
     """What to add to the scores, to hide later keys and padding."""
-    positions = torch.arange(inputs_embeds.shape[1])
+    positions = torch.arange(inputs_embeds.shape[1], device=inputs_embeds.device)
     hidden = (positions[:, None] < positions)[None, None]
     if attention_mask is not None:
         hidden = hidden | (attention_mask[:, None, None, :] == 0)
@@ -87,6 +108,9 @@ STAND_INS: dict[str, Callable[..., Any]] = {
     "torch.nn.modules.transformer.TransformerEncoder.forward": TransformerEncoder.forward,
     "torch.nn.modules.transformer.TransformerDecoder.forward": TransformerDecoder.forward,
     "torch.nn.modules.batchnorm._BatchNorm.forward": BatchNorm.forward,
+    "torch.nn.modules.instancenorm._InstanceNorm.forward": InstanceNorm.forward,
+    "torch.nn.modules.rnn.LSTMCell.forward": LSTMCell.forward,
+    "torch.nn.modules.rnn.GRUCell.forward": GRUCell.forward,
     "einops.layers.torch.Rearrange.forward": Rearrange.forward,
     "einops.layers.torch.Reduce.forward": Reduce.forward,
     "transformers.masking_utils.create_causal_mask": create_causal_mask,
