@@ -17,7 +17,7 @@ _DECODER = [
     ("target_", "tgt_mask", "tgt_key_padding_mask"),
     ("memory_", "memory_mask", "memory_key_padding_mask"),
 ]
-CONVENTIONS = {
+_CONVENTIONS = {
     "nn.MultiHeadAttention": (["query", "key", "value"], [("", "attn_mask", "key_padding_mask")]),
     "nn.TransformerEncoderLayer": (["src"], _ENCODER),
     "nn.TransformerEncoder": (["src"], [("", "mask", "src_key_padding_mask")]),
@@ -26,20 +26,27 @@ CONVENTIONS = {
 }
 
 
-def spelling(layer: Any, twin: str, given: Mapping[str, Given], repeated: int) -> str:
+def convention(layer: Any) -> Any:
+    twin = layers.twin(layer)
+    return twin and _CONVENTIONS.get(twin.callee)
+
+
+def spelling(layer: Any, given: Mapping[str, Given], repeated: int) -> str:
     """The call of `self`, in the names of `given`.
 
     Of its sequences, the last `repeated` equal the one before, which burngen takes by default.
     """
     attention = layers.attention_in(layer)
-    names, masks = CONVENTIONS[twin]
+    names, masks = convention(layer)
     is_attention = layer is attention
     if conditions.ranks(given[names[0]].value) == {2}:
         inward, outward = "[None]", "[0]"
     else:
         inward = outward = "" if attention.batch_first else ".swapaxes(0, 1)"
     sequences = [name + inward for name in names[: len(names) - repeated * is_attention]]
-    options = [one for mask in masks for one in _masks(*mask, given, attention.num_heads)]
+    options = [
+        x for prefix, a, b in masks for x in _masks(prefix, a, b, given, attention.num_heads)
+    ]
     result = f"self({', '.join(sequences + options)}){outward}"
     if not is_attention:
         return result

@@ -319,9 +319,18 @@ class Calls(Expressions):
         args, keywords = self._arguments(node)
         # `self.layers[1]` may be of several kinds, of which a call reaches those that it fits.
         modules = [one for one in modules if _fits(one.forward, args, keywords)] or modules
-        twins = {one: twin for one in modules if (twin := layers.twin(one))}
-        if any(twin.callee in attention.CONVENTIONS for twin in twins.values()):
-            return self._attention(func, modules, args, keywords)
+        if attending := [one for one in modules if attention.convention(one)]:
+            special = self._attention(func, attending, args, keywords)
+            if not (others := [one for one in modules if one not in attending]):
+                return special
+            plain = self._layer(func, others, node)
+            kinds = " | ".join(dict.fromkeys(map(self.program.structure.type_name, attending)))
+            test = ast.Call(parsed("isinstance"), [self.expr(func), parsed(kinds)], [])
+            return (
+                plain
+                if ast.unparse(plain) == ast.unparse(special)
+                else ast.IfExp(test, special, plain)
+            )
         targets = [self._target(one) for one in modules if gets_class(one)]
         first = self.know(args[0]) if args else UNKNOWN
         units = [unit for one in modules if is_chain(one) for unit in self.reach(one, first)]
@@ -329,7 +338,7 @@ class Calls(Expressions):
             other = next(one for one in modules if not gets_class(one))
             bound = _bind(inspect.signature(other.forward), args, keywords, type(other).__name__)
             args, keywords = [x for x in bound.arguments.values() if not self.know(x).is_none], {}
-            if len(args) > 1 and twins and not isinstance(other, torch.nn.RNNBase):
+            if len(args) > 1 and not isinstance(other, torch.nn.RNNBase):
                 raise Untranslatable(f"burngen's {type(other).__name__} takes one argument")
         own, args, keywords = self._bound(targets, args, keywords)
         return needing(self._passed(self.expr(func), args, keywords), *units, *own)
@@ -345,13 +354,7 @@ class Calls(Expressions):
         given = {"self": self.given(func)} | {key: self.given(one) for key, one in nodes.items()}
         query, key, value = (ast.dump(one) for one in list(nodes.values())[:3])
         repeated = (key == value) + (query == key == value)
-        twins = [(one, layers.twin(one)) for one in modules]
-        texts = {
-            attention.spelling(one, twin.callee, given, repeated)
-            if twin and twin.callee in attention.CONVENTIONS
-            else ""
-            for one, twin in twins
-        }
+        texts = {attention.spelling(one, given, repeated) for one in modules}
         if len(texts) > 1:
             raise Untranslatable("the layers here take their arguments in different ways")
         return spellings.filled(texts.pop(), given, self.shared)

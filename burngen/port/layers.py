@@ -6,6 +6,7 @@ A layer without one, or with a setting that its twin lacks, is ported from its s
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,8 @@ def twin(layer: Any) -> InitCall | None:
     own = {
         name for cls in type(layer).__mro__[: type(layer).__mro__.index(base)] for name in vars(cls)
     }
+    if re.fullmatch(f"(Conv|.*Pool).*{vars(layer).get(RANK, 0) - 1}d", base.__name__):
+        return None  # It gets no batch axis, which its twin needs.
     normed = weight_norm(layer)
     if own & {"forward", "_conv_forward", "__call__"} or ("weight" in own and normed is None):
         return None

@@ -54,8 +54,8 @@ class Observer:
             callee = (
                 owner if isinstance(owner, torch.nn.Module) and not gets_class(owner) else callee
             )
-        if isinstance(callee, torch.nn.Upsample) and args:
-            setattr(callee, layers.RANK, args[0].ndim)
+        if isinstance(callee, torch.nn.Module) and args and isinstance(args[0], torch.Tensor):
+            vars(callee)[layers.RANK] = args[0].ndim
         if is_chain(callee):
             (x,) = (*args, *named.values())
             for layer in callee:

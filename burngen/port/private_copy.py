@@ -46,13 +46,16 @@ def private_copy(module: Any) -> Any:
     # `deepcopy` refuses the results of a computation, such as a weight under weight norm.
     held = tensors_of([vars(one) for one in module.modules()])
     memo = {id(x): x.detach().clone() for x in held if not x.is_leaf}
+    # A class's own way of being copied may change it, as TransformerDecoderLayer's does.
+    memo |= {id(one): object.__new__(type(one)) for one in module.modules()}
     try:
-        model = copy.deepcopy(module, memo).cpu().float()
+        for one in module.modules():
+            vars(memo[id(one)]).update(copy.deepcopy(vars(one), memo))
     except Exception as error:
         raise ArgumentError(
             f"The port works on a copy, but copy.deepcopy fails on {type(module).__name__}: {error}"
         ) from error
-    _mark_ties(model)
+    _mark_ties(model := memo[id(module)].cpu().float())
     model = _wrapped(model) if layers.twin(model) else model
     model._port_is_root = True
     return model.eval()

@@ -17,14 +17,14 @@ from burngen import containers
 from burngen.core import map_modules, tree
 from burngen.core.builders import Rebuild
 from burngen.core.schema import is_built_in
-from burngen.errors import LoadingError
+from burngen.errors import ArgumentError, LoadingError
 from burngen.inspection import capture
 from burngen.port import layers
 from burngen.port.closeness import arrays_in, error, fault, gradient_errors
 from burngen.port.mutation import tensors_of
 from burngen.port.names import field_name, local_name
 from burngen.port.structure import Structure
-from burngen.port.trials import EXAMPLE, Trial, run, same_noise, to_burngen
+from burngen.port.trials import EXAMPLE, OTHER_INPUTS, Trial, run, same_noise, to_burngen
 from burngen.port.weights import array_of, transferred
 from burngen.tensor import Tensor, no_grad
 
@@ -64,7 +64,9 @@ class Proof:
             with no_grad():
                 actual = arrays_in(_run(port, trial, trial.copied(to_burngen)))
         except Exception as cause:
-            if not trial.is_needed and isinstance(cause, NotImplementedError):
+            # burngen refuses some values that PyTorch takes, such as a probability of 2.
+            is_refused = trial.occasion == OTHER_INPUTS and isinstance(cause, ArgumentError)
+            if is_refused or (not trial.is_needed and isinstance(cause, NotImplementedError)):
                 return
             raise Difference(f"The port fails {trial.occasion}{self._place(cause)}") from cause
         expected, (tolerance, most) = arrays_in(expected), _OUTPUTS
@@ -102,7 +104,7 @@ class Proof:
     def _compare_gradients(self, trial: Trial) -> None:
         if (expected := self._torch_gradients(trial)) is None:
             return
-        inputs = trial.copied(lambda x: to_burngen(x).set_require_grad(x.is_floating_point()))
+        inputs = trial.copied(lambda x: to_burngen(x).set_require_grad(_varies(x)))
         # The modules are in inference, and their parameters on the tape.
         port = tree.rebuild(self.port.train(), Rebuild(lambda leaf: leaf, True))
         try:
@@ -112,7 +114,9 @@ class Proof:
             grads = loss.backward() if loss.is_require_grad else None
         except Exception as cause:
             raise Difference(f"The port has no gradients{self._place(cause)}") from cause
-        named = [("an input", x) for x in _floats(inputs)] + port.named_params()
+        named = [
+            ("an input", x) for x in _floats(inputs) if x.is_require_grad
+        ] + port.named_params()
         found = [(x, grads is not None and x.is_require_grad and x.grad(grads)) for _, x in named]
         actual = [g.numpy() if isinstance(g, Tensor) else np.zeros(x.shape) for x, g in found]
         errors, (tolerance, most) = gradient_errors(actual, expected), _GRADIENTS
@@ -127,7 +131,7 @@ class Proof:
 
     def _torch_gradients(self, trial: Trial) -> list[Any] | None:
         """Those of the float inputs, then of the port's parameters. None if PyTorch has none."""
-        leaves = trial.copied(lambda x: x.clone().requires_grad_(x.is_floating_point()))
+        leaves = trial.copied(lambda x: x.clone().requires_grad_(_varies(x)))
         self.model.zero_grad()
         try:
             outputs = tensors_of(run(self.model, replace(trial, arguments=leaves), tape=True)[0])
@@ -139,7 +143,7 @@ class Proof:
         def gradient(x: torch.Tensor) -> Any:
             return array_of(torch.zeros_like(x.to_dense()) if x.grad is None else x.grad)
 
-        own = [gradient(x) for x in tensors_of(leaves) if x.is_floating_point()]
+        own = [gradient(x) for x in tensors_of(leaves) if x.requires_grad]
         holder = transferred(self.structure, self.port, gradient)
         return own + [param.numpy() for _, param in holder.named_params()]
 
@@ -181,6 +185,11 @@ def _as_tried(path: str, module: Any) -> Any:
     """In the trial of training, built-in layers stay in inference, as PyTorch's do there."""
     is_layer = is_built_in(type(module)) and not hasattr(module, "_is_chain")
     return module.valid() if is_layer else module
+
+
+def _varies(x: torch.Tensor) -> bool:
+    """Whether an input has a gradient. One with an infinity is a mask."""
+    return bool(x.is_floating_point() and x.isfinite().all())
 
 
 def _floats(value: Any) -> list[Tensor]:

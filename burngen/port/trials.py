@@ -26,7 +26,7 @@ from burngen.port import layers
 from burngen.port.units import gets_class
 from burngen.tensor import Tensor
 
-EXAMPLE = "on the example"
+EXAMPLE, OTHER_INPUTS = "on the example", "on other inputs"
 _DRAWS = re.compile("randn?(_like)?|randint|uniform_|normal_|bernoulli_?|dropout")
 
 
@@ -93,7 +93,7 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
     found = [first]
     for scale in (1, 3):
         arguments = map_tensors(example.arguments, lambda _, x, s=scale: _other(x, rng, s))  # type: ignore[misc]
-        found += accepted([Trial(method, _as_torch(arguments), "on other inputs")])
+        found += accepted([Trial(method, _as_torch(arguments), OTHER_INPUTS)])
     for label, size in example.sizes.items():
         for targets in ([size + 1, 2 * size], [size // 2 or 2 * size + 1, size - 1]):
             others = [one for one in targets if one not in (0, size)]

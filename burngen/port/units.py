@@ -47,8 +47,14 @@ _CONTEXT = Context()
 
 
 def is_chain(module: Any) -> bool:
-    """Whether it becomes an `nn.Sequential`: one with named members needs a class for its names."""
-    return type(module) is torch.nn.Sequential and is_numbered(module) and not is_root(module)
+    """Whether it becomes an `nn.Sequential`.
+
+    It needs a class if its members have names, or if its code must turn a sequence round for them.
+    """
+    if type(module) is not torch.nn.Sequential or not is_numbered(module) or is_root(module):
+        return False
+    attentions = [layers.attention_in(one) for one in module if layers.twin(one)]
+    return all(one is None or one.batch_first for one in attentions)
 
 
 def is_numbered(module: Any) -> bool:
@@ -57,7 +63,7 @@ def is_numbered(module: Any) -> bool:
 
 
 def is_root(module: Any) -> bool:
-    return "_port_is_root" in vars(module)
+    return "_port_is_root" in getattr(module, "__dict__", ())
 
 
 def gets_class(value: Any) -> bool:
@@ -78,7 +84,8 @@ def class_of(module: Any) -> Any:
     if type(module).__module__.startswith("einops"):
         return type(module), repr(module)
     has_names = isinstance(module, torch.nn.Sequential) and not is_numbered(module)
-    return type(module), tuple(module._modules) if has_names else ()
+    # The root has a class of its own, since its constructor takes no arguments.
+    return type(module), (is_root(module), *(module._modules if has_names else ()))
 
 
 def target_of(callee: Any) -> Target | None:

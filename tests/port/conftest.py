@@ -4,6 +4,15 @@ import os
 import pytest
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
+if HAS_TORCH:
+    import torch
+
+    torch.manual_seed(0)  # For the layers that the files make as they are imported.
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def pytest_pycollect_makemodule(module_path, parent):

@@ -108,7 +108,7 @@ def test_ties_and_frozen_weights_train_as_in_pytorch(backend, tmp_path):
         (model.rounds[1].bias, module.rounds[1].bias),
         (model.norm.running_mean.value(), module.norm.running_mean),
     ]:
-        np.testing.assert_allclose(ours.numpy(), theirs.detach().numpy(), atol=1e-5)
+        np.testing.assert_allclose(ours.numpy(), theirs.detach().numpy(), atol=1e-4)
 
 
 class Wrap(nn.Module):

@@ -203,11 +203,6 @@ def test_a_built_in_layer_can_be_the_root(backend, tmp_path):
     assert "nn.Embedding(5, 3, padding_idx=3)" in text
 
 
-class Soft(Caller):
-    def forward(self, input, target):
-        return self.layer(input, target.softmax(1))
-
-
 def labels(n):
     return {"input": torch.randn(n, 4), "target": torch.arange(n) + 1}
 
@@ -223,15 +218,15 @@ def pairs(n):
         (nn.CosineSimilarity(-1), lambda n: {"x1": torch.randn(n, 4), "x2": torch.randn(n, 4)}),
         (nn.PairwiseDistance(1), lambda n: {"x1": torch.randn(n, 4), "x2": torch.randn(n, 4)}),
         (nn.CrossEntropyLoss(torch.ones(4), ignore_index=2, reduction="sum"), labels),
-        (Soft(nn.CrossEntropyLoss(label_smoothing=0.1)), pairs),
+        (nn.CrossEntropyLoss(label_smoothing=0.1), pairs),
         (nn.NLLLoss(ignore_index=2), labels),
         (nn.MSELoss(reduction="none"), pairs),
         (nn.L1Loss(reduction="sum"), pairs),
         (nn.SmoothL1Loss(beta=0.2), pairs),
         (nn.HuberLoss(delta=0.2), pairs),
         (nn.BCELoss(), pairs),
-        (Soft(nn.BCEWithLogitsLoss(pos_weight=torch.ones(4))), pairs),
-        (Soft(nn.KLDivLoss(reduction="batchmean")), pairs),
+        (nn.BCEWithLogitsLoss(pos_weight=torch.ones(4)), pairs),
+        (nn.KLDivLoss(reduction="batchmean"), pairs),
     ],
     ids=name_of,
 )
@@ -375,6 +370,8 @@ ATTENDING = [
     (Encoder(activation=nn.SiLU(), bias=False), encoding(1, pairs=causal)),
     (Encoder(activation=F.silu, **FIRST), encoding(0, padding=added)),
     (Decoder(activation="gelu"), decoding(1)),
+    (Decoder(activation=nn.GELU()), decoding(1)),
+    (nn.TransformerEncoder(Encoder(), 2, enable_nested_tensor=False), encoding(1, "mask", causal)),
     (Decoder(), decoding(1, pairs=added, padding=hidden)),
     (Decoder(norm_first=True, bias=False, **FIRST), decoding(0, pairs=hidden, padding=added)),
     (nn.TransformerEncoder(Encoder(**FIRST), 2), encoding(0, "mask", causal, hidden)),
@@ -402,6 +399,19 @@ def test_attention_becomes_its_twin(backend, tmp_path, layer, make):
 @pytest.mark.parametrize(("layer", "make"), AROUND_TWINS, ids=name_of)
 def test_a_stack_without_a_twin_has_those_of_its_layers(backend, tmp_path, layer, make):
     assert "coderLayer(8, 12, 2" in check(layer, tmp_path, make)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_transformer_layer_in_a_sequential(backend, tmp_path, first):
+    inner = nn.Sequential(nn.Linear(8, 8), Encoder(batch_first=first), Encoder(batch_first=first))
+    text = check(nn.Sequential(inner), tmp_path, lambda n: {"input": torch.randn(n, 4, 8)})
+    assert ("swapaxes" in text) is not first
+
+
+@pytest.mark.parametrize("layer", [nn.Conv1d(4, 2, 3), nn.AdaptiveAvgPool1d(2), nn.MaxPool1d(2)])
+def test_a_layer_that_gets_no_batch_axis(backend, tmp_path, layer):
+    module, x = nn.Sequential(layer), torch.randn(4, 7)
+    assert_agree(ported(module, tmp_path, x)[0], module, x + 1)
 
 
 class Repeating(Caller):
