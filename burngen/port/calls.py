@@ -1,11 +1,9 @@
-"""Translates calls: of PyTorch's functions, of layers, of the user's own code, and of Python's."""
+"""Translates a call by what it calls: PyTorch's functions and methods, einops', and Python's."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
-import inspect
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from burngen.port import attention, conditions, layers, patterns, spellings
-from burngen.port.expressions import Expressions, parsed
+from burngen.port import conditions, layers, patterns, spellings
+from burngen.port.callees import PASSED_ON, Callees, Keywords
+from burngen.port.expressions import parsed
 from burngen.port.mutation import STATE
-from burngen.port.names import local_name
 from burngen.port.program import Passed, needing, parameters_of
 from burngen.port.source import qualified
 from burngen.port.spellings import Given
@@ -24,27 +22,19 @@ from burngen.port.units import (
     DICTS,
     LISTS,
     Target,
-    Unit,
-    class_of,
     gets_class,
-    is_chain,
-    is_helper,
     target_of,
 )
-from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_data, is_record
+from burngen.port.values import Sure, Untranslatable, Value, is_record
 from burngen.scaffold.expressions import spelled
 
-Keywords = dict[str, ast.expr]
-
-CHANGING = ("add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update")
+_CHANGING = ("add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update")
 _CONTAINERS = (list, tuple, dict, set, str)
 _OWN_METHODS = (*_CONTAINERS, int, float, np.ndarray, np.number, *LISTS, *DICTS)
 _ITERATING = (enumerate, iter, len, list, reversed, tuple, zip)
-_PASSED_ON = Value(Sure.TYPED)
-"""The result of a layer, of which its taker has the samples."""
 
 
-class Calls(Expressions):
+class Calls(Callees):
     def call(self, node: ast.Call) -> ast.expr:
         if node in self.unit.refused:
             raise Untranslatable(self.unit.refused[node])
@@ -75,7 +65,7 @@ class Calls(Expressions):
             method = ast.Attribute(self.expr(function.value), self.program.function_name(units[0]))
             return needing(method, *units, *passed)
         if (target := target_of(function)) is None:
-            x = Given(_PASSED_ON, lambda: parsed("x"))
+            x = Given(PASSED_ON, lambda: parsed("x"))
             with self.perhaps():
                 match body := self._row(function, [x], {}):
                     case ast.Call(ast.Attribute(ast.Name("F" | "xp")) as plain, [ast.Name()], []):
@@ -92,48 +82,6 @@ class Calls(Expressions):
         )
         call.args.insert(0, name)
         return call
-
-    def reach(self, module: Any, value: Value) -> list[Unit]:
-        """The methods that run when a layer is called on one value, as in a Sequential."""
-        if is_chain(module):
-            inputs = [value, *[_PASSED_ON] * len(module)]
-            return [
-                unit for one, x in zip(module, inputs, strict=False) for unit in self.reach(one, x)
-            ]
-        if not gets_class(module):
-            return []
-        unit = self.program.units[target := self._target(module)]
-        first = [one for one in ast.walk(unit.source.tree.args) if isinstance(one, ast.arg)][1:2]
-        seen = [x for one in first for x in unit.seen.get(one, {}).values()]
-        self.env["<input>"] = Value.of([*value.samples, *seen], max(value.sure, Sure.TYPED))
-        units, *_ = self._bound([target], [ast.Name("<input>")], {})
-        del self.env["<input>"]
-        return units
-
-    def _arguments(self, node: ast.Call) -> tuple[list[ast.expr], Keywords]:
-        """With the function's own `**kwargs` written out. Another `**` has stars as its key."""
-        args = [x for x in node.args if not (isinstance(x, ast.Starred) and self._is_empty(x))]
-        keywords: Keywords = {}
-        for one in node.keywords:
-            if one.arg is None and (names := self.extras.get(ast.unparse(one.value))) is not None:
-                keywords |= {name: ast.Name(name, ast.Load()) for name in names}
-            elif (
-                one.arg is None
-                and (value := self.know(one.value)).is_known
-                and is_data(value.samples)
-            ):
-                keywords |= {key: ast.Constant(item) for key, item in value.samples[0].items()}
-            else:
-                keywords[one.arg or "*" * (len(keywords) + 1)] = one.value
-        return args, keywords
-
-    def _is_empty(self, node: ast.expr) -> bool:
-        value = self.know(node)
-        return value.holds(tuple, dict) and value.truth() is False
-
-    def _passed(self, func: ast.expr, args: Sequence[ast.expr], keywords: Keywords) -> ast.Call:
-        named = [ast.keyword(key.strip("*") or None, self.expr(x)) for key, x in keywords.items()]
-        return ast.Call(func, [self.given(one).spell() for one in args], named)
 
     def _spelled(self, names: list[str], args: Sequence[ast.expr], keywords: Keywords) -> ast.expr:
         named = {key: self.given(one) for key, one in keywords.items()}
@@ -174,7 +122,7 @@ class Calls(Expressions):
     def _method(self, node: Any, args: list[ast.expr], keywords: Keywords) -> ast.expr | None:
         """None unless it is a method of a tensor or of one of Python's own values."""
         receiver, name = node.func.value, node.func.attr
-        value, names = self.know(receiver), spellings.method_names(name)
+        value, names = self.know(receiver).having(name), spellings.method_names(name)
         if (extras := self.extras.get(ast.unparse(receiver))) is not None and name in (
             "get",
             "pop",
@@ -200,13 +148,13 @@ class Calls(Expressions):
         if name == "to_tuple" and self._is_record(receiver):
             return ast.Call(parsed("tuple"), [self.expr(receiver)], [])
         is_own = value.holds(*_OWN_METHODS) and not value.holds(torch.nn.Module)
-        if is_own and name in CHANGING and isinstance(receiver, ast.Attribute):
+        if is_own and name in _CHANGING and isinstance(receiver, ast.Attribute) and value.is_exact:
             raise Untranslatable(STATE)
         is_view = value.holds(*DICTS) and name in ("items", "keys", "values")
         is_unseen = not value.present and any(hasattr(kind, name) for kind in _CONTAINERS)
         if not (is_own or is_view or is_unseen):
             return None
-        if name in CHANGING and isinstance(receiver, ast.Name) and receiver.id in self.env:
+        if name in _CHANGING and isinstance(receiver, ast.Name) and receiver.id in self.env:
             sure = max([Sure.TYPED, *(self.know(one).sure for one in args)])
             self.env[receiver.id] = self.env[receiver.id].loosened(sure)
         return self._passed(ast.Attribute(self.iterable(receiver), name), args, keywords)
@@ -235,7 +183,7 @@ class Calls(Expressions):
                 call.keywords.append(ast.keyword("strict", ast.Constant(False)))
             return call
         if callee is map and self.know(args[0]).holds(torch.nn.Module):
-            units = [x for one in self.know(args[0]).present for x in self.reach(one, _PASSED_ON)]
+            units = [x for one in self.know(args[0]).present for x in self.reach(one, PASSED_ON)]
             return needing(self._passed(parsed("map"), args, keywords), *units)
         inner = callee.func if isinstance(callee, functools.partial) else callee
         if not spellings.names_of(inner) and (target := target_of(callee)):
@@ -262,7 +210,11 @@ class Calls(Expressions):
             if callee is torch.nn.functional.scaled_dot_product_attention and "is_causal" in named:
                 named["is_causal"] = self.given(self._causal(keywords["is_causal"], args[:1]))
             return self._row(callee, self._singly(spellings.names_of(inner), args), named)
-        return self._passed(self.literal(callee), args, keywords)
+        match call := self._passed(self.literal(callee), args, keywords):
+            case ast.Call(ast.Name("map"), [ast.Lambda(ast.arguments(args=[x]), body), source]):
+                loop = ast.comprehension(ast.Name(x.arg, ast.Store()), source, [], 0)
+                return ast.GeneratorExp(body, [loop])
+        return call
 
     def _new_layer(self, made: Value, settings: list[ast.expr]) -> ast.expr:
         """As in `nn.Softmax(dim=-1)(x)`."""
@@ -315,138 +267,9 @@ class Calls(Expressions):
             args, keywords = [], {k: x for k, x in bound.items() if not self.know(x).is_none}
         return needing(self._passed(parsed(record.name), args, keywords), record)
 
-    def _layer(self, func: ast.expr, modules: list[Any], node: ast.Call) -> ast.expr:
-        args, keywords = self._arguments(node)
-        # `self.layers[1]` may be of several kinds, of which a call reaches those that it fits.
-        modules = [one for one in modules if _fits(one.forward, args, keywords)] or modules
-        if attending := [one for one in modules if attention.convention(one)]:
-            special = self._attention(func, attending, args, keywords)
-            if not (others := [one for one in modules if one not in attending]):
-                return special
-            plain = self._layer(func, others, node)
-            kinds = " | ".join(dict.fromkeys(map(self.program.structure.type_name, attending)))
-            test = ast.Call(parsed("isinstance"), [self.expr(func), parsed(kinds)], [])
-            return (
-                plain
-                if ast.unparse(plain) == ast.unparse(special)
-                else ast.IfExp(test, special, plain)
-            )
-        targets = [self._target(one) for one in modules if gets_class(one)]
-        first = self.know(args[0]) if args else UNKNOWN
-        units = [unit for one in modules if is_chain(one) for unit in self.reach(one, first)]
-        if len(targets) < len(modules):
-            other = next(one for one in modules if not gets_class(one))
-            bound = _bind(inspect.signature(other.forward), args, keywords, type(other).__name__)
-            args, keywords = [x for x in bound.arguments.values() if not self.know(x).is_none], {}
-            if len(args) > 1 and not isinstance(other, torch.nn.RNNBase):
-                raise Untranslatable(f"burngen's {type(other).__name__} takes one argument")
-        own, args, keywords = self._bound(targets, args, keywords)
-        return needing(self._passed(self.expr(func), args, keywords), *units, *own)
-
-    def _attention(
-        self, func: ast.expr, modules: list[Any], args: list[ast.expr], keywords: Keywords
-    ) -> ast.expr:
-        bound = _bind(inspect.signature(modules[0].forward), args, keywords, "attention")
-        bound.apply_defaults()
-        nodes = {
-            k: x if isinstance(x, ast.expr) else ast.Constant(x) for k, x in bound.arguments.items()
-        }
-        given = {"self": self.given(func)} | {key: self.given(one) for key, one in nodes.items()}
-        query, key, value = (ast.dump(one) for one in list(nodes.values())[:3])
-        repeated = (key == value) + (query == key == value)
-        texts = {attention.spelling(one, given, repeated) for one in modules}
-        if len(texts) > 1:
-            raise Untranslatable("the layers here take their arguments in different ways")
-        return spellings.filled(texts.pop(), given, self.shared)
-
-    def _own_method(self, node: ast.Call, targets: list[Target]) -> ast.expr:
-        units, args, keywords = self._bound(targets, *self._arguments(node))
-        match node.func:
-            case ast.Attribute(ast.Call(ast.Name("super"), [_, owner])) | ast.Attribute(owner):
-                func: ast.expr = ast.Attribute(
-                    self.expr(owner), self.program.function_name(units[0])
-                )
-            case _ if is_helper(cls := self.know(node.func).present[0]):
-                func = parsed(self.program.global_name(cls, cls.__name__))
-            case _:
-                func = self.expr(node.func)
-        return needing(self._passed(func, args, keywords), *units)
-
-    def _target(self, module: Any) -> Target:
-        if class_of(module) not in self.program.structure.names:
-            raise Untranslatable(f"this {type(module).__name__} is no part of the model")
-        if (target := target_of(module)) is None:
-            raise Untranslatable(f"{type(module).__name__} has no forward in Python")
-        return target
-
-    def opened(self, target: Target) -> Unit:
-        unit = self.program.units[target]
-        for name in unit.signature.parameters:
-            if name in target.keywords:
-                self.program.give(unit, name, Value.of([target.keywords[name]]))
-            else:
-                self.program.give(unit, name, UNKNOWN)
-                self.program.keep(unit, name)
-        self.program.translate(unit)
-        return unit
-
-    def _bound(
-        self, targets: list[Target], args: list[ast.expr], keywords: Keywords
-    ) -> tuple[list[Unit], list[ast.expr], Keywords]:
-        """Tell the callees what they get. Gives them, and the arguments that they still take."""
-        if any(isinstance(x, ast.Starred) for x in args) or any("*" in key for key in keywords):
-            return list(dict.fromkeys(map(self.opened, targets))), args, keywords
-        units = list(dict.fromkeys(self.program.units[target] for target in targets))
-        takers: dict[ast.expr, list[tuple[Unit, str]]] = {
-            x: [] for x in (*args, *keywords.values())
-        }
-        for unit in units:
-            bound = _bind(unit.signature, args, keywords, unit.function.__qualname__).arguments
-            for name, one in unit.signature.parameters.items():
-                if one.kind is one.VAR_POSITIONAL:
-                    nodes = {name: list(bound.get(name, ()))}
-                    value = {name: self.know(ast.Tuple(nodes[name], ast.Load()))}
-                    value[name] = value[name] if value[name].truth() is False else UNKNOWN
-                elif one.kind is one.VAR_KEYWORD:
-                    nodes = {key: [node] for key, node in bound.get(name, {}).items()}
-                    value = {key: Value.of([None]) for key in unit.extras()}
-                    value |= {key: self.held(node) for key, (node,) in nodes.items()}
-                else:
-                    nodes = {name: [bound[name]]} if name in bound else {}
-                    value = {name: self.held(bound[name]) if nodes else Value.of([one.default])}
-                for key, given in value.items():
-                    self.program.give(unit, key, given)
-                    for node in nodes.get(key, ()):
-                        takers[node].append((unit, key))
-            self.program.translate(unit)
-        dropped = {node for node, each in takers.items() if each}
-        for node, each in takers.items():
-            if any(name in unit.parameters for unit, name in each):
-                dropped.remove(node)
-                for unit, name in each:
-                    if name not in unit.parameters:
-                        self.program.keep(unit, name)
-        kept = {local_name(key): one for key, one in keywords.items() if one not in dropped}
-        return units, [one for one in args if one not in dropped], kept
-
 
 def _unbound(callee: Any) -> Any:
     """A built-in layer in place of its `forward`."""
     owner = getattr(callee, "__self__", None)
     is_forward = isinstance(owner, torch.nn.Module) and callee.__name__ == "forward"
     return owner if is_forward and not gets_class(owner) else callee
-
-
-def _fits(function: Any, args: list[ast.expr], keywords: Keywords) -> bool:
-    with contextlib.suppress(TypeError):
-        return bool(inspect.signature(function).bind(*args, **keywords))
-    return False
-
-
-def _bind(
-    signature: inspect.Signature, args: list[ast.expr], keywords: Keywords, name: str
-) -> inspect.BoundArguments:
-    try:
-        return signature.bind(*args, **keywords)
-    except TypeError as error:
-        raise Untranslatable(f"these arguments do not fit {name}: {error}") from None

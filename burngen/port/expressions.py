@@ -41,7 +41,7 @@ def parsed(text: str) -> ast.expr:
 
 
 class Expressions(Knowledge):
-    """The first of three layers of one translator. `Calls` and `Statements` fill in the rest.
+    """The base of the translator, to which `Callees`, `Calls` and `Statements` add in turn.
 
     Attributes:
         before: Statements to put before the current one. None where an expression may not run.
@@ -209,7 +209,8 @@ class Expressions(Knowledge):
         return needing(ast.Name(constant.name, ast.Load()), constant)
 
     def _attribute_of(self, node: ast.Attribute) -> ast.expr:
-        base, name, value = self.know(node.value), node.attr, self.know(node)
+        name, value = node.attr, self.know(node)
+        base = self.know(node.value).having(name)
         if base.present and not base.is_exact and is_helper(type(base.present[0])):
             path, unit = self._property(base.present[0], name) or (f".{name}", None)
             return needing(ast.Attribute(self.expr(node.value), path[1:]), *[unit] * bool(unit))
@@ -232,7 +233,7 @@ class Expressions(Knowledge):
             if name not in [one.name for one in fields] and value.present == []:
                 return ast.Constant(None)
         elif base.holds(ModuleType) and value.is_known and is_data(value.samples[0]):
-            is_pi = value.samples[0] is not None and value.samples[0] == math.pi
+            is_pi = value.samples[0] == math.pi
             return parsed("math.pi") if is_pi else self.literal(value.samples[0])
         elif not base.holds(*_PYTHONS, ModuleType):
             return self._setting(node)

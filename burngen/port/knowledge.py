@@ -92,10 +92,7 @@ class Knowledge:
                 return functools.reduce(Value.joined, map(self.know, self.deciding(node)))
             case ast.UnaryOp(ast.Not(), operand) if (truth := self.truth(operand)) is not None:
                 return Value.of([not truth])
-        if isinstance(node, _SCOPES):
-            names = [x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x.id in self.env]
-            return self.seen(node, max([Sure.TYPED, *(self.env[name].sure for name in names)]))
-        return self._operation(node)
+        return self.seen(node, Sure.OPEN) if isinstance(node, _SCOPES) else self._operation(node)
 
     def truth(self, node: ast.expr) -> bool | None:
         """What a test gives, if the settings decide it."""
@@ -151,7 +148,7 @@ class Knowledge:
         return value.loosened() if is_new and can_change else value
 
     def _attribute(self, node: ast.Attribute) -> Value:
-        base, name = self.know(node.value), node.attr
+        base, name = self.know(node.value).having(node.attr), node.attr
         if name in _PLACEMENT and (base.holds(torch.Tensor) or not base.present):
             return _PLACEMENT[name]
         if base.holds(torch.nn.Module) and name == "training":
@@ -172,6 +169,7 @@ class Knowledge:
             return ast.Name(f"_{len(operands)}", ast.Load())
 
         body = rebuilt(node, parameter)
+        vars(body)["ctx"] = ast.Load()  # The target of `+=` is read too.
         sure = max([Sure.EXACT, *(one.sure for one in operands)])
         callees = operands[0].samples if isinstance(node, ast.Call) else ()
         if self._can_compute(node, operands, sure):
@@ -198,11 +196,15 @@ class Knowledge:
             return self.seen(node, Sure.OPEN)
         if units:
             return self._result(node, units, max(sure, Sure.TYPED))
-        # PyTorch's own operations give tensors, whatever they are given.
-        result = self.seen(node, max(sure, Sure.TYPED))
+        result = self.seen(node, Sure.TYPED)
         is_tensor = result.holds(torch.Tensor) and len(result.present) == len(result.samples)
-        passes_on = isinstance(node, ast.Subscript) or _is_python(callees)
-        return Value(Sure.TYPED, result.samples) if is_tensor and not passes_on else result
+        is_item = isinstance(node, ast.Subscript) and not operands[0].holds(torch.Tensor)
+        if is_tensor and not is_item and not _is_python(callees):
+            return result  # PyTorch's own operations give tensors, whatever they are given.
+        # What a container gives may depend on an input in a way that no run has shown.
+        is_chosen = _is_python(callees) or (is_item and not operands[1].is_exact)
+        is_mixed = any(len(set(map(type, one.samples))) > 1 for one in operands)
+        return self.seen(node, Sure.OPEN if is_chosen or is_mixed else max(sure, Sure.TYPED))
 
     def _result(self, node: ast.expr, units: list[Unit], sure: Sure) -> Value:
         returns = [value for unit in units for value in unit.returns] or [UNKNOWN]
@@ -244,7 +246,12 @@ def _is_python(callees: tuple[Any, ...]) -> bool:
 
 def _is_pure(callee: Any, names: list[str]) -> bool:
     owner = getattr(callee, "__self__", None)
-    if owner is math or isinstance(owner, str) or any(callee is one for one in _MODE_TESTS):
+    if (
+        callee is functools.partial
+        or owner is math
+        or isinstance(owner, str)
+        or any(callee is one for one in _MODE_TESTS)
+    ):
         return True
     if isinstance(owner, dict | torch.nn.Module):
         return callee.__name__ in _VIEWS and target_of(callee) is None

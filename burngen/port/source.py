@@ -233,14 +233,6 @@ class _Plainer(ast.NodeTransformer):
             node.func, node.args = node.args[0], inputs
         elif isinstance(node.func, ast.Attribute) and node.func.attr == "__getattr__":
             node.args, node.func = [node.func.value, *node.args], ast.Name("getattr", ast.Load())
-        elif callee is map and len(node.args) == 2 and isinstance(node.args[0], ast.Lambda):
-            function, taken = node.args[0], node.args[0].args.args
-            loop = ast.comprehension(ast.Name(taken[0].arg, ast.Store()), node.args[1], [], 0)
-            return (
-                ast.copy_location(ast.GeneratorExp(function.body, [loop]), node)
-                if len(taken) == 1
-                else node
-            )
         elif inspect.isfunction(callee) and len(node.args) == 1 and not node.keywords:
             return self._inlined(callee, node)
         return node

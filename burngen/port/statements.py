@@ -167,12 +167,8 @@ class Statements(Calls):
         match node:
             case ast.Assign([ast.Subscript(base) as place], value) if self._is_tensor(base):
                 return self._update(place, value)
-            case ast.AugAssign(ast.Subscript(base, index) as place, op, value) if self._is_tensor(
-                base
-            ):
-                return self._update(
-                    place, ast.BinOp(ast.Subscript(base, index, ast.Load()), op, value)
-                )
+            case ast.AugAssign(ast.Subscript(base) as place, op, value) if self._is_tensor(base):
+                return self._update(place, ast.BinOp(place, op, value))
             case ast.Assign([ast.Attribute(base, name)]) if self._is_idle(node, base, name):
                 return []
             case ast.Assign(targets, value):
@@ -181,11 +177,11 @@ class Statements(Calls):
                 return [ast.Assign([self.bind(one, known) for one in targets], new)]
             case ast.AugAssign(target, op, value):
                 new, old = self.expr(value), self.know(target)
-                known = Value(max(old.sure, self.know(value).sure, Sure.TYPED), old.samples)
-                if old.is_exact and isinstance(target, ast.Name) and not old.holds(list):
-                    known = self.know(ast.BinOp(ast.Name(target.id), op, value))
-                if not old.holds(list, tuple) and not known.is_exact:
-                    known = old.joined(self.know(value)).loosened()
+                known = self.know(ast.BinOp(target, op, value))
+                if not known.is_exact or old.holds(list):
+                    other = self.know(value)
+                    wider = other if other.holds(torch.Tensor) and not old.holds(list) else old
+                    known = wider.loosened(max(old.sure, other.sure, Sure.TYPED))
                 return [ast.AugAssign(self.bind(target, known), op, new)]
             case ast.Expr(ast.Call(func)) if _IDLE_CALLS.fullmatch(ast.unparse(func)):
                 return []

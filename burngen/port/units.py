@@ -98,6 +98,8 @@ def target_of(callee: Any) -> Target | None:
     if isinstance(callee, torch.nn.Module):
         has_forward = type(callee).forward is not torch.nn.Module.forward
         callee = callee.forward if has_forward else callee.__call__
+    if is_helper(type(callee)) and callable(callee):
+        callee = callee.__call__
     if is_helper(callee):
         callee = callee.__new__(callee).__init__
     owner = getattr(callee, "__self__", None) if inspect.ismethod(callee) else None

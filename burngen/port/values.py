@@ -60,6 +60,11 @@ class Value:
         """Whether there are samples besides None, and all of them are of these classes."""
         return bool(self.present) and all(isinstance(one, kinds) for one in self.present)
 
+    def having(self, name: str) -> Value:
+        """Without the samples that lack an attribute, such as the 0 that starts a sum."""
+        found = tuple(one for one in self.samples if hasattr(one, name))
+        return Value(self.sure, found) if found else self
+
     def truth(self) -> bool | None:
         """What `if` makes of it, if that is always the same."""
         if not self.is_exact or any(isinstance(x, torch.Tensor | np.ndarray) for x in self.samples):

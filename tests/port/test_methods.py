@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from inspect import isfunction
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -136,6 +137,20 @@ class WithHead(nn.Module):
 def test_a_setting_is_not_decided_by_the_modules_that_happened_to_run(tmp_path):
     model, _ = ported(WithHead(), tmp_path, torch.randn(2, 4))
     assert_agree(model, WithHead(), torch.randn(2, 4), use_head=True)
+
+
+class Lookups(nn.Module):
+    def forward(self, x):
+        extra = {100: x * 2}.get(x.shape[0])
+        pair = (x, None if x.shape[0] == 101 else x + 1)
+        x = x if extra is None else extra
+        return x if pair[1] is None else x * pair[1]
+
+
+def test_none_is_not_decided_by_the_sizes_that_were_tried(tmp_path):
+    model, _ = ported(Lookups(), tmp_path, torch.randn(2, 4))
+    for batch in (100, 101):
+        assert_agree(model, Lookups(), torch.randn(batch, 4))
 
 
 class Pair(NamedTuple):
@@ -337,7 +352,10 @@ class Habits(nn.Module):
         y = self.norm(x, undo=False) + self.mean + x.new_tensor(self.offsets)
         for number in range(1, 2):
             y = Swish.apply(getattr(self, f"step_{number}")(y))
-        y = Masked(y).kept(x).type(x.type())
+        total = 0
+        total += Masked(y).kept(x).type(x.type())
+        total *= 0.5
+        (y,) = map(partial(torch.cat, dim=-1), [total.chunk(2, -1)])
         return nn.Softmax(dim=0)(self.norm(y, undo=True).transpose(*self.axes))
 
 
