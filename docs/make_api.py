@@ -24,6 +24,7 @@ PREFIXES = {
     "burngen.optim": "optim",
     "burngen.record": "record",
     "burngen.export": "export",
+    "burngen.port": "port",
 }
 INTRODUCTION = """\
 <!-- Written from the docstrings by `make generate`. -->

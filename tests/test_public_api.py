@@ -22,6 +22,7 @@ PACKAGES = [
     "burngen.nn.functional",
     "burngen.nn.init",
     "burngen.optim",
+    "burngen.port",
     "burngen.record",
     "burngen.runtime",
     "burngen.xp",

@@ -80,7 +80,8 @@ def _values(name: str, dtype: str, shape: list[int]) -> Tensor:
 
 
 def is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 def made(text: str) -> Any:

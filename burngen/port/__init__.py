@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -44,8 +43,10 @@ def from_torch(
 
 
 def require_torch() -> None:
-    if importlib.util.find_spec("torch") is None:
+    try:
+        import torch  # noqa: F401
+    except ImportError as error:
         raise ArgumentError(
-            "A port runs the model in PyTorch, which is not installed: pip install torch. "
-            "The file that it writes needs none."
-        )
+            f"A port runs the model in PyTorch, which cannot be imported ({error}): "
+            "pip install torch. The file that it writes needs none."
+        ) from None
