@@ -5,6 +5,7 @@ A layer without one, or with a setting that its twin lacks, is ported from its s
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from burngen.scaffold.expressions import LIST, Argument, InitCall
 TIED, RANK = "_port_is_tied", "_port_input_rank"
 """What the port notes on its own copy of a layer, since the twin depends on it."""
 
+_signature = functools.cache(inspect.signature)
 _NORM = {"weight": "gamma", "bias": "beta"}
 _STATISTICS = {name: f"{name}.value()" for name in ("running_mean", "running_var")}
 _TENSORS = {
@@ -75,7 +77,7 @@ def tensor_path(call: InitCall, name: str) -> str | None:
 
 def _call(name: str, *args: Any, **keywords: Any) -> InitCall:
     """A call of `nn.<name>`, in which a setting that is the same on all axes is one number."""
-    signature = inspect.signature(getattr(nn, name))
+    signature = _signature(getattr(nn, name))
     arguments = []
     for key, value in signature.bind(*args, **keywords).arguments.items():
         if isinstance(value, tuple | list) and key != "d_model":

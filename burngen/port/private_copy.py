@@ -38,10 +38,11 @@ def private_copy(module: Any) -> Any:
                 "that it was made from."
             )
     for path, tensor in module.named_parameters():
-        if tensor.is_meta or tensor.dtype == torch.float64 or tensor.is_complex():
+        is_empty = torch.nn.parameter.is_lazy(tensor) or tensor.is_meta
+        if is_empty or tensor.dtype == torch.float64 or tensor.is_complex():
             raise ArgumentError(
-                f"{path} is {'without values' if tensor.is_meta else tensor.dtype}, but a port "
-                "takes weights in float32 or in half precision. Load them, or call float() first."
+                f"{path} is {'without values' if is_empty else tensor.dtype}, but a port "
+                "takes weights in float32 or in half precision. Give it values, or call float()."
             )
     # `deepcopy` refuses the results of a computation, such as a weight under weight norm.
     held = tensors_of([vars(one) for one in module.modules()])

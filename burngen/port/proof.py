@@ -52,12 +52,11 @@ class Proof:
                 reason = "The port needs PyTorch's tensors under their names, to try other weights"
                 raise Difference(f"{reason}: {cause}") from None
             for trial in (trial for trial in trials if trial.occasion == EXAMPLE):
-                self._compare(replace(trial, occasion="with other weights"))
+                self._compare(run(self.model, replace(trial, occasion="with other weights")))
                 self._compare_gradients(trial)
 
     def _compare(self, trial: Trial) -> None:
-        expected, is_random = run(self.model, trial)
-        if is_random and trial.is_needed:
+        if trial.is_random and trial.is_needed:
             raise Difference("PyTorch draws random numbers that the port cannot be given too.")
         port = map_modules(self.port.train(), _as_tried) if trial.is_training else self.port.valid()
         try:
@@ -69,10 +68,10 @@ class Proof:
             if is_refused or (not trial.is_needed and isinstance(cause, NotImplementedError)):
                 return
             raise Difference(f"The port fails {trial.occasion}{self._place(cause)}") from cause
-        expected, (tolerance, most) = arrays_in(expected), _OUTPUTS
-        if fault(actual, expected, np.inf if is_random else tolerance):
+        expected, (tolerance, most) = arrays_in(trial.expected), _OUTPUTS
+        if fault(actual, expected, np.inf if trial.is_random else tolerance):
             with self._perturbed(_ROUNDING):
-                moved = map(error, arrays_in(run(self.model, trial)[0]), expected)
+                moved = map(error, arrays_in(run(self.model, trial).expected), expected)
             if found := fault(actual, expected, min(tolerance + max(moved, default=0), most)):
                 raise Difference(
                     f"It differs {trial.occasion}: {found}.\n{self._first(port, trial)}"
@@ -134,7 +133,9 @@ class Proof:
         leaves = trial.copied(lambda x: x.clone().requires_grad_(_varies(x)))
         self.model.zero_grad()
         try:
-            outputs = tensors_of(run(self.model, replace(trial, arguments=leaves), tape=True)[0])
+            outputs = tensors_of(
+                run(self.model, replace(trial, arguments=leaves), tape=True).expected
+            )
             terms = [x * torch.from_numpy(_weights(x)) for x in outputs if x.is_floating_point()]
             torch.stack([term.nan_to_num(0, 0, 0).sum() for term in terms]).sum().backward()
         except RuntimeError:

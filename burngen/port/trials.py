@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from burngen.nn import functional as F
 from burngen.port import layers
 from burngen.port.units import gets_class
 from burngen.tensor import Tensor
+from burngen.tensor.dtypes import is_float
 
 EXAMPLE, OTHER_INPUTS = "on the example", "on other inputs"
 _DRAWS = re.compile("randn?(_like)?|randint|uniform_|normal_|bernoulli_?|dropout")
@@ -37,6 +39,8 @@ class Trial:
     Attributes:
         occasion: Where a difference was found, as in "on the example".
         is_needed: Whether the port must run it, or may leave a line of it to the user.
+        expected: PyTorch's result, once it has run.
+        is_random: Whether PyTorch then drew numbers that the port is not given.
     """
 
     method: str
@@ -44,6 +48,8 @@ class Trial:
     occasion: str = EXAMPLE
     is_needed: bool = True
     is_training: bool = False
+    expected: Any = None
+    is_random: bool = False
 
     def copied(self, change: Callable[[torch.Tensor], Any] = torch.clone) -> dict[str, Any]:
         return map_torch(self.arguments, change)  # type: ignore[no-any-return]
@@ -70,7 +76,7 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
     """The example, and then those of the others that PyTorch accepts."""
     first = Trial(method, _as_torch(example.arguments))
     try:
-        run(model, first)
+        first = run(model, first)
     except Exception as error:
         raise ArgumentError(
             f"{type(model).__name__}.{method} rejects the example in PyTorch: "
@@ -81,8 +87,7 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
     def accepted(trials: list[Trial]) -> Iterator[Trial]:
         for trial in trials:
             with contextlib.suppress(Exception):
-                run(model, trial)
-                yield trial
+                yield run(model, trial)
 
     def at(sizes: dict[str, int]) -> Trial:
         sized = {name: [evaluate(n, sizes) for n in shape] for name, shape in shapes.items()}
@@ -92,7 +97,7 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
 
     found = [first]
     for scale in (1, 3):
-        arguments = map_tensors(example.arguments, lambda _, x, s=scale: _other(x, rng, s))  # type: ignore[misc]
+        arguments = map_tensors(example.arguments, functools.partial(_other, rng, scale))
         found += accepted([Trial(method, _as_torch(arguments), OTHER_INPUTS)])
     for label, size in example.sizes.items():
         for targets in ([size + 1, 2 * size], [size // 2 or 2 * size + 1, size - 1]):
@@ -113,13 +118,14 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
     ]
 
 
-def run(model: Any, trial: Trial, *, tape: bool = False) -> tuple[Any, bool]:
-    """PyTorch's result, with its hooks and decorators, and whether it has noise of its own."""
+def run(model: Any, trial: Trial, *, tape: bool = False) -> Trial:
+    """The trial with PyTorch's result, for which its hooks and decorators run too."""
     function = model if trial.method == "forward" else getattr(model, trial.method)
     with running(model, trial), torch.set_grad_enabled(tape):
         state = torch.get_rng_state()
         result = function(**trial.copied())
-        return result, not torch.equal(state, torch.get_rng_state())
+        is_random = not torch.equal(state, torch.get_rng_state())
+        return replace(trial, expected=result, is_random=is_random)
 
 
 @contextlib.contextmanager
@@ -182,10 +188,13 @@ class _Noise(TorchFunctionMode):  # type: ignore[misc]
 
 
 def _as_torch(value: Any) -> Any:
-    return map_tensors(value, lambda _, x: torch.from_numpy(np.array(x.numpy())))
+    def one(path: str, x: Tensor) -> torch.Tensor:
+        return torch.from_numpy(np.array(x.numpy(), "float32" if is_float(x.dtype) else None))
+
+    return map_tensors(value, one)
 
 
-def _other(x: Tensor, rng: np.random.Generator, scale: int) -> Tensor:
+def _other(rng: np.random.Generator, scale: int, path: str, x: Tensor) -> Tensor:
     """Other values like those of `x`. What may be a mask stays, since few others are valid."""
     values = x.numpy()
     if values.dtype.kind == "f" and values.size and np.isfinite(values).all():
