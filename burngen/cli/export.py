@@ -19,7 +19,7 @@ from burngen.configs.fields import is_config_class
 from burngen.core import tree
 from burngen.core.lazy import pending
 from burngen.core.schema import is_module
-from burngen.errors import ArgumentError
+from burngen.errors import ArgumentError, ExportError
 from burngen.record.faults import plain
 
 
@@ -82,7 +82,13 @@ def run(args: argparse.Namespace) -> int:
             return 1
         inputs = {names.local_name(name): x for name, x in inputs.items()}
         dynamic = {names.local_name(name): axes for name, axes in dynamic.items()}
-        return _export(args, files.imported(path).load(), None, inputs, dynamic)
+        try:
+            return _export(args, files.imported(path).load(), None, inputs, dynamic)
+        except ExportError as error:
+            advice = (
+                "That line is the port's. Write it with `burngen port`, mend it, and export that."
+            )
+            raise ExportError(f"{str(error).replace(str(path), path.name)}\n{advice}") from None
 
 
 def _export(args: argparse.Namespace, model: Any, config: Any, inputs: Any, dynamic: Any) -> int:

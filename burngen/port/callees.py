@@ -14,6 +14,7 @@ from burngen.port import attention, spellings
 from burngen.port.expressions import Expressions, parsed
 from burngen.port.names import local_name
 from burngen.port.program import needing
+from burngen.port.source import changed_in_place
 from burngen.port.units import (
     Target,
     Unit,
@@ -141,6 +142,19 @@ class Callees(Expressions):
             case _:
                 func = self.expr(node.func)
         return needing(self._passed(func, args, keywords), *units)
+
+    def _may_change_input(self, node: ast.Call) -> bool:
+        """Whether a callee that did not run here works in place on what it is given."""
+        for callee in self.know(node.func).present if node not in self.unit.seen else ():
+            parts = callee.modules() if isinstance(callee, torch.nn.Module) else ()
+            if getattr(next((one for one in parts if not one._modules), None), "inplace", False):
+                return True
+            if target := target_of(callee):
+                unit = self.program.units[target]
+                changed = [x for one in ast.walk(unit.source.tree) for x in changed_in_place(one)]
+                if any(ast.unparse(one) in unit.signature.parameters for one in changed):
+                    return True
+        return False
 
     def _target(self, module: Any) -> Target:
         if class_of(module) not in self.program.structure.names:

@@ -6,6 +6,7 @@ import ast
 import functools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,13 @@ from burngen.scaffold.expressions import spelled
 _CHANGING = ("add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update")
 _CONTAINERS = (list, tuple, dict, set, str)
 _OWN_METHODS = (*_CONTAINERS, int, float, np.ndarray, np.number, *LISTS, *DICTS)
+_ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _ITERATING = (enumerate, iter, len, list, reversed, tuple, zip)
 
 
 class Calls(Callees):
     def call(self, node: ast.Call) -> ast.expr:
-        if node in self.unit.refused:
-            raise Untranslatable(self.unit.refused[node])
+        self.check_mutation(node, node.args if self._may_change_input(node) else ())
         args, keywords = self._arguments(node)
         if isinstance(node.func, ast.Attribute) and (found := self._method(node, args, keywords)):
             return found
@@ -174,6 +175,8 @@ class Calls(Callees):
         is_literal = (
             all(isinstance(one, ast.Constant | ast.UnaryOp) for one in args) and not keywords
         )
+        if callee is int and {type(x) for one in args for x in self.know(one).samples} == {int}:
+            return self.expr(args[0])  # An export's size is no `int`.
         if callee in (dict, float, list) and is_literal and (made := self.know(node)).is_known:
             return self.literal(made.samples[0])
         if any(callee is one for one in _ITERATING) and not self._is_size(callee, args):
@@ -199,7 +202,7 @@ class Calls(Callees):
             found := self._einops(callee.__name__, args, keywords)
         ):
             return found
-        if (made := self.know(node)).holds(torch.nn.Module):
+        if isinstance(callee, type) and (made := self.know(node)).holds(torch.nn.Module):
             return self._new_layer(made, [*args, *keywords.values()])
         if is_record(callee):
             return self._record(callee, args, keywords)
@@ -207,9 +210,15 @@ class Calls(Callees):
             named = {key: self.given(one) for key, one in keywords.items()}
             if not spellings.names_of(inner):
                 raise Untranslatable(f"{ast.unparse(node.func)} has no spelling in burngen")
-            if callee is torch.nn.functional.scaled_dot_product_attention and "is_causal" in named:
+            if inner is _ATTENTION and "is_causal" in named:
                 named["is_causal"] = self.given(self._causal(keywords["is_causal"], args[:1]))
-            return self._row(callee, self._singly(spellings.names_of(inner), args), named)
+            given = self._singly(spellings.names_of(inner), args)
+            if inner is _ATTENTION and any(x.sure is Sure.OPEN for x in self.unit.given.values()):
+                # An input that was never given, such as earlier keys, may make the keys longer.
+                given = [
+                    replace(one, value=one.value.loosened(Sure.OPEN)) for one in given[:2]
+                ] + given[2:]
+            return self._row(callee, given, named)
         match call := self._passed(self.literal(callee), args, keywords):
             case ast.Call(ast.Name("map"), [ast.Lambda(ast.arguments(args=[x]), body), source]):
                 loop = ast.comprehension(ast.Name(x.arg, ast.Store()), source, [], 0)
@@ -257,6 +266,8 @@ class Calls(Callees):
 
     def _record(self, cls: type, args: list[ast.expr], keywords: Keywords) -> ast.expr:
         record = self.program.record(cls)
+        if hasattr(cls, "__post_init__") and not record.skips_none:
+            raise Untranslatable(f"{cls.__name__} has a __post_init__. Put that in the method")
         try:
             bound = parameters_of(cls).bind(*args, **keywords).arguments
         except TypeError as error:

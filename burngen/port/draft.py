@@ -18,7 +18,8 @@ from burngen.errors import ArgumentError
 from burngen.export.dynamic import Dynamic, covers
 from burngen.port import files, text
 from burngen.port.observe import Observer
-from burngen.port.private_copy import private_copy, watch_hooks
+from burngen.port.omissions import changing_wrappers, mode_problems, watch_hooks
+from burngen.port.private_copy import private_copy
 from burngen.port.proof import Difference, Proof
 from burngen.port.structure import Structure
 from burngen.port.trials import EXAMPLE, Trial, example_of, running, same_noise, trials_of
@@ -58,12 +59,12 @@ def write(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method:
     files.check_free(path)
     with _undisturbed():
         model = private_copy(module)
-        problems = watch_hooks(model)
+        modes, hooks = mode_problems(model), watch_hooks(model)
         trials = _trials(model, inputs, dynamic, method)
         observer = _observed(model, trials)
         examples = [trial for trial in trials if trial.occasion == EXAMPLE]
         try:
-            program, roots = text.translated(observer, examples, problems)
+            program, roots = text.translated(observer, examples, [*modes, *hooks.values()])
         except Untranslatable as error:
             raise ArgumentError(f"Cannot port {type(module).__name__}: {error}.") from None
         needs, structure = text.needed(program, roots), program.structure
@@ -79,7 +80,9 @@ def write(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method:
         left = text.left_lines(program, needs)
         faults = [str(line) for line in left if line.is_needed]
         unused = [str(line) for line in left if not line.is_needed]
-        return Outcome(faults or _differences(structure, path, trials), unused)
+        sources = [unit.source for unit in observer.units.all.values()]
+        faults = faults or _differences(structure, path, trials)
+        return Outcome(faults or changing_wrappers(model, examples[0], sources), unused)
 
 
 def check(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method: Any) -> Outcome:

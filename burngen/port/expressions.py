@@ -9,7 +9,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -18,11 +18,14 @@ import torch
 
 from burngen.port import layers, spellings
 from burngen.port.knowledge import Knowledge, rebuilt
+from burngen.port.mutation import UNSEEN
 from burngen.port.names import EINOPS, MODULES, field_name, local_name
 from burngen.port.observe import has
 from burngen.port.program import Constant, Program, needing
+from burngen.port.source import changed_in_place
 from burngen.port.spellings import Given
 from burngen.port.structure import reached
+from burngen.port.tidy import effects
 from burngen.port.units import DICTS, Unit, class_of, gets_class, is_helper, is_numbered, target_of
 from burngen.port.values import Sure, Untranslatable, Value, is_data, is_live, is_record, plain_data
 from burngen.scaffold.expressions import spelled
@@ -50,6 +53,7 @@ class Expressions(Knowledge):
 
     def __init__(self, program: Program, unit: Unit) -> None:
         super().__init__(program, unit)
+        self.current: ast.stmt = unit.source.tree
         self.before: list[ast.stmt] | None = None
         self.extras: dict[str, list[str]] = {}
 
@@ -115,8 +119,8 @@ class Expressions(Knowledge):
         if isinstance(value, type) and issubclass(value, torch.nn.Module):
             places = self.program.structure.places.values()
             modules = [one for one, _ in places if isinstance(one, value)]
-            names = dict.fromkeys(self.program.structure.type_name(one) for one in modules)
-            return parsed(" | ".join(name.partition("[")[0] for name in names) or "()")
+            kinds = dict.fromkeys(self.program.structure.type_name(one) for one in modules)
+            return parsed(" | ".join(kind.partition("[")[0] for kind in kinds) or "()")
         if value is torch.Tensor or value is torch.nn.Parameter:
             return parsed("Tensor | Param" if value is torch.Tensor else "Param")
         name = str(getattr(value, "__name__", type(value).__name__))
@@ -133,6 +137,15 @@ class Expressions(Knowledge):
             return self.function_value(value)
         raise Untranslatable(f"{name} has no counterpart in burngen")
 
+    def check_mutation(self, node: ast.AST, others: Sequence[ast.expr] = ()) -> None:
+        """Refuse a change in place that another name has seen, or may see where nothing ran."""
+        if node in self.unit.refused:
+            raise Untranslatable(self.unit.refused[node])
+        for one in [*changed_in_place(node), *others] if node not in self.unit.seen else ():
+            value, is_named = self.know(one), not isinstance(one, ast.Call | ast.BinOp)
+            if is_named and (value.holds(torch.Tensor) or not value.present):
+                raise Untranslatable(UNSEEN)
+
     def given(self, node: ast.expr) -> Given:
         if isinstance(node, ast.Starred):
             return Given(
@@ -142,6 +155,8 @@ class Expressions(Knowledge):
 
     def shared(self, hint: str, node: ast.expr) -> ast.expr:
         """A name for what would else be computed twice."""
+        if effects(node) and (self.before is None or effects(self.current) > 1):
+            raise Untranslatable("its spelling needs a value twice. Give that value a name first")
         if self.before is None or not any(isinstance(x, ast.Call) for x in ast.walk(node)):
             return node
         taken = {*self.unit.source.locals, *self.env}
@@ -181,6 +196,12 @@ class Expressions(Knowledge):
                 return ast.NamedExpr(
                     value=self.expr(value), target=self.bind(target, self.held(value))
                 )
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as kind], [right]) if self._is_long(
+                right
+            ):
+                # A port has int32 wherever PyTorch has made a tensor of its usual integers.
+                among = ast.In() if isinstance(kind, ast.Eq) else ast.NotIn()
+                return ast.Compare(self.expr(left), [among], [parsed('("int32", "int64")')])
             case ast.Subscript(base, ast.Constant(str() as key)) if self._is_record(base):
                 return self._attribute_of(ast.Attribute(base, key))
             case ast.Subscript(base, index):
@@ -193,6 +214,10 @@ class Expressions(Knowledge):
 
     def _name(self, node: ast.expr, name: str) -> ast.expr:
         if name in self.extras:
+            if any(x is None for key in self.extras[name] for x in self.env[key].samples):
+                raise Untranslatable(
+                    f"its calls give {name} different keys. Name them as parameters"
+                )
             keys: list[Any] = [ast.Constant(key) for key in self.extras[name]]
             return ast.Dict(keys, [self.expr(ast.Name(key)) for key in self.extras[name]])
         value = self.know(node)
@@ -315,6 +340,9 @@ class Expressions(Knowledge):
         self.program.spelled[id(value)] = ast.unparse(node)
         return node
 
+    def _is_long(self, node: ast.expr) -> bool:
+        return self.unit.source.lookup(node) is torch.int64
+
     def _is_record(self, node: ast.expr) -> bool:
         present = self.know(node).present
         return bool(present) and all(is_record(type(one)) for one in present) and is_live(present)
@@ -358,6 +386,9 @@ class Expressions(Knowledge):
     def parameters(self, node: ast.arguments) -> ast.arguments:
         """Those of a function inside the current one, which may be given anything."""
         new = copy.deepcopy(rebuilt(node, self.expr))
+        # It reads the outer names when it is called, by which time they may have other values.
+        for name in self.unit.source.reassigned & self.env.keys():
+            self.env[name] = self.env[name].loosened(Sure.OPEN)
         for one in ast.walk(new):
             if isinstance(one, ast.arg):
                 self.env[one.arg] = Value(Sure.OPEN)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from burngen import containers
 from burngen.port.observe import has
 from burngen.port.program import Program
 from burngen.port.units import Unit, is_helper, target_of
@@ -25,14 +26,7 @@ N = TypeVar("N", bound=ast.AST)
 # A port runs wherever burngen puts it, and its branches go as on the CPU.
 _PLACEMENT = {"is_cuda": Value.of([False]), "is_nested": Value.of([False])}
 _PLACEMENT["device"] = Value.of([torch.device("cpu")], Sure.TYPED)
-_TYPE_TESTS = (
-    isinstance,
-    hasattr,
-    callable,
-    inspect.isfunction,
-    torch.is_tensor,
-    torch.is_floating_point,
-)
+_TYPE_TESTS = (isinstance, hasattr, callable, inspect.isfunction, torch.is_tensor)
 _MODE_TESTS = (torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling)
 _ARRANGING = "dict enumerate getattr len list range reversed slice super tuple type zip"
 _COMPUTING = "abs all any bool float int max min round sorted str sum"
@@ -141,11 +135,11 @@ class Knowledge:
         return Value.of([*self.unit.seen.get(node, {}).values(), *others], sure)
 
     def held(self, node: ast.expr) -> Value:
-        """The value that a name gets from `node`. A new list or dict may change afterwards."""
+        """The value that a name gets from `node`. A list or a dict may get anything later."""
         value = self.know(node)
-        is_new = not isinstance(node, ast.Attribute | ast.Name | ast.Subscript)
+        is_setting = value.is_exact and isinstance(node, ast.Attribute | ast.Name | ast.Subscript)
         can_change = any(isinstance(one, list | dict | set) for one in value.samples)
-        return value.loosened() if is_new and can_change else value
+        return value.loosened(Sure.OPEN) if can_change and not is_setting else value
 
     def _attribute(self, node: ast.Attribute) -> Value:
         base, name = self.know(node.value).having(node.attr), node.attr
@@ -222,6 +216,12 @@ class Knowledge:
             case ast.Compare(_, [ast.Is() | ast.IsNot()]) if operands[1].is_none:
                 return True
             case ast.Call() if operands[0].is_known and _is_among(operands[0], _TYPE_TESTS):
+                # The user may pass a number or a list where the example has a tensor.
+                is_input = operands[1].holds(torch.Tensor) and not self.unit.source.is_installed
+                kinds = containers.leaves([one.samples for one in operands[2:]] or torch.Tensor)
+                may_differ = any(kind in (torch.Tensor, int, float, list, tuple) for kind in kinds)
+                if is_input and may_differ and not operands[1].is_exact:
+                    return False
                 return all(one.is_exact for one in operands[2:])
             case ast.Yield() | ast.YieldFrom() | ast.Await():
                 return False

@@ -42,6 +42,8 @@ def twin(layer: Any) -> InitCall | None:
     }
     if re.fullmatch(f"(Conv|.*Pool).*{vars(layer).get(RANK, 0) - 1}d", base.__name__):
         return None  # It gets no batch axis, which its twin needs.
+    if "weight_orig" in layer._parameters:
+        return None  # A hook computes its weight.
     normed = weight_norm(layer)
     if own & {"forward", "_conv_forward", "__call__"} or ("weight" in own and normed is None):
         return None
@@ -202,7 +204,8 @@ def _transformer_layer(layer: Any, *count: int) -> InitCall | None:
     kinds = torch.nn.ReLU, torch.nn.GELU, torch.nn.SiLU
     functions = {getattr(torch.nn.functional, cls.__name__.lower()): cls for cls in kinds}
     activation = twin(functions.get(layer.activation, lambda: layer.activation)())
-    if activation is None:
+    drops = {one.p for one in layer.modules() if isinstance(one, torch.nn.Dropout)}
+    if activation is None or drops != {layer.self_attn.dropout}:
         return None
     name = getattr(torch_class(layer), "__name__", "").removesuffix("Layer" if count else "")
     sizes = layer.linear1.in_features, layer.linear1.out_features, layer.self_attn.num_heads

@@ -19,6 +19,10 @@ _ALIAS = (
     "it changes a tensor in place that is read again through another name. burngen's tensors "
     "never change, so give each name its new value"
 )
+UNSEEN = (
+    "it changes a tensor in place, and only a run shows whether another name sees that. Pass "
+    "inputs that reach it"
+)
 STATE = (
     "it changes the module's own state. Take the state as an input and return the new one, or "
     "keep it in a bg.RunningState"

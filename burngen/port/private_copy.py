@@ -6,7 +6,6 @@ import copy
 import inspect
 import linecache
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,8 +13,6 @@ import torch
 from burngen.errors import ArgumentError
 from burngen.port import layers
 from burngen.port.mutation import tensors_of
-from burngen.port.source import place
-from burngen.port.tidy import Left
 
 _WRAPPER = """\
 class Model(Module):
@@ -59,35 +56,7 @@ def private_copy(module: Any) -> Any:
     _mark_ties(model := memo[id(module)].cpu().float())
     model = _wrapped(model) if layers.twin(model) else model
     model._port_is_root = True
-    return model.eval()
-
-
-def watch_hooks(model: Any) -> list[Left]:
-    """A list that gets a line for each forward hook that changes a value. No port has hooks."""
-    found: list[Left] = []
-
-    def watched(path: str, hook: Any) -> Callable[..., Any]:
-        def run(module: Any, *values: Any) -> Any:
-            versions = [tensor._version for tensor in tensors_of(values)]
-            result = hook(module, *values)
-            if result is not None or versions != [tensor._version for tensor in tensors_of(values)]:
-                code = getattr(hook, "__code__", None)
-                line = Left()
-                line.place = place(code.co_filename, code.co_firstlineno) if code else "PyTorch"
-                line.reason = (
-                    f"a hook changes a value of {path or 'the model'}. Put that in forward"
-                )
-                line.text, line.is_needed = [], True
-                found.extend([line] * all(one.reason != line.reason for one in found))
-            return result
-
-        return run
-
-    for path, module in model.named_modules():
-        for hooks in (module._forward_pre_hooks, module._forward_hooks):
-            own = {key: x for key, x in hooks.items() if x is not layers.weight_norm(module)}
-            hooks.update({key: watched(path, hook) for key, hook in own.items()})
-    return found
+    return model
 
 
 def _mark_ties(model: Any) -> None:

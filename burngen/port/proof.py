@@ -51,14 +51,17 @@ class Proof:
             except LoadingError as cause:
                 reason = "The port needs PyTorch's tensors under their names, to try other weights"
                 raise Difference(f"{reason}: {cause}") from None
-            for trial in (trial for trial in trials if trial.occasion == EXAMPLE):
-                self._compare(run(self.model, replace(trial, occasion="with other weights")))
-                self._compare_gradients(trial)
+            has_modes = any(name == "training" for _, name in self.structure.read)
+            for trial in trials:
+                if trial.occasion == EXAMPLE:
+                    self._compare(run(self.model, replace(trial, occasion="with other weights")))
+                if trial.occasion == EXAMPLE or (has_modes and trial.is_training):
+                    self._compare_gradients(trial)
 
     def _compare(self, trial: Trial) -> None:
         if trial.is_random and trial.is_needed:
             raise Difference("PyTorch draws random numbers that the port cannot be given too.")
-        port = map_modules(self.port.train(), _as_tried) if trial.is_training else self.port.valid()
+        port = _in_mode(self.port, trial)
         try:
             with no_grad():
                 actual = arrays_in(_run(port, trial, trial.copied(to_burngen)))
@@ -101,17 +104,18 @@ class Proof:
         return f"Each layer agrees, so it is in {type(self.model).__name__}.{trial.method} itself."
 
     def _compare_gradients(self, trial: Trial) -> None:
-        if (expected := self._torch_gradients(trial)) is None:
+        if trial.is_random or (expected := self._torch_gradients(trial)) is None:
             return
         inputs = trial.copied(lambda x: to_burngen(x).set_require_grad(_varies(x)))
-        # The modules are in inference, and their parameters on the tape.
-        port = tree.rebuild(self.port.train(), Rebuild(lambda leaf: leaf, True))
+        port = _in_mode(self.port, trial)
         try:
             outputs = _floats(_run(port, trial, inputs))
             terms = [(x * _weights(x)).mask_fill(~x.isfinite(), 0).sum() for x in outputs]
             loss = sum(terms[1:], terms[0])
             grads = loss.backward() if loss.is_require_grad else None
         except Exception as cause:
+            if not trial.is_needed and isinstance(cause, NotImplementedError):
+                return
             raise Difference(f"The port has no gradients{self._place(cause)}") from cause
         named = [
             ("an input", x) for x in _floats(inputs) if x.is_require_grad
@@ -124,8 +128,8 @@ class Proof:
                 moved = gradient_errors(self._torch_gradients(trial) or expected, expected).max()
             for at in np.flatnonzero(errors > min(tolerance + 3 * moved, most))[-1:]:
                 raise Difference(
-                    f"Its results match, but the gradient of {named[at][0]} differs. Look after "
-                    "it for a hook, a decorator or a custom backward, and for a tie or a freeze."
+                    f"Its results match, but the gradient of {named[at][0]} differs "
+                    f"{trial.occasion}. Look after it for a hook, a decorator or a custom backward."
                 )
 
     def _torch_gradients(self, trial: Trial) -> list[Any] | None:
@@ -182,10 +186,19 @@ def _run(port: Any, trial: Trial, arguments: dict[str, Any]) -> Any:
         return function(**named)
 
 
-def _as_tried(path: str, module: Any) -> Any:
-    """In the trial of training, built-in layers stay in inference, as PyTorch's do there."""
-    is_layer = is_built_in(type(module)) and not hasattr(module, "_is_chain")
-    return module.valid() if is_layer else module
+def _in_mode(port: Any, trial: Trial) -> Any:
+    """As PyTorch's module is in the trial. Its parameters are on the tape, in inference too."""
+
+    def in_inference(path: str, module: Any) -> Any:
+        is_layer = is_built_in(type(module)) and not hasattr(module, "_is_chain")
+        stays = trial.is_training and not is_layer
+        return module if stays else tree.rebuild(module, Rebuild(lambda leaf: leaf, True))
+
+    return (
+        map_modules(port.train(), in_inference)
+        if trial.is_training
+        else in_inference("", port.train())
+    )
 
 
 def _varies(x: torch.Tensor) -> bool:

@@ -11,6 +11,7 @@ import inspect
 import linecache
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -49,6 +50,7 @@ class Source:
     def __init__(self, function: FunctionType, *, is_method: bool) -> None:
         code = function.__code__
         self.file = code.co_filename
+        self.is_installed = is_installed(self.file)
         linecache.checkcache(self.file)
         self.lines = linecache.getlines(self.file, function.__globals__)
         self.names = vars(builtins) | function.__globals__ | cells_of(function)
@@ -56,9 +58,10 @@ class Source:
         self.cells = [] if is_method else list(cells_of(function))
         self.tree = copy.deepcopy(_definition(function, "".join(self.lines)))
         self.locals = {*code.co_varnames, *code.co_cellvars, *self.cells}
+        self.class_name = code.co_qualname.split(".")[-2:][0]
         self.tree = _Plainer(self).visit(self.tree)
         for decorator in self.tree.decorator_list:
-            if "no_grad" in ast.unparse(decorator):
+            if re.search("no_grad|inference_mode", ast.unparse(decorator)):
                 item = ast.withitem(ast.Call(getattr(decorator, "func", decorator), [], []))
                 start = bool(ast.get_docstring(self.tree))
                 block = ast.copy_location(ast.With([item], self.tree.body[start:]), decorator)
@@ -66,6 +69,13 @@ class Source:
         self.tree.args.kwonlyargs += [ast.arg(name) for name in self.cells]
         self.tree.args.kw_defaults += [None] * len(self.cells)
         ast.fix_missing_locations(self.tree)
+
+    @functools.cached_property
+    def reassigned(self) -> set[str]:
+        nodes = list(ast.walk(self.tree))
+        stores = [x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)]
+        counts = Counter(stores + [one.arg for one in nodes if isinstance(one, ast.arg)])
+        return {name for name in stores if counts[name] > 1}
 
     def place(self, node: ast.stmt) -> str:
         return place(self.file, node.lineno)
@@ -104,9 +114,29 @@ class Source:
         return found
 
 
+def changed_in_place(node: ast.AST) -> list[ast.expr]:
+    """What a statement or a call changes in place, as far as its own text shows."""
+    match node:
+        case (
+            ast.AugAssign(ast.Subscript(base))
+            | ast.AugAssign(base)
+            | ast.Assign([ast.Subscript(base)])
+        ):
+            return [base]
+        case ast.Call(ast.Attribute(base, name), args) if _is_in_place(name):
+            return [base, *args[:1]] if ast.unparse(base) in ("F", "torch") else [base]
+        case ast.Call(_, [first, *_], keywords) if "inplace" in [one.arg for one in keywords]:
+            return [first]
+    return []
+
+
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
 def place(file: str, line: int) -> str:
     """`file:line`, from the current folder if the file is below it, and else by its name alone."""
-    is_below = file.startswith(os.getcwd() + os.sep) and "site-packages" not in file
+    is_below = file.startswith(os.getcwd() + os.sep) and not is_installed(file)
     return f"{os.path.relpath(file) if is_below else os.path.basename(file)}:{line}"
 
 
@@ -160,6 +190,10 @@ def _definition(function: FunctionType, text: str) -> ast.FunctionDef:
     )
 
 
+def _is_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__") and hasattr(torch.Tensor, name)
+
+
 def _is_checkpoint(callee: Any) -> bool:
     """The one that diffusion models copy from each other."""
     names = inspect.isfunction(callee) and callee.__code__.co_varnames[:4]
@@ -205,13 +239,18 @@ class _Plainer(ast.NodeTransformer):
         self.generic_visit(node)
         base = node.value
         while isinstance(base, ast.Call) and isinstance(base.func, ast.Attribute):
-            if not (base.func.attr.endswith("_") and hasattr(torch.Tensor, base.func.attr)):
+            if not _is_in_place(base.func.attr):
                 break
             base = base.func.value
         if base is node.value or not isinstance(base, ast.Name):
             return node
         assignment = ast.Assign([ast.Name(base.id, ast.Store())], node.value)
         return ast.copy_location(assignment, node) if base.id in self.source.locals else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr.startswith("__") and not node.attr.endswith("__"):
+            node.attr = f"_{self.source.class_name.lstrip('_')}{node.attr}"  # As Python mangles it.
+        return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         match self.generic_visit(node):

@@ -14,7 +14,7 @@ from burngen.port import conditions, tidy
 from burngen.port.calls import Calls
 from burngen.port.expressions import parsed
 from burngen.port.knowledge import EITHER
-from burngen.port.mutation import STATE
+from burngen.port.mutation import STATE, UNSEEN
 from burngen.port.names import local_name
 from burngen.port.observe import has
 from burngen.port.program import Passed, gist, is_constant, is_foreign, needs_of
@@ -26,17 +26,16 @@ Env = dict[str, Value]
 
 # These change speed, precision or the log, and the proof shows that the results stay.
 _IDLE_CONTEXTS = re.compile(r"autocast|sdpa?_kernel|record_function|nullcontext")
+_NO_GRAD = ("no_grad()", "inference_mode()", "set_grad_enabled(False)")
 _IDLE_CALLS = re.compile(
     r"(warnings|logging|logger|torch\.cuda)\..*|.*\.(flatten_parameters|save_for_backward|warn\w*)|print"
 )
 
 
 class Statements(Calls):
-    _current: ast.stmt
-
     def function(self) -> ast.FunctionDef:
         unit, tree = self.unit, self.unit.source.tree
-        self._current, self._jumps, unit.returns = tree, list[Env](), []
+        self._jumps, unit.returns = list[Env](), []
         if unit.owner is not None and is_helper(unit.owner[0]):
             self.env[tree.args.args[0].arg] = self.seen(tree.args.args[0], Sure.OPEN)
         elif unit.owner is not None:
@@ -66,12 +65,11 @@ class Statements(Calls):
 
     def block(self, nodes: list[ast.stmt]) -> list[ast.stmt]:
         found: list[ast.stmt] = []
-        outer = self._current, self.before
+        outer = self.current, self.before
         for node in nodes:
-            self._current, self.before = node, []
+            self.current, self.before = node, []
             try:
-                if node in self.unit.refused:
-                    raise Untranslatable(self.unit.refused[node])
+                self.check_mutation(node)
                 before, new = self.before, self._statement(node)
                 new = before + new
             except Untranslatable as error:
@@ -85,13 +83,13 @@ class Statements(Calls):
                 for later in nodes[nodes.index(node) + 1 :] if isinstance(new[-1], Left) else ():
                     new[-1].text += self.unit.source.text(later)  # type: ignore[attr-defined]
                 break
-        self._current, self.before = outer
+        self.current, self.before = outer
         return found
 
     def left(self, reason: str) -> Left:
         line, source = Left(), self.unit.source
-        line.place, line.reason = source.place(self._current), reason
-        line.text = [] if self._current.lineno == source.tree.lineno else source.text(self._current)
+        line.place, line.reason = source.place(self.current), reason
+        line.text = [] if self.current.lineno == source.tree.lineno else source.text(self.current)
         return line
 
     def bind(self, target: ast.expr, value: Value) -> Any:
@@ -108,7 +106,13 @@ class Statements(Calls):
                 holder = self.know(base)
                 if has(self.program.scratch, holder.present, getattr(target, "attr", "")):
                     return self._translated(target)
-                if holder.holds(torch.nn.Module) or (holder.is_exact and holder.present):
+                if holder.holds(torch.Tensor) and isinstance(target, ast.Subscript):
+                    raise Untranslatable(
+                        "it assigns to a tensor among others. Give it its own line"
+                    )
+                if holder.holds(torch.nn.Module, torch.Tensor) or (
+                    holder.is_exact and holder.present
+                ):
                     raise Untranslatable(STATE)
                 if isinstance(base, ast.Name) and base.id in self.env:
                     self.env[base.id] = self.env[base.id].loosened(max(value.sure, Sure.TYPED))
@@ -209,7 +213,7 @@ class Statements(Calls):
                 others = [one for one in contexts if not _IDLE_CONTEXTS.search(one)]
                 if not others:
                     return self.block(body)
-                if all(one.endswith("no_grad()") for one in others):
+                if all(one.endswith(_NO_GRAD) for one in others):
                     return [ast.With([ast.withitem(parsed("bg.no_grad()"))], self.block(body))]
             case ast.Try(body, handlers, orelse, final):
                 # What raised nothing in PyTorch may raise in the port, but cannot go wrong.
@@ -251,7 +255,7 @@ class Statements(Calls):
         key, tensor = self.know(place.slice), self.know(place.value)
         is_mask = key.holds(torch.Tensor) and {one.dtype for one in key.present} == {torch.bool}
         is_whole = conditions.ranks(key) == conditions.ranks(tensor) if is_mask else False
-        if is_whole and self.know(value).holds(int, float):
+        if is_whole and conditions.floats(tensor) and self.know(value).holds(int, float):
             changed = ast.Call(ast.Attribute(base, "mask_fill"), [index, new], [])
         else:
             selection = ast.Subscript(ast.Attribute(base, "at"), index)
@@ -349,7 +353,7 @@ class Statements(Calls):
         line.reads = frozenset(map(local_name, tidy.names([node])))
         line.writes = frozenset(map(local_name, written))
         if isinstance(node, ast.Assign) and all(isinstance(x, ast.Name) for x in node.targets):
-            line.is_idle = not any(one in self.unit.refused for one in ast.walk(node))
+            line.is_idle = reason not in (UNSEEN, *self.unit.refused.values())
             self.env |= dict.fromkeys(written, self.held(node.value))
         else:
             self.env |= dict.fromkeys(written, UNKNOWN)

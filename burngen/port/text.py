@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
-import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
+
+import torch
 
 from burngen.derive.resources import template_environment
 from burngen.port import printer
@@ -28,7 +29,7 @@ _MARGIN = "    "
 
 
 def translated(
-    observer: Observer, examples: list[Trial], problems: list[Left]
+    observer: Observer, examples: list[Trial], problems: list[ast.stmt]
 ) -> tuple[Program, list[Unit]]:
     """The program and its entry methods, which start with the `problems` of the whole model."""
     program, roots = Program(observer, Statements), []
@@ -45,7 +46,7 @@ def translated(
 
 def _give_inputs(program: Program, unit: Unit, arguments: dict[str, Any]) -> None:
     """An installed library's method has many options, so it keeps only those of the example."""
-    is_library = unit.source.file.startswith(sysconfig.get_path("purelib"))
+    is_library = unit.source.is_installed
     for name, one in unit.signature.parameters.items():
         if one.kind is one.VAR_KEYWORD or name in arguments:
             continue
@@ -59,7 +60,9 @@ def _give_inputs(program: Program, unit: Unit, arguments: dict[str, Any]) -> Non
         may_lack = not is_library and declared is not None and declared.default is None
         samples = (sample(value), *[None] * may_lack)
         program.give(
-            unit, name, Value(Sure.OPEN if may_lack or value is None else Sure.TYPED, samples)
+            unit,
+            name,
+            Value(Sure.TYPED if torch.is_tensor(value) and not may_lack else Sure.OPEN, samples),
         )
         program.keep(unit, name)
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_WITH_EFFECTS = {"next", "pop", "popleft", "setdefault"}
+_WITH_EFFECTS = ("next", "pop", "popleft", "setdefault")
 _ENDS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
@@ -42,6 +42,11 @@ def names(nodes: Iterable[ast.AST], *, stored: bool = False) -> set[str]:
         elif isinstance(node, Left):
             found |= node.writes if stored else node.reads
     return found
+
+
+def effects(node: ast.AST) -> int:
+    """The number of its calls that must run exactly once, and in their order."""
+    return sum(getattr(x, "attr", getattr(x, "id", "")) in _WITH_EFFECTS for x in ast.walk(node))
 
 
 def ends(block: Sequence[ast.stmt]) -> bool:
@@ -90,8 +95,7 @@ def _statement(node: Any, live: set[str], always: set[str]) -> tuple[ast.stmt | 
         ) and not isinstance(value, ast.Yield | ast.YieldFrom):
             return None, live
         case ast.Assign([ast.Name(name)], value) if name not in live:
-            called = {getattr(x, "attr", getattr(x, "id", "")) for x in ast.walk(value)}
-            if not called & _WITH_EFFECTS:
+            if not effects(value):
                 return None, live
             return ast.Expr(value), live | names([value])
         case ast.Assign([ast.Tuple([a, b])], ast.Tuple([x, y])):
@@ -116,7 +120,8 @@ def _statement(node: Any, live: set[str], always: set[str]) -> tuple[ast.stmt | 
             return _statement(node, live, always)
         case ast.For() | ast.While():
             around = live | names([node])
-            node.body, inside = _block(node.body, around, always)
+            jumps = any(isinstance(one, ast.Break | ast.Continue) for one in ast.walk(node))
+            node.body, inside = _block(node.body, around, always | around if jumps else always)
             _mark_unread(
                 getattr(node, "target", node), live | names(node.body), isinstance(node, ast.For)
             )
@@ -139,7 +144,7 @@ def _mark_unread(target: ast.AST, live: set[str], is_unpacked: bool) -> None:
     for node in ast.walk(target) if is_unpacked else ():
         is_stored = isinstance(vars(node).get("ctx"), ast.Store)
         if isinstance(node, ast.Name) and is_stored and node.id not in live:
-            node.id = "_"
+            node.id = f"_{node.id}" if "_" in live else "_"
 
 
 def negated(test: ast.expr) -> ast.expr:

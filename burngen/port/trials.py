@@ -135,9 +135,10 @@ def running(model: Any, trial: Trial) -> Iterator[None]:
     Only the user's classes train: built-in layers have no code to port.
     """
     states = [(one, dict(vars(one))) for one in model.modules()]
+    model.train(trial.is_training)
     for module, _ in states:
         module._buffers = dict(map_torch(module._buffers, torch.clone))
-        module.training = trial.is_training and gets_class(module)
+        module.training &= gets_class(module) or not trial.is_training
     try:
         with same_noise(), _Noise():
             yield

@@ -14,7 +14,7 @@ from typing import Any, cast
 import torch
 
 from burngen.port import layers
-from burngen.port.source import Source, cells_of, qualified
+from burngen.port.source import Source, cells_of, is_installed, qualified
 from burngen.port.stand_ins import STAND_INS
 from burngen.port.values import Value, is_record
 
@@ -110,7 +110,7 @@ def target_of(callee: Any) -> Target | None:
     if not inspect.isfunction(function) or "__see__" in function.__globals__:
         return None
     file, home = function.__code__.co_filename, function.__module__ or ""
-    if file.startswith((_STANDARD, "<frozen")) and "site-packages" not in file and not is_stood_in:
+    if file.startswith((_STANDARD, "<frozen")) and not is_installed(file) and not is_stood_in:
         return None
     if gets_class(owner):
         is_inherited = home in _BASES and function.__name__ != "forward"

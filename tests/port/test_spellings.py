@@ -273,6 +273,7 @@ CASES = {
         attend(g[:, :, :4], g[:, :, 1:], g[:, :, 1:], m[:, :1].gt(0).log().expand(4, 5))
         attend(g[:, :, :4], g[:, :, 1:], g[:, :, 1:], m.where(b[0], -inf))
         attend(g[:, :, :3], g, g, is_causal=True)
+        attend(g[:, :, :4], g[:, :, 1:], g[:, :, 1:], «m b[0] b[0].triu(1)», is_causal=True)
         attend(g, g[:, :, :3], g[:, :, :3], is_causal=True)
         attend(x, y, y, «b[...,:4].tril(-1) m[:,:4] x[...,1:]»)
     """,
