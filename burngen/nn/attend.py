@@ -1,5 +1,6 @@
 """Attention as a function: its checks, and its use of a cache."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -87,6 +88,40 @@ def attention(
         bias, mask = _for_slots(place, keys, bias, mask)
     options = {"dropout": dropout, "min_float": min_float, "quiet": quiet, "scale": scale}
     return attend_and_cache(place, query, key, value, bias, mask, causal, cache, options, length)
+
+
+@public
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """`attention` with PyTorch's conventions, on `[batch, heads, positions, d_k]` or without heads.
+
+    A mask of bools is true where a key takes part, and one of floats is added to the scores.
+    `is_causal` lines the first query up with the first key. A query without any key gives 0.
+    """
+    if getattr(query, "ndim", 4) == 3:
+        mask = attn_mask[:, None] if attn_mask is not None and attn_mask.ndim == 3 else attn_mask
+        query, key, value = query[:, None], key[:, None], value[:, None]
+        out = scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal, scale)
+        return out[:, 0]
+    place = "scaled_dot_product_attention"
+    queries = expect(place, "query", query, "batch", "heads", "queries", "d_k")[2]
+    keys = expect(place, "key", key, "batch", "heads", "keys", "d_k")[2]
+    if attn_mask is None and (not is_causal or equal(queries, keys)):
+        return attention(query, key, value, causal=is_causal, dropout=dropout_p, scale=scale)
+    bias = attn_mask if attn_mask is not None and is_float(attn_mask.dtype) else None
+    seen = attn_mask if bias is None else bias > -math.inf
+    if is_causal or seen is None:
+        rows, columns = (Tensor.arange(count, device=query.device) for count in (queries, keys))
+        seen = rows[:, None] >= columns if seen is None else seen & (rows[:, None] >= columns)
+    out = attention(query, key, value, mask=~seen, bias=bias, dropout=dropout_p, scale=scale)
+    return out * seen.any(-1, keepdims=True)
 
 
 def _expect_pairs(place: str, name: str, x: Tensor, scores: tuple[int, ...]) -> None:

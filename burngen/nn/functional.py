@@ -3,6 +3,7 @@
 import typing as _typing
 
 from burngen.nn.attend import attention as attention
+from burngen.nn.attend import scaled_dot_product_attention as scaled_dot_product_attention
 from burngen.tensor import concat as concat
 from burngen.tensor import linear as linear
 from burngen.tensor import log_softmax as log_softmax

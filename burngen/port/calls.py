@@ -6,7 +6,6 @@ import ast
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -212,13 +211,7 @@ class Calls(Callees):
                 raise Untranslatable(f"{ast.unparse(node.func)} has no spelling in burngen")
             if inner is _ATTENTION and "is_causal" in named:
                 named["is_causal"] = self.given(self._causal(keywords["is_causal"], args[:1]))
-            given = self._singly(spellings.names_of(inner), args)
-            if inner is _ATTENTION and any(x.sure is Sure.OPEN for x in self.unit.given.values()):
-                # An input that was never given, such as earlier keys, may make the keys longer.
-                given = [
-                    replace(one, value=one.value.loosened(Sure.OPEN)) for one in given[:2]
-                ] + given[2:]
-            return self._row(callee, given, named)
+            return self._row(callee, self._singly(spellings.names_of(inner), args), named)
         match call := self._passed(self.literal(callee), args, keywords):
             case ast.Call(ast.Name("map"), [ast.Lambda(ast.arguments(args=[x]), body), source]):
                 loop = ast.comprehension(ast.Name(x.arg, ast.Store()), source, [], 0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from burngen.port.values import Sure, Value
+from burngen.port.values import Value
 
 
 class Unknown(Exception):
@@ -92,11 +92,3 @@ def fills(input: Value, axis: Value, index: Value) -> bool:
     at = known(axis)
     whole, part = ({tuple(np.delete(one, at)) for one in shapes(x)} for x in (input, index))
     return bool(whole) and whole == part
-
-
-def lines_up(query: Value, key: Value, mask: Value, is_causal: Value) -> bool:
-    """With as many queries as keys and no other mask, burngen's causal mask is PyTorch's."""
-    lengths = [{one.shape[-2] for one in x.present} for x in (query, key)]
-    is_like = lengths[0] == lengths[1] if is_causal.truth() else lengths[0] <= lengths[1]
-    is_sure = key.sure is not Sure.OPEN and mask.is_none and bool(lengths[0])
-    return is_causal.truth() is False or (is_sure and is_like)

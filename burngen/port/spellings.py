@@ -193,7 +193,7 @@ def _decided(node: ast.expr, bound: Mapping[str, Any]) -> ast.expr:
 
 def _place(tree: ast.expr, bound: Mapping[str, Any]) -> None:
     """A new tensor goes to the device that the call takes from another, or else to its input's."""
-    places = [f"{name}.device" for name in ("input", "query") if name in bound]
+    places = ["input.device"] * ("input" in bound)
     if "device" in bound and not bound["device"].value.is_exact:
         places = ["device"]
     for node in ast.walk(tree) if places else ():

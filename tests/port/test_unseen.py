@@ -95,6 +95,7 @@ class Underscore(nn.Module):
         (Scale, {"x": X, "by": X}, {"x": X, "by": 3}),
         (Past, {"x": HEADS}, {"x": HEADS, "past": HEADS + 1}),
         (CausalOrMasked, {"x": HEADS}, {"x": HEADS, "mask": torch.ones(3, 3).triu() > 0}),
+        (CausalOrMasked, {"x": HEADS}, {"x": HEADS, "mask": X[:, :3]}),
         (Underscore, {"x": X}, {"x": X + 1}),
     ],
 )
