@@ -260,7 +260,7 @@ class Expressions(Knowledge):
         elif base.holds(ModuleType) and value.is_known and is_data(value.samples[0]):
             is_pi = value.samples[0] == math.pi
             return parsed("math.pi") if is_pi else self.literal(value.samples[0])
-        elif not base.holds(*_PYTHONS, ModuleType):
+        elif not base.holds(*_PYTHONS, ModuleType) or is_record(type(base.present[0])):
             return self._setting(node)
         return ast.Attribute(self.expr(node.value), name)
 

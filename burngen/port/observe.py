@@ -33,7 +33,7 @@ class Observer:
     Attributes:
         read: The modules' attributes that were read.
         written: Those that were given a new value in inference.
-        read_early: Those that a call read before it had assigned them.
+        read_early: Those in which a call found a value that it had not assigned.
     """
 
     def __init__(self, model: Any) -> None:
@@ -140,7 +140,7 @@ class Observer:
 
     def _note_read(self, holder: Any, name: str) -> None:
         self.read.add((type(holder), name))
-        if (id(holder), name) not in self._assigned:
+        if (id(holder), name) not in self._assigned and getattr(holder, name, None) is not None:
             self.read_early.add((type(holder), name))
 
     def __setitem__(self, key: tuple[Any, str], value: Any) -> None:

@@ -59,7 +59,7 @@ class Program:
     Attributes:
         has_changed: Whether a round of translation learnt something that needs another.
         functions: The translation of each unit.
-        scratch: The attributes that a call assigns before it reads them, so no state lies in them.
+        scratch: The attributes that calls assign, and whose first value is None or is never read.
         spelled: The text for each function or dtype that a field holds, by its `id`.
     """
 

@@ -90,7 +90,7 @@ class Structure:
         return own[chain]
 
     def scratch(self, key: Any, name: str) -> tuple[Any, Keys]:
-        """A field that starts as None, and that a call assigns before it reads it."""
+        """A field that starts as None, and that calls assign."""
         self._settings[key][_SCRATCH, name] = field_name(name)
         return key, (_SCRATCH, name)
 

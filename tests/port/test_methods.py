@@ -359,6 +359,28 @@ class Habits(nn.Module):
         return nn.Softmax(dim=0)(self.norm(y, undo=True).transpose(*self.axes))
 
 
+class Options(NamedTuple):
+    gain: float
+
+
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.options, self.first = Options(2.0), None
+
+    def forward(self, x):
+        if self.first is None:
+            self.first = x[0] * self.options.gain
+        return x + self.first
+
+
+def test_a_field_that_starts_as_none_keeps_its_value_between_calls(backend, tmp_path):
+    module = Remembers()
+    model, _ = ported(module, tmp_path, torch.randn(2, 4))
+    for batch in (3, 5):
+        assert_agree(model, module, torch.randn(batch, 4))
+
+
 def test_habits_of_public_models(backend, tmp_path):
     module = Habits()
     model, _ = ported(module, tmp_path, torch.randn(2, 4))

@@ -274,6 +274,7 @@ CASES = {
         attend(g[:, :, :4], g[:, :, 1:], g[:, :, 1:], m.where(b[0], -inf))
         attend(g[:, :, :3], g, g, is_causal=True)
         attend(x[:, :2], y, y, is_causal=True)
+        x[..., :1] * torch.hann_window(«5 6», periodic=«True False»)
         attend(g[:, :, :4], g[:, :, 1:], g[:, :, 1:], «m b[0] b[0].triu(1)», is_causal=True)
         attend(g, g[:, :, :3], g[:, :, :3], is_causal=True)
         attend(x, y, y, «b[...,:4].tril(-1) m[:,:4] x[...,1:]»)
