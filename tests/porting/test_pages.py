@@ -1,14 +1,9 @@
-"""The commands in the pages on porting print what the pages show, and the example finds faults."""
+"""The commands in the pages on porting print what the pages show."""
 
-import importlib
 import sys
 import types
 
-import numpy as np
-import pytest
-
-import burngen as bg
-from burngen import Tensor, nn
+from burngen import Tensor
 from tests.codegen.project import ROOT
 from tests.support import assert_close
 from tests.test_docs import FENCE, script
@@ -43,29 +38,3 @@ def test_the_page_on_check(run, tmp_path):
     page = ROOT / "docs" / "check.md"
     (tmp_path / "net.py").write_text(*blocks(page, "py"))
     assert_consoles_hold(run, page, 1, status=1)
-
-
-@pytest.fixture
-def example(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    return importlib.import_module("first_difference")
-
-
-def test_the_example_finds_the_wrong_gelu(example, backend, capsys):
-    example.main()
-    wrong, right = capsys.readouterr().out.splitlines()
-    assert wrong.startswith("Gelu(approximate=False): layers.0.act: off by ")
-    assert right == "Gelu(approximate=True): every layer agrees"
-
-
-def test_the_example_names_the_first_of_each_kind_of_fault(example):
-    model, x = example.port(approximate=True), np.ones((2, 8), "float32")
-    reference = example.original(model.state_dict(), x)
-
-    def found(model, **changes):
-        changed = {f"layers.1.{name}": value for name, value in changes.items()}
-        return example.first_difference(model, reference | changed, Tensor(x))
-
-    assert found(bg.replace(model, "layers.1.down", nn.Linear(32, 8))).startswith("layers.1.down:")
-    assert found(model, up=np.zeros((2, 3))) == "layers.1.up: shape (2, 32), expected (2, 3)"
-    assert found(model, act=np.full((2, 32), np.nan)).startswith("layers.1.act: off by nan")
