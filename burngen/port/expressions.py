@@ -247,7 +247,7 @@ class Expressions(Knowledge):
             try:
                 return spellings.spelled([f".{name}"], [self.given(node.value)], {}, self.shared)
             except Untranslatable:
-                if name not in ("device", "dtype") or len(value.samples) != 1:
+                if name != "dtype" or len(value.samples) != 1:
                     raise
                 return self.literal(value.samples[0])  # That of `next(self.parameters())`.
         if base.holds(tuple) and type(base.present[0]).__module__ == "torch.return_types":

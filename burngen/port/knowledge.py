@@ -144,7 +144,9 @@ class Knowledge:
     def _attribute(self, node: ast.Attribute) -> Value:
         base, name = self.know(node.value).having(node.attr), node.attr
         if name in _PLACEMENT and (base.holds(torch.Tensor) or not base.present):
-            return _PLACEMENT[name]
+            # That of `next(self.parameters())` is the default device, which needs no spelling.
+            is_own = ast.unparse(node.value).startswith("next(")
+            return Value.of(_PLACEMENT[name].samples) if is_own else _PLACEMENT[name]
         if base.holds(torch.nn.Module) and name == "training":
             return self.env.get(ast.unparse(node), EITHER)
         if has(self.program.written, base.present, name):

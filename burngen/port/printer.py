@@ -28,7 +28,7 @@ def function_lines(node: ast.FunctionDef, margin: str) -> list[str]:
 def docstring(doc: str | None, margin: str) -> list[str]:
     if not doc or not doc.strip():
         return []
-    rows = _filled([printable(row.rstrip()) for row in doc.strip().split("\n")], margin)
+    rows = _filled([_prose(row.rstrip()) for row in doc.strip().split("\n")], margin)
     is_raw = "\\" in doc and '"""' not in doc and not rows[-1].endswith(("\\", '"'))
     if not is_raw:
         rows = [row.replace("\\", "\\\\").replace('"""', r"\"\"\"") for row in rows]
@@ -47,6 +47,11 @@ def statement(start: str, node: ast.expr, margin: str, end: str = "") -> list[st
     if len(line := margin + start + _bare(node) + end) <= WIDTH:
         return [line]
     return _broken(start, node, end, margin, is_enclosed=False)
+
+
+def _prose(line: str) -> str:
+    """The user's text with plain spaces, and with control characters spelled out."""
+    return printable(re.sub(r"\s", " ", line.expandtabs(4)))
 
 
 def _unshared(node: ast.AST) -> dict[int, Any]:
@@ -98,7 +103,7 @@ def _parameters(node: ast.arguments) -> list[str]:
 def _block(body: list[ast.stmt], margin: str) -> list[str]:
     found: list[str] = []
     for node in body:
-        own, beside = _statement(node, margin), printable(vars(node).get("beside", ""))
+        own, beside = _statement(node, margin), _prose(vars(node).get("beside", ""))
         above = list(vars(node).get("above", ()))
         if beside and len(own[0]) + len(beside) + 2 <= WIDTH:
             own[0] += f"  {beside}"
@@ -115,7 +120,7 @@ def _comments(comments: list[str], margin: str) -> list[str]:
     """Each keeps its line if that fits. An empty string is an empty line."""
     found = []
     for is_text, run in itertools.groupby(comments, bool):
-        rows = [printable(one).removeprefix("#").removeprefix(" ") for one in run]
+        rows = [_prose(one).removeprefix("#").removeprefix(" ") for one in run]
         found += [f"{margin}# {row}".rstrip() for row in _filled(rows, margin)] if is_text else [""]
     return found
 
@@ -144,7 +149,7 @@ def _statement(node: Any, margin: str, keyword: str = "if") -> list[str]:
     match node:
         case Left():
             error = ast.Call(ast.Name("NotImplementedError"), [ast.Constant(str(node))], [])
-            original = [f"{margin}# {printable(one)}".rstrip() for one in node.text]
+            original = [f"{margin}# {_prose(one)}".rstrip() for one in node.text]
             return original + statement("raise ", error, margin)
         case ast.FunctionDef():
             return function_lines(node, margin)

@@ -75,6 +75,7 @@ def test_port_writes_both_files(run, tmp_path):
         NET.replace("    ", "\t").encode(),
         ("# coding: latin-1\n" + NET).encode("latin-1"),
         NET.rstrip().encode(),
+        NET.replace("One vector", "One\N{NO-BREAK SPACE}vector").encode(),
     ],
 )
 def test_a_source_as_people_save_it_gives_the_same_port(run, tmp_path, saved):

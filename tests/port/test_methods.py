@@ -387,3 +387,61 @@ def test_habits_of_public_models(backend, tmp_path):
     for batch in (3, 5):
         assert_agree(model, module, torch.randn(batch, 4))
     assert_clean(tmp_path / "model.py")
+
+
+class Halves(nn.Module):
+    def __init__(self, limit):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Tanh()
+        if limit:
+            self.limit = limit
+
+    def forward(self, x, *others, **options):
+        for layer in self.children():
+            x = layer(x)
+        if hasattr(self, "limit") and options.get("bounds") is not None:
+            x = x.clamp(max=self.limit) + options["bounds"]
+        return sum(others, x)
+
+
+class Syntax(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.plain, self.bounded = Halves(None), Halves(0.1)
+        self.act = nn.Softplus()
+
+    def shifted(self, x, by=1.0):
+        return x + by
+
+    def forward(self, x, scale=None):
+        assert x.dim() == 2, (
+            f"Expected a matrix of {self.plain.first.in_features} columns, "
+            f"with one row for each example, got {x.dim()} axes"
+        )
+        if (rows := x.size(0)) > 50:
+            raise ValueError(f"{rows} rows are too many")
+        elif rows > 40:
+            x = x * np.sqrt(rows) * math.pi
+        a, b = map(self.shifted, map(self.act, (x, -x)))
+        pair = [a, b]
+        with torch.autocast("cpu", enabled=False):
+            try:
+                x = self.bounded(*pair, bounds=b) + self.plain(a, bounds=None)
+            except ImportError:
+                x = None
+        del a, b
+        factor = (scale or 2) * (torch.fft.fft(x) if rows > 45 else 1)
+        return {"y": x.to(next(self.parameters()).device) * factor, "rows": rows}
+
+
+def test_the_rest_of_pythons_syntax(backend, tmp_path):
+    module = Syntax()
+    model, _ = ported(module, tmp_path, torch.randn(2, 4))
+    assert_agree(model, module, torch.randn(41, 4), scale=3)
+    with pytest.raises(NotImplementedError, match="fft"):
+        model(Tensor.ones((46, 4)))
+    with pytest.raises(ValueError, match="51 rows are too many"):
+        model(Tensor.ones((51, 4)))
+    with pytest.raises(AssertionError, match="of 4 columns, with one row for each example, got 1"):
+        model(Tensor.ones((4,)))
+    assert_clean(tmp_path / "model.py")
