@@ -50,6 +50,8 @@ class Trusted:
     name: str
 
     def attribute(self, name: str) -> object:
+        if self.name.startswith("burngen.port."):  # These import PyTorch, and hold no layers.
+            return Opaque.FOREIGN
         module = importlib.import_module(self.name)
         if name.startswith("_"):
             return Opaque.UNBOUND

@@ -7,10 +7,9 @@ import pytest
 
 import burngen as bg
 from burngen import Tensor, export
-from burngen.errors import ArgumentError, ExportError, ShapeError
+from burngen.errors import ArgumentError, ShapeError
 from burngen.nn import functional as F
-from tests.export.onnx_support import assert_matches, session_of
-from tests.export.programs import single
+from tests.export.onnx_support import assert_matches
 from tests.gradients import check_gradients
 from tests.nn.sequence_support import normal
 from tests.support import assert_close
@@ -71,7 +70,7 @@ class Up(bg.Module):
         return bg.concat([large, padded], 1)
 
 
-def test_an_export_checks_a_dynamic_amount_of_unknown_sign(tmp_path):
+def test_an_export_pads_or_crops_by_a_dynamic_amount(tmp_path):
     def images(*sizes):
         return {
             "small": Tensor(normal(1, 2, *sizes[:2])),
@@ -80,9 +79,4 @@ def test_an_export_checks_a_dynamic_amount_of_unknown_sign(tmp_path):
 
     dynamic = {"small": {2: "h", 3: "w"}, "large": {2: "height", 3: "width"}}
     path = export.to_onnx(Up(), tmp_path / "up.onnx", images(2, 3, 5, 4), dynamic=dynamic)
-    assert_matches(path, Up(), images(2, 2, 2, 2), images(4, 1, 9, 6))
-    with pytest.raises(Exception, match="cannot crop"):
-        session_of(path).run(None, {k: x.numpy() for k, x in images(4, 4, 3, 4).items()})
-    with pytest.raises(ExportError, match="may have either sign"):
-        program = single("F.pad(x, (2 - x.shape[1], 0))")
-        export.to_onnx(program.model(tmp_path), path, program.inputs(), dynamic=program.dynamic)
+    assert_matches(path, Up(), images(2, 2, 2, 2), images(4, 1, 9, 6), images(4, 6, 3, 2))

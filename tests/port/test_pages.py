@@ -28,9 +28,9 @@ def test_the_manuals_draft_is_real(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     page = ROOT / "docs" / "porting.md"
-    _, original, draft = blocks(page, "py")
+    (_, original), (console, draft) = blocks(page, "py"), blocks(page, "text")
     (tmp_path / "spectral.py").write_text(original)
-    command, _, said = blocks(page, "text")[0].partition("\n")
+    command, _, said = console.partition("\n")
     assert main(shlex.split(command)[2:]) == 1
     assert capsys.readouterr().err == said
     assert draft in (tmp_path / "model.py").read_text()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from burngen.backend.lengths import at_least, equal, is_dynamic, most
+from burngen.backend.lengths import equal, is_dynamic, most
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor.checks import integers
 from burngen.tensor.nodes import taken
@@ -20,8 +20,7 @@ def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | Te
     """Pad as PyTorch does: `pad` is `(left, right, top, bottom, ...)`, from the last axis back.
 
     The mode "constant" fills with `value`, "reflect" mirrors the tensor about its border,
-    "replicate" repeats that, and "circular" wraps around. A negative amount crops. In an export, a
-    dynamic amount that may have either sign must not be negative.
+    "replicate" repeats that, and "circular" wraps around. A negative amount crops.
     """
     x, amounts = as_tensor(x), integers("pad", pad)
     settings.choice("pad", "mode", mode, [*_MODES, "circular"])
@@ -33,7 +32,7 @@ def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | Te
         raise ArgumentError(f"pad: the mode {mode!r} takes no value.")
     amounts += (0,) * (2 * x.ndim - len(amounts))
     sides = list(zip(amounts[-2::-2], amounts[::-2], strict=True))
-    added = [(_added(before), _added(after)) for before, after in sides]
+    added = [(most(before, 0), most(after, 0)) for before, after in sides]
     if mode != "circular":  # Only that mode takes its elements from what is left after cropping.
         x = shapes.pad(x, added, value, mode=_MODES[mode]) if added else x
     for axis, ((before, after), (left, right)) in enumerate(zip(sides, added, strict=True)):
@@ -44,14 +43,6 @@ def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | Te
         if mode == "circular" and not equal((left, right), (0, 0)):
             x = _wrapped(x, axis, left, right)
     return x
-
-
-def _added(amount: int) -> int:
-    if at_least(0, amount):
-        return 0
-    if amount < 0:
-        raise ShapeError(f"pad: an export cannot crop by `{amount}`, which may have either sign.")
-    return amount
 
 
 def _wrapped(x: Tensor, axis: int, before: int, after: int) -> Tensor:

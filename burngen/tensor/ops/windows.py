@@ -92,7 +92,11 @@ def split_sizes(x: Tensor, sizes: int | Sequence[int], axis: int = 0) -> tuple[T
     """
     axis = one_axis("split_sizes", axis, x.shape)
     total, lengths = x.shape[axis], integers("split_sizes", sizes)
-    if not np.iterable(sizes) and (size := lengths[0]) > 0:
+    if not np.iterable(sizes):
+        if (size := lengths[0]) < 1:
+            raise ShapeError(
+                f"split_sizes: cannot cut axis {axis} of {x.shape} into sizes of {size}."
+            )
         count = total // size if equal(total % size, 0) else -(-total // size)
         fixed("split_sizes", "the number of pieces", "the number of results would vary", count)
         lengths = _even(total, size, max(count, 1))
