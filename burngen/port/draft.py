@@ -82,7 +82,8 @@ def write(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method:
         unused = [str(line) for line in left if not line.is_needed]
         sources = [unit.source for unit in observer.units.all.values()]
         faults = faults or _differences(structure, path, trials)
-        return Outcome(faults or changing_wrappers(model, examples[0], sources), unused)
+        faults = faults or [x for one in examples for x in changing_wrappers(model, one, sources)]
+        return Outcome(faults, unused)
 
 
 def check(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method: Any) -> Outcome:
@@ -144,9 +145,8 @@ def _observed(model: Any, trials: list[Trial]) -> Observer:
 def _undisturbed() -> Iterator[None]:
     """Both libraries keep their random state, and the trials' warnings do not reach the user."""
     was_fast = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(
-        False
-    )  # It gives zeros for padding, but only sometimes.
+    # The transformers' fast path gives zeros for padding, but PyTorch takes it only sometimes.
+    torch.backends.mha.set_fastpath_enabled(False)
     try:
         with (
             torch.random.fork_rng(devices=[]),

@@ -218,6 +218,24 @@ def test_a_wrapper_that_changes_nothing_in_the_trials_is_still_named(tmp_path, m
         port.from_torch(module, tmp_path / "model.py", X)
 
 
+def finite(method):
+    return functools.wraps(method)(lambda self, x: method(self, x).nan_to_num())
+
+
+class TwoMethods(nn.Module):
+    def first(self, x):
+        return x * 2
+
+    @finite
+    def second(self, x):
+        return x * 3
+
+
+def test_a_wrapper_of_a_later_method_is_named_too(tmp_path):
+    text = report(TwoMethods(), tmp_path, {"x": X}, method=["first", "second"])
+    assert "this changes the result" in text
+
+
 def test_a_wrapper_that_passes_the_result_on_is_no_fault(tmp_path):
     module = wrapping(lambda y: y)
     assert_agree(ported(module, tmp_path, X)[0], module, X)
