@@ -85,6 +85,8 @@ def run(args: argparse.Namespace) -> int:
         try:
             return _export(args, files.imported(path).load(), None, inputs, dynamic)
         except ExportError as error:
+            if str(path) not in str(error):
+                raise
             advice = (
                 "That line is the port's. Write it with `burngen port`, mend it, and export that."
             )

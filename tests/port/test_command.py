@@ -174,6 +174,15 @@ def test_export_ports_first(run, tmp_path):
     assert not list(tmp_path.glob("model.*"))
 
 
+def test_export_blames_the_port_only_for_its_own_lines(run, tmp_path):
+    source = NET.replace("torch.tanh(x)", "x.squeeze()")
+    status, said = run("export", "-o", "net.onnx", *INPUT, source=source)
+    assert status == 2 and said.startswith("model.py:") and "That line is the port's" in said
+    (tmp_path / "net.onnx").write_text("mine")
+    status, said = run("export", "-o", "net.onnx", *INPUT)
+    assert status == 2 and "That line" not in said
+
+
 def test_export_writes_nothing_if_the_port_fails(run, tmp_path):
     source = NET.replace("torch.tanh(x)", "torch.sinc(x)")
     status, said = run("export", "-o", "crate", *INPUT, source=source)
