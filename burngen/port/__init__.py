@@ -1,4 +1,4 @@
-"""From a live `torch.nn.Module` to `@module` classes that are proved to compute the same."""
+"""From a live `torch.nn.Module` to `@module` classes that are compared with it."""
 
 from __future__ import annotations
 
