@@ -260,6 +260,7 @@ class RotaryEncoding(Module):
         theta: _bg.Constant
         start_offset: _bg.Constant
         halves: _bg.Constant
+        scaled_frequencies: _bg.Constant
 
     def into_record(self) -> Record: ...
     def load_record(self, record: Record) -> _bg.Self: ...

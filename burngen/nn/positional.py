@@ -1,9 +1,11 @@
 """Encodings of position. Their tables are bare tensors: moved with the module, never saved."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
-from burngen.backend import DeviceLike
+from burngen.backend import DeviceLike, use_backend
 from burngen.core import field
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError, ShapeError
@@ -42,7 +44,7 @@ class PositionalEncoding(typed.PositionalEncoding):
         d_model = settings.count(place, "d_model", d_model)
         self.max_sequence_size = settings.count(place, "max_sequence_size", max_sequence_size)
         self.max_timescale = settings.number(place, "max_timescale", max_timescale, above=0)
-        angles = _angles(0, max_sequence_size, d_model, max_timescale)
+        angles = _angles(0, max_sequence_size, _frequencies(d_model, max_timescale))
         table = np.where(np.arange(d_model) % 2, np.cos(angles), np.sin(angles))
         self.sinusoids = Tensor(table, dtype, device)
 
@@ -63,12 +65,18 @@ class RotaryEncoding(typed.RotaryEncoding):
     Face's Llama.
 
     For attention, `d_model` is the width of one head. `start_offset` is added to every position.
+
+    `scale_frequencies` is Burn's `init_with_frequency_scaling`. It is called once, with a tensor of
+    the d_model / 2 frequencies `theta^(-2i / d_model)`, and returns those to use. That tensor is
+    float64 on NumPy, so that every backend gets the same table. The layer keeps the result as
+    `scaled_frequencies`, which files state, and not the function.
     """
 
     freq_complex: Tensor
     theta: float
     start_offset: int
     halves: bool = field(default=False, kw_only=True, burn=False)
+    scaled_frequencies: tuple[float, ...] | None = field(default=None, kw_only=True, burn=False)
 
     def __init__(
         self,
@@ -78,6 +86,7 @@ class RotaryEncoding(typed.RotaryEncoding):
         *,
         start_offset: int = 0,
         halves: bool = False,
+        scale_frequencies: Callable[[Tensor], Tensor] | None = None,
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> None:
@@ -87,7 +96,14 @@ class RotaryEncoding(typed.RotaryEncoding):
             raise ArgumentError(f"{place}: d_model must be even, got {d_model}.")
         self.theta = settings.number(place, "theta", theta, above=0)
         self.start_offset = settings.count(place, "start_offset", start_offset, least=0)
-        angles = _angles(start_offset, length, d_model, theta)
+        frequencies, self.scaled_frequencies = _frequencies(d_model, theta), None
+        if scale_frequencies is not None:
+            scaled = _scaled(place, frequencies[::2], scale_frequencies)
+            if not np.array_equal(scaled, frequencies[::2]):
+                # Rounded, since a load compares them, and machines differ in the last bits.
+                self.scaled_frequencies = tuple(scaled.astype(np.float32).tolist())
+            frequencies = scaled.repeat(2)
+        angles = _angles(start_offset, length, frequencies)
         signs = np.where(np.arange(d_model) % 2, 1, -1)
         table = np.stack([np.cos(angles), signs * np.sin(angles)])
         self.halves = settings.flag(place, "halves", halves)
@@ -105,10 +121,33 @@ class RotaryEncoding(typed.RotaryEncoding):
         return rotate(x, rows, halves=self.halves)
 
 
-def _angles(start: int, length: int, d_model: int, base: float) -> NDArray[np.float64]:
-    """`[length, d_model]`, equal within each pair of channels."""
-    frequencies = float(base) ** -(np.arange(d_model) // 2 * 2 / d_model)
+def _frequencies(d_model: int, base: float) -> NDArray[np.float64]:
+    """`[d_model]`, equal within each pair of channels."""
+    return float(base) ** -(np.arange(d_model) // 2 * 2 / d_model)
+
+
+def _angles(start: int, length: int, frequencies: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.outer(np.arange(start, start + length), frequencies)
+
+
+def _scaled(
+    place: str, frequencies: NDArray[np.float64], scale: Callable[[Tensor], Tensor]
+) -> NDArray[np.float64]:
+    if not callable(scale):
+        raise ArgumentError(
+            f"{place}: scale_frequencies must be a function, such as `lambda f: f / 4`, got "
+            f"{type(scale).__name__}."
+        )
+    with use_backend("numpy"):
+        result = scale(Tensor(frequencies, "float64"))
+    name = "the result of scale_frequencies"
+    expect(place, name, result, len(frequencies))
+    if not is_float(result.dtype):
+        raise DTypeError(f"{place}: expected {name} to be floats, got {result.dtype}.")
+    scaled = result.numpy().astype(np.float64)
+    if not np.isfinite(scaled).all():
+        raise ArgumentError(f"{place}: expected {name} to be finite, got a nan or an infinity.")
+    return scaled
 
 
 def _rows_for(place: str, table: Tensor, x: Tensor, offset: int | Tensor) -> Tensor:

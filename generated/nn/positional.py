@@ -48,6 +48,7 @@ class RotaryEncoding:
         theta: _bg.Constant
         start_offset: _bg.Constant
         halves: _bg.Constant
+        scaled_frequencies: _bg.Constant
 
     @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
@@ -60,6 +61,7 @@ class RotaryEncoding:
             "theta": self.theta,
             "start_offset": self.start_offset,
             "halves": self.halves,
+            "scaled_frequencies": self.scaled_frequencies,
         })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
@@ -73,6 +75,7 @@ class RotaryEncoding:
             theta=None,
             start_offset=None,
             halves=None,
+            scaled_frequencies=None,
         )
 
     @_bg.loading
@@ -82,4 +85,5 @@ class RotaryEncoding:
             "theta": self.theta,
             "start_offset": self.start_offset,
             "halves": self.halves,
+            "scaled_frequencies": self.scaled_frequencies,
         })

@@ -71,6 +71,7 @@ FIELDS = {
     "positional": "nn.PositionalEncoding(6, 40)",
     "rotary": "nn.RotaryEncoding(40, 6)",
     "halves": "nn.RotaryEncoding(40, 6, halves=True)",
+    "scaled": "nn.RotaryEncoding(40, 6, scale_frequencies=lambda f: f / 3)",
     "lstm": "nn.Lstm(6, 6)",
     "bilstm": "nn.BiLstm(6, 3, bias=False)",
     "gru": "nn.Gru(6, 6)",
@@ -432,6 +433,7 @@ self.cross.project(y[..., :4])
 self.positional(x) + self.positional(y, 2)
 self.rotary(x) + self.rotary(y, abs(i).max() % 5)
 self.halves(x, abs(i[:, 0, 0]) % 5) + self.halves(y, abs(i[..., 0])) + self.halves(y, 1)
+self.scaled(x) + self.scaled(y, 2)
 self.rotary(x, y.shape[1]) + self.halves(x, y.shape[0] + 1) + self.positional(x, y.shape[1] - 1)
 self.lstm(x)
 self.lstm(x, nn.LstmState(y[:, 0], y[:, -1]))[0]

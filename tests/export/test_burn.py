@@ -218,6 +218,14 @@ def test_layers_that_share_a_child_keep_one_struct_and_their_loop(rust):
     assert "Turned2" not in source
 
 
+@pytest.mark.parametrize("factor", [1, 2])
+def test_burn_builds_only_an_unscaled_rotary_table(rust, factor):
+    rotary = nn.RotaryEncoding(8, 4, scale_frequencies=lambda f: f / factor)
+    source = rust(Case(nn.Sequential(nn.Linear(4, 4), rotary), {"x": floats(2, 3, 4)}))
+    assert ("RotaryEncodingConfig::new(8, 4)" in source) == (factor == 1)
+    assert ("pub freq_complex: Param<Tensor<3>>" in source) == (factor == 2)
+
+
 def test_a_clone_is_not_taken_for_a_tie(tmp_path):
     layer = nn.Linear(4, 4)
     weights = stored(export.to_burn(nn.Sequential(layer, layer.clone()), tmp_path))

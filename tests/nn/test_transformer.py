@@ -1,5 +1,7 @@
 import math
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -97,9 +99,9 @@ def test_positional_encoding(backend):
     assert encoding.state_dict() == {}
 
 
-def rotated(x, start, theta=10_000):
+def rotated(x, start, theta=10_000, slower=1):
     positions = start + np.arange(x.shape[-2])[:, None]
-    turns = np.exp(1j * positions / theta ** (np.arange(0, x.shape[-1], 2) / x.shape[-1]))
+    turns = np.exp(1j * positions / slower / theta ** (np.arange(0, x.shape[-1], 2) / x.shape[-1]))
     return (x.astype("float64").view("complex128") * turns).view("float64")
 
 
@@ -109,6 +111,38 @@ def test_rotary_encoding(backend):
     assert_close(rotary(Tensor(X[0]), 2), rotated(X[0], 2, 50))
     far = nn.RotaryEncoding(6, 4, start_offset=100_000)
     assert_close(far(Tensor(X), Tensor(1)), rotated(X, 100_001))
+
+
+def test_rotary_frequencies_are_scaled(backend):
+    given = []
+
+    def scale(frequencies):
+        given.append(frequencies.tolist())
+        return bg.where(frequencies < 0.5, frequencies / Tensor(3.0), frequencies)
+
+    rotary = nn.RotaryEncoding(6, 4, theta=100, start_offset=100_000, scale_frequencies=scale)
+    assert given == [[1, 0.1]] and rotary.devices() == [backend]
+    expected = rotated(X, 100_002, 100, np.array([1, 3]))
+    for layer in (rotary, pickle.loads(pickle.dumps(rotary))):
+        assert_close(layer(Tensor(X), 2), expected, dtype="float32")
+    same = nn.RotaryEncoding(6, 4, scale_frequencies=lambda frequencies: frequencies)
+    assert same.scaled_frequencies is None
+    assert_close(same.freq_complex, nn.RotaryEncoding(6, 4).freq_complex, tol=0)
+
+
+@pytest.mark.parametrize(
+    ("scale", "words"),
+    [
+        (4, "scale_frequencies must be a function, such as .* got int"),
+        (lambda f: None, "the result of scale_frequencies to be a Tensor, got NoneType"),
+        (lambda f: f[:1], r"scale_frequencies of shape \[2\], got \(1,\)"),
+        (lambda f: f > 0, "scale_frequencies to be floats, got bool"),
+        (lambda f: f * np.inf, "scale_frequencies to be finite"),
+    ],
+)
+def test_bad_scaled_frequencies_are_refused(backend, scale, words):
+    with pytest.raises(bg.BurngenError, match=f"RotaryEncoding: .*{words}"):
+        nn.RotaryEncoding(6, 4, scale_frequencies=scale)
 
 
 def test_rotary_gradients():

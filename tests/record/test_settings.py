@@ -142,6 +142,7 @@ KEPT = {
     "TransformerEncoder": case(nn.TransformerEncoder, 4, 4, 2, 1, norm_first=True),
     "TransformerDecoder": case(nn.TransformerDecoder, 4, 4, 2, 1, quiet_softmax=True),
 }
+KEPT["RotaryEncoding scaled"] = case(nn.RotaryEncoding, 8, 4, scale_frequencies=lambda f: f / 2)
 KEPT["Fold4d padded"] = case(
     nn.Fold4d, usual={"output_size": 8, "kernel_size": 2, "stride": 5}, padding=1
 )
@@ -152,6 +153,7 @@ ALSO_KEPT = {
     "MultiHeadAttention": "score_scale",
     "CrossAttention": "scale",
     "Fold4d": "padding",
+    "RotaryEncoding": "scaled_frequencies",
     "WeightNorm": "axis",
     **{f"Interpolate{n}d": "scale_factor" for n in (1, 2)},
     **{f"Conv{kind}{n}d": "groups" for kind in ("", "Transpose") for n in (1, 2, 3)},
