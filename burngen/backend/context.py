@@ -89,6 +89,8 @@ class Context(threading.local):
     """The stream of JAX keys that `use_key` opened."""
     private_draws: tuple[int, int] | None = None
     """A seed and a counter that the thread draws from in place of the shared ones."""
+    private_level: object | None = None
+    """The `trace_level()` at which it began to."""
     step_condition: Any = None
     """A boolean tensor without which an optimizer's step changes nothing."""
     undo: list[Callable[[], object]] | None = None

@@ -49,11 +49,15 @@ def set_state(state: tuple[int, int]) -> None:
         raise TraceError(
             "seed: inside bg.jit it would take effect only while tracing. Call it outside."
         )
-    for value in state:
-        if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
-            raise ArgumentError(f"seed: expected an integer from 0 to 2**64 - 1, got {value!r}.")
+    checked = [_in_range("seed", value) for value in state]
     with _lock():
-        _seed, _counter = map(int, state)
+        _seed, _counter = checked
+
+
+def _in_range(place: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
+        raise ArgumentError(f"{place}: expected an integer from 0 to 2**64 - 1, got {value!r}.")
+    return int(value)
 
 
 def take(n: int = 1) -> tuple[int, int]:
@@ -67,9 +71,30 @@ def take(n: int = 1) -> tuple[int, int]:
         return _seed, _counter - n
 
 
+def position() -> tuple[int, int]:
+    """What `take` would give next."""
+    return context.private_draws or get_state()
+
+
+def give_back(first: tuple[int, int], n: int) -> None:
+    """Undo a `take(n)` at the position `first`, if it happened and nothing was drawn since."""
+    if position() != (first[0], first[1] + n):
+        return
+    if context.private_draws is None:
+        set_state(first)
+    else:
+        context.private_draws = first
+
+
 def initializer_seed() -> tuple[int, int]:
     """The draw for a value that is made later, on the host."""
     if (stream := context.keys) is None:
+        if context.private_draws and trace_level() not in (None, context.private_level):
+            raise TraceError(
+                "A layer or Param.lazy is constructed under a JAX transform, which may keep its "
+                "weights for calls with other seeds. Construct it outside, or enter bg.use_key "
+                "inside the transformed function."
+            )
         return take()
     if is_tracer(key := stream.key()):
         raise TraceError(
@@ -105,19 +130,47 @@ class _KeyStream:
 
 
 @contextmanager
-def use_key(key: Array) -> Iterator[None]:
-    """Draw from a JAX key within a `with` block, as JAX's own transforms need.
+def use_key(key: int | Array) -> Iterator[None]:
+    """Within a `with` block, this thread draws from `key`, and `bg.seed`'s stream stays as it is.
 
-    Enter it inside the function that `jax.jit`, `jax.grad`, `jax.vmap` or `lax.scan` is given.
+    Under `jax.jit`, `jax.grad`, `jax.vmap` or `lax.scan`, enter it inside the function.
+
+    Args:
+        key: An integer gives the draws that would follow `bg.seed(key)`, on either backend. Around
+            a `bg.jit` call, a new one compiles nothing. A JAX key may be traced, so it is what
+            gives each call under JAX's own transforms its own draws.
     """
-    if not is_jax_array(key):
-        raise ArgumentError(f"use_key: expected a jax.random.key(), got {type(key).__name__}.")
-    with keys_from(lambda: key):
+    with _stream_of(key):
         yield
 
 
+def _stream_of(key: Any) -> AbstractContextManager[None]:
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
+        return _private(_in_range("use_key", key))
+    if is_jax_array(key) and _is_key(key):
+        return keys_from(lambda: key)
+    is_array = is_jax_array(key) or isinstance(key, np.ndarray)
+    got = f"an array of {key.dtype}{list(key.shape)}" if is_array else type(key).__name__
+    repair = (
+        " For a seed that changes, enter use_key around the bg.jit call, or pass "
+        "jax.random.key(seed)."
+    )
+    raise ArgumentError(
+        f"use_key: expected an integer or one jax.random.key(), got {got}."
+        + ("" if trace_level() is None else repair)
+    )
+
+
+def _is_key(array: Array) -> bool:
+    import jax
+
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return bool(array.ndim == 0)
+    return bool(array.ndim == 1 and array.dtype == np.uint32)  # What jax.random.PRNGKey gives.
+
+
 def keys_from(key: Callable[[], Array]) -> AbstractContextManager[None]:
-    """As `use_key`, with a function that gives the key if a draw needs it."""
+    """As `use_key`, with a function that gives the JAX key if a draw needs it."""
     return override(keys=_KeyStream(key, trace_level()))
 
 
@@ -134,14 +187,18 @@ def deferred_key() -> Callable[[], Array]:
 
 
 def has_key() -> bool:
-    """Whether this thread is within `use_key`."""
+    """Whether this thread draws from a JAX key."""
     return context.keys is not None
 
 
 def private_stream(seed: int, counter: int) -> AbstractContextManager[None]:
     """Within a `with` block, this thread draws from a stream that one draw seeds."""
     derived = np.random.SeedSequence(ticket(seed, counter), spawn_key=[1])
-    return override(keys=None, private_draws=(int(derived.generate_state(1, np.uint64)[0]), 0))
+    return _private(int(derived.generate_state(1, np.uint64)[0]))
+
+
+def _private(seed: int) -> AbstractContextManager[None]:
+    return override(keys=None, private_draws=(seed, 0), private_level=trace_level())
 
 
 _NO_EXPORT = (
@@ -158,7 +215,8 @@ def _next_key() -> Array:
     if stream is not None and stream.level == level:
         stream.count += 1
         return jax.random.fold_in(stream.key(), stream.count - 1)
-    if stream is None and level is None:
+    # A stream that the traced function opened starts anew in each call, so its draws are constants.
+    if stream is None and (level is None or level == context.private_level):
         words: Array = ticket(*take())
     elif stream is None and trace is not None and trace.level == level:
         words = trace.next_ticket()

@@ -213,7 +213,7 @@ class Program:
         # The numbers travel as one array, since each input from the host costs a transfer.
         numbers = np.array(values, number_dtype()) if values else None
         returned: list[list[Array]] = []
-        seed, counter = random.get_state() if self._draws else (0, 0)
+        first_draw = random.position() if self._draws else None
 
         def finish() -> Any:
             return self._finish(flat, packs, returned[0])
@@ -232,8 +232,8 @@ class Program:
                 if has_passed:
                     finish()
                     raise
-            if self._draws and random.get_state() == (seed, counter + self._draws):
-                random.set_state((seed, counter))
+            if first_draw is not None:
+                random.give_back(first_draw, self._draws)
             if not returned and isinstance(error, RuntimeError | ValueError):
                 self._explain(call, error)
             raise
