@@ -45,6 +45,7 @@ class AttentionCache(Module):
         values: _bg.BareTensor[None]
         position: _bg.BareTensor[None]
         capacity: _bg.Constant
+        follows_keys: _bg.Constant
 
     def into_record(self) -> Record: ...
     def load_record(self, record: Record) -> _bg.Self: ...

@@ -30,6 +30,8 @@ class Slots:
     keys: Tensor
     values: Tensor
     capacity: int
+    follows_keys: bool = False
+    """Whether the dtype is still open, as that of an empty cache may be."""
 
     @staticmethod
     def of(name: str, cache: AttentionCache) -> Slots:
@@ -39,11 +41,12 @@ class Slots:
                 "Pass a plain nn.AttentionCache."
             )
         keys, values = (x[:, :, : int(cache.position)] for x in (cache.keys, cache.values))
-        return Slots(keys, values, cache.capacity)
+        return Slots(keys, values, cache.capacity, cache.follows_keys and not keys.shape[2])
 
     def cache(self, capacity: int) -> AttentionCache:
         batch, heads, past, width = self.keys.shape
         made = AttentionCache(batch, heads, capacity, width, dtype=self.keys.dtype)
+        made.follows_keys = self.follows_keys
         if past:
             made.append(self.keys, self.values)
         return made

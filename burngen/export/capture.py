@@ -44,6 +44,7 @@ def capture(
         example = Example.of(method_of(model, method), inputs, dynamic)
         hosted = surgery.on_device(surgery.detached(model), Device("numpy"))
         try:
+            example = samples.settled(example, hosted, method)
             first = samples.sample(example, hosted, method, example.sizes)  # With Python's checks.
         except DeviceError as error:
             raise failure(
@@ -82,8 +83,10 @@ def sketch(
 ) -> Graph:
     """One traced run, to compare with another. Each answer that it took counts as a check."""
     with use_backend("numpy"):
-        example = Example.of(method_of(model, method), inputs, dynamic).resized(sizes)
-        tracer = Tracer(model, surgery.on_device(model, Device("numpy")), method, example)
+        example = Example.of(method_of(model, method), inputs, dynamic)
+        hosted = surgery.on_device(model, Device("numpy"))
+        example = samples.settled(example, hosted, method).resized(sizes)
+        tracer = Tracer(model, hosted, method, example)
         tracer.zeros = [label for label, size in example.sizes.items() if not size]
         with calls.listening(tracer.listen, tracer.modules.values()):
             recording = Recording(example.sizes, {}, traces=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from burngen.backend.sizes import Size, evaluate
 from burngen.base import Module
 from burngen.core import surgery
 from burngen.errors import ExportError
-from burngen.export.caches import present, with_caches
+from burngen.export.caches import Slots, present, with_caches
 from burngen.export.examples import Example, failure, method_of, outputs_in, tensors_in
 from burngen.export.graph import Check, Sample
 from burngen.export.nesting import map_tensors
@@ -55,6 +56,19 @@ def sample(example: Example, model: Module, method: str, sizes: Mapping[str, int
             with contextlib.suppress(Exception):
                 return run(capacity)
         raise
+
+
+def settled(example: Example, model: Module, method: str) -> Example:
+    """`example`, with each cache in the dtype that it takes when the model fills it."""
+    if not any(with_caches(example.arguments, lambda _, one: one.follows_keys)[1].values()):
+        return example
+    outputs = sample(example, model, method, example.sizes).outputs
+
+    def typed(name: str, slots: Slots) -> Slots:
+        dtype = outputs[f"present.{name}.keys"].dtype
+        return Slots(slots.keys.astype(dtype), slots.values.astype(dtype), slots.capacity)
+
+    return replace(example, arguments=with_caches(example.arguments, typed)[0])
 
 
 def resized(x: Tensor, shape: Sequence[int]) -> Tensor:

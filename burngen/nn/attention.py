@@ -196,9 +196,11 @@ class MultiHeadAttention(typed.MultiHeadAttention):
         """An empty cache for `batch` sequences of up to `capacity` positions."""
         _, like = self.key.named_params()[0]  # An adapter may have replaced the Linear.
         heads = self.n_heads_kv or self.n_heads
-        return AttentionCache(
+        cache = AttentionCache(
             batch, heads, capacity, self.d_k, dtype=like.dtype, device=like.device
         )
+        cache.follows_keys = True  # A wider input makes keys that are wider than the weights.
+        return cache
 
     def _synonyms(self, setting: str) -> list[object]:
         return [None, self.d_k**-0.5] if setting == "score_scale" else []

@@ -6,6 +6,7 @@ from typing import Any
 from burngen.backend import DeviceLike
 from burngen.backend.recording import refuse, refuse_export
 from burngen.backend.tracing import require_range
+from burngen.core import field
 from burngen.derive import module, typed
 from burngen.errors import ArgumentError, DTypeError, IndexingError
 from burngen.nn.expect import expect, expect_backend
@@ -28,14 +29,18 @@ class AttentionCache(typed.AttentionCache):
     `keys` and `values` are `[batch, n_heads, slots, d_k]`, and only slots before `position` count.
     JAX keeps all `capacity` slots. NumPy keeps the filled ones, and appends without copying them.
     `n_heads` counts the heads of the keys, which may be fewer than those of the queries.
+
+    Without a `dtype`, the cache takes that of the first keys that it gets. Give one to a cache that
+    `bg.scan` carries, since a carry cannot change its dtype.
     """
 
     keys: Tensor
     values: Tensor
     position: Tensor
     capacity: int
+    follows_keys: bool = field(default=False, kw_only=True, burn=False)
 
-    _unstated = ("capacity",)  # It only bounds the input.
+    _unstated = ("capacity", "follows_keys")  # They only bound the input.
 
     def __init__(
         self,
@@ -52,7 +57,7 @@ class AttentionCache(typed.AttentionCache):
         self.keys = Tensor.zeros(shape, dtype, device)
         self.values = Tensor.zeros(shape, dtype, device)
         self.position = Tensor.zeros((), "int32", device)
-        self.capacity = shape[2]
+        self.capacity, self.follows_keys = shape[2], dtype is None
 
     def append(self, key: Tensor, value: Tensor) -> None:
         """Add `[batch, n_heads, positions, d_k]` of each, in place.
@@ -87,12 +92,17 @@ def extended(
     batch, heads, added, _ = key.shape
     if autocast_dtype() is not None:  # The caller has not chosen the dtype of these.
         key, value = key.astype(cache.keys.dtype), value.astype(cache.values.dtype)
-    for name, stored, new in (("keys", cache.keys, key), ("values", cache.values, value)):
+    keys, values, position = cache.keys, cache.values, _position(place, cache)
+    if cache.follows_keys and keys.dtype != key.dtype:
+        message = f"{place}: expected a cache of {key.dtype}, got {{}} positions of {keys.dtype}."
+        require_range(position._array, 0, 1, message, always=True, error=DTypeError)
+        keys, values = keys.astype(key.dtype), values.astype(key.dtype)
+    for name, stored, new in (("keys", keys, key), ("values", values, value)):
         expect(place, f"cached {name}", stored, batch, heads, "slots", new.shape[3])
         expect_backend(place, "the cache", stored, new)
         if stored.dtype != new.dtype:
             raise DTypeError(f"{place}: expected a cache of {new.dtype}, got {stored.dtype}.")
-    position, capacity = _position(place, cache), cache.capacity
+    capacity = cache.capacity
     overflow = (
         f"{place}: a cache of capacity {capacity} at position {{}} has no room for {added} more. "
         "Make it with a larger capacity."
@@ -101,8 +111,8 @@ def extended(
         raise IndexingError(overflow.format("0 or later"))
     require_range(position._array, 0, capacity - added + 1, overflow, always=True)
     return (
-        append(cache.keys, key, position, capacity=capacity),
-        append(cache.values, value, position, capacity=capacity),
+        append(keys, key, position, capacity=capacity),
+        append(values, value, position, capacity=capacity),
         position + added,
     )
 

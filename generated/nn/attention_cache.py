@@ -9,6 +9,7 @@ class AttentionCache:
         values: _bg.BareTensor
         position: _bg.BareTensor
         capacity: _bg.Constant
+        follows_keys: _bg.Constant
 
     @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
@@ -21,6 +22,7 @@ class AttentionCache:
             "values": _bg.map_field(self, "values", mapper),
             "position": _bg.map_field(self, "position", mapper),
             "capacity": self.capacity,
+            "follows_keys": self.follows_keys,
         })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
@@ -36,6 +38,7 @@ class AttentionCache:
             values=_bg.record_field(self, "values"),
             position=_bg.record_field(self, "position"),
             capacity=None,
+            follows_keys=None,
         )
 
     @_bg.loading
@@ -45,4 +48,5 @@ class AttentionCache:
             "values": _bg.load_field(self, "values", record.values),
             "position": _bg.load_field(self, "position", record.position),
             "capacity": self.capacity,
+            "follows_keys": self.follows_keys,
         })

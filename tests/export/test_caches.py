@@ -133,6 +133,21 @@ def keys_of(values):
     return {name: str(x.shape) for name, x in values.items() if name.endswith("keys")}
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_cache_without_a_dtype_is_exported_in_the_models(dtype, tmp_path):
+    mha = nn.MultiHeadAttention(8, 2, dtype=dtype)
+    x, dynamic = Tensor.random((1, 3, 8), dtype=dtype), {"query": {1: "new"}}
+    written = []
+    for cache in (new_cache(), nn.AttentionCache(1, 2, CAPACITY, 4, dtype=dtype)):
+        inputs, folder = {"query": x, "cache": cache}, tmp_path / str(len(written))
+        graph = capture(mha, inputs, dynamic=dynamic)
+        assert {one.dtype.name for one in (graph.inputs | graph.outputs).values()} == {dtype}
+        crate = export.to_burn(mha, folder / "net", inputs, dynamic=dynamic)
+        onnx = export.to_onnx(mha, folder / "net.onnx", inputs, dynamic=dynamic)
+        written.append((onnx.read_bytes(), (crate / "src/lib.rs").read_bytes()))
+    assert written[0] == written[1]
+
+
 class Pair(NamedTuple):
     own: nn.AttentionCache
     cross: nn.AttentionCache

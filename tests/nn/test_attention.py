@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -229,6 +231,39 @@ def test_decoding_compiles_once_for_all_positions(jax):
     future = np.triu(np.ones((5, 5), bool), 1)
     assert_close(out, plain.attention(weights, MEMORY, MEMORY, MEMORY, masked=future))
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_cache_holds_the_models_dtype(backend, dtype, bare):
+    traces = []
+
+    @bg.jit
+    def step(mha, x, cache):
+        traces.append(x.shape[1])
+        return mha(x, causal=True, cache=cache)
+
+    mha, x = layer()[0].valid().map(lambda weight: weight.astype(dtype)), Tensor(MEMORY, dtype)
+    for _ in range(2):
+        cache = nn.AttentionCache(2, 2, 5, 2) if bare else mha.new_cache(2, 5)
+        out = bg.concat([step(mha, x[:, a:b], cache) for a, b in pairwise([0, 2, 3, 4, 5])], 1)
+        assert out.dtype == cache.keys.dtype == cache.values.dtype == dtype
+        assert_close(out, mha(x, causal=True))
+    assert backend == "numpy" or traces == [2, 1]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_only_an_empty_cache_changes_its_dtype(backend, compiled):
+    def step(mha, x, cache):
+        return mha(x, cache=cache)
+
+    step = bg.jit(step) if compiled else step
+    mha = layer()[0].valid().map(lambda weight: weight.astype("float16"))
+    cache = mha.new_cache(2, 7)
+    assert step(mha, Tensor(X), cache).dtype == cache.keys.dtype == "float32"
+    with pytest.raises(errors.DTypeError, match="a cache of float16, got 3 positions of float32"):
+        step(mha, Tensor(X, "float16"), cache)
+    assert cache.keys.dtype == "float32" and cache.position.item() == 3
 
 
 def test_bad_inputs_name_the_layer(backend):

@@ -165,7 +165,7 @@ NOT_KEPT = {
     "BatchNorm": "momentum",
     "Embedding": "padding_idx",
     "PRelu": "alpha_value",
-    "AttentionCache": "capacity",
+    "AttentionCache": "capacity follows_keys",
     "PositionalEncoding": "max_sequence_size",
     "MultiHeadAttention": "d_model d_k n_heads_kv kdim vdim",
     "CrossAttention": "n_heads_kv d_head",
