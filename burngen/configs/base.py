@@ -45,6 +45,8 @@ class Config(metaclass=abc.ABCMeta):  # noqa: B024
     def load(cls, path: str | os.PathLike[str] | BinaryIO | bytes, strict: bool = True) -> Self:
         """Read a JSON file, or a weights file or checkpoint that holds a config of this class.
 
+        A folder stands for its `config.json`.
+
         Raises:
             LoadingError: The file holds no such config, or one that does not fit the class.
             RecorderError: The file cannot be read.

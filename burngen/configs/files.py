@@ -71,6 +71,7 @@ def load_config(cls: type, given: Readable, strict: bool) -> Any:
     origin: Path | bytes
     if isinstance(given, str | os.PathLike):
         origin = Path(os.path.expanduser(given))
+        origin = inside if os.path.isfile(inside := origin / "config.json") else origin
     else:
         origin = given if isinstance(given, bytes) else binary_file(given, "rb").read()
     name = plain(origin, 1000) if isinstance(origin, Path) else "the given bytes"

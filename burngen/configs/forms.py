@@ -102,6 +102,17 @@ class Scalar(Form):
                 return self.cls(value)
         raise self.refuse(value)
 
+    def load(self, data: Any, strict: bool) -> Any:
+        return self.take(_untagged(data) if self.cls is float else data)
+
+
+def _untagged(data: Any) -> Any:
+    """The float that `data` stands for, if it is one that JSON lacks as transformers writes it."""
+    match data:
+        case {"__float__": "Infinity" | "-Infinity" | "NaN" as text} if len(data) == 1:
+            return float(text)
+    return data
+
 
 @dataclass(frozen=True)
 class Choice(Form):
@@ -294,3 +305,9 @@ class Anything(Form):
         if type(value) not in self.spellings:
             raise self.refuse(value)
         return value
+
+    def load(self, data: Any, strict: bool) -> Any:
+        if isinstance(data := _untagged(data), Mapping):
+            return Entries(Scalar(str), self).load(data, strict)
+        is_list = isinstance(data, list | tuple)
+        return Items(list, (self,)).load(data, strict) if is_list else self.take(data)
