@@ -5,6 +5,7 @@ import io
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -196,3 +197,21 @@ def test_stored_samples_open(name):
         bg.load_checkpoint(path, model=layer)["model"] if is_checkpoint else layer.load_file(path)
     )
     assert layer.weight.tolist() == [[1.5, -2.0]]
+
+
+def test_a_folders_config_as_transformers_writes_it(tmp_path):
+    @bg.config
+    class Limits(bg.Config):
+        span: tuple[float, float]
+        cap: float | None
+        rest: dict[str, Any]
+
+    up, down, nan = ({"__float__": text} for text in ("Infinity", "-Infinity", "NaN"))
+    rest = {"list": [up], "text": {"__float__": "other"}}
+    data = {"span": [down, up], "cap": nan, "rest": rest, "model_type": "mamba2"}
+    (tmp_path / "config.json").write_text(json.dumps(data))
+    limits = Limits.load(tmp_path, strict=False)
+    assert limits.span == (-math.inf, math.inf) and math.isnan(limits.cap)
+    assert limits.rest == rest | {"list": [math.inf]}
+    with pytest.raises(bg.LoadingError, match="d_model: expected an int"):
+        AttentionConfig.from_dict({"d_model": up})
