@@ -92,10 +92,7 @@ class Batch:
         *others, last = self._staged
         backups = {target: self._beside(target) for target in others if target.exists()}
         for target, backup in backups.items():
-            try:
-                os.link(target, backup)
-            except OSError:  # Some file systems have no hard links.
-                shutil.copy2(target, backup)
+            duplicate(target, backup)
         try:
             for target, temporary in self._staged.items():
                 os.replace(temporary, target)
@@ -117,6 +114,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A batch of one file."""
     with Batch() as batch, batch.open(path) as file:
         yield file
+
+
+def duplicate(path: Path, new: Path) -> None:
+    """Give a file's content a second name, which keeps it when `path` is replaced."""
+    try:
+        os.link(path, new)
+    except OSError:  # Some file systems have no hard links.
+        shutil.copy2(path, new)
 
 
 def _quietly(remove: Callable[[Path], None], path: Path) -> None:

@@ -296,6 +296,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         only: str | Iterable[str] | None = None,
         rename: Mapping[str, str] | None = None,
         config: object = None,
+        shard_bytes: int | None = None,
     ) -> Path: ...
     @overload
     def save_file(
@@ -307,6 +308,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         only: str | Iterable[str] | None = None,
         rename: Mapping[str, str] | None = None,
         config: object = None,
+        shard_bytes: int | None = None,
     ) -> None: ...
     def save_file(
         self,
@@ -317,6 +319,7 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         only: str | Iterable[str] | None = None,
         rename: Mapping[str, str] | None = None,
         config: object = None,
+        shard_bytes: int | None = None,
     ) -> Path | None:
         """Write the module's record to a file, atomically, and return the file's path.
 
@@ -334,8 +337,10 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
                 in this layout to the file's. That is the opposite way to `load_file`'s.
             config: An instance of a `@config` class to keep in the file, where the class's `load`
                 finds it. Every format but `.bin` can hold one.
+            shard_bytes: For a path that ends in `.safetensors.index.json`, which gets shards beside
+                it: the most tensor data in one, 5 GB if left out. A larger tensor gets its own.
         """
-        return files.save_file(self, path, recorder, layout, only, rename, config)
+        return files.save_file(self, path, recorder, layout, only, rename, config, shard_bytes)
 
     def load_file(
         self,
@@ -348,11 +353,13 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         ignore: str | Iterable[str] = (),
         strict: bool = True,
         only: str | Iterable[str] | None = None,
+        keep_dtype: bool = False,
     ) -> Self:
         """A new module with the values and ids in a file, in this module's dtypes.
 
         Args:
             path: Found as `save_file` names it, or else as it is. The content tells the format.
+                A folder stands for the weights in it, as Hugging Face lays them out.
             recorder: Gives the extension to look for, the limits, and the key in a PyTorch file.
             device: Where the result goes. Left out, each tensor goes where this module's is.
             layout: "burn", "pytorch" or `{glob: layout}`. Left out, it is what the file says. If
@@ -362,13 +369,17 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
                 that may differ from the file's, such as "*.stride".
             strict: False loads what fits, and warns about the rest.
             only: Load just the paths that these globs match.
+            keep_dtype: True gives each float that is loaded the file's dtype, in place of this
+                module's. It is never held in another on the way.
 
         Raises:
             LoadingError: Lists every missing, unexpected and misshapen path, and every setting
                 of a built-in layer that differs from the file's.
             RecorderError: The file cannot be read.
         """
-        options = files.Options(rename=rename, ignore=ignore, strict=strict, only=only)
+        options = files.Options(
+            rename=rename, ignore=ignore, strict=strict, only=only, keep_dtype=keep_dtype
+        )
         loaded = files.load_file(self, path, recorder, device, layout, options)
         warn_if_unused("load_file")
         return loaded

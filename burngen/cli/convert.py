@@ -19,7 +19,7 @@ _LARGE_BYTES = 64_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("src", metavar="SRC", help="the file to read, recognised by content")
+    parser.add_argument("src", metavar="SRC", help="a file of weights, or a model's folder")
     parser.add_argument("dst", metavar="DST", help="the file to write; its extension is the format")
     parser.add_argument(
         "--precision",

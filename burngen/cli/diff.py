@@ -20,7 +20,7 @@ from burngen.record.stored import Stored
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help="a file in any format that carries names")
+    parser.add_argument("a", metavar="A", help="a file of weights, or a model's folder")
     parser.add_argument("b", metavar="B", help="another")
     parser.add_argument(
         "--atol",

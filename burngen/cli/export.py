@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", required=True, metavar="PATH", help="an .onnx file, or a crate's folder"
     )
     models.add_input(parser)
-    parser.add_argument("--weights", metavar="FILE", help="load this file into the model first")
+    parser.add_argument("--weights", metavar="FILE", help="load this file or folder first")
     parser.add_argument(
         "--method",
         action="append",

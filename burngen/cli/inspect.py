@@ -17,7 +17,7 @@ _MEASURES = ("min", "max", "mean", "nan", "inf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a file in any format that carries names")
+    parser.add_argument("file", metavar="FILE", help="a file of weights, or a model's folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--stats",

@@ -15,7 +15,7 @@ from burngen.record.faults import plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a file in any format that carries names")
+    parser.add_argument("file", metavar="FILE", help="a file of weights, or a model's folder")
     parser.add_argument(
         "-o", "--output", metavar="FILE.py", type=user_path, help="a new file (default: print)"
     )

@@ -91,22 +91,23 @@ def _stored_array(tensor: Tensor) -> Any:
     return tensor._array if quantized is None else quantized.values
 
 
-def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor:
-    """`value` in the dtype of `like` and on its devices (or on `device`), outside any graph.
+def matched(value: Tensor, like: Tensor, dtype: np.dtype[Any] | None = None) -> Tensor:
+    """`value` in the dtype of `like` (or in `dtype`) and on its devices, outside any graph.
 
     The result is quantized if either is: as `value` is, or else as `like` is.
 
     Raises:
         DTypeError: The dtype cannot hold the values.
     """
-    if type(value) is Tensor and type(like) is Tensor and device is None:
+    dtype = like.dtype if dtype is None else dtype
+    if type(value) is Tensor and type(like) is Tensor:
         new, old = value._array, like._array
-        if type(new) is np.ndarray and type(old) is np.ndarray and new.dtype == old.dtype:
+        if type(new) is np.ndarray and type(old) is np.ndarray and new.dtype == dtype:
             return value
     if category(value) != category(like):
         raise DTypeError(f"the module has dtype {like.dtype}, the record has {value.dtype}")
-    target = device or (pending(like) or (None, None))[1]
-    if pending(value) and value.dtype == like.dtype and like._quantized is None:
+    target = (pending(like) or (None, None))[1]
+    if pending(value) and value.dtype == dtype and like._quantized is None:
         found = devices_of(like)
         if target or len(found) == 1:
             return moved(value, target or found[0])
@@ -120,11 +121,11 @@ def matched(value: Tensor, like: Tensor, device: Device | None = None) -> Tensor
     if (quantized := value._quantized) is None and (model := like._quantized) is not None:
         quantized = quantize(twin(value), model.scheme.bits, model.scheme.extents(like.ndim))
     if quantized is None:
-        return wrap(place(_cast(value._array, like.dtype)))
+        return wrap(place(_cast(value._array, dtype)))
     values, old = place(quantized.values), like._quantized
     home = old.scale if old is not None and target is None else values
     scale = backend_of(values).put_like(quantized.scale, home)
-    return QuantizedTensor.of(values, scale, like.dtype, quantized.scheme)
+    return QuantizedTensor.of(values, scale, dtype, quantized.scheme)
 
 
 def _cast(array: Any, dtype: np.dtype[Any]) -> Any:

@@ -23,6 +23,7 @@ class Choices:
     limits: Limits = field(default_factory=Limits)
     burn: Version = BURN_0_18
     key: str | None = None
+    shard_bytes: int = 5_000_000_000
 
 
 def file_path(path: object) -> Path:

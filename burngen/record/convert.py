@@ -39,10 +39,10 @@ def convert(
         reader, item = Choices(PYTORCH, key=key), None
     writer = Choices(named_by(target), precision)
     path = full_path(target, writer.format)
-    for found in (source, full_path(source, reader.format)):
-        if os.path.exists(found) and os.path.exists(path) and os.path.samefile(found, path):
-            raise ArgumentError(f"cannot convert {plain(found)} onto itself. Name a new file.")
     with open_record(source, reader) as contents:
+        for found in contents.paths:
+            if os.path.exists(path) and os.path.samefile(found, path):
+                raise ArgumentError(f"cannot convert {plain(found)} onto itself. Name a new file.")
         if CHECKPOINT_KEY in contents.metadata:
             contents = _module_in(contents, item)
         elif item is not None:

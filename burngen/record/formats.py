@@ -17,6 +17,8 @@ from burngen.record.tree import Tree
 
 HEAD = 512
 """How many bytes of a file tell its format."""
+INDEX = ".safetensors.index.json"
+"""A save to a path with this ending writes shards."""
 
 
 class Kind(enum.StrEnum):
@@ -88,7 +90,7 @@ def _glance_at_bincode(head: bytes) -> Kind:
 # A file is in the first format that knows its start. A tree's .gz extension compresses it.
 FORMATS = (
     Format(
-        extensions=(".safetensors",),
+        extensions=(".safetensors", INDEX),
         label="safetensors",
         sniff=safetensors.sniff,
         read=safetensors.read,

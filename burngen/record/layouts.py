@@ -77,7 +77,7 @@ class Stated:
             raise Unreadable("its shards are in different layouts")
         return Stated(
             self.usual,
-            self.burn_names + shard.burn_names,
+            tuple(dict.fromkeys(self.burn_names + shard.burn_names)),
             {**self.part_ids, **shard.part_ids},
             self.guessed or shard.guessed,
             {**self.settings, **shard.settings},

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 
 from burngen.errors import RecorderError
-from burngen.record import checksum, formats, json, layouts, named, safetensors
+from burngen.record import checksum, folders, formats, json, layouts, named, safetensors
 from burngen.record.choices import Choices, PathLike, full_path
 from burngen.record.faults import Unreadable, plain
 from burngen.record.formats import HEAD, Format, named_by, sniffed
@@ -37,6 +37,7 @@ class Contents:
         variants: The variant of each enum by path, in those formats.
         encoded: In a snapshot of a file that has no names, its bytes, in place of all the above.
         sealed: The file, if it ends with a checksum.
+        paths: The files that were opened by path, shards included.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Contents:
     encoded: bytes | None = None
     sealed: Source | None = None
     is_gzipped: bool = False
+    paths: tuple[Path, ...] = ()
 
     def below(self, key: object) -> "Contents":
         """The part whose names start with `key` and a dot, which they lose."""
@@ -88,7 +90,7 @@ def open_record(
     """Open a path, a binary file or bytes. `template` is called if the format has no names.
 
     If that is None, such a file stays `encoded`.
-    Unless it is `exact`, a path may lack its extension. `name` is what errors call bytes.
+    Unless it is `exact`, a path may lack its extension, or be a folder's. `name` is what errors call bytes.
     `verify=False` leaves a checksum to the caller, since it takes a pass over all the data.
     """
     choices = choices or Choices(named_by(origin))
@@ -97,7 +99,9 @@ def open_record(
         origin = Path(origin) if exact else _find(origin, choices.format)
     name = plain(origin, 1000) if isinstance(origin, Path) else name
     with blaming(name), ExitStack() as files:
-        contents = _Opener(files, choices, template).open(origin, name)
+        opener = _Opener(files, choices, template)
+        contents = opener.open(origin, name)
+        contents.paths = tuple(opener.paths)
         if verify:
             contents.verify()
         if all(tensor.problem for tensor in contents.tensors.values()):
@@ -147,6 +151,9 @@ def blaming(name: str) -> Iterator[None]:
 
 def _find(path: PathLike, format: Format) -> Path:
     """The file that saving to `path` would have made, or else `path` itself, or a shard index."""
+    if os.path.isdir(path):
+        with blaming(plain(path, 1000)):
+            return _in_folder(path, format)
     saved = full_path(path, format)
     if saved != Path(path) and os.path.isfile(saved) and os.path.isfile(path):
         raise RecorderError(
@@ -156,12 +163,23 @@ def _find(path: PathLike, format: Format) -> Path:
     for candidate in (saved, Path(path), Path(f"{saved}.index.json")):
         if os.path.exists(candidate) and not os.path.isdir(candidate):
             return candidate
-    if os.path.isdir(path):
-        raise RecorderError(f"cannot read {plain(path)}: it is a folder. Name a file in it.")
     others = filter(os.path.isfile, (f"{path}{extension}" for extension in formats.extensions()))
     hint = next((f" Did you mean {plain(other)}?" for other in others), "")
     also = "" if saved == Path(path) else f", nor {plain(saved)}"
     raise RecorderError(f"cannot read {plain(path, 1000)}: there is no such file{also}.{hint}")
+
+
+def _in_folder(path: PathLike, format: Format) -> Path:
+    """A folder's weights. If it has none, the file that saving to the same name would have made."""
+    saved = Path(f"{os.fspath(path)}{format.extensions[0]}")
+    if not saved.is_file():
+        return folders.weights_in(Path(path))
+    if found := folders.candidates(Path(path)):
+        raise Unreadable(
+            f"that may mean {plain(saved)}, which saving to it writes, or the folder's "
+            f"{plain(found[0])}. Name the file in full"
+        )
+    return saved
 
 
 @dataclass
@@ -169,6 +187,7 @@ class _Opener:
     files: ExitStack
     choices: Choices
     template: Template | None
+    paths: list[Path] = field(default_factory=list)
 
     def open(self, origin: Path | BinaryIO | bytes, name: str, *, shard: bool = False) -> Contents:
         limits, key = self.choices.limits, self.choices.key
@@ -204,6 +223,7 @@ class _Opener:
         if isinstance(origin, bytes | bytearray | memoryview):
             return io.BytesIO(origin)
         if isinstance(origin, Path):
+            self.paths.append(origin)
             origin = self.files.enter_context(origin.open("rb"))
         file = binary_file(origin, "rb")
         start = file.tell() if file.seekable() else None
@@ -222,7 +242,7 @@ class _Opener:
         check(self.choices.limits, "tensors", len(weight_map))
         shards: dict[str, Contents] = {}
         for file in weight_map.values():
-            if not _is_below(file):
+            if not is_below(file):
                 raise Unreadable(f"its shard {plain(file)} is not a file in the index's folder")
             if file not in shards:
                 with blaming(shard_name := f"{plain(file)}, a shard of {name}"):
@@ -243,7 +263,8 @@ class _Opener:
         return whole
 
 
-def _is_below(file: object) -> bool:
+def is_below(file: object) -> bool:
+    """Whether an index may list this as a shard: a relative path that stays in its folder."""
     if not isinstance(file, str) or not file.isprintable() or "\\" in file or ":" in file:
         return False
     return not file.startswith("/") and ".." not in PurePosixPath(file).parts

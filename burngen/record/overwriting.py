@@ -37,10 +37,11 @@ def kind_of_record(names: Iterable[str], metadata: Mapping[str, str]) -> Kind:
 
 def check_replaceable(path: Path, kind: Kind) -> None:
     """Refuse to put content of this `kind` at `path`, if that would lose another kind."""
-    if kind != Kind.CONFIG and re.search(r"\.index\.json(\.\w+)?$", path.name, re.IGNORECASE):
+    is_index = re.search(r"\.index\.json(\.\w+)?$", path.name, re.IGNORECASE)
+    if is_index and kind not in (Kind.CONFIG, Kind.INDEX):
         raise Unwritable(
-            "that is the name of an index of shards, and burngen writes no shards. Save one "
-            "file, such as model.safetensors"
+            "that is the name of an index of shards, and only safetensors has shards. Save to "
+            "model.safetensors.index.json without another format's recorder, or save one file"
         )
     held = _held(path) if os.path.isfile(path) else None
     if held is not None and kind not in (held, *_GIVES_WAY_TO.get(held, ())):

@@ -12,12 +12,12 @@ from burngen._version import __version__
 from burngen.atomic import replacing
 from burngen.containers import entries
 from burngen.errors import DTypeError, RecorderError
-from burngen.record import layouts, named
+from burngen.record import layouts, named, shards
 from burngen.record.arrays import MAX_RANK, NDArray, cast, kind_of
 from burngen.record.burn_tensors import encode
 from burngen.record.choices import Choices, PathLike, Precision
 from burngen.record.faults import PastLimit, Unwritable, plain
-from burngen.record.formats import Kind
+from burngen.record.formats import INDEX, Kind
 from burngen.record.limits import Limits, check
 from burngen.record.multihost import save_together
 from burngen.record.opening import CONFIG_KEY
@@ -63,7 +63,7 @@ def save(
     """
 
     def write(file: Path | BinaryIO, record: Tree) -> None:
-        with _blaming(file):
+        with blaming(file):
             if by_name and not choices.format.has_names:
                 raise Unwritable(
                     "bincode stores no names, so it holds only a whole module in Burn's layout. "
@@ -73,7 +73,7 @@ def save(
                 _write_tree(file, choices, nest(record) if by_name else record, notes)
             else:
                 tensors = record if by_name else Flat().add(record).tensors
-                _write_tensors(file, choices, tensors, notes)
+                _write_tensors(file, choices, tensors, notes, shards.is_index(target))
 
     save_together(write, target, record, sources)
     return target if isinstance(target, Path) else None
@@ -112,6 +112,7 @@ def _write_tensors(
     choices: Choices,
     tensors: Mapping[str, Stored],
     notes: Mapping[str, str],
+    in_shards: bool,
 ) -> None:
     format = choices.format
     if format.write_tensors is None:
@@ -119,13 +120,24 @@ def _write_tensors(
     _check_tensors(tensors, choices.limits)
     tensors = {path: _rounded(path, x, choices.precision) for path, x in tensors.items()}
     metadata = {"format": format.label, "producer": "burngen", "version": __version__, **notes}
-    with _output(target, kind_of_record(tensors, notes)) as file:
-        format.write_tensors(file, metadata, tensors, choices.limits)
+    kind, codec = kind_of_record(tensors, notes), format.write_tensors
+    in_shards = in_shards and INDEX in format.extensions
+    parts = shards.split(tensors, choices.shard_bytes) if in_shards else [tensors]
+
+    def write(file: BinaryIO, part: Mapping[str, Stored]) -> None:
+        codec(file, metadata, part, choices.limits)
+
+    if in_shards and isinstance(target, Path):
+        shards.write(target, parts, kind, write)
+        return
+    with _output(target, kind) as file:
+        for part in parts:  # A process that only helps to gather shards takes the writer's order.
+            write(file, part)
 
 
 def write_config(target: Path, text: str) -> None:
     """Save a config's text, as atomically as a record and with the same errors."""
-    with _blaming(target), _output(target, Kind.CONFIG) as file:
+    with blaming(target), _output(target, Kind.CONFIG) as file:
         file.write(text.encode())
 
 
@@ -186,7 +198,8 @@ def _rounded(path: str, tensor: Stored, precision: Precision | None) -> Stored:
 
 
 @contextmanager
-def _blaming(target: Path | BinaryIO) -> Iterator[None]:
+def blaming(target: Path | BinaryIO) -> Iterator[None]:
+    """Put the name of what is being written before the cause of a fault."""
     name = plain(target, 1000) if isinstance(target, Path) else "to the given file"
     try:
         yield

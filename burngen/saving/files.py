@@ -27,6 +27,7 @@ from burngen.record.layouts import Layout, Stated, checked_layout
 from burngen.record.opening import CHECKPOINT_KEY, Contents, Readable, open_record
 from burngen.record.outline import Outline, Slot, as_stored
 from burngen.record.recorders import Recorder, choices_of, destination
+from burngen.record.shards import is_index
 from burngen.record.state_dict import StateDict, recalled, remembering
 from burngen.record.stored import Stored
 from burngen.record.tree import Template, Tree, Version
@@ -37,6 +38,7 @@ from burngen.saving.layout import check_exportable, completed, laid_out, spellin
 from burngen.saving.renaming import renamed_for_saving
 from burngen.saving.settings import stated_settings
 from burngen.tensor import Tensor, wrap
+from burngen.tensor.ops import settings
 
 __all__ = ["Options", "load_file", "load_state_dict", "save_file", "state_dict"]
 
@@ -51,8 +53,17 @@ def save_file(
     only: Globs | None,
     rename: Mapping[str, str] | None = None,
     config: object = None,
+    shard_bytes: int | None = None,
 ) -> Path | None:
     target, choices = destination(path, recorder)
+    if shard_bytes is not None:
+        if not is_index(target):
+            raise ArgumentError(
+                "save_file: shard_bytes= needs the path of an index, such as "
+                "'out/model.safetensors.index.json'."
+            )
+        size = settings.count("save_file", "shard_bytes", shard_bytes)
+        choices = replace(choices, shard_bytes=size)
     layout, outline = _to_write(layout), Outline(module, burn=choices.burn)
     only = None if only is None else tree.globs_of(only, "only")
     slots = chosen(outline.slots, only)
@@ -93,6 +104,8 @@ def load_file(
         module = surgery.on_device(module, Device(device))
     opener = partial(open_record, path, choices_of(recorder, path))
     record, fitting = decoded(module, opener, layout, options)
+    if options.keep_dtype:  # `load_record` gives each tensor the dtype of the one that it replaces.
+        module = tree.rebuild(module, fitting.as_loaded)
     loaded: M = module.load_record(record)  # type: ignore[attr-defined]
     fitting.warn(stacklevel=3)
     return loaded

@@ -7,15 +7,16 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from burngen.core import surgery
 from burngen.core.ids import ParamId
 from burngen.core.tensors import matched
-from burngen.core.tree import Globs, globs_of, matches, select
+from burngen.core.tree import Globs, Leaf, globs_of, matches, select
 from burngen.errors import ArgumentError, BurngenWarning, DTypeError, LoadingError
-from burngen.record.arrays import NDArray, kind_of, raw_bytes
+from burngen.record.arrays import NDArray, cast, kind_of
 from burngen.record.faults import plain
 from burngen.record.layouts import Layout, Stated
 from burngen.record.outline import Slot, as_quantized
@@ -27,9 +28,12 @@ from burngen.saving.renaming import renamer
 from burngen.saving.renumbering import without_gaps
 from burngen.saving.settings import differences
 from burngen.tensor import Tensor, wrap
+from burngen.tensor.dtypes import DType
+from burngen.tensor.ops import settings
 
 Values: TypeAlias = dict[str, tuple[ParamId | None, Tensor]]
 
+_BLOCK_BYTES = 1 << 20
 _TRANSPOSED = (
     "Some weights would fit transposed. Burn stores a Linear weight as [in, out] and PyTorch as "
     '[out, in]: pass layout="burn" or "pytorch", or {glob: layout} for a mixed file. Square '
@@ -49,6 +53,7 @@ class Options:
     ignore: Globs = ()
     strict: bool = True
     only: Globs | None = None
+    keep_dtype: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,18 +97,18 @@ def placed(tensor: Stored, like: Tensor) -> Tensor:
     """Read `tensor` in the dtype of `like`, and put it where `like` is."""
     if tensor.kind != kind_of(like.dtype):
         raise DTypeError(f"it holds {tensor.kind} values, not {like.dtype.name}")
-    return _placed(*_read(tensor, like), like)
+    return _placed(*_read(tensor, like.dtype), like)
 
 
-def _read(tensor: Stored, like: Tensor, transpose: bool = False) -> tuple[NDArray, Scale | None]:
+def _read(tensor: Stored, dtype: DType, transpose: bool = False) -> tuple[NDArray, Scale | None]:
     if (scale := tensor.scale) is None:
-        return tensor.load(like.dtype, transpose=transpose), None
+        return tensor.load(dtype, transpose=transpose), None
     return tensor.load(transpose=transpose), scale.transposed() if transpose else scale
 
 
 def _placed(array: NDArray, scale: Scale | None, like: Tensor) -> Tensor:
     if scale is None:
-        return matched(wrap(array), like)
+        return matched(wrap(array), like, dtype=array.dtype)
     largest = (2 ** (scale.bits - 1) - 1) * np.float64(scale.factors.max(initial=0))
     with np.errstate(over="ignore"):
         if not np.isfinite(largest.astype(like.dtype)):
@@ -116,6 +121,22 @@ class _Match:
     slot: Slot
     tensor: Stored
     option: Spelling
+
+    def equals(self, array: NDArray, scale: Scale | None) -> bool:
+        """Whether reading this would give the same. It holds only a few rows at a time."""
+        tensor = self.tensor
+        if self.option.transpose:
+            array, scale = array.T, scale and scale.transposed()
+        if tensor.scale != scale:
+            return False
+        if tensor.nbytes <= _BLOCK_BYTES:
+            return tensor.load(array.dtype).tobytes() == array.tobytes()
+        step = max(_BLOCK_BYTES * len(array) // tensor.nbytes, 1)
+        blocks = ((at, min(at + step, len(array))) for at in range(0, len(array), step))
+        return all(
+            cast(tensor.fetch(start, stop), array.dtype).tobytes() == array[start:stop].tobytes()
+            for start, stop in blocks
+        )
 
 
 class Fitting:
@@ -131,6 +152,8 @@ class Fitting:
     ) -> None:
         self._module, self._variants = module, variants
         self._slots, self._offer, self._strict = slots, offer, options.strict
+        self._keep_dtype = settings.flag("load_file", "keep_dtype", options.keep_dtype)
+        self._loaded: dict[int, Tensor] = {}
         self._rename = renamer(options.rename)
         self._ignore = globs_of(options.ignore or (), "ignore")
         self._only = None if options.only is None else globs_of(options.only, "only")
@@ -177,10 +200,16 @@ class Fitting:
             except DTypeError as error:
                 self._problems.append(f"{found[0].slot.path}: {error}")
             else:
+                self._loaded[id(tie[0].owner)] = value[1]
                 for slot in tie:
                     values[slot.path] = value
         self._raise_if(self._strict)
         return values
+
+    def as_loaded(self, leaf: Leaf) -> Any:
+        """A copy of one of the module's leaves, with what `values` gave for it."""
+        tensor = self._loaded.get(id(leaf))
+        return surgery.copied(leaf) if tensor is None else surgery.with_value(leaf, tensor)
 
     def warn(self, stacklevel: int) -> None:
         """Give the report of a load that was not strict."""
@@ -412,10 +441,12 @@ class Fitting:
 
     def _value(self, found: list[_Match]) -> tuple[ParamId | None, Tensor]:
         first, *others = found
-        array, scale = _read(first.tensor, first.slot.tensor, first.option.transpose)
+        dtype = first.slot.tensor.dtype
+        if self._keep_dtype and kind_of(first.tensor.dtype) == "float":
+            dtype = first.tensor.dtype
+        array, scale = _read(first.tensor, dtype, first.option.transpose)
         for other in others:
-            again, its_scale = _read(other.tensor, first.slot.tensor, other.option.transpose)
-            if its_scale != scale or not np.array_equal(raw_bytes(array), raw_bytes(again)):
+            if not other.equals(array, scale):
                 self._problems.append(
                     f"{other.slot.path}: tied to {first.slot.path} in the module, but their "
                     f"values in {self._offer.noun} differ"

@@ -3,11 +3,17 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import burngen as bg
+from burngen import record
 from burngen.record import multihost
-from tests.record.models import assert_same, mlp
+from burngen.record.choices import Choices
+from burngen.record.formats import named_by
+from burngen.record.stored import Stored
+from burngen.record.writing import save
+from tests.record.models import assert_same, assert_same_arrays, mlp
 
 
 class TwoProcesses:
@@ -54,6 +60,28 @@ def test_the_first_process_writes_and_all_return_once_the_file_is_there(
     for loaded in processes.run(work):
         assert_same(loaded.result(), model)
     assert [path.name for path in tmp_path.iterdir()] == [f"0.{format}"]
+
+
+def test_all_processes_gather_the_tensors_of_shards_in_one_order(processes, tmp_path):
+    arrays = {"a": np.ones(2, "float16"), "b": np.ones(2, "float32"), "c": np.ones(2, "float32")}
+    orders = [], []
+
+    def work(rank):
+        def noted(name):
+            def make():
+                orders[rank].append(name)
+                return arrays[name]
+
+            return Stored.deferred((2,), arrays[name].dtype, make)
+
+        path = tmp_path / "model.safetensors.index.json"
+        choices = Choices(named_by(path), shard_bytes=8)
+        save(path, choices, {name: noted(name) for name in arrays}, by_name=True)
+        return record.load_tensors(tmp_path)
+
+    for loaded in processes.run(work):
+        assert_same_arrays(loaded.result(), arrays)
+    assert orders[0] == orders[1] == ["a", "b", "c"]
 
 
 def test_if_the_writer_fails_every_process_raises(processes, tmp_path):

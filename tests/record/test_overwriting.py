@@ -98,12 +98,14 @@ def test_nothing_but_an_index_gets_the_name_of_one(exists, capsys):
     path = Path("model.safetensors.index.json")
     if exists:
         path.write_text(INDEX)
-    with pytest.raises(bg.RecorderError, match=r"writes no shards.*model\.safetensors"):
-        mlp().save_file(path, layout="pytorch")
-    with pytest.raises(bg.RecorderError, match="writes no shards"):
-        mlp().save_file(path, bg.record.SafetensorsFileRecorder())
-    assert main(["convert", str(mlp().save_file("m.bpk")), str(path)]) != 0
-    assert "writes no shards" in capsys.readouterr().err
+    with pytest.raises(bg.RecorderError, match=r"only safetensors has shards.*model\.safetensors"):
+        mlp().save_file(path, bg.record.PrettyJsonFileRecorder())
+    with pytest.raises(bg.RecorderError, match="only safetensors has shards"):
+        mlp().save_file(path, bg.record.BurnpackFileRecorder())
+    with pytest.raises(bg.RecorderError, match="only safetensors has shards"):
+        bg.save_checkpoint(path, step=1)
+    assert main(["convert", str(mlp().save_file("m.bpk")), "model.bin.index.json"]) != 0
+    assert "only safetensors has shards" in capsys.readouterr().err
     assert [one.read_text() for one in Path().glob("model*")] == [INDEX] * exists
 
 
