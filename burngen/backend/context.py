@@ -93,6 +93,8 @@ class Context(threading.local):
     """The `trace_level()` at which it began to."""
     step_condition: Any = None
     """A boolean tensor without which an optimizer's step changes nothing."""
+    group_decay: tuple[object, float] | None = None
+    """An optimizer with a dict of decays, and the number for the parameters that it is updating."""
     undo: list[Callable[[], object]] | None = None
     """Within `all_or_nothing`, the functions that take back the changes so far."""
     trace: Trace | None = None

@@ -133,6 +133,8 @@ def to_restore(
         values = {name: _value(form, history.built[name].code) for name, form in wanted.items()}
         if "lr" in values:
             schedules.check_rate("lr", values["lr"])
+        if "weight_decay" in values:
+            copy_with(optimizer, {"weight_decay": values["weight_decay"]})  # Its setter checks it.
     except (BurngenError, LookupError, TypeError, ValueError):
         raise LoadingError(
             f"{source} has settings that this optimizer cannot take: {plain(wanted)}. Build it as "

@@ -20,7 +20,7 @@ from burngen.optim.gradients import GradientsParams, cast_like, paths_by_id, wid
 from burngen.optim.masters import exact
 from burngen.optim.schedules import Schedule, check_number, check_rate
 from burngen.optim.store import OptimizerRecord, Pack, State, Store
-from burngen.optim.targets import rate_groups, targets
+from burngen.optim.targets import Group, groups_of, targets
 from burngen.record import Recorder
 from burngen.record.optimizer_names import MASTER
 from burngen.tensor import Tensor, no_grad, where, wrap
@@ -40,7 +40,7 @@ class Run(Protocol):
     level: object | None
     """The `trace_level()` at which it serves steps."""
 
-    def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]: ...
+    def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, Group]) -> list[Pack]: ...
 
     def scalars(self, pack: Pack, group: int) -> tuple[Scalar, Scalar]:
         """The learning rate, and the number of this update."""
@@ -156,7 +156,7 @@ class Optimizer:
         """The new values and states. Nothing has changed yet when this returns."""
         run = self._run()
         params = targets(type(self).__name__, model, grads)
-        groups = rate_groups(type(self).__name__, self._lr, model, params)
+        groups = groups_of(type(self).__name__, self._lr, self._decays_by_glob(), model, params)
         if self._store.unclaimed:
             self._store.check_claims(type(self).__name__, set(paths_by_id(model)), set(params))
         values: dict[ParamId, Tensor] = {}
@@ -168,8 +168,8 @@ class Optimizer:
                 master = state.pop(MASTER, None)
                 wide = exact(old, master)
                 grad = pack.join([cast_like(grads._tensors[id], wide) for id in pack.ids])
-                lr, time = run.scalars(pack, groups[pack.ids[0]])
-                result = self._updated(wide, grad, state, lr, time)
+                group = groups[pack.ids[0]]
+                result = self._updated(group, wide, grad, state, *run.scalars(pack, group.rate))
                 new, states[pack] = self._checked(result, old, state)
                 if master is not None:
                     new = states[pack][MASTER] = _as(new, master)
@@ -182,7 +182,13 @@ class Optimizer:
                 values.update(zip(pack.ids, pack.split(new), strict=True))
         return run, values, states
 
-    def _updated(self, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar) -> Any:
+    def _decays_by_glob(self) -> dict[Any, float] | None:
+        """The dict by which `weight_decay` divides the parameters, if it does."""
+        return None
+
+    def _updated(
+        self, group: Group, param: Tensor, grad: Tensor, state: State, lr: Scalar, time: Scalar
+    ) -> Any:
         try:
             return self.update(param, grad, dict(state), lr, time)
         except KeyError:
@@ -336,7 +342,7 @@ def traced_copy(optimizer: Optimizer, run: Run) -> Optimizer:
 
 
 def arrange(
-    optimizer: Optimizer, key: Hashable, params: dict[ParamId, Tensor], groups: dict[ParamId, int]
+    optimizer: Optimizer, key: Hashable, params: dict[ParamId, Tensor], groups: dict[ParamId, Group]
 ) -> list[Pack]:
     """`Store.arrange`, with the optimizer's `init` for parameters that have no state yet."""
 
@@ -373,7 +379,7 @@ class _EagerRun:
         self._optimizer = optimizer
         self._rates: dict[int, float] = {}
 
-    def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]:
+    def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, Group]) -> list[Pack]:
         forms = [(x._array.shape, x._array.dtype, placement(x)) for x in params.values()]
         key = (tuple(groups.items()), tuple(forms))
         return self._optimizer._store.arranged(key) or arrange(self._optimizer, key, params, groups)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from burngen.backend import Array, backend_of
 from burngen.errors import ArgumentError, ShapeError
-from burngen.optim.optimizer import LearningRate, Optimizer, Scalar
+from burngen.optim.decay import Decaying, WeightDecay, checked
+from burngen.optim.optimizer import LearningRate, Scalar
 from burngen.optim.schedules import check_settings
 from burngen.optim.store import State
 from burngen.tensor import Tensor
@@ -53,7 +54,7 @@ def _scaled_step(param: Array, m: Array, v: Array, size: Array, epsilon: Array) 
     return new
 
 
-class Sgd(Optimizer):
+class Sgd(Decaying):
     """Gradient descent: `v = momentum * v + (1 - dampening) * g` and `p -= lr * v`.
 
     The first velocity is the gradient itself. With `nesterov` the step is `g + momentum * v`.
@@ -71,13 +72,12 @@ class Sgd(Optimizer):
         momentum: float = 0.0,
         dampening: float = 0.1,
         nesterov: bool = False,
-        weight_decay: float = 0.0,
+        weight_decay: WeightDecay = 0.0,
     ) -> None:
         super().__init__(lr)
         self.momentum, self.dampening, self.nesterov = momentum, dampening, nesterov
-        self.weight_decay = weight_decay
+        self.weight_decay = checked(self, weight_decay)
         check_settings(self, "momentum", "dampening", below=1)
-        check_settings(self, "weight_decay")
         if nesterov and not momentum:
             raise ArgumentError("Sgd: nesterov=True needs a momentum, such as momentum=0.9.")
 
@@ -94,7 +94,7 @@ class Sgd(Optimizer):
         return param - lr * step, state
 
 
-class Adam(Optimizer):
+class Adam(Decaying):
     """Adam (Kingma and Ba): `p -= lr * m / (sqrt(v) + epsilon)`, with both moments bias-corrected.
 
     `epsilon` defaults to Burn's 1e-5 where PyTorch has 1e-8. `weight_decay * p` is added to the
@@ -111,13 +111,13 @@ class Adam(Optimizer):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-5,
-        weight_decay: float = 0.0,
+        weight_decay: WeightDecay = 0.0,
     ) -> None:
         super().__init__(lr)
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
-        self.weight_decay = weight_decay
+        self.weight_decay = checked(self, weight_decay)
         check_settings(self, "beta_1", "beta_2", below=1)
-        check_settings(self, "epsilon", "weight_decay")
+        check_settings(self, "epsilon")
 
     def init(self, param: Tensor) -> State:
         return _zeros(param, "moment_1", "moment_2")
@@ -141,7 +141,8 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter): also `p -= lr * weight_decay * p`.
 
-    `weight_decay` defaults to Burn's 1e-4 where PyTorch has 1e-2.
+    `weight_decay` defaults to Burn's 1e-4 where PyTorch has 1e-2. As in every built-in optimizer,
+    it may be a dict from globs to numbers, which is matched as that of `lr` is.
     """
 
     elementwise = True
@@ -154,7 +155,7 @@ class AdamW(Adam):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-5,
-        weight_decay: float = 1e-4,
+        weight_decay: WeightDecay = 1e-4,
     ) -> None:
         super().__init__(
             lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, weight_decay=weight_decay
@@ -166,7 +167,7 @@ class AdamW(Adam):
         return self._descend(param * (1 - lr * self.weight_decay), grad, state, lr, time)
 
 
-class RmsProp(Optimizer):
+class RmsProp(Decaying):
     """RMSProp: `s = alpha * s + (1 - alpha) * g**2` and `p -= lr * g / (sqrt(s) + epsilon)`.
 
     `centered` subtracts the square of the gradient's running mean from `s`. The steps gather
@@ -185,13 +186,13 @@ class RmsProp(Optimizer):
         momentum: float = 0.9,
         epsilon: float = 1e-5,
         centered: bool = False,
-        weight_decay: float = 0.0,
+        weight_decay: WeightDecay = 0.0,
     ) -> None:
         super().__init__(lr)
         self.alpha, self.momentum, self.epsilon = alpha, momentum, epsilon
-        self.centered, self.weight_decay = centered, weight_decay
+        self.centered, self.weight_decay = centered, checked(self, weight_decay)
         check_settings(self, "alpha", "momentum", below=1)
-        check_settings(self, "epsilon", "weight_decay")
+        check_settings(self, "epsilon")
 
     def init(self, param: Tensor) -> State:
         wanted = {"square_avg": True, "grad_avg": self.centered, "buf": self.momentum}
@@ -211,7 +212,7 @@ class RmsProp(Optimizer):
         return param - lr * step, state
 
 
-class AdaGrad(Optimizer):
+class AdaGrad(Decaying):
     """AdaGrad (Duchi et al.): `s += g**2` and `p -= lr * g / (sqrt(s) + epsilon)`.
 
     Update number `t` divides `lr` by `1 + (t - 1) * lr_decay`. `weight_decay * p` is added to the
@@ -227,11 +228,12 @@ class AdaGrad(Optimizer):
         *,
         lr_decay: float = 0.0,
         epsilon: float = 1e-5,
-        weight_decay: float = 0.0,
+        weight_decay: WeightDecay = 0.0,
     ) -> None:
         super().__init__(lr)
-        self.lr_decay, self.epsilon, self.weight_decay = lr_decay, epsilon, weight_decay
-        check_settings(self, "lr_decay", "epsilon", "weight_decay")
+        self.lr_decay, self.epsilon = lr_decay, epsilon
+        self.weight_decay = checked(self, weight_decay)
+        check_settings(self, "lr_decay", "epsilon")
 
     def init(self, param: Tensor) -> State:
         return _zeros(param, "sum")
@@ -245,7 +247,7 @@ class AdaGrad(Optimizer):
         return param - size * g / (s.sqrt() + self.epsilon), {"sum": s}
 
 
-class Muon(Optimizer):
+class Muon(Decaying):
     """Muon (Jordan et al.): Sgd's momentum, made nearly orthogonal, for matrices only.
 
     `ns_steps` of the Newton-Schulz iteration bring the step's singular values near 1. For a
@@ -268,7 +270,7 @@ class Muon(Optimizer):
         ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
         ns_steps: int = 5,
         epsilon: float = 1e-7,
-        weight_decay: float = 0.0,
+        weight_decay: WeightDecay = 0.0,
         adjust_lr_fn: str = "original",
     ) -> None:
         super().__init__(lr)
@@ -283,11 +285,10 @@ class Muon(Optimizer):
         )
         self.ns_steps = settings.count("Muon", "ns_steps", ns_steps, least=0)
         self.epsilon = settings.number("Muon", "epsilon", epsilon, above=0)
-        self.weight_decay = weight_decay
+        self.weight_decay = checked(self, weight_decay)
         choices = ("original", "match_rms_adamw")
         self.adjust_lr_fn = settings.choice("Muon", "adjust_lr_fn", adjust_lr_fn, choices)
         check_settings(self, "momentum", "dampening", below=1)
-        check_settings(self, "weight_decay")
 
     def init(self, param: Tensor) -> State:
         return _zeros(param, "velocity")

@@ -19,6 +19,7 @@ from burngen.core.tensors import FLOAT, category, devices_of, twin
 from burngen.errors import LoadingError
 from burngen.optim.assigned import First, History, starts_in
 from burngen.optim.gradients import widened
+from burngen.optim.targets import Group
 from burngen.record.optimizer_names import MASTER
 from burngen.tensor import Tensor, wrap
 
@@ -146,8 +147,8 @@ class Store:
         if len(pack.ids) > 1:
             self.put(*pack.singles())
 
-    def cover(self, groups: dict[ParamId, int]) -> list[Pack]:
-        """Packs that hold exactly these ids, each within one learning-rate group."""
+    def cover(self, groups: dict[ParamId, Group]) -> list[Pack]:
+        """Packs that hold exactly these ids, each within one group."""
         for pack in dict.fromkeys(self.packs[id] for id in groups):
             if len({groups.get(id) for id in pack.ids}) > 1:
                 self.unpack(pack)
@@ -161,7 +162,7 @@ class Store:
         self,
         key: Hashable,
         params: dict[ParamId, Tensor],
-        groups: dict[ParamId, int],
+        groups: dict[ParamId, Group],
         init: Callable[[Tensor], State],
         elementwise: bool,
     ) -> list[Pack]:

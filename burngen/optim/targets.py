@@ -1,9 +1,9 @@
-"""Which parameters a step updates, and at which rate. `name` is the optimizer's."""
+"""Which parameters a step updates, and in which groups. `name` is the optimizer's."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from burngen.core import ParamId, tree
 from burngen.core.tensors import placement
@@ -11,6 +11,14 @@ from burngen.errors import ArgumentError, GradientError, ShapeError
 from burngen.optim.gradients import GradientsParams, paths_by_id, trainable
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import FLOAT32, DType, is_half
+
+
+class Group(NamedTuple):
+    """Where a parameter's settings lie in the dicts `lr` and `weight_decay`."""
+
+    rate: int = 0
+    decay: int | None = None
+    """None if `weight_decay` is no dict."""
 
 
 def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tensor]:
@@ -46,26 +54,38 @@ def _fits(param: DType, grad: DType) -> bool:
     return grad == FLOAT32 if is_half(param) else is_half(grad)
 
 
-def rate_groups(
-    name: str, lr: object, model: Any, params: dict[ParamId, Tensor]
+def groups_of(
+    name: str, lr: object, decays: object, model: Any, params: dict[ParamId, Tensor]
+) -> dict[ParamId, Group]:
+    """The group of each parameter. `lr` and `decays` count only if they are dicts."""
+    if not isinstance(lr, dict) and not isinstance(decays, dict):
+        return dict.fromkeys(params, Group())
+    paths = paths_by_id(model)
+    rate, decay = (
+        _positions(f"{name}: {setting}", given, paths, params) if isinstance(given, dict) else {}
+        for setting, given in (("lr", lr), ("weight_decay", decays))
+    )
+    return {id: Group(rate.get(id, 0), decay.get(id)) for id in params}
+
+
+def _positions(
+    place: str, globs: Iterable[Any], paths: dict[ParamId, list[str]], needed: Iterable[ParamId]
 ) -> dict[ParamId, int]:
-    """For each parameter, the position of its learning rate."""
-    if not isinstance(lr, Mapping):
-        return dict.fromkeys(params, 0)
-    paths, place = paths_by_id(model), f"{name}: lr"
+    """For each parameter, the position of the first glob that matches any of its paths."""
     named = [(path, id) for id, known in paths.items() for path in known]
-    groups: dict[ParamId, int] = {}
-    for position, glob in enumerate(lr):
-        chosen = [id for id in tree.select(named, glob, place) if id not in groups]
+    found: dict[ParamId, int] = {}
+    for position, glob in enumerate(globs):
+        chosen = [id for id in tree.select(named, glob, place) if id not in found]
         if not chosen and glob != "*":
             raise ArgumentError(
                 f"{place}: earlier globs take every path that {glob!r} matches. The first "
                 "match wins, so put the narrower glob first."
             )
-        groups.update(dict.fromkeys(chosen, position))
-    for id in params.keys() - groups.keys():
-        raise ArgumentError(f'{place}: no glob matches {paths[id][0]}. End the dict with "*".')
-    return {id: groups[id] for id in params}
+        found.update(dict.fromkeys(chosen, position))
+    for id in needed:
+        if id not in found:
+            raise ArgumentError(f'{place}: no glob matches {paths[id][0]}. End the dict with "*".')
+    return found
 
 
 def _unmatched(model: Any, ids: set[ParamId]) -> str:

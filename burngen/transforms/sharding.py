@@ -18,6 +18,7 @@ from burngen.core.surgery import with_value
 from burngen.errors import ArgumentError, ShapeError
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import arrange, take_apart
+from burngen.optim.targets import Group
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.tape import Relay, way_back
 
@@ -85,7 +86,7 @@ def shard(target: M, mesh: Any, rules: Any = None, *, optimizer: Optimizer | Non
         params = [leaf for _, leaf in tree.leaves(placed) if isinstance(leaf, Param)]
         packs = take_apart(optimizer).store.packs
         known = {p.id: p.val() for p in params if p.id in packs}
-        arrange(optimizer, None, known, dict.fromkeys(known, 0))
+        arrange(optimizer, None, known, dict.fromkeys(known, Group()))
     return placed
 
 

@@ -20,6 +20,7 @@ from burngen.core import ParamId
 from burngen.errors import TraceError
 from burngen.optim.optimizer import arrange, rate_of, take_apart
 from burngen.optim.store import Pack, State, Store
+from burngen.optim.targets import Group
 from burngen.tensor import Tensor, wrap
 from burngen.transforms.call import number_dtype
 from burngen.transforms.extra_inputs import placeholder
@@ -40,7 +41,7 @@ class Import:
     """The parameters' positions among the ids of the arguments."""
     arrays: tuple[int, ...]
     """Their positions among the arrays of the arguments."""
-    groups: tuple[int, ...]
+    groups: tuple[Group, ...]
 
     def packs(self, flat: Flattener) -> list[Pack]:
         """The optimizer's packs for these parameters of a call's arguments."""
@@ -126,7 +127,7 @@ class TracedRun:
         """Keeps the updates alive, so that no other array gets the identity of one."""
         self._store = Store()
 
-    def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> list[Pack]:
+    def packs(self, params: dict[ParamId, Tensor], groups: dict[ParamId, Group]) -> list[Pack]:
         olds, origins = self._flat.params, self._trace.positions | self._trace.updates
         for key, param in params.items():  # An array that is an input or an update tells for sure.
             if (at := origins.get(id(param._array), -1)) in olds and olds[at].id == key:
@@ -135,7 +136,7 @@ class TracedRun:
             self._import(new, groups)
         return self._store.cover(groups)
 
-    def _import(self, params: dict[ParamId, Tensor], groups: dict[ParamId, int]) -> None:
+    def _import(self, params: dict[ParamId, Tensor], groups: dict[ParamId, Group]) -> None:
         flat, plan, arrays, inputs = self._flat, self._plan, self._sources, self._trace.inputs
         for id, param in params.items():
             if id not in arrays or flat.arrays[arrays[id]].shape != param.shape:
@@ -144,7 +145,7 @@ class TracedRun:
                     "parameter that is not among the arguments, so the update would be lost. Pass "
                     "the model as an argument, and return the result of the step."
                 )
-        tables = self._slots, arrays, groups
+        tables: list[dict[ParamId, Any]] = [self._slots, arrays, groups]
         one = Import(self._position, *(tuple(table[id] for id in params) for table in tables))
         with outside_trace():
             packs = one.packs(flat)
