@@ -164,7 +164,7 @@ def _stream_of(key: Any) -> AbstractContextManager[None]:
 def _is_key(array: Array) -> bool:
     import jax
 
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
         return bool(array.ndim == 0)
     return bool(array.ndim == 1 and array.dtype == np.uint32)  # What jax.random.PRNGKey gives.
 
