@@ -221,6 +221,20 @@ def test_stored_settings_and_masters_open_whole(name):
     assert {key: x.tolist() for key, x in state.items()} == {"velocity": [[1, 1]]} | master
 
 
+@pytest.mark.parametrize("kind", ["mpk", "bpk", "json", "safetensors", "bin", "ckpt", "pkl"])
+def test_stored_decays_by_glob_open_whole(kind):
+    path = STORED.with_name("decays1") / f"sgd.{kind}"
+    sgd = optim.Sgd(0.5, momentum=0.5, weight_decay={"*": 0.5})
+    if kind == "pkl":
+        sgd = pickle.loads(path.read_bytes())
+    elif kind == "ckpt":
+        bg.load_checkpoint(path, sgd=sgd)
+    else:
+        sgd.load_file(path)
+    assert [*sgd.weight_decay.items()] == [(("bias", "*.gamma"), 0), ("*", 0.25)]
+    assert sgd.steps == 1 and sgd.into_record().states[1]["velocity"].tolist() == [[1.5, 2]]
+
+
 @pytest.mark.parametrize("first", [1.0, 0.5])
 def test_a_stored_run_resumes_from_each_rate_that_it_started_with(first):
     folder, from_file = STORED.with_name("resuming2"), optim.Adam(first)
