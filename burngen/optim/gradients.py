@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, ItemsView, Iterator
+from collections.abc import Callable, ItemsView, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
 from burngen.core.visitors import Visit
 from burngen.errors import ArgumentError, GradientError
-from burngen.optim import half_copy
+from burngen.optim import by_path, half_copy
 from burngen.tensor import Gradients, Tensor, wrap
 from burngen.tensor.tape import FROM_GRADIENT, is_mark
 
@@ -114,13 +114,17 @@ class GradientsParams:
             setattr(self, name, value)
 
     @classmethod
-    def from_grads(cls, grads: Gradients, module: Any) -> GradientsParams:
+    def from_grads(cls, grads: Gradients | Mapping[str, Any], module: Any) -> GradientsParams:
         """Pick the gradients of the module's parameters out of what `backward` returned.
 
+        It also takes a dict by path, as `Optimizer.step` does, to clip or accumulate those.
+
         Raises:
-            GradientError: None of them belongs to the module.
+            GradientError: None of them belongs to the module, or the dict does not fit it.
         """
         place = "GradientsParams.from_grads"
+        if isinstance(grads, Mapping):
+            return cls._by_path(place, grads, module)
         if not isinstance(grads, Gradients):
             raise ArgumentError(
                 f"{place}: expected the result of loss.backward() and then the module, "
@@ -138,6 +142,12 @@ class GradientsParams:
             raise GradientError(
                 f"{place}: no gradient belongs to a parameter of {type(module).__name__}. {cause}"
             )
+        return cls._of(found, half_copy.remember(module, found.values()))
+
+    @classmethod
+    def _by_path(cls, place: str, grads: Mapping[str, Any], module: Any) -> GradientsParams:
+        trainable(module, place)  # Raises unless it is a module with an id for each parameter.
+        found = by_path.by_id(place, grads, module)
         return cls._of(found, half_copy.remember(module, found.values()))
 
     @classmethod

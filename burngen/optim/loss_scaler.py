@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from burngen.backend import DeviceLike, is_tracer
@@ -87,6 +88,12 @@ class LossScaler(Module):
         Raises:
             GradientError: They are not finite even at the least scale, so scaling cannot help.
         """
+        if isinstance(grads, Mapping):  # A guess either way would be wrong by the whole scale.
+            raise ArgumentError(
+                "LossScaler.step cannot tell whether a dict of gradients still has the scale in "
+                "it. Differentiate loss * scaler.scale, and pass "
+                "optim.GradientsParams.from_grads(grads, model) / scaler.scale."
+            )
         if not isinstance(optimizer, Optimizer) or not isinstance(grads, GradientsParams):
             raise ArgumentError(
                 "LossScaler.step takes an optimizer, the model and the gradients, got "

@@ -128,11 +128,17 @@ class Optimizer:
         self._report_read("Reading steps")
         return self._store.steps
 
-    def step(self, model: M, grads: GradientsParams) -> M:
+    def step(self, model: M, grads: GradientsParams | Mapping[str, Any]) -> M:
         """The model after one update of each parameter that has a gradient. Consumes `grads`.
+
+        `grads` may also be the dict by path that `jax.grad` gives for `bg.split`, which stays as
+        it is. That needs an entry for each parameter that trains; None leaves one alone.
 
         If the step raises, or is interrupted, the optimizer and the gradients are as they were.
         """
+        if isinstance(grads, Mapping):
+            self._run()  # Under JAX's transforms, this is the error that matters.
+            grads = GradientsParams._by_path(f"{type(self).__name__}.step", grads, model)
         run, values, states = self._compute(model, grads)
         stepped: M = model.map(Map(_Stepped(values)))  # type: ignore[attr-defined]
         if grads._copy is None:

@@ -27,7 +27,8 @@ def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tens
     if not isinstance(grads, GradientsParams):
         raise ArgumentError(
             f"{place}: expected (model, GradientsParams), got {type(grads).__name__} second. "
-            "Convert with optim.GradientsParams.from_grads(loss.backward(), model)."
+            "Convert with optim.GradientsParams.from_grads(loss.backward(), model), or pass "
+            "the dict by path that jax.grad gives for bg.split(model)."
         )
     given = grads._live
     params = {id: x for id, x in trainable(model, place, to_step=True).items() if id in given}
