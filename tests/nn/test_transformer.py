@@ -1,5 +1,4 @@
 import math
-
 import pickle
 
 import numpy as np
