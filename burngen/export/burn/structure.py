@@ -323,7 +323,7 @@ def _name(structs: list[Struct], configs: set[str]) -> None:
             places = {names.camel(one.name.rstrip("0123456789")) for one in struct.instances}
             is_ambiguous = struct.cls is None or sum(s.cls is struct.cls for s in structs) > 1
             if struct.ties:
-                wanted = f"Tied{wanted}"
+                wanted = f"Tied{wanted.removeprefix('Tied')}"
             elif is_ambiguous and len(places) == 1 and places != {""}:
                 (wanted,) = places
         struct.name = names.unused(names.identifier(wanted, names.PRELUDE), taken, "")
