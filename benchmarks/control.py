@@ -23,19 +23,19 @@ PLAIN = "no remat"
 
 def _passes() -> dict[str, Callable[..., optim.GradientsParams]]:
     """A forward and a backward pass of the chat model, with and without `remat` on each block."""
-    from examples import chat
+    from examples import llama
 
     bg.seed(0)
-    model = chat.Llama()
+    model = llama.Llama(llama.load_config())
     for _, param in model.named_params():
         param.array  # noqa: B018, since a weight is made when it is first read.
-    text = np.random.default_rng(0).integers(chat.VOCABULARY, size=(1, TOKENS + 1))
+    text = np.random.default_rng(0).integers(model.config.vocab_size, size=(1, TOKENS + 1))
 
     def work(wrap: Callable[[Any], Any]) -> optim.GradientsParams:
         x = model.embed_tokens(bg.Tensor(text[:, :-1]))
         for block in model.layers:
             x = wrap(block)(x, model.rotary)
-        loss = F.cross_entropy(model.norm(x) @ model.head.T, bg.Tensor(text[:, 1:]))
+        loss = F.cross_entropy(model.lm_head(model.norm(x)), bg.Tensor(text[:, 1:]))
         return optim.GradientsParams.from_grads(loss.backward(), model)
 
     return {"remat": lambda: work(bg.remat), PLAIN: lambda: work(lambda block: block)}

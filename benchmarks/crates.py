@@ -23,7 +23,7 @@ from benchmarks.exported import TorchMiniLm, TorchResNet
 from benchmarks.exported_chat import NEW_TOKENS, greedy, seconds_per_token
 from benchmarks.harness import Result, take_turns
 from benchmarks.pretrained import PASSAGE
-from burngen import Tensor, export, nn
+from burngen import Tensor, export
 from examples import chat, minilm, resnet
 from tests.interop.cargo import TARGET, output_of, write_lock
 
@@ -102,8 +102,7 @@ def classification(folder: Path) -> list[Result]:
 def decoding(folder: Path) -> list[Result]:
     model = chat.load()
     prompt = chat.load_tokenizer().encode(chat.as_prompt(["Tell me a long story."])).ids
-    cache = [nn.AttentionCache(1, chat.KV_HEADS, chat.CONTEXT, chat.HEAD) for _ in model.layers]
-    inputs = {"tokens": Tensor([[1, 2, 3]]), "cache": cache}
+    inputs = {"tokens": Tensor([[1, 2, 3]]), "cache": model.new_cache(1, 4)}
     dynamic = {"tokens": {0: "batch", 1: "length"}}
     path = folder / "timed_chat"
     crate = export.to_burn(model, path, inputs, dynamic=dynamic, method="next_logits")

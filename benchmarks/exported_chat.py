@@ -43,7 +43,9 @@ def compared(folder: Path) -> list[Result]:
     perplexities = {"transformers": perplexity(lambda x: theirs(torch.tensor(x).long()).logits)}
     for form, (bits, _) in FORMS.items():
         weights = model.quantize_weights(chat.QUANTIZERS[bits]) if bits else model
-        decoders[form] = functools.partial(chat.Exported(weights).generate, prompt, NEW_TOKENS + 1)
+        decoders[form] = functools.partial(
+            chat.generate, chat.Exported(weights), prompt, NEW_TOKENS + 1
+        )
         perplexities[form] = perplexity(in_onnxruntime(weights, folder / "chat.onnx"))
     np.testing.assert_equal(list(decoders["float32"]()), list(decoders["transformers"]()))
     turns = {name: functools.partial(seconds_per_token, each) for name, each in decoders.items()}

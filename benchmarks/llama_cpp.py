@@ -26,13 +26,13 @@ def lack() -> str | None:
 
 
 def write(model: chat.Llama, path: Path) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(chat.CONTEXT)
-    writer.add_embedding_length(chat.WIDTH)
-    writer.add_feed_forward_length(chat.INNER)
-    writer.add_block_count(chat.LAYERS)
-    writer.add_head_count(chat.HEADS)
-    writer.add_head_count_kv(chat.KV_HEADS)
+    writer, config = gguf.GGUFWriter(path, "llama"), model.config
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.kv_heads)
     writer.add_rope_freq_base(model.rotary.theta)
     writer.add_layer_norm_rms_eps(model.norm.epsilon)
     _add_tokenizer(writer)
@@ -61,9 +61,11 @@ def _weights(model: chat.Llama) -> dict[str, np.ndarray]:
 
     def paired(x: np.ndarray) -> np.ndarray:
         """llama.cpp's rotary encoding turns adjacent channels, where this model's turns halves."""
-        return x.reshape(-1, 2, chat.HEAD // 2, chat.WIDTH).swapaxes(1, 2).reshape(x.shape)
+        return (
+            x.reshape(-1, 2, model.config.d_head // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
+        )
 
-    found = {"token_embd": model.head.numpy(), "output_norm": model.norm.gamma.numpy()}
+    found = {"token_embd": model.lm_head.weight.numpy(), "output_norm": model.norm.gamma.numpy()}
     for at, block in enumerate(model.layers):
         attention, gated = block.self_attn, block.gated
         layer = {

@@ -4,6 +4,8 @@
 
 extern crate alloc;
 
+use alloc::string::String;
+use alloc::string::ToString;
 use alloc::vec;
 use alloc::vec::Vec;
 use burn::module::Param;
@@ -14,7 +16,127 @@ use burn::nn::{
 use burn::prelude::*;
 use burn::store::{ModuleRecord, RecordError};
 use burn::tensor::Bytes;
+use burn::tensor::module::linear;
 use burn::tensor::ops::AttentionModuleOptions;
+
+#[derive(Config, Debug, PartialEq)]
+pub struct RopeConfig {
+    #[config(default = "\"default\".into()")]
+    pub rope_type: String,
+    #[config(default = 10000.0)]
+    pub rope_theta: f64,
+    pub factor: Option<f64>,
+    pub low_freq_factor: Option<f64>,
+    pub high_freq_factor: Option<f64>,
+    pub original_max_position_embeddings: Option<usize>,
+}
+
+/// The names and the defaults are those of transformers.
+#[derive(Config, Debug, PartialEq)]
+pub struct LlamaConfig {
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
+    pub num_hidden_layers: usize,
+    pub num_attention_heads: usize,
+    pub num_key_value_heads: Option<usize>,
+    pub head_dim: Option<usize>,
+    #[config(default = 2048)]
+    pub max_position_embeddings: usize,
+    #[config(default = 1e-6)]
+    pub rms_norm_eps: f64,
+    #[config(default = false)]
+    pub attention_bias: bool,
+    #[config(default = false)]
+    pub mlp_bias: bool,
+    #[config(default = false)]
+    pub tie_word_embeddings: bool,
+    #[config(default = "Some(serde_json::from_str(\"2\").unwrap())")]
+    pub eos_token_id: Option<serde_json::Value>,
+    #[config(default = "RopeConfig::new()")]
+    pub rope_parameters: RopeConfig,
+}
+
+impl LlamaConfig {
+    /// The config of `model.bpk`.
+    pub fn exported() -> Self {
+        Self::new(49152, 576, 1536, 30, 9)
+            .with_num_key_value_heads(Some(3))
+            .with_max_position_embeddings(8192)
+            .with_rms_norm_eps(1e-5)
+            .with_tie_word_embeddings(true)
+            .with_rope_parameters(RopeConfig::new().with_rope_theta(100000.0))
+    }
+
+    /// Builds the layers. `load_file` then gives them their weights.
+    ///
+    /// Until then, Burn's layers have Burn's initial values, and any other tensor is zeros.
+    pub fn init(&self, device: &Device) -> Llama {
+        let exported = Self::exported();
+        assert_eq!(
+            self.vocab_size, exported.vocab_size,
+            "vocab_size is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.hidden_size, exported.hidden_size,
+            "hidden_size is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.intermediate_size, exported.intermediate_size,
+            "intermediate_size is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.num_hidden_layers, exported.num_hidden_layers,
+            "num_hidden_layers is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.num_attention_heads, exported.num_attention_heads,
+            "num_attention_heads is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.num_key_value_heads, exported.num_key_value_heads,
+            "num_key_value_heads is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.head_dim, exported.head_dim,
+            "head_dim is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.max_position_embeddings, exported.max_position_embeddings,
+            "max_position_embeddings is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.attention_bias, exported.attention_bias,
+            "attention_bias is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.mlp_bias, exported.mlp_bias,
+            "mlp_bias is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.tie_word_embeddings, exported.tie_word_embeddings,
+            "tie_word_embeddings is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.eos_token_id, exported.eos_token_id,
+            "eos_token_id is fixed in this crate: export it again to change that"
+        );
+        assert_eq!(
+            self.rope_parameters, exported.rope_parameters,
+            "rope_parameters is fixed in this crate: export it again to change that"
+        );
+        Llama {
+            embed_tokens: EmbeddingConfig::new(49152, 576).init(device),
+            rotary: RotaryEncoding::new(device),
+            layers: (0..30).map(|_| Block::new(self, device)).collect(),
+            norm: RmsNormConfig::new(576)
+                .with_epsilon(self.rms_norm_eps)
+                .init(device),
+            lm_head: TiedLinear::new(device),
+            config: self.clone(),
+        }
+    }
+}
 
 /// burngen's `nn.RotaryEncoding`.
 #[derive(Module, Debug)]
@@ -47,6 +169,9 @@ pub struct Attention {
     pub k_proj: Linear,
     pub v_proj: Linear,
     pub o_proj: Linear,
+    heads: usize,
+    kv_heads: usize,
+    d_head: usize,
 }
 
 impl Attention {
@@ -56,6 +181,9 @@ impl Attention {
             k_proj: LinearConfig::new(576, 192).with_bias(false).init(device),
             v_proj: LinearConfig::new(576, 192).with_bias(false).init(device),
             o_proj: LinearConfig::new(576, 576).with_bias(false).init(device),
+            heads: 9,
+            kv_heads: 3,
+            d_head: 64,
         }
     }
 
@@ -65,19 +193,22 @@ impl Attention {
         cache: Option<&mut AttentionCache>,
         rotary: &RotaryEncoding,
     ) -> Tensor<3> {
-        let [batch, length, width] = x.dims();
+        let [batch, length, _] = x.dims();
         let query = self.q_proj.forward(x.clone());
-        let query = query.reshape([batch, length, 9, 64]).swap_dims(1, 2);
+        let query = query.reshape([batch, length, self.heads, self.d_head]);
+        let query = query.swap_dims(1, 2);
         let key = self.k_proj.forward(x.clone());
-        let key = key.reshape([batch, length, 3, 64]).swap_dims(1, 2);
-        let value = self.v_proj.forward(x).reshape([batch, length, 3, 64]);
+        let key = key.reshape([batch, length, self.kv_heads, self.d_head]);
+        let key = key.swap_dims(1, 2);
+        let value = self.v_proj.forward(x);
+        let value = value.reshape([batch, length, self.kv_heads, self.d_head]);
         let value = value.swap_dims(1, 2);
-        let start = match &cache {
+        let at = match &cache {
             Some(cache) => cache.position(),
             None => 0,
         };
-        let query = rotary.forward(query, start);
-        let key = rotary.forward(key, start);
+        let query = rotary.forward(query, at);
+        let key = rotary.forward(key, at);
         let (key, value) = match cache {
             Some(cache) => cache.append(key, value),
             None => (key, value),
@@ -87,7 +218,8 @@ impl Attention {
             ..Default::default()
         };
         let heads = attend([query, key, value], None, None, options);
-        let heads = heads.swap_dims(1, 2).reshape([batch, length, width]);
+        let heads = heads.swap_dims(1, 2);
+        let heads = heads.reshape([batch, length, self.heads * self.d_head]);
         self.o_proj.forward(heads)
     }
 }
@@ -102,11 +234,15 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(device: &Device) -> Self {
+    fn new(config: &LlamaConfig, device: &Device) -> Self {
         Self {
-            input_layernorm: RmsNormConfig::new(576).init(device),
+            input_layernorm: RmsNormConfig::new(576)
+                .with_epsilon(config.rms_norm_eps)
+                .init(device),
             self_attn: Attention::new(device),
-            post_attention_layernorm: RmsNormConfig::new(576).init(device),
+            post_attention_layernorm: RmsNormConfig::new(576)
+                .with_epsilon(config.rms_norm_eps)
+                .init(device),
             gated: SwiGluConfig::new(576, 1536).init(device),
             down_proj: LinearConfig::new(1536, 576).with_bias(false).init(device),
         }
@@ -125,29 +261,80 @@ impl Block {
     }
 }
 
+/// burngen's `nn.TiedLinear`, whose `weight` is tied to another place of the model.
+#[derive(Module, Debug)]
+pub struct TiedLinear {}
+
+impl TiedLinear {
+    pub fn new(_device: &Device) -> Self {
+        Self {}
+    }
+
+    /// One form of `forward`, first met at `lm_head`.
+    /// Other ranks or settings have their own.
+    pub fn forward(&self, x: Tensor<3>, weight: Tensor<2>) -> Tensor<3> {
+        linear(x, weight.transpose(), None)
+    }
+
+    /// One form of `forward`, first met at `lm_head`.
+    /// Other ranks or settings have their own.
+    pub fn forward_2(&self, x: Tensor<2>, weight: Tensor<2>) -> Tensor<2> {
+        linear(x, weight.transpose(), None)
+    }
+}
+
+/// From tokens `[batch, length]` to logits.
+///
+/// Rows of different lengths are padded on the left. `padding` is true there, and has a column for
+/// each token or, with a cache, for each of its slots.
 #[derive(Module, Debug)]
 pub struct Llama {
     pub embed_tokens: Embedding,
     pub rotary: RotaryEncoding,
     pub layers: Vec<Block>,
     pub norm: RmsNorm,
+    pub lm_head: TiedLinear,
+    #[module(skip)]
+    config: LlamaConfig,
 }
 
 impl Llama {
-    /// Builds the layers. `load_file` then gives them their weights.
+    /// Builds the layers for the config of `model.bpk`. `load_file` then gives them their weights.
     pub fn new(device: &Device) -> Self {
-        Self {
-            embed_tokens: EmbeddingConfig::new(49152, 576).init(device),
-            rotary: RotaryEncoding::new(device),
-            layers: (0..30).map(|_| Block::new(device)).collect(),
-            norm: RmsNormConfig::new(576).init(device),
-        }
+        LlamaConfig::exported().init(device)
     }
 
-    /// The model with the weights in `bytes`, such as those of `include_bytes!("model.bpk")`.
+    /// The model of a weights file, built from the config that the file carries.
+    #[cfg(feature = "std")]
+    pub fn from_file(
+        path: impl AsRef<std::path::Path>,
+        device: &Device,
+    ) -> Result<Self, RecordError> {
+        let config = Self::config_in(&burn_pack::Reader::from_file(&path)?)?;
+        config.init(device).try_load_file(path)
+    }
+
+    /// As `from_file`, for bytes such as those of `include_bytes!("model.bpk")`.
     pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self, RecordError> {
-        let bytes = Bytes::from_bytes_vec(bytes.to_vec());
-        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+        let bytes = Bytes::from_bytes_vec(bytes.to_vec()).shared();
+        let config = Self::config_in(&burn_pack::Reader::from_bytes(bytes.clone())?)?;
+        let record = ModuleRecord::from_bytes(bytes)?;
+        config.init(device).try_load_record(record)
+    }
+
+    /// A file that Burn saved carries no config, and is taken to have that of `model.bpk`.
+    fn config_in(file: &burn_pack::Reader) -> Result<LlamaConfig, RecordError> {
+        let Some(text) = file.metadata().get("burngen.config") else {
+            return Ok(LlamaConfig::exported());
+        };
+        serde_json::from_str(text)
+            .and_then(|note: serde_json::Value| serde_json::from_value(note["config"].clone()))
+            .map_err(|error| RecordError::Validation(error.to_string()))
+    }
+
+    /// The config that the model was built from.
+    pub fn config(&self) -> &LlamaConfig {
+        &self.config
     }
 
     fn features(&self, tokens: Tensor<2, Int>, cache: Option<&mut [AttentionCache]>) -> Tensor<3> {
@@ -171,7 +358,7 @@ impl Llama {
         self.norm.forward(x)
     }
 
-    /// From tokens `[batch, length]` to the logits of each next token.
+    /// The logits of each next token, `[batch, length, vocabulary]`.
     pub fn forward(&self, tokens: Tensor<2, Int>) -> Tensor<3> {
         let [_, length] = tokens.dims();
         assert!(length > 0, "length is 0");
@@ -180,7 +367,8 @@ impl Llama {
             "RotaryEncoding: length positions from offset 0 do not fit its 8192"
         );
         let features = self.features(tokens, None);
-        features.matmul(self.embed_tokens.weight.val().transpose().unsqueeze())
+        let weight = self.embed_tokens.weight.val();
+        self.lm_head.forward(features, weight)
     }
 
     /// Add `tokens` to the cache, and give the last position's logits, `[batch, vocabulary]`.
@@ -194,12 +382,7 @@ impl Llama {
             "RotaryEncoding: length positions from offset past do not fit its 8192"
         );
         let row = self.features(tokens, Some(cache)).select_dim::<2>(1, -1);
-        row.matmul(self.embed_tokens.weight.val().transpose())
-    }
-
-    /// Tied to `embed_tokens.weight`, which holds it.
-    pub fn head(&self) -> &Param<Tensor<2>> {
-        &self.embed_tokens.weight
+        self.lm_head.forward_2(row, self.embed_tokens.weight.val())
     }
 }
 

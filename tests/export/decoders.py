@@ -1,9 +1,29 @@
-"""Greedy decoding through the translation example's exported methods, as a user would write it."""
+"""A tiny Llama, and greedy decoding through the translation example's exported methods."""
 
 import numpy as np
 
 from burngen import Tensor, export
 from tests.export.onnx_support import session_of
+from tests.export.reviewed_rust import example
+
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 50,
+    "hidden_size": 24,
+    "intermediate_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+    "eos_token_id": None,
+}
+
+
+def tiny_llama(**settings):
+    """Its weights are scaled up, since a new model with a tied head only repeats its last token."""
+    llama = example("llama")
+    model = llama.Llama(llama.LlamaConfig.from_dict(LLAMA | settings, strict=False))
+    return model.map(lambda x: x * 8 if x.ndim == 2 and 50 not in x.shape else x).valid()
 
 
 def translator(t5, model, folder, capacity):

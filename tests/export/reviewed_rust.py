@@ -31,6 +31,8 @@ def example(name):
     with pytest.MonkeyPatch.context() as patch:
         for package in UNNEEDED:
             patch.setitem(sys.modules, package, Mock())
+        if name == "chat":
+            patch.setitem(sys.modules, "llama", example("llama"))
         spec.loader.exec_module(loaded)
     return loaded
 
@@ -50,12 +52,18 @@ def gpt2(model=None):
     return sequences(model or example("gpt2").Gpt2(), tokens=tokens(50257))
 
 
+def smollm2():
+    """The chat example's default model, with random weights."""
+    llama = example("llama")
+    sizes = {"num_key_value_heads": 3, "max_position_embeddings": 8192, "rms_norm_eps": 1e-5}
+    options = {"tie_word_embeddings": True, "rope_parameters": llama.RopeConfig(rope_theta=1e5)}
+    return llama.Llama(llama.LlamaConfig(49152, 576, 1536, 30, 9, **sizes, **options))
+
+
 def chat(model=None):
-    llama = example("chat")
-    model = model or llama.Llama()
-    cache = [nn.AttentionCache(2, llama.KV_HEADS, 16, llama.HEAD) for _ in model.layers]
-    inputs, methods = {"tokens": tokens(49152), "cache": cache}, ["forward", "next_logits"]
-    return Case(model, inputs, {"tokens": SEQUENCE}, {"method": methods})
+    model = model or smollm2()
+    inputs = {"tokens": tokens(49152), "cache": model.new_cache(2, 16)}
+    return Case(model, inputs, {"tokens": SEQUENCE}, {"method": ["forward", "next_logits"]})
 
 
 def translate(model=None):

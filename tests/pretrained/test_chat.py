@@ -31,6 +31,19 @@ def test_every_logit_matches_transformers(chat):
     np.testing.assert_allclose(chat.load()(Tensor([prompt + greedy]))[0], expected, 0, 2e-3)
 
 
+def test_a_batch_gives_each_prompt_its_own_tokens(chat):
+    model, count = chat.load(), 8
+    short = chat.load_tokenizer().encode(chat.as_prompt(["Tell me a story."])).ids
+    steps = list(chat.generate_batch(model, [short, EXPECTED["prompt"]], count))
+    assert [step[0] for step in steps] == list(chat.generate(model, short, count))
+    assert [step[1] for step in steps] == EXPECTED["greedy"][:count]
+
+
+def test_the_command_answers_in_the_files_dtype(run_example):
+    command = "chat", "--keep-dtype", "--tokens", "7", "What is the capital of France?"
+    assert run_example(*command) == "The capital of France is Paris.\n"
+
+
 def test_the_command(run_example):
     answer = run_example("chat", "What is the capital of France?")
     assert answer == "The capital of France is Paris.\n"

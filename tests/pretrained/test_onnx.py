@@ -74,7 +74,7 @@ def test_resnet(example, path):
 
 def test_chat_decodes_transformers_tokens_with_its_cache(example, path):
     chat, expected = example("chat"), references.stored("chat")
-    tokens = chat.Exported(chat.load()).generate(expected["prompt"], len(expected["greedy"]))
+    tokens = chat.generate(chat.Exported(chat.load()), expected["prompt"], len(expected["greedy"]))
     assert list(tokens) == expected["greedy"]
 
 

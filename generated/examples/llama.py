@@ -1,6 +1,78 @@
-# Generated from examples/chat.py. Do not edit: run `make generate`.
+# Generated from examples/llama.py. Do not edit: run `make generate`.
 # fmt: off
 from burngen import runtime as _bg
+
+
+class RopeConfig:
+    __keys__ = _bg.names(
+        "rope_type",
+        "rope_theta",
+        "factor",
+        "low_freq_factor",
+        "high_freq_factor",
+        "original_max_position_embeddings",
+    )
+
+    def to_dict(self) -> _bg.Json:
+        return _bg.config_to_dict(
+            self,
+            rope_type=self.rope_type,
+            rope_theta=self.rope_theta,
+            factor=self.factor,
+            low_freq_factor=self.low_freq_factor,
+            high_freq_factor=self.high_freq_factor,
+            original_max_position_embeddings=self.original_max_position_embeddings,
+        )
+
+    @classmethod
+    def from_dict(cls, data: _bg.AnyJson, strict: bool = True) -> _bg.Self:
+        read = _bg.ConfigReader(cls, data, strict)
+        return read.build(
+            rope_type=read("rope_type"),
+            rope_theta=read("rope_theta"),
+            factor=read("factor"),
+            low_freq_factor=read("low_freq_factor"),
+            high_freq_factor=read("high_freq_factor"),
+            original_max_position_embeddings=read("original_max_position_embeddings"),
+        )
+
+
+class LlamaConfig:
+    __keys__ = _bg.names(
+        "vocab_size",
+        "hidden_size",
+        "intermediate_size",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "num_key_value_heads",
+        "head_dim",
+        "max_position_embeddings",
+        "rms_norm_eps",
+        "attention_bias",
+        "mlp_bias",
+        "tie_word_embeddings",
+        "eos_token_id",
+        "rope_parameters",
+    )
+
+    def to_dict(self) -> _bg.Json:
+        return _bg.config_to_dict(
+            self,
+            vocab_size=self.vocab_size,
+            hidden_size=self.hidden_size,
+            intermediate_size=self.intermediate_size,
+            num_hidden_layers=self.num_hidden_layers,
+            num_attention_heads=self.num_attention_heads,
+            num_key_value_heads=self.num_key_value_heads,
+            head_dim=self.head_dim,
+            max_position_embeddings=self.max_position_embeddings,
+            rms_norm_eps=self.rms_norm_eps,
+            attention_bias=self.attention_bias,
+            mlp_bias=self.mlp_bias,
+            tie_word_embeddings=self.tie_word_embeddings,
+            eos_token_id=self.eos_token_id,
+            rope_parameters=self.rope_parameters,
+        )
 
 
 class Attention:
@@ -9,6 +81,9 @@ class Attention:
         k_proj: _bg.Child
         v_proj: _bg.Child
         o_proj: _bg.Child
+        heads: _bg.Constant
+        kv_heads: _bg.Constant
+        d_head: _bg.Constant
 
     @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
@@ -24,6 +99,9 @@ class Attention:
             "k_proj": self.k_proj.map(mapper),
             "v_proj": self.v_proj.map(mapper),
             "o_proj": self.o_proj.map(mapper),
+            "heads": self.heads,
+            "kv_heads": self.kv_heads,
+            "d_head": self.d_head,
         })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
@@ -40,6 +118,9 @@ class Attention:
             k_proj=self.k_proj.into_record(),
             v_proj=self.v_proj.into_record(),
             o_proj=self.o_proj.into_record(),
+            heads=None,
+            kv_heads=None,
+            d_head=None,
         )
 
     @_bg.loading
@@ -49,6 +130,9 @@ class Attention:
             "k_proj": self.k_proj.load_record(record.k_proj),
             "v_proj": self.v_proj.load_record(record.v_proj),
             "o_proj": self.o_proj.load_record(record.o_proj),
+            "heads": self.heads,
+            "kv_heads": self.kv_heads,
+            "d_head": self.d_head,
         })
 
 
@@ -117,7 +201,8 @@ class Llama:
         rotary: _bg.Child
         layers: _bg.ChildList
         norm: _bg.Child
-        head: _bg.Child
+        lm_head: _bg.Child
+        config: _bg.Constant
 
     @_bg.visiting
     def visit(self, visitor: _bg.ModuleVisitor) -> None:
@@ -126,7 +211,7 @@ class Llama:
         for item in self.layers:
             item.visit(visitor)
         self.norm.visit(visitor)
-        self.head.visit(visitor)
+        self.lm_head.visit(visitor)
 
     @_bg.mapping
     def map(self, mapper: _bg.Mapper) -> _bg.Self:
@@ -135,7 +220,8 @@ class Llama:
             "rotary": self.rotary.map(mapper),
             "layers": [item.map(mapper) for item in self.layers],
             "norm": self.norm.map(mapper),
-            "head": self.head.map(mapper),
+            "lm_head": self.lm_head.map(mapper),
+            "config": self.config,
         })
 
     def collect_devices(self, found: _bg.Devices) -> _bg.Devices:
@@ -144,7 +230,7 @@ class Llama:
         for item in self.layers:
             item.collect_devices(found)
         self.norm.collect_devices(found)
-        self.head.collect_devices(found)
+        self.lm_head.collect_devices(found)
         return found
 
     @_bg.recording
@@ -154,7 +240,8 @@ class Llama:
             rotary=self.rotary.into_record(),
             layers=[item.into_record() for item in self.layers],
             norm=self.norm.into_record(),
-            head=self.head.into_record(),
+            lm_head=self.lm_head.into_record(),
+            config=None,
         )
 
     @_bg.loading
@@ -164,5 +251,6 @@ class Llama:
             "rotary": self.rotary.load_record(record.rotary),
             "layers": _bg.load_list(self.layers, record.layers),
             "norm": self.norm.load_record(record.norm),
-            "head": self.head.load_record(record.head),
+            "lm_head": self.lm_head.load_record(record.lm_head),
+            "config": self.config,
         })
