@@ -368,7 +368,15 @@ def _paths(skeleton: Skeleton, path: str) -> Iterator[str]:
     elif tag == SEQUENCE:
         inner = enumerate(skeleton[2])
     elif tag == DICT:
-        keys = [atom_of(key[1]) if key[0] == ATOM else key[1][-1] for key in skeleton[1]]
+        keys = [atom_of(key[1]) if key[0] == ATOM else _key_of(key[1]) for key in skeleton[1]]
         inner = zip(keys, skeleton[2], strict=True)
     for key, item in inner:
         yield from _paths(item, containers.join(path, str(key)))
+
+
+def _key_of(static: Any) -> Any:
+    """A dict's key from its `static_key`."""
+    kind = static[0]
+    if isinstance(kind, type) and issubclass(kind, tuple):
+        return tuple.__new__(kind, map(_key_of, static[1]))
+    return atom_of(static) if kind in ATOMS else static[-1]

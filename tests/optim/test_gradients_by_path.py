@@ -103,6 +103,16 @@ def test_a_later_write_to_an_array_does_not_reach_the_gradients(backend):
     assert values(optim.Sgd(1.0).step(model, grads)) == [0.5, 0.5]
 
 
+@pytest.mark.parametrize("key", [1, "a.b", (0.0, ("a", 2))])
+def test_split_and_step_agree_on_the_path_of_a_dicts_key(descend, key):
+    @bg.module
+    class Table(bg.Module):
+        layers: dict
+
+    model = Table({key: ones()})
+    assert values(descend(model, halves(model))) == [0.5, 0.5]
+
+
 def test_none_leaves_a_parameter_alone(descend):
     grads = halves(ones()) | {"bias": None}
     assert values(descend(ones(), grads)) == [0.5, 1]
