@@ -90,7 +90,8 @@ def open_record(
     """Open a path, a binary file or bytes. `template` is called if the format has no names.
 
     If that is None, such a file stays `encoded`.
-    Unless it is `exact`, a path may lack its extension, or be a folder's. `name` is what errors call bytes.
+    Unless it is `exact`, a path may lack its extension, or be a folder's.
+    `name` is what errors call bytes.
     `verify=False` leaves a checksum to the caller, since it takes a pass over all the data.
     """
     choices = choices or Choices(named_by(origin))

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -25,7 +25,7 @@ def is_index(target: object) -> bool:
     return isinstance(target, Path) and target.name.lower().endswith(INDEX)
 
 
-def split(tensors: Shard, shard_bytes: int) -> list[Shard]:
+def split(tensors: Shard, shard_bytes: int) -> list[dict[str, Stored]]:
     """The tensors in order, in shards of at most `shard_bytes`. A larger tensor gets its own."""
     shards: list[dict[str, Stored]] = []
     room = -1
@@ -35,11 +35,11 @@ def split(tensors: Shard, shard_bytes: int) -> list[Shard]:
             room = shard_bytes
         shards[-1][name] = tensor
         room -= tensor.nbytes
-    return [*shards]
+    return shards
 
 
 def write(
-    index: Path, shards: list[Shard], kind: Kind, write_one: Callable[[BinaryIO, Shard], None]
+    index: Path, shards: Sequence[Shard], kind: Kind, write_one: Callable[[BinaryIO, Shard], None]
 ) -> None:
     """Replace `index` and the shards that it had."""
     if not shards:

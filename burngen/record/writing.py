@@ -61,6 +61,7 @@ def save(
         notes: Joins the metadata.
         sources: The tensors that the record reads, which several processes may hold between them.
     """
+    in_shards = shards.is_index(target) and INDEX in choices.format.extensions
 
     def write(file: Path | BinaryIO, record: Tree) -> None:
         with blaming(file):
@@ -73,7 +74,7 @@ def save(
                 _write_tree(file, choices, nest(record) if by_name else record, notes)
             else:
                 tensors = record if by_name else Flat().add(record).tensors
-                _write_tensors(file, choices, tensors, notes, shards.is_index(target))
+                _write_tensors(file, choices, tensors, notes, in_shards)
 
     save_together(write, target, record, sources)
     return target if isinstance(target, Path) else None
@@ -121,8 +122,7 @@ def _write_tensors(
     tensors = {path: _rounded(path, x, choices.precision) for path, x in tensors.items()}
     metadata = {"format": format.label, "producer": "burngen", "version": __version__, **notes}
     kind, codec = kind_of_record(tensors, notes), format.write_tensors
-    in_shards = in_shards and INDEX in format.extensions
-    parts = shards.split(tensors, choices.shard_bytes) if in_shards else [tensors]
+    parts = shards.split(tensors, choices.shard_bytes) if in_shards else [{**tensors}]
 
     def write(file: BinaryIO, part: Mapping[str, Stored]) -> None:
         codec(file, metadata, part, choices.limits)

@@ -84,13 +84,13 @@ def test_a_save_leaves_no_shard_of_the_old_one():
 
 def at_each_change(monkeypatch, action):
     """Call `action` before every change that a save makes to a folder's names."""
-    for name in ("replace", "link", "unlink"):
+    for real in (os.replace, os.link, os.unlink):
 
-        def change(*arguments, real=getattr(os, name), **options):
+        def change(*arguments, real=real, **options):
             action()
             return real(*arguments, **options)
 
-        monkeypatch.setattr(os, name, change)
+        monkeypatch.setattr(os, real.__name__, change)
 
 
 @pytest.mark.parametrize("shard_bytes", [60, 30])
