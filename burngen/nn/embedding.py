@@ -18,7 +18,9 @@ _STANDARD_NORMAL = init.Normal(0, 1)
 
 
 @dataclass(frozen=True)
-class _ZeroRow(init.Initializer):
+class ZeroRow(init.Initializer):
+    """What `inner` draws, with zeros in one row."""
+
     inner: init.Initializer
     row: int
 
@@ -57,7 +59,7 @@ class Embedding(typed.Embedding):
         d_model = settings.count("Embedding", "d_model", d_model)
         if padding_idx is not None:
             self.padding_idx = padding_row("Embedding", padding_idx, n_embedding)
-            initializer = _ZeroRow(init.checked("Embedding", initializer), self.padding_idx)
+            initializer = ZeroRow(init.checked("Embedding", initializer), self.padding_idx)
         self.weight = init.maker("Embedding", initializer, dtype, device)((n_embedding, d_model))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ SETTINGS_KEY = "burngen.settings"
 _PARTS_KEY = "burngen.part_ids"
 _BURN_KEY = "burngen.burn_names"
 _GUESSED_KEY = "burngen.layout_guessed"
+_ADAPTERS_KEY = "burngen.adapters_turned"
 _NAMES = ("burn", "pytorch")
 # The values of `format` in a safetensors file whose frameworks store a Linear weight as Burn does.
 _IN_BY_OUT = ("flax", "jax", "tf")
@@ -49,6 +50,8 @@ class Stated:
         part_ids: The ids of the parameters that each of PyTorch's fused tensors is made of.
         guessed: Whether `usual` is only the likeliest layout for a file that does not say.
         settings: Those of built-in layers, as `saving.settings` lists them.
+        turns_adapters: Whether PyTorch's layout covers LoRA's adapters. Earlier releases wrote them
+            Burn's way in every layout, and said nothing.
     """
 
     usual: LayoutName | None = None
@@ -56,6 +59,7 @@ class Stated:
     part_ids: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     guessed: bool = False
     settings: Settings = field(default_factory=dict)
+    turns_adapters: bool = False
 
     @property
     def name(self) -> str:
@@ -69,6 +73,7 @@ class Stated:
             _PARTS_KEY: self.part_ids,
             _GUESSED_KEY: self.guessed,
             SETTINGS_KEY: self.settings,
+            _ADAPTERS_KEY: self.turns_adapters,
         }
         return {key: json.dumps(value) for key, value in found.items() if value}
 
@@ -81,6 +86,7 @@ class Stated:
             {**self.part_ids, **shard.part_ids},
             self.guessed or shard.guessed,
             {**self.settings, **shard.settings},
+            self.turns_adapters or shard.turns_adapters,
         )
 
     def renamed(self, new_name: Callable[[str], str | None]) -> "Stated":
@@ -118,12 +124,14 @@ def _layout(metadata: Mapping[str, str], unmarked: LayoutName | None) -> Stated:
     guessed, framework = _GUESSED_KEY in metadata, metadata.get("format")
     if LAYOUT_KEY not in metadata:
         if unmarked == "pytorch" or (unmarked is None and framework == "pt"):
-            return Stated(None)
+            return Stated(None, turns_adapters=True)
         producer = metadata.get("producer")
         if unmarked == "burn" or framework in _IN_BY_OUT or producer == "burngen":
             return Stated("burn", guessed=guessed)
         # Burn writes the same metadata whether or not it adapts the weights for PyTorch.
-        return Stated("burn" if producer == "burn" else None, guessed=True)
+        if producer == "burn":
+            return Stated("burn", guessed=True)
+        return Stated(None, guessed=True, turns_adapters=True)
     if metadata[LAYOUT_KEY] != '"pytorch"':
         raise Unreadable(f"it has the unknown layout {plain(metadata[LAYOUT_KEY])}")
     try:
@@ -134,7 +142,9 @@ def _layout(metadata: Mapping[str, str], unmarked: LayoutName | None) -> Stated:
         burn_names = tuple(map(str, json.loads(metadata.get(_BURN_KEY, "[]"))))
     except (AttributeError, TypeError, ValueError, RecursionError):
         raise Unreadable("it is corrupt: its notes on the layout make no sense") from None
-    return Stated("pytorch", burn_names, part_ids, guessed)
+    return Stated(
+        "pytorch", burn_names, part_ids, guessed, turns_adapters=_ADAPTERS_KEY in metadata
+    )
 
 
 def _checked_id(id: int) -> int:

@@ -91,7 +91,8 @@ def recalled(state: Mapping[Any, Any]) -> tuple[Stated, list[str]]:
         if stated.usual == "burn" or old in exceptions[id(stated)]
     )
     usual: LayoutName | None = "pytorch" if "pytorch" in others else None
-    return Stated(usual, burn_names, guessed=guessed, settings=settings), unknown
+    turns = any(stated.turns_adapters for stated in sources)
+    return Stated(usual, burn_names, {}, guessed, settings, turns), unknown
 
 
 def _note(arrays: Mapping[str, Any], stated: Stated, unknown: Collection[str]) -> None:

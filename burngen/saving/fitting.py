@@ -67,6 +67,7 @@ class Offer:
         stated: What the source says, less what the caller overrules. `layout` replaces its `usual`.
         nesting: What to do if the tensors lie under the key `{}`, where `rename` is not the way.
         unknown: The names of a dict's arrays that may be in either layout.
+        unknown_are: Names those in an error.
     """
 
     name: str
@@ -78,6 +79,7 @@ class Offer:
     stated: Stated = field(default_factory=Stated)
     nesting: str | None = None
     unknown: Collection[str] = ()
+    unknown_are: str = "arrays that were assigned or merged into it"
     repair: str = (
         "Build the module as it was when saved; or map names with rename=, drop surplus with "
         "ignore=, load a part with only=, or pass strict=False."
@@ -181,8 +183,8 @@ class Fitting:
         every = [match for _, found in self._matches for match in found]
         if self._offer.unknown and (square := self._square_and_unknown(every)):
             raise LoadingError(
-                f"{self._offer.name} does not tell the layout of arrays that were assigned or "
-                f"merged into it. Square weights fit either way: {plain(', '.join(square))}. Pass "
+                f"{self._offer.name} does not tell the layout of {self._offer.unknown_are}. "
+                f"Square weights fit either way: {plain(', '.join(square))}. Pass "
                 'layout="pytorch" if they are [out, in], layout="burn" if all weights are '
                 "[in, out], or {glob: layout} for a mix."
             )
@@ -327,6 +329,9 @@ class Fitting:
         if origin in self._offer.unknown and option.transpose and option.parts == 1:
             is_burns = tensor.shape == like.shape != like.shape[::-1]
             option = replace(option, transpose=not is_burns)
+        elif option.transpose and layouts.is_adapters(slot.path):
+            stated = self._offer.stated
+            option = replace(option, transpose=stated.turns_adapters or stated.usual != "pytorch")
         order = -1 if option.transpose else 1
         shapes = [expected := like.shape[::order]]
         if option.parts > 1:
@@ -426,6 +431,8 @@ class Fitting:
                 self._hints[_OTHER_SETTINGS] = None
 
     def _suggest(self, missing: list[str], surplus: list[str]) -> None:
+        if any(".lora_A." in name or ".lora_embedding_A" in name for name in surplus):
+            self._hints["These are PEFT's adapters: pass their folder to nn.load_lora."] = None
         if not missing:
             return
         prefixes = Counter(n.removesuffix(missing[0]) for n in surplus if n.endswith(missing[0]))

@@ -251,7 +251,13 @@ def laid_out(
     burn_names = tuple(spelled[path][0].name for path in slots if spelled[path][0].burn)
     if len(burn_names) == len(slots):
         return tensors, Stated("burn"), names
-    return tensors, Stated("pytorch", burn_names, part_ids), names
+    turns = any(is_adapters(path) and spelled[path][0].transpose for path in slots)
+    return tensors, Stated("pytorch", burn_names, part_ids, turns_adapters=turns), names
+
+
+def is_adapters(path: str) -> bool:
+    """Whether `path` is that of a LoRA adapter's matrix."""
+    return path.endswith(("weight.lora.a", "weight.lora.b"))
 
 
 def _can_fuse(pieces: list[Stored]) -> bool:

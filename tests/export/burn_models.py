@@ -471,6 +471,17 @@ def adapted():
     return sequences(model)
 
 
+@case
+def adapted_table():
+    """An Embedding and the head that is tied to it, each with an adapter of its own."""
+    model = nn.Sequential(nn.Embedding(7, 4), nn.TiedLinear(4, 7))
+    model[1].weight = model[0].weight
+    model = nn.apply_lora(model, "*", rank=2, alpha=4)
+    trained = {path: floats(*x.shape) for path, x in model.named_params() if path.endswith(".b")}
+    model.load_state_dict(model.state_dict() | trained)
+    return sequences(model, x=tokens(7))
+
+
 @bg.module
 class Decoding(bg.Module):
     qkv: nn.Linear

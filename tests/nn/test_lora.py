@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import burngen as bg
 from burngen import Module, Tensor, export, module, nn, optim, record
 from burngen.errors import ArgumentError
+from burngen.record.convert import convert
 from tests.core.test_agreement import READS, REBUILDS, seen_by
 from tests.support import assert_close
 
@@ -210,10 +212,63 @@ def test_safetensors_under_other_names_need_merged_weights(tmp_path):
     assert list(adapters) == [f"transformer.{name}" for name in ADAPTERS]
 
 
-def test_a_released_file_in_pytorchs_layout_opens_whole():
+def test_a_released_file_in_pytorchs_layout_opens_whole(tmp_path):
     path = Path(__file__).parents[1] / "stored" / "lora1" / "pytorch.safetensors"
-    model = nn.apply_lora(nn.Sequential(nn.Linear(2, 2, bias=False)), "*", 1).load_file(path)
+    model = nn.apply_lora(nn.Sequential(nn.Linear(2, 2, bias=False)), "*", 1)
+    converted = convert(path, tmp_path / "again.safetensors")
+    for loaded in (model.load_file(path), model.load_file(converted, layout="pytorch")):
+        assert loaded[0].weight.tolist() == [[11, 102], [23, 204]]
+    model.load_state_dict(record.load_tensors(path))
     assert model[0].weight.tolist() == [[11, 102], [23, 204]]
+
+
+def test_in_pytorchs_layout_adapters_lie_as_pefts_do(tmp_path):
+    """The matrices are square, so only what a file says can tell."""
+    base = nn.Sequential(nn.Linear(2, 2))
+    model, fresh = tuned(base, "*"), nn.apply_lora(base, "*", 2)
+    path = model.save_file(tmp_path / "ours.safetensors", only="*.lora", layout="pytorch")
+    arrays = load_file(path)
+    close(model[0].lora.a.T, arrays["0.weight.lora.a"])
+    close(model[0].lora.b.T, arrays["0.weight.lora.b"])
+    save_file(arrays, foreign := tmp_path / "foreign.safetensors", {"format": "pt"})
+    for file in (path, foreign, convert(foreign, tmp_path / "converted.safetensors")):
+        close(fresh.load_file(file, only="*.lora")[0].weight, model[0].weight)
+        state = pickle.loads(pickle.dumps(record.load_tensors(file)))
+        (other := fresh.clone()).load_state_dict(state, only="*.lora")
+        close(other[0].weight, model[0].weight)
+
+
+def table(**options):
+    model = nn.Sequential(nn.Embedding(5, 4, padding_idx=1, **options), nn.TiedLinear(4, 5))
+    model[1].weight = model[0].weight
+    return model
+
+
+def test_an_embedding_and_its_tied_head_each_get_their_own():
+    model, tokens = tuned(table(), "*", alpha=3), Tensor([[0, 4, 4], [2, 3, 1]])
+    weight, a, b, head_a, head_b, bias = (x.numpy() for _, x in model.named_params())
+    expected = (weight + 1.5 * a @ b)[tokens.numpy()] @ (weight.T + 1.5 * head_a @ head_b) + bias
+    merged = nn.merge_lora(model)
+    assert [type(layer) for layer in merged.layers] == [nn.Embedding, nn.TiedLinear]
+    assert merged[0].padding_idx == 1
+    for way in REBUILDS.values():
+        assert way(model).state_dict().keys() == model.state_dict().keys()
+    for same in (model, bg.jit(model.forward), merged, pickle.loads(pickle.dumps(model))):
+        close(same(tokens), expected)
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_an_embeddings_adapter_trains_but_not_its_padding(small):
+    base = nn.Embedding(5, 4, padding_idx=1, dtype="bfloat16")
+    model = nn.apply_lora(base := base.quantize_weights() if small else base, "*", 2)
+    tokens, sgd = Tensor([0, 1, 4]), optim.Sgd(0.5)
+    for _ in range(2):
+        loss = model(tokens).sum()
+        model = sgd.step(model, optim.GradientsParams.from_grads(loss.backward(), model))
+    change = model(tokens) - base(tokens)
+    assert change.dtype == "bfloat16" and (change != 0).any(-1).tolist() == [True, False, True]
+    with pytest.raises(IndexError):
+        model(Tensor([5]))
 
 
 def test_every_traversal_agrees():
