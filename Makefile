@@ -18,6 +18,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 QUICK_XLA := JAX_DISABLE_MOST_OPTIMIZATIONS=1
 GEN := $(BIN)/python -m burngen gen
 SNAPSHOTS := tests/codegen/snapshots/*.py -o tests/codegen/snapshots/reviewed
+HANDING_BACK := tests/pretrained/test_handing_back.py
 WITH_TORCH = $(shell grep -rlE --include 'test_*.py' 'importorskip."torch' tests --exclude-dir pretrained)
 
 .PHONY: help demo test slow lint generate package versions interop pytorch pretrained bench
@@ -61,8 +62,9 @@ pytorch: $(TORCH)/has-torch ## Test `burngen port`, and all else that needs PyTo
 	OMP_NUM_THREADS=1 BURNGEN_REQUIRE_TORCH=1 $(QUICK_XLA) $(TORCH)/bin/python -m pytest \
 		--numprocesses $(WORKERS) --dist loadfile $(or $(ARGS),tests/port $(WITH_TORCH))
 
-pretrained: .venv/has-dev .venv/has-examples ## Test the examples that download weights (needs cargo)
-	$(BIN)/python -m pytest -m pretrained $(ARGS)
+pretrained: .venv/has-dev .venv/has-examples $(TORCH)/has-torch ## Test with downloaded weights (needs cargo)
+	$(BIN)/python -m pytest -m pretrained --ignore $(HANDING_BACK) $(ARGS)
+	$(if $(ARGS),,$(TORCH)/bin/python -m pytest -m pretrained $(HANDING_BACK))
 
 bench: $(PEERS)/has-peers $(LLAMA)/bin/llama-bench ## Measure against PyTorch, Equinox, Flax and others
 	$(PEERS)/bin/python -m benchmarks $(ARGS)
@@ -84,8 +86,8 @@ $(PEERS)/bin/pip $(TORCH)/bin/pip:
 		$(PYTHON) -m venv $(@:/bin/pip=); \
 	fi
 
-$(TORCH)/has-torch: pyproject.toml | $(TORCH)/bin/pip
-	$(TORCH)/bin/python $(INSTALL) --editable '.[dev]' torch transformers
+$(TORCH)/has-torch: pyproject.toml Makefile | $(TORCH)/bin/pip
+	$(TORCH)/bin/python $(INSTALL) --editable '.[dev]' peft torch transformers
 	@touch $@
 
 # Without micromamba, or without a build for this machine, the benchmarks leave llama.cpp out.

@@ -55,6 +55,8 @@ if _typing.TYPE_CHECKING:
     from burngen.nn.patches import PixelShuffle as PixelShuffle
     from burngen.nn.patches import PixelUnshuffle as PixelUnshuffle
     from burngen.nn.patches import Unfold4d as Unfold4d
+    from burngen.nn.peft_loading import load_lora as load_lora
+    from burngen.nn.peft_saving import save_lora as save_lora
     from burngen.nn.pool import AdaptiveAvgPool1d as AdaptiveAvgPool1d
     from burngen.nn.pool import AdaptiveAvgPool2d as AdaptiveAvgPool2d
     from burngen.nn.pool import AvgPool1d as AvgPool1d

@@ -64,7 +64,7 @@ def save_file(
             )
         size = settings.count("save_file", "shard_bytes", shard_bytes)
         choices = replace(choices, shard_bytes=size)
-    layout, outline = _to_write(layout), Outline(module, burn=choices.burn)
+    layout, outline = layout_to_write(layout), Outline(module, burn=choices.burn)
     only = None if only is None else tree.globs_of(only, "only")
     slots = chosen(outline.slots, only)
     if rename and choices.format.layout is None:  # Such a file is for another library.
@@ -85,7 +85,8 @@ def save_file(
     return save(target, choices, record, notes, sources, by_name=by_name)
 
 
-def _to_write(layout: Layout | None) -> Layout:
+def layout_to_write(layout: Layout | None) -> Layout:
+    """A save's `layout=`, checked and with a default for the paths that its globs miss."""
     layout = checked_layout("burn" if layout is None else layout)
     if isinstance(layout, str):
         return layout
@@ -127,7 +128,7 @@ def decoded(
 
     try:
         with opener(template) as contents:
-            outline, offer = outline or Outline(module), _offer(contents, layout)
+            outline, offer = outline or Outline(module), offer_of(contents, layout)
             fitting = Fitting(module, outline.slots, outline.variants, offer, options)
             return outline.record_with(fitting.values()), fitting
     except Misfit as error:
@@ -137,7 +138,8 @@ def decoded(
         ) from None
 
 
-def _offer(contents: Contents, layout: Layout | None) -> Offer:
+def offer_of(contents: Contents, layout: Layout | None) -> Offer:
+    """The tensors of an open file, in the `layout` that the caller has given or else its own."""
     nesting = None
     if contents.format.has_keys:
         nesting = "pass PyTorchFileRecorder(key='{}')"
@@ -168,7 +170,7 @@ def _to_read(stated: Stated, given: Layout | None) -> Layout:
 
 def state_dict(module: object, layout: Layout | None = None) -> dict[str, NDArray]:
     leaves = tree.stored(module)
-    if (layout := _to_write(layout)) != "burn":
+    if (layout := layout_to_write(layout)) != "burn":
         slots = _slots(leaves)
         for slot in slots.values():
             if slot.tensor._quantized is not None:  # As floats, it can be fused with others.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from burngen.errors import ArgumentError
 from burngen.record.layouts import Stated
@@ -31,21 +31,29 @@ def renamer(rename: Mapping[str, str] | None) -> Callable[[str], str]:
     return renamed
 
 
+def new_names(
+    place: str, names: Iterable[str], tensors: Collection[str], rename: Mapping[str, str]
+) -> dict[str, str]:
+    """The file's name for each of a module's `names`. Some of those of `tensors` must change."""
+    new_name = renamer(rename)
+    origins: dict[str, str] = {}
+    for name in names:
+        if origins.setdefault(new := new_name(name), name) != name or not new:
+            clash = f"{origins[new]} and {name} both become {new}" if new else f"{name} becomes ''"
+            raise ArgumentError(f"{place}: with this rename=, {clash}. Give each its own name.")
+    if tensors and all(origins.get(name) == name for name in tensors):
+        raise ArgumentError(
+            f"{place}: rename= changes no name. It maps the module's names, such as "
+            f"{next(iter(tensors))!r}, to the file's, which is the opposite way to load_file's. "
+            "Turn it round, or leave it out."
+        )
+    return {name: new for new, name in origins.items()}
+
+
 def renamed_for_saving(
     leaves: Mapping[str, Tree], stated: Stated, rename: Mapping[str, str]
 ) -> tuple[dict[str, Tree], Stated]:
     """The tensors and constants under the file's names, and the notes that go by those."""
-    new_name = renamer(rename)
-    origins: dict[str, str] = {}
-    for name in leaves:
-        if origins.setdefault(new := new_name(name), name) != name or not new:
-            clash = f"{origins[new]} and {name} both become {new}" if new else f"{name} becomes ''"
-            raise ArgumentError(f"save_file: with this rename=, {clash}. Give each its own name.")
     tensors = [name for name, leaf in leaves.items() if isinstance(leaf, Stored)]
-    if tensors and all(origins.get(name) == name for name in tensors):
-        raise ArgumentError(
-            f"save_file: rename= changes no name. It maps the module's names, such as "
-            f"{tensors[0]!r}, to the file's, which is the opposite way to load_file's. "
-            "Turn it round, or leave it out."
-        )
-    return {new: leaves[name] for new, name in origins.items()}, stated.renamed(new_name)
+    names = new_names("save_file", leaves, tensors, rename)
+    return {new: leaves[name] for name, new in names.items()}, stated.renamed(renamer(rename))

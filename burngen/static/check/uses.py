@@ -69,8 +69,9 @@ def discarded_results(reader: Inference, file: Statements) -> Iterator[Finding]:
 def _is_lora(called: object) -> bool:
     """`burngen.nn` is read as source, so its functions are known by their file."""
     match called:
-        case Function(cst.FunctionDef(name=cst.Name("apply_lora" | "merge_lora")), Point() as at):
-            return at.scope.file.source.path.match("burngen/nn/lora.py")
+        case Function(cst.FunctionDef(name=cst.Name(name)), Point() as at):
+            is_ours = at.scope.file.source.path.match("burngen/nn/*.py")
+            return is_ours and name in ("apply_lora", "merge_lora", "load_lora")
     return False
 
 
