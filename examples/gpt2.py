@@ -19,6 +19,7 @@ from burngen.nn import functional as F
 NAME = "distilbert/distilgpt2"
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 50257, 1024, 768, 12, 6
 END_OF_TEXT = VOCABULARY - 1
+RENAME = {r"^transformer\.": "", "mlp.c_fc": "mlp.linear_inner", "mlp.c_proj": "mlp.linear_outer"}
 # The file is PyTorch's, but GPT-2's projections are [in, out], as Burn's are.
 LAYOUT: dict[str, Literal["burn", "pytorch"]] = {
     "*": "pytorch",
@@ -89,11 +90,7 @@ class Gpt2(Module):
 def load(int8: bool = False) -> Gpt2:
     model = Gpt2().load_file(
         hf_hub_download(NAME, "model.safetensors"),
-        rename={
-            r"^transformer\.": "",
-            "mlp.c_fc": "mlp.linear_inner",
-            "mlp.c_proj": "mlp.linear_outer",
-        },
+        rename=RENAME,
         layout=LAYOUT,
         ignore=["h.*.attn.bias"],  # A stored causal mask.
     )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import burngen as bg
-from burngen import Tensor, record
+from burngen import Tensor, nn, record
 from burngen.nn import functional as F
 
 pytestmark = pytest.mark.pretrained
@@ -26,7 +26,7 @@ def test_fine_tuning(backend, lora, tmp_path, monkeypatch):
 
     bg.seed(0)
     model = lora.fine_tune(base, tokens, 6, tmp_path / "straight")
-    assert loss(lora.adapted(base)) == pytest.approx(loss(base), abs=1e-5)
+    assert loss(nn.apply_lora(base, "*.c_attn", 8)) == pytest.approx(loss(base), abs=1e-5)
     assert loss(model) < loss(base) - 1
 
     after = model.state_dict()
@@ -34,17 +34,11 @@ def test_fine_tuning(backend, lora, tmp_path, monkeypatch):
     assert model.head is model.wte.weight
     assert model.num_params(trainable=True) == 6 * 8 * (768 + 3 * 768)
 
-    path = model.save_file(tmp_path / "adapters.safetensors", only="*.lora")
-    assert record.load_tensors(path).keys() == after.keys() - before.keys()
+    path = nn.save_lora(model, tmp_path / "adapters", lora.TO_THEIRS)
+    assert len(record.load_tensors(path)) == len(after) - len(before)
     assert (tmp_path / "straight").stat().st_size < 2_000_000
-    merged = lora.load(base, path)
+    merged = nn.merge_lora(nn.load_lora(base, path, lora.gpt2.RENAME))
     assert loss(merged) == pytest.approx(loss(model), abs=1e-4)
-
-    published = record.load_tensors(lora.gpt2.hf_hub_download(lora.gpt2.NAME, "model.safetensors"))
-    ours = record.load_tensors(lora.save_for_transformers(merged, tmp_path / "model.safetensors"))
-    assert ours.keys() == {name for name in published if not name.endswith(".attn.bias")}
-    changed = [name for name in ours if not np.array_equal(ours[name], published[name])]
-    assert changed == [f"transformer.h.{layer}.attn.c_attn.weight" for layer in range(6)]
 
     steps, step = iter(range(3)), lora.step
 
@@ -65,9 +59,15 @@ def test_fine_tuning(backend, lora, tmp_path, monkeypatch):
         lora.fine_tune(base, tokens[1:], 8, tmp_path / "broken")
 
 
-def test_the_command_resumes_in_a_new_process(run_example, tmp_path):
+def test_the_command_resumes_in_a_new_process(lora, run_example, tmp_path):
     (tmp_path / "notes.txt").write_text("Feed the goat at six, then mend the nets.")
     assert "step 1: loss" in run_example("lora", "notes.txt", "--steps", "1")
-    output = run_example("lora", "notes.txt", "--steps", "2", "--backend", "jax")
+    output = run_example("lora", "notes.txt", "--steps", "2", "--backend", "jax", "--merged", "m")
     assert output.startswith("Resuming after step 1.\nstep 2: loss")
-    assert len(record.load_tensors(tmp_path / "adapters.safetensors")) == 12
+    assert len(record.load_tensors(tmp_path / "adapters")) == 12
+
+    published = record.load_tensors(lora.gpt2.hf_hub_download(lora.gpt2.NAME, "model.safetensors"))
+    ours = record.load_tensors(tmp_path / "m")
+    assert ours.keys() == {name for name in published if not name.endswith(".attn.bias")}
+    changed = [name for name in ours if not np.array_equal(ours[name], published[name])]
+    assert changed == [f"transformer.h.{layer}.attn.c_attn.weight" for layer in range(6)]
