@@ -85,7 +85,9 @@ MISTAKES = {
     "map_modules": "bg.map_modules(Base(), lambda _, m: m)  # ! model = bg.map_modules(",
     "apply_lora": "nn.apply_lora(Base(), 'fc', 1)  # ! model = nn.apply_lora(",
     "merge_lora": "nn.merge_lora(nn.apply_lora(Base(), 'fc', 1))  # ! model = nn.merge_lora(",
-    "load_lora": "nn.load_lora(Base(), 'adapters')  # ! model = nn.load_lora(",
+    "load_lora": "import tempfile\nwith tempfile.TemporaryDirectory() as folder:\n"
+    "    nn.save_lora(nn.apply_lora(Base(), 'fc', 1), folder)\n"
+    "    nn.load_lora(Base(), folder)  # ! model = nn.load_lora(",
     "reassigned in a loop": "model = Base()\nfor _ in 'ab':\n    model = model.train()\n"
     "model.valid()  # ! valid()",
     "step": "model = Base()\nadam = optim.Adam(0.1)\n"
