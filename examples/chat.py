@@ -38,7 +38,7 @@ Reader = Callable[[NDArray[np.int32]], Tensor]
 
 
 def load_tokenizer(name: str | Path = NAME) -> Tokenizer:
-    tokenizer = Tokenizer.from_file(str(folder_of(name) / "tokenizer.json"))
+    tokenizer = Tokenizer.from_str((folder_of(name) / "tokenizer.json").read_text("utf-8"))
     tokenizer.post_processor = None  # The chat template writes the special tokens itself.
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -139,7 +139,7 @@ class Exported:
     def __init__(self, model: Llama, padded: bool = False) -> None:
         import onnxruntime
 
-        self.config, self.padded = model.config, padded
+        self.config, self.padded, self.dtype = model.config, padded, model.norm.gamma.dtype
         inputs = {"tokens": Tensor([[1, 2, 3]]), "cache": model.new_cache(1, 4)}
         dynamic = {"tokens": {0: "batch", 1: "length"}}
         if padded:
@@ -155,7 +155,7 @@ class Exported:
         """Each step takes the keys and values that the last one gave."""
         if padding.any() and not self.padded:
             raise ValueError("Prompts of different lengths need Exported(model, padded=True).")
-        empty = np.zeros((len(padding), self.config.kv_heads, 0, self.config.d_head), np.float32)
+        empty = np.zeros((len(padding), self.config.kv_heads, 0, self.config.d_head), self.dtype)
         inputs = dict.fromkeys(self.cached, empty) | ({"padding": padding} if self.padded else {})
         outputs = ["output", *(f"present.{name}" for name in self.cached)]
 

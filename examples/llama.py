@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -232,6 +233,8 @@ def folder_of(name: str | Path, weights: bool = False) -> Path:
     """A local folder as it is, or the download of a name on Hugging Face."""
     if Path(name).is_dir():
         return Path(name)
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(name)):
+        raise ValueError(f"{name} is neither a folder nor a name on Hugging Face.")
     files = ["model*.safetensors*"] if weights else SMALL_FILES
     return Path(snapshot_download(str(name), allow_patterns=files))
 

@@ -111,6 +111,7 @@ def test_bad_requests_are_refused(chat):
         (lambda: next(chat.generate(model, [1] * 6, 3)), r"6 \+ 3 tokens do not fit in 8"),
         (lambda: next(chat.generate_batch(model, [[1], []], 3)), "one or more tokens"),
         (lambda: next(chat.generate_batch(model, [], 3)), "one or more prompts"),
+        (lambda: chat.load("./missing"), "missing is neither a folder nor a name"),
         (lambda: chat.Sampling(-1), "temperature=-1"),
         (lambda: chat.Sampling(1, top_k=0), "top_k=0"),
         (lambda: chat.Sampling(1, top_p=0), "top_p=0"),

@@ -44,6 +44,13 @@ def test_the_chat_example_decodes_python_s_tokens(chat):
         next(chat.generate_batch(exported, [[7], [5, 9]], 1))
 
 
+def test_a_float16_llama_is_exported_with_its_cache(chat):
+    model, tokens = tiny_llama().map(lambda x: x.astype("float16")), np.int32([[5, 9, 11]])
+    read = chat.Exported(model).reader(np.zeros((1, 3), bool))
+    read(tokens[:, :2])
+    np.testing.assert_allclose(read(tokens[:, 2:]), model(Tensor(tokens))[:, -1], atol=0.2)
+
+
 @pytest.mark.parametrize("bits", [None, 8])
 def test_a_padded_graph_decodes_each_prompt_as_python_does_alone(chat, bits):
     rope = {"rope_type": "linear", "factor": 3.0}
