@@ -92,7 +92,15 @@ def _in_layer(layer: Layer, stated: Mapping[str, Any]) -> Iterator[Difference]:
             continue
         synonyms = layer.synonyms(key)
         if not all(any(_same(one, x) for one in synonyms) for x in (own, theirs)):
-            yield layer.prefix + key, _shown(own), _shown(theirs)
+            yield _narrowed(layer.prefix + key, own, theirs)
+
+
+def _narrowed(path: str, ours: Any, theirs: Any) -> Difference:
+    """Of two long lists, the first items that differ, which a shortened text might not reach."""
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs) > 8:
+        at = next(at for at, item in enumerate(ours) if item != theirs[at])
+        return path, f"{_shown(ours[at])} at {at}", _shown(theirs[at])
+    return path, _shown(ours), _shown(theirs)
 
 
 def _same(ours: Any, theirs: Any) -> bool:

@@ -619,3 +619,14 @@ def test_a_files_settings_stay_text():
     assert (
         line.startswith("epsilon: the module has 1e-05, the file has \\x1b") and line.isprintable()
     )
+
+
+def test_long_settings_show_where_they_differ(tmp_path):
+    def rotary(last):
+        return nn.RotaryEncoding(
+            4, 64, scale_frequencies=lambda f: bg.concat([f[1:], f[:1] * last])
+        )
+
+    path = rotary(0.5).save_file(tmp_path / "m.bpk")
+    with pytest.raises(bg.LoadingError, match=r"the module has 0\.25 at 31, the file has 0\.5\n"):
+        _ = rotary(0.25).load_file(path)
