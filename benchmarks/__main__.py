@@ -25,6 +25,7 @@ SUITES = (
     "exported_chat",
     "crates",
     "porting",
+    "tuning",
 )
 
 

@@ -33,6 +33,7 @@ PACKAGES = (
     "flax",
     "torch",
     "transformers",
+    "peft",
     "onnxruntime",
     "autograd",
     "safetensors",

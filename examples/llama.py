@@ -31,6 +31,14 @@ UNSUPPORTED = {
     "quantization_config": None,
     "sliding_window": None,
 }
+# Each `rename=`, for weights and for adapters: from transformers' names, and back to them.
+MLP = {
+    "mlp.gate_proj": "gated.linear_inner",
+    "mlp.up_proj": "gated.linear_outer",
+    "mlp.down_proj": "down_proj",
+}
+TO_OURS = {r"^model\.": "", **MLP}
+TO_THEIRS = {ours: theirs for theirs, ours in MLP.items()} | {"^(?!lm_head)": "model."}
 Cache = nn.AttentionCache | None
 
 
@@ -252,11 +260,5 @@ def load_config(name: str | Path = NAME) -> LlamaConfig:
 
 def load(name: str | Path = NAME, keep_dtype: bool = False) -> Llama:
     model = Llama(load_config(name))  # A model that is refused has then cost no large download.
-    rename = {
-        r"^model\.": "",
-        "mlp.gate_proj": "gated.linear_inner",
-        "mlp.up_proj": "gated.linear_outer",
-        "mlp.down_proj": "down_proj",
-    }
     folder = folder_of(name, weights=True)
-    return model.load_file(folder, rename=rename, keep_dtype=keep_dtype).valid()
+    return model.load_file(folder, rename=TO_OURS, keep_dtype=keep_dtype).valid()

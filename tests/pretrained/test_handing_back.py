@@ -14,13 +14,6 @@ import transformers  # noqa: E402
 
 pytestmark = [pytest.mark.pretrained, pytest.mark.filterwarnings("ignore::UserWarning")]
 TOKENS = [[504, 3575, 282, 4649, 314, 7042, 30]]
-MLP = {
-    "mlp.gate_proj": "gated.linear_inner",
-    "mlp.up_proj": "gated.linear_outer",
-    "mlp.down_proj": "down_proj",
-}
-TO_OURS = {r"^model\.": "", **MLP}
-TO_THEIRS = {ours: theirs for theirs, ours in MLP.items()} | {"^(?!lm_head)": "model."}
 
 
 def logits(model):
@@ -68,7 +61,7 @@ def test_pefts_adapters_for_a_llama(backend, example, tmp_path):
     )
     base = llama.load()
     assert distance(base, theirs) > 1
-    assert distance(nn.load_lora(base, tmp_path, TO_OURS), theirs) < 2e-3
+    assert distance(nn.load_lora(base, tmp_path, llama.TO_OURS), theirs) < 2e-3
 
 
 def test_our_adapters_for_a_llama(backend, example, tmp_path):
@@ -76,7 +69,7 @@ def test_our_adapters_for_a_llama(backend, example, tmp_path):
     base = llama.load()
     model = nn.apply_lora(base.train(), ["embed_tokens", "*.v_proj", "*.gated"], 4, alpha=6)
     model = trained(model.unfreeze("norm"))
-    folder = nn.save_lora(model, tmp_path, TO_THEIRS)
+    folder = nn.save_lora(model, tmp_path, llama.TO_THEIRS)
     theirs = peft.PeftModel.from_pretrained(pretrained(llama.NAME), folder)
     assert distance(base, theirs) > 1
     assert distance(model, theirs) < 2e-3
@@ -115,7 +108,7 @@ def test_shards_of_bfloat16_go_both_ways(backend, example, tmp_path):
     model = llama.load(theirs, keep_dtype=True)
 
     index = ours / "model.safetensors.index.json"
-    model.save_file(index, layout="pytorch", rename=TO_THEIRS, shard_bytes=100_000_000)
+    model.save_file(index, layout="pytorch", rename=llama.TO_THEIRS, shard_bytes=100_000_000)
     shutil.copy(theirs / "config.json", ours)
     assert len([*theirs.glob("*.safetensors")]) == len([*ours.glob("*.safetensors")]) == 4
     back, report = transformers.AutoModelForCausalLM.from_pretrained(ours, output_loading_info=True)
