@@ -21,7 +21,11 @@ def candidates(folder: Path) -> list[str]:
     """The files that each stand for a whole set of weights, of the best kind that there is."""
     names = sorted(name for name in os.listdir(folder) if not re.search(SHARD_NUMBER, name))
     kinds = ([name for name in names if re.fullmatch(choice, name)] for choice in _CHOICES)
-    return next(filter(None, kinds), [])
+    found = next(filter(None, kinds), [])
+    if "adapter_config.json" in names and not any(name.startswith("adapter_") for name in found):
+        # transformers would add the adapter to the weights, so the two are no single set.
+        found += [name for name in names if name.startswith("adapter_model.")][:1]
+    return found
 
 
 def weights_in(folder: Path) -> Path:

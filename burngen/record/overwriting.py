@@ -23,6 +23,7 @@ _REMAINS = re.compile(
     rb"\0{8}|.{0,24}\Z|.\x8b\x08|.{0,256}(burn_core::record|data_offsets|producer\W.{0,2}burngen)",
     re.DOTALL,
 )
+_HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")  # A file that is named by its content.
 _SHARD = re.compile(r".*\.(safetensors|bin|pth?|bpk|mpk|msgpack|h5)")
 
 
@@ -42,6 +43,11 @@ def check_replaceable(path: Path, kind: Kind) -> None:
         raise Unwritable(
             "that is the name of an index of shards, and only safetensors has shards. Save to "
             "model.safetensors.index.json without another format's recorder, or save one file"
+        )
+    if path.is_symlink() and _HASH.fullmatch(path.resolve().name):
+        raise Unwritable(
+            "it is a link into a cache such as Hugging Face's, whose files other folders share. "
+            "Choose another folder"
         )
     held = _held(path) if os.path.isfile(path) else None
     if held is not None and kind not in (held, *_GIVES_WAY_TO.get(held, ())):

@@ -7,9 +7,11 @@ from typing import Any, BinaryIO, ClassVar, Literal, TypeAlias, get_args
 
 from burngen.backend import Device, DeviceLike
 from burngen.core.records import Record
-from burngen.errors import ArgumentError
+from burngen.errors import ArgumentError, RecorderError
 from burngen.record.choices import Choices, PathLike, Precision, full_path
+from burngen.record.faults import plain
 from burngen.record.file_record import snapshot
+from burngen.record.folders import candidates
 from burngen.record.formats import named_by
 from burngen.record.limits import Limits
 from burngen.record.outline import Outline
@@ -182,5 +184,11 @@ def destination(target: Writable, recorder: Recorder | None) -> tuple[Path | Bin
     """Where a save goes, and how it is written."""
     choices = choices_of(recorder, target)
     if isinstance(target, str | os.PathLike):
+        folder = os.path.expanduser(target)
+        if os.path.isdir(folder) and (held := candidates(Path(folder))):
+            raise RecorderError(
+                f"cannot write {plain(folder, 1000)}: it is a model's folder, and a save takes the "
+                f"path of a file, such as {plain(os.path.join(folder, held[0]), 1000)}."
+            )
         return full_path(target, choices.format), choices
     return binary_file(target, "wb"), choices

@@ -57,6 +57,11 @@ def write(
     }
     listed = _listed(index)
     old = {*listed.values(), *_numbered(folder, stem)}
+    if links := [name for name in (index.name, *old) if (folder / name).is_symlink()]:
+        raise Unwritable(
+            f"{plain(links[0])} is a link, so the save would change files that another folder may "
+            "share. Choose another folder"
+        )
     for name in old:
         try:
             check_replaceable(folder / name, kind)
@@ -114,7 +119,7 @@ def _pinned(index: Path, listed: Mapping[str, str], replaced: set[str]) -> Itera
     interim = _text({key: pins.get(name, name) for key, name in listed.items()}, 0)
     try:
         for name, pin in pins.items():
-            duplicate((folder / name).resolve(), folder / pin)
+            duplicate(folder / name, folder / pin)
         with replacing(index) as file:
             file.write(interim)
         yield

@@ -187,6 +187,10 @@ def test_a_folder_stands_for_the_file_that_transformers_takes(present, chosen):
     [
         (["config.json"], "a folder with no weights"),
         (["model.safetensors", INDEX.name], r"2 sets of weights: model\.safetensors, model\."),
+        (
+            ["model.safetensors", "adapter_model.safetensors", "adapter_config.json"],
+            r"2 sets of weights: model\.safetensors, adapter_model\.safetensors",
+        ),
         (["a.safetensors", "b.safetensors"], r"2 sets of weights: a\.safetensors, b\."),
         (["model-00001-of-00002.safetensors"], r"00002\.safetensors, but not their \.index\.json"),
     ],
@@ -214,6 +218,24 @@ def test_a_folder_and_a_file_of_one_name():
     with pytest.raises(bg.RecorderError, match=r"may mean out\.mpk.*or the folder's model"):
         _ = mlp().load_file("out")
     assert_same(mlp().load_file("out/"), other)
+    with pytest.raises(bg.RecorderError, match=r"model's folder.*such as out.model\.safetensors"):
+        mlp().save_file("out")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_a_save_spares_the_files_that_a_folder_links_to():
+    mlp().save_file(f"shared/{INDEX.name}", shard_bytes=60)
+    mlp().save_file("m.safetensors").rename(blob := Path("shared", "0a" * 32))
+    before = files("shared")
+    os.mkdir("out")
+    for name in names(2):
+        Path("out", name).symlink_to(Path("shared", name).resolve())
+    with pytest.raises(bg.RecorderError, match="is a link, so the save would change"):
+        mlp().load_file("out").save_file(INDEX)
+    Path("model.safetensors").symlink_to(blob)
+    with pytest.raises(bg.RecorderError, match="a link into a cache"):
+        mlp().save_file("model.safetensors")
+    assert files("shared") == before
 
 
 def test_the_commands_take_a_folder(capsys):
