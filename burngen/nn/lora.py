@@ -147,7 +147,7 @@ def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | No
     `b` as zeros, so the results are at first unchanged, and their paths are `weight.lora.a` and
     `weight.lora.b`. The row `padding_idx` of an embedding stays as it is. The weight may be
     quantized. Over a weight of 16 bits they are float32, and the layer's result keeps its dtype.
-    Earlier adapters stay as they are.
+    Earlier adapters stay as they are, and a second call on frozen layers freezes nothing more.
 
     Args:
         model: Any module.
@@ -176,7 +176,8 @@ def adaptable(model: object) -> dict[str, Any]:
 
 def with_adapters(model: M, plans: Mapping[int, tuple[int, float]], place: str) -> M:
     """As `apply_lora`, with a rank and a scale for each layer by its `id`."""
-    by_path = {path: plans.get(id(layer)) for path, layer in tree.named_modules(model)}
+    modules = tree.named_modules(model)
+    by_path = {path: plans.get(id(layer)) for path, layer in modules}
 
     def adapted(path: str, layer: Any) -> Any:
         if (plan := by_path[path]) is None:
@@ -198,7 +199,13 @@ def with_adapters(model: M, plans: Mapping[int, tuple[int, float]], place: str) 
         b = init.Zeros().param((rank, d_output), **like)
         return kind(layer, LoraAdapter(a, b, scale))
 
-    return map_modules(_frozen_but_for_adapters(model), adapted)  # type: ignore[no-any-return]
+    # An earlier call has frozen the rest. What was thawed since, such as a head, must not be
+    # frozen again, or `save_lora` would leave it out.
+    chosen = (param for _, x in modules if id(x) in plans for _, param in x.named_params()[:1])
+    is_second = any(isinstance(x, Adapted) for _, x in modules)
+    if not (is_second and all(weight._off & FROZEN for weight in chosen)):
+        model = _frozen_but_for_adapters(model)
+    return map_modules(model, adapted)
 
 
 def _frozen_but_for_adapters(model: Any) -> Any:

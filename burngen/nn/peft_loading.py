@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from glob import escape
 from typing import Any, TypeVar
 
 from burngen.containers import join
-from burngen.core import ParamId, surgery, tree
+from burngen.core import Param, ParamId, surgery, tree
 from burngen.core.must_use import warn_if_unused
 from burngen.core.records import same_values
 from burngen.errors import LoadingError
 from burngen.nn import peft_settings
 from burngen.nn.embedding import Embedding
 from burngen.nn.lora import adaptable, with_adapters
-from burngen.nn.peft_settings import CONFIG, EMBEDDING, LINEAR, PREFIX, WEIGHTS, AdapterSettings
+from burngen.nn.peft_settings import (
+    CONFIG,
+    EMBEDDING,
+    LINEAR,
+    NUMBER,
+    PREFIX,
+    WEIGHTS,
+    AdapterSettings,
+)
 from burngen.record.faults import plain
 from burngen.record.layouts import Layout
 from burngen.record.opening import Contents, open_record
@@ -31,9 +38,11 @@ from burngen.saving.renaming import renamer
 
 M = TypeVar("M")
 _MATRIX = re.compile(rf"(.+)\.({'|'.join(map(re.escape, LINEAR + EMBEDDING))})")
+# With bias="all", PEFT writes the bias of a whole layer under two inner names as well.
+_SURPLUS = re.compile(r"\.(num_batches_tracked$|original_module\.|modules_to_save\.)")
 _REPAIR = (
     "Load the adapter into the model that it was trained on. If that has other names here, pass "
-    "the rename= that its weights were loaded with."
+    "the rename= and ignore= that its weights were loaded with."
 )
 
 
@@ -43,6 +52,7 @@ def load_lora(
     rename: Mapping[str, str] | None = None,
     *,
     layout: Layout | None = None,
+    ignore: str | Iterable[str] = (),
 ) -> M:
     """The model with the adapters that PEFT's folder describes, and the other weights in it.
 
@@ -57,6 +67,7 @@ def load_lora(
         rename: The one for `load_file`, from the names in PyTorch's model to this one's. An
             adapter follows its layer's `weight`. Positions in lists are never renumbered.
         layout: As in `load_file`, for the tensors beside the adapters.
+        ignore: Globs for layers and tensors in the folder that the model has no place for.
 
     Raises:
         LoadingError: The adapter is another model's, or needs a setting that burngen lacks.
@@ -68,7 +79,7 @@ def load_lora(
     if not file.exists() and (older := file.with_suffix(".bin")).exists():
         file = older
     with open_record(file, exact=True) as contents:
-        adapter = _Adapter(model, contents, settings, rename)
+        adapter = _Adapter(model, contents, settings, rename, tree.globs_of(ignore, "ignore"))
         base, trained = adapter.with_others(model, layout)
         tuned = adapter.with_matrices(base)
     tuned = tuned if tuned.training else tuned.valid()
@@ -85,9 +96,10 @@ class _Adapter:
         contents: Contents,
         settings: AdapterSettings,
         rename: Mapping[str, str] | None,
+        ignore: list[str],
     ) -> None:
         self._contents, self._settings, self._rename = contents, settings, renamer(rename)
-        self._slots, self._layers = Outline(model).slots, adaptable(model)
+        self._slots, self._layers, self._ignore = Outline(model).slots, adaptable(model), ignore
         self._paths = _paths_by_name(model, self._slots)
         self._adapted: dict[str, str] = {}
         """PyTorch's name for each layer that gets an adapter, by the path of its weight."""
@@ -104,10 +116,10 @@ class _Adapter:
     def _place(self, stored: str) -> str | None:
         """Note where the file's tensor belongs, or else give the reason why it has no place."""
         name = stored.removeprefix(PREFIX).replace(".base_layer.", ".")
-        if name.endswith(".num_batches_tracked"):
-            return None
         matrix = _MATRIX.fullmatch(name)
         ours = self._rename(f"{matrix[1]}.weight" if matrix else name)
+        if _SURPLUS.search(name) or any(tree.matches(x, self._ignore) for x in (name, ours)):
+            return None
         if ours not in self._paths:
             return f"{plain(name)}: the module has no {plain(ours)}"
         if not matrix:
@@ -117,7 +129,10 @@ class _Adapter:
             ends = EMBEDDING if isinstance(self._layers.get(path), Embedding) else LINEAR
             if fused or path not in self._layers or matrix[2] not in ends:
                 kind = "an Embedding" if matrix[2] in EMBEDDING else "one Linear or TiedLinear"
-                return f"{plain(name)}: {plain(ours)} is not the weight of {kind}"
+                return (
+                    f"{plain(name)}: {plain(ours)} is not the weight of {kind}, and only such a "
+                    "layer takes this adapter. Make it one, even where PyTorch has a Conv1D"
+                )
             # A layer that is used twice has two paths and one adapter.
             path = next(x for x, layer in self._layers.items() if layer is self._layers[path])
             self._adapted[path] = matrix[1]
@@ -125,16 +140,23 @@ class _Adapter:
         return None if first == stored else f"{plain(name)}: has the same place as {plain(first)}"
 
     def _gaps(self) -> list[str]:
-        """The layers that the settings adapt and the file lacks, as a shallower model's does."""
+        """The layers that the settings name and the file lacks, as a shallower model's does."""
         if not self._adapted:
             return ["it holds no adapter"]
         is_general = self._settings.is_in_every_block
-        kinds = {_unnumbered(path) for path, name in self._adapted.items() if is_general(name)}
+        kinds = {NUMBER.sub("#", path) for path, name in self._adapted.items() if is_general(name)}
         covered = {id(self._layers.get(path)) for path in (*self._adapted, *self._other_paths())}
+        whole = (self._rename(f"{name}.weight") for name in self._settings.modules_to_save or ())
         return [
+            f"{plain(name)}: missing from the file, although modules_to_save names it"
+            for name in whole
+            if name in self._paths and name not in self._others
+            if not tree.matches(name, self._ignore)
+        ] + [
             f"{path}: has no adapter in the file, although target_modules names it"
             for path, layer in self._layers.items()
-            if _unnumbered(path) in kinds and id(layer) not in covered
+            if NUMBER.sub("#", path) in kinds and id(layer) not in covered
+            if not tree.matches(path, self._ignore)
         ]
 
     def _other_paths(self) -> dict[str, str]:
@@ -145,11 +167,7 @@ class _Adapter:
         if not (given := self._other_paths()):
             return model, []
         copied = [x for x in given if self._settings.is_copied(given[x].removeprefix(PREFIX))]
-        uses = Counter(id(slot.owner) for slot in self._slots.values())
-        for path in () if self._settings.ensure_weight_tying else copied:
-            if uses[id(tied := self._slots[path].owner)] > 1 and hasattr(tied, "id"):
-                (own := copy.copy(tied)).id = ParamId()
-                model = surgery.replace(model, path, own)
+        model = self._with_copies(model, copied)
         # A layer's weight comes with all its tensors, or a new head would keep a random bias.
         whole = {path.removesuffix("weight") for path in given if path.endswith("weight")}
         wanted = [x for x in self._slots if x in given or x[: x.rfind(".") + 1] in whole]
@@ -171,6 +189,16 @@ class _Adapter:
             if path in copied or not same_values(self._slots[path].tensor, new[path])
         ]
 
+    def _with_copies(self, model: Any, paths: list[str]) -> Any:
+        """The model with parameters at `paths` that can train alone: in floats, and untied."""
+        owners = {path: x for path in paths if isinstance(x := self._slots[path].owner, Param)}
+        uses = Counter(id(slot.owner) for slot in self._slots.values())
+        for path, param in () if self._settings.ensure_weight_tying else owners.items():
+            if uses[id(param)] > 1 or param._quantized is not None:
+                (own := param._with(param.val().dequantize())).id = ParamId()
+                model = surgery.replace(model, path, own)
+        return model
+
     def with_matrices(self, model: Any) -> Any:
         """The model with the adapters."""
         layers, plan = adaptable(model), self._settings.plan
@@ -191,10 +219,6 @@ def _paths_by_name(model: object, slots: Mapping[str, Slot]) -> dict[str, list[s
         for option in rest:
             others[option.name].append(path)
     return {**others, **preferred}
-
-
-def _unnumbered(path: str) -> str:
-    return re.sub(r"(?<![^.])\d+(?=\.)", "#", path)
 
 
 def _filled(

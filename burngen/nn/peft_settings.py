@@ -1,19 +1,20 @@
 """The names in PEFT's folder, and its settings, which know layers by their names in PyTorch."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from burngen.configs.base import Config
-from burngen.configs.files import unpacked_config
-from burngen.derive import config
+from burngen.configs.fields import reported
+from burngen.configs.forms import Misfit, gathered
+from burngen.derive.config_types import FormReader
+from burngen.derive.hints import Namespace
 from burngen.errors import ArgumentError, LoadingError, RecorderError
 from burngen.record.faults import plain
 from burngen.record.opening import read_json
@@ -23,6 +24,8 @@ PREFIX = "base_model.model."
 # What follows a layer's name for the matrices `a` and `b`, which are both transposed.
 LINEAR = ("lora_A.weight", "lora_B.weight")
 EMBEDDING = ("lora_embedding_A", "lora_embedding_B")
+NUMBER = re.compile(r"(?<![^.])\d+(?=\.)")
+"""A position in a list, within a name or a path."""
 
 # These describe the adapter, or act only while it is first made or trained. Any other setting that
 # is switched on is refused, so one that a later PEFT adds cannot pass unnoticed.
@@ -35,9 +38,9 @@ _HARMLESS = """
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
-@config
-class AdapterSettings(Config):
-    """The settings that a load depends on, with PEFT's defaults."""
+@dataclass(frozen=True)
+class AdapterSettings:
+    """The settings that a load depends on, with PEFT's defaults. A `@config` would need Jinja."""
 
     peft_type: str = "LORA"
     r: int = 8
@@ -63,8 +66,13 @@ class AdapterSettings(Config):
         """Whether the layers that differ from this one only in their numbers have adapters too."""
         if self.exclude_modules or self.layers_to_transform not in (None, []):
             return False
-        targets = self.target_modules if isinstance(self.target_modules, list) else []
-        return any(f".{name}".endswith(f".{x}") and not re.search(r"\d", x) for x in targets)
+        others = {NUMBER.sub(str(number), name) for number in (*range(11), 99)}
+        return len(others) > 1 and all(map(self._is_targeted, others))
+
+    def _is_targeted(self, name: str) -> bool:
+        if isinstance(targets := self.target_modules, str):
+            return re.fullmatch(targets, name) is not None
+        return f".{name}".endswith(tuple(f".{target}" for target in targets or ()))
 
     def is_copied(self, name: str) -> bool:
         """Whether a tensor belongs to one of the layers that PEFT copies and trains whole."""
@@ -99,7 +107,7 @@ def read(path: Path) -> AdapterSettings:
         raise RecorderError(
             f"cannot read {source}: it is no JSON object. Copy or download it again."
         )
-    found: AdapterSettings = unpacked_config(AdapterSettings, data, source, strict=False)
+    found = _typed(data, source)
     known = {*vars(found), *_HARMLESS.split()}
     lacking = [key for key, value in data.items() if value and key not in known]
     if found.init_lora_weights not in _PLAIN_STARTS:
@@ -110,22 +118,35 @@ def read(path: Path) -> AdapterSettings:
         listed = ", ".join(f"{plain(key)}={plain(data[key], 60)}" for key in lacking[:20])
         raise LoadingError(
             f"{source} sets {listed}, and burngen has only plain LoRA. Merge the adapter with "
-            "PEFT's merge_and_unload(), save that model, and load it with load_file."
+            "PEFT's merge_and_unload(), save that model, and load it with load_file. If a key "
+            "changes nothing that the adapter computes, delete it."
         )
     ranks, alphas = found.rank_pattern or {}, found.alpha_pattern or {}
     if min([found.r, *ranks.values()]) < 1:
         raise LoadingError(f"{source} has a rank below 1, in r or rank_pattern.")
     if not all(map(math.isfinite, [found.lora_alpha, *alphas.values()])):
         raise LoadingError(f"{source} has an alpha that is no finite number.")
-    for pattern in (*ranks, *alphas):
+    targets = [found.target_modules] if isinstance(found.target_modules, str) else []
+    for pattern in (*ranks, *alphas, *targets):
         try:
-            _suffix(pattern)
+            (re.compile if pattern in targets else _suffix)(pattern)
         except re.error as error:
             raise LoadingError(
                 f"{source} has the pattern {plain(pattern)}, which is no regular expression: "
                 f"{error.msg}."
             ) from None
     return found
+
+
+def _typed(data: Mapping[str, Any], source: str) -> AdapterSettings:
+    hints = AdapterSettings.__annotations__
+    form = FormReader(source, Namespace(AdapterSettings, hints, None)).read
+    keys = [key for key in hints if key in data]
+    try:
+        values = gathered((key, partial(form(hints[key]).load, data[key], True)) for key in keys)
+    except Misfit as error:
+        raise reported(error, source, AdapterSettings) from None
+    return AdapterSettings(**dict(zip(keys, values, strict=True)))
 
 
 def text(plans: Mapping[str, tuple[int, float]], every: Collection[str], **others: Any) -> bytes:

@@ -173,6 +173,7 @@ def test_an_adapter_inside_attention_keeps_its_own_name(tmp_path):
         ({"head.lora_A.weight": drawn(2, 3)}, {}, r"head\.weight\.lora\.b: missing"),
         ({"head.bias": drawn(2)}, {}, "it holds no adapter"),
         (matrices("blocks.0") | {"head.weight": drawn(2, 3)}, {}, r"head\.bias: missing"),
+        (matrices("blocks.0"), {"modules_to_save": ["head", "score"]}, r"head\.weight: missing"),
         (matrices("blocks.0") | {"head.bias": drawn(7)}, {}, r"head\.bias: the module has shape"),
         (matrices("blocks.0") | {"blocks.0.lora_magnitude_vector": drawn(3)}, {}, "magnitude"),
         (matrices("blocks.0") | {"\x1b[2J.x": drawn(3)}, {}, r"\\x1b\[2J"),
@@ -183,14 +184,45 @@ def test_an_adapter_for_another_model(tensors, settings, cause, folder):
         _ = nn.load_lora(Net(), folder(tensors, **settings))
 
 
-def test_an_adapter_for_a_shallower_model(folder):
+@pytest.mark.parametrize("targets", [["head"], r"\d+\.head"])
+def test_an_adapter_for_a_shallower_model(targets, folder):
     def build(depth):
         return nn.Sequential(*(Net() for _ in range(depth)))
 
-    path = folder(matrices("0.head", 3, 2) | matrices("1.head", 3, 2), target_modules=["head"])
+    path = folder(matrices("0.head", 3, 2) | matrices("1.head", 3, 2), target_modules=targets)
     assert len(training(nn.load_lora(build(2), path))) == 4
     with pytest.raises(bg.LoadingError, match=r"layers\.2\.head\.weight: has no adapter"):
         _ = nn.load_lora(build(3), path)
+
+
+@pytest.mark.parametrize(
+    ("layer", "targets"),
+    [("blocks.0", ["blocks.0"]), ("blocks.0", r".*\.[02468]"), ("pre", ["pre"])],
+)
+def test_an_adapter_for_some_blocks_only(layer, targets, folder):
+    model = nn.load_lora(
+        Net(), folder(matrices(layer), target_modules=targets), {"pre": "blocks.0"}
+    )
+    assert training(model) == {"blocks.0.weight.lora.a", "blocks.0.weight.lora.b"}
+
+
+def test_layers_that_the_model_lacks_can_be_ignored(folder):
+    path = folder(matrices("blocks.0") | matrices("pooler.dense") | {"pooler.dense.bias": drawn(3)})
+    assert len(training(nn.load_lora(Net(), path, ignore="pooler"))) == 2
+
+
+def test_a_whole_layer_trains_over_a_quantized_base(folder):
+    tensors = matrices("blocks.0") | {"head.weight": drawn(2, 3), "head.bias": drawn(2)}
+    model = nn.load_lora(Net().quantize_weights(), folder(tensors, modules_to_save=["head"]))
+    assert "head.weight" in training(model) and model.head.weight.T.tolist() == drawn(2, 3).tolist()
+
+
+def test_more_adapters_leave_a_trained_head_in_the_next_save(tmp_path):
+    model = nn.apply_lora(base := Net(), "embed", 1).unfreeze("head")
+    model = nn.apply_lora(model.map(lambda x: x + x.is_require_grad), "blocks", 1)
+    assert_same(nn.load_lora(base, nn.save_lora(model, tmp_path)), model)
+    both = nn.apply_lora(nn.Sequential(model, Net()), "layers.1.head", 1)
+    assert all(".lora." in path for path in training(both))
 
 
 def test_two_adapters_for_one_layer(folder):
@@ -206,6 +238,7 @@ def test_two_adapters_for_one_layer(folder):
         ({"peft_type": "IA3", "feedforward_modules": ["x"]}, "sets peft_type=IA3,"),
         ({"init_lora_weights": "pissa_niter_4"}, "sets init_lora_weights=pissa_niter_4"),
         ({"layer_replication": [[0, 2]], "use_later": 1}, "layer_replication=.*, use_later=1"),
+        ({"target_modules": "(q"}, r"the pattern \(q, which"),
         ({"r": "2"}, "r: expected an int"),
         ({"rank_pattern": {"x": 0}}, "a rank below 1"),
         ({"lora_alpha": float("nan")}, "no finite number"),
@@ -256,3 +289,11 @@ def test_a_save_that_is_refused_or_fails_changes_nothing(tmp_path, monkeypatch):
     with pytest.raises(bg.RecorderError, match="No space left"):
         nn.save_lora(model, tmp_path)
     assert files(tmp_path) == before
+
+
+def test_a_layer_that_is_used_twice_has_one_adapter(tmp_path):
+    base = nn.Sequential(layer := nn.Linear(3, 3), nn.Relu(), layer)
+    model = nn.apply_lora(base, "layers.2", 2).map(lambda x: x + x.is_require_grad)
+    again = nn.load_lora(base, nn.save_lora(model, tmp_path))
+    assert again[0] is again[2]
+    assert_same(again, model)

@@ -125,6 +125,7 @@ def trained(model):
         {"target_modules": r".*1\.up", "bias": "all"},
         {"target_modules": ["up"], "exclude_modules": ["0.up"], "bias": "lora_only"},
         {"target_modules": ["up"], "modules_to_save": ["head", "norm"]},
+        {"target_modules": ["up"], "modules_to_save": ["head"], "bias": "all"},
         {"target_modules": ["up"], "modules_to_save": ["blocks.1"]},
         {"target_modules": ["up"], "modules_to_save": ["lm_head"]},
         {"target_modules": ["up"], "modules_to_save": ["embed_tokens"]},
