@@ -10,7 +10,6 @@ from dataclasses import replace
 from glob import escape
 from typing import Any, TypeVar
 
-from burngen.containers import join
 from burngen.core import Param, ParamId, surgery, tree
 from burngen.core.must_use import warn_if_unused
 from burngen.core.records import same_values
@@ -204,11 +203,12 @@ class _Adapter:
         layers, plan = adaptable(model), self._settings.plan
         plans = {id(layers[path]): plan(name) for path, name in self._adapted.items()}
         outline = Outline(model := with_adapters(model, plans, "load_lora"))
-        paths = [join(path, f"lora.{matrix}") for path in self._adapted for matrix in "ab"]
+        new = {id(outline.slots[f"{path}.lora.{x}"].owner) for path in self._adapted for x in "ab"}
+        slots = {path: slot for path, slot in outline.slots.items() if id(slot.owner) in new}
         stored = self._contents.tensors
         tensors = {path: stored[name].transposed() for path, name in self._matrices.items()}
         offer = Offer(name=self._contents.name, tensors=tensors)
-        return _filled(model, outline, {x: outline.slots[x] for x in paths}, offer, Options())
+        return _filled(model, outline, slots, offer, Options())
 
 
 def _paths_by_name(model: object, slots: Mapping[str, Slot]) -> dict[str, list[str]]:
