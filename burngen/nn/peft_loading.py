@@ -117,9 +117,9 @@ class _Adapter:
         name = stored.removeprefix(PREFIX).replace(".base_layer.", ".")
         matrix = _MATRIX.fullmatch(name)
         ours = self._rename(f"{matrix[1]}.weight" if matrix else name)
-        if _SURPLUS.search(name) or any(tree.matches(x, self._ignore) for x in (name, ours)):
-            return None
         if ours not in self._paths:
+            if _SURPLUS.search(name) or any(tree.matches(x, self._ignore) for x in (name, ours)):
+                return None
             return f"{plain(name)}: the module has no {plain(ours)}"
         if not matrix:
             first = self._others.setdefault(ours, stored)
@@ -150,12 +150,10 @@ class _Adapter:
             f"{plain(name)}: missing from the file, although modules_to_save names it"
             for name in whole
             if name in self._paths and name not in self._others
-            if not tree.matches(name, self._ignore)
         ] + [
             f"{path}: has no adapter in the file, although target_modules names it"
             for path, layer in self._layers.items()
             if NUMBER.sub("#", path) in kinds and id(layer) not in covered
-            if not tree.matches(path, self._ignore)
         ]
 
     def _other_paths(self) -> dict[str, str]:

@@ -50,10 +50,8 @@ class Decaying(Optimizer):
         vars(self)["weight_decay"] = checked(self, value) if isinstance(value, Mapping) else value
 
     def _decays_by_glob(self) -> dict[Any, float] | None:
-        given = vars(self).get("weight_decay")
-        return (
-            checked(self, given) if isinstance(given, dict) else None
-        )  # It may have been mutated.
+        given = vars(self).get("weight_decay")  # Checked again, since it may have been mutated.
+        return checked(self, given) if isinstance(given, dict) else None
 
     def _updated(self, group: Group, *arguments: Any) -> Any:
         if group.decay is None:

@@ -209,6 +209,8 @@ def test_an_adapter_for_some_blocks_only(layer, targets, folder):
 def test_layers_that_the_model_lacks_can_be_ignored(folder):
     path = folder(matrices("blocks.0") | matrices("pooler.dense") | {"pooler.dense.bias": drawn(3)})
     assert len(training(nn.load_lora(Net(), path, ignore="pooler"))) == 2
+    # As in load_file, a glob drops nothing that has a place.
+    assert len(training(nn.load_lora(Net(), path, ignore="*"))) == 2
 
 
 def test_a_whole_layer_trains_over_a_quantized_base(folder):
