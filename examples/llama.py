@@ -227,7 +227,7 @@ class Llama(Module):
         self, tokens: Tensor, cache: list[nn.AttentionCache], padding: Tensor | None = None
     ) -> Tensor:
         """Add `tokens` to the cache, and give the last position's logits, `[batch, vocabulary]`."""
-        return self.lm_head(self.features(tokens, cache, padding)[:, -1])
+        return self.lm_head(self.features(tokens, cache, padding)[:, -1:])[:, 0]
 
     def new_cache(self, batch: int, capacity: int) -> list[nn.AttentionCache]:
         sizes, like = (batch, self.config.kv_heads, capacity, self.config.d_head), self.norm.gamma

@@ -270,15 +270,7 @@ impl TiedLinear {
         Self {}
     }
 
-    /// One form of `forward`, first met at `lm_head`.
-    /// Other ranks or settings have their own.
     pub fn forward(&self, x: Tensor<3>, weight: Tensor<2>) -> Tensor<3> {
-        linear(x, weight.transpose(), None)
-    }
-
-    /// One form of `forward`, first met at `lm_head`.
-    /// Other ranks or settings have their own.
-    pub fn forward_2(&self, x: Tensor<2>, weight: Tensor<2>) -> Tensor<2> {
         linear(x, weight.transpose(), None)
     }
 }
@@ -381,8 +373,9 @@ impl Llama {
             length + past <= 8192,
             "RotaryEncoding: length positions from offset past do not fit its 8192"
         );
-        let row = self.features(tokens, Some(cache)).select_dim::<2>(1, -1);
-        self.lm_head.forward_2(row, self.embed_tokens.weight.val())
+        let x = self.features(tokens, Some(cache)).slice_dim(1, -1..);
+        let x = self.lm_head.forward(x, self.embed_tokens.weight.val());
+        x.select_dim::<2>(1, 0)
     }
 }
 
