@@ -74,7 +74,9 @@ def random_programs(folder):
         graph = capture(program.model(folder), program.inputs(), dynamic=program.dynamic)
         ones = {str(size): 1 for value in graph.inputs.values() for size in value.shape}
         sizes = (n for node in walk([graph.root]) for x in values_in(node.result) for n in x.shape)
-        if all(evaluate(size, ones | {"height": 4}) for size in sizes):
+        results = (x for sample in graph.samples for x in sample.outputs.values())
+        is_filled = all(x.size for x in results)  # A crop may leave nothing of a larger input.
+        if is_filled and all(evaluate(size, ones | {"height": 4}) for size in sizes):
             yield program
 
 
