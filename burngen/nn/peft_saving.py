@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from burngen.core import Param, RunningState, map_modules, tree
 from burngen.core.param import FROZEN
 from burngen.errors import ArgumentError
 from burngen.nn import peft_settings
+from burngen.nn.attention import MultiHeadAttention
 from burngen.nn.embedding import Embedding
 from burngen.nn.lora import Adapted, without_adapter
 from burngen.nn.peft_settings import CONFIG, EMBEDDING, LINEAR, PREFIX, WEIGHTS, folder_path
@@ -62,6 +63,7 @@ def save_lora(
     theirs = new_names("save_lora", every, every if rename else (), rename or {})
     names = {path: theirs[name] for path, name in names.items()}
 
+    _check_attention(base, adapted, names)
     layers = {_layer_name(path, names[join(path, "weight")]): x for path, x in adapted.items()}
 
     def stored_name(name: str) -> str:
@@ -103,6 +105,23 @@ def _adapted(model: object) -> dict[str, Any]:
             'with them. Unfreeze what it should save, as in model.unfreeze(["*.lora", "head"]).'
         )
     return found
+
+
+def _check_attention(model: object, adapted: Collection[str], names: Mapping[str, str]) -> None:
+    """Refuse an adapter inside attention that still has the names of PyTorch's own layer."""
+    for path, layer in tree.named_modules(model):
+        if not isinstance(layer, MultiHeadAttention):
+            continue
+        query, output = (names.get(join(path, f"{x}.weight"), "") for x in ("query", "output"))
+        parent = output.removesuffix("out_proj.weight")
+        inside = [x for x in adapted if x.rpartition(".")[0] == path]
+        if inside and query in (f"{parent}query.weight", f"{parent}in_proj_weight"):
+            raise ArgumentError(
+                f"save_lora: {inside[0]} would go into a torch.nn.MultiheadAttention, which calls "
+                "no layer for its projections, so PEFT would pass over the adapter. Save "
+                'nn.merge_lora(model), or for burngen alone use save_file(only="*.lora"). If '
+                "PyTorch's model has a Linear for each projection, give their names in rename=."
+            )
 
 
 def _trains(leaf: object) -> bool:

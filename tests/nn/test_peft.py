@@ -151,6 +151,16 @@ def test_a_base_of_low_precision_keeps_it(tmp_path):
     assert str(again) == str(model)
 
 
+@pytest.mark.parametrize("glob", ["*.query", "*.output", "*"])
+@pytest.mark.parametrize("rename", [None, {"^": "model."}])
+def test_an_adapter_that_pytorchs_attention_would_never_call(glob, rename, tmp_path):
+    base = nn.TransformerEncoder(4, 8, 2, 1)
+    with pytest.raises(ArgumentError, match=r"layers\.0\.mha\.\w+ would go into a torch"):
+        nn.save_lora(nn.apply_lora(base, glob, 2), tmp_path, rename)
+    assert not files(tmp_path)
+    assert len(files(nn.save_lora(nn.apply_lora(base, "*.pwff", 2), tmp_path, rename))) == 2
+
+
 def test_an_adapter_inside_attention_keeps_its_own_name(tmp_path):
     base = nn.Sequential(nn.MultiHeadAttention(4, 2))
     model = (
