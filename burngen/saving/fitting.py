@@ -329,7 +329,7 @@ class Fitting:
         if origin in self._offer.unknown and option.transpose and option.parts == 1:
             is_burns = tensor.shape == like.shape != like.shape[::-1]
             option = replace(option, transpose=not is_burns)
-        elif option.transpose and layouts.is_adapters(slot.path):
+        elif option.transpose and layouts.is_adapter_matrix(slot.path):
             stated = self._offer.stated
             option = replace(option, transpose=stated.turns_adapters or stated.usual != "pytorch")
         order = -1 if option.transpose else 1

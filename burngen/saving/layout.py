@@ -251,11 +251,11 @@ def laid_out(
     burn_names = tuple(spelled[path][0].name for path in slots if spelled[path][0].burn)
     if len(burn_names) == len(slots):
         return tensors, Stated("burn"), names
-    turns = any(is_adapters(path) and spelled[path][0].transpose for path in slots)
+    turns = any(is_adapter_matrix(path) and spelled[path][0].transpose for path in slots)
     return tensors, Stated("pytorch", burn_names, part_ids, turns_adapters=turns), names
 
 
-def is_adapters(path: str) -> bool:
+def is_adapter_matrix(path: str) -> bool:
     """Whether `path` is that of a LoRA adapter's matrix."""
     return path.endswith(("weight.lora.a", "weight.lora.b"))
 
