@@ -131,7 +131,7 @@ class GradientsParams:
                 f"got {type(grads).__name__} first."
             )
         params = trainable(module, place)
-        found = {id: grad for id, x in params.items() if (grad := x.grad(grads)) is not None}
+        found = {id: grad for id, x in params.items() if (grad := grads.get(x)) is not None}
         if not found:
             cause = (
                 "They come from another model, or from this one before a step, map or load "
@@ -278,7 +278,7 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 def cast_like(new: Tensor, old: Tensor) -> Tensor:
-    return new if new.dtype == old.dtype else new.astype(old.dtype)
+    return new if new._array.dtype == old._array.dtype else new.astype(old.dtype)
 
 
 def _off_graph(grad: Tensor) -> Tensor:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from burngen.backend import Array, backend_of
 from burngen.errors import ArgumentError, ShapeError
+from burngen.optim.adam_step import adam_step
 from burngen.optim.decay import Decaying, WeightDecay, checked
 from burngen.optim.optimizer import LearningRate, Scalar
 from burngen.optim.schedules import check_settings
 from burngen.optim.store import State
 from burngen.tensor import Tensor
-from burngen.tensor.operation import op
 from burngen.tensor.ops import settings
 
 
@@ -25,33 +24,6 @@ def _with_momentum(rule: Sgd | Muon, g: Tensor, state: State, time: Scalar) -> t
     """The direction of the step, and the new state. The first velocity is the gradient itself."""
     v = rule.momentum * state["velocity"] + (1 - rule.dampening * (time > 1)) * g
     return g + rule.momentum * v if rule.nesterov else v, {"velocity": v}
-
-
-# On NumPy, fresh memory for a temporary costs more than Adam's arithmetic. These two reuse theirs.
-
-
-@op(promote="float")
-def _average(old: Array, g: Array, *, beta: float, squared: bool = False) -> Array:
-    """`beta * old + (1 - beta) * g`, or the same with `g * g`."""
-    if squared:
-        new = g * g
-        new -= old
-    else:
-        new = g - old
-    new *= 1 - beta
-    new += old
-    return new
-
-
-@op(promote="float")
-def _scaled_step(param: Array, m: Array, v: Array, size: Array, epsilon: Array) -> Array:
-    """`param - size * m / (sqrt(v) + epsilon)`."""
-    scale = backend_of(v).xp.sqrt(v)
-    scale += epsilon
-    new = m / scale
-    new *= -size
-    new += param
-    return new
 
 
 class Sgd(Decaying):
@@ -130,12 +102,12 @@ class Adam(Decaying):
     def _descend(
         self, param: Tensor, g: Tensor, state: State, lr: Scalar, time: Scalar
     ) -> tuple[Tensor, State]:
-        m = _average(state["moment_1"], g, beta=self.beta_1)
-        v = _average(state["moment_2"], g, beta=self.beta_2, squared=True)
         # The bias corrections go into the scalars, which saves two passes over the tensors.
         root = (1 - self.beta_2**time) ** 0.5
         size = lr * root / (1 - self.beta_1**time)
-        return _scaled_step(param, m, v, size, self.epsilon * root), {"moment_1": m, "moment_2": v}
+        m, v, betas = state["moment_1"], state["moment_2"], (self.beta_1, self.beta_2)
+        param, m, v = adam_step(param, g, m, v, betas, size, self.epsilon * root)
+        return param, {"moment_1": m, "moment_2": v}
 
 
 class AdamW(Adam):

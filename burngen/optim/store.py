@@ -6,6 +6,7 @@ so it can stay packed from step to step.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -52,21 +53,22 @@ class Pack:
 
     def join(self, tensors: Sequence[Tensor]) -> Tensor:
         """One tensor for each parameter, laid out as the state is."""
-        if len(tensors) == 1:
-            return wrap(tensors[0]._array)
-        arrays = [tensor._array.reshape(-1) for tensor in tensors]
-        return wrap(backend_of(arrays[0]).xp.concatenate(arrays))
+        arrays = [tensor._array for tensor in tensors]
+        if len(arrays) == 1:
+            return wrap(arrays[0])
+        return wrap(backend_of(arrays[0]).xp.concatenate(arrays, axis=None))
 
     def split(self, joined: Tensor) -> list[Tensor]:
         """The inverse of `join`."""
         if len(self.ids) == 1:
             return [joined]
         flat = joined._array
+        return [wrap(flat[place].reshape(shape)) for place, shape in self._places]
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[slice, tuple[int, ...]]]:
         bounds = itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
-        return [
-            wrap(flat[start:stop].reshape(shape))
-            for (start, stop), shape in zip(bounds, self.shapes, strict=True)
-        ]
+        return list(zip(itertools.starmap(slice, bounds), self.shapes, strict=True))
 
     def singles(self) -> Iterator[Pack]:
         """A pack for each parameter."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from burngen.core import ParamId, tree
 from burngen.core.tensors import placement
 from burngen.errors import ArgumentError, GradientError, ShapeError
@@ -42,7 +44,9 @@ def targets(name: str, model: Any, grads: GradientsParams) -> dict[ParamId, Tens
                 f"{place}: {paths_by_id(model)[id][0]} is {mine.dtype}{list(mine.shape)}, "
                 f"but its gradient is {theirs.dtype}{list(theirs.shape)}."
             )
-        if placement(param) != placement(given[id]) and param.device != given[id].device:
+        on_host = type(mine) is type(theirs) is np.ndarray
+        is_alike = on_host or placement(param) == placement(given[id])
+        if not is_alike and param.device != given[id].device:
             raise GradientError(
                 f"{place}: {paths_by_id(model)[id][0]} is on {param.device}, but its gradient "
                 f"is on {given[id].device}. Move it with grads.to_device(device)."
