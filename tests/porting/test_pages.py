@@ -14,8 +14,8 @@ def blocks(page, language):
     return [block[3] for block in FENCE.finditer(text) if block[2] == language]
 
 
-def assert_consoles_hold(run, page, count, status=0):
-    consoles = blocks(page, "console")
+def assert_consoles_hold(run, page, count, status=0, start="$"):
+    consoles = [block for block in blocks(page, "console") if block.startswith(start)]
     assert len(consoles) == count
     for console in consoles:
         command, _, expected = console.partition("\n")
@@ -34,7 +34,7 @@ def test_the_port_gives_the_originals_outputs(run, backend, monkeypatch):
     assert_close(model(Tensor(main.tokens)), main.reference["head"])
 
 
-def test_the_page_on_check(run, tmp_path):
-    page = ROOT / "docs" / "check.md"
+def test_the_example_of_check(run, tmp_path):
+    page = ROOT / "docs" / "codegen.md"
     (tmp_path / "net.py").write_text(*blocks(page, "py"))
-    assert_consoles_hold(run, page, 1, status=1)
+    assert_consoles_hold(run, page, 1, status=1, start="$ burngen check")
