@@ -82,9 +82,12 @@ class _Inherited:
 def hook(cls: type) -> None:
     """Hook `forward` and the methods that the user wrote, where `cls` has no hook for them."""
     fields, entry = schema_of(cls).by_name, entry_of(cls)
-    for name in {name for base in cls.__mro__[:-1] for name in vars(base)} - fields.keys():
-        member = _member(cls, name)
-        if type(member) is not Hook and (name == entry or _is_users(name, member)):
+    members: dict[str, Any] = {}
+    for base in reversed(cls.__mro__[:-1]):
+        members |= vars(base)
+    for name, member in members.items():
+        is_wanted = name == entry or (type(member) is FunctionType and _is_users(name, member))
+        if is_wanted and type(member) is not Hook and name not in fields:
             method = member if name in vars(cls) else _Inherited(cls, name)
             setattr(cls, name, Hook(cls, name, method))
 
@@ -119,9 +122,7 @@ def _member(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
 
 
-def _is_users(name: str, member: Any) -> bool:
+def _is_users(name: str, method: FunctionType) -> bool:
     """Whether the user wrote this method, and a call of it runs its body."""
-    if type(member) is not FunctionType or inspect.isgeneratorfunction(member):
-        return False
-    is_ours = is_built_in(member) or name in _WALKS
-    return not is_ours and (name == "__call__" or not name.startswith(("__", "_bg_")))
+    is_special = name in _WALKS or (name != "__call__" and name.startswith(("__", "_bg_")))
+    return not (is_special or is_built_in(method) or inspect.isgeneratorfunction(method))

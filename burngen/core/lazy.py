@@ -25,8 +25,12 @@ class Recipe:
     """An initializer with its seed. Copies share it, so it runs at most once."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], init: Callable[..., Any]):
+        if not callable(init):
+            raise ArgumentError(
+                f"Param.lazy: init must be a function of (shape, rng), got {type(init).__name__}. "
+                "For a value that is already made, write Param(value)."
+            )
         self.shape, self.dtype, self._init = shape, dtype, init
-        self._arity = _arity(init)
         self._seed = random.initializer_seed()
         self._made: Tensor | None = None
 
@@ -34,7 +38,7 @@ class Recipe:
     def make(self) -> Tensor:
         """The value, on the host, so that it is the same for every backend."""
         if self._made is None:
-            arguments = (self.shape, random.host_generator(*self._seed))[: self._arity]
+            arguments = (self.shape, random.host_generator(*self._seed))[: _arity(self._init)]
             with (
                 outside_trace(),
                 use_backend("numpy"),
@@ -57,11 +61,6 @@ class Recipe:
 
 def _arity(init: Callable[..., Any]) -> int:
     """How many of `shape` and `rng` the initializer takes."""
-    if not callable(init):
-        raise ArgumentError(
-            f"Param.lazy: init must be a function of (shape, rng), got {type(init).__name__}. "
-            "For a value that is already made, write Param(value)."
-        )
     code = getattr(init if inspect.isfunction(init) else type(init).__call__, "__code__", None)
     if code is not None and code.co_varnames[: code.co_argcount][-2:] == ("shape", "rng"):
         return 2  # The usual case, without the cost of inspect.signature.

@@ -38,6 +38,7 @@ from burngen.core.visitors import Map, Mapper, ModuleVisitor, Visit, checked
 from burngen.errors import ArgumentError, GradientError, TraceError
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.convert import place
+from burngen.tensor.dtypes import FLOAT32
 from burngen.tensor.tape import Relay, leaf
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ else:
 # Why a parameter takes no gradient. `train` clears one reason, and `unfreeze` the other.
 FROZEN, INFERENCE = 1, 2
 FORMS = 12  # Four combinations of those, times three categories.
+_INTEGERS = (int, np.integer)
 _new = object.__new__
 
 
@@ -106,16 +108,15 @@ class Param(Tensor, Generic[T]):
                 "same random weights. Construct it outside, and pass it as an argument."
             )
         try:
-            sizes = tuple(
-                map(operator.index, (shape,) if isinstance(shape, int | np.integer) else shape)
-            )
+            sizes = tuple(map(operator.index, (shape,) if isinstance(shape, _INTEGERS) else shape))
         except TypeError:
             sizes = (-1,)
-        if any(size < 0 for size in sizes):
+        if sizes and min(sizes) < 0:
             raise ArgumentError(f"Param.lazy: shape must be sizes of 0 or more, got {shape!r}.")
         home = default_device() if device is None else Device(device)
-        kind = np.dtype("float32") if dtype is None else Tensor.empty((), dtype, home).dtype
-        return Param(LazyTensor.of(Recipe(sizes, kind, init), home))
+        kind = FLOAT32 if dtype is None else Tensor.empty((), dtype, home).dtype
+        tensor = LazyTensor.of(Recipe(sizes, kind, init), home)
+        return put_together(ParamId(), category(tensor), tensor)
 
     def val(self) -> Tensor:
         """The value as a plain tensor."""
@@ -285,7 +286,7 @@ def put_together(id: ParamId, form: int, tensor: Tensor) -> Param:
     """The inverse, which takes over the new object `tensor` and never looks at its array."""
     param: Param = _new(Param)
     param.id, param._off, param._category, param._tensor = id, form // 3, form % 3, tensor
-    tensor._node = leaf() if form == 0 and type(tensor) is Tensor else None
+    tensor._node = leaf() if form == 0 and tensor._quantized is None else None
     tensor._shared = True
     return param
 

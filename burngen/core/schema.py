@@ -77,9 +77,8 @@ class Kind(enum.Enum):
     MUTABLE = "MutableConstant"
     """A constant that a parameter could be put into later, so it is checked and copied."""
 
-    @property
-    def is_constant(self) -> bool:
-        return self in (Kind.CONSTANT, Kind.MUTABLE)
+    def __init__(self, record_type: str) -> None:
+        self.is_constant = record_type in ("Constant", "MutableConstant")
 
 
 _DIRECT = (Kind.CHILD, Kind.OPTIONAL)

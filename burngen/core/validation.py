@@ -34,8 +34,8 @@ def check_field(owner: object, field: Field, value: object) -> None:
         check_constant(place, value)
     elif not fits(value, field):
         raise FieldError(_misfit(place, value, field.annotation))
-    else:
-        _check_inside(place, value, [owner])
+    elif type(value) is not Param:
+        _check_inside(place, value, {id(owner)})
         if field.options.persistent:
             check_persistent(place, value)
 
@@ -81,9 +81,9 @@ def check_container(place: str, value: object) -> None:
         check_foreign(place, extra)
 
 
-def _check_inside(place: str, value: object, ancestors: list[object]) -> int:
+def _check_inside(place: str, value: object, ancestors: set[int]) -> int:
     """Look for hidden parameters and cycles, in sub-modules too. Gives the depth of `value`."""
-    if any(value is ancestor for ancestor in ancestors):
+    if id(value) in ancestors:
         raise FieldError(
             f"{place} leads back to the {type(value).__name__} that contains it, and a module "
             "cannot hold a cycle. Pass the outer module to forward as an argument instead of "
@@ -105,12 +105,12 @@ def _check_inside(place: str, value: object, ancestors: list[object]) -> int:
         if not is_holder(value):
             check_foreign(place, value)
         return 0
-    ancestors.append(value)
+    ancestors.add(id(value))
     depth = 0
     for key, item in inner:
-        if not isinstance(item, Tensor):
+        if item is not None and not isinstance(item, Tensor):
             depth = max(depth, _check_inside(f"{place}.{key}", item, ancestors))
-    ancestors.pop()
+    ancestors.remove(id(value))
     return depth + 1
 
 
@@ -216,7 +216,7 @@ def explain(root: object, error: Exception) -> None:
     try:
         for field in schema_of(root).fields if is_module(root) else ():
             check_field(root, field, value_of(root, field.name))
-        depth = _check_inside(type(root).__name__, root, [])
+        depth = _check_inside(type(root).__name__, root, set())
     except FieldError as explanation:
         raise explanation from None
     if isinstance(error, RecursionError) and depth > 100:

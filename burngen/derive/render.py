@@ -22,6 +22,8 @@ BUILT_IN_NAMES = frozenset([*MEMBERS, *CONFIG_MEMBERS, *STAMP_MEMBERS])
 
 # Formatters allow 88 columns by default, and a class body takes four.
 _WIDTH = 84
+_TOO_WIDE = re.compile(rf"^.{{{_WIDTH + 1},}}\n", re.MULTILINE)
+_BRACKETS = re.compile(r"^(.*[({])\n((?:.*,\n)*?) *(\)|\}\)?)$", re.MULTILINE)
 _environment = functools.cache(template_environment)
 _WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
@@ -104,9 +106,8 @@ def _view(field: Field, only_list: bool, argument: str | None) -> _View:
 
 def _tidy(source: str) -> str:
     """Lay the text out as a formatter would: short brackets on one line, long values on several."""
-    source = re.sub(r"^(.*[({])\n((?:.*,\n)*?) *(\)|\}\)?)$", _joined, source, flags=re.MULTILINE)
-    source = "".join(map(_wrapped, source.splitlines(keepends=True)))
-    return "".join(map(_opened, source.splitlines(keepends=True)))
+    source = _BRACKETS.sub(_joined, source)
+    return _TOO_WIDE.sub(_opened, _TOO_WIDE.sub(_wrapped, source))
 
 
 def _joined(match: re.Match[str]) -> str:
@@ -115,10 +116,10 @@ def _joined(match: re.Match[str]) -> str:
     return line if len(line) <= _WIDTH and len(items) < 3 else match[0]
 
 
-def _wrapped(line: str) -> str:
-    found = re.fullmatch(r'( +)(\w+=|"\w+": )(.*),\n', line)
-    if found is None or len(line) <= _WIDTH + 1:
-        return line
+def _wrapped(line: re.Match[str]) -> str:
+    """Give the value of a long argument or entry lines of its own."""
+    if (found := re.fullmatch(r'( +)(\w+=|"\w+": )(.*),\n', line[0])) is None:
+        return line[0]
     indent, keyword, value = found.groups()
     brackets = "[]" if value.startswith("[") else "()"
     pieces = re.split(r" (?=(?:if|else|for) )", value[1:-1] if brackets == "[]" else value)
@@ -126,12 +127,12 @@ def _wrapped(line: str) -> str:
     return f"{indent}{keyword}{brackets[0]}\n{body}{indent}{brackets[1]},\n"
 
 
-def _opened(line: str) -> str:
+def _opened(line: re.Match[str]) -> str:
     """Break a line that long field names have left too wide, at its call or its loop."""
-    found = re.fullmatch(r"( +)(.*\()([^()]+)(\))\n", line)
-    found = found or re.fullmatch(r"( +)(for \w+ in )(.+)(:)\n", line)
-    if found is None or len(line) <= _WIDTH + 1:
-        return line
+    found = re.fullmatch(r"( +)(.*\()([^()]+)(\))\n", line[0])
+    found = found or re.fullmatch(r"( +)(for \w+ in )(.+)(:)\n", line[0])
+    if found is None:
+        return line[0]
     indent, head, inside, tail = found.groups()
     if tail == ":":
         head, tail = f"{head}(", "):"

@@ -51,8 +51,19 @@ class Initializer(abc.ABC):
         """
         fan_in = math.prod(shape[:-1] or shape) if fan_in is None else fan_in
         fan_out = math.prod(shape[-1:]) if fan_out is None else fan_out
-        draw = functools.partial(self.draw, fan_in=max(fan_in, 1), fan_out=max(fan_out, 1))
-        return Param.lazy(shape, draw, dtype=dtype, device=device)
+        return Param.lazy(shape, _Draw(self, max(fan_in, 1), max(fan_out, 1)), dtype, device)
+
+
+@dataclass(slots=True)
+class _Draw:
+    """An initializer with its fans. `Param.lazy` would be slow to find a `partial`'s signature."""
+
+    initializer: Initializer
+    fan_in: int
+    fan_out: int
+
+    def __call__(self, shape: Shape, rng: Generator) -> NDArray[Any]:
+        return self.initializer.draw(shape, rng, fan_in=self.fan_in, fan_out=self.fan_out)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from burngen.configs.files import config_notes
 from burngen.core import surgery, tree
 from burngen.core.param import Param
 from burngen.core.state import RunningState
-from burngen.core.tensors import twin
+from burngen.core.tensors import matched, twin
 from burngen.core.tree import Globs
 from burngen.errors import ArgumentError, LoadingError
 from burngen.record.arrays import NDArray
@@ -196,8 +196,48 @@ def load_state_dict(
             f"load_state_dict takes a dict from paths to arrays, got {type(state).__name__}. "
             "For a file, use load_file; for a record, load_record."
         )
-    offer = _offer_of_dict(state, layout)
     leaves = tree.stored(module)
+    is_plain = layout in (None, "burn") and options == Options()
+    if not (is_plain and (values := _as_they_are(module, leaves, state))):
+        values = _fitted(module, leaves, _offer_of_dict(state, layout), options)
+    bare: dict[int, Tensor] = {}
+    for path, tensor in values.items():
+        if isinstance(leaf := leaves[path], Param | RunningState):
+            leaf._assign(tensor)
+        else:
+            surgery.assign(module, path, bare.setdefault(id(leaf), twin(tensor)))
+
+
+def _as_they_are(
+    module: object, leaves: Mapping[str, tree.Leaf], state: Mapping[str, Any]
+) -> dict[str, Tensor] | None:
+    """The value for each path, if `state` is just what this module's `state_dict` might give.
+
+    A `Fitting` would find the same, but its many small objects set off the garbage collector.
+    """
+    if state.keys() != leaves.keys() or any(type(x) is not np.ndarray for x in state.values()):
+        return None
+    stated, _ = recalled(state)
+    if stated.usual != "burn" or stated.guessed:
+        return None
+    paths = {path: path for path in leaves}
+    if stated.settings and stated.settings != stated_settings(module, leaves, paths):
+        return None
+    values, ties = {}, dict[int, NDArray]()
+    for path, leaf in leaves.items():
+        array, like = state[path], tree.tensor_of(leaf)
+        is_alike = array.shape == like.shape and array.dtype == like.dtype
+        if not is_alike or like._quantized is not None:
+            return None
+        if ties.setdefault(id(leaf), array) is not array:
+            return None
+        values[path] = matched(wrap(Stored.of(array).load()), like)
+    return values
+
+
+def _fitted(
+    module: object, leaves: Mapping[str, tree.Leaf], offer: Offer, options: Options
+) -> dict[str, Tensor]:
     slots = _slots(leaves)
     # A file's names may hold the variants of enums, which are class names.
     if not all(name == name.lower() for name in offer.tensors.keys() - slots.keys()):
@@ -206,14 +246,8 @@ def load_state_dict(
                 slots[path].burn_name = slot.burn_name
     fitting = Fitting(module, slots, {}, offer, options)
     values = fitting.values()
-    fitting.warn(stacklevel=3)  # First, so that nothing has changed if warnings are errors.
-
-    bare: dict[int, Tensor] = {}
-    for path, (_, tensor) in values.items():
-        if isinstance(leaf := leaves[path], Param | RunningState):
-            leaf._assign(tensor)
-        else:
-            surgery.assign(module, path, bare.setdefault(id(leaf), twin(tensor)))
+    fitting.warn(stacklevel=4)  # Nothing has changed yet, in case warnings are errors.
+    return {path: tensor for path, (_, tensor) in values.items()}
 
 
 def _offer_of_dict(state: Mapping[str, Any], layout: Layout | None) -> Offer:
