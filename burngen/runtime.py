@@ -74,7 +74,7 @@ class TypedRecord(Module.Record):
 
     _bg_module = _ModuleClass()
 
-    if TYPE_CHECKING:  # Each takes back a method by which a base allows any name.
+    if TYPE_CHECKING:  # The bases' versions of these would let any attribute pass.
         __getattr__: None  # type: ignore[assignment, misc]
         __getattribute__: None  # type: ignore[assignment, misc]
         __setattr__: None  # type: ignore[assignment, misc]

@@ -50,7 +50,10 @@ class Cell:
         """What the latest change gave, if it was in float16 and so may not have been taken."""
 
     def note_change(self) -> None:
-        """Keep the value. Of many, the latest stays, and the first two: one may precede a load."""
+        """Note the value before a change. Only the first two and the latest are kept.
+
+        The first alone would not do, since it may be from before a load.
+        """
         latest = self.value if self.offered is None else self.offered
         self.earlier, self.offered = (*self.earlier[:2], latest), None
 

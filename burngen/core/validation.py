@@ -34,7 +34,7 @@ def check_field(owner: object, field: Field, value: object) -> None:
         check_constant(place, value)
     elif not fits(value, field):
         raise FieldError(_misfit(place, value, field.annotation))
-    elif type(value) is not Param:
+    elif value is not None and type(value) is not Param:
         _check_inside(place, value, {id(owner)})
         if field.options.persistent:
             check_persistent(place, value)
@@ -91,7 +91,7 @@ def _check_inside(place: str, value: object, ancestors: set[int]) -> int:
         )
     if is_module(value):
         fields = vars(value)
-        inner = [(name, fields[name]) for name in schema_of(value).holders if name in fields]
+        inner = [(name, fields.get(name)) for name in schema_of(value).holders]
     elif (found := entries(value)) is not None:
         check_container(place, value)
         inner = found
@@ -162,20 +162,19 @@ def _misfit(place: str, value: Any, annotation: Annotation) -> str:
         present = [member for member in annotation.members if member is not Leaf.NONE]
         if len(present) == 1:
             return _misfit(place, value, present[0])
+    expected: tuple[Annotation, ...] = ()
     match annotation, value:
         case (ListOf(item) | TupleOf((item,), True), list() | tuple()) | (DictOf(item), dict()):
-            for key, one in entries(value) or ():
-                if not _fits(one, item):
-                    return _misfit(f"{place}.{key}", one, item)
-        case TupleOf(items, False), list() | tuple():
-            if len(value) != len(items):
+            expected = (item,) * len(value)
+        case TupleOf(expected, False), list() | tuple():
+            if len(value) != len(expected):
                 return (
-                    f"{place} must hold {len(items)} items, but got {len(value)}. "
+                    f"{place} must hold {len(expected)} items, but got {len(value)}. "
                     "For any number of them, annotate it as tuple[X, ...]."
                 )
-            for key, (one, item) in enumerate(zip(value, items, strict=True)):
-                if not _fits(one, item):
-                    return _misfit(f"{place}.{key}", one, item)
+    for (key, one), item in zip(entries(value) or (), expected, strict=False):
+        if not _fits(one, item):
+            return _misfit(f"{place}.{key}", one, item)
     repair = "Give it that, or widen the annotation (Any takes everything)."
     if value is None:
         repair = "Add `| None` to the annotation if it may be absent."

@@ -54,7 +54,7 @@ class Initializer(abc.ABC):
         return Param.lazy(shape, _Draw(self, max(fan_in, 1), max(fan_out, 1)), dtype, device)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Draw:
     """An initializer with its fans. `Param.lazy` would be slow to find a `partial`'s signature."""
 

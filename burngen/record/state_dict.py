@@ -74,7 +74,7 @@ def recalled(state: Mapping[Any, Any]) -> tuple[Stated, list[str]]:
     sources = [*{id(stated): stated for stated, _ in found.values()}.values()]
     settings = {name: x.settings[old] for name, (x, old) in found.items() if old in x.settings}
     if len(sources) == 1 and all(name == old for name, (_, old) in found.items()):
-        # Only then do the places of the layers without tensors mean what they meant.
+        # Layers without tensors are listed by path, which holds only while no name has changed.
         settings |= {name: x for name, x in sources[0].settings.items() if name[-1:] in ("", ".")}
     guessed = len(sources) == 1 and sources[0].guessed
     if not guessed:  # The shapes of one source's arrays confirm no guess about another's.

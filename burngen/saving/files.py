@@ -51,9 +51,9 @@ def save_file(
     recorder: Recorder | None,
     layout: Layout | None,
     only: Globs | None,
-    rename: Mapping[str, str] | None = None,
-    config: object = None,
-    shard_bytes: int | None = None,
+    rename: Mapping[str, str] | None,
+    config: object,
+    shard_bytes: int | None,
 ) -> Path | None:
     target, choices = destination(path, recorder)
     if shard_bytes is not None:
@@ -168,7 +168,7 @@ def _to_read(stated: Stated, given: Layout | None) -> Layout:
     return completed(given or usual, usual, known=stated.usual is not None)
 
 
-def state_dict(module: object, layout: Layout | None = None) -> dict[str, NDArray]:
+def state_dict(module: object, layout: Layout | None) -> dict[str, NDArray]:
     leaves = tree.stored(module)
     if (layout := layout_to_write(layout)) != "burn":
         slots = _slots(leaves)

@@ -204,3 +204,31 @@ def test_the_callers_layout_goes_first_and_burns_is_a_plain_dict():
     loaded = filled(layer.state_dict(layout="pytorch"), lambda: nn.Linear(3, 3), layout="burn")
     assert loaded.weight.tolist() == layer.weight.numpy().T.tolist()
     assert type(layer.state_dict()) is type(layer.state_dict(layout="burn")) is dict
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore": "nothing"}], ids=["as it is", "fitted"])
+def test_a_dict_that_fits_as_it_is_loads_as_one_that_needs_fitting(backend, options):
+    shapes = [(2, 3), (0, 3), ()]
+    first, *rest = (bg.Param(np.ones(shape, np.float32)) for shape in shapes)
+    model = Holder([first, *rest, first], bg.RunningState(np.int32(0)))
+    ids = [param.id for param in model.params]
+    extreme = np.array([[np.nan, -0.0], [np.inf, -np.inf], [3e38, 1e-45]], np.float32).T
+    arrays = [extreme, np.zeros((0, 3), np.float32), np.zeros((), np.float32), extreme]
+    state = {f"params.{at}": array for at, array in enumerate(arrays)}
+    state["count"] = np.array(2**31 - 1, np.int32)
+    expected = {path: (x.dtype, x.shape, x.tobytes()) for path, x in state.items()}
+
+    model.load_state_dict(state, **options)
+    extreme[...] = 1
+    assert {k: (x.dtype, x.shape, x.tobytes()) for k, x in model.state_dict().items()} == expected
+    assert [param.id for param in model.params] == ids and model.params[3] is first
+    assert first.is_require_grad and model.devices() == [bg.default_device()]
+    with pytest.raises(bg.LoadingError, match=r"params\.3: tied to params\.0"):
+        model.load_state_dict(state | {"params.3": extreme + 1}, **options)
+    assert first.numpy().tobytes() == expected["params.0"][2]
+
+
+@bg.module
+class Holder(bg.Module):
+    params: list[bg.Param]
+    count: bg.RunningState
