@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+PAUSE = 0.15
+"""The seconds before each turn, in which the last library's threads stop spinning."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Result:
     peer_name: str
     target: float | None
     unit: str = "s"
+    column: str = ""
+    """Where a suite measures each piece of work in several ways, which of them this is."""
 
     @property
     def ratio(self) -> float:
@@ -57,13 +61,12 @@ def race(
 def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
     """The median of the seconds that each contender reports.
 
-    The contenders take turns, so that drift in the machine's speed hits them alike. Each turn
-    starts with a pause, because the last library's threads spin for a while.
+    The contenders take turns, so that drift in the machine's speed hits them alike.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, turn in contenders.items():
-            time.sleep(0.15)
+            time.sleep(PAUSE)
             times[name].append(turn())
     return {name: statistics.median(samples) for name, samples in times.items()}
 
