@@ -95,8 +95,9 @@ def integers(name: str, values: Any) -> tuple[int, ...]:
 def new_shape(name: str, shape: ShapeLike) -> Shape:
     """A shape for a new tensor."""
     sizes = integers(name, shape)
-    if any(size < 0 for size in sizes):
-        raise ShapeError(f"{name}: sizes cannot be negative, got {sizes}.")
+    for size in sizes:
+        if size < 0:
+            raise ShapeError(f"{name}: sizes cannot be negative, got {sizes}.")
     return sizes
 
 

@@ -141,6 +141,10 @@ def check_finite(source: Array, cast: Array) -> None:
 
 def host_copy(data: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
     """A private copy of `data` on the host. Without a dtype, 64-bit data becomes 32-bit."""
+    if type(data) is float or (type(data) is int and dtype is not None):
+        target = FLOAT32 if dtype is None else dtype
+        if target.kind == "f" and abs(data) <= largest(target):  # The common case needs no check.
+            return np.array(data, target)
     array = read_host(data)
     if dtype is None:
         dtype = default_for(array.dtype)

@@ -95,6 +95,7 @@ def default_for(dtype: DType) -> DType:
     return np.dtype(_NARROW[dtype.name]) if dtype.name in _NARROW else dtype
 
 
+@functools.cache
 def largest(dtype: DType) -> float:
     """The largest finite value of `dtype`."""
     if dtype.name == "bfloat16":

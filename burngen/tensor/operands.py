@@ -65,7 +65,11 @@ def namespace(x: Array | Tensor) -> Any:
 
 def promoted(*values: Operand, promotion: Promotion = "common") -> list[Tensor]:
     """The operands as tensors of one dtype. Host data goes straight to it, and keeps its digits."""
-    like = next((x for x in values if isinstance(x, Tensor)), None)
+    tensors = [x for x in values if isinstance(x, Tensor)]
+    if len(tensors) == len(values):
+        dtype = promote(promotion, *[x.dtype for x in tensors])
+        return [+x if x.dtype == dtype else held(x, dtype) for x in tensors]
+    like = tensors[0] if tensors else None
     given: list[Any] = [
         Tensor(x) if is_jax_array(x) or (holds_tensors(x) and not is_dynamic(x)) else x
         for x in values
@@ -156,7 +160,8 @@ def unify(
                 check_size_fits(arrays[position], target)
             arrays[position] = Scalar(arrays[position], target)
         else:
-            array = _private(arrays[position], target)
+            # Even an operand is copied: the tape may read it after its owner has changed it.
+            array = host_copy(arrays[position], target)
             arrays[position] = array if backend is NUMPY else backend.xp.asarray(array)
     for position in symbolic:
         arrays[position] = backend.xp.asarray(arrays[position], dtype)
@@ -181,13 +186,6 @@ def exceeds_float16(value: Any) -> bool:
 def needs_float32(value: object) -> bool:
     """Whether an operation on float16 must take this operand in float32."""
     return _beyond_float16(value) or exceeds_float16(value)
-
-
-def _private(value: Any, dtype: DType) -> Array:
-    # Even an operand is copied: the tape may read it after its owner has changed it.
-    if type(value) in (float, int) and dtype.kind == "f" and abs(value) <= FLOAT32_MAX:
-        return np.array(value, dtype)
-    return host_copy(value, dtype)
 
 
 def widened(x: Tensor) -> Tensor:

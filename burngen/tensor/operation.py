@@ -338,13 +338,13 @@ op = Row
 
 def _fill_scalars(arrays: list[Any], dtype: DType | None, keep: Sequence[int]) -> bool:
     """The common case of `prepare`, done quickly: Python numbers that take the tensors' dtype."""
-    if dtype is None or keep:
+    if dtype is None:
         return False
     if dtype.kind != "f" and not (dtype is INT32 and all(map(_suits_int32, arrays))):
         return False
     for position, value in enumerate(arrays):
         if type(value) is float or type(value) is int:
-            if not -FLOAT32_MAX <= value <= FLOAT32_MAX:
+            if position in keep or not -FLOAT32_MAX <= value <= FLOAT32_MAX:
                 return False
             arrays[position] = np.array(value, dtype)
     return True

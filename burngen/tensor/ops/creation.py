@@ -17,7 +17,7 @@ from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor import random as draws
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import ShapeLike, integer, integers, new_shape
-from burngen.tensor.convert import check_size_fits, device_or_default, host_copy, place
+from burngen.tensor.convert import check_size_fits, device_or_default, host_copy
 from burngen.tensor.dtypes import FLOAT16, FLOAT32, INT32, DTypeLike, as_dtype, is_float, overflows
 from burngen.tensor.nodes import as_size, emit, is_open
 from burngen.tensor.operands import held
@@ -47,7 +47,7 @@ def _filled(
     backend.check_dtype(fill.dtype)
     # In a trace, a host array would be stored in the program; outside, JAX would compile a fill.
     xp = np if trace_level() is None else backend.xp
-    return wrap(place(xp.full(sizes, fill, fill.dtype), target))
+    return wrap(backend.put(xp.full(sizes, fill, fill.dtype), target))
 
 
 @advise_on_arguments

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -34,7 +35,7 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     if not isinstance(subscripts, str):
         raise ArgumentError('einsum: expected subscripts such as "ij,jk->ik" before the operands.')
     tensors = promoted(*operands)
-    inputs, output = _parse(subscripts, tensors)
+    inputs, output = _parse(subscripts, tuple([x.ndim for x in tensors]))
     terms = [_diagonals(x, own) for x, own in zip(tensors, inputs, strict=True)]
     sizes = _sizes(subscripts, terms)
     terms = [_without_stretched(term, sizes) for term in terms]
@@ -50,7 +51,8 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
         return math.prod(sizes[label] if is_known(sizes[label]) else 64 for label in labels)
 
     while len(terms) > 1:
-        pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)
+        pairs = list(itertools.combinations(range(len(terms)), 2))
+        pair = min(pairs, key=result_size) if len(pairs) > 1 else pairs[0]
         product = _contracted(terms[pair[0]], terms[pair[1]], needed_without(pair), sizes)
         terms = [term for at, term in enumerate(terms) if at not in pair] + [product]
     out, dtype = _arranged(_summed(terms[0], output), output), tensors[0].dtype
@@ -58,7 +60,8 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     return out if is_float(dtype) or out.dtype == dtype else convert_dtype(out, dtype=dtype)
 
 
-def _parse(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[list[str]], list[str]]:
+@functools.lru_cache(256)
+def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
     """The labels of each operand and of the result. Those of `...` are digits, from the right."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     matches = [_SUBSCRIPTS.fullmatch(part) for part in (*left.split(","), right)]
@@ -67,17 +70,17 @@ def _parse(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[list[str]],
         raise ArgumentError(
             f"einsum: expected letters and at most one `...` in each part of {subscripts!r}."
         )
-    if len(parts) != len(tensors):
+    if len(parts) != len(ranks):
         raise ArgumentError(
-            f"einsum: {subscripts!r} takes {len(parts)} operands, got {len(tensors)}."
+            f"einsum: {subscripts!r} takes {len(parts)} operands, got {len(ranks)}."
         )
     inputs = []
-    for at, ((head, dots, tail), x) in enumerate(zip(parts, tensors, strict=True)):
-        extra = x.ndim - len(head + tail)
+    for at, ((head, dots, tail), rank) in enumerate(zip(parts, ranks, strict=True)):
+        extra = rank - len(head + tail)
         if extra < 0 or (extra and not dots):
             raise ShapeError(
                 f"einsum: {subscripts!r} names {len(head + tail)} axes of operand {at}, "
-                f"which has shape {x.shape}."
+                f"which has {rank}."
             )
         inputs.append([*head, *map(str, range(extra, 0, -1)), *tail])
     every = [label for labels in inputs for label in labels]
@@ -93,15 +96,14 @@ def _parse(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[list[str]],
 
 
 def _diagonals(x: Tensor, labels: list[str]) -> _Term:
-    for label in dict.fromkeys(labels):
+    for label in dict.fromkeys([label for label in labels if labels.count(label) > 1]):
         axes = [at for at, each in enumerate(labels) if each == label]
-        if len(axes) > 1:
-            if any(x.shape[at] != x.shape[axes[0]] for at in axes):
-                raise ShapeError(f"einsum: a diagonal needs axes {axes} of {x.shape} to be equal.")
-            others = [at for at in range(x.ndim) if at not in axes]
-            steps = Tensor.arange(x.shape[axes[0]], device=x.device)
-            x = x.transpose([*axes, *others])[(steps,) * len(axes)]
-            labels = [label, *(labels[at] for at in others)]
+        if any(x.shape[at] != x.shape[axes[0]] for at in axes):
+            raise ShapeError(f"einsum: a diagonal needs axes {axes} of {x.shape} to be equal.")
+        others = [at for at in range(x.ndim) if at not in axes]
+        steps = Tensor.arange(x.shape[axes[0]], device=x.device)
+        x = x.transpose([*axes, *others])[(steps,) * len(axes)]
+        labels = [label, *(labels[at] for at in others)]
     return x, labels
 
 
@@ -137,7 +139,7 @@ def _without_stretched(term: _Term, sizes: dict[str, int]) -> _Term:
 def _summed(term: _Term, kept: Collection[str]) -> _Term:
     x, labels = term
     axes = [at for at, label in enumerate(labels) if label not in kept]
-    return x.sum(axes) if axes else x, [label for label in labels if label in kept]
+    return (x.sum(axes), [label for label in labels if label in kept]) if axes else term
 
 
 def _arranged(term: _Term, order: list[str]) -> Tensor:
@@ -150,12 +152,14 @@ def _contracted(a: _Term, b: _Term, needed: set[str], sizes: dict[str, int]) -> 
     batch = [label for label in a[1] if label in b[1] and label in needed]
     inner = [label for label in a[1] if label in b[1] and label not in needed]
     rows, columns = [x for x in a[1] if x not in b[1]], [x for x in b[1] if x not in a[1]]
+    left, right = _arranged(a, batch + rows + inner), _arranged(b, batch + inner + columns)
+    labels = batch + rows + columns
+    if len(rows) == len(inner) == len(columns) == 1:
+        return left @ right, labels
 
-    def matrices(term: _Term, *groups: list[str]) -> Tensor:
+    def matrices(x: Tensor, *groups: list[str]) -> Tensor:
         shape = [math.prod(sizes[label] for label in group) for group in groups]
-        x = _arranged(term, [*batch, *groups[0], *groups[1]])
         return x.reshape([sizes[label] for label in batch] + shape)
 
-    left, right = matrices(a, rows, inner), matrices(b, inner, columns)
-    labels = batch + rows + columns
+    left, right = matrices(left, rows, inner), matrices(right, inner, columns)
     return (left @ right if inner else left * right).reshape([sizes[x] for x in labels]), labels

@@ -15,7 +15,7 @@ from burngen.backend.protocol import Shape
 from burngen.errors import ShapeError
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import Axes, many_axes, one_axis
-from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_float, is_half
+from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, accumulator, is_float, is_half, largest
 from burngen.tensor.grad_mode import statistic_dtype
 from burngen.tensor.nodes import emit, same
 from burngen.tensor.operands import namespace
@@ -303,15 +303,16 @@ def _all_composed(x: Tensor, *, axes: Shape, keepdims: bool) -> Tensor:
 
 def _peak(x: Array, axes: Shape) -> Array:
     """What to subtract so that `exp` cannot overflow. It cancels, so it takes no gradient."""
-    backend = backend_of(x)
-    peak = backend.stop_gradient(x).max(axes, keepdims=True, initial=-math.inf)
-    return backend.xp.where(backend.xp.isfinite(peak), peak, 0)
+    backend, limit = backend_of(x), largest(x.dtype)
+    peak = backend.stop_gradient(x).max(axes, keepdims=True, initial=-limit)
+    return backend.xp.minimum(peak, limit)  # An infinite one would make nan of the whole row.
 
 
 def _total(exps: Array, axes: Shape) -> Array:
     """The sum, but 1 for a row of -inf, so that neither it nor its gradient is nan."""
     total = sums.total(exps, axes, True)
-    return total + (total == 0)
+    # Any other row holds exp(0). Under `jax.grad`, `maximum` would halve the gradient at 1.
+    return np.maximum(total, 1.0) if type(total) is np.ndarray else total + (total == 0)
 
 
 @advise_on_arguments
