@@ -6,7 +6,7 @@ import numpy as np
 
 from burngen.backend import Array, backend_of
 from burngen.backend.context import context
-from burngen.backend.kernels import pointwise
+from burngen.backend.kernels import numpy_choices, pointwise
 from burngen.backend.lengths import equal, stretches
 from burngen.errors import ShapeError
 from burngen.tensor.checks import is_known, one_axis
@@ -14,7 +14,7 @@ from burngen.tensor.nodes import broadcast_shape
 from burngen.tensor.operands import namespace
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.arithmetic import where
+from burngen.tensor.ops.arithmetic import chosen, where
 from burngen.tensor.public import public, unary
 from burngen.tensor.retention import reads
 from burngen.tensor.tensor import Tensor
@@ -92,13 +92,20 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
 
 @op(promote="wide")
 def _elu(x: Array, *, alpha: float) -> Array:
-    xp = backend_of(x).xp
-    return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
+    positive = x > 0
+    return chosen(positive, x, alpha * _expm1_of_negative(chosen(positive, 0, x)))
+
+
+def _expm1_of_negative(x: Array) -> Array:
+    if not numpy_choices.suits(x):
+        return backend_of(x).xp.expm1(x)
+    half = np.tanh(x / 2)  # On most processors, NumPy's `expm1` takes one element at a time.
+    return 2 * half / (1 - half)
 
 
 @_elu.vjp
 def _elu_vjp(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
-    return grad * namespace(x).where(x > 0, 1, out + alpha)
+    return grad * chosen(x > 0, 1, out + alpha)
 
 
 @_elu.composed
@@ -173,7 +180,18 @@ def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
 
 @op(promote="wide", autocast="float32")
 def _softplus(x: Array, *, beta: float) -> Array:
-    return backend_of(x).xp.logaddexp(beta * x, 0) / beta
+    return log1p_exp(x) if beta == 1 else log1p_exp(beta * x) / beta
+
+
+def log1p_exp(x: Array) -> Array:
+    """`log(1 + exp(x))` of a raw array."""
+    if not numpy_choices.suits(x):
+        return backend_of(x).xp.logaddexp(x, 0)
+    # NumPy's `logaddexp` and `log1p` take one element at a time, so this restores by hand what
+    # the sum with 1 has rounded away.
+    small = np.exp(-abs(x))
+    total = 1 + small
+    return np.log(total) + (small - (total - 1)) / total + x.clip(0, math.inf)
 
 
 @_softplus.vjp

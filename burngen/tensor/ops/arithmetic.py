@@ -8,15 +8,17 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
+
 from burngen.backend import Array, backend_of, spans
 from burngen.backend.context import context
 from burngen.backend.graph_backend import Scalar
-from burngen.backend.kernels import pointwise
+from burngen.backend.kernels import numpy_choices, pointwise
 from burngen.backend.tracing import require
 from burngen.errors import ArgumentError, DTypeError, ShapeError
 from burngen.tensor.advice import mask_advice
 from burngen.tensor.checks import broadcasts_to, check_broadcast, check_present
-from burngen.tensor.dtypes import BOOL, INT32, is_float, is_half, largest
+from burngen.tensor.dtypes import BOOL, FLOAT32, INT32, is_float, is_half, largest
 from burngen.tensor.guards import require_all
 from burngen.tensor.nodes import broadcast_shape, emit, emit_elementwise, is_open, plain
 from burngen.tensor.operands import FLOAT32_MAX, NUMBERS, Operand, as_tensor, namespace
@@ -220,11 +222,10 @@ def minimum(a: Array, b: Array) -> Array:
 @maximum.vjp
 @minimum.vjp
 def _extreme_vjp(grad: Array, out: Array, a: Array, b: Array, *, needs: list[bool]) -> Pair:
-    where = namespace(grad).where
-    share = where(a == b, grad * 0.5, grad)
+    share = chosen(a == b, grad * 0.5, grad)
     return (
-        where(a == out, share, 0) if needs[0] else None,
-        where(b == out, share, 0) if needs[1] else None,
+        chosen(a == out, share, 0) if needs[0] else None,
+        chosen(b == out, share, 0) if needs[1] else None,
     )
 
 
@@ -261,7 +262,16 @@ def _where(condition: Array, a: Array, b: Array) -> Array:
         raise DTypeError(
             f"where: expected a bool condition, got {condition.dtype}. Compare it, as in `x != 0`."
         )
-    return backend_of(a).xp.where(condition, a, b)
+    return chosen(condition, a, b)
+
+
+def chosen(condition: Array, a: Array, b: Array) -> Array:
+    """`where` for kernels and rules, on raw arrays or tensors. One choice may be an integer."""
+    like = b if type(a) is int else a
+    is_long = type(condition) is np.ndarray and condition.size > numpy_choices.MANY
+    if is_long and like.dtype == FLOAT32:
+        return numpy_choices.where(condition, a, b)
+    return namespace(like).where(condition, a, b)
 
 
 @_where.vjp
@@ -269,11 +279,10 @@ def _where(condition: Array, a: Array, b: Array) -> Array:
 def _where_vjp(
     grad: Array, out: Array, condition: Array, a: Array, b: Array, *, needs: list[bool]
 ) -> tuple[Array, ...]:
-    where = namespace(grad).where
     return (
         None,
-        where(condition, grad, 0) if needs[1] else None,
-        where(condition, 0, grad) if needs[2] else None,
+        chosen(condition, grad, 0) if needs[1] else None,
+        chosen(condition, 0, grad) if needs[2] else None,
     )
 
 

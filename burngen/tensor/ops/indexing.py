@@ -9,6 +9,7 @@ import numpy as np
 from burngen.backend import NUMPY, Array, backend_of
 from burngen.backend.context import context
 from burngen.backend.graph_backend import StandIn
+from burngen.backend.kernels import numpy_choices
 from burngen.backend.lengths import at_least, meet
 from burngen.backend.protocol import Shape
 from burngen.backend.recording import refuse
@@ -20,7 +21,7 @@ from burngen.tensor.accumulation import Part
 from burngen.tensor.advice import advise_on_arguments
 from burngen.tensor.checks import broadcast_together, integer, is_symbol, one_axis
 from burngen.tensor.convert import read_host
-from burngen.tensor.dtypes import BOOL, INT32, is_half
+from burngen.tensor.dtypes import BOOL, INT32, is_float, is_half
 from burngen.tensor.nodes import as_size, emit, is_open
 from burngen.tensor.operands import Operand, mixed_backends
 from burngen.tensor.operation import op
@@ -268,6 +269,9 @@ def argsort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
 
 @op(promote="number")
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
+    if numpy_choices.suits(x):
+        order = numpy_choices.first_in_order(x.swapaxes(axis, -1), x.shape[axis], descending)
+        return order.swapaxes(axis, -1)
     xp = backend_of(x).xp
     if not descending:
         return xp.argsort(x, axis=axis, stable=True).astype(INT32)
@@ -299,7 +303,13 @@ def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
 
 @op(promote="number", name="topk")
 def _top_indices(x: Array, *, k: int, axis: int) -> Array:
-    return backend_of(x).top_indices(x.swapaxes(axis, -1), k).swapaxes(axis, -1)
+    rows = x.swapaxes(axis, -1)
+    if numpy_choices.suits(x):
+        return numpy_choices.first_in_order(rows, k, descending=True).swapaxes(axis, -1)
+    backend = backend_of(x)
+    if is_float(x.dtype):  # JAX would rank -0.0 below 0.0, and the nan of `0 / 0` below everything.
+        rows = backend.xp.where((rows == 0) | (rows != rows), abs(rows), rows)
+    return backend.top_indices(rows, k).swapaxes(axis, -1)
 
 
 @_top_indices.composed

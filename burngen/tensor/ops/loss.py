@@ -24,7 +24,7 @@ from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand, as_tensor, namespace, widened
 from burngen.tensor.operation import op
 from burngen.tensor.ops import inputs, settings
-from burngen.tensor.ops.activation import softplus
+from burngen.tensor.ops.activation import log1p_exp, softplus
 from burngen.tensor.ops.arithmetic import gated
 from burngen.tensor.public import public
 from burngen.tensor.retention import reads
@@ -178,8 +178,7 @@ def binary_cross_entropy_with_logits(
 @op(promote="float", saves=True, name="binary_cross_entropy_with_logits")
 def _logistic_loss(x: Array, positive: Array, negative: Array) -> tuple[Array, tuple[Array, Array]]:
     """`-positive * log(sigmoid(x)) - negative * log(1 - sigmoid(x))`."""
-    logaddexp = backend_of(x).xp.logaddexp
-    if_yes, if_no = logaddexp(-x, 0), logaddexp(x, 0)
+    if_yes, if_no = log1p_exp(-x), log1p_exp(x)
     return gated.of(positive, if_yes) + gated.of(negative, if_no), (if_yes, if_no)
 
 
