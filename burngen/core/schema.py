@@ -140,6 +140,11 @@ class Field:
     kind: Kind
     options: Options
 
+    @cached_property
+    def takes_param(self) -> bool:
+        """Whether it may hold any `Param`. Constructors assign many, so this is worked out once."""
+        return self.kind in _DIRECT and Leaf.PARAM in alternatives(self.annotation)
+
 
 @dataclass
 class Schema:

@@ -29,12 +29,14 @@ from burngen.tensor import Tensor
 
 def check_field(owner: object, field: Field, value: object) -> None:
     """Raise if `field` of `owner` may not hold `value`."""
+    if type(value) is Param and field.takes_param:
+        return
     place = f"{type(owner).__name__}.{field.name}"
     if field.kind.is_constant:
         check_constant(place, value)
     elif not fits(value, field):
         raise FieldError(_misfit(place, value, field.annotation))
-    elif value is not None and type(value) is not Param:
+    else:
         _check_inside(place, value, {id(owner)})
         if field.options.persistent:
             check_persistent(place, value)
