@@ -31,14 +31,14 @@ INTRODUCTION = """\
 
 # API reference
 
-These are all the public names, with those of [`burngen.xp`](xp.md). Everything else is private, but
-for `burngen.runtime`, which generated code calls. A method that a class inherits or overrides is
-described under its base.
+These are all the public names, with those of [`burngen.xp`](tensors.md#the-array-api-standard).
+Everything else is private, but for `burngen.runtime`, which generated code calls. A method that a
+class inherits or overrides is described under its base.
 """
 # Parameters and states have these for generated code to call. `Module` describes them.
 PROTOCOL = {"visit", "map", "collect_devices", "into_record", "load_record"}
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:(?: {4}.*)?(?:\n|\Z))+)", re.M)
-ENTRY = re.compile(r"^([\w*, ]+): ", re.M)
+ENTRY = re.compile(r"^([\w*][\w*, ]*): ", re.M)
 
 
 def page() -> str:

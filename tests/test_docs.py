@@ -54,7 +54,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         bg.set_backend(default)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_relative_links_lead_somewhere(page):
     broken = []
     for path, anchor in LINK.findall(re.sub(r"`[^`]*`", "", prose(page))):
@@ -68,8 +68,15 @@ def test_relative_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", prose(ROOT / "README.md"), re.MULTILINE)
+    listed = re.findall(r"\]\(docs/(.*?)\)", prose(ROOT / "README.md").partition("## Manual")[2])
     assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_the_paths_in_the_guide_for_contributors_exist():
+    text = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
+    paths = re.findall(r"(?<![\w./])(?!burngen/_)\w+/[\w./]*", text)
+    lost = [x for x in paths if not any((top / x).exists() for top in (ROOT, ROOT / "burngen"))]
+    assert paths and lost == []
 
 
 def test_the_reference_is_current():
