@@ -1,4 +1,4 @@
-"""Training steps of a convolutional net and an LSTM on NumPy, against eager PyTorch."""
+"""Training steps of a convolutional net, an LSTM and an embedding on NumPy, against PyTorch."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
@@ -20,7 +21,7 @@ from burngen.nn import functional as F
 PEER = "eager PyTorch"
 CHANNELS, SIDE, IMAGES = (3, 32, 64, 128), 32, 256
 D_INPUT, D_HIDDEN, SEQUENCES, LENGTH = 32, 128, 16, 1000
-CLASSES = 10
+CLASSES, ROWS = 10, 50_000
 
 
 @bg.module
@@ -79,23 +80,52 @@ class TorchReader(torch.nn.Module):
         return self.head(self.lstm(x)[0].mean(1))
 
 
-def _steps(ours: Any, theirs: Any, shape: tuple[int, ...]) -> dict[str, Step]:
-    """A step of each class of model, from the same weights, on inputs of this shape."""
+@bg.module
+class Bag(bg.Module):
+    table: nn.Embedding
+    head: nn.Linear
+
+    def __init__(self) -> None:
+        self.table, self.head = nn.Embedding(ROWS, D_HIDDEN), nn.Linear(D_HIDDEN, CLASSES)
+
+    def forward(self, x: bg.Tensor) -> bg.Tensor:
+        return self.head(self.table(x).mean(1))
+
+
+class TorchBag(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = torch.nn.Embedding(ROWS, D_HIDDEN)
+        self.head = torch.nn.Linear(D_HIDDEN, CLASSES)
+
+    def forward(self, x: Any) -> Any:
+        return self.head(self.table(x).mean(1))
+
+
+def _steps(ours: Any, theirs: Any, x: np.ndarray, y: np.ndarray) -> dict[str, Step]:
+    """A step of each class of model on this batch, from the same weights."""
     bg.seed(0)
     with bg.use_backend("numpy"), tempfile.TemporaryDirectory() as folder:
         model, peer = ours(), theirs()
         path = model.save_file(Path(folder, "weights.safetensors"), layout="pytorch")
         peer.load_state_dict(load_file(path))
-    x, y = data(shape, CLASSES, shape[:1])
     return {"burngen": burngen_step(model, x, y, "numpy"), PEER: torch_step(peer, x, y)}
 
 
 def convolutional(images: int = IMAGES) -> dict[str, Step]:
-    return _steps(ConvNet, TorchConvNet, (images, CHANNELS[0], SIDE, SIDE))
+    return _steps(
+        ConvNet, TorchConvNet, *data((images, CHANNELS[0], SIDE, SIDE), CLASSES, (images,))
+    )
 
 
 def recurrent() -> dict[str, Step]:
-    return _steps(Reader, TorchReader, (SEQUENCES, LENGTH, D_INPUT))
+    return _steps(Reader, TorchReader, *data((SEQUENCES, LENGTH, D_INPUT), CLASSES, (SEQUENCES,)))
+
+
+def embedding() -> dict[str, Step]:
+    rng = np.random.default_rng(0)
+    tokens, labels = rng.integers(ROWS, size=(32, 64)), rng.integers(CLASSES, size=32)
+    return _steps(Bag, TorchBag, tokens, labels)
 
 
 def added_memory(name: str) -> float:
@@ -113,6 +143,7 @@ def run() -> list[Result]:
     for work, steps, target in (
         (net, convolutional(), 1.2),
         (f"Adam step on NumPy, an LSTM over {LENGTH:,} steps", recurrent(), 1.5),
+        (f"Adam step on NumPy, an embedding of {ROWS:,} rows", embedding(), 1.0),
     ):
         check_steps(steps)
         times = race(steps, rounds=7, calls=1)

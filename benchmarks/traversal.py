@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -57,6 +59,10 @@ class TorchBlock(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.first, self.second, self.third = (torch.nn.Linear(WIDTH, WIDTH) for _ in "123")
+
+
+def double(x: Any) -> Any:
+    return x * 2
 
 
 def run() -> list[Result]:
@@ -132,6 +138,7 @@ def on_blocks() -> list[Result]:
         "NNX update": lambda: nnx.update(flax, flax_state),
     }
     arrays = model.state_dict()
+    on_numpy = jax.tree.map(np.asarray, equinox)
     on_jax = model.to_device("jax")
     assert len(jax.tree.leaves(jax.tree.map(same, on_jax))) == 6 * BLOCKS
     assert [path for path, _ in model.named_params()] == [
@@ -140,6 +147,14 @@ def on_blocks() -> list[Result]:
     rows = [
         ("visit", TARGETS["visit"], visits),
         ("map", TARGETS["map"], maps),
+        (
+            "map with t * 2",
+            1.75,
+            {
+                "burngen": lambda: model.map(double),
+                "Equinox tree.map": lambda: jax.tree.map(double, on_numpy),
+            },
+        ),
         ("into_record", 0.2, snapshots),
         ("load_record", TARGETS["load_record"], loads),
         ("valid", 1.0, {"burngen": lambda: model.valid(), "PyTorch eval": pytorch.eval}),
