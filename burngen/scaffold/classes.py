@@ -95,7 +95,8 @@ class _Sorter:
         place = re.sub(r"\d+", "", ".".join(part.path))
         # Small blocks are often alike by chance, so they need a further sign of one purpose.
         signs: list[object] = [*_words(_role(part.path))[-1:]]
-        signs += [part.path[:-1]] * (len(fields) >= 2) + [None] * (len(fields) >= 3)
+        # With two fields the same parent is one, and with three none is needed.
+        signs += [part.path[:-1], None][: len(fields) - 1]
         likenesses = [(frozenset(fields.items()), sign) for sign in signs]
         variants = (cls for cls in self._by_place[place] if _can_join(cls, fields))
         twins = (self._by_likeness[key] for key in likenesses if key in self._by_likeness)

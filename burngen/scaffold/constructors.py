@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -16,6 +15,9 @@ from burngen.scaffold.expressions import (
     Expression,
     InitCall,
     Variable,
+    list_of,
+    literal_type,
+    union,
 )
 from burngen.scaffold.parts import Block, Numbered
 from burngen.scaffold.renames import unused
@@ -64,12 +66,10 @@ class Constructor:
         self.parameters.sort(key=lambda parameter: parameter.default is not ABSENT)
 
     def call(self, block: Block) -> InitCall:
-        arguments = (
-            Argument(
-                one.name, self._made(one.values[block]), one.default is not ABSENT, one.default
-            )
-            for one in self.parameters
-        )
+        arguments = []
+        for one in self.parameters:
+            value = self._made(one.values[block])
+            arguments.append(Argument(one.name, value, one.default is not ABSENT, one.default))
         return InitCall(self._cls.name, tuple(arguments))
 
     def _made(self, part: Expression) -> Expression:
@@ -84,10 +84,7 @@ class Constructor:
         items = [self._made(item or GAP) for item in part.items]
         if part.is_tuple:
             return InitCall(TUPLE, tuple(Argument("", item) for item in items))
-        arguments = []
-        for item, run in itertools.groupby(items):
-            arguments += Argument("", item), Argument("count", len(list(run)))
-        return InitCall(LIST, tuple(arguments))
+        return list_of(items)
 
     def _field(self, name: str, each: _Each) -> Expression:
         before = list(self.parameters)
@@ -129,14 +126,13 @@ class Constructor:
     def _variable(self, each: _Each, field: str, hint: str) -> Variable:
         if fitting := [one.name for one in self.parameters if one.gives(each)]:
             return Variable(hint if hint in fitting else fitting[0])
-        values = list(each.values())
-        kinds = sorted({_literal_type(value) for value in values}, key=lambda k: (k == "None", k))
+        kinds = sorted(set(map(literal_type, each.values())))
         default: object = ABSENT
         if kinds == ["bool"]:
             default = hint == "bias"
         elif "None" in kinds:
             default = None
-        return self._add(Parameter(hint, " | ".join(kinds), each, default), field)
+        return self._add(Parameter(hint, union(kinds), each, default), field)
 
     def _add(self, parameter: Parameter, field: str) -> Variable:
         taken = {"self", "range", "_", "bg", "nn", *(one.name for one in self.parameters)}
@@ -159,12 +155,3 @@ def _form(expression: Expression) -> object:
     if not isinstance(expression, InitCall):
         return None
     return expression.callee, *(argument.name for argument in expression.arguments)
-
-
-def _literal_type(value: object) -> str:
-    if isinstance(value, tuple | list):
-        inside = " | ".join(sorted(set(map(_literal_type, value)))) or "int"
-        return f"tuple[{inside}, ...]" if isinstance(value, tuple) else f"list[{inside}]"
-    if isinstance(value, Variable | dict):
-        return "Any"
-    return "None" if value is None else type(value).__name__

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -44,6 +45,27 @@ class InitCall:
 @dataclass(frozen=True)
 class Variable:
     name: str
+
+
+def list_of(items: Iterable[Expression]) -> InitCall:
+    arguments: list[Argument] = []
+    for item, run in itertools.groupby(items):
+        arguments += Argument("", item), Argument("count", len(list(run)))
+    return InitCall(LIST, tuple(arguments))
+
+
+def union(annotations: Iterable[str]) -> str:
+    return " | ".join(sorted(dict.fromkeys(annotations), key="None".__eq__))
+
+
+def literal_type(value: Expression) -> str:
+    """The annotation for a literal."""
+    if isinstance(value, tuple | list):
+        inside = union(map(literal_type, value)) or "int"
+        return f"tuple[{inside}, ...]" if isinstance(value, tuple) else f"list[{inside}]"
+    if isinstance(value, Variable | dict):
+        return "dict[Any, Any]" if isinstance(value, dict) else "Any"
+    return "None" if value is None else type(value).__name__
 
 
 def notes_in(expression: Expression) -> Iterator[str]:
@@ -93,14 +115,15 @@ def lines(text: Brackets | str, indent: int, *, broken: bool = False) -> list[st
 
 def spelled(expression: Expression) -> Brackets | str:
     match expression:
-        case InitCall(callee, arguments) if callee in (TUPLE, LIST):
-            values = [one.value for one in arguments]
-            return Brackets("(", [*map(spelled, values)], ")") if callee == TUPLE else _list(values)
+        case InitCall("tuple", arguments):
+            return Brackets("(", [spelled(one.value) for one in arguments], ")")
+        case InitCall("list", arguments):
+            return _list(arguments)
         case InitCall("dict", arguments):
             items = [around(f"{quoted(one.name)}: ", spelled(one.value)) for one in arguments]
             return Brackets("{", items, "}")
         case InitCall("nn.Sequential", [Argument(value=InitCall("list", runs))]) if len(runs) != 2:
-            return Brackets("nn.Sequential(", _list([one.value for one in runs]).items, ")")
+            return Brackets("nn.Sequential(", _list(runs).items, ")")
         case InitCall(callee, arguments):
             given = [
                 around(f"{one.name}=" * one.keyword, spelled(one.value))
@@ -125,7 +148,8 @@ def spelled(expression: Expression) -> Brackets | str:
     return repr(expression).replace("e-0", "e-")
 
 
-def _list(values: list[Expression]) -> Brackets:
+def _list(arguments: Sequence[Argument]) -> Brackets:
+    values = [one.value for one in arguments]
     runs = list(zip(values[::2], values[1::2], strict=True))
     items: list[Brackets | str] = []
     for item, count in runs:

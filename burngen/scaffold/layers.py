@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -20,13 +21,10 @@ from burngen.record.layouts import LayoutName
 from burngen.record.outline import Outline
 from burngen.record.stored import Stored
 from burngen.saving.layout import laid_out, spellings
-from burngen.scaffold.expressions import ABSENT, Argument, InitCall
+from burngen.scaffold.expressions import ABSENT, Argument, InitCall, list_of
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 ByClass: TypeAlias = Mapping[str, Mapping[str, Any]]
-
-MOST_TENSORS = 32
-"""No built-in layer that is recognised has more: this is a BiLstm."""
 
 UNKNOWN = "Not in the file: "
 """The start of a note that lists settings."""
@@ -36,7 +34,9 @@ _LINEAR = re.compile(
     r"fc|lin|proj|dense|head|classifier|out|gate|query|key|value|^to_|^w?[qkvoi]*_?\d*$"
 )
 _BUFFER = re.compile(r"mask|buffer|freq|cache|^pe$")
+_STACKED = re.compile(r"((?:weight|bias)_[ih]h)_l(\d+)((?:_reverse)?)")
 _HEADS = "Set n_heads: the file does not hold it, and any number loads."
+_BATCH_FIRST = "It is batch first."
 
 
 def recognise(
@@ -48,6 +48,8 @@ def recognise(
     """
     if not all(is_float(tensor) and tensor.size for tensor in tensors.values()):
         return None
+    if "weight_ih_l1" in tensors or ("weight_ih_l0" in tensors and "RecurrentStack" in stated):
+        return _stack(tensors, layout, stated)
     shapes = {path: tensor.shape for path, tensor in tensors.items()}
     # Old PyTorch files call a norm's tensors as Burn does, and loading takes either name.
     spelling = "burn" if "gamma" in shapes else layout
@@ -60,6 +62,26 @@ def recognise(
             dtype = Argument("dtype", "float64" if wide else None, keyword=True, default=None)
             return replace(call, arguments=(*call.arguments, dtype))
     return None
+
+
+def _stack(tensors: Mapping[str, Stored], layout: LayoutName, stated: ByClass) -> InitCall | None:
+    """One of PyTorch's recurrent layers, whose names number the layers inside it."""
+    members: dict[str, dict[str, Stored]] = defaultdict(dict)
+    for path, tensor in tensors.items():
+        if not (name := _STACKED.fullmatch(path)):
+            return None
+        members[name[2]][f"{name[1]}_l0{name[3]}"] = tensor
+    inner = {kind: values for kind, values in stated.items() if kind != "RecurrentStack"}
+    layers = []
+    for at in range(len(members)):
+        if (layer := recognise("", members[str(at)], layout, inner)) is None:
+            return None
+        layers.append(replace(layer, notes=tuple(x for x in layer.notes if x != _BATCH_FIRST)))
+    if len({(layer.callee, layer.arguments[1]) for layer in layers}) > 1:
+        return None  # A stack has one class of layer, and one hidden size.
+    unknown = _unknown("batch_first, dropout")
+    stack = _layer("RecurrentStack", {"layers": list_of(layers)}, unknown, batch_first=True)
+    return _with_settings(stack, stated)
 
 
 def without_tensors(stated: ByClass) -> InitCall | None:
@@ -157,8 +179,8 @@ def _candidates(name: str, shapes: Shapes, layout: LayoutName) -> Iterator[InitC
             d_input, d_output = (rows, columns) if layout == "burn" else (columns, rows)
             notes = [] if bias or _LINEAR.search(name) else ["This could also be an Embedding."]
             yield _layer("Linear", {"d_input": d_input, "d_output": d_output}, *notes, bias=bias)
-        case (first, second, *kernel) if len(kernel) <= 3:
-            yield from _convolutions(name, first, second, kernel, bias)
+        case tuple(shape) if 3 <= len(shape) <= 5:
+            yield from _convolutions(name, shape, bias)
         case None:
             # Each matrix as [inputs, outputs].
             order = 1 if layout == "burn" else -1
@@ -183,9 +205,8 @@ def _norms(name: str, size: int, layout: LayoutName) -> Iterator[InitCall]:
     yield _layer("RmsNorm", {"d_model": size}, note, epsilon, epsilon=1e-5)
 
 
-def _convolutions(
-    name: str, first: int, second: int, kernel: list[int], bias: bool
-) -> Iterator[InitCall]:
+def _convolutions(name: str, shape: tuple[int, ...], bias: bool) -> list[InitCall]:
+    first, second, *kernel = shape
     size = kernel[0] if len(set(kernel)) == 1 else tuple(kernel)
     settings = {"stride": 1, "padding": 0, "bias": bias}
     kind, unknown = f"Conv{len(kernel)}d", _unknown("stride, padding, dilation, groups")
@@ -196,12 +217,11 @@ def _convolutions(
     if second == 1 < first and re.search("depthwise|dw|^dconv", name):
         notes = "Depthwise, going by its name.", *doubts, _unknown("stride, padding, dilation")
         usual = _layer(kind, sizes | {"channels_in": first}, *notes, groups=first, **settings)
-    candidates = [usual]
     sizes = sizes | {"channels_in": first, "channels_out": second}
     note = "Transposed, going by its name or its bias."
     transposed = _layer(f"ConvTranspose{len(kernel)}d", sizes, note, unknown, **settings)
-    candidates.insert(0 if re.search("deconv|transp|convt|upconv", name) else 1, transposed)
-    yield from candidates
+    is_transposed = re.search("deconv|transp|convt|upconv", name)
+    return [transposed, usual] if is_transposed else [usual, transposed]
 
 
 def _recurrent(matrices: Shapes, bias: bool) -> Iterator[InitCall]:
@@ -209,13 +229,11 @@ def _recurrent(matrices: Shapes, bias: bool) -> Iterator[InitCall]:
     hidden = [s for path, s in matrices.items() if re.search("hidden_transform|weight_hh", path)]
     if inputs and hidden:
         sizes = {"d_input": inputs[0][0], "d_hidden": hidden[0][0]}
-        order = "It is batch first."
-        yield _layer("Lstm", sizes, order, bias=bias)
-        yield _layer("BiLstm", sizes, order, bias=bias)
-        yield _layer("Gru", sizes, order, _unknown("reset_after"), bias=bias, reset_after=True)
-        yield _layer("BiGru", sizes, order, _unknown("reset_after"), bias=bias, reset_after=True)
-        for kind in ("Rnn", "BiRnn"):
-            yield _layer(kind, sizes, order, _unknown("hidden_activation"), bias=bias)
+        reset, activation = _unknown("reset_after"), _unknown("hidden_activation")
+        for ways in ("", "Bi"):
+            yield _layer(f"{ways}Lstm", sizes, _BATCH_FIRST, bias=bias)
+            yield _layer(f"{ways}Gru", sizes, _BATCH_FIRST, reset, bias=bias, reset_after=True)
+            yield _layer(f"{ways}Rnn", sizes, _BATCH_FIRST, activation, bias=bias)
 
 
 def _transformer_parts(matrices: Shapes, bias: bool) -> Iterator[InitCall]:

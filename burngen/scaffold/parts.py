@@ -108,12 +108,6 @@ class Parts:
         named = {n: t for n, t in named.items() if n.rpartition(".")[2] != "num_batches_tracked"}
         if not named:
             raise Unreadable("it holds no weights")
-        for last in [name for name in named if name.rpartition(".")[2] == "weight_ih_l1"]:
-            old, new = self._renames.unstack(last.removesuffix("weight_ih_l1"))
-            unstacked = {re.sub(old, new, name): tensor for name, tensor in named.items()}
-            if len(unstacked) < len(named):
-                raise Unreadable(f"it has both a list and a recurrent layer at {plain(last)}")
-            named = unstacked
         limits, parents = Limits(), set[Keys]()
         for name, tensor in named.items():
             if kind_of(tensor.dtype) not in ("float", "int", "bool"):
@@ -123,10 +117,9 @@ class Parts:
             parents.update(keys[:depth] for depth in range(len(keys)))
         tensors = {}
         for name, tensor in named.items():
-            is_parent = tuple(name.split(".")) in parents
-            tensors[tuple((self._renames.move_down(name) if is_parent else name).split("."))] = (
-                tensor
-            )
+            if tuple(name.split(".")) in parents:
+                name = self._renames.move_down(name)
+            tensors[tuple(name.split("."))] = tensor
         return tensors
 
     def _wrapper(self, tensors: _Tensors) -> str | None:
@@ -184,8 +177,6 @@ class Parts:
         return Block(path, fields)
 
     def _layer(self, name: str, tensors: _Tensors, layout: LayoutName) -> InitCall | None:
-        if len(tensors) > layers.MOST_TENSORS:
-            return None
         found = (self._settings.get(id(tensor), {}) for tensor in tensors.values())
         stated = {kind: values for classes in found for kind, values in classes.items()}
         return layers.recognise(name, {".".join(k): t for k, t in tensors.items()}, layout, stated)

@@ -54,12 +54,6 @@ class Renames:
         self._first[rf"^({_escaped(name)})\Z"] = r"\1" + new.removeprefix(name)
         return new
 
-    def unstack(self, parent: str) -> tuple[str, str]:
-        """The rule that makes a list of one of PyTorch's recurrent layers that has several."""
-        old = rf"^({_escaped(parent)})(weight|bias)_(ih|hh)_l(\d+)"
-        self._first[old] = r"\1\4.\2_\3_l0"
-        return old, self._first[old]
-
     def nest_all(self, key: str) -> None:
         self._first["^"] = f"{key}."
 
@@ -93,12 +87,10 @@ class Renames:
             else:
                 everywhere[rf"(?<![^.]){_escaped(key)}(?![^.])"] = self._fields[key]
         # The deepest go first, while their parents still have the file's names.
-        anchored = {
-            rf"^({_escaped('.'.join([*parent, '']))}){_escaped(key)}(?![^.])": (
-                rf"\1{self._fields[key]}"
-            )
-            for parent, key in sorted(somewhere, key=lambda place: -len(place[0]))
-        }
+        anchored = {}
+        for parent, key in sorted(somewhere, key=lambda place: -len(place[0])):
+            start = _escaped(".".join([*parent, ""]))
+            anchored[rf"^({start}){_escaped(key)}(?![^.])"] = rf"\1{self._fields[key]}"
         return self._first | anchored | everywhere
 
 

@@ -113,6 +113,12 @@ CASES = {
     "own_extras": under("b.0.fc", linear(2, 2))
     | {"b.1.fc.weight": (2, 2), "b.1.gate": (3,), "b.1.mask": (2,)}
     | {"b.2.fc.weight": (2, 2), "b.2.gate": (5,)},
+    "recurrent": {
+        f"{name}.weight_{kind}_l{at}": (2, 2)
+        for name, numbers in {"stack": (0, 1, 2), "gap": (0, 1, 3), "late": (1,)}.items()
+        for at in numbers
+        for kind in ("ih", "hh")
+    },
     "convolutions": {"dw.weight": (4, 1, 3, 3), "up.weight": (4, 2, 2, 2), "up.bias": (2,)}
     | {"c.0.k.weight": (2, 2, 1, 3), "c.1.k.weight": (2, 2, 3, 3), "volume.weight": (2,) * 5},
 }
@@ -273,13 +279,31 @@ def test_a_copy_of_an_embedding_is_pointed_out(tmp_path):
 
 
 @pytest.mark.parametrize("place", ["", "rnn."])
-def test_a_stacked_lstm_becomes_a_list(tmp_path, place):
+def test_a_stacked_lstm_becomes_a_stack(tmp_path, place):
     layers, arrays = [nn.BiLstm(2, 3), nn.BiLstm(6, 3)], {}
     for at, layer in enumerate(layers):
         stored = bg.record.load_tensors(layer.save_file(tmp_path / "one.bpk", layout="pytorch"))
         arrays |= {place + name.replace("_l0", f"_l{at}"): one for name, one in stored.items()}
     (stack,) = vars(loaded(written(tmp_path, arrays))[0]).values()
-    np.testing.assert_equal([x.state_dict() for x in stack], [x.state_dict() for x in layers])
+    assert isinstance(stack, nn.RecurrentStack)
+    np.testing.assert_equal(
+        [x.state_dict() for x in stack.layers], [x.state_dict() for x in layers]
+    )
+
+
+@pytest.mark.parametrize("depth", [1, 5])
+def test_a_stack_keeps_the_order_of_axes_that_the_file_states(tmp_path, backend, depth):
+    original = nn.RecurrentStack([nn.BiGru(4, 2) for _ in range(depth)], batch_first=False)
+    model, _ = loaded(Holder(original).save_file(tmp_path / "m.bpk", layout="pytorch"))
+    x = Tensor.random((3, 2, 4), "normal")
+    assert_close(model.part(x)[0], original(x)[0].numpy())
+
+
+def test_a_stack_with_another_activation_does_not_load_as_tanh(tmp_path):
+    layers = [nn.Rnn(2, 2, hidden_activation=nn.Relu()) for _ in range(2)]
+    path = Holder(nn.RecurrentStack(layers)).save_file(tmp_path / "m.bpk", layout="pytorch")
+    with pytest.raises(bg.LoadingError, match="the module has Tanh, the file has Relu"):
+        loaded(path)
 
 
 @pytest.mark.parametrize("layout", ["burn", "pytorch"])
