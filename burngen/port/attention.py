@@ -5,7 +5,6 @@ burngen's are batch first, and take a mask of bools and a mask of floats under d
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from burngen.port import conditions, layers
@@ -31,43 +30,38 @@ def convention(layer: Any) -> Any:
     return twin and _CONVENTIONS.get(twin.callee)
 
 
-def spelling(layer: Any, given: Mapping[str, Given], repeated: int) -> str:
+def spelling(layer: Any, given: dict[str, Given], repeated: int) -> str:
     """The call of `self`, in the names of `given`.
 
     Of its sequences, the last `repeated` equal the one before, which burngen takes by default.
     """
     attention = layers.attention_in(layer)
     names, masks = convention(layer)
-    is_attention = layer is attention
     if conditions.ranks(given[names[0]].value) == {2}:
         inward, outward = "[None]", "[0]"
     else:
         inward = outward = "" if attention.batch_first else ".swapaxes(0, 1)"
-    sequences = [name + inward for name in names[: len(names) - repeated * is_attention]]
-    options = [
-        x for prefix, a, b in masks for x in _masks(prefix, a, b, given, attention.num_heads)
-    ]
+    if layer is attention:
+        names = names[: len(names) - repeated]
+    sequences = [name + inward for name in names]
+    options = [option for one in masks for option in _masks(*one, given, attention.num_heads)]
     result = f"self({', '.join(sequences + options)}){outward}"
-    if not is_attention:
+    if layer is not attention:
         return result
     weights = f"self.attention_weights({', '.join(sequences[:2] + options)})"
-    weights = (
-        f"({weights}.mean(1) if average_attn_weights else {weights}){'[0]' * (outward == '[0]')}"
-    )
+    weights = f"({weights}.mean(1) if average_attn_weights else {weights})"
+    weights += outward if outward == "[0]" else ""
     return f"({result}, {weights} if need_weights else None)"
 
 
-def _masks(
-    prefix: str, pairs: str, padding: str, given: Mapping[str, Given], heads: int
-) -> list[str]:
+def _masks(prefix: str, pairs: str, padding: str, given: dict[str, Given], heads: int) -> list[str]:
     """A mask that was never seen counts as one of bools: burngen refuses floats there."""
     options, biases = [], []
     mask, pad = given[pairs].value, given[padding].value
     if conditions.ranks(mask) == {3}:
         each = f"{pairs}.reshape(-1, {heads}, *{pairs}.shape[1:])"
-        biases.append(
-            (pairs, each if conditions.floats(mask) else f"bg.where({each}, -math.inf, 0.0)")
-        )
+        bias = each if conditions.floats(mask) else f"bg.where({each}, -math.inf, 0.0)"
+        biases.append((pairs, bias))
     elif conditions.floats(mask):
         biases.append((pairs, pairs))
     elif not mask.is_none:
@@ -81,4 +75,4 @@ def _masks(
     absent = "None" if len(biases) == 1 else "0"
     terms = [f"({absent} if {name} is None else {x})" for name, x in biases]
     terms = [pairs] if biases == [(pairs, pairs)] else terms
-    return options + [f"{prefix}bias={' + '.join(terms)}"] * bool(terms)
+    return [*options, f"{prefix}bias={' + '.join(terms)}"] if terms else options

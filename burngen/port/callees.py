@@ -5,25 +5,18 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from burngen.port import attention, spellings
-from burngen.port.expressions import Expressions, parsed
+from burngen.port.expressions import Expressions
 from burngen.port.names import local_name
 from burngen.port.program import needing
-from burngen.port.source import changed_in_place
-from burngen.port.units import (
-    Target,
-    Unit,
-    class_of,
-    gets_class,
-    is_chain,
-    is_helper,
-    target_of,
-)
+from burngen.port.source import as_node, changed_in_place, parsed
+from burngen.port.units import Target, Unit, class_of, gets_class, is_chain, is_helper, target_of
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_data
 
 Keywords = dict[str, ast.expr]
@@ -36,10 +29,8 @@ class Callees(Expressions):
     def reach(self, module: Any, value: Value) -> list[Unit]:
         """The methods that run when a layer is called on one value, as in a Sequential."""
         if is_chain(module):
-            inputs = [value, *[PASSED_ON] * len(module)]
-            return [
-                unit for one, x in zip(module, inputs, strict=False) for unit in self.reach(one, x)
-            ]
+            inputs = zip(module, [value, *[PASSED_ON] * len(module)], strict=False)
+            return [unit for layer, x in inputs for unit in self.reach(layer, x)]
         if not gets_class(module):
             return []
         unit = self.program.units[target := self._target(module)]
@@ -63,24 +54,18 @@ class Callees(Expressions):
 
     def _arguments(self, node: ast.Call) -> tuple[list[ast.expr], Keywords]:
         """With the function's own `**kwargs` written out. Another `**` has stars as its key."""
-        args = [
-            x
-            for x in node.args
-            if not (isinstance(x, ast.Starred) and self.know(x).truth() is False)
-        ]
+        empty = [x for x in node.args if isinstance(x, ast.Starred) and self.truth(x) is False]
         keywords: Keywords = {}
         for one in node.keywords:
-            if one.arg is None and (names := self.extras.get(ast.unparse(one.value))) is not None:
+            if one.arg is not None:
+                keywords[one.arg] = one.value
+            elif (names := self.extras.get(ast.unparse(one.value))) is not None:
                 keywords |= {name: ast.Name(name, ast.Load()) for name in names}
-            elif (
-                one.arg is None
-                and (value := self.know(one.value)).is_known
-                and is_data(value.samples)
-            ):
-                keywords |= {key: ast.Constant(item) for key, item in value.samples[0].items()}
+            elif (value := self.know(one.value)).is_known and is_data(value.only):
+                keywords |= {key: ast.Constant(item) for key, item in value.only.items()}
             else:
-                keywords[one.arg or "*" * (len(keywords) + 1)] = one.value
-        return args, keywords
+                keywords["*" * (len(keywords) + 1)] = one.value
+        return [x for x in node.args if x not in empty], keywords
 
     def _passed(self, func: ast.expr, args: Sequence[ast.expr], keywords: Keywords) -> ast.Call:
         named = [ast.keyword(key.strip("*") or None, self.expr(x)) for key, x in keywords.items()]
@@ -97,17 +82,14 @@ class Callees(Expressions):
             plain = self._layer(func, others, node)
             kinds = " | ".join(dict.fromkeys(map(self.program.structure.type_name, attending)))
             test = ast.Call(parsed("isinstance"), [self.expr(func), parsed(kinds)], [])
-            return (
-                plain
-                if ast.unparse(plain) == ast.unparse(special)
-                else ast.IfExp(test, special, plain)
-            )
+            is_same = ast.unparse(plain) == ast.unparse(special)
+            return plain if is_same else ast.IfExp(test, special, plain)
         targets = [self._target(one) for one in modules if gets_class(one)]
         first = self.know(args[0]) if args else UNKNOWN
         units = [unit for one in modules if is_chain(one) for unit in self.reach(one, first)]
         if len(targets) < len(modules):
             other = next(one for one in modules if not gets_class(one))
-            bound = _bind(inspect.signature(other.forward), args, keywords, type(other).__name__)
+            bound = bind(inspect.signature(other.forward), args, keywords, type(other).__name__)
             args, keywords = [x for x in bound.arguments.values() if not self.know(x).is_none], {}
             if len(args) > 1 and not isinstance(other, torch.nn.RNNBase):
                 raise Untranslatable(f"burngen's {type(other).__name__} takes one argument")
@@ -117,11 +99,9 @@ class Callees(Expressions):
     def _attention(
         self, func: ast.expr, modules: list[Any], args: list[ast.expr], keywords: Keywords
     ) -> ast.expr:
-        bound = _bind(inspect.signature(modules[0].forward), args, keywords, "attention")
+        bound = bind(inspect.signature(modules[0].forward), args, keywords, "attention")
         bound.apply_defaults()
-        nodes = {
-            k: x if isinstance(x, ast.expr) else ast.Constant(x) for k, x in bound.arguments.items()
-        }
+        nodes = {key: as_node(one) for key, one in bound.arguments.items()}
         given = {"self": self.given(func)} | {key: self.given(one) for key, one in nodes.items()}
         query, key, value = (ast.dump(one) for one in list(nodes.values())[:3])
         repeated = (key == value) + (query == key == value)
@@ -134,9 +114,8 @@ class Callees(Expressions):
         units, args, keywords = self._bound(targets, *self._arguments(node))
         match node.func:
             case ast.Attribute(ast.Call(ast.Name("super"), [_, owner])) | ast.Attribute(owner):
-                func: ast.expr = ast.Attribute(
-                    self.expr(owner), self.program.function_name(units[0])
-                )
+                name = self.program.function_name(units[0])
+                func: ast.expr = ast.Attribute(self.expr(owner), name)
             case _ if is_helper(cls := self.know(node.func).present[0]):
                 func = parsed(self.program.global_name(cls, cls.__name__))
             case _:
@@ -145,7 +124,9 @@ class Callees(Expressions):
 
     def _may_change_input(self, node: ast.Call) -> bool:
         """Whether a callee that did not run here works in place on what it is given."""
-        for callee in self.know(node.func).present if node not in self.unit.seen else ():
+        if node in self.unit.seen:
+            return False
+        for callee in self.know(node.func).present:
             parts = callee.modules() if isinstance(callee, torch.nn.Module) else ()
             if getattr(next((one for one in parts if not one._modules), None), "inplace", False):
                 return True
@@ -170,37 +151,42 @@ class Callees(Expressions):
         if any(isinstance(x, ast.Starred) for x in args) or any("*" in key for key in keywords):
             return list(dict.fromkeys(map(self.opened, targets))), args, keywords
         units = list(dict.fromkeys(self.program.units[target] for target in targets))
-        takers: dict[ast.expr, list[tuple[Unit, str]]] = {
-            x: [] for x in (*args, *keywords.values())
-        }
+        takers: dict[ast.expr, list[tuple[Unit, str]]] = defaultdict(list)
         for unit in units:
-            bound = _bind(unit.signature, args, keywords, unit.function.__qualname__).arguments
-            for name, one in unit.signature.parameters.items():
-                if one.kind is one.VAR_POSITIONAL:
-                    nodes = {name: list(bound.get(name, ()))}
-                    value = {name: self.know(ast.Tuple(nodes[name], ast.Load()))}
-                    value[name] = value[name] if value[name].truth() is False else UNKNOWN
-                elif one.kind is one.VAR_KEYWORD:
-                    nodes = {key: [node] for key, node in bound.get(name, {}).items()}
-                    value = {key: Value.of([None]) for key in unit.extras()}
-                    value |= {key: self.held(node) for key, (node,) in nodes.items()}
-                else:
-                    nodes = {name: [bound[name]]} if name in bound else {}
-                    value = {name: self.held(bound[name]) if nodes else Value.of([one.default])}
-                for key, given in value.items():
-                    self.program.give(unit, key, given)
-                    for node in nodes.get(key, ()):
-                        takers[node].append((unit, key))
+            for name, value, nodes in self._taken_by(unit, args, keywords):
+                self.program.give(unit, name, value)
+                for node in nodes:
+                    takers[node].append((unit, name))
             self.program.translate(unit)
-        dropped = {node for node, each in takers.items() if each}
+        dropped = set()
         for node, each in takers.items():
-            if any(name in unit.parameters for unit, name in each):
-                dropped.remove(node)
-                for unit, name in each:
-                    if name not in unit.parameters:
-                        self.program.keep(unit, name)
+            unread = [(unit, name) for unit, name in each if name not in unit.parameters]
+            if unread == each:
+                dropped.add(node)
+                continue
+            for unit, name in unread:  # One callee reads it, so all must take it.
+                self.program.keep(unit, name)
         kept = {local_name(key): one for key, one in keywords.items() if one not in dropped}
         return units, [one for one in args if one not in dropped], kept
+
+    def _taken_by(
+        self, unit: Unit, args: list[ast.expr], keywords: Keywords
+    ) -> Iterator[tuple[str, Value, Sequence[ast.expr]]]:
+        """Each parameter of the ported function, with its value and the arguments that give it."""
+        bound = bind(unit.signature, args, keywords, unit.function.__qualname__).arguments
+        for name, one in unit.signature.parameters.items():
+            if one.kind is one.VAR_POSITIONAL:
+                nodes = bound.get(name, ())
+                yield name, UNKNOWN if nodes else Value.of([()]), nodes
+            elif one.kind is one.VAR_KEYWORD:
+                given = bound.get(name, {})
+                absent = [key for key in unit.extras() if key not in given]
+                yield from ((key, Value.of([None]), []) for key in absent)
+                yield from ((key, self.held(node), [node]) for key, node in given.items())
+            elif name in bound:
+                yield name, self.held(bound[name]), [bound[name]]
+            else:
+                yield name, Value.of([one.default]), []
 
 
 def _fits(function: Any, args: list[ast.expr], keywords: Keywords) -> bool:
@@ -209,7 +195,7 @@ def _fits(function: Any, args: list[ast.expr], keywords: Keywords) -> bool:
     return False
 
 
-def _bind(
+def bind(
     signature: inspect.Signature, args: list[ast.expr], keywords: Keywords, name: str
 ) -> inspect.BoundArguments:
     try:

@@ -12,19 +12,13 @@ import numpy as np
 import torch
 
 from burngen.port import conditions, layers, patterns, spellings
-from burngen.port.callees import PASSED_ON, Callees, Keywords
-from burngen.port.expressions import parsed
+from burngen.port.callees import PASSED_ON, Callees, Keywords, bind
+from burngen.port.knowledge import is_among
 from burngen.port.mutation import STATE
 from burngen.port.program import Passed, needing, parameters_of
-from burngen.port.source import qualified
+from burngen.port.source import parsed, qualified
 from burngen.port.spellings import Given
-from burngen.port.units import (
-    DICTS,
-    LISTS,
-    Target,
-    gets_class,
-    target_of,
-)
+from burngen.port.units import DICTS, LISTS, Target, target_of, unbound
 from burngen.port.values import Sure, Untranslatable, Value, is_record
 from burngen.scaffold.expressions import spelled
 
@@ -42,7 +36,7 @@ class Calls(Callees):
         if isinstance(node.func, ast.Attribute) and (found := self._method(node, args, keywords)):
             return found
         value = self.know(node.func)
-        callees = [_unbound(one) for one in value.present]
+        callees = [unbound(one) for one in value.present]
         if callees and all(isinstance(one, torch.nn.Module) for one in callees):
             is_named = isinstance(node.func, ast.Attribute) and callees != value.present
             return self._layer(vars(node.func)["value"] if is_named else node.func, callees, node)
@@ -77,9 +71,8 @@ class Calls(Callees):
         keywords: Keywords = {key: one for key, one in constants.items() if key in unit.parameters}
         if not keywords and not target.args:
             return name
-        call = self._passed(
-            parsed("functools.partial"), [*map(ast.Constant, target.args)], keywords
-        )
+        args = [*map(ast.Constant, target.args)]
+        call = self._passed(parsed("functools.partial"), args, keywords)
         call.args.insert(0, name)
         return call
 
@@ -89,24 +82,18 @@ class Calls(Callees):
 
     def _singly(self, names: list[str], args: Sequence[ast.expr]) -> list[Given]:
         """`*pair` becomes `pair[0], pair[1]`, unless the function takes any number of arguments."""
-        takes_any = any(
-            re.search(r"\*\w", row.parameters) for x in names for row in spellings.table()[x]
-        )
+        rows = [row for name in names for row in spellings.table()[name]]
+        takes_any = any(re.search(r"\*\w", row.parameters) for row in rows)
         found: list[ast.expr] = []
         for one in args:
             is_nested = conditions.sequence(self.given(one).value)
             if (takes_any and not is_nested) or not isinstance(one, ast.Starred):
                 found.append(one)
-            elif (
-                len(lengths := {len(x) for x in self.know(one).present if hasattr(x, "__len__")})
-                == 1
-            ):
-                found += [
-                    ast.Subscript(one.value, ast.Constant(at), ast.Load())
-                    for at in range(lengths.pop())
-                ]
-            else:
+                continue
+            lengths = {len(x) for x in self.know(one).present if hasattr(x, "__len__")}
+            if len(lengths) != 1:
                 raise Untranslatable(f"the length of {ast.unparse(one.value)} is not known")
+            found += [ast.Subscript(one.value, ast.Constant(at)) for at in range(lengths.pop())]
         return [*map(self.given, found)]
 
     def _row(self, function: Any, args: list[Given], keywords: dict[str, Given]) -> ast.expr:
@@ -123,15 +110,11 @@ class Calls(Callees):
         """None unless it is a method of a tensor or of one of Python's own values."""
         receiver, name = node.func.value, node.func.attr
         value, names = self.know(receiver).having(name), spellings.method_names(name)
-        if (extras := self.extras.get(ast.unparse(receiver))) is not None and name in (
-            "get",
-            "pop",
-        ):
+        extras = self.extras.get(ast.unparse(receiver))
+        if extras is not None and name in ("get", "pop"):
             key, default = [*args, ast.Constant(None)][:2]
             if (found := self.know(key)).is_known and not self.know(default).present:
-                return self.expr(
-                    ast.Name(found.samples[0]) if found.samples[0] in extras else default
-                )
+                return self.expr(ast.Name(found.only) if found.only in extras else default)
         if value.holds(torch.Tensor) or (not value.present and names):
             if not names:
                 raise Untranslatable(f"Tensor.{name} has no spelling in burngen")
@@ -142,9 +125,8 @@ class Calls(Callees):
         if name == "children" and value.holds(torch.nn.Sequential, *LISTS):
             return self.iterable(receiver)
         if name == "children" and len({tuple(one._modules) for one in value.present}) == 1:
-            return self.expr(
-                ast.List([ast.Attribute(receiver, x) for x in value.present[0]._modules])
-            )
+            children = value.present[0]._modules
+            return self.expr(ast.List([ast.Attribute(receiver, child) for child in children]))
         if name == "to_tuple" and self._is_record(receiver):
             return ast.Call(parsed("tuple"), [self.expr(receiver)], [])
         is_own = value.holds(*_OWN_METHODS) and not value.holds(torch.nn.Module)
@@ -162,23 +144,22 @@ class Calls(Callees):
     def _function(
         self, node: ast.Call, callee: Any, args: list[ast.expr], keywords: Keywords
     ) -> ast.expr:
-        if (callee is getattr or callee is hasattr) and self.know(args[1]).is_known:
-            member = ast.Attribute(args[0], self.know(args[1]).samples[0], ast.Load())
+        if callee is getattr or callee is hasattr:
+            if not self.know(args[1]).is_known:
+                if not self.know(node).holds(torch.nn.Module, torch.Tensor):
+                    raise Untranslatable("the attribute's name is not fixed")
+                return self._passed(parsed("getattr"), args, keywords)
+            member = ast.Attribute(args[0], self.know(args[1]).only, ast.Load())
             if callee is hasattr:
                 return ast.Compare(self._attribute_of(member), [ast.IsNot()], [ast.Constant(None)])
             return self.expr(member if self.know(member).samples else args[-1])
-        if callee is getattr and self.know(node).holds(torch.nn.Module, torch.Tensor):
-            return self._passed(parsed("getattr"), args, keywords)
-        if callee is getattr or callee is hasattr:
-            raise Untranslatable("the attribute's name is not fixed")
-        is_literal = (
-            all(isinstance(one, ast.Constant | ast.UnaryOp) for one in args) and not keywords
-        )
+        is_literal = not keywords and all(isinstance(x, ast.Constant | ast.UnaryOp) for x in args)
         if callee is int and {type(x) for one in args for x in self.know(one).samples} == {int}:
             return self.expr(args[0])  # An export's size is no `int`.
         if callee in (dict, float, list) and is_literal and (made := self.know(node)).is_known:
-            return self.literal(made.samples[0])
-        if any(callee is one for one in _ITERATING) and not self._is_size(callee, args):
+            return self.literal(made.only)
+        is_size = callee is len and self.know(args[0]).holds(torch.Tensor)
+        if is_among(callee, _ITERATING) and not is_size:
             call = self._passed(self.literal(callee), [], keywords)
             call.args = [self.iterable(one) for one in args]
             if callee is zip and not keywords and len(args) > 1:
@@ -188,30 +169,28 @@ class Calls(Callees):
             units = [x for one in self.know(args[0]).present for x in self.reach(one, PASSED_ON)]
             return needing(self._passed(parsed("map"), args, keywords), *units)
         inner = callee.func if isinstance(callee, functools.partial) else callee
-        if not spellings.names_of(inner) and (target := target_of(callee)):
-            constants: Keywords = {key: ast.Constant(one) for key, one in target.keywords.items()}
+        names = spellings.names_of(inner)
+        if not names and (target := target_of(callee)):
             args = [*map(ast.Constant, target.args), *args]
-            units, args, keywords = self._bound(
-                [Target(target.function)], args, constants | keywords
-            )
+            keywords = {key: ast.Constant(one) for key, one in target.keywords.items()} | keywords
+            units, args, keywords = self._bound([Target(target.function)], args, keywords)
             hint = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
             name = parsed(self.program.function_name(units[0], hint))
             return needing(self._passed(name, args, keywords), *units)
-        if qualified(callee).startswith("einops") and (
-            found := self._einops(callee.__name__, args, keywords)
-        ):
+        is_einops = qualified(callee).startswith("einops")
+        if is_einops and (found := self._einops(callee.__name__, args, keywords)):
             return found
         if isinstance(callee, type) and (made := self.know(node)).holds(torch.nn.Module):
             return self._new_layer(made, [*args, *keywords.values()])
         if is_record(callee):
             return self._record(callee, args, keywords)
-        if spellings.names_of(inner) or qualified(inner).startswith("torch"):
+        if names:
             named = {key: self.given(one) for key, one in keywords.items()}
-            if not spellings.names_of(inner):
-                raise Untranslatable(f"{ast.unparse(node.func)} has no spelling in burngen")
             if inner is _ATTENTION and "is_causal" in named:
                 named["is_causal"] = self.given(self._causal(keywords["is_causal"], args[:1]))
-            return self._row(callee, self._singly(spellings.names_of(inner), args), named)
+            return self._row(callee, self._singly(names, args), named)
+        if qualified(inner).startswith("torch"):
+            raise Untranslatable(f"{ast.unparse(node.func)} has no spelling in burngen")
         match call := self._passed(self.literal(callee), args, keywords):
             case ast.Call(ast.Name("map"), [ast.Lambda(ast.arguments(args=[x]), body), source]):
                 loop = ast.comprehension(ast.Name(x.arg, ast.Store()), source, [], 0)
@@ -229,18 +208,15 @@ class Calls(Callees):
         """None where einops' own function must serve, as for a pattern that is not fixed."""
         values = [self.know(one) for one in args]
         if name == "einsum" and values[-1].is_known:
-            equation = ast.Constant(patterns.equation(values[-1].samples[0]))
+            equation = ast.Constant(patterns.equation(values[-1].only))
             return self._passed(parsed("bg.einsum"), [equation, *args[:-1]], {})
         values += [self.know(keywords[key]) for key in ("pattern", "reduction") if key in keywords]
-        texts = [one.samples[0] for one in values[1:] if one.is_known and one.holds(str)]
+        texts = [one.only for one in values[1:] if one.is_known and one.holds(str)]
         if name not in ("rearrange", "repeat", "reduce") or len(texts) != len(values) - 1:
             return None
         ranks = conditions.ranks(values[0]) if conditions.tensor(values[0]) else set()
-        if (
-            ("..." in texts[0] and len(ranks) != 1)
-            or values[0].holds(list, tuple)
-            or "*" in "".join(keywords)
-        ):
+        lacks_rank = "..." in texts[0] and len(ranks) != 1
+        if lacks_rank or values[0].holds(list, tuple) or "*" in "".join(keywords):
             return None
         text = patterns.spelling(texts[0], max(ranks, default=0), keywords, texts[-1])
         given = {key: self.given(one) for key, one in {**keywords, "_x": args[0]}.items()}
@@ -254,26 +230,13 @@ class Calls(Callees):
                 return other if lengths and set(self.know(size).samples) == lengths else node
         return node
 
-    def _is_size(self, callee: Any, args: list[ast.expr]) -> bool:
-        return callee is len and self.know(args[0]).holds(torch.Tensor)
-
     def _record(self, cls: type, args: list[ast.expr], keywords: Keywords) -> ast.expr:
         record = self.program.record(cls)
         if hasattr(cls, "__post_init__") and not record.skips_none:
             raise Untranslatable(f"{cls.__name__} has a __post_init__. Put that in the method")
-        try:
-            bound = parameters_of(cls).bind(*args, **keywords).arguments
-        except TypeError as error:
-            raise Untranslatable(f"{cls.__name__} cannot be made this way: {error}") from None
+        bound = bind(parameters_of(cls), args, keywords, cls.__name__).arguments
         for name, node in bound.items():
             self.program.give(record, name, self.know(node))
         if record.skips_none:
             args, keywords = [], {k: x for k, x in bound.items() if not self.know(x).is_none}
         return needing(self._passed(parsed(record.name), args, keywords), record)
-
-
-def _unbound(callee: Any) -> Any:
-    """A built-in layer in place of its `forward`."""
-    owner = getattr(callee, "__self__", None)
-    is_forward = isinstance(owner, torch.nn.Module) and callee.__name__ == "forward"
-    return owner if is_forward and not gets_class(owner) else callee

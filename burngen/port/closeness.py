@@ -27,8 +27,8 @@ def arrays_in(result: Any) -> list[Any]:
 
 def fault(actual: list[Any], expected: list[Any], tolerance: float) -> str:
     """What is wrong with the first result that differs, or nothing."""
-    for one in (one for one in expected if not isinstance(one, np.ndarray)):
-        return f"PyTorch returns a {type(one).__name__}. Turn that off, or return its tensors"
+    if others := [type(one).__name__ for one in expected if not isinstance(one, np.ndarray)]:
+        return f"PyTorch returns a {others[0]}. Turn that off, or return its tensors"
     if len(actual) != len(expected):
         return f"it gives {len(actual)} values, not {len(expected)}"
     for at, (a, b) in enumerate(zip(actual, expected, strict=True)):
@@ -38,11 +38,8 @@ def fault(actual: list[Any], expected: list[Any], tolerance: float) -> str:
         if a.dtype.kind != b.dtype.kind:
             return f"{name} is {a.dtype}, not {b.dtype}"
         if (gap := error(a, b)) > tolerance:
-            return (
-                f"{name} is off by {gap:.2g} of its largest value"
-                if gap < _HUGE
-                else f"{name} has other values"
-            )
+            how = f"is off by {gap:.2g} of its largest value" if gap < _HUGE else "has other values"
+            return f"{name} {how}"
     return ""
 
 

@@ -17,7 +17,7 @@ class Unknown(Exception):
 def known(value: Value) -> Any:
     if not value.is_known:
         raise Unknown
-    return value.samples[0]
+    return value.only
 
 
 def known_not(value: Value, *others: object) -> bool:

@@ -50,7 +50,9 @@ class Outcome:
         if self.unused:
             lines.append("Code that the example does not reach raises at these lines:")
             lines += [f"  {line}" for line in self.unused]
-        return "\n".join(plain(line, 2000) for line in lines + [advice] * bool(self.faults))
+        if self.faults:
+            lines.append(advice)
+        return "\n".join(plain(line, 2000) for line in lines)
 
 
 def write(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method: Any) -> Outcome:
@@ -68,14 +70,10 @@ def write(module: Any, path: Path, inputs: Any, dynamic: Dynamic | None, method:
         except Untranslatable as error:
             raise ArgumentError(f"Cannot port {type(module).__name__}: {error}.") from None
         needs, structure = text.needed(program, roots), program.structure
-        narrow = {
-            str(x.dtype).removeprefix("torch.") for x in module.parameters() if x.itemsize == 2
-        }
-        options = {"training": module.training, "narrow": " and ".join(sorted(narrow))}
-        source = text.rendered(program, needs, [], **options)
+        source = text.rendered(program, needs, module, frozen=[])
         empty = getattr(files.imported(path, source), structure.names[class_of(model)])()
         if frozen := frozen_globs(structure, empty):
-            source = text.rendered(program, needs, frozen, **options)
+            source = text.rendered(program, needs, module, frozen)
         files.write(path, source, transferred(structure, empty))
         left = text.left_lines(program, needs)
         faults = [str(line) for line in left if line.is_needed]
@@ -118,9 +116,9 @@ def _trials(model: Any, inputs: Any, dynamic: Dynamic | None, method: Any) -> li
     for name in method:  # As in a crate, each takes the inputs that its parameters name.
         function = getattr(model, name, None)
         own = inspect.signature(function).parameters if callable(function) else {}
-        given = (
-            {k: x for k, x in inputs.items() if k in own} if isinstance(inputs, Mapping) else inputs
-        )
+        given = inputs
+        if isinstance(inputs, Mapping):
+            given = {key: value for key, value in inputs.items() if key in own}
         axes = dynamic and {k: x for k, x in dynamic.items() if any(covers(one, k) for one in own)}
         found += trials_of(model, name, example_of(model, name, given, axes))
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import ast
 import builtins
 import contextlib
@@ -9,7 +10,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -17,12 +18,12 @@ import numpy as np
 import torch
 
 from burngen.port import layers, spellings
-from burngen.port.knowledge import Knowledge, rebuilt
+from burngen.port.knowledge import SCOPES, Knowledge, rebuilt
 from burngen.port.mutation import UNSEEN
 from burngen.port.names import EINOPS, MODULES, field_name, local_name
 from burngen.port.observe import has
 from burngen.port.program import Constant, Program, needing
-from burngen.port.source import changed_in_place
+from burngen.port.source import changed_in_place, parsed
 from burngen.port.spellings import Given
 from burngen.port.structure import reached
 from burngen.port.tidy import effects
@@ -39,11 +40,7 @@ _PYTHONS = (list, tuple, dict, set, str, int, float, slice, torch.finfo, torch.i
 _CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 
 
-def parsed(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
-
-
-class Expressions(Knowledge):
+class Expressions(Knowledge, abc.ABC):
     """The base of the translator, to which `Callees`, `Calls` and `Statements` add in turn.
 
     Attributes:
@@ -57,43 +54,49 @@ class Expressions(Knowledge):
         self.before: list[ast.stmt] | None = None
         self.extras: dict[str, list[str]] = {}
 
-    def call(self, node: ast.Call) -> ast.expr:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def call(self, node: ast.Call) -> ast.expr: ...
 
-    def function_value(self, function: Any, hint: str = "") -> ast.expr:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def function_value(self, function: Any, hint: str = "") -> ast.expr: ...
 
-    def bind(self, target: ast.expr, value: Value) -> Any:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def bind(self, target: ast.expr, value: Value) -> Any: ...
 
-    def left(self, reason: str) -> ast.stmt:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def left(self, reason: str) -> ast.stmt: ...
 
     def expr(self, node: ast.expr) -> ast.expr:
         value = self.know(node)
-        if value.is_known and _is_spelled_out(value.samples[0], node):
-            return self.literal(value.samples[0])
+        if value.is_known and _is_spelled_out(value.only, node):
+            return self.literal(value.only)
         try:
             return self._translated(node)
         except Untranslatable:
-            if not value.is_known or not is_data(value.samples[0]):
+            if not value.is_known or not is_data(value.only):
                 raise
-            return self.literal(value.samples[0])
+            return self.literal(value.only)
 
     def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth counts."""
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            return ast.UnaryOp(ast.Not(), self.test(node.operand))
-        if not isinstance(node, ast.BoolOp):
-            value = self.know(node)
-            is_layer = value.holds(torch.nn.Module) and all(value.present)
-            plain = ast.Compare(node, [ast.IsNot()], [ast.Constant(None)]) if is_layer else node
-            return self.expr(plain)
-        first, *others = [one for one in node.values if self.truth(one) is None]
-        values = [self.test(first)]
+        match node:
+            case ast.UnaryOp(ast.Not(), operand):
+                return ast.UnaryOp(ast.Not(), self.test(operand))
+            case ast.BoolOp(op, values):
+                return self._chain(op, [x for x in values if self.truth(x) is None], self.test)
+        value = self.know(node)
+        if value.holds(torch.nn.Module) and all(value.present):
+            node = ast.Compare(node, [ast.IsNot()], [ast.Constant(None)])
+        return self.expr(node)
+
+    def _chain(
+        self, op: ast.boolop, operands: list[ast.expr], translate: Callable[[ast.expr], ast.expr]
+    ) -> ast.expr:
+        """An `and` or an `or`, of which only the first operand surely runs."""
+        values = [translate(operands[0])]
         with self.perhaps():
-            values += map(self.test, others)
-        return ast.BoolOp(node.op, values) if others else values[0]
+            values += map(translate, operands[1:])
+        return ast.BoolOp(op, values) if values[1:] else values[0]
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """A class that was one of PyTorch's containers has its members in fields."""
@@ -141,16 +144,16 @@ class Expressions(Knowledge):
         """Refuse a change in place that another name has seen, or may see where nothing ran."""
         if node in self.unit.refused:
             raise Untranslatable(self.unit.refused[node])
-        for one in [*changed_in_place(node), *others] if node not in self.unit.seen else ():
+        if node in self.unit.seen:
+            return
+        for one in [*changed_in_place(node), *others]:
             value, is_named = self.know(one), not isinstance(one, ast.Call | ast.BinOp)
             if is_named and (value.holds(torch.Tensor) or not value.present):
                 raise Untranslatable(UNSEEN)
 
     def given(self, node: ast.expr) -> Given:
         if isinstance(node, ast.Starred):
-            return Given(
-                self.know(node.value).members(), lambda: ast.Starred(self.expr(node.value))
-            )
+            return Given(self.know(node).members(), lambda: ast.Starred(self.expr(node.value)))
         return Given(self.know(node), lambda: self.expr(node))
 
     def shared(self, hint: str, node: ast.expr) -> ast.expr:
@@ -187,18 +190,11 @@ class Expressions(Knowledge):
             case ast.IfExp():
                 return self._choice(node)
             case ast.BoolOp(op):
-                first, *others = self.deciding(node)
-                values = [self.expr(first)]
-                with self.perhaps():
-                    values += map(self.expr, others)
-                return ast.BoolOp(op, values) if others else values[0]
+                return self._chain(op, self.deciding(node), self.expr)
             case ast.NamedExpr(target, value):
-                return ast.NamedExpr(
-                    value=self.expr(value), target=self.bind(target, self.held(value))
-                )
-            case ast.Compare(left, [ast.Eq() | ast.NotEq() as kind], [right]) if self._is_long(
-                right
-            ):
+                new = self.expr(value)
+                return ast.NamedExpr(self.bind(target, self.held(value)), new)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as kind], [x]) if self._is_long(x):
                 # A port has int32 wherever PyTorch has made a tensor of its usual integers.
                 among = ast.In() if isinstance(kind, ast.Eq) else ast.NotIn()
                 return ast.Compare(self.expr(left), [among], [parsed('("int32", "int64")')])
@@ -206,18 +202,13 @@ class Expressions(Knowledge):
                 return self._attribute_of(ast.Attribute(base, key))
             case ast.Subscript(base, index):
                 return taken(self.iterable(base), self.expr(index))
-            case (
-                ast.Lambda() | ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp()
-            ):
-                return self._scope(node)
-        return rebuilt(node, self.expr)
+        return self._scope(node) if isinstance(node, SCOPES) else rebuilt(node, self.expr)
 
     def _name(self, node: ast.expr, name: str) -> ast.expr:
         if name in self.extras:
             if any(x is None for key in self.extras[name] for x in self.env[key].samples):
-                raise Untranslatable(
-                    f"its calls give {name} different keys. Name them as parameters"
-                )
+                reason = f"its calls give {name} different keys. Name them as parameters"
+                raise Untranslatable(reason)
             keys: list[Any] = [ast.Constant(key) for key in self.extras[name]]
             return ast.Dict(keys, [self.expr(ast.Name(key)) for key in self.extras[name]])
         value = self.know(node)
@@ -227,9 +218,9 @@ class Expressions(Knowledge):
             raise Untranslatable(f"{name} is not defined here")
         if is_live(value.samples):
             raise Untranslatable(f"{name} is no field of the model. Make it a buffer or a child")
-        if not is_data(value.samples[0]):
-            return self.literal(value.samples[0])
-        text = ast.unparse(self.literal(value.samples[0]))
+        if not is_data(value.only):
+            return self.literal(value.only)
+        text = ast.unparse(self.literal(value.only))
         constant = Constant(self.program.global_name((name, text), name), text)
         return needing(ast.Name(constant.name, ast.Load()), constant)
 
@@ -237,8 +228,9 @@ class Expressions(Knowledge):
         name, value = node.attr, self.know(node)
         base = self.know(node.value).having(name)
         if base.present and not base.is_exact and is_helper(type(base.present[0])):
-            path, unit = self._property(base.present[0], name) or (f".{name}", None)
-            return needing(ast.Attribute(self.expr(node.value), path[1:]), *[unit] * bool(unit))
+            unit = self._property(base.present[0], name)
+            name = self.program.function_name(unit) if unit else name
+            return needing(ast.Attribute(self.expr(node.value), name), unit)
         if base.holds(torch.nn.Module):
             return self._member(node, base.present)
         if base.holds(torch.Tensor) or (not base.present and f".{name}" in spellings.table()):
@@ -249,7 +241,7 @@ class Expressions(Knowledge):
             except Untranslatable:
                 if name != "dtype" or len(value.samples) != 1:
                     raise
-                return self.literal(value.samples[0])  # That of `next(self.parameters())`.
+                return self.literal(value.only)  # That of `next(self.parameters())`.
         if base.holds(tuple) and type(base.present[0]).__module__ == "torch.return_types":
             position = type(base.present[0]).__match_args__.index(name)
             return taken(self.expr(node.value), ast.Constant(position))
@@ -257,9 +249,9 @@ class Expressions(Knowledge):
             fields = self.program.record(type(base.present[0])).fields()
             if name not in [one.name for one in fields] and value.present == []:
                 return ast.Constant(None)
-        elif base.holds(ModuleType) and value.is_known and is_data(value.samples[0]):
-            is_pi = value.samples[0] == math.pi
-            return parsed("math.pi") if is_pi else self.literal(value.samples[0])
+        elif base.holds(ModuleType) and value.is_known and is_data(value.only):
+            is_pi = value.only == math.pi
+            return parsed("math.pi") if is_pi else self.literal(value.only)
         elif not base.holds(*_PYTHONS, ModuleType) or is_record(type(base.present[0])):
             return self._setting(node)
         return ast.Attribute(self.expr(node.value), name)
@@ -283,7 +275,7 @@ class Expressions(Knowledge):
             raise Untranslatable(f"the modules here have {name} in different forms")
         base = Given(Value(Sure.OPEN), lambda: self.expr(node.value))
         result = spellings.filled(f"self{paths.pop()}", {"self": base}, self.shared)
-        return needing(result, *(unit for _, unit in found if unit))
+        return needing(result, *(unit for _, unit in found))
 
     def _held_as(self, module: Any, name: str) -> tuple[str, Unit | None]:
         """What follows a module to give its tensor or child, and the property that computes it."""
@@ -296,18 +288,18 @@ class Expressions(Knowledge):
             return f".{field_name(name)}", None
         if twin and (path := layers.tensor_path(twin, name)):
             return f".{path}", None
-        if found := self._property(module, name):
-            return found
+        if unit := self._property(module, name):
+            return f".{self.program.function_name(unit)}", unit
         raise Untranslatable(f"the port's {self.program.structure.type_name(module)} has no {name}")
 
-    def _property(self, holder: Any, name: str) -> tuple[str, Unit] | None:
+    def _property(self, holder: Any, name: str) -> Unit | None:
         getter = getattr(inspect.getattr_static(holder, name, None), "fget", None)
         if not getter or not (target := target_of(getter.__get__(holder))):
             return None
         unit = self.program.units[target]
         unit.is_property = True
         self.program.translate(unit)
-        return f".{self.program.function_name(unit)}", unit
+        return unit
 
     def _setting(self, node: ast.Attribute) -> ast.expr:
         """A setting such as `self.config.size` becomes a field of the nearest class."""
@@ -356,11 +348,8 @@ class Expressions(Knowledge):
                 with self.perhaps(), self.assuming(node.test, arm is node.body):
                     arms.append(self.expr(arm))
             except Untranslatable as error:
-                if (
-                    self.before is None
-                    or arm in self.unit.needed
-                    or (arm is node.orelse and not arms)
-                ):
+                both_fail = arm is node.orelse and not arms
+                if self.before is None or arm in self.unit.needed or both_fail:
                     raise
                 when = test if arm is node.body else ast.UnaryOp(ast.Not(), test)
                 self.before.append(ast.If(when, [self.left(str(error))], []))

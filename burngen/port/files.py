@@ -20,28 +20,23 @@ _STAMP = "# burngen port replaces no file that has changed: {} {}\n"
 _STAMPED = re.compile(f"(.*\n)\n\n{_STAMP.format('([0-9a-f]+)', '([0-9a-f]+)')}", re.DOTALL)
 
 
-def weights_path(path: Path) -> Path:
-    return path.with_suffix(".bpk")
-
-
 def check_free(path: Path, weights: str | None = None) -> None:
     """Raise unless each file is absent or as a port left it. Without `weights`, only the source.
 
     `weights` is the checksum of the new ones, which may replace their equals.
     """
-    text = (
-        path.read_bytes().replace(b"\r\n", b"\n").decode(errors="replace") if path.exists() else ""
-    )
+    data = path.read_bytes() if path.exists() else b""
+    text = data.replace(b"\r\n", b"\n").decode(errors="replace")
     match = _STAMPED.fullmatch(text)
     if text and not (match and _checksum(match[1].encode()) == match[2]):
         raise _refusal(path)
-    if weights is not None and weights_path(path).exists():
+    if weights is not None and (beside := path.with_suffix(".bpk")).exists():
         try:
-            found = _weights_checksum(weights_path(path))
+            found = _weights_checksum(beside)
         except BurngenError:
             found = ""
         if found not in (weights, match and match[3]):
-            raise _refusal(weights_path(path))
+            raise _refusal(beside)
 
 
 def write(path: Path, text: str, model: Any) -> None:
@@ -51,12 +46,10 @@ def write(path: Path, text: str, model: Any) -> None:
     check_free(path, weights := _weights_checksum(data))
     stamp = _STAMP.format(_checksum(text.encode()), weights)
     with atomic.Batch() as batch:
-        for place, content in (
-            (weights_path(path), data.getbuffer()),
-            (path, f"{text}\n\n{stamp}".encode()),
-        ):
-            with batch.open(place) as file:
-                file.write(content)
+        with batch.open(path.with_suffix(".bpk")) as file:
+            file.write(data.getbuffer())
+        with batch.open(path) as file:
+            file.write(f"{text}\n\n{stamp}".encode())
 
 
 def imported(path: Path, text: str | None = None) -> Any:

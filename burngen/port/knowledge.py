@@ -27,14 +27,14 @@ N = TypeVar("N", bound=ast.AST)
 _PLACEMENT = {"is_cuda": Value.of([False]), "is_nested": Value.of([False])}
 _PLACEMENT["device"] = Value.of([torch.device("cpu")], Sure.TYPED)
 _TYPE_TESTS = (isinstance, hasattr, callable, inspect.isfunction, torch.is_tensor)
-_MODE_TESTS = (torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling)
+_PURE = functools.partial, torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling
 _ARRANGING = "dict enumerate getattr len list range reversed slice super tuple type zip"
 _COMPUTING = "abs all any bool float int max min round sorted str sum"
 _VIEWS = ("items", "keys", "values", "get", "children", "named_children")
 _UNSTEADY = ("random", "time", "numpy.random", "datetime")
 EITHER = Value.of([True, False])
 _MOST_CASES = 4096
-_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def rebuilt(node: N, change: Callable[[ast.expr], ast.expr]) -> N:
@@ -86,7 +86,7 @@ class Knowledge:
                 return functools.reduce(Value.joined, map(self.know, self.deciding(node)))
             case ast.UnaryOp(ast.Not(), operand) if (truth := self.truth(operand)) is not None:
                 return Value.of([not truth])
-        return self.seen(node, Sure.OPEN) if isinstance(node, _SCOPES) else self._operation(node)
+        return self.seen(node, Sure.OPEN) if isinstance(node, SCOPES) else self._operation(node)
 
     def truth(self, node: ast.expr) -> bool | None:
         """What a test gives, if the settings decide it."""
@@ -114,12 +114,11 @@ class Knowledge:
                 self.assume(operand, not truth)
             case ast.BoolOp(op, values):
                 unsure = [one for one in values if self.truth(one) is None]
-                for one in unsure if truth == isinstance(op, ast.And) or not unsure[1:] else ():
-                    self.assume(one, truth)
-            case ast.Compare(
-                ast.Name(name), [ast.Is() | ast.IsNot() as kind], [ast.Constant(None)]
-            ):
-                if name in self.env and isinstance(kind, ast.Is) != truth:
+                if truth == isinstance(op, ast.And) or len(unsure) == 1:
+                    for one in unsure:
+                        self.assume(one, truth)
+            case ast.Compare(ast.Name(name), [kind], [ast.Constant(None)]):
+                if name in self.env and isinstance(kind, ast.IsNot if truth else ast.Is):
                     self.env[name] = Value.of(self.env[name].present, self.env[name].sure)
 
     @contextlib.contextmanager
@@ -162,7 +161,8 @@ class Knowledge:
 
         def parameter(operand: ast.expr) -> ast.expr:
             operands.append(self.know(operand))
-            return ast.Name(f"_{len(operands)}", ast.Load())
+            index = ast.Constant(len(operands) - 1)
+            return ast.Subscript(ast.Name("case", ast.Load()), index, ast.Load())
 
         body = rebuilt(node, parameter)
         vars(body)["ctx"] = ast.Load()  # The target of `+=` is read too.
@@ -170,11 +170,7 @@ class Knowledge:
         callees = operands[0].samples if isinstance(node, ast.Call) else ()
         if self._can_compute(node, operands, sure):
             code = compile(ast.fix_missing_locations(ast.Expression(body)), "<port>", "eval")
-            names = [f"_{at + 1}" for at in range(len(operands))]
-            cases = _results(
-                lambda *case: eval(code, dict(zip(names, case, strict=True))), operands
-            )
-            return Value.of(cases)
+            return Value.of(_results(lambda *case: eval(code, {"case": case}), operands))
         if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
             base = operands[0]
             if base.is_exact and not base.holds(torch.Tensor):
@@ -217,7 +213,7 @@ class Knowledge:
         match node:
             case ast.Compare(_, [ast.Is() | ast.IsNot()]) if operands[1].is_none:
                 return True
-            case ast.Call() if operands[0].is_known and _is_among(operands[0], _TYPE_TESTS):
+            case ast.Call() if operands[0].is_known and is_among(operands[0].only, _TYPE_TESTS):
                 # The user may pass a number or a list where the example has a tensor.
                 is_input = operands[1].holds(torch.Tensor) and not self.unit.source.is_installed
                 kinds = containers.leaves([one.samples for one in operands[2:]] or torch.Tensor)
@@ -236,8 +232,9 @@ class Knowledge:
         return all(_is_pure(callee, names.split()) for callee in operands[0].samples)
 
 
-def _is_among(value: Value, options: tuple[Any, ...]) -> bool:
-    return any(value.samples[0] is option for option in options)
+def is_among(value: Any, options: tuple[Any, ...]) -> bool:
+    """By identity, since the user's objects may compare in any way."""
+    return any(value is option for option in options)
 
 
 def _is_python(callees: tuple[Any, ...]) -> bool:
@@ -248,12 +245,7 @@ def _is_python(callees: tuple[Any, ...]) -> bool:
 
 def _is_pure(callee: Any, names: list[str]) -> bool:
     owner = getattr(callee, "__self__", None)
-    if (
-        callee is functools.partial
-        or owner is math
-        or isinstance(owner, str)
-        or any(callee is one for one in _MODE_TESTS)
-    ):
+    if owner is math or isinstance(owner, str) or is_among(callee, _PURE):
         return True
     if isinstance(owner, dict | torch.nn.Module):
         return callee.__name__ in _VIEWS and target_of(callee) is None
@@ -264,13 +256,11 @@ def _is_steady(operands: list[Value]) -> bool:
     """Whether a call has the same arguments each time, and so the result that was seen."""
     if not all(one.is_known and not is_live(one.samples) for one in operands):
         return False
-    if is_helper(callee := operands[0].samples[0]) and target_of(callee):
+    if is_helper(callee := operands[0].only) and target_of(callee):
         return False
     owner = getattr(callee, "__self__", None)
-    homes = (
-        getattr(inspect.getmodule(one), "__name__", "") for one in (callee, type(owner), owner)
-    )
-    return not any(home.startswith(_UNSTEADY) for home in homes)
+    homes = filter(None, map(inspect.getmodule, (callee, type(owner), owner)))
+    return not any(home.__name__.startswith(_UNSTEADY) for home in homes)
 
 
 def _results(function: Callable[..., Any], operands: list[Value]) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.weight_norm import WeightNorm
 
 from burngen import nn
-from burngen.scaffold.expressions import LIST, Argument, InitCall
+from burngen.scaffold.expressions import Argument, InitCall, list_of
 
 TIED, RANK = "_port_is_tied", "_port_input_rank"
 """What the port notes on its own copy of a layer, since the twin depends on it."""
@@ -37,9 +37,8 @@ def twin(layer: Any) -> InitCall | None:
     base = torch_class(layer)
     if base is None or base.__name__ not in _TWINS:
         return None
-    own = {
-        name for cls in type(layer).__mro__[: type(layer).__mro__.index(base)] for name in vars(cls)
-    }
+    subclasses = type(layer).__mro__[: type(layer).__mro__.index(base)]
+    own = {name for cls in subclasses for name in vars(cls)}
     if re.fullmatch(f"(Conv|.*Pool).*{vars(layer).get(RANK, 0) - 1}d", base.__name__):
         return None  # It gets no batch axis, which its twin needs.
     if "weight_orig" in layer._parameters:
@@ -183,11 +182,8 @@ def _recurrent(layer: Any) -> InitCall | None:
     name = "Bi" * layer.bidirectional + layer.mode.partition("_")[0].capitalize()
     relu = {"hidden_activation": _call("Relu")} if layer.mode == "RNN_RELU" else {}
     later = [layer.hidden_size * (1 + layer.bidirectional)] * (layer.num_layers - 1)
-    arguments: list[Argument] = []
-    for size in (layer.input_size, *later):
-        one = _call(name, size, layer.hidden_size, bool(layer.bias), **relu)
-        arguments += Argument("", one), Argument("count", 1)
-    layers = InitCall(LIST, tuple(arguments))
+    sizes, bias = [layer.input_size, *later], bool(layer.bias)
+    layers = list_of(_call(name, size, layer.hidden_size, bias, **relu) for size in sizes)
     return _call("RecurrentStack", layers, batch_first=layer.batch_first, dropout=layer.dropout)
 
 

@@ -18,13 +18,15 @@ import torch
 
 from burngen.port import layers
 from burngen.port.mutation import Mutations, tensors_of
-from burngen.port.units import Target, Unit, Units, gets_class, is_chain, is_helper, target_of
+from burngen.port.source import as_node, parsed
+from burngen.port.units import Target, Unit, Units, is_chain, is_helper, target_of, unbound
 from burngen.port.values import Untranslatable, identity, sample
 
 Attribute = tuple[type, str]
 
 _MOST_SAMPLES = 64
 _METADATA = ("shape", "size", "dim", "ndim", "dtype", "device", "numel")
+_PARTS = (ast.Starred, ast.Slice, ast.JoinedStr, ast.FormattedValue, ast.Yield, ast.YieldFrom)
 
 
 class Observer:
@@ -49,11 +51,7 @@ class Observer:
         self._call(lambda reason: None, getattr(self.model, method), **arguments)
 
     def _call(self, refuse: Callable[[str], None], callee: Any, /, *args: Any, **named: Any) -> Any:
-        if getattr(callee, "__name__", None) == "forward":
-            owner = getattr(callee, "__self__", None)
-            callee = (
-                owner if isinstance(owner, torch.nn.Module) and not gets_class(owner) else callee
-            )
+        callee = unbound(callee)
         if isinstance(callee, torch.nn.Module) and args and isinstance(args[0], torch.Tensor):
             vars(callee)[layers.RANK] = args[0].ndim
         if is_chain(callee):
@@ -160,8 +158,7 @@ def has(attributes: set[Attribute], modules: list[Any], name: str) -> bool:
 
 
 def _probe(name: str, *args: Any) -> ast.Call:
-    nodes = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
-    return ast.Call(ast.Name(name, ast.Load()), nodes, [])
+    return ast.Call(ast.Name(name, ast.Load()), [*map(as_node, args)], [])
 
 
 class _Probes(ast.NodeTransformer):
@@ -183,19 +180,15 @@ class _Probes(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node, ast.FunctionDef):
             parameters = [one for one in ast.walk(node.args) if isinstance(one, ast.arg)]
-            probes = [
-                _probe("__see__", self.keys[x], ast.Name(x.arg, ast.Load())) for x in parameters
-            ]
+            probes = (_probe("__see__", self.keys[x], parsed(x.arg)) for x in parameters)
             node.body[:0], node.returns = map(ast.Expr, probes), None
         if isinstance(node, ast.stmt):
             is_outer = getattr(node, "name", None) == "__copy__"
             return node if is_outer else [ast.Expr(_probe("__see__", key, None)), node, *rebinding]
         if not isinstance(node, ast.expr) or isinstance(node, _PARTS):
             return node
-        reads, is_loaded = (
-            node not in self.unread,
-            isinstance(getattr(node, "ctx", ast.Load()), ast.Load),
-        )
+        reads = node not in self.unread
+        is_loaded = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
         if isinstance(node, ast.Attribute):
             pair = ast.Tuple([node.value, ast.Constant(node.attr)], ast.Load())
             node = ast.Subscript(ast.Name("__observer__", ast.Load()), pair, node.ctx)
@@ -205,18 +198,21 @@ class _Probes(ast.NodeTransformer):
 
     def _rebinding(self, node: ast.AST, key: int) -> list[ast.stmt]:
         """What follows `x += y` or `x[i] = y`, to give `x` a copy."""
+        if not isinstance(node, ast.Assign | ast.AugAssign):
+            return []
+
+        def copied(name: str) -> str:
+            call = f"__rebound__({key}, {name})"
+            return f"{name} = {call}" if name in self.names else call
+
         lines = []
-        targets = [node.target] if isinstance(node, ast.AugAssign) else []
-        for target in targets or getattr(node, "targets", []) * isinstance(node, ast.Assign):
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             whole = ast.unparse(target)
             if isinstance(target, ast.Subscript):
                 base = ast.unparse(target.value)
-                lines.append(f"if isinstance({base}, __tensor__):")
-                lines.append(f" {f'{base} = ' * (base in self.names)}__rebound__({key}, {base})")
-                lines += [f"else: {whole} = __rebound__({key}, {whole})"] * len(targets)
-            elif targets:
-                lines.append(f"{f'{whole} = ' * (whole in self.names)}__rebound__({key}, {whole})")
+                lines.append(f"if isinstance({base}, __tensor__): {copied(base)}")
+                if isinstance(node, ast.AugAssign):
+                    lines.append(f"else: {whole} = __rebound__({key}, {whole})")
+            elif isinstance(node, ast.AugAssign):
+                lines.append(copied(whole))
         return ast.parse("\n".join(lines)).body
-
-
-_PARTS = (ast.Starred, ast.Slice, ast.JoinedStr, ast.FormattedValue, ast.Yield, ast.YieldFrom)

@@ -29,12 +29,12 @@ def mode_problems(model: Any) -> list[ast.stmt]:
     frozen += others(True)
     model.eval()
     found: list[ast.stmt] = []
-    for path in others(False)[:1]:
-        found.append(
-            _problem(model.train, f"eval() leaves {path or 'it'} in training. Call its train()")
-        )
-    for path in frozen[:1]:
-        line = _problem(model.train, f"{path} stays in inference while the rest trains. Freeze it")
+    if training := others(False):
+        reason = f"eval() leaves {training[0] or 'it'} in training. Call its train()"
+        found.append(_problem(model.train, reason))
+    if frozen:
+        reason = f"{frozen[0]} stays in inference while the rest trains. Freeze it"
+        line = _problem(model.train, reason)
         line.is_needed = False
         found.append(ast.If(ast.Name("self.training"), [line], []))
     return found
@@ -84,20 +84,14 @@ def changing_wrappers(model: Any, trial: Trial, sources: Collection[Source]) -> 
     def listen(frame: FrameType, event: str, result: Any) -> None:
         if event != "return" or not (frame in waiting or is_ported(frame)):
             return
-        tensors = [
-            (x.data_ptr(), x.shape, x._version) for x in tensors_of(result) if not x.is_sparse
-        ]
+        dense = (x for x in tensors_of(result) if not x.is_sparse)
+        tensors = [(x.data_ptr(), x.shape, x._version) for x in dense]
         if waiting.pop(frame, tensors) != tensors:
             found[place(frame.f_code.co_filename, frame.f_code.co_firstlineno)] = None
         outer = frame.f_back
         while outer and outer.f_code is not run.__code__ and is_installed(outer.f_code.co_filename):
             outer = outer.f_back
-        if (
-            outer is not None
-            and tensors
-            and outer.f_code is not run.__code__
-            and not is_ported(outer)
-        ):
+        if outer and tensors and outer.f_code is not run.__code__ and not is_ported(outer):
             waiting[outer] = tensors
 
     previous = sys.getprofile()
@@ -106,7 +100,5 @@ def changing_wrappers(model: Any, trial: Trial, sources: Collection[Source]) -> 
         run(model, trial)
     finally:
         sys.setprofile(previous)
-    return [
-        f"{one}: this changes the result of the method that it wraps. Put that in the method."
-        for one in found
-    ]
+    reason = "this changes the result of the method that it wraps. Put that in the method."
+    return [f"{one}: {reason}" for one in found]

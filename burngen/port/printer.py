@@ -15,11 +15,14 @@ from burngen.scaffold.expressions import WIDTH, Brackets, lines, quoted, spelled
 
 _STEP = "    "
 _WIDEST_PROSE = 100
+_GROUPED = (ast.BinOp, ast.BoolOp, ast.IfExp, ast.Compare, ast.Lambda, ast.NamedExpr, ast.UnaryOp)
 
 
 def function_lines(node: ast.FunctionDef, margin: str) -> list[str]:
+    """A ported function is marked with its `parameters` as text. One inside it has no types."""
     result = f" -> {text(node.returns)}" if node.returns else ""
-    header = Brackets(f"def {node.name}(", _parameters(node.args), f"){result}:")
+    parameters = vars(node).get("parameters", [text(node.args)])
+    header = Brackets(f"def {node.name}(", parameters, f"){result}:")
     doc = docstring(vars(node).get("doc"), margin + _STEP)
     body = _block(node.body, margin + _STEP) if node.body or not doc else []
     return lines(header, len(margin)) + doc + body
@@ -32,10 +35,11 @@ def docstring(doc: str | None, margin: str) -> list[str]:
     is_raw = "\\" in doc and '"""' not in doc and not rows[-1].endswith(("\\", '"'))
     if not is_raw:
         rows = [row.replace("\\", "\\\\").replace('"""', r"\"\"\"") for row in rows]
-    rows[0] = f'{"r" * is_raw}"""{rows[0]}'
-    rows[-1:] = (
-        [rows[-1], '"""'] if rows[1:] else [f'{rows[0]}{" " * rows[0].endswith(chr(34))}"""']
-    )
+    rows[0] = ('r"""' if is_raw else '"""') + rows[0]
+    if len(rows) > 1:
+        rows.append('"""')
+    else:
+        rows[0] += ' """' if rows[0].endswith('"') else '"""'
     return [row and margin + row for row in rows]
 
 
@@ -80,24 +84,10 @@ class _Respelled(ast.NodeTransformer):
 
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         self.generic_visit(node)
-        parts = [node.lower, node.upper, *[node.step] * bool(node.step)]
+        parts = [node.lower, node.upper, node.step] if node.step else [node.lower, node.upper]
         is_plain = all(isinstance(x, ast.Name | ast.Constant | ast.UnaryOp | None) for x in parts)
         texts = [ast.unparse(one) if one else "" for one in parts]
         return node if is_plain else ast.Name(" : ".join(texts).strip().replace("  ", " "))
-
-
-def _parameters(node: ast.arguments) -> list[str]:
-    def one(arg: ast.arg, default: ast.expr | None, stars: str = "") -> str:
-        annotation = f": {text(arg.annotation)}" if arg.annotation else ""
-        equals = " = " if annotation else "="
-        return stars + arg.arg + annotation + (equals + text(default) if default else "")
-
-    positional = node.posonlyargs + node.args
-    defaults = [None] * (len(positional) - len(node.defaults)) + node.defaults
-    found = [*map(one, positional, defaults)]
-    found += [one(node.vararg, None, "*")] if node.vararg else ["*"] * bool(node.kwonlyargs)
-    found += map(one, node.kwonlyargs, node.kw_defaults)
-    return found + ([one(node.kwarg, None, "**")] if node.kwarg else [])
 
 
 def _block(body: list[ast.stmt], margin: str) -> list[str]:
@@ -141,7 +131,7 @@ def _filled(rows: list[str], margin: str) -> list[str]:
             found += whole
         else:
             found.append(row)
-    return found + [rest] * bool(rest)
+    return [*found, rest] if rest else found
 
 
 def _statement(node: Any, margin: str, keyword: str = "if") -> list[str]:
@@ -169,16 +159,15 @@ def _statement(node: Any, margin: str, keyword: str = "if") -> list[str]:
             return statement(f"{text(target)} {_sign(op)}= ", value, margin)
         case ast.Return(ast.expr() as value):
             return statement("return ", value, margin)
-        case ast.Raise(value) | ast.Expr(value):
-            return statement("raise " * isinstance(node, ast.Raise), value, margin)  # type: ignore[arg-type]
+        case ast.Raise(ast.expr() as value):
+            return statement("raise ", value, margin)
+        case ast.Expr(value):
+            return statement("", value, margin)
         case ast.Assert(test, ast.expr() as message):
             if len(line := f"{margin}assert {text(test)}, {text(message)}") <= WIDTH:
                 return [line]
-            return [
-                *statement("assert ", test, margin, ", ("),
-                *_broken("", message, "", inner, is_enclosed=True),
-                f"{margin})",
-            ]
+            inside = _broken("", message, "", inner, is_enclosed=True)
+            return [*statement("assert ", test, margin, ", ("), *inside, f"{margin})"]
         case ast.Assert(test):
             return statement("assert ", test, margin)
         case _:
@@ -239,7 +228,7 @@ def _broken(start: str, node: Any, end: str, margin: str, *, is_enclosed: bool) 
             return [margin + start + whole + end]
     body = [inner + ", ".join(word + text(one) for word, one in items)]
     if len(body[0]) > WIDTH or not isinstance(node, ast.Call):
-        comma = "," * (len(items) > 1 or not isinstance(node, ast.Call))
+        comma = "" if len(items) == 1 and isinstance(node, ast.Call) else ","
         body = [
             x for word, one in items for x in _broken(word, one, comma, inner, is_enclosed=True)
         ]
@@ -251,7 +240,8 @@ def _pieces(literal: str, room: int, end: str) -> list[str]:
     prefix, quote = literal[: literal.index(literal[-1])], literal[-1]
     pieces = [""]
     for word in re.findall(r"(?:\{[^{}]*\}|[^ ])+ *| +", literal[len(prefix) + 1 : -1]):
-        pieces += [""] * (len(pieces[-1] + word) > room and bool(pieces[-1]))
+        if pieces[-1] and len(pieces[-1] + word) > room:
+            pieces.append("")
         pieces[-1] += word
     found = [f"{prefix}{quote}{piece}{quote}" for piece in pieces]
     return [literal + end] if literal.endswith(quote * 3) else [*found[:-1], found[-1] + end]
@@ -266,30 +256,17 @@ def _operands(node: ast.expr, room: int) -> list[tuple[str, Any]]:
     """The pieces of a chain of operators or methods, each with the word before it."""
 
     def piece(one: ast.expr) -> ast.expr:
-        is_grouped = isinstance(
-            one,
-            ast.BinOp
-            | ast.BoolOp
-            | ast.IfExp
-            | ast.Compare
-            | ast.Lambda
-            | ast.NamedExpr
-            | ast.UnaryOp,
-        )
-        return ast.Name(f"({text(one)})") if is_grouped and f"({text(one)})" in text(node) else one
+        grouped = f"({text(one)})"
+        return ast.Name(grouped) if isinstance(one, _GROUPED) and grouped in text(node) else one
 
     match node:
         case ast.IfExp(test, body, orelse):
             return [("", piece(body)), ("if ", piece(test)), ("else ", piece(orelse))]
-        case ast.BoolOp(op, values):
+        case ast.BoolOp(op, [left, *others]):
             word = "or " if isinstance(op, ast.Or) else "and "
-            return list(
-                zip(itertools.chain([""], itertools.repeat(word)), map(piece, values), strict=False)
-            )
+            return [("", piece(left)), *((word, piece(one)) for one in others)]
         case ast.BinOp(left, op, right):
-            is_chain = (
-                isinstance(left, ast.BinOp) and type(left.op) is type(op) and piece(left) is left
-            )
+            is_chain = type(getattr(left, "op", None)) is type(op) and piece(left) is left
             first = _operands(left, room) if is_chain else [("", piece(left))]
             return [*first, (f"{_sign(op)} ", piece(right))]
         case ast.Call(ast.Attribute(ast.Call() as base, name)) if len(text(node.func)) >= room:

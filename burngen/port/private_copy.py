@@ -64,11 +64,13 @@ def _mark_ties(model: Any) -> None:
     holders: dict[int, list[Any]] = defaultdict(list)
     for module in model.modules():
         for tensor in module._parameters.values():
-            holders[id(tensor)] += [module] * (tensor is not None and tensor.ndim == 2)
+            if tensor is not None and tensor.ndim == 2:
+                holders[id(tensor)].append(module)
     for modules in holders.values():
         linears = [x for x in modules if isinstance(x, torch.nn.Linear) and layers.twin(x)]
-        for layer in linears if len(linears) < len(modules) else ():
-            setattr(layer, layers.TIED, True)
+        if len(linears) < len(modules):
+            for layer in linears:
+                setattr(layer, layers.TIED, True)
 
 
 def _wrapped(layer: Any) -> Any:

@@ -16,6 +16,7 @@ from burngen.port.observe import Observer
 from burngen.port.structure import Structure
 from burngen.port.units import Target, Unit, is_helper
 from burngen.port.values import Sure, Value, is_data, is_live
+from burngen.scaffold.expressions import union
 from burngen.scaffold.renames import unused
 
 N = TypeVar("N", bound=ast.AST)
@@ -138,8 +139,8 @@ class Program:
         return self._union(list(value.samples)) or "Any"
 
     def _union(self, samples: list[Any]) -> str:
-        names = dict.fromkeys(self._types(samples))
-        return "Any" if "Any" in names else " | ".join(sorted(names, key="None".__eq__))
+        names = list(self._types(samples))
+        return "Any" if "Any" in names else union(names)
 
     def _types(self, samples: list[Any]) -> Iterator[str]:
         for one in samples:
@@ -153,11 +154,7 @@ class Program:
             elif isinstance(one, dict):
                 keys, items = [k for x in alike for k in x], [v for x in alike for v in x.values()]
                 yield f"dict[{self._union(keys) or 'str'}, {self._union(items) or 'Any'}]"
-            elif (
-                isinstance(one, tuple)
-                and {len(x) for x in alike} in [{n} for n in range(2, 7)]
-                and (not isinstance(one, torch.Size))
-            ):
+            elif isinstance(one, tuple) and _have_one_form(alike):
                 yield f"tuple[{', '.join(self._union([*at]) for at in zip(*alike, strict=True))}]"
             elif isinstance(one, list | tuple):
                 inside = self._union([item for each in alike for item in each]) or "Any"
@@ -174,6 +171,12 @@ class Program:
         self.has_changed = True
 
 
+def _have_one_form(tuples: list[Any]) -> bool:
+    """Whether an annotation names their members one by one. A shape's rank may vary."""
+    length, *others = set(map(len, tuples))
+    return not others and 2 <= length <= 6 and not isinstance(tuples[0], torch.Size)
+
+
 def parameters_of(cls: type) -> inspect.Signature:
     """A dataclass's are its fields, whatever has wrapped its `__init__`."""
     if not dataclasses.is_dataclass(cls):
@@ -187,7 +190,7 @@ def parameters_of(cls: type) -> inspect.Signature:
 
 def needing(node: N, *needs: object) -> N:
     """Mark a node with the units, records, constants and settings that must be defined for it."""
-    vars(node)["needs"] = [*vars(node).get("needs", ()), *needs]
+    vars(node)["needs"] = [*vars(node).get("needs", ()), *filter(None, needs)]
     return node
 
 
@@ -198,9 +201,8 @@ def needs_of(node: ast.AST) -> list[Any]:
 
 def is_constant(value: Value) -> bool:
     """Whether a parameter that always gets this is left out. Numbers stay, to keep their names."""
-    is_plain = (
-        value.is_none or value.holds(bool, str) or (value.holds(tuple) and value.truth() is False)
-    )
+    is_empty = value.holds(tuple) and value.truth() is False
+    is_plain = value.is_none or value.holds(bool, str) or is_empty
     return value.is_known and (is_plain or is_foreign(value))
 
 

@@ -76,9 +76,8 @@ class Proof:
             with self._perturbed(_ROUNDING):
                 moved = map(error, arrays_in(run(self.model, trial).expected), expected)
             if found := fault(actual, expected, min(tolerance + max(moved, default=0), most)):
-                raise Difference(
-                    f"It differs {trial.occasion}: {found}.\n{self._first(port, trial)}"
-                )
+                first = self._first(port, trial)
+                raise Difference(f"It differs {trial.occasion}: {found}.\n{first}")
 
     def _first(self, port: Any, trial: Trial) -> str:
         """The first layer to finish with another result. Its inputs were still right."""
@@ -117,18 +116,17 @@ class Proof:
             if not trial.is_needed and isinstance(cause, NotImplementedError):
                 return
             raise Difference(f"The port has no gradients{self._place(cause)}") from cause
-        named = [
-            ("an input", x) for x in _floats(inputs) if x.is_require_grad
-        ] + port.named_params()
+        named = [("an input", x) for x in _floats(inputs) if x.is_require_grad]
+        named += port.named_params()
         found = [(x, grads is not None and x.is_require_grad and x.grad(grads)) for _, x in named]
         actual = [g.numpy() if isinstance(g, Tensor) else np.zeros(x.shape) for x, g in found]
         errors, (tolerance, most) = gradient_errors(actual, expected), _GRADIENTS
         if errors.max() > tolerance:
             with self._perturbed(_ROUNDING):
                 moved = gradient_errors(self._torch_gradients(trial) or expected, expected).max()
-            for at in np.flatnonzero(errors > min(tolerance + 3 * moved, most))[-1:]:
+            if wrong := np.flatnonzero(errors > min(tolerance + 3 * moved, most)).tolist():
                 raise Difference(
-                    f"Its results match, but the gradient of {named[at][0]} differs "
+                    f"Its results match, but the gradient of {named[wrong[-1]][0]} differs "
                     f"{trial.occasion}. Look after it for a hook, a decorator or a custom backward."
                 )
 
@@ -137,9 +135,8 @@ class Proof:
         leaves = trial.copied(lambda x: x.clone().requires_grad_(_varies(x)))
         self.model.zero_grad()
         try:
-            outputs = tensors_of(
-                run(self.model, replace(trial, arguments=leaves), tape=True).expected
-            )
+            result = run(self.model, replace(trial, arguments=leaves), tape=True)
+            outputs = tensors_of(result.expected)
             terms = [x * torch.from_numpy(_weights(x)) for x in outputs if x.is_floating_point()]
             torch.stack([term.nan_to_num(0, 0, 0).sum() for term in terms]).sum().backward()
         except RuntimeError:
@@ -194,11 +191,9 @@ def _in_mode(port: Any, trial: Trial) -> Any:
         stays = trial.is_training and not is_layer
         return module if stays else tree.rebuild(module, Rebuild(lambda leaf: leaf, True))
 
-    return (
-        map_modules(port.train(), in_inference)
-        if trial.is_training
-        else in_inference("", port.train())
-    )
+    if trial.is_training:
+        return map_modules(port.train(), in_inference)
+    return in_inference("", port.train())
 
 
 def _varies(x: torch.Tensor) -> bool:

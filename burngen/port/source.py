@@ -11,14 +11,13 @@ import inspect
 import linecache
 import os
 import re
+import tokenize
 from collections import Counter
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-import libcst
 import torch
-from libcst.metadata import MetadataWrapper, PositionProvider
 
 from burngen.port.values import Untranslatable
 
@@ -56,7 +55,7 @@ class Source:
         self.names = vars(builtins) | function.__globals__ | cells_of(function)
         self.names |= {x: _unwrapped(self.names[x]) for x in code.co_names if x in self.names}
         self.cells = [] if is_method else list(cells_of(function))
-        self.tree = copy.deepcopy(_definition(function, "".join(self.lines)))
+        self.tree = copy.deepcopy(_tree_of(function, "".join(self.lines)))
         self.locals = {*code.co_varnames, *code.co_cellvars, *self.cells}
         self.class_name = code.co_qualname.split(".")[-2:][0]
         self.tree = _Plainer(self).visit(self.tree)
@@ -90,8 +89,9 @@ class Source:
         """What a dotted global name stands for, or None."""
         if isinstance(node, ast.Attribute):
             return getattr(self.lookup(node.value), node.attr, None)
-        is_global = isinstance(node, ast.Name) and node.id not in self.locals
-        return self.names.get(node.id) if is_global and isinstance(node, ast.Name) else None
+        if isinstance(node, ast.Name) and node.id not in self.locals:
+            return self.names.get(node.id)
+        return None
 
     @functools.cached_property
     def remarks(self) -> dict[ast.stmt, Remarks]:
@@ -114,14 +114,18 @@ class Source:
         return found
 
 
+def parsed(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
+
+
+def as_node(value: Any) -> ast.expr:
+    return value if isinstance(value, ast.expr) else ast.Constant(value)
+
+
 def changed_in_place(node: ast.AST) -> list[ast.expr]:
     """What a statement or a call changes in place, as far as its own text shows."""
     match node:
-        case (
-            ast.AugAssign(ast.Subscript(base))
-            | ast.AugAssign(base)
-            | ast.Assign([ast.Subscript(base)])
-        ):
+        case ast.AugAssign(ast.Subscript(base) | base) | ast.Assign([ast.Subscript(base)]):
             return [base]
         case ast.Call(ast.Attribute(base, name), args) if _is_in_place(name):
             return [base, *args[:1]] if ast.unparse(base) in ("F", "torch") else [base]
@@ -159,12 +163,16 @@ def qualified(value: Any) -> str:
     return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
 
 
-def as_definition(node: ast.Lambda, name: str) -> ast.FunctionDef:
-    definition = ast.parse(f"def {name}(): pass").body[0]
-    assert isinstance(definition, ast.FunctionDef)
-    definition.args = node.args
-    definition.body = [ast.copy_location(ast.Return(node.body), node)]
-    return ast.copy_location(definition, node)
+def definition(name: str, body: list[ast.stmt], args: Any = None) -> ast.FunctionDef:
+    node = ast.parse("def _(): pass").body[0]  # Its fields differ from one Python to the next.
+    assert isinstance(node, ast.FunctionDef)
+    node.name, node.body, node.args = name, body, args or node.args
+    return node
+
+
+def _from_lambda(node: ast.Lambda, name: str) -> ast.FunctionDef:
+    result = ast.copy_location(ast.Return(node.body), node)
+    return ast.copy_location(definition(name, [result], node.args), node)
 
 
 @functools.lru_cache(maxsize=32)
@@ -172,7 +180,7 @@ def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
     return [x for x in ast.walk(ast.parse(text)) if isinstance(x, ast.FunctionDef | ast.Lambda)]
 
 
-def _definition(function: FunctionType, text: str) -> ast.FunctionDef:
+def _tree_of(function: FunctionType, text: str) -> ast.FunctionDef:
     code = function.__code__
     spans = [(line, column) for line, _, column, end in code.co_positions() if line and end]
     start = code.co_firstlineno if code.co_name == "<lambda>" else None
@@ -183,7 +191,7 @@ def _definition(function: FunctionType, text: str) -> ast.FunctionDef:
                 if (node.name, first) == (code.co_name, code.co_firstlineno):
                     return node
             elif (node.body.lineno, node.body.col_offset) in spans and node.lineno == start:
-                return as_definition(node, "_")  # A line may have several.
+                return _from_lambda(node, "_")  # A line may have several.
     raise Untranslatable(
         f"{function.__qualname__} has no source. Define it in a file or a notebook, and if you "
         "have changed that file, start Python again"
@@ -210,11 +218,8 @@ def _last_own_line(node: ast.stmt) -> int:
 
 def _comments(lines: list[str]) -> dict[int, str]:
     """By the index of their line."""
-    header = "if True:\n" if lines[0][0].isspace() else "\n"
-    module = libcst.parse_module(header + "".join(lines))
-    positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
-    comments = [node for node in positions if isinstance(node, libcst.Comment)]
-    return {positions[node].start.line - 2: node.value for node in comments}
+    tokens = tokenize.generate_tokens(iter(lines).__next__)
+    return {one.start[0] - 1: one.string for one in tokens if one.type == tokenize.COMMENT}
 
 
 class _Plainer(ast.NodeTransformer):
@@ -231,7 +236,7 @@ class _Plainer(ast.NodeTransformer):
         self.generic_visit(node)
         match node:
             case ast.Assign([ast.Name(name)], ast.Lambda() as function):
-                return ast.copy_location(as_definition(function, name), node)
+                return ast.copy_location(_from_lambda(function, name), node)
         return node
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:

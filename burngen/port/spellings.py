@@ -21,6 +21,7 @@ from burngen import xp
 from burngen.nn import functional
 from burngen.port import conditions
 from burngen.port.knowledge import rebuilt
+from burngen.port.source import parsed
 from burngen.port.values import Sure, Untranslatable, Value
 
 _ROW = re.compile(r"([^(]+)\((.*?)\)(?: if (.*))? -> (.*)")
@@ -109,7 +110,7 @@ def spelled(
 
 def filled(text: str, bound: Mapping[str, Any], share: Share) -> ast.expr:
     """A spelling with its arguments. A tuple of them stands for those of a starred parameter."""
-    tree = _decided(ast.parse(text, mode="eval").body, bound)
+    tree = _decided(parsed(text), bound)
     _place(tree, bound)
     uses = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
     nodes: dict[str, Any] = {}
@@ -152,10 +153,10 @@ def _bound(row: Row, args: Sequence[Given], keywords: Mapping[str, Given]) -> di
     parameters = row.signature.parameters
     many = next((name for name, one in parameters.items() if one.kind is one.VAR_POSITIONAL), "")
     others = {key: given for key, given in keywords.items() if key != many}
+    if many in keywords:  # PyTorch also takes the sizes as one keyword.
+        args = [*args, keywords[many]]
     try:
-        bound = row.signature.bind(
-            *args, *[keywords[key] for key in keywords.keys() & {many}], **others
-        )
+        bound = row.signature.bind(*args, **others)
     except TypeError:
         return None
     bound.apply_defaults()
@@ -172,7 +173,7 @@ def _bound(row: Row, args: Sequence[Given], keywords: Mapping[str, Given]) -> di
 
 
 def _default(value: Any) -> Given:
-    node = ast.parse(repr(value), mode="eval").body
+    node = parsed(repr(value))
     vars(node)["is_default"] = True
     return Given(Value.of([value]), lambda: node)
 
@@ -193,12 +194,13 @@ def _decided(node: ast.expr, bound: Mapping[str, Any]) -> ast.expr:
 
 def _place(tree: ast.expr, bound: Mapping[str, Any]) -> None:
     """A new tensor goes to the device that the call takes from another, or else to its input's."""
-    places = ["input.device"] * ("input" in bound)
-    if "device" in bound and not bound["device"].value.is_exact:
-        places = ["device"]
-    for node in ast.walk(tree) if places else ():
+    is_passed = "device" in bound and not bound["device"].value.is_exact
+    if not is_passed and "input" not in bound:
+        return
+    for node in ast.walk(tree):
         if isinstance(node, ast.Call) and _CREATING.fullmatch(ast.unparse(node.func)):
-            node.keywords.append(ast.keyword("device", ast.parse(places[0], mode="eval").body))
+            device = parsed("device" if is_passed else "input.device")
+            node.keywords.append(ast.keyword("device", device))
 
 
 def _as_one(items: list[ast.expr]) -> ast.expr:
@@ -228,16 +230,11 @@ def _drop_defaults(call: ast.Call, func: ast.expr) -> None:
     own = list(inspect.signature(function).parameters.values())
     own = own[home not in _CALLED and function is not holder :]
     defaults = {one.name: one.default for one in own}
-    call.keywords = [
-        one for one in call.keywords if not _equals(one.value, defaults[one.arg or ""])
-    ]
-    # An axis that the user wrote stays, since `x.unsqueeze()` says too little.
-    while 0 < len(call.args) <= len(own) and _equals(
-        call.args[-1], own[len(call.args) - 1].default
-    ):
-        if ast.literal_eval(call.args[-1]) is not None and not vars(call.args[-1]).get(
-            "is_default"
-        ):
+    call.keywords = [x for x in call.keywords if not _equals(x.value, defaults[x.arg or ""])]
+    while 0 < len(call.args) <= len(own):
+        last, default = call.args[-1], own[len(call.args) - 1].default
+        # An axis that the user wrote stays, since `x.unsqueeze()` says too little.
+        if not _equals(last, default) or (default is not None and not hasattr(last, "is_default")):
             break
         call.args.pop()
 
@@ -252,10 +249,8 @@ def _equals(node: ast.expr, default: Any) -> bool:
 def _simplified(new: ast.expr) -> ast.expr:
     """Without the steps that a default makes idle."""
     match new:
-        case ast.BinOp(left, ast.Mult(), ast.Constant(1 as n)) | ast.BinOp(
-            left, ast.Add(), ast.Constant(0 as n)
-        ) if type(n) is int:
-            return left
+        case ast.BinOp(left, op, ast.Constant(n)) if type(n) is int:
+            return left if (type(op), n) in ((ast.Mult, 1), (ast.Add, 0)) else new
         case ast.Attribute(ast.Attribute(inner, "T"), "T"):
             return inner
     return new

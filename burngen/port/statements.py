@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from burngen.port import conditions, tidy
+from burngen.port import conditions, printer, tidy
 from burngen.port.calls import Calls
-from burngen.port.expressions import parsed
 from burngen.port.knowledge import EITHER
 from burngen.port.mutation import STATE, UNSEEN
 from burngen.port.names import local_name
 from burngen.port.observe import has
 from burngen.port.program import Passed, gist, is_constant, is_foreign, needs_of
+from burngen.port.source import definition, parsed
 from burngen.port.tidy import Left
 from burngen.port.units import Context, is_helper
 from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
@@ -42,23 +42,19 @@ class Statements(Calls):
             self.env[tree.args.args[0].arg] = Value.of(self.program.structure.instances[unit.owner])
             self.env[f"{tree.args.args[0].arg}.training"] = EITHER
         self._enter()
-        constants = [
-            x for x, value in unit.given.items() if is_constant(value) and x not in unit.kept
-        ]
-        start = [
-            ast.Assign([ast.Name(x, ast.Store())], ast.Constant(self.env[x].samples[0]))
-            for x in constants
-        ]
-        entry = dict(self.env)
-        body = self.block([ast.copy_location(one, tree) for one in start])
+        constants = [x for x in unit.given if is_constant(unit.given[x]) and x not in unit.kept]
+        entry, body = dict(self.env), []
+        for name in constants:
+            start = ast.Assign([ast.Name(name, ast.Store())], ast.Constant(entry[name].only))
+            body += self.block([ast.copy_location(start, tree)])
         body, live = tidy.tidied(body + self.block(tree.body[bool(ast.get_docstring(tree)) :]))
         for need in needs_of(ast.Module(body, [])):
             if isinstance(need, Passed):
                 self.opened(need.target)
         unread = {name for name in unit.given if local_name(name) not in live} - unit.kept
         unit.parameters = [name for name in unit.given if name not in {*constants, *unread}]
-        new = ast.FunctionDef("", self._signature(entry), body, [])  # type: ignore[call-overload,unused-ignore]
-        new.returns = parsed(self._result_type())
+        new = definition("_", body)
+        vars(new)["parameters"], new.returns = self._signature(entry), parsed(self._result_type())
         is_torchs = unit.function.__module__.startswith("torch.")
         vars(new)["doc"] = None if is_torchs else ast.get_docstring(tree)
         return new
@@ -80,8 +76,9 @@ class Statements(Calls):
                 vars(new[-1]).setdefault("text", self.unit.source.text(node))
             found += new
             if tidy.ends(new):
-                for later in nodes[nodes.index(node) + 1 :] if isinstance(new[-1], Left) else ():
-                    new[-1].text += self.unit.source.text(later)  # type: ignore[attr-defined]
+                if isinstance(last := new[-1], Left):
+                    for later in nodes[nodes.index(node) + 1 :]:
+                        last.text += self.unit.source.text(later)
                 break
         self.current, self.before = outer
         return found
@@ -107,12 +104,10 @@ class Statements(Calls):
                 if has(self.program.scratch, holder.present, getattr(target, "attr", "")):
                     return self._translated(target)
                 if holder.holds(torch.Tensor) and isinstance(target, ast.Subscript):
-                    raise Untranslatable(
-                        "it assigns to a tensor among others. Give it its own line"
-                    )
-                if holder.holds(torch.nn.Module, torch.Tensor) or (
-                    holder.is_exact and holder.present
-                ):
+                    reason = "it assigns to a tensor among others. Give it its own line"
+                    raise Untranslatable(reason)
+                is_setting = holder.is_exact and holder.present
+                if is_setting or holder.holds(torch.nn.Module, torch.Tensor):
                     raise Untranslatable(STATE)
                 if isinstance(base, ast.Name) and base.id in self.env:
                     self.env[base.id] = self.env[base.id].loosened(max(value.sure, Sure.TYPED))
@@ -129,15 +124,12 @@ class Statements(Calls):
                 value = value.loosened()
             seen = self.seen(nodes.get(name, tree), value.sure, value.samples)
             self.env[name] = value if value.is_exact else seen
-        if tree.args.kwarg and tree.args.kwarg.arg not in unit.given:
-            self.extras[tree.args.kwarg.arg] = unit.extras()
-            values = {name: self.env[name] for name in unit.extras()}
-            known = {name: value.samples[0] for name, value in values.items() if value.is_known}
-            self.env[tree.args.kwarg.arg] = (
-                Value.of([known]) if known.keys() == values.keys() else UNKNOWN
-            )
+        if (kwarg := tree.args.kwarg) and kwarg.arg not in unit.given:
+            extras = self.extras[kwarg.arg] = unit.extras()
+            known = {name: self.env[name].only for name in extras if self.env[name].is_known}
+            self.env[kwarg.arg] = Value.of([known]) if len(known) == len(extras) else UNKNOWN
 
-    def _signature(self, entry: Env) -> ast.arguments:
+    def _signature(self, entry: Env) -> list[str]:
         unit, parts = self.unit, []
         if unit.owner is not None:
             parts.append(local_name(unit.source.tree.args.args[0].arg))
@@ -146,20 +138,18 @@ class Statements(Calls):
         for one in sorted([*unit.signature.parameters.values(), *extras], key=lambda one: one.kind):
             if one.name not in unit.parameters:
                 continue
-            stars = "*" * str(one.replace(annotation=kind.empty, default=kind.empty)).count("*")
+            stars = {kind.VAR_POSITIONAL: "*", kind.VAR_KEYWORD: "**"}.get(one.kind, "")
             if one.kind is kind.KEYWORD_ONLY and not any(part.startswith("*") for part in parts):
                 parts.append("*")
             value, default = entry[one.name], ""
             may_default = one.default is not None or len(value.present) < len(value.samples)
             if one.default is not kind.empty and (may_default or " = " in "".join(parts)):
                 with contextlib.suppress(Untranslatable):
-                    default = f" = {ast.unparse(self.literal(one.default))}"
+                    default = f" = {printer.text(self.literal(one.default))}"
                 value = Value(value.sure, (*value.samples, one.default))
             annotation = "Any" if stars else self.program.annotation(value)
             parts.append(f"{stars}{local_name(one.name)}: {annotation}{default}")
-        definition: Any = ast.parse(f"def _({', '.join(parts)}): pass").body[0]
-        arguments: ast.arguments = definition.args
-        return arguments
+        return parts
 
     def _result_type(self) -> str:
         samples = [one for value in self.unit.returns for one in value.samples]
@@ -223,7 +213,7 @@ class Statements(Calls):
                 with contextlib.suppress(Untranslatable), self.perhaps():
                     if self.truth(test) is None:
                         return [ast.Assert(self.test(test), *self._messages([message]))]
-                return [ast.Raise(parsed("AssertionError"))] * (self.truth(test) is False)
+                return [ast.Raise(parsed("AssertionError"))] if self.truth(test) is False else []
             case ast.Raise(ast.expr() as error):
                 return [self._raise(error)]
             case ast.Import() | ast.ImportFrom() if (
@@ -253,17 +243,15 @@ class Statements(Calls):
     def _update(self, place: ast.Subscript, value: ast.expr) -> list[ast.stmt]:
         base, index, new = self.expr(place.value), self.expr(place.slice), self.expr(value)
         key, tensor = self.know(place.slice), self.know(place.value)
-        is_mask = key.holds(torch.Tensor) and {one.dtype for one in key.present} == {torch.bool}
-        is_whole = conditions.ranks(key) == conditions.ranks(tensor) if is_mask else False
+        is_whole = conditions.bools(key) and conditions.ranks(key) == conditions.ranks(tensor)
         if is_whole and conditions.floats(tensor) and self.know(value).holds(int, float):
             changed = ast.Call(ast.Attribute(base, "mask_fill"), [index, new], [])
         else:
             selection = ast.Subscript(ast.Attribute(base, "at"), index)
             changed = ast.Call(ast.Attribute(selection, "set"), [new], [])
         if not isinstance(place.value, ast.Name):
-            raise Untranslatable(
-                "it changes a tensor in place that has no name to give a new value"
-            )
+            reason = "it changes a tensor in place that has no name to give a new value"
+            raise Untranslatable(reason)
         return [ast.Assign([self.bind(place.value, tensor.loosened())], changed)]
 
     def _effect(self, node: ast.expr) -> list[ast.stmt]:
@@ -271,11 +259,9 @@ class Statements(Calls):
             return [ast.Expr(self._translated(node))]
         except Untranslatable:
             parts = [node.func, *node.args] if isinstance(node, ast.Call) else [node]
-            values = [self.know(one) for one in parts]
+            is_fixed = all(x.is_exact and not is_live(x.samples) for x in map(self.know, parts))
             # A library's check of its own settings has passed, and always will.
-            if node in self.unit.needed and all(
-                x.is_exact and not is_live(x.samples) for x in values
-            ):
+            if is_fixed and node in self.unit.needed:
                 return []
             raise
 
@@ -343,7 +329,7 @@ class Statements(Calls):
         self.unit.returns = []
         with self.perhaps():
             parameters = self.parameters(node.args)
-        new = ast.FunctionDef(local_name(node.name), parameters, self.block(node.body), [])  # type: ignore[call-overload,unused-ignore]
+        new = definition(local_name(node.name), self.block(node.body), parameters)
         self.env, self.unit.returns = env, returns
         return new
 

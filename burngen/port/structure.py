@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -15,8 +15,9 @@ from burngen.port import layers
 from burngen.port.names import RESERVED, field_name
 from burngen.port.units import DICTS, LISTS, class_of, gets_class, is_chain, is_numbered
 from burngen.port.values import Untranslatable, is_data, is_live, plain_data
+from burngen.scaffold import expressions
 from burngen.scaffold.classes import Class
-from burngen.scaffold.expressions import DICT, LIST, Argument, InitCall, Variable, quoted
+from burngen.scaffold.expressions import DICT, LIST, Argument, InitCall, Variable, quoted, union
 from burngen.scaffold.parts import Block, Numbered
 from burngen.scaffold.renames import Keys, unused
 
@@ -70,7 +71,7 @@ class Structure:
         for path, (value, _) in self.places.items():
             if isinstance(value, torch.Tensor):
                 found[".".join(path)] = value
-            elif isinstance(value, torch.nn.Module) and layers.twin(value):
+            elif layers.twin(value):
                 for name, tensor in value.state_dict(keep_vars=True).items():
                     found[".".join([*path, name])] = tensor
         return {name: x for name, x in found.items() if not name.endswith("num_batches_tracked")}
@@ -83,9 +84,8 @@ class Structure:
             taken = {*own.values(), *(name for one in modules for name in self.members(one))}
             taken |= {field_name(name) for name in dir(modules[0]) if (name,) != chain}
             plain, full = field_name(chain[-1].lstrip("_")), field_name("_".join(chain))
-            in_config = chain[1:] and not isinstance(
-                reached(modules[0], chain[:1]), torch.nn.Module
-            )
+            holder = reached(modules[0], chain[:1])
+            in_config = chain[1:] and not isinstance(holder, torch.nn.Module)
             own[chain] = plain if in_config and plain not in taken else unused(full, taken)
         return own[chain]
 
@@ -102,7 +102,7 @@ class Structure:
             return self.names.get(class_of(value), "Any")
         if is_chain(value):
             return "nn.Sequential"
-        if isinstance(value, torch.nn.Module) and (twin := layers.twin(value)):
+        if twin := layers.twin(value):
             return twin.callee
         if not isinstance(value, (list, tuple, dict, *LISTS, *DICTS)):
             return "None" if value is None else "Any"
@@ -114,7 +114,7 @@ class Structure:
         lists = [one for one in values if isinstance(one, (list, tuple)) or type(one) in LISTS]
         others = [one for one in values if not any(one is each for each in lists)]
         joined = [[item for one in lists for item in one]] if lists else []
-        return _union(map(self.type_name, joined + others))
+        return union(map(self.type_name, joined + others))
 
     def classes(
         self, used: Collection[tuple[Any, Keys]], spell: Callable[[Any], str]
@@ -130,7 +130,7 @@ class Structure:
                 return blocks.get(id(value)) or block(value)
             if is_chain(value):
                 return InitCall("nn.Sequential", (Argument("layers", sequence(value)),))
-            if isinstance(value, torch.nn.Module) and (twin := layers.twin(value)):
+            if twin := layers.twin(value):
                 return twin
             if isinstance(value, (dict, *DICTS)):
                 items = self.members(value).items()
@@ -164,8 +164,8 @@ class Structure:
             if any(self._is_again(path[:end]) for end in range(1, len(path))):
                 continue
             owned = {code: value} if _has_state(value) else {}
-            if isinstance(value, torch.nn.Module) and (twin := layers.twin(value)):
-                for name, tensor in value._parameters.items() if not self._is_again(path) else ():
+            if not self._is_again(path) and (twin := layers.twin(value)):
+                for name, tensor in value._parameters.items():
                     if tensor is not None and (inside := layers.tensor_path(twin, name)):
                         owned[f"{code}.{inside}"] = tensor
             for place, one in owned.items():
@@ -203,7 +203,7 @@ class Structure:
         for chain, name in self._settings[key].items():
             if (key, chain) in used:
                 kinds = (_setting_type(reached(module, chain)) for module in modules)
-                found[name] = "Any" if _SCRATCH in chain else _union(kinds)
+                found[name] = "Any" if _SCRATCH in chain else union(kinds)
         return found
 
 
@@ -247,15 +247,6 @@ def _has_state(value: Any) -> bool:
 
 
 def _setting_type(value: Any) -> str:
-    if not is_data(value):
-        return "Callable[..., Any]" if callable(value) else "Any"
-    if isinstance(value := plain_data(value), dict):
-        return "dict[Any, Any]"
-    if isinstance(value, list | tuple):
-        inside = _union(map(_setting_type, value)) or "int"
-        return f"list[{inside}]" if isinstance(value, list) else f"tuple[{inside}, ...]"
-    return "None" if value is None else type(value).__name__
-
-
-def _union(names: Iterable[str]) -> str:
-    return " | ".join(sorted(dict.fromkeys(names), key="None".__eq__))
+    if is_data(value):
+        return expressions.literal_type(plain_data(value))
+    return "Callable[..., Any]" if callable(value) else "Any"

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from burngen.derive.resources import template_environment
 from burngen.port import printer
-from burngen.port.expressions import parsed
 from burngen.port.names import imports
 from burngen.port.observe import Observer
 from burngen.port.program import Constant, Program, Record, needs_of
+from burngen.port.source import parsed
 from burngen.port.statements import Statements
 from burngen.port.tidy import Left, names
 from burngen.port.trials import Trial
@@ -58,24 +58,19 @@ def _give_inputs(program: Program, unit: Unit, arguments: dict[str, Any]) -> Non
     for name, value in arguments.items():
         declared = unit.signature.parameters.get(name)
         may_lack = not is_library and declared is not None and declared.default is None
-        samples = (sample(value), *[None] * may_lack)
-        program.give(
-            unit,
-            name,
-            Value(Sure.TYPED if torch.is_tensor(value) and not may_lack else Sure.OPEN, samples),
-        )
+        sure = Sure.TYPED if torch.is_tensor(value) and not may_lack else Sure.OPEN
+        samples = (sample(value), None) if may_lack else (sample(value),)
+        program.give(unit, name, Value(sure, samples))
         program.keep(unit, name)
 
 
 def needed(program: Program, roots: list[Unit]) -> list[Any]:
     """The roots, and all that their lines need in turn."""
-    found: dict[Any, None] = dict.fromkeys(roots)
-    waiting = list(roots)
-    while waiting:
-        for need in needs_of(program.functions[waiting.pop(0)]):
-            waiting += [need] * (isinstance(need, Unit) and need not in found)
-            found[need] = None
-    return list(found)
+    found: list[Any] = list(dict.fromkeys(roots))
+    for one in found:  # The list grows on the way.
+        if isinstance(one, Unit):
+            found += [x for x in dict.fromkeys(needs_of(program.functions[one])) if x not in found]
+    return found
 
 
 def left_lines(program: Program, needs: list[Any]) -> list[Left]:
@@ -84,7 +79,8 @@ def left_lines(program: Program, needs: list[Any]) -> list[Left]:
     return list({(line.place, line.reason): line for line in lines}.values())
 
 
-def rendered(program: Program, needs: list[Any], frozen: list[str], **options: Any) -> str:
+def rendered(program: Program, needs: list[Any], original: Any, frozen: list[str]) -> str:
+    """`original` is the user's own module, which still has its mode and its dtypes."""
     structure = program.structure
     units = sorted((x for x in needs if isinstance(x, Unit)), key=lambda x: x.source.tree.lineno)
     classes = structure.classes(set(needs), lambda value: program.spelled[id(value)])
@@ -94,46 +90,43 @@ def rendered(program: Program, needs: list[Any], frozen: list[str], **options: A
     for unit in units:
         program.functions[unit].name = program.function_name(unit)
         lines = printer.function_lines(program.functions[unit], _MARGIN * bool(unit.owner))
-        functions[unit.owner].append([f"{_MARGIN}@property"] * unit.is_property + lines)
+        functions[unit.owner].append([f"{_MARGIN}@property", *lines] if unit.is_property else lines)
     for view in views:
         view.methods.extend(functions.pop(keys[view.name], ()))
     if ties := list(structure.ties()):
-        views[-1].body.extend(
-            f"{_MARGIN * 2}{x}" for x in ["# Each of these is one object.", *ties]
-        )
+        views[-1].body.extend(_MARGIN * 2 + x for x in ["# Each of these is one object.", *ties])
 
     definitions = [_record(program, one) for one in needs if isinstance(one, Record)]
     definitions += functions.pop(None, ())
     for (cls, _), methods in functions.items():
         parts = [line for lines in [_doc(cls), *methods] if lines for line in ("", *lines)]
         definitions.append([f"class {program.global_name(cls, cls.__name__)}:", *parts[1:]])
-    constants = [one for one in needs if isinstance(one, Constant)]
-    load = f'{views[-1].name}().load_file(Path(__file__).with_suffix(".bpk"))'
-    steps = [f"freeze({spelled(frozen)})"] * bool(frozen) + ["valid()"] * (not options["training"])
-    result = printer.statement("return ", parsed(".".join(["model", *steps])), _MARGIN)
+    constants = [
+        printer.statement(f"{one.name} = ", parsed(one.text), "")
+        for one in needs
+        if isinstance(one, Constant)
+    ]
+    narrow = {str(x.dtype).removeprefix("torch.") for x in original.parameters() if x.itemsize == 2}
+    render = functools.partial(
+        template_environment().get_template("port/model.py.jinja").render,
+        root=views[-1].name,
+        constants=[line for lines in constants for line in lines],
+        definitions=definitions,
+        classes=views,
+        training=original.training,
+        narrow=" and ".join(sorted(narrow)),
+        load=_load(views[-1].name, frozen, original.training),
+    )
+    return render(imports=imports(names([ast.parse(render(imports=""))])))
 
-    def render(used: set[str]) -> str:
-        return (
-            template_environment()
-            .get_template("port/model.py.jinja")
-            .render(
-                root=views[-1].name,
-                imports=imports(used),
-                constants=[
-                    x
-                    for one in constants
-                    for x in printer.statement(f"{one.name} = ", parsed(one.text), "")
-                ],
-                definitions=definitions,
-                classes=views,
-                load=[f"{_MARGIN}model = {load}", *result]
-                if steps
-                else [f"{_MARGIN}return {load}"],
-                **options,
-            )
-        )
 
-    return render(names([ast.parse(render(set()))]))
+def _load(root: str, frozen: list[str], training: bool) -> list[str]:
+    load = f'{root}().load_file(Path(__file__).with_suffix(".bpk"))'
+    steps = (f".freeze({spelled(frozen)})" if frozen else "") + ("" if training else ".valid()")
+    if not steps:
+        return [f"{_MARGIN}return {load}"]
+    result = printer.statement("return ", parsed(f"model{steps}"), _MARGIN)
+    return [f"{_MARGIN}model = {load}", *result]
 
 
 def _doc(original: type) -> list[str]:
@@ -143,24 +136,16 @@ def _doc(original: type) -> list[str]:
 
 
 def _record(program: Program, record: Record) -> list[str]:
-    is_tuple = record.skips_none or not dataclasses.is_dataclass(record.cls)
-    lines = (
-        [f"class {record.name}(NamedTuple):"]
-        if is_tuple
-        else ["@dataclass", f"class {record.name}:"]
-    )
-    return lines + list(_fields(program, record))
-
-
-def _fields(program: Program, record: Record) -> Iterator[str]:
-    has_default = False
+    lines, has_default = ["@dataclass", f"class {record.name}:"], False
+    if record.skips_none or not dataclasses.is_dataclass(record.cls):
+        lines = [f"class {record.name}(NamedTuple):"]
     for one in record.fields():
         value = record.given.get(one.name, Value.of([None]))
         is_optional = len(value.present) < len(value.samples) or not record.skips_none
         has_default |= one.default is not one.empty and is_optional
-        default = one.default if is_data(one.default) else None
-        value = Value(value.sure, (*value.samples, *[default] * has_default))
-        yield (
-            f"{_MARGIN}{one.name}: {program.annotation(value)}"
-            + f" = {spelled(default)}" * has_default
-        )
+        end = ""
+        if has_default:
+            default = one.default if is_data(one.default) else None
+            value, end = Value(value.sure, (*value.samples, default)), f" = {spelled(default)}"
+        lines.append(f"{_MARGIN}{one.name}: {program.annotation(value)}{end}")
+    return lines

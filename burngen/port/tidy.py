@@ -8,6 +8,7 @@ from typing import Any
 
 _WITH_EFFECTS = ("next", "pop", "popleft", "setdefault")
 _ENDS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
+_ACTING = (ast.Call, ast.Yield, ast.YieldFrom)
 
 
 class Left(ast.stmt):
@@ -90,9 +91,7 @@ def _statement(node: Any, live: set[str], always: set[str]) -> tuple[ast.stmt | 
             return None, live
         case ast.Assign([target], value) if ast.unparse(target) == ast.unparse(value):
             return None, live
-        case ast.Expr(value) if not any(
-            isinstance(one, ast.Call) for one in ast.walk(value)
-        ) and not isinstance(value, ast.Yield | ast.YieldFrom):
+        case ast.Expr(value) if not any(isinstance(one, _ACTING) for one in ast.walk(value)):
             return None, live
         case ast.Assign([ast.Name(name)], value) if name not in live:
             if not effects(value):
@@ -122,9 +121,8 @@ def _statement(node: Any, live: set[str], always: set[str]) -> tuple[ast.stmt | 
             around = live | names([node])
             jumps = any(isinstance(one, ast.Break | ast.Continue) for one in ast.walk(node))
             node.body, inside = _block(node.body, around, always | around if jumps else always)
-            _mark_unread(
-                getattr(node, "target", node), live | names(node.body), isinstance(node, ast.For)
-            )
+            if isinstance(node, ast.For):
+                _mark_unread(node.target, live | names(node.body))
             header = node.iter if isinstance(node, ast.For) else node.test
             return node if node.body else None, live | inside | names([header, *node.orelse])
         case ast.With(items):
@@ -132,16 +130,16 @@ def _statement(node: Any, live: set[str], always: set[str]) -> tuple[ast.stmt | 
             return node if node.body else None, live | names(items)
         case ast.Return() | ast.Raise():
             return node, names([node])
-    if isinstance(node, ast.Assign):
-        _mark_unread(node.targets[0], live, isinstance(node.targets[0], ast.Tuple))
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
+        _mark_unread(node.targets[0], live)
     is_sure = isinstance(node, ast.Assign | Left)
     assigned = names(getattr(node, "targets", [node]), stored=True) if is_sure else set()
     return node, (live - assigned) | names([node])
 
 
-def _mark_unread(target: ast.AST, live: set[str], is_unpacked: bool) -> None:
+def _mark_unread(target: ast.AST, live: set[str]) -> None:
     """Linters want an underscore on what is unpacked and never read."""
-    for node in ast.walk(target) if is_unpacked else ():
+    for node in ast.walk(target):
         is_stored = isinstance(vars(node).get("ctx"), ast.Store)
         if isinstance(node, ast.Name) and is_stored and node.id not in live:
             node.id = f"_{node.id}" if "_" in live else "_"

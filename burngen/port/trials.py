@@ -66,7 +66,7 @@ def to_burngen(tensor: torch.Tensor) -> Tensor:
 
 
 def example_of(model: Any, method: str, inputs: Any, dynamic: Dynamic | None) -> Example:
-    function = getattr(model, method, None) if isinstance(method, str) else None
+    function = getattr(model, method, None)
     if not callable(function) or getattr(function, "__name__", "") == "_forward_unimplemented":
         raise ArgumentError(f"{type(model).__name__} has no method {method!r} to port.")
     return Example.of(function, map_torch(inputs, to_burngen), dynamic)
@@ -84,10 +84,13 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
         ) from error
     rng, shapes = np.random.default_rng(0), example.shapes()
 
-    def accepted(trials: list[Trial]) -> Iterator[Trial]:
-        for trial in trials:
+    found = [first]
+
+    def add(*candidates: Trial) -> None:
+        """Add the first that PyTorch accepts, if any."""
+        for trial in candidates:
             with contextlib.suppress(Exception):
-                yield run(model, trial)
+                return found.append(run(model, trial))
 
     def at(sizes: dict[str, int]) -> Trial:
         sized = {name: [evaluate(n, sizes) for n in shape] for name, shape in shapes.items()}
@@ -95,27 +98,23 @@ def trials_of(model: Any, method: str, example: Example) -> list[Trial]:
         changed = ", ".join(f"{x}={n}" for x, n in sizes.items() if n != example.sizes[x])
         return Trial(method, _as_torch(arguments), f"at {changed}")
 
-    found = [first]
     for scale in (1, 3):
         arguments = map_tensors(example.arguments, functools.partial(_other, rng, scale))
-        found += accepted([Trial(method, _as_torch(arguments), OTHER_INPUTS)])
+        add(Trial(method, _as_torch(arguments), OTHER_INPUTS))
     for label, size in example.sizes.items():
         for targets in ([size + 1, 2 * size], [size // 2 or 2 * size + 1, size - 1]):
             others = [one for one in targets if one not in (0, size)]
-            candidates = [at(one) for one in moved(label, others, example.sizes, example.sizes)]
-            found += [one for one in [next(accepted(candidates), None)] if one]
+            add(*map(at, moved(label, others, example.sizes, example.sizes)))
     defaults = inspect.signature(getattr(model, method)).parameters
     for name, value in first.arguments.items():
         rest = {key: one for key, one in first.arguments.items() if key != name}
         if name in defaults and defaults[name].default is None and value is not None:
-            found += accepted([Trial(method, rest, f"without {name}", is_needed=False)])
+            add(Trial(method, rest, f"without {name}", is_needed=False))
         elif isinstance(value, bool):
             other = rest | {name: not value}
-            found += accepted([Trial(method, other, f"with {name}={not value}", is_needed=False)])
-    return [
-        *found,
-        *accepted([replace(first, occasion="in training", is_needed=False, is_training=True)]),
-    ]
+            add(Trial(method, other, f"with {name}={not value}", is_needed=False))
+    add(replace(first, occasion="in training", is_needed=False, is_training=True))
+    return found
 
 
 def run(model: Any, trial: Trial, *, tape: bool = False) -> Trial:
@@ -163,6 +162,7 @@ class _Noise(TorchFunctionMode):  # type: ignore[misc]
         result = func(*args, **kwargs)
         if state is None:
             return result
+        is_dropping = kwargs.get("training") and kwargs.get("p")
         if name in ("rand", "rand_like") or (name == "uniform_" and not args[1:] and not kwargs):
             drawn = Tensor.random(result.shape)
         elif name in ("randn", "randn_like") or (name == "normal_" and not args[1:] and not kwargs):
@@ -173,12 +173,7 @@ class _Noise(TorchFunctionMode):  # type: ignore[misc]
         elif name == "bernoulli_" or (name == "bernoulli" and not kwargs):
             chance = kwargs.get("p", args[-1])
             drawn = Tensor.random(result.shape) < np.asarray(chance, np.float32)
-        elif (
-            name == "dropout"
-            and kwargs.get("training")
-            and kwargs.get("p")
-            and not kwargs.get("inplace")
-        ):
+        elif name == "dropout" and is_dropping and not kwargs.get("inplace"):
             torch.set_rng_state(state)
             return args[0] * _as_torch(F.dropout(Tensor.ones(result.shape), kwargs["p"]))
         else:

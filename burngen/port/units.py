@@ -73,6 +73,13 @@ def gets_class(value: Any) -> bool:
     return not is_chain(value) and layers.twin(value) is None
 
 
+def unbound(callee: Any) -> Any:
+    """A built-in layer in place of its `forward`."""
+    owner = getattr(callee, "__self__", None)
+    is_forward = isinstance(owner, torch.nn.Module) and callee.__name__ == "forward"
+    return owner if is_forward and not gets_class(owner) else callee
+
+
 def is_helper(cls: Any) -> bool:
     """Whether it is a plain class in Python, such as one that holds a tensor and its mask."""
     is_plain = isinstance(cls, type) and cls.__bases__ == (object,) and not is_record(cls)
@@ -117,15 +124,12 @@ def target_of(callee: Any) -> Target | None:
         return None if is_inherited else Target(function, owner)
     if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
         # Its own `backward` is left out, so the comparison of gradients judges it.
-        return Target(
-            inspect.unwrap(cast(Any, owner).forward),
-            None,
-            (_CONTEXT,) * ("setup_context" not in vars(owner)),
-        )
+        context = () if "setup_context" in vars(owner) else (_CONTEXT,)
+        return Target(inspect.unwrap(cast(Any, owner).forward), None, context)
     if home.partition(".")[0] in _LIBRARIES:
         return None
     if owner is None or isinstance(owner, type):
-        return Target(function, None, (owner,) * (owner is not None), cells_of(function))
+        return Target(function, None, () if owner is None else (owner,), cells_of(function))
     return Target(function, owner) if is_helper(type(owner)) else None
 
 

@@ -49,8 +49,13 @@ class Value:
         return self.is_exact and len(self.samples) == 1
 
     @property
+    def only(self) -> Any:
+        """The value of an expression that is known."""
+        return self.samples[0]
+
+    @property
     def is_none(self) -> bool:
-        return self.is_known and self.samples[0] is None
+        return self.is_known and self.only is None
 
     @property
     def present(self) -> list[Any]:
@@ -88,7 +93,8 @@ class Value:
                 inside += one
             else:
                 return UNKNOWN
-        return Value.of(inside, Sure.TYPED if self.is_exact and is_seen(inside) else self.sure)
+        was_seen = any(isinstance(one, torch.Tensor) and one.is_meta for one in inside)
+        return Value.of(inside, Sure.TYPED if self.is_exact and was_seen else self.sure)
 
 
 UNKNOWN = Value(Sure.OPEN)
@@ -115,10 +121,6 @@ def sample(value: Any) -> Any:
     if type(value) is dict:
         return {key: sample(item) for key, item in value.items()}
     return value
-
-
-def is_seen(samples: Iterable[Any]) -> bool:
-    return any(isinstance(one, torch.Tensor) and one.is_meta for one in samples)
 
 
 def is_data(value: Any) -> bool:
