@@ -34,16 +34,16 @@ class Block:
     name: str
     begin: int
     end: int | None
-    stated: str = ""
+    stated: str
     """The checksum in the closing marker. A copy's blocks have none."""
-    actual: str = ""
-    is_intact: bool = False
+    actual: str
+    is_intact: bool
     """Whether it holds what the stated checksum was made from."""
 
 
 def checksum(lines: Iterable[str]) -> str:
     """A digest of an indented block that formatters and linters leave as it is."""
-    text = "class _:\n" + "".join(line.rstrip("\r\n") + "\n" for line in lines)
+    text = "class _:\n" + with_line_feeds(lines)
     return (fingerprints.of_python(text) or fingerprints.sha256(ascii(text).encode()))[:8]
 
 
@@ -132,6 +132,10 @@ def line_end(line: str) -> str:
     return line[len(line.rstrip("\r\n")) :]
 
 
+def with_line_feeds(lines: Iterable[str]) -> str:
+    return "".join(line.rstrip("\r\n") + "\n" for line in lines)
+
+
 def _is_one_statement(body: Sequence[tokenize.TokenInfo]) -> bool:
     """Whether the tokens after a class's header are one logical line, which can move back up."""
     kinds = [token.type for token in body]
@@ -142,8 +146,7 @@ def _is_one_statement(body: Sequence[tokenize.TokenInfo]) -> bool:
 
 
 def _tokens(lines: Sequence[str]) -> list[tokenize.TokenInfo]:
-    text = "".join(line.rstrip("\r\n") + "\n" for line in lines)
     try:
-        return list(tokenize.generate_tokens(io.StringIO(text).readline))
+        return list(tokenize.generate_tokens(io.StringIO(with_line_feeds(lines)).readline))
     except (tokenize.TokenError, SyntaxError):
         return []  # The parser will report it.

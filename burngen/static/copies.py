@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from burngen.static.inputs import checked_path, each_file, files_in
@@ -12,24 +11,13 @@ from burngen.static.source import fault, read_bytes
 from burngen.static.splice import spliced
 
 
-@dataclass(frozen=True)
-class Copy:
-    """What one file of the output should hold."""
-
-    original: Path
-    data: bytes
-
-
-def make_copies(paths: Sequence[Path], output: Path) -> dict[Path, dict[str, Copy]]:
-    """The copies of each input by their path in the output, or one error with all the faults."""
+def make_copies(paths: Sequence[Path], output: Path) -> dict[Path, dict[Path, bytes]]:
+    """For each input, the copy of each of its files. Or one error with all the faults."""
     reader = Reader(paths)
     inputs = {top: list(files_in(top, skip=output.resolve())) for top in _distinct(paths, output)}
     files = [path for found in inputs.values() for path in found]
     data = dict(zip(files, each_file(files, lambda path: _copy(reader, path)), strict=True))
-    return {
-        top: {path.relative_to(top.parent).as_posix(): Copy(path, data[path]) for path in found}
-        for top, found in inputs.items()
-    }
+    return {top: {path: data[path] for path in found} for top, found in inputs.items()}
 
 
 def _distinct(paths: Sequence[Path], output: Path) -> list[Path]:

@@ -73,9 +73,8 @@ class Evaluator(Names):
             case cst.Name() if owner is not None:
                 return self.lookup_postponed(name_of(node), owner)
             case cst.Attribute():
-                return self.attribute(
-                    self.evaluate(node.value, at, owner), name_of(node.attr), owner
-                )
+                holder = self.evaluate(node.value, at, owner)
+                return self.attribute(holder, name_of(node.attr), owner)
             case cst.Ellipsis():
                 return ...
             case cst.SimpleString() | cst.ConcatenatedString():
@@ -131,10 +130,8 @@ class Evaluator(Names):
         return any(config in alternatives(one) for one in self.decorators(cls))
 
     def decorated(self, cls: Class) -> object:
-        known = all(
-            one in _TRANSPARENT or module in alternatives(one) for one in self.decorators(cls)
-        )
-        return cls if known else Either((cls, Opaque.UNKNOWN))
+        others = (one for one in self.decorators(cls) if module not in alternatives(one))
+        return cls if all(one in _TRANSPARENT for one in others) else Either((cls, Opaque.UNKNOWN))
 
     def named_type(self, text: str, at: Point | None, owner: Class | None) -> Any:
         """The type that a string annotation spells."""

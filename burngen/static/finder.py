@@ -47,10 +47,8 @@ class Finder:
         if further and further.file:
             return further
         # A package without __init__.py does not show where its root is.
-        enclosing = tuple(folder for folder in importer.parents if folder.name == name)
-        folders = enclosing + tuple(
-            path for one in (nearby, further) if one for path in one.folders
-        )
+        folders = [folder for folder in importer.parents if folder.name == name]
+        folders += [path for one in (nearby, further) if one for path in one.folders]
         return Location(None, tuple(dict.fromkeys(folders))) if folders else None
 
     def relative(self, level: int, importer: Path) -> Location | None:

@@ -14,7 +14,7 @@ from burngen.static.additions import restored
 from burngen.static.inputs import each_file, python_files
 from burngen.static.plan import Plan
 from burngen.static.reader import Reader
-from burngen.static.source import Source, SourceError, fault, read_bytes
+from burngen.static.source import Source, read_bytes
 from burngen.static.splice import spliced
 
 
@@ -36,11 +36,9 @@ def plan_rewrites(paths: Sequence[Path], *, remove: bool) -> Plan:
     each_file(files, rewrite)
     for path in plan.writes:
         if not path.stat().st_mode & stat.S_IWUSR or not os.access(path, os.W_OK):
-            plan.refusals.append(fault(path, "this file is read-only."))
+            plan.refuse(path, "this file is read-only.")
         elif read_bytes(path) != reader.open(path).data:
-            plan.refusals.append(
-                fault(path, "this file changed while it was read. Run this again.")
-            )
+            plan.refuse(path, "this file changed while it was read. Run this again.")
     plan.summary = f"{len(plan.writes)} changed, {len(files) - len(plan.writes)} unchanged"
     return plan
 
@@ -59,11 +57,8 @@ def _add(plan: Plan, source: Source, text: str) -> None:
     losses = [source.edited(block) for block in source.edited_blocks(text)]
     plan.writes[source.path] = data, None
     plan.refusals += losses
-    plan.findings += losses or [_staleness(source, data)]
-
-
-def _staleness(source: Source, data: bytes) -> SourceError:
-    """The report of `--check`, at the first line that would change."""
-    pairs = itertools.zip_longest(source.data.splitlines(), data.splitlines())
-    line = next((n for n, (old, new) in enumerate(pairs, 1) if old != new), 1)
-    return fault(source.path, "stale: the generated code is missing or out of date.", line)
+    plan.findings += losses
+    if not losses:
+        pairs = itertools.zip_longest(source.data.splitlines(), data.splitlines())
+        line = next((n for n, (old, new) in enumerate(pairs, 1) if old != new), 1)
+        plan.report(source.path, "stale: the generated code is missing or out of date.", line)

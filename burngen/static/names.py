@@ -56,10 +56,7 @@ class Names(abc.ABC):
     def resolve(self, dotted: str) -> object:
         """What a dotted name would be to a program in the working directory that imported it."""
         first, *rest = dotted.split(".")
-        value = self._top_level(first, Path.cwd() / "__main__.py")
-        for name in rest:
-            value = self.attribute(value, name, None)
-        return value
+        return self._below(self._top_level(first, Path.cwd() / "__main__.py"), rest, None)
 
     @contextmanager
     def as_type_checker(self) -> Iterator[None]:
@@ -74,9 +71,11 @@ class Names(abc.ABC):
         """What a type checker takes a dotted name for, inside a class that is nested in `cls`."""
         first, *rest = dotted.split(".")
         scopes = [one for one in cls.header.scope.outward() if one.kind != "class"]
-        value = self._anywhere(first, scopes, cls)
-        for name in rest:
-            value = self.attribute(value, name, cls)
+        return self._below(self._anywhere(first, scopes, cls), rest, cls)
+
+    def _below(self, value: object, names: list[str], owner: Class | None) -> object:
+        for name in names:
+            value = self.attribute(value, name, owner)
         return value
 
     def _anywhere(self, name: str, scopes: list[Scope], owner: Class | None) -> object:

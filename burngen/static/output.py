@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 
 from burngen.derive import fingerprints
 from burngen.static.additions import NOTICE
-from burngen.static.copies import Copy, make_copies
+from burngen.static.copies import make_copies
 from burngen.static.inputs import MANIFEST, files_in
 from burngen.static.plan import Plan
 from burngen.static.source import fault, read_bytes
@@ -57,7 +57,7 @@ class _Entry:
 def plan_copies(paths: Sequence[Path], output: Path) -> Plan:
     """The differences between an output folder and the copies that it should hold."""
     inputs = make_copies(paths, output)
-    originals = [copy.original.resolve() for copies in inputs.values() for copy in copies.values()]
+    originals = [original.resolve() for copies in inputs.values() for original in copies]
     folder = _Folder(output, set(originals))
     folder.drop_vanished(inputs)
     for path, copies in inputs.items():
@@ -65,12 +65,9 @@ def plan_copies(paths: Sequence[Path], output: Path) -> Plan:
     plan = folder.plan
     if folder.entries != _read_manifest(output / MANIFEST):
         plan.writes[output / MANIFEST] = _manifest_text(folder.entries), None
-    written = len(plan.findings) - len(plan.removals)
-    counts = {
-        "written": written,
-        "removed": len(plan.removals),
-        "up to date": len(originals) - written,
-    }
+    removed = len(plan.removals)
+    written = len(plan.findings) - removed
+    counts = {"written": written, "removed": removed, "up to date": len(originals) - written}
     parts = [f"{count} {word}" for word, count in counts.items() if count]
     plan.summary = f"{output}: {', '.join(parts) or 'no files'}"
     return plan
@@ -93,57 +90,53 @@ class _Folder:
                 for relative in self.entries.pop(name).files:
                     self._remove(relative, entry, None)
 
-    def add(self, given: Path, copies: Mapping[str, Copy]) -> None:
+    def add(self, given: Path, copies: Mapping[Path, bytes]) -> None:
         """Bring the copies of one input up to date."""
         top = self._path / given.name
         source = Path(os.path.relpath(given, self._path.resolve())).as_posix()
         entry, updated = self.entries.get(given.name, _Entry(source, {})), _Entry(source, {})
         earlier = self._source_of(entry)
         rival = earlier if earlier.exists() and not earlier.samefile(given) else None
-        for relative, copy in copies.items():
-            is_current = self._write(relative, copy, entry, rival)
+        for original, wanted in copies.items():
+            relative = original.relative_to(given.parent).as_posix()
+            is_current = self._write(relative, original, wanted, entry, rival)
             # What is noted stays while it holds, so that each checkout has the same manifest.
-            holds = is_current and entry.files.get(relative) in fingerprints.checkouts(copy.data)
-            written = entry.files[relative] if holds else fingerprints.sha256(copy.data)
+            holds = is_current and entry.files.get(relative) in fingerprints.checkouts(wanted)
+            written = entry.files[relative] if holds else fingerprints.sha256(wanted)
             updated.files[relative] = written
-            if program := _program(relative, copy.data):
+            if program := _program(relative, wanted):
                 updated.programs[relative] = program
         if top.resolve() == given.resolve():
             return  # A copy given as input is not its own original.
         found = files_in(top) if top.is_dir() else ()
         code = (path.relative_to(self._path).as_posix() for path in found if path.suffix == ".py")
         for relative in dict.fromkeys([*code, *entry.files]):
-            if relative not in copies:
+            if relative not in updated.files:
                 self._remove(relative, entry, rival)
         self.entries[given.name] = updated
 
     def _source_of(self, entry: _Entry) -> Path:
         return Path(os.path.normpath(self._path.resolve() / entry.source))
 
-    def _write(self, relative: str, copy: Copy, entry: _Entry, rival: Path | None) -> bool:
+    def _write(
+        self, relative: str, original: Path, wanted: bytes, entry: _Entry, rival: Path | None
+    ) -> bool:
         """Plan to write a copy, unless it is current. Returns whether it is."""
-        path = self._path / relative
+        path, plan = self._path / relative, self.plan
         data = read_bytes(path) if path.is_file() else None
-        if data is not None and entry.is_current(relative, data, copy.data):
+        if data is not None and entry.is_current(relative, data, wanted):
             return True
-        self.plan.writes[path] = copy.data, copy.original.stat().st_mode & 0o777 | stat.S_IWUSR
+        plan.writes[path] = wanted, original.stat().st_mode & 0o777 | stat.S_IWUSR
         if not os.path.lexists(path):
-            self.plan.findings.append(fault(path, "missing: this copy has not been generated."))
+            plan.report(path, "missing: this copy has not been generated.")
             return False
-        self.plan.findings.append(
-            fault(path, "stale: this copy is not what its original generates.")
-        )
+        plan.report(path, "stale: this copy is not what its original generates.")
         if path.resolve() in self._originals:
-            refusal = (
-                "this file is an input, and is never overwritten. Name another folder with -o."
-            )
-            self.plan.refusals.append(fault(path, refusal))
+            problem = "this file is an input, and is never overwritten"
+            plan.refuse(path, f"{problem}. Name another folder with -o.")
         elif data is None or not self._claim(relative, data, entry, rival):
-            refusal = (
-                "burngen did not write what is here, and will not overwrite it. Move it away, or "
-                "name another folder with -o."
-            )
-            self.plan.refusals.append(fault(path, refusal))
+            problem = "burngen did not write what is here, and will not overwrite it"
+            plan.refuse(path, f"{problem}. Move it away, or name another folder with -o.")
         return False
 
     def _remove(self, relative: str, entry: _Entry, rival: Path | None) -> None:
@@ -152,7 +145,7 @@ class _Folder:
         may_be_copy = path.is_file() and path.resolve() not in self._originals
         if may_be_copy and self._claim(relative, read_bytes(path), entry, rival):
             self.plan.removals[path] = self._path
-            self.plan.findings.append(fault(path, "orphaned: the original of this copy is gone."))
+            self.plan.report(path, "orphaned: the original of this copy is gone.")
 
     def _claim(self, relative: str, data: bytes, entry: _Entry, rival: Path | None) -> bool:
         """Whether a file is a copy, and so may go. If it was edited, plan to keep the edit.
@@ -165,12 +158,11 @@ class _Folder:
             if not _has_notice(path, data):
                 return False
             self.plan.writes[backup := _backup_name(path)] = data, None
-            self.plan.warnings.append(
-                fault(path, f"warning: edited by hand; kept as {backup.name}")
-            )
+            warning = f"warning: edited by hand; kept as {backup.name}"
+            self.plan.warnings.append(fault(path, warning))
         if rival is not None:
             repair = "Remove it first, or name another folder with -o."
-            self.plan.refusals.append(fault(path, f"this copy was made from {rival}. {repair}"))
+            self.plan.refuse(path, f"this copy was made from {rival}. {repair}")
         return True
 
 

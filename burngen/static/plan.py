@@ -30,6 +30,12 @@ class Plan:
     warnings: list[SourceError] = field(default_factory=list)
     summary: str = ""
 
+    def refuse(self, path: Path, reason: str) -> None:
+        self.refusals.append(fault(path, reason))
+
+    def report(self, path: Path, finding: str, line: int = 1) -> None:
+        self.findings.append(fault(path, finding, line))
+
     def apply(self) -> None:
         """Make every change or none."""
         if self.refusals:

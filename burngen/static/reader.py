@@ -18,7 +18,7 @@ import libcst as cst
 
 from burngen.base import Module
 from burngen.core.classes import OF_THE_CLASS, marker
-from burngen.core.schema import Annotation, Options, Schema, schema_of
+from burngen.core.schema import Annotation, Field, Options, Schema, schema_of
 from burngen.derive.config_class import config, read_config
 from burngen.derive.constructor import make_constructor, needs_constructor
 from burngen.derive.decorator import module
@@ -91,8 +91,8 @@ class Reader(Evaluator):
                 if marker(hint) not in OF_THE_CLASS:
                     yield target, hint, place
 
-    def checked_as(self, cls: Class) -> dict[str, tuple[Annotation, str]]:
-        """The annotation of each field as a type checker reads it, and its text."""
+    def checked_as(self, cls: Class) -> list[tuple[Field, Annotation, str]]:
+        """The fields but for constants, with each annotation as a checker reads it and as text."""
         stand_in, fields = self._stand_in(cls), self.schema(cls).by_name
         written = {
             _mangled(owner, name_of(target)): (owner, node, place)
@@ -101,13 +101,13 @@ class Reader(Evaluator):
             for target, node, place in owner.body.annotated
             if _mangled(owner, name_of(target)) in base.__annotations__
         }
-        namespace, found = Namespace(stand_in, {}, None), {}
+        namespace, found = Namespace(stand_in, {}, None), []
         for name, (owner, node, place) in written.items():
             # A file that only type checkers import is no reason to refuse this one.
             with self.as_type_checker(), suppress(SourceError, DefinitionError):
                 if name in fields and not fields[name].kind.is_constant:
                     hint = namespace.read(name, self._annotation(owner, node, place))
-                    found[name] = hint, owner.source.tree.code_for_node(node)
+                    found.append((fields[name], hint, owner.source.tree.code_for_node(node)))
         return found
 
     def _stand_in(self, cls: Class) -> type:
@@ -283,12 +283,8 @@ def _locating(cls: Class) -> Iterator[None]:
         path, line, cause = error.args
         raise fault(path, cause, line) from None
     except DefinitionError as error:
-        raise _located(cls, str(error)) from None
-
-
-def _located(cls: Class, message: str) -> SourceError:
-    """The error at the line of the field that it names, or else of the class."""
-    for target, _, place in cls.body.annotated:
-        if re.match(rf"{cls.name}\.{_mangled(cls, name_of(target))}\b", message):
-            return place.error(target, message)
-    return cls.error(message)
+        # At the line of the field that it names, or else of the class.
+        for target, _, place in cls.body.annotated:
+            if re.match(rf"{cls.name}\.{_mangled(cls, name_of(target))}\b", str(error)):
+                raise place.error(target, str(error)) from None
+        raise cls.error(str(error)) from None

@@ -16,7 +16,7 @@ from libcst.metadata import CodeRange, MetadataWrapper, WhitespaceInclusivePosit
 
 from burngen.derive.markers import END, PREFIX
 from burngen.errors import BurngenError
-from burngen.static.additions import NOTICE, Block, find_blocks, without_blocks
+from burngen.static.additions import NOTICE, Block, find_blocks, with_line_feeds, without_blocks
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
@@ -59,10 +59,15 @@ class Source:
         self.data = read_bytes(path)
         self.encoding, text = _decode(path, self.data)
         self.lines = split_lines(text)
-        self._numbers = list(range(1, len(self.lines) + 2))
-        self._ranges: dict[cst.CSTNode, Mapping[cst.CSTNode, CodeRange]] = {}
         self.blocks = find_blocks(self.lines) if PREFIX in text else []
-        self._drop_generated()
+        for block in self.blocks:
+            if block.end is None:
+                message = f"these generated members lack their closing `{END}`."
+                raise fault(path, message, block.begin + 1)
+        kept = without_blocks(self.lines, self.blocks)
+        self._numbers = [index + 1 for index in kept] or [1]  # Of each line, in the file.
+        self.lines = list(kept.values())
+        self._ranges: dict[cst.CSTNode, Mapping[cst.CSTNode, CodeRange]] = {}
 
     @property
     def is_copy(self) -> bool:
@@ -75,7 +80,7 @@ class Source:
         if native and native.msg.startswith("too many"):  # So deep that libcst could crash.
             raise self.error(f"syntax error: {native.msg}", native.lineno or 1)
         try:
-            return cst.parse_module(self._text())
+            return cst.parse_module(with_line_feeds(self.lines))
         except cst.ParserSyntaxError as error:
             line = None if error.message.startswith("tokenizer") else error.raw_line
         except cst.CSTValidationError:
@@ -161,27 +166,15 @@ class Source:
             self._ranges[statement] = wrapper.resolve(WhitespaceInclusivePositionProvider)
         return self._ranges[statement][node]
 
-    def _text(self) -> str:
-        return "".join(line.rstrip("\r\n") + "\n" for line in self.lines)
-
     def _native_error(self) -> SyntaxError | None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                ast.parse(self._text())
+                ast.parse(with_line_feeds(self.lines))
         except SyntaxError as error:
             return error
         except MemoryError:  # How Python's parser says that its stack is full.
             raise RecursionError from None
         return None
-
-    def _drop_generated(self) -> None:
-        for block in self.blocks:
-            if block.end is None:
-                message = f"these generated members lack their closing `{END}`."
-                raise self.error(message, block.begin + 1)
-        kept = without_blocks(self.lines, self.blocks)
-        self._numbers = [*(index + 1 for index in kept), self._numbers[-1]]
-        self.lines = list(kept.values())
 
 
 def _decode(path: Path, data: bytes) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from burngen.core.classes import marker
 from burngen.core.schema import Options
 from burngen.static.check.inference import Inference
 from burngen.static.check.statements import Finding, decorators_of, self_in, walk
-from burngen.static.scopes import Class, name_of
+from burngen.static.scopes import Binding, Class, name_of
 
 
 def unset_fields(reader: Inference, cls: Class, heirs: Sequence[Class]) -> Iterator[Finding]:
@@ -38,12 +38,8 @@ def unset_fields(reader: Inference, cls: Class, heirs: Sequence[Class]) -> Itera
                 init = cls.body.bindings["__init__"][-1] if owner is not cls else None
                 if init and isinstance(init.meaning, cst.FunctionDef):
                     target, place = init.meaning.name, init.place
-                yield Finding(
-                    place,
-                    target,
-                    f"{cls.name}.{name} is declared, but {start} never sets it. Assign it there, "
-                    "or give it a default.",
-                )
+                problem = f"{cls.name}.{name} is declared, but {start} never sets it"
+                yield Finding(place, target, f"{problem}. Assign it there, or give it a default.")
 
 
 def _is_abstract(cls: Class) -> bool:
@@ -53,13 +49,13 @@ def _is_abstract(cls: Class) -> bool:
 
 
 def _options(reader: Inference, cls: Class, name: str) -> Options:
-    for binding in reader.bindings_of(cls, name)[:1]:
-        if isinstance(call := binding.meaning, cst.Call):
-            value = reader.evaluate(call, binding.place)
-            if isinstance(value, Options):
+    match reader.bindings_of(cls, name):
+        case []:
+            return Options()
+        case [Binding(cst.Call() as call, place), *_]:
+            if isinstance(value := reader.evaluate(call, place), Options):
                 return value
-        return Options(default=...)
-    return Options()
+    return Options(default=...)
 
 
 def _assigned(reader: Inference, cls: Class, start: str) -> set[str] | None:
@@ -75,9 +71,7 @@ def _assigned(reader: Inference, cls: Class, start: str) -> set[str] | None:
     assigned: set[str] = set()
     mentioned: set[str] = set()
     for method in pending:
-        if not isinstance(method, cst.FunctionDef):
-            continue
-        if (self := self_in(method)) is None:
+        if not isinstance(method, cst.FunctionDef) or (self := self_in(method)) is None:
             continue
         nodes = list(walk(method.body))
         attributes = [node for node in nodes if isinstance(node, cst.Attribute)]
@@ -91,9 +85,8 @@ def _assigned(reader: Inference, cls: Class, start: str) -> set[str] | None:
             for base in lineage[1:]:  # A generated constructor sets every field.
                 if reader.is_decorated(base) and "__init__" not in base.body.bindings:
                     assigned |= reader.fields(base).keys()
-        pending += (
-            one.meaning for name in names - mentioned for one in reader.bindings_of(cls, name)
-        )
+        for name in names - mentioned:
+            pending += [one.meaning for one in reader.bindings_of(cls, name)]
         mentioned |= names
     return assigned
 
@@ -105,8 +98,6 @@ def _escapes(self: str, nodes: list[cst.CSTNode]) -> bool:
         match node:
             case cst.Attribute(value=value, attr=attr):
                 harmless |= {value, attr}
-            case cst.Call(
-                func=cst.Attribute(attr=cst.Name("__init__")) | cst.Name("super" | "type")
-            ):
+            case cst.Call(cst.Attribute(attr=cst.Name("__init__")) | cst.Name("super" | "type")):
                 harmless |= {argument.value for argument in node.args}
     return any(isinstance(x, cst.Name) and x.value == self and x not in harmless for x in nodes)

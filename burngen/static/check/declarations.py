@@ -25,15 +25,12 @@ _OPAQUE_CONTAINERS: dict[object, str] = {
 
 
 def missing_decorator(reader: Inference, cls: Class) -> Iterator[Finding]:
-    if not reader.is_decorated(cls):
-        for target, _, _ in reader.annotations(cls):
-            yield Finding(
-                cls.place,
-                cls.node.name,
-                f"{cls.name}.{name_of(target)} is declared without @module, so it would never be "
-                f"visited or saved. Put @module above class {cls.name}.",
-            )
-            return
+    if not reader.is_decorated(cls) and (first := next(reader.annotations(cls), None)):
+        message = (
+            f"{cls.name}.{name_of(first[0])} is declared without @module, so it would never be "
+            f"visited or saved. Put @module above class {cls.name}."
+        )
+        yield Finding(cls.place, cls.node.name, message)
 
 
 def shared_parameters(reader: Inference, cls: Class) -> Iterator[Finding]:

@@ -34,10 +34,8 @@ def check(paths: Sequence[Path]) -> tuple[int, list[str]]:
 
 
 def _mistakes(reader: Inference, file: Statements, heirs: Mapping[Class, list[Class]]) -> list[str]:
-    findings = [
-        *uses.undeclared_attributes(reader, file, heirs),
-        *uses.discarded_results(reader, file),
-    ]
+    findings = list(uses.undeclared_attributes(reader, file, heirs))
+    findings += uses.discarded_results(reader, file)
     refusals = []
     for cls in file.classes:
         if cls.node not in file.expected and reader.lineage(cls) and reader.is_module(cls):
@@ -77,9 +75,7 @@ def _refusal(reader: Inference, cls: Class) -> str | None:
         reader.schema(cls)
     except SourceError as error:
         # The reader's other errors are about what it cannot know, which is no mistake.
-        if isinstance(error.__context__, DefinitionError):
-            return str(error)
-        return None
+        return str(error) if isinstance(error.__context__, DefinitionError) else None
     try:
         if any(isinstance(one.decorator, cst.Call) for one in cls.node.decorators):
             reader.members(cls)  # This renders the user's own templates.

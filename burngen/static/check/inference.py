@@ -149,10 +149,11 @@ class Inference(Reader):
             case Instance(cls):
                 if isinstance(cls, Class) and name in (fields := self.fields(cls)):
                     return self._of_type(fields[name])
-                for binding in self.bindings_of(cls, name)[:1]:
-                    if isinstance(node := binding.meaning, cst.FunctionDef) and not node.decorators:
-                        return Function(node, binding.place, value)
-                    return Opaque.UNKNOWN
+                match self.bindings_of(cls, name):
+                    case [Binding(cst.FunctionDef() as node, place), *_] if not node.decorators:
+                        return Function(node, place, value)
+                    case [_, *_]:
+                        return Opaque.UNKNOWN
                 if (name in MUST_USE or name == "clone") and self.is_module(cls):
                     return Function(None, None, value, must_use=name in MUST_USE)
             case Class() if name in ("load", "from_dict") and self.is_config(value):
@@ -167,17 +168,14 @@ class Inference(Reader):
         match function:
             case Function(None, _, instance):
                 return instance
-            case Function(
-                cst.FunctionDef(returns=cst.Annotation(returns)), Point() as place, self_
-            ):
-                if name_of(returns) in ("Self", "typing.Self") and self_:
-                    return self_
+            case Function(cst.FunctionDef(returns=cst.Annotation(returns)), Point() as place):
+                if name_of(returns) in ("Self", "typing.Self") and function.owner:
+                    return function.owner
                 return self._declared(returns, place)
             case Class() if at is not None:
                 given = (self.value(argument.value, at) for argument in node.args)
-                return Instance(
-                    function, self.is_module(function) and any(map(self.holds_params, given))
-                )
+                given_params = self.is_module(function) and any(map(self.holds_params, given))
+                return Instance(function, given_params)
             case type() if function.__module__.startswith("burngen."):
                 return Instance(function)
         return super()._call(function, node, at, owner)
