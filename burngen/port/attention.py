@@ -44,7 +44,9 @@ def spelling(layer: Any, given: dict[str, Given], repeated: int) -> str:
     if layer is attention:
         names = names[: len(names) - repeated]
     sequences = [name + inward for name in names]
-    options = [option for one in masks for option in _masks(*one, given, attention.num_heads)]
+    options = []
+    for prefix, pairs, padding in masks:
+        options += _masks(prefix, pairs, padding, given, attention.num_heads)
     result = f"self({', '.join(sequences + options)}){outward}"
     if layer is not attention:
         return result

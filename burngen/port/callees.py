@@ -184,6 +184,8 @@ class Callees(Expressions):
                 yield from ((key, Value.of([None]), []) for key in absent)
                 yield from ((key, self.held(node), [node]) for key, node in given.items())
             elif name in bound:
+                if one.default is not one.empty and self.given(bound[name]).loses(one.default):
+                    raise Untranslatable(f"only some calls pass {name} on. Name it as a parameter")
                 yield name, self.held(bound[name]), [bound[name]]
             else:
                 yield name, Value.of([one.default]), []

@@ -154,7 +154,8 @@ class Expressions(Knowledge, abc.ABC):
     def given(self, node: ast.expr) -> Given:
         if isinstance(node, ast.Starred):
             return Given(self.know(node).members(), lambda: ast.Starred(self.expr(node.value)))
-        return Given(self.know(node), lambda: self.expr(node))
+        is_extra = isinstance(node, ast.Name) and node.id in self.unit.extras()
+        return Given(self.know(node), lambda: self.expr(node), is_extra)
 
     def shared(self, hint: str, node: ast.expr) -> ast.expr:
         """A name for what would else be computed twice."""

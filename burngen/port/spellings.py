@@ -20,7 +20,7 @@ import burngen.tensor
 from burngen import xp
 from burngen.nn import functional
 from burngen.port import conditions
-from burngen.port.knowledge import rebuilt
+from burngen.port.knowledge import is_among, rebuilt
 from burngen.port.source import parsed
 from burngen.port.values import Sure, Untranslatable, Value
 
@@ -37,6 +37,13 @@ class Given:
 
     value: Value
     spell: Callable[[], ast.expr]
+    is_extra: bool = False
+    """Whether it came through `**kwargs`. Where a call leaves it out, the port has None."""
+
+    def loses(self, default: Any) -> bool:
+        """Whether that None may stand where PyTorch's code has another default."""
+        may_lack = self.is_extra and 0 < len(self.value.present) < len(self.value.samples)
+        return may_lack and not is_among(default, (None, False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +165,8 @@ def _bound(row: Row, args: Sequence[Given], keywords: Mapping[str, Given]) -> di
     try:
         bound = row.signature.bind(*args, **others)
     except TypeError:
+        return None
+    if any(given.loses(parameters[key].default) for key, given in others.items()):
         return None
     bound.apply_defaults()
     found = {

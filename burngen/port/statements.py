@@ -24,6 +24,8 @@ from burngen.port.values import UNKNOWN, Sure, Untranslatable, Value, is_live
 
 Env = dict[str, Value]
 
+_STARS = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}
+
 # These change speed, precision or the log, and the proof shows that the results stay.
 _IDLE_CONTEXTS = re.compile(r"autocast|sdpa?_kernel|record_function|nullcontext")
 _NO_GRAD = ("no_grad()", "inference_mode()", "set_grad_enabled(False)")
@@ -138,7 +140,7 @@ class Statements(Calls):
         for one in sorted([*unit.signature.parameters.values(), *extras], key=lambda one: one.kind):
             if one.name not in unit.parameters:
                 continue
-            stars = {kind.VAR_POSITIONAL: "*", kind.VAR_KEYWORD: "**"}.get(one.kind, "")
+            stars = _STARS.get(one.kind.name, "")
             if one.kind is kind.KEYWORD_ONLY and not any(part.startswith("*") for part in parts):
                 parts.append("*")
             value, default = entry[one.name], ""

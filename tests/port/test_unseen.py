@@ -241,6 +241,34 @@ def test_a_wrapper_that_passes_the_result_on_is_no_fault(tmp_path):
     assert_agree(ported(module, tmp_path, X)[0], module, X)
 
 
+def signed(x, *, negate=True):
+    return -x if negate else x
+
+
+def to_a_function(x, **options):
+    return signed(x, **options)
+
+
+def to_an_operation(x, **options):
+    return x.std(**options)
+
+
+class LeavesOut(nn.Module):
+    def function(self, x, other=None):
+        return to_a_function(x, negate=False) if other is None else to_a_function(x)
+
+    def operation(self, x, other=None):
+        return to_an_operation(x, unbiased=False) if other is None else to_an_operation(x)
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [("function", "only some calls pass negate on"), ("operation", "std has no spelling")],
+)
+def test_a_keyword_that_one_call_leaves_out_does_not_lose_its_default(tmp_path, method, reason):
+    assert reason in report(LeavesOut(), tmp_path, {"x": X}, method=method)
+
+
 def test_a_weight_that_a_hook_computes_is_named(tmp_path):
     module = nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 4)))
     assert "SpectralNorm: a hook changes a value of 0" in report(module, tmp_path)
