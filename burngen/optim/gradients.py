@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, ItemsView, Iterator, Mapping
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 from burngen.backend import DeviceLike
 from burngen.backend.context import context, on_failure
+from burngen.backend.kernels import sums
+from burngen.backend.numpy_backend import silenced
 from burngen.core import ModuleVisitor, Param, ParamId, tree
 from burngen.core.must_use import warn_if_unused
 from burngen.core.schema import is_module
@@ -297,12 +300,28 @@ def _norm(grads: list[Tensor]) -> Tensor:
     if not grads:
         return Tensor(0.0)
     wide = [widened(grad) for grad in grads if grad.size] or [grads[0].sum()]
+    if (norm := silenced().run(_norm_in_one_pass, wide)) is not None:
+        return norm
     # Exploding gradients are what clipping is for, and their squares overflow unless scaled first.
     peaks = [beside(abs(grad).max(), wide[0]) for grad in wide]
     peak = functools.reduce(Tensor.maximum, peaks).clip(1e-30, 1e30)
     scaled = [grad / beside(peak, grad) for grad in wide]
     squares = [beside((grad * grad).sum(), peak) for grad in scaled]
     return functools.reduce(operator.add, squares).sqrt() * peak
+
+
+def _norm_in_one_pass(grads: list[Tensor]) -> Tensor | None:
+    """The norm of NumPy's floats that are off the tape, unless their squares leave the range."""
+    dtype, nodes = grads[0].dtype, {grad._node for grad in grads} - {None}
+    arrays = [grad._array for grad in grads]
+    is_plain = all(type(x) is np.ndarray and x.dtype == dtype for x in arrays)
+    if not (is_plain and dtype.kind == "f" and all(map(is_mark, nodes))):
+        return None
+    total = sum(float(sums.dot(flat, flat)) for flat in (x.ravel("K") for x in arrays))
+    if not 1e-20 < total < math.inf:
+        return None
+    node = FROM_GRADIENT if nodes and not context.paused else None
+    return wrap(np.array(math.sqrt(total), dtype), node)
 
 
 def _shrink(norm: Tensor, max_norm: float) -> Tensor:

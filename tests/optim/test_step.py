@@ -233,6 +233,17 @@ def test_accumulating_and_clipping():
     assert plain((grads * 0).clip_norm(1.0)) == [0, 0]
 
 
+@pytest.mark.parametrize("scale", [1, 0, 1e-12, 1e-25, 1e25, np.inf, np.nan])
+def test_the_norm_holds_at_any_scale(scale):
+    rng, grads = np.random.default_rng(0), GradientsParams()
+    arrays = [(rng.random(shape) * scale).T for shape in [(), (0, 3), (3, 2), (300, 70)]]
+    for array in arrays:
+        grads.register(bg.ParamId(), Tensor(array, "float32"))
+    norm, expected = grads.norm(), np.linalg.norm(np.concatenate(arrays, axis=None))
+    assert (norm.shape, norm.dtype) == ((), "float32")
+    np.testing.assert_allclose(norm.item(), expected, rtol=1e-6)
+
+
 def trained(model, optimizer, steps):
     for _ in range(steps):
         model = optimizer.step(model, grads_of(model))
