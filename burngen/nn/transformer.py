@@ -19,11 +19,6 @@ from burngen.tensor.dtypes import DTypeLike
 from burngen.tensor.ops import settings
 
 
-def given(**options: Tensor | None) -> dict[str, Any]:
-    """The options that are not None. A subclass's `forward` may not know the others."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
 class Block(Module):
     """The base of the encoder's and the decoder's layer, which name their attentions and norms."""
 
@@ -93,9 +88,8 @@ class TransformerEncoderLayer(Block, typed.TransformerEncoderLayer):
         """The options are those of MultiHeadAttention. A cache comes from `mha.new_cache`."""
         expect("TransformerEncoderLayer", "an input", x, "batch", "length", self.mha.d_model)
         source = self.norm_2(x) if self.norm_first else x
-        extra = given(bias=bias)
         attended = self.mha(
-            source, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=cache, **extra
+            source, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=cache, bias=bias
         )
         x = x + self.dropout(attended)
         if self.norm_first:
@@ -187,9 +181,10 @@ class TransformerEncoder(Stack, typed.TransformerEncoder):
         """The options are those of MultiHeadAttention. A cache comes from `new_cache`."""
         expect("TransformerEncoder", "an input", x, "batch", "length", self.d_model)
         caches = one_for_each("TransformerEncoder", cache, len(self.layers))
-        extra = given(bias=bias)
         for layer, own in zip(self.layers, caches, strict=True):
-            x = layer(x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own, **extra)
+            x = layer(
+                x, mask_pad=mask_pad, mask_attn=mask_attn, causal=causal, cache=own, bias=bias
+            )
         return x
 
     def new_cache(self, batch: int, capacity: int) -> list[AttentionCache]:

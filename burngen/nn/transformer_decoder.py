@@ -11,7 +11,7 @@ from burngen.nn.dropout import Dropout
 from burngen.nn.expect import expect
 from burngen.nn.feed_forward import PositionWiseFeedForward
 from burngen.nn.norm import LayerNorm
-from burngen.nn.transformer import Block, Stack, given
+from burngen.nn.transformer import Block, Stack
 from burngen.tensor import Tensor
 
 
@@ -65,7 +65,7 @@ class TransformerDecoderLayer(Block, typed.TransformerDecoderLayer):
             mask_attn=target_mask_attn,
             causal=causal,
             cache=cache,
-            **given(bias=target_bias),
+            bias=target_bias,
         )
         x = target + self.dropout(attended)
         normed = self.norm_1(x)
@@ -75,7 +75,7 @@ class TransformerDecoderLayer(Block, typed.TransformerDecoderLayer):
             mask_pad=memory_mask_pad,
             mask_attn=memory_mask_attn,
             projected=projected,
-            **given(bias=memory_bias),
+            bias=memory_bias,
         )
         x = (x if first else normed) + self.dropout(attended)
         normed = self.norm_2(x)
@@ -147,7 +147,8 @@ class TransformerDecoder(Stack, typed.TransformerDecoder):
                 causal=causal,
                 cache=caches[at],
                 projected=None if projected is None else projected[at],
-                **given(target_bias=target_bias, memory_bias=memory_bias),
+                target_bias=target_bias,
+                memory_bias=memory_bias,
             )
         return target
 

@@ -31,16 +31,6 @@ def test_without_biases_only_weights_and_gammas_are_left(kind):
     assert names == {"weight", "gamma"}
 
 
-def test_a_layer_that_takes_no_bias_still_serves_in_a_stack():
-    class Older(nn.TransformerEncoderLayer):
-        def forward(self, x, *, mask_pad, mask_attn, causal, cache):
-            return x
-
-    encoder = nn.TransformerEncoder(4, 8, 2, 1)
-    encoder.layers = [Older(4, 8, 2)]
-    assert_close(encoder(Tensor(X)), X)
-
-
 @pytest.mark.parametrize("bias", [True, False])
 def test_float_masks_are_pytorchs(bias):
     torch, own, other = pytest.importorskip("torch"), normal(3, 3), normal(3, 5)
