@@ -84,7 +84,7 @@ def attention(
         _expect_pairs(place, "mask", mask, scores)
     if bias is not None:
         expect_bias(place, bias, query, scores)
-    if held is not cache and (bias is not None or mask is not None):
+    if held is not None and cache is None:  # The keys came from the cache.
         bias, mask = _for_slots(place, keys, bias, mask)
     options = {"dropout": dropout, "min_float": min_float, "quiet": quiet, "scale": scale}
     return attend_and_cache(place, query, key, value, bias, mask, causal, cache, options, length)
@@ -194,7 +194,7 @@ def attend_and_cache(
         (bias, mask), cache = _for_slots(place, key.shape[2], bias, mask), None
     elif cache is not None:
         key, value, position = extended(place, cache, key, value)
-        # Fewer slots than the capacity are the filled ones alone, with none to hide.
+        # Only a cache that keeps all its slots has empty ones to hide.
         length = position if key.shape[2] == cache.capacity else None
         if bias is not None or mask is not None:
             bias, mask = _for_slots(place, key.shape[2], bias, mask)

@@ -114,7 +114,7 @@ def to_restore(
         if name not in history.built:
             raise LoadingError(f"{place}, which this optimizer lacks. Build it as it was then.")
         now = _form(_read(optimizer, name), history.built[name].code)
-        # A value that steps have used is history. One that none has used was meant for the next.
+        # If no step has used the present value, the program meant it for the resumed run.
         is_unused = steps == 0 or (name == "lr" and steps == history.rate_given_at)
         if now == last:
             continue

@@ -158,7 +158,7 @@ class StateForm:
         store = self._optimizer._store
         restored = assigned.to_restore(self._optimizer, store.history, store.steps, changes, source)
         needed = self._names(restored)
-        # What an earlier setting needed stays in the state.
+        # After an assignment such as `momentum = 0`, the state that it needed is still stored.
         spare = self._names(restored | assigned.first_values(changes)) if changes else []
         marks = {name: Stored.of(np.empty(0)) for name in needed + spare}
         places = Flat().add(self._struct(marks, _ANY_TENSOR, BURN_0_18)).tensors

@@ -102,7 +102,7 @@ class LossScaler(Module):
         warn_if_unused("step", keep="model = scaler.")
         checks = (beside(grad.isfinite().all(), self.scale) for grad in grads._live.values())
         finite = functools.reduce(operator.and_, checks, self.scale.isfinite())
-        _check_hope(finite | (self.scale > _LEAST), model, grads)
+        _check_recoverable(finite | (self.scale > _LEAST), model, grads)
         good = where(finite, self.good_steps + 1, 0)
         grows = good >= self.growth_interval
         scale = self.scale * where(finite, where(grows, 2.0, 1.0), 0.5)
@@ -117,15 +117,15 @@ class LossScaler(Module):
         return all_or_nothing(step)
 
 
-def _check_hope(hope: Tensor, model: Any, grads: GradientsParams) -> None:
+def _check_recoverable(recoverable: Tensor, model: Any, grads: GradientsParams) -> None:
     message = (
         "LossScaler.step: {} not finite even at the least scale, so no step can be taken. Look for "
         "nan in the data, or a sqrt, log or division at 0. If the forward pass overflows in "
         "float16, use bfloat16."
     )
-    if is_tracer(hope._array):
-        require(hope._array, message.format("a gradient is"), error=GradientError, always=True)
-    elif not hope:
+    if is_tracer(holds := recoverable._array):
+        require(holds, message.format("a gradient is"), error=GradientError, always=True)
+    elif not recoverable:
         broken = {id for id, grad in grads.items() if not grad.isfinite().all()}
         paths = (known[0] for id, known in paths_by_id(model).items() if id in broken)
         raise GradientError(message.format(f"the gradient of {next(paths, 'a parameter')} is"))

@@ -57,7 +57,7 @@ def _noting_settings(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def construct(self: Optimizer, /, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
-        if hasattr(self, "_store"):  # If not, the first use says what is missing.
+        if hasattr(self, "_store"):  # Without super().__init__, the first use raises.
             self._store.history.built = assigned.firsts(self)
 
     return construct
@@ -87,7 +87,7 @@ class Optimizer:
         self._store.history.built = assigned.firsts(self)
 
     def __init_subclass__(cls) -> None:
-        # A base's promise does not cover an update that it has never seen.
+        # A subclass with its own `update` must say for itself that it is elementwise.
         nearest = next(x for x in map(vars, cls.__mro__) if "update" in x or "elementwise" in x)
         if "elementwise" not in nearest:
             cls.elementwise = False
@@ -137,7 +137,7 @@ class Optimizer:
         If the step raises, or is interrupted, the optimizer and the gradients are as they were.
         """
         if isinstance(grads, Mapping):
-            self._run()  # Under JAX's transforms, this is the error that matters.
+            self._run()  # Under jax.jit or jax.grad, raise about that before any misfit.
             grads = GradientsParams._by_path(f"{type(self).__name__}.step", grads, model)
         run, values, states = self._compute(model, grads)
         stepped: M = model.map(Map(_Stepped(values)))  # type: ignore[attr-defined]
@@ -242,7 +242,10 @@ class Optimizer:
             )
 
     def _report_read(self, what: str) -> None:
-        """An argument moves on from call to call; one that is closed over must stand still."""
+        """Refuse a traced read of an argument, whose state changes with each call.
+
+        Of an optimizer that is closed over, the trace notes the read and watches for changes.
+        """
         if (trace := context.trace) is not None:
             if self._traced is not None:
                 self._refuse_in_trace(what)

@@ -59,7 +59,7 @@ def _chosen(back: Tensor, olds: list[Tensor], news: list[Tensor]) -> list[Tensor
 
 
 def _check_field(path: str, field: Tensor, overflowed: Tensor) -> None:
-    """An assignment keeps no earlier value to go back to. `-inf` passes, since masks hold it."""
+    """Refuse a spoilt Tensor field, which has no history to restore. Masks may hold `-inf`."""
     sound = beside((field < math.inf).all(), overflowed) | ~overflowed
     message = (
         f"LossScaler: the forward pass overflowed, and the Tensor field {literal(path)} holds nan "

@@ -105,7 +105,8 @@ class Store:
 
     def into_record(self, assigned: str) -> OptimizerRecord:
         packs = [pack for pack in self.distinct() if pack.time]
-        if self.steps and not packs:  # All were skipped. Without state, a file would be refused.
+        if self.steps and not packs:
+            # A LossScaler skipped every step, and a load refuses a file with steps but no state.
             packs = self.distinct()
         singles = [one for pack in packs for one in pack.singles()]
         states = {one.ids[0]: _twins(one.state) for one in singles}

@@ -19,7 +19,8 @@ from burngen.record.tree import is_counter
 MASTER = "_master"
 """The name, in a half-precision parameter's state, of its value in float32."""
 ENTRY = re.compile(r"([^.]+)\.V1\.Rank(\d+)\.(.+)")
-# A master is there for its last digits, and centered RmsProp divides by a difference of averages.
+# Never rounded to float16: a master exists to keep more digits than that, and centered RmsProp
+# divides by the small difference of these two averages.
 _EXACT = (f".{MASTER}", ".square_avg", ".grad_avg")
 _RANK = re.compile(r"([0-9]{1,20})\.__rank")
 

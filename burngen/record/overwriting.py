@@ -14,7 +14,7 @@ from burngen.record.optimizer_names import for_recorders
 from burngen.record.tree import is_optimizer_state
 
 _RECORDS = {Kind.WEIGHTS, Kind.OPTIMIZER, Kind.CHECKPOINT, Kind.NOTHING}
-# What may replace a kind, besides its like. A run must be able to save over its own damaged file,
+# The other kinds that may replace each one. A run must be able to save over its own damaged file,
 # and an optimizer has no tensors before its first step.
 _GIVES_WAY_TO = {Kind.NOTHING: _RECORDS, Kind.DAMAGED: _RECORDS, Kind.OPTIMIZER: {Kind.NOTHING}}
 

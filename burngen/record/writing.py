@@ -100,7 +100,7 @@ def _write_tree(
     else:
         metadata.pop(layouts.SETTINGS_KEY, None)  # Its header is five strings, and no table.
         if not tensors and isinstance(tree, dict) and tree:
-            kind = Kind.WEIGHTS  # Such a file does not show that its module has no tensors.
+            kind = Kind.WEIGHTS  # A later save will take this file for weights too.
     with _output(target, kind) as file, _stream(file, choices) as counted:
         format.write_tree(counted, metadata, tree)
         if not format.is_text:
