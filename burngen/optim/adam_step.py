@@ -6,8 +6,6 @@ blocks that stay in the processor's cache.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from burngen.backend import Array, backend_of
@@ -58,8 +56,8 @@ def adam_step(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The new parameter and the new moments."""
     if _suits_blocks([param, g, m, v]) and isinstance(size, float) and isinstance(epsilon, float):
-        arrays = (x._array.reshape(-1) for x in (param, g, m, v))
-        results = silenced().run(_in_blocks, *arrays, betas, float(size), float(epsilon))
+        arrays = [x._array.reshape(-1) for x in (param, g, m, v)]
+        results = silenced().run(_in_blocks, arrays, betas, float(size), float(epsilon))
         param, m, v = (wrap(x.reshape(param.shape)) for x in results)
         return param, m, v
     m, v = _average(m, g, beta=betas[0]), _average(v, g, beta=betas[1], squared=True)
@@ -76,8 +74,9 @@ def _suits_blocks(tensors: list[Tensor]) -> bool:
 
 
 def _in_blocks(
-    param: Any, g: Any, m: Any, v: Any, betas: tuple[float, float], size: float, epsilon: float
+    arrays: list[Array], betas: tuple[float, float], size: float, epsilon: float
 ) -> list[Array]:
+    param, g, m, v = arrays
     new, new_m, new_v = results = [np.empty_like(param) for _ in range(3)]
     for start in range(0, param.size, BLOCK):
         at = slice(start, start + BLOCK)
