@@ -97,6 +97,14 @@ def product(a: Array, b: Array) -> Array:
     return total(parts, (parts.ndim - 3,)) + rest_a @ rest_b.mT
 
 
+def product_into(out: Array, a: Array, b: Array) -> None:
+    """Write `a @ b` into a NumPy array."""
+    if _is_long_and_thin(a, b):
+        out[...] = product(a, b)
+    else:
+        np.matmul(a, b, out=out)
+
+
 def _is_long_and_thin(a: Array, b: Array) -> bool:
     """BLAS takes large products in blocks itself, but not those with few rows or columns."""
     if a.shape[-1] <= _BLAS_LONG or a.dtype.kind != "f" or b.size < a.shape[-1]:

@@ -1,19 +1,26 @@
 """Resizing the trailing axes of `[batch, channels, *spatial]`, one axis after another."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
+import numpy as np
+
+from burngen.backend import Array
+from burngen.backend.context import context
+from burngen.backend.kernels.numpy_resizing import BLOCK, Band
 from burngen.backend.lengths import is_dynamic, least
 from burngen.backend.recording import refuse
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor, where
 from burngen.tensor.checks import is_known
 from burngen.tensor.dtypes import FLOAT32, INT32, DType, is_half
-from burngen.tensor.operation import convert_dtype
+from burngen.tensor.operation import convert_dtype, op
 from burngen.tensor.ops import inputs, settings
 from burngen.tensor.ops.settings import Sizes
 from burngen.tensor.public import public
+from burngen.tensor.retention import reads
 
 Factors: TypeAlias = float | Sequence[float]
 """One number for each spatial axis, or one for all."""
@@ -29,6 +36,8 @@ MODES = {
     "bicubic": ("cubic", 2),
 }
 _SHARPNESS = -0.75  # Of the cubic kernel, as in PyTorch and Burn.
+_FEW_REPEATS = 4  # Adding this many slices is quicker than a product.
+_SHORT = 1 << 15  # The matrix of a longer axis takes too much memory to keep.
 
 
 @public
@@ -114,6 +123,25 @@ def scaled_size(place: str, size: int, factor: Any) -> int:
     return count
 
 
+class _Resizing(NamedTuple):
+    """How an axis is resized. Positions and weights are computed in `dtype`."""
+
+    size: int
+    new_size: int
+    factor: float | None
+    method: str
+    align_corners: bool
+    dtype: DType
+
+    @property
+    def repeats(self) -> int | None:
+        """How often each element is repeated, if that is all that happens."""
+        factor = self.factor
+        if factor and (factor == 1 or (self.method.startswith("nearest") and factor % 1 == 0)):
+            return int(factor)
+        return None
+
+
 def _resized(
     x: Tensor, axis: int, count: int, factor: float | None, method: str, align_corners: bool
 ) -> Tensor:
@@ -122,25 +150,73 @@ def _resized(
         factor = None
     elif factor is None and is_known(size) and is_known(count) and count % size == 0:
         factor = count / size
-    if factor == 1 or (method.startswith("nearest") and factor and factor % 1 == 0):
-        return x.repeat(int(factor), axis)
-
-    def spot(index: Tensor) -> Tensor:
-        inside = index.maximum(0).minimum(size - 1)
-        return x[(slice(None),) * axis + (_beside(x, inside),)]
-
     dtype = FLOAT32 if is_half(x.dtype) else x.dtype
-    sources = _sources(size, count, factor, method, align_corners, dtype)
+    how = _Resizing(size, count, factor, method, align_corners, dtype)
+    # With only a few lines along the axis, the matrix would be larger than the data.
+    if context.recording is None and type(x._array) is np.ndarray and x.size >= BLOCK * size:
+        return _by_matrix(x, axis=axis, how=how)
+    return _by_gathering(x, axis=axis, how=how)
+
+
+@op(promote="float", raw_rule=True, name="interpolate")
+def _by_matrix(x: Array, *, axis: int, how: _Resizing) -> Array:
+    return _matrix(how).apply(x, axis)
+
+
+@_by_matrix.vjp
+@reads()
+def _by_matrix_vjp(grad: Array, out: Array, x: Array, *, axis: int, how: _Resizing) -> Array:
+    if (repeats := how.repeats) and repeats <= _FEW_REPEATS:
+        lead = (slice(None),) * axis
+        return functools.reduce(np.add, (grad[*lead, at::repeats] for at in range(repeats)))
+    return _matrix(how).T.apply(grad, axis)
+
+
+@_by_matrix.composed
+def _by_gathering(x: Tensor, *, axis: int, how: _Resizing) -> Tensor:
+    if how.repeats:
+        return x.repeat(how.repeats, axis)
+
+    def term(index: Tensor, weight: Tensor | None) -> Tensor:
+        taken = x[(slice(None),) * axis + (_beside(x, index),)]
+        return taken if weight is None else taken * _beside(x, weight)
+
+    first, *others = (term(*tap) for tap in _taps(how, x.ndim - axis - 1))
+    return cast(Tensor, sum(others, first))
+
+
+def _matrix(how: _Resizing) -> Band:
+    return (_kept_matrix if how.size + how.new_size <= _SHORT else _new_matrix)(how)
+
+
+def _new_matrix(how: _Resizing) -> Band:
+    shape, rows = (how.new_size, how.size), np.arange(how.new_size)
+    if how.repeats or how.method.startswith("nearest"):
+        columns = rows // how.repeats if how.repeats else next(_taps(how))[0]._array
+        return Band(shape, rows, columns, np.ones(len(rows), how.dtype), selects=True)
+    indices, weights = zip(*_taps(how), strict=True)
+    columns, values = (np.concatenate([x._array for x in each]) for each in (indices, weights))
+    return Band(shape, np.tile(rows, len(indices)), columns, values)
+
+
+_kept_matrix = functools.lru_cache(32)(_new_matrix)
+
+
+def _taps(how: _Resizing, later_axes: int = 0) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """For each neighbour that the outputs read: its indices, and its weights if it has any."""
+
+    def inside(index: Tensor) -> Tensor:
+        return index.maximum(0).minimum(how.size - 1)
+
+    sources = _sources(*how)
     below = sources.floor()
     index = convert_dtype(below, dtype=INT32)
-    if method.startswith("nearest"):
-        return spot(index)
-    fraction = (sources - below).reshape((count,) + (1,) * (x.ndim - axis - 1))
-    first, *others = (
-        spot(index + offset) * _beside(x, weight)
-        for offset, weight in _weights(method, fraction).items()
-    )
-    return cast(Tensor, sum(others, first))
+    if how.method.startswith("nearest"):
+        yield inside(index), None
+        return
+    fraction = (sources - below).reshape((how.new_size,) + (1,) * later_axes)
+    for offset, weight in _weights(how.method, fraction).items():
+        yield inside(index + offset), weight
 
 
 def _sources(
