@@ -26,10 +26,17 @@ def gelu_grad(grad: jax.Array, x: jax.Array, approximate: bool) -> jax.Array:
     return result
 
 
-@functools.partial(jax.jit, static_argnums=1, inline=True)
-def mean(x: jax.Array, axes: tuple[int, ...], times: jax.Array | None = None) -> jax.Array:
-    """The mean of `x`, or of `x * times`, over `axes`, which are kept."""
-    return (x if times is None else x * times).mean(axes, keepdims=True)
+@functools.partial(jax.jit, inline=True)
+def row_means(x: jax.Array, times: jax.Array | None = None) -> jax.Array:
+    """The mean of `x`, or of `x * times`, over the last axis, which is kept."""
+    return (x if times is None else x * times).mean(-1, keepdims=True)
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def channel_totals(x: jax.Array, times: jax.Array | None, by_sample: bool) -> jax.Array:
+    """Each channel's sum of `x`, or of `x * times`: one row, or `by_sample` a row for each."""
+    terms, spatial = x if times is None else x * times, tuple(range(2, x.ndim))
+    return terms.sum(spatial) if by_sample else terms.sum((0, *spatial))[None]
 
 
 @functools.partial(jax.jit, inline=True)

@@ -5,11 +5,16 @@ elementwise operations keep it, so a whole network runs without transposing. Any
 on either layout; those that ask here are also fast on both.
 """
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from burngen.backend.protocol import Array
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def channels_last(x: Array) -> Array:
@@ -29,11 +34,25 @@ def is_channels_last(x: object) -> bool:
     return bool(x.shape[1] > 1 and x.strides[1] == x.itemsize)
 
 
-def per_channel(vector: Any, x: Any) -> Any:
-    """One value for each channel, shaped to broadcast against `x`, on either backend."""
+def per_channel(values: Array, x: Array) -> Array:
+    """`[channels]` or `[batch, channels]`, shaped to broadcast against `x`, on either backend."""
     if not is_channels_last(x):
-        return vector.reshape((-1,) + (1,) * (x.ndim - 2))
+        return values.reshape(values.shape + (1,) * (x.ndim - 2))
     # NumPy's inner loop then runs along a whole row of the image, not along one pixel's channels.
-    row = np.empty((1,) * (x.ndim - 2) + (x.shape[-1], x.shape[1]), vector.dtype)
-    row[...] = vector.reshape(-1)
-    return channels_first(row)
+    pixel = values.reshape(-1, *(1,) * (x.ndim - 2), x.shape[1])
+    return channels_first(pixel.repeat(x.shape[-1], -2))
+
+
+def unbuffered(kernel: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a kernel that mostly broadcasts what `per_channel` gives, which is then a third faster.
+
+    NumPy copies a broadcast operand into its buffer, unless the inner loop is as long as that.
+    """
+
+    @functools.wraps(kernel)
+    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with np.errstate():  # It restores the buffer's size too.
+            np.setbufsize(1024)
+            return kernel(*args, **kwargs)
+
+    return run

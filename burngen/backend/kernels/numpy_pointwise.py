@@ -95,43 +95,39 @@ def gelu_grad(grad: Array, x: Array, approximate: bool) -> Array:
     return _blockwise(block, x, grad)
 
 
-def mean(x: Array, axes: tuple[int, ...], times: Array | None = None) -> Array:
-    """The mean of `x`, or of `x * times`, over ascending `axes`, which are kept."""
-    if axes == (x.ndim - 1,):  # The common case, which a decoder meets twice in each layer.
-        other = np.ones(x.shape[-1], x.dtype) if times is None else times
-        along_rows: Array = sums.dot(x, other)[..., None] / x.shape[-1]
-        return along_rows
-    kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
-    first = x.ndim
-    while first - 1 in axes:
-        first -= 1
-    run = math.prod(x.shape[first:])
-    if is_channels_last(x) and axes == (0, *range(2, x.ndim)):
-        total = _channel_totals(x, times)
-    elif run == 1:
-        total = sums.total(x if times is None else x * times, axes)
-    else:
-        # Dot products along the trailing axes are faster than `sum`, and need no temporary.
-        shape = (*x.shape[:first], run)
-        other = np.ones(run, x.dtype) if times is None else times.reshape(shape)
-        total = sums.dot(x.reshape(shape), other)
-        if axes[0] < first:
-            total = sums.total(total, tuple(axis for axis in axes if axis < first))
-    result: Array = np.reshape(total / math.prod(x.shape[axis] for axis in axes), kept)
-    return result
+def row_means(x: Array, times: Array | None = None) -> Array:
+    """The mean of `x`, or of `x * times`, over the last axis, which is kept."""
+    ones, count = _ones(x.shape[-1], x.dtype)
+    means: Array = sums.dot(x, ones if times is None else times)[..., None] / count
+    return means
 
 
-def _channel_totals(x: Array, times: Array | None) -> Array:
-    """Each channel's sum of `x`, or of `x * times`, when the channels are last in memory."""
-    if times is not None:
-        # Adding long rows to one another is fast, and leaves a small array in place of the product.
-        rows = math.gcd(x.size // x.shape[1], 32)
-        factors = (channels_last(array).reshape(rows, -1) for array in (x, times))
-        terms = np.einsum("ij,ij->j", *factors)
-    else:
+def channel_totals(x: Array, times: Array | None, by_sample: bool) -> Array:
+    """Each channel's sum of `x`, or of `x * times`: one row, or `by_sample` a row for each."""
+    (batch, channels), run = x.shape[:2], math.prod(x.shape[2:])
+    totals: Array
+    if is_channels_last(x):
+        count, run = (batch, run) if by_sample else (1, batch * run)
         terms = channels_last(x)
-    totals: Array = sums.total(terms.reshape(-1, x.shape[1]), (0,))
-    return totals
+        if times is not None:
+            # Adding long rows to one another is fast, and leaves a small array for the product.
+            rows = math.gcd(run, 32)
+            factors = (channels_last(array).reshape(count, rows, -1) for array in (x, times))
+            terms = np.einsum("bij,bij->bj", *factors)
+        totals = sums.total(terms.reshape(count, -1, channels), (1,))
+        return totals
+    if run == 1:
+        totals = (x if times is None else x * times).reshape(batch, channels)
+    else:  # Dot products are faster than `sum`, and need no temporary.
+        other = _ones(run, x.dtype)[0] if times is None else times.reshape(batch, channels, run)
+        totals = sums.dot(x.reshape(batch, channels, run), other)
+    return totals if by_sample else sums.total(totals, (0,), True)
+
+
+@functools.lru_cache(8)
+def _ones(size: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """Ones, and their number as an array, by which NumPy divides sooner than by an int."""
+    return np.ones(size, dtype), np.array(size, dtype)
 
 
 def gated(gate: Array, x: Array) -> Array:

@@ -7,7 +7,7 @@ import math
 
 from burngen.backend import Array
 from burngen.backend.kernels import pointwise, sums
-from burngen.backend.kernels.layout import per_channel
+from burngen.backend.kernels.layout import per_channel, unbuffered
 from burngen.backend.lengths import is_dynamic
 from burngen.backend.recording import refuse_export
 from burngen.errors import ShapeError
@@ -32,7 +32,7 @@ def layer_norm(
 
     With a `gamma` of several axes, as many last axes are standardised together.
     """
-    if isinstance(gamma, Tensor) and (rank := gamma.ndim) > 1:
+    if isinstance(gamma, Tensor) and (rank := gamma._array.ndim) > 1:
         x = inputs.floats("layer_norm", x, gamma)
         if x.shape[-rank:] != gamma.shape:
             raise inputs.misshapen("layer_norm", "an input", ["...", *gamma.shape], x)
@@ -54,13 +54,18 @@ def _over_last_axis(
     place: str, x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centre: bool
 ) -> Tensor:
     x = inputs.floats(place, x, gamma)
-    shape = x.shape
-    width = gamma.shape if isinstance(gamma, Tensor) and gamma.ndim == 1 else shape[-1:]
-    if not shape or shape[-1:] != width:
-        raise inputs.misshapen(place, "an input", ["...", *(width or ["features"])], x)
-    inputs.vectors(place, shape[-1], gamma=gamma, beta=beta)
+    width = x.shape[-1:]
+    if not (width and _fits(gamma, width) and _fits(beta, width)):
+        wanted = gamma.shape if isinstance(gamma, Tensor) and gamma.ndim == 1 else width
+        if not width or width != wanted:
+            raise inputs.misshapen(place, "an input", ["...", *(wanted or ["features"])], x)
+        inputs.vectors(place, width[0], gamma=gamma, beta=beta)
     epsilon = settings.number(place, "epsilon", epsilon, least=0)
-    return _normalize(x, gamma, beta, axes=(len(shape) - 1,), epsilon=epsilon, centre=centre)
+    return _normalize(x, gamma, beta, epsilon=epsilon, centre=centre)
+
+
+def _fits(vector: Tensor | None, shape: Axes) -> bool:
+    return vector is None or (isinstance(vector, Tensor) and vector.shape == shape)
 
 
 @public
@@ -84,10 +89,7 @@ def group_norm(
         )
     inputs.vectors("group_norm", channels, gamma=gamma, beta=beta)
     epsilon = settings.number("group_norm", "epsilon", epsilon, least=0)
-    split = (groups, channels // groups)
-    grouped = x.reshape((x.shape[0], *split, math.prod(x.shape[2:])))
-    affine = (None if each is None else each.reshape((*split, 1)) for each in (gamma, beta))
-    return _normalize(grouped, *affine, axes=(2, 3), epsilon=epsilon, centre=True).reshape(x.shape)
+    return _normalize_channels(x, gamma, beta, groups=groups, epsilon=epsilon, statistics=[])
 
 
 @public
@@ -128,12 +130,11 @@ def _centred(out: Array, saved: tuple[Array, Array]) -> Array:
 
 @op(promote="float", saves=True, autocast="float32", recover=_centred)
 def _normalize(
-    x: Array, gamma: Array, beta: Array, *, axes: Axes, epsilon: float, centre: bool
+    x: Array, gamma: Array, beta: Array, *, epsilon: float, centre: bool
 ) -> tuple[Array, tuple[Array, Array]]:
-    mean = pointwise(x).mean
-    wide = _wide(x)
-    unit = wide - mean(wide, axes) if centre else wide
-    scale = _inverse_deviation(mean(unit, axes, unit), epsilon)
+    mean, wide = pointwise(x).row_means, _wide(x)
+    unit = wide - mean(wide) if centre else wide
+    scale = _inverse_deviation(mean(unit, unit), epsilon)
     if centre:
         unit *= scale
     else:
@@ -156,33 +157,32 @@ def _normalize_vjp(
     gamma: Array,
     beta: Array,
     *,
-    axes: Axes,
     epsilon: float,
     centre: bool,
     saved: tuple[Array, Array],
     needs: list[bool],
 ) -> tuple[Array, Array, Array]:
-    mean, (unit, scale), grad = pointwise(x).mean, saved, _wide(grad)
+    mean, (unit, scale), grad = pointwise(x).row_means, saved, _wide(grad)
     for_x = None
     if needs[0]:
         for_unit = grad if gamma is None else grad * gamma
-        for_x = unit * -mean(for_unit, axes, unit)
+        for_x = unit * -mean(for_unit, unit)
         for_x += for_unit
         if centre:
-            for_x -= mean(for_unit, axes)
+            for_x -= mean(for_unit)
         for_x *= scale
     return for_x, grad * unit if needs[1] else None, grad
 
 
 @_normalize.composed
 def _normalize_composed(
-    x: Tensor,
-    gamma: Tensor | None,
-    beta: Tensor | None,
-    *,
-    axes: Axes,
-    epsilon: float,
-    centre: bool,
+    x: Tensor, gamma: Tensor | None, beta: Tensor | None, *, epsilon: float, centre: bool
+) -> Tensor:
+    return _standardized(x, gamma, beta, (x.ndim - 1,), epsilon, centre)
+
+
+def _standardized(
+    x: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: Axes, epsilon: float, centre: bool
 ) -> Tensor:
     out = widened(x)
     out = out - out.mean(axes, keepdims=True) if centre else out
@@ -204,6 +204,7 @@ def batch_norm(
 
 # As in training, float32 statistics do not widen a half-precision layer's output.
 @op(promote="float", keep=(1, 2), name="batch_norm", autocast="float32")
+@unbuffered
 def _stored_batch_norm(
     x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, *, epsilon: float
 ) -> Array:
@@ -255,61 +256,103 @@ def batch_norm_training(
     )
     x = inputs.floats("batch_norm", x, gamma)
     inputs.vectors("batch_norm", inputs.channels("batch_norm", x, gamma.shape[0]), beta=beta)
+    inputs.same_backend("batch_norm", x, gamma)
     if 0 in x.shape:
         raise ShapeError(f"batch_norm: expected a training batch with elements, got {x.shape}.")
     statistics: list[Array] = []
-    out = _batch_norm(x, gamma, beta, epsilon=epsilon, statistics=statistics)
+    out = _normalize_channels(x, gamma, beta, groups=None, epsilon=epsilon, statistics=statistics)
     mean, variance = statistics
-    return out, wrap(mean), wrap(variance)
+    return out, wrap(mean[0]), wrap(variance[0])
 
 
-@op(promote="float", saves=True, autocast="float32", recover=lambda out, saved: saved[0])
-def _batch_norm(
-    x: Array, gamma: Array, beta: Array, *, epsilon: float, statistics: list[Array]
+@op(
+    promote="float",
+    saves=True,
+    autocast="float32",
+    recover=lambda out, saved: saved[0],
+    name="normalize",
+)
+@unbuffered
+def _normalize_channels(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    *,
+    groups: int | None,
+    epsilon: float,
+    statistics: list[Array],
 ) -> tuple[Array, tuple[Array, Array]]:
-    """An operation has one output, so the mean and the variance are appended to `statistics`."""
-    mean, axes, wide = pointwise(x).mean, _batch_axes(x), _wide(x)
-    centre = mean(wide, axes)
-    centred = wide - per_channel(centre, x)
-    variance = mean(centred, axes, centred)
-    statistics += centre.ravel(), variance.ravel()
+    """Standardise each of a sample's `groups`, or without them each channel of the whole batch.
+
+    An operation has one output, so the mean and the variance are appended to `statistics`.
+    """
+    totals, wide, by_sample = pointwise(x).channel_totals, _wide(x), groups is not None
+    mean = _means(totals(wide, None, by_sample), x, groups)
+    centred = wide - per_channel(mean, x)
+    variance = _means(totals(centred, centred, by_sample), x, groups)
+    statistics += mean, variance
     scale = _inverse_deviation(variance, epsilon)
-    out = centred * per_channel(scale.ravel() * gamma, x)
-    out += per_channel(beta, x)
+    out = centred * per_channel(scale if gamma is None else scale * gamma, x)
+    if beta is not None:
+        out += per_channel(beta, x)
     return out.astype(x.dtype, copy=False), (centred, scale)
 
 
-@_batch_norm.vjp
+@_normalize_channels.vjp
 @reads("gamma")
-def _batch_norm_vjp(
+@unbuffered
+def _normalize_channels_vjp(
     grad: Array,
     out: Array,
     x: Array,
     gamma: Array,
     beta: Array,
     *,
+    groups: int | None,
     saved: tuple[Array, Array],
     needs: list[bool],
     **options: object,
 ) -> tuple[Array, Array, Array]:
-    mean, axes, (centred, scale), grad = pointwise(x).mean, _batch_axes(x), saved, _wide(grad)
-    shift, tilt = mean(grad, axes), mean(grad, axes, centred) * scale
+    totals, (centred, scale), grad = pointwise(x).channel_totals, saved, _wide(grad)
+    for_beta = totals(grad, None, groups is not None)
+    for_gamma = totals(grad, centred, groups is not None) * scale
     for_x = None
     if needs[0]:
-        for_x = centred * per_channel(-tilt * scale, x)
-        for_x += grad
-        for_x -= per_channel(shift, x)
-        for_x *= per_channel(scale.ravel() * gamma, x)
-    count = x.size // x.shape[1]
-    return for_x, tilt.ravel() * count, shift.ravel() * count
+        gain = scale if gamma is None else scale * gamma
+        for_x = centred * per_channel(-scale * _means(gain * for_gamma, x, groups), centred)
+        for_x -= per_channel(_means(gain * for_beta, x, groups), centred)
+        for_x += grad * per_channel(gain, grad)
+    return for_x, for_gamma, for_beta
 
 
-@_batch_norm.composed
-def _batch_norm_composed(
-    x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float, statistics: list[Array]
+@_normalize_channels.composed
+def _normalize_channels_composed(
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    *,
+    groups: int | None,
+    epsilon: float,
+    statistics: list[Array],
 ) -> Tensor:
-    affine = per_channel(gamma, x), per_channel(beta, x)
-    return _normalize_composed(x, *affine, axes=_batch_axes(x), epsilon=epsilon, centre=True)
+    if groups is None:
+        return _standardized(
+            x, per_channel(gamma, x), per_channel(beta, x), _batch_axes(x), epsilon, True
+        )
+    split = (groups, x.shape[1] // groups)
+    grouped = x.reshape((x.shape[0], *split, math.prod(x.shape[2:])))
+    gamma, beta = (None if each is None else each.reshape((*split, 1)) for each in (gamma, beta))
+    return _standardized(grouped, gamma, beta, (2, 3), epsilon, True).reshape(x.shape)
+
+
+def _means(totals: Array, x: Array, groups: int | None) -> Array:
+    """From each channel's total to the mean of all that it is standardised with."""
+    (batch, channels), run = x.shape[:2], math.prod(x.shape[2:])
+    if groups is None:
+        return totals / (batch * run)
+    width = channels // groups
+    means = sums.total(totals.reshape(batch, groups, width), (2,)) / max(width * run, 1)
+    return means.repeat(width, 1)
 
 
 def moving_average(running: Tensor, batch: Tensor, momentum: float) -> Tensor:
@@ -328,7 +371,8 @@ def _wide(x: Array) -> Array:
 
 
 def _inverse_deviation(variance: Array, epsilon: float) -> Array:
-    return 1 / namespace(variance).sqrt(variance + epsilon)
+    xp = namespace(variance)
+    return xp.reciprocal(xp.sqrt(variance + epsilon))
 
 
 def _batch_axes(x: Array) -> Axes:
