@@ -6,23 +6,25 @@ to BLAS. Python loops only over blocks and over the taps of the window.
 The copy is quick if it runs along a long axis, so a block is arranged in one of two ways. A large
 convolution with one group puts the channels last, `[batch, ..., channels]`, and returns them so.
 Any other puts the batch last, `[channels, ..., batch]`, which serves even small images.
+
+With a group for each of many channels, BLAS has too little to do to repay the copy. Such a
+depthwise convolution puts the channels last, and `einsum` reads the windows where they lie.
 """
 
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.typing import DTypeLike
 
 from burngen.backend.kernels import sums
 from burngen.backend.kernels.layout import channels_first, channels_last, is_channels_last
 from burngen.backend.kernels.window import Window
-from burngen.backend.protocol import Shape
-
-Array = np.ndarray[Any, Any]
+from burngen.backend.protocol import Array, Shape
 
 _SCRATCH = 1 << 19
 """Elements in one block's matrix of windows, and twice as many with the batch last."""
@@ -30,6 +32,10 @@ _MANY_POSITIONS, _MANY_CHANNELS = 700, 16
 """The least sizes at which it pays to put the channels last."""
 _LARGE_IMAGE = 512
 """An image with this many output positions keeps BLAS busy without the rest of its batch."""
+_FEW_SAMPLES = 4
+"""Such a batch is too short an axis to copy along, so images of a quarter that size go alone."""
+_LANE = 1 << 11
+"""Elements in the inner loop of a depthwise convolution, at most."""
 _MANY_BLOCKS = 256
 """How many blocks of a weight's gradient are added up before the total moves to float64."""
 _CACHED = 1 << 17
@@ -43,11 +49,13 @@ def conv(x: Array, weight: Array, window: Window, groups: int) -> Array:
     out = layout.new(np.empty, (len(x), len(weight), *positions), x.dtype)
     filters = layout.filters(weight)
     for block in _blocks(x.shape, positions, window, layout):
-        target, patches = layout.arranged(out[block.place]), block.patches(x)
-        if layout.channels_last or target.shape[-1] == 1:  # Then the matrices are a view of `out`.
-            np.matmul(filters, patches, out=block.matrices(target))
+        target = layout.arranged(out[block.place])
+        if layout.is_depthwise:
+            block.depthwise(x, filters, target)
+        elif layout.channels_last or target.shape[-1] == 1:  # The matrices are a view of `out`.
+            np.matmul(filters, block.patches(x), out=block.matrices(target))
         else:
-            target[...] = (filters @ patches).reshape(target.shape)
+            target[...] = (filters @ block.patches(x)).reshape(target.shape)
     return out
 
 
@@ -58,28 +66,33 @@ def conv_input_grad(grad: Array, weight: Array, shape: Shape, window: Window, gr
         # It is then a convolution itself, with the kernel turned around.
         axes = zip(window.span, window.padding, strict=True)
         padding = tuple((span - 1 - before, span - 1 - after) for span, (before, after) in axes)
-        turned = np.flip(weight, tuple(range(2, weight.ndim))).swapaxes(0, 1)
-        return conv(grad, turned, window._replace(padding=padding), 1)
-    out, filters = layout.new(np.zeros, shape, grad.dtype), layout.filters(weight).mT
-    # One output per group makes an outer product, for which matmul would not use BLAS.
-    product = np.multiply if filters.shape[2] == 1 else np.matmul
+        turned = np.flip(weight, tuple(range(2, weight.ndim)))
+        turned = turned if layout.is_depthwise else turned.swapaxes(0, 1)
+        return conv(grad, turned, window._replace(padding=padding), groups)
+    out, filters = layout.new(np.zeros, shape, grad.dtype), layout.filters(weight)
     taps = [
         (..., *tap, slice(None)) if layout.channels_last else (slice(None), *tap)
         for tap in np.ndindex(window.size)
     ]
     for block in _blocks(shape, grad.shape[2:], window, layout):
         target = layout.arranged(out[block.samples])
-        padded = _padded_zeros(target, block.window)
+        padded = block.zeros(target)
         windows = block.windows(padded)
-        patches = np.empty(windows.shape, grad.dtype)
-        product(filters, block.outputs(grad), out=block.matrices(patches))
-        for tap in taps:
-            windows[tap] += patches[tap]
-        inside, kept = block.window.overlap(shape[2:])
-        if block.rows.start:  # A band reads some rows that the band before it read too.
-            target[:, *kept] += padded[:, *inside]
+        if layout.is_depthwise:
+            outputs = np.ascontiguousarray(layout.arranged(grad[block.place]))
+            for tap in taps:
+                windows[tap] += outputs * filters[tap]
         else:
-            target[:, *kept] = padded[:, *inside]
+            # One output per group makes an outer product, for which matmul would not use BLAS.
+            product = np.multiply if filters.shape[1] == 1 else np.matmul
+            patches = np.empty(windows.shape, grad.dtype)
+            product(filters.mT, block.outputs(grad), out=block.matrices(patches))
+            for tap in taps:
+                windows[tap] += patches[tap]
+        if block.rows.start:  # A band reads some rows that the band before it read too.
+            target[:, *block.kept] += padded[:, *block.inside]
+        else:
+            target[:, *block.kept] = padded[:, *block.inside]
     return out
 
 
@@ -90,8 +103,11 @@ def conv_weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Arra
     for count, block in enumerate(_blocks(x.shape, grad.shape[2:], window, layout)):
         if count == _MANY_BLOCKS:
             out = out.astype(np.float64)  # From here on, float32 would drift.
-        total = layout.filters(out)
-        total += sums.product(block.outputs(grad), block.patches(x).mT)
+        if layout.is_depthwise:
+            out[:, 0] += np.moveaxis(block.depthwise_weight_grad(grad, x), -1, 0)
+        else:
+            total = layout.filters(out)
+            total += sums.product(block.outputs(grad), block.patches(x).mT)
     return np.ascontiguousarray(out, x.dtype)
 
 
@@ -100,29 +116,40 @@ class _Layout(NamedTuple):
 
     channels_last: bool
     groups: int
+    is_depthwise: bool
+    scratch: int
+    """Elements in one block."""
 
     def arranged(self, x: Array) -> Array:
         """A view of `[batch, channels, ...]` with its axes in this order."""
         return channels_last(x) if self.channels_last else _batch_last(x)
 
-    def new(self, make: Callable[..., Array], shape: Shape, dtype: np.dtype[Any]) -> Array:
+    def new(self, make: Callable[..., Array], shape: Shape, dtype: DTypeLike) -> Array:
         """`make(shape, dtype)`, with the channels where results have them in memory."""
         if self.channels_last:
             return channels_first(make((shape[0], *shape[2:], shape[1]), dtype))
         return make(shape, dtype)
 
     def filters(self, weight: Array) -> Array:
-        """One matrix per group, a row for each output channel. Of what `new` gave, it is a view."""
+        """One matrix per group, a row for each output channel. Of what `new` gave, it is a view.
+
+        A depthwise weight becomes `[*taps, channels]` instead.
+        """
+        if self.is_depthwise:
+            return np.ascontiguousarray(channels_last(weight.swapaxes(0, 1))[0])
         ordered = channels_last(weight) if self.channels_last else weight
         return ordered.reshape(self.groups, len(weight) // self.groups, -1)
 
 
 def _layout(source: Array, positions: Shape, channels: int, window: Window, groups: int) -> _Layout:
     """The quicker way to compute `channels` at each sample's `positions` from `source`."""
+    if groups == channels == source.shape[1] and channels >= _MANY_CHANNELS:
+        return _Layout(channels_last=True, groups=groups, is_depthwise=True, scratch=_SCRATCH)
     is_large = len(source) * math.prod(positions) >= _MANY_POSITIONS and channels >= _MANY_CHANNELS
     # Windows of one element need no copy in either layout, so they keep the one that they find.
     gains = math.prod(window.size) > 1 or is_channels_last(source)
-    return _Layout(groups == 1 and is_large and gains, groups)
+    is_last = groups == 1 and is_large and gains
+    return _Layout(is_last, groups, is_depthwise=False, scratch=_SCRATCH * (1 if is_last else 2))
 
 
 class _Block(NamedTuple):
@@ -134,7 +161,12 @@ class _Block(NamedTuple):
     positions: Shape
     """The spatial shape of these rows."""
     window: Window
-    """Its padding crops the input to what these rows read."""
+    spatial: Shape
+    """That of what these rows read, with the padding."""
+    inside: list[slice]
+    """The part of that which is not padding."""
+    kept: list[slice]
+    """Where that part lies in the input."""
 
     @property
     def place(self) -> tuple[slice, ...]:
@@ -154,8 +186,20 @@ class _Block(NamedTuple):
 
     def patches(self, x: Array) -> Array:
         """The windows that this block reads of `x`, as matrices."""
-        padded = _padded(self.layout.arranged(x[self.samples]), self.window)
-        return self.matrices(np.ascontiguousarray(self.windows(padded)))
+        return self.matrices(np.ascontiguousarray(self.windows(self.padded(x))))
+
+    def padded(self, x: Array) -> Array:
+        """What this block reads of `x`: arranged, contiguous and with its zeros around it."""
+        x = self.layout.arranged(x[self.samples])[:, *self.kept]
+        if x.shape[1:-1] == self.spatial:
+            return np.ascontiguousarray(x)
+        padded = self.zeros(x)
+        padded[:, *self.inside] = x
+        return padded
+
+    def zeros(self, x: Array) -> Array:
+        """Zeros in the shape of what this block reads of the arranged samples `x`."""
+        return np.zeros((len(x), *self.spatial, x.shape[-1]), x.dtype)
 
     def windows(self, padded: Array) -> Array:
         """A view as [batch, *positions, *taps, channels], or with all four the other way round."""
@@ -164,25 +208,66 @@ class _Block(NamedTuple):
         moves = self.positions, map(operator.mul, steps, window.stride)
         outer, inner = (moves, taps) if self.layout.channels_last else (taps, moves)
         shape = (len(padded), *outer[0], *inner[0], padded.shape[-1])
-        return as_strided(padded, shape, (first, *outer[1], *inner[1], last))
+        return np.ndarray(shape, padded.dtype, padded, 0, (first, *outer[1], *inner[1], last))
+
+    def depthwise(self, x: Array, filters: Array, target: Array) -> None:
+        """Write the result into `target`, which is this block of the arranged output."""
+        lanes, taps = self._lanes(x)
+        filters = np.tile(filters, lanes.shape[-1] // filters.shape[-1])
+        target = target.reshape(*lanes.shape[: target.ndim - 1], -1)
+        np.einsum(f"...{taps}c,{taps}c->...c", lanes, filters, out=target)
+
+    def depthwise_weight_grad(self, grad: Array, x: Array) -> Array:
+        """This block's share, as `[*taps, channels]`."""
+        lanes, taps = self._lanes(x)
+        grad = np.ascontiguousarray(channels_last(grad[self.place]))
+        grad, places = grad.reshape(*lanes.shape[: x.ndim - 1], -1), "bpqr"[: x.ndim - 1]
+        shares = np.einsum(f"{places}{taps}c,{places}c->{taps}c", lanes, grad)
+        return shares.reshape(*self.window.size, -1, x.shape[1]).sum(-2)
+
+    def _lanes(self, x: Array) -> tuple[Array, str]:
+        """The windows, with neighbouring positions joined into a longer last axis for `einsum`.
+
+        It comes with a letter for each axis of taps.
+        """
+        padded, axis = self.padded(x), len(self.positions)
+        most = max(_LANE // x.shape[1], 1) if self.window.stride[-1] == 1 else 1
+        joined = next(n for n in range(most, 0, -1) if self.positions[-1] % n == 0)
+        firsts = self.windows(padded)[(slice(None),) * axis + (slice(None, None, joined),)]
+        shape = (*firsts.shape[:-1], joined * x.shape[1])
+        return np.ndarray(shape, padded.dtype, padded, 0, firsts.strides), "ijk"[:axis]
 
 
-def _blocks(shape: Shape, positions: Shape, window: Window, layout: _Layout) -> Iterator[_Block]:
+@functools.lru_cache(256)
+def _blocks(shape: Shape, positions: Shape, window: Window, layout: _Layout) -> list[_Block]:
     """Cut the output for an input of `shape` into runs of samples, or a large one into bands."""
-    batch, (height, *rest) = shape[0], positions
-    size = math.prod(positions) * math.prod(window.size) * shape[1]
-    scratch = _SCRATCH if layout.channels_last else 2 * _SCRATCH
-    is_alone = not layout.channels_last and math.prod(positions) >= _LARGE_IMAGE
-    runs = _even_parts(batch, 1 if is_alone else scratch // size)
+    batch, (height, *rest), places = shape[0], positions, math.prod(positions)
+    size = places * shape[1] * (1 if layout.is_depthwise else math.prod(window.size))
+    is_large = places * (4 if batch <= _FEW_SAMPLES else 1) >= _LARGE_IMAGE
+    runs = _even_parts(
+        batch, 1 if is_large and not layout.channels_last else layout.scratch // size
+    )
     (before, _), stride = window.padding[0], window.stride[0]
-    for rows in _even_parts(height, scratch * height // size):
+    blocks = []
+    for rows in _even_parts(height, layout.scratch * height // size):
         band = window
-        if (count := rows.stop - rows.start) < height:
+        if (count := rows.stop - rows.start) < height:  # Its padding crops the input to these rows.
             end = (rows.stop - 1) * stride + window.span[0] - before
             sides = (before - rows.start * stride, end - shape[2])
             band = window._replace(padding=(sides, *window.padding[1:]))
-        for samples in runs:
-            yield _Block(layout, samples, rows, (count, *rest), band)
+        reach = band.padded(shape[2:]), *_overlap(band, shape[2:])
+        blocks += [_Block(layout, run, rows, (count, *rest), window, *reach) for run in runs]
+    return blocks
+
+
+def _overlap(window: Window, spatial: Shape) -> tuple[list[slice], list[slice]]:
+    """Where the padded and the unpadded array hold the same elements, as an index of each."""
+    inside, kept = [], []
+    for n, (before, after) in zip(spatial, window.padding, strict=True):
+        count = max(n + min(before, 0) + min(after, 0), 0)
+        inside.append(slice(max(before, 0), max(before, 0) + count))
+        kept.append(slice(max(-before, 0), max(-before, 0) + count))
+    return inside, kept
 
 
 def _even_parts(length: int, most: int) -> list[slice]:
@@ -195,23 +280,6 @@ def _batch_last(x: Array) -> Array:
     return x.transpose(*range(1, x.ndim), 0)
 
 
-def _padded_zeros(x: Array, window: Window) -> Array:
-    """Zeros in the shape of an arranged `x` after padding."""
-    return np.zeros((len(x), *window.padded(x.shape[1:-1]), x.shape[-1]), x.dtype)
-
-
-def _padded(x: Array, window: Window) -> Array:
-    """An arranged `x`, contiguous and with its zeros around it."""
-    if not any(before or after for before, after in window.padding):
-        return np.ascontiguousarray(x)
-    inside, kept = window.overlap(x.shape[1:-1])
-    if max(map(max, window.padding)) <= 0:  # It only crops, as a band's may.
-        return np.ascontiguousarray(x[:, *kept])
-    padded = _padded_zeros(x, window)
-    padded[:, *inside] = x[:, *kept]
-    return padded
-
-
 def max_pool(x: Array, window: Window) -> Array:
     """The largest element of each window. Padding never wins."""
     return _pool(np.maximum, x, window)
@@ -219,25 +287,22 @@ def max_pool(x: Array, window: Window) -> Array:
 
 def max_pool_grad(grad: Array, out: Array, x: Array, window: Window) -> Array:
     """Give each window's gradient to the first of its largest elements. A nan is the largest."""
-    # Each pass runs along the axis that is last in memory, so that must be the channels or the
-    # batch. With the channels last, a few samples at a time stay in the cache.
+    # Each pass runs along the axis that is last in memory, so that must be the channels. A few
+    # samples at a time stay in the cache. In the usual layout, any run of planes will do for one.
+    result = np.empty_like(x, order="K" if is_channels_last(x) else "C")
+    arrays = [result, grad, out, x]
     if not is_channels_last(x):
-        x, out, grad = (np.ascontiguousarray(_batch_last(a)) for a in (x, out, grad))
-        result = np.zeros_like(x)
-        _share_among_winners(result, grad, out, x, window)
-        return np.ascontiguousarray(np.moveaxis(result, -1, 0))
-    x, out, grad = map(channels_last, (x, out, grad))
-    result, step = np.zeros(x.shape, x.dtype), max(1, _CACHED // math.prod(x.shape[1:]))
-    for start in range(0, len(x), step):
-        part = slice(start, start + step)
-        grads, largest, inputs = (np.ascontiguousarray(a[part]) for a in (grad, out, x))
-        _share_among_winners(result[part], grads, largest, inputs, window)
-    return channels_first(result)
+        planes = math.gcd(len(x) * x.shape[1], 64)
+        arrays = [array.reshape(-1, planes, *array.shape[2:]) for array in arrays]
+    target, *arrays = map(channels_last, arrays)
+    for part in _even_parts(len(target), _CACHED // math.prod(target.shape[1:])):
+        target[part] = _shares(*(np.ascontiguousarray(array[part]) for array in arrays), window)
+    return result
 
 
-def _share_among_winners(result: Array, grad: Array, out: Array, x: Array, window: Window) -> None:
-    """`max_pool_grad` for arrays whose spatial axes lie between the first and the last."""
-    unclaimed = np.ones(out.shape, bool)
+def _shares(grad: Array, out: Array, x: Array, window: Window) -> Array:
+    """`max_pool_grad` for arrays whose channels are the last axis."""
+    result, unclaimed = np.zeros_like(x), np.ones(out.shape, bool)
     has_nan, is_finite = np.isnan(out).any(), np.isfinite(grad).all()
     overlaps = any(span > stride for span, stride in zip(window.span, window.stride, strict=True))
     for source, target in _taps(x.shape[1:-1], window):
@@ -252,6 +317,7 @@ def _share_among_winners(result: Array, grad: Array, out: Array, x: Array, windo
             result[:, *source] += share
         else:
             result[:, *source] = share
+    return result
 
 
 def sum_pool(x: Array, window: Window) -> Array:

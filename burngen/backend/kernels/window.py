@@ -27,12 +27,3 @@ class Window(NamedTuple):
         """The spatial shape of the output: how often the window fits along each axis."""
         axes = zip(self.padded(spatial), self.span, self.stride, strict=True)
         return tuple((n - span) // stride + 1 for n, span, stride in axes)
-
-    def overlap(self, spatial: tuple[int, ...]) -> tuple[list[slice], list[slice]]:
-        """Where the padded and the unpadded array hold the same elements, as an index of each."""
-        inside, kept = [], []
-        for n, (before, after) in zip(spatial, self.padding, strict=True):
-            count = max(n + min(before, 0) + min(after, 0), 0)
-            inside.append(slice(max(before, 0), max(before, 0) + count))
-            kept.append(slice(max(-before, 0), max(-before, 0) + count))
-        return inside, kept
