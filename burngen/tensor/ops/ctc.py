@@ -110,36 +110,31 @@ def _paths(emitted: Array, can_skip: Array, is_step: Array) -> tuple[Array, Arra
 
 def _shifted(x: Array, by: int, fill: float) -> Array:
     """`x` moved `by` states on, or back if that is negative."""
-    sides, states = (max(by, 0), max(-by, 0)), x.shape[1]
-    padded = backend_of(x).xp.pad(x, ((0, 0), sides), constant_values=fill)
-    return padded[:, sides[1] : sides[1] + states]
-
-
-def _ways(can_skip: Array, reached: Array) -> Arrays:
-    """The paths into each state that stay, move on and skip."""
-    skipping = backend_of(reached).xp.where(can_skip, _shifted(reached, 2, _NEVER), _NEVER)
-    return reached, _shifted(reached, 1, _NEVER), skipping
+    xp = backend_of(x).xp
+    filler = xp.full_like(x[:, : abs(by)], fill)
+    return xp.concatenate([filler, x[:, :-by]] if by > 0 else [x[:, -by:], filler], 1)
 
 
 def _step(can_skip: Array, reached: Array, emitted: Array, is_step: Array) -> tuple[Arrays, Arrays]:
+    """It also gives the shares of each state's paths that stay, move on and skip."""
     xp = backend_of(reached).xp
-    stay, move, skip = _ways(can_skip, reached)
-    total = xp.logaddexp(xp.logaddexp(stay, move), skip)
-    return (xp.where(is_step, total + emitted, reached),), (reached, total)
+    skipping = xp.where(can_skip, _shifted(reached, 2, _NEVER), _NEVER)
+    ways = xp.stack([reached, _shifted(reached, 1, _NEVER), skipping])
+    peak = ways.max(0)
+    exps = xp.exp(ways - peak)
+    total = exps.sum(0)
+    return (xp.where(is_step, peak + xp.log(total) + emitted, reached),), (exps / total,)
 
 
 @_paths.vjp
 def _paths_vjp(
     grad: Array, out: Array, emitted: Array, can_skip: Array, is_step: Array, *, saved: Arrays
 ) -> tuple[Array, None, None]:
-    scan = sequences(grad).scan
-    return scan(_step_back, (can_skip,), (grad,), (*saved, is_step), True)[1][0], None, None
+    return sequences(grad).scan(_step_back, (), (grad,), (*saved, is_step), True)[1][0], None, None
 
 
-def _step_back(
-    can_skip: Array, grad: Array, reached: Array, total: Array, is_step: Array
-) -> tuple[Arrays, Arrays]:
+def _step_back(grad: Array, shares: Array, is_step: Array) -> tuple[Arrays, Arrays]:
     xp = backend_of(grad).xp
-    stay, move, skip = (grad * xp.exp(way - total) for way in _ways(can_skip, reached))
+    stay, move, skip = grad * shares
     earlier = stay + _shifted(move, -1, 0) + _shifted(skip, -2, 0)
     return (xp.where(is_step, earlier, grad),), (xp.where(is_step, grad, 0),)

@@ -4,7 +4,7 @@ from burngen.backend.kernels import Window
 from burngen.backend.lengths import equal, is_dynamic
 from burngen.errors import ShapeError
 from burngen.tensor import Tensor, stack
-from burngen.tensor.checks import fixed
+from burngen.tensor.checks import fixed, is_known
 from burngen.tensor.operands import widened
 from burngen.tensor.ops import inputs, settings, sliding
 from burngen.tensor.ops.conv import fit_window, images
@@ -113,8 +113,14 @@ def _overlaid(x: Tensor, window: Window, axis: int, size: int) -> Tensor:
     step, span = window.stride[axis], window.span[axis]
     fixed("fold4d", "kernel_size", "each tap is a step of its own", window.size[axis])
     lead = [(0, 0)] * (x.ndim - 2)
+    taps, gap = window.size[axis], window.dilation[axis]
     if not equal(step, 1):
-        x = x.unsqueeze(-1).pad([*lead, (0, 0), (0, 0), (0, step - 1)]).flatten(-2)
-    starts = ((tap, tap * window.dilation[axis]) for tap in range(window.size[axis]))
+        if is_known(step) and taps % step == 0 and equal(gap, 1):
+            # A run of `step` taps fills the room between two positions, and so acts as one tap.
+            taps, gap = taps // step, step
+            x = x.reshape(*x.shape[:-2], taps, step, x.shape[-1]).mT.flatten(-2)
+        else:
+            x = x.unsqueeze(-1).pad([*lead, (0, 0), (0, 0), (0, step - 1)]).flatten(-2)
+    starts = ((tap, tap * gap) for tap in range(taps))
     first, *others = (x[..., tap, :].pad([*lead, (at, span - 1 - at)]) for tap, at in starts)
     return sum(others, first).narrow(-1, window.padding[axis][0], size)
