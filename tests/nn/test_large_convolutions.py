@@ -77,6 +77,25 @@ def test_values_and_gradients_follow_the_definition(monkeypatch, name, last, scr
     assert_close(weight.grad(grads) / terms, for_weight / terms, dtype="float32")
 
 
+@pytest.mark.parametrize("scratch", [1, 1 << 19])
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("name", [name for name in CASES if name != "few channels in"])
+def test_a_depthwise_convolution_follows_the_definition(monkeypatch, name, last, scratch):
+    monkeypatch.setattr(numpy_windows, "_SCRATCH", scratch)
+    monkeypatch.setattr(numpy_windows, "_LANE", 100)
+    shape, (_, channels, *size), *settings = CASES[name]
+    x, weight = draw(shape, last), draw((channels, 1, *size), seed=1) / 4
+    diagonal = np.einsum("oi,oj...->oi...", np.eye(channels), weight)
+    expected, grad, for_x, for_diagonal = by_definition(x, diagonal, *settings)
+    x, weight = leaf(x), leaf(weight)
+    out = getattr(F, f"conv{x.ndim - 2}d")(x, weight, None, *settings, channels)
+    assert_close(out, expected, dtype="float32")
+    grads = (out * leaf(grad).detach()).sum().backward()
+    assert_close(x.grad(grads), for_x, dtype="float32")
+    terms, for_weight = (grad.size / channels) ** 0.5, np.einsum("ii...->i...", for_diagonal)
+    assert_close(weight.grad(grads)[:, 0] / terms, for_weight / terms, dtype="float32")
+
+
 def test_a_window_of_zeros_gives_exactly_zero(backend):
     image = np.abs(draw((1, 16, 30, 30)))
     image[..., 5:18, 7:20] = 0
@@ -105,6 +124,9 @@ LAYERS = {
     "max pool of ties": lambda: lambda x: F.max_pool2d(F.relu(x), 2),
     "average pool": lambda: nn.AvgPool2d(3, 2, 1),
     "gelu": nn.Gelu,
+    "nearest": lambda: nn.Interpolate2d((11, 8)),
+    "doubled": lambda: nn.Interpolate2d(scale_factor=2),
+    "bilinear": lambda: nn.Interpolate2d((11, 8), mode="linear"),
 }
 
 
@@ -119,3 +141,44 @@ def test_the_layout_of_an_input_changes_nothing(name, shape):
         results.append((out, x.grad(grads)))
     for first, second in zip(*results, strict=True):
         assert_close(second, first)
+
+
+@pytest.mark.parametrize("shape", [(0, 16, 4, 4), (2, 16, 0, 4)])
+def test_group_norm_of_nothing_has_gradients_of_zero(backend, shape):
+    layer, x = nn.GroupNorm(4, 16), Tensor.zeros(shape).require_grad()
+    grads = layer(x).sum().backward()
+    assert x.grad(grads).shape == shape
+    assert layer.gamma.grad(grads).tolist() == layer.beta.grad(grads).tolist() == [0] * 16
+
+
+@pytest.mark.parametrize("name", ["depthwise", "max pool", "bilinear"])
+def test_an_empty_batch_passes_both_ways(name):
+    layer = nn.Conv2d(16, 16, 3, groups=16) if name == "depthwise" else LAYERS[name]()
+    x = leaf(draw((0, 16, 5, 5)))
+    assert x.grad(layer(x).sum().backward()).shape == x.shape
+
+
+@pytest.mark.parametrize("junk", [0, np.nan, np.inf, -np.inf, 1e38])
+@pytest.mark.parametrize("size", [1, 9, 70, 113, 140, 420])
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear", "cubic"])
+def test_many_lines_are_resized_as_each_is_alone(mode, size, junk):
+    """Many lines are multiplied by blocks of a matrix, and a single one is gathered."""
+
+    def both_ways(x, grad):
+        out = F.interpolate(x := leaf(x), size, mode=mode)
+        return out.numpy(), x.grad((out * leaf(grad).detach()).sum().backward()).numpy()
+
+    x, grad = draw((2, 8, 70)), draw((2, 8, size), seed=1)
+    x[0, 0, [0, 35]] = grad[0, 0, size // 2] = junk
+    for together, alone in zip(both_ways(x, grad), both_ways(x[:1, :1], grad[:1, :1]), strict=True):
+        np.testing.assert_allclose(together[:1, :1], alone, rtol=1e-5, atol=1e-5)
+        assert np.isfinite(together.reshape(16, -1)[1:]).all()
+
+
+@pytest.mark.parametrize(("size", "stride"), [(2, 2), (4, 2), ((6, 3), 3), (3, 2)])
+def test_fold_is_the_transpose_of_unfold(backend, size, stride):
+    x, settings = Tensor(draw((2, 3, 9, 11))).require_grad(), {"stride": stride, "padding": 1}
+    windows = F.unfold4d(x, size, **settings)
+    grad = Tensor(draw(windows.shape, seed=1))
+    expected = x.grad((windows * grad).sum().backward())
+    assert_close(F.fold4d(grad, (9, 11), size, **settings), expected)

@@ -27,6 +27,7 @@ LINEAR = {
     "dilated conv": (conv(2, 3, 3, 3, dilation=2), (2, 3, 12, 12)),
     "grouped conv": (conv(4, 2, 3, 3, groups=2), (2, 4, 9, 9)),
     "depthwise conv": (conv(4, 1, 3, 3, groups=4), (2, 4, 9, 9)),
+    "wide depthwise conv": (conv(16, 1, 3, 3, groups=16, padding=1), (2, 16, 9, 9)),
     "transposed conv": (conv(3, 2, 3, 3, function=F.conv_transpose2d, stride=2), (2, 3, 9, 9)),
     "average pool": (lambda x: F.avg_pool2d(x, 3, 2, 1), (2, 2, 9, 9)),
     "adaptive pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 6)), (2, 2, 9, 14)),
@@ -111,7 +112,7 @@ def test_the_other_rows_of_a_batch_and_their_gradients(backend, name):
     assert_confined(run, x, middle(x), inside)
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(16, 1), (4, 2), (4, 4)])
+@pytest.mark.parametrize(("channels", "groups"), [(16, 1), (4, 2), (4, 4), (16, 16)])
 def test_a_kernels_gradient_spares_the_other_channels(backend, channels, groups):
     x, depth = draw(2, channels, 21, 21), channels // groups
     inside, outputs = np.zeros((channels, depth), bool), np.arange(channels)
