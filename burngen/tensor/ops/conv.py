@@ -6,6 +6,7 @@ from burngen.backend import Array
 from burngen.backend.kernels import Window, sums, windows
 from burngen.backend.kernels.layout import per_channel
 from burngen.backend.lengths import most
+from burngen.backend.protocol import Shape
 from burngen.errors import ArgumentError, ShapeError
 from burngen.tensor import Tensor
 from burngen.tensor.checks import fixed
@@ -16,8 +17,6 @@ from burngen.tensor.ops.index_nodes import narrowed
 from burngen.tensor.ops.settings import Padding, Sizes
 from burngen.tensor.public import public
 from burngen.tensor.retention import reads
-
-Shape = tuple[int, ...]
 
 _SPATIAL = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 

@@ -11,6 +11,7 @@ import numpy as np
 from burngen.backend import Array
 from burngen.backend.kernels import Window, windows
 from burngen.backend.lengths import equal, is_dynamic, least
+from burngen.backend.protocol import Shape
 from burngen.backend.registry import backend_of, is_symbolic
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor, stack, where
@@ -20,7 +21,7 @@ from burngen.tensor.nodes import is_open
 from burngen.tensor.operands import Operand
 from burngen.tensor.operation import op
 from burngen.tensor.ops import settings, sliding
-from burngen.tensor.ops.conv import Shape, emit_sliding, fit_window, images
+from burngen.tensor.ops.conv import emit_sliding, fit_window, images
 from burngen.tensor.ops.settings import Padding, Sizes
 from burngen.tensor.public import public
 from burngen.tensor.retention import reads

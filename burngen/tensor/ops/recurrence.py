@@ -4,7 +4,7 @@ As single operations they keep the tape short, and compile on JAX to a loop of a
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from burngen.backend import Array, backend_of
@@ -15,6 +15,9 @@ from burngen.tensor.operation import op
 from burngen.tensor.tensor import Tensor
 
 Arrays = tuple[Array, ...]
+
+# JAX compiles a loop again for each new step function, so the same settings give the same one.
+_step_with = lru_cache(64)(partial)
 
 
 def _columns(x: Array, parts: int) -> list[Array]:
@@ -76,8 +79,7 @@ def gru(
     biases but one. `gate_weight` takes the hidden state to the first two, and `weight` and `bias`
     to the third: before the reset gate acts if `after`.
     """
-    step = _gru_after_step if after else _gru_before_step
-    fixed = (gate_weight, weight, bias)
+    step, fixed = _step_with(_gru_step, after), (gate_weight, weight, bias)
     _, (hiddens, *saved) = sequences(hidden).scan(step, fixed, (hidden,), (projected,), False)
     return hiddens, tuple(saved)
 
@@ -110,7 +112,7 @@ def _gru_vjp(
     saved: Arrays,
 ) -> Arrays:
     xp, before = backend_of(grad).xp, _before(hidden, out)
-    step = _gru_after_back if after else _gru_before_back
+    step = _step_with(_gru_back, after)
     (for_hidden,), (for_gates, for_new) = sequences(grad).scan(
         step, (gate_weight, weight), (xp.zeros_like(hidden),), (grad, before, *saved), True
     )
@@ -149,31 +151,24 @@ def _gru_back(
     return (for_hidden + grad * update + for_gates @ gate_weight.T,), (for_gates, for_new)
 
 
-# Made once, because JAX compiles a loop again for each new step function.
-_gru_after_step, _gru_before_step = partial(_gru_step, True), partial(_gru_step, False)
-_gru_after_back, _gru_before_back = partial(_gru_back, True), partial(_gru_back, False)
-
-
 @op(promote="float", raw_rule=True, shape=_states(0))
 def rnn(projected: Array, weight: Array, hidden: Array, *, relu: bool, clip: float | None) -> Array:
     """The hidden state after each step: `[steps, batch, d_hidden]`.
 
     `projected` is each step's input with both biases. The activation is tanh unless `relu`.
     """
-    scan = sequences(hidden).scan
-    return scan(_rnn_step(relu, clip), (weight,), (hidden,), (projected,), False)[1][0]
+    step = _step_with(_rnn_step, relu, clip)
+    return sequences(hidden).scan(step, (weight,), (hidden,), (projected,), False)[1][0]
 
 
-@cache
-def _rnn_step(relu: bool, clip: float | None) -> Callable[..., tuple[Arrays, Arrays]]:
-    def step(weight: Array, hidden: Array, x: Array) -> tuple[Arrays, Arrays]:
-        xp = backend_of(x).xp
-        hidden = (pointwise(x).relu if relu else xp.tanh)(x + hidden @ weight)
-        if clip is not None:
-            hidden = xp.clip(hidden, -clip, clip)
-        return (hidden,), (hidden,)
-
-    return step
+def _rnn_step(
+    relu: bool, clip: float | None, weight: Array, hidden: Array, x: Array
+) -> tuple[Arrays, Arrays]:
+    xp = backend_of(x).xp
+    hidden = (pointwise(x).relu if relu else xp.tanh)(x + hidden @ weight)
+    if clip is not None:
+        hidden = xp.clip(hidden, -clip, clip)
+    return (hidden,), (hidden,)
 
 
 @rnn.vjp

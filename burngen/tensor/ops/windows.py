@@ -161,13 +161,11 @@ def slice_assign(x: Tensor, ranges: Any, value: Operand) -> Tensor:
 
     spans = [_span(x, axis, entry, block.shape[axis]) for axis, entry in enumerate(entries)]
     shape = tuple(length for _, length in spans)
+    if not broadcasts_to(block.shape, shape):
+        raise _misfit(f"shape {shape}", given)
     if context.recording is not None and is_open([x, block, shape]):
-        if not broadcasts_to(block.shape, shape):
-            raise _misfit(f"shape {shape}", given)
         block = stretched(block, shape)
     elif block.shape != shape:
-        if not broadcasts_to(block.shape, shape):
-            raise _misfit(f"shape {shape}", given)
         block = block.broadcast_to(shape)
     return _slice_assign(x, block, starts=[start for start, _ in spans])
 
