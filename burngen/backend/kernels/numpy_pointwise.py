@@ -121,7 +121,9 @@ def channel_totals(x: Array, times: Array | None, by_sample: bool) -> Array:
     else:  # Dot products are faster than `sum`, and need no temporary.
         other = _ones(run, x.dtype)[0] if times is None else times.reshape(batch, channels, run)
         totals = sums.dot(x.reshape(batch, channels, run), other)
-    return totals if by_sample else sums.total(totals, (0,), True)
+    if not by_sample:
+        totals = sums.total(totals, (0,), True)
+    return totals
 
 
 @functools.lru_cache(8)
@@ -159,7 +161,8 @@ def integer_power(a: Array, b: Array) -> Array:
 def _blockwise(block: Callable[..., None], *arrays: Array) -> Array:
     """Fill a new array by calling `block(out, *arrays)` on flat pieces."""
     if is_channels_last(arrays[0]) and channels_last(arrays[0]).flags.c_contiguous:
-        return channels_first(_blockwise(block, *map(channels_last, arrays)))
+        moved: Array = channels_first(_blockwise(block, *map(channels_last, arrays)))
+        return moved
     out = np.empty(arrays[0].shape, arrays[0].dtype)
     flat = [array.reshape(-1) for array in (out, *arrays)]
     for start in range(0, out.size, _BLOCK):

@@ -49,8 +49,8 @@ class Band:
         out = self._by_blocks(x)
         if not np.isfinite(x if x.size < out.size else out).all():
             # The zeros of a block would spread a nan or an inf to results that do not read it.
-            exact = np.zeros_like(out)
-            np.add.at(exact, (slice(None), self.rows), x[:, self.columns] * self.values[:, None])
+            exact, terms = np.zeros_like(out), x[:, self.columns] * self.values[:, None]
+            np.add.at(exact.swapaxes(0, 1), self.rows, terms.swapaxes(0, 1))
             out = self._by_blocks(np.where(np.isfinite(x), x, 0))
             np.copyto(out, exact, where=~np.isfinite(exact))
         return out.reshape(*before, self.shape[0], *after)

@@ -296,7 +296,8 @@ def max_pool_grad(grad: Array, out: Array, x: Array, window: Window) -> Array:
         arrays = [array.reshape(-1, planes, *array.shape[2:]) for array in arrays]
     target, *arrays = map(channels_last, arrays)
     for part in _even_parts(len(target), _CACHED // math.prod(target.shape[1:])):
-        target[part] = _shares(*(np.ascontiguousarray(array[part]) for array in arrays), window)
+        grads, largest, inputs = (np.ascontiguousarray(array[part]) for array in arrays)
+        target[part] = _shares(grads, largest, inputs, window)
     return result
 
 

@@ -182,7 +182,7 @@ def _by_gathering(x: Tensor, *, axis: int, how: _Resizing) -> Tensor:
         return taken if weight is None else taken * _beside(x, weight)
 
     first, *others = (term(*tap) for tap in _taps(how, x.ndim - axis - 1))
-    return cast(Tensor, sum(others, first))
+    return sum(others, first)
 
 
 def _matrix(how: _Resizing) -> Band:
