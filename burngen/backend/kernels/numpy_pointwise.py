@@ -105,7 +105,6 @@ def row_means(x: Array, times: Array | None = None) -> Array:
 def channel_totals(x: Array, times: Array | None, by_sample: bool) -> Array:
     """Each channel's sum of `x`, or of `x * times`: one row, or `by_sample` a row for each."""
     (batch, channels), run = x.shape[:2], math.prod(x.shape[2:])
-    totals: Array
     if is_channels_last(x):
         count, run = (batch, run) if by_sample else (1, batch * run)
         terms = channels_last(x)
@@ -114,7 +113,7 @@ def channel_totals(x: Array, times: Array | None, by_sample: bool) -> Array:
             rows = math.gcd(run, 32)
             factors = (channels_last(array).reshape(count, rows, -1) for array in (x, times))
             terms = np.einsum("bij,bij->bj", *factors)
-        totals = sums.total(terms.reshape(count, -1, channels), (1,))
+        totals: Array = sums.total(terms.reshape(count, -1, channels), (1,))
         return totals
     if run == 1:
         totals = (x if times is None else x * times).reshape(batch, channels)

@@ -204,7 +204,6 @@ def batch_norm(
 
 # As in training, float32 statistics do not widen a half-precision layer's output.
 @op(promote="float", keep=(1, 2), name="batch_norm", autocast="float32")
-@unbuffered
 def _stored_batch_norm(
     x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, *, epsilon: float
 ) -> Array:
