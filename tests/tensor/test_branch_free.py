@@ -1,5 +1,7 @@
 """Long float32 arrays take other paths on NumPy. These give what the plain functions give."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,7 @@ def test_orders_are_stable_and_nan_is_the_largest(axis):
     [
         (F.softplus, lambda x: np.logaddexp(x, 0)),
         (F.log_sigmoid, lambda x: -np.logaddexp(-x, 0)),
+        (Tensor.erf, np.vectorize(math.erf)),
         (F.elu, lambda x: np.where(x > 0, x, np.expm1(x))),
         (
             lambda x: F.binary_cross_entropy_with_logits(x, x.ones_like(), reduction="none"),

@@ -142,7 +142,9 @@ def erf(x: Array) -> Array:
     """The error function, which NumPy lacks."""
 
     def block(out: Array, x: Array) -> None:
-        x = x.astype(np.float64)
+        if x.dtype == np.float32:  # 2 * sigmoid(y) - 1 is tanh(y / 2), which keeps small values.
+            np.tanh(_exponent(out, x * math.sqrt(2), _EXACT) / -2, out=out)
+            return
         # Near 0 the subtraction would lose digits, so the series takes over.
         series = np.polyval(_ERF_SERIES, x * x) * x * (2 / math.sqrt(math.pi))
         far = np.copysign(1 - 2 * _normal_cdf(-math.sqrt(2) * abs(x)), x)
@@ -171,6 +173,13 @@ def _blockwise(block: Callable[..., None], *arrays: Array) -> Array:
 
 def _inverse_gate(out: Array, x: Array, coefficients: tuple[float, ...]) -> Array:
     """Write 1 + exp(-x * p(x^2)) into `out`."""
+    np.exp(_exponent(out, x, coefficients), out=out)
+    out += 1
+    return out
+
+
+def _exponent(out: Array, x: Array, coefficients: tuple[float, ...]) -> Array:
+    """Write -x * p(x^2) into `out`."""
     square = x * x
     np.multiply(square, -coefficients[-1], out=out)
     for coefficient in coefficients[-2:0:-1]:
@@ -178,8 +187,6 @@ def _inverse_gate(out: Array, x: Array, coefficients: tuple[float, ...]) -> Arra
         out *= square
     out -= coefficients[0]
     out *= x
-    np.exp(out, out=out)
-    out += 1
     return out
 
 
