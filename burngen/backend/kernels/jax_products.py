@@ -12,21 +12,71 @@ import jax.numpy as jnp
 
 Array = jax.Array
 
+_SLAB = 1 << 17
+"""How many values of a float16 matrix become float32 at a time: they stay in a core's cache."""
+
 
 def on_one_cpu(array: Array) -> bool:
     """False under a mesh too, where slicing a matrix would gather it."""
     return jax.default_backend() == "cpu" and jax.typeof(array).sharding.mesh.empty
 
 
-@functools.partial(jax.jit, inline=True)
 def times_half(x: Array, matrix: Array) -> Array:
-    """`x @ matrix` for a matrix of 16-bit floats, in forms into which XLA fuses the conversion."""
+    """`x @ matrix` for a matrix of 16-bit floats, in forms that need no float32 copy of it."""
+    # A tracer without a parent is an argument of the program. Any other may be a transpose.
+    is_stored = not isinstance(matrix, jax.core.Tracer) or getattr(matrix, "parent", True) is None
+    return _times_half(x, matrix, is_stored)  # type: ignore[no-any-return]
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _times_half(x: Array, matrix: Array, is_stored: bool) -> Array:
     rows = x.reshape(-1, len(matrix))
-    if len(rows) == 1:
+    if is_stored and matrix.dtype == jnp.float16:
+        length = min(len(matrix), _SLAB // matrix.shape[1] or 1)
+        out = times_slabs(
+            rows,
+            (matrix,),
+            convert=_as_it_is,
+            how=None,
+            step=(length,),
+            length=length,
+            flipped=False,
+        )
+    elif len(rows) > 1:
+        out = _product(rows, matrix)
+    elif not is_stored:  # XLA fuses a transposition into this, and into no product.
         out = (rows.T.astype(jnp.float32) * matrix.astype(jnp.float32)).sum(0)
-    else:
-        out = jnp.matmul(rows, matrix, preferred_element_type=jnp.float32)
+    elif rows.dtype == jnp.float32:
+        out = _wide_row_times(rows, matrix)
+    else:  # XLA has a kernel for bfloat16, but uses it only from two rows on.
+        out = _product(jnp.concatenate([rows, rows]), matrix)[:1]
     return out.astype(x.dtype).reshape(*x.shape[:-1], -1)
+
+
+def _as_it_is(_: None, part: Array) -> Array:
+    return part
+
+
+def _product(rows: Array, matrix: Array) -> Array:
+    return jnp.matmul(rows, matrix, preferred_element_type=jnp.float32)
+
+
+@jax.custom_jvp
+def _wide_row_times(row: Array, matrix: Array) -> Array:
+    """A float32 row is exactly the sum of three in bfloat16, each with a third of its digits."""
+    parts = []
+    for _ in range(3):
+        parts.append((row.view(jnp.uint32) >> 16 << 16).view(jnp.float32))
+        row = row - parts[-1]
+    out = _product(jnp.concatenate(parts).astype(matrix.dtype), matrix)
+    # An infinity in either operand makes nan of the two smaller parts.
+    return jnp.where(jnp.isfinite(out[0]), out.sum(0), out[0])[None]
+
+
+_wide_row_times.defjvps(
+    lambda tangent, out, row, matrix: _product(tangent, matrix),
+    lambda tangent, out, row, matrix: _product(row, tangent),
+)
 
 
 @jax.custom_jvp
