@@ -21,28 +21,35 @@ from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.random import has_key
 from burngen.transforms.flat import Flattener
 from burngen.transforms.graphs import Graphs
+from burngen.transforms.route import Routes
 
-_jax_form: Callable[[Any], Hashable] = operator.attrgetter("aval", "sharding")
+form_of: Callable[[Any], Hashable] = operator.attrgetter("aval", "sharding")
 
 
 class JitCall:
     """Arguments taken apart, with the key under which their program is cached."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        routes: Routes,
     ) -> None:
         self.function, self.name = function, name
-        self._count, self._keywords = len(args), tuple(kwargs)
-        self.flat = flat = Flattener(everything=True)
-        self._ends: list[tuple[int, int]] = []
+        self._count, self.keywords = len(args), tuple(kwargs)
+        self.values = (*args, *kwargs.values())
+        self.flat = flat = Flattener(everything=True, routes=routes)
+        self.ends: list[tuple[int, int]] = []
         """How many arrays and objects there are up to the end of each argument."""
         self.from_numpy: dict[int, Any] = {}
         """By position, each NumPy array as it was given."""
-        for value in (*args, *kwargs.values()):
+        for value in self.values:
             flat.flatten(value, self._place)
-            self._ends.append((len(flat.arrays), len(flat.objects)))
+            self.ends.append((len(flat.arrays), len(flat.objects)))
         try:
-            self._forms = (*map(_jax_form, flat.arrays),)
+            self._forms = (*map(form_of, flat.arrays),)
         except AttributeError:
             self._forms = tuple([self._form(at, array) for at, array in enumerate(flat.arrays)])
 
@@ -58,27 +65,17 @@ class JitCall:
         return (
             tuple(flat.skeletons),
             self._forms,
-            self._keywords,
+            self.keywords,
             tuple([node is None for node in graphs]),
             # Which ids are equal, as those of a model and its gradients are.
             repeats and (*map({id: i for i, id in enumerate(ids)}.get, ids),),
             (repeats or any(graphs)) and Graphs(flat.objects, graphs).key(),
-            has_key(),
-            context.paused > 0,
-            autocast_dtype(),
-            default_device(),
-            number_dtype(),
-            jax.default_matmul_precision.value,
-            jax.default_prng_impl.value,
-            jax.threefry_partitionable.value,
-            jax.numpy_dtype_promotion.value,
-            jax.numpy_rank_promotion.value,
-            jax.sharding.get_abstract_mesh(),
+            modes(),
         )
 
     def _form(self, position: int, array: Any) -> Hashable:
         if not isinstance(array, np.ndarray | np.generic):
-            return _jax_form(array)
+            return form_of(array)
         # Without a copy, later writes would reach the program, which may still be running; and
         # JAX would cut an integer that does not fit 32 bits without a word.
         fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
@@ -88,21 +85,21 @@ class JitCall:
 
     def apply(self, values: list[Any]) -> Any:
         """Call the function with `values`, one for each argument."""
-        keywords = dict(zip(self._keywords, values[self._count :], strict=True))
+        keywords = dict(zip(self.keywords, values[self._count :], strict=True))
         return self.function(*values[: self._count], **keywords)
 
     def argument_of_array(self, position: int) -> str:
         """The name of the argument that holds this one of the arrays."""
-        return self._argument(sum(end <= position for end, _ in self._ends))
+        return self._argument(sum(end <= position for end, _ in self.ends))
 
     def argument_of_object(self, position: int) -> str:
         """The name of the first argument that holds this one of the objects."""
-        return self._argument(sum(end <= position for _, end in self._ends))
+        return self._argument(sum(end <= position for _, end in self.ends))
 
     def _argument(self, position: int) -> str:
         """The name of an argument in the function's signature."""
         if position >= self._count:
-            return self._keywords[position - self._count]
+            return self.keywords[position - self._count]
         with contextlib.suppress(ValueError, TypeError, IndexError):
             parameter = list(inspect.signature(self.function).parameters.values())[position]
             if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
@@ -110,11 +107,11 @@ class JitCall:
         return f"args[{position}]"
 
     def _place(self) -> str:
-        return f"bg.jit({self.name}): the argument `{self._argument(len(self._ends))}`"
+        return f"bg.jit({self.name}): the argument `{self._argument(len(self.ends))}`"
 
     def by_argument(self) -> dict[str, Hashable]:
         """The part of the key that each argument gives."""
-        starts = [0, *(end for end, _ in self._ends)]
+        starts = [0, *(end for end, _ in self.ends)]
         return {
             self._argument(at): (skeleton, self._forms[starts[at] : starts[at + 1]])
             for at, skeleton in enumerate(self.flat.skeletons)
@@ -140,6 +137,24 @@ class JitCall:
     def check_arrays(self) -> None:
         """Raise if an array was donated, or if the arrays are on different devices."""
         backend_named("jax").check_operands(f"bg.jit({self.name})", self.flat.arrays)
+
+
+def modes() -> Hashable:
+    """The settings of burngen and of JAX that a trace depends on."""
+    return (
+        has_key(),
+        context.paused > 0,
+        autocast_dtype(),
+        default_device(),
+        jax.enable_x64.value,
+        jax.config.jax_disable_jit,
+        jax.default_matmul_precision.value,
+        jax.default_prng_impl.value,
+        jax.threefry_partitionable.value,
+        jax.numpy_dtype_promotion.value,
+        jax.numpy_rank_promotion.value,
+        jax.sharding.get_abstract_mesh(),
+    )
 
 
 def number_dtype() -> Any:

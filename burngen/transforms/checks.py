@@ -45,8 +45,7 @@ class Verdict:
 
     def failure(self, outputs: Sequence[Array]) -> BurngenError | None:
         """The error of the first check that a call failed. This waits for the program."""
-        passed: list[bool] = np.asarray(outputs[-1]).tolist() if self._checks else []
-        if all(passed):
+        if not self._checks or all(passed := np.asarray(outputs[-1]).tolist()):
             return None
         check, shown = self._checks[passed.index(False)]
         return check.error(check.message.format(*jax.device_get(outputs[shown])))

@@ -1,16 +1,12 @@
-"""Taking modules apart into arrays and a hashable skeleton, and putting them together again.
-
-A skeleton is nested tuples, each starting with a tag. It holds no array and no id, so it is equal
-for all modules of one architecture.
-"""
+"""Taking modules apart into arrays and a hashable skeleton, and putting them together again."""
 
 from __future__ import annotations
 
 import copy
-import functools
+import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,17 +22,43 @@ from burngen.optim.optimizer import take_apart
 from burngen.tensor import Gradients, QuantizedTensor, Tensor, wrap
 from burngen.tensor.tape import GRADIENT, Node
 from burngen.transforms.graphs import Cut
+from burngen.transforms.route import Route, Routes
+from burngen.transforms.skeleton import (
+    ARRAY,
+    ATOM,
+    DATACLASS,
+    DICT,
+    FOREIGN,
+    GRADS,
+    ID,
+    MODULE,
+    OPTIMIZER,
+    PARAM,
+    PLAIN_TENSOR,
+    PYTREE,
+    QUANTIZED,
+    REF,
+    SEQUENCE,
+    STATE,
+    TENSOR,
+    Skeleton,
+)
 from burngen.transforms.statics import atom_key, atom_of, static_key
 
-Skeleton: TypeAlias = tuple[Any, ...]
-
-ATOM, REF, MODULE, PARAM, STATE, TENSOR, QUANTIZED, ARRAY = range(8)
-SEQUENCE, DICT, DATACLASS, PYTREE, GRADS, OPTIMIZER, FOREIGN, ID = range(8, 16)
 _SOMEWHERE = "A value"
-_PLAIN = (TENSOR,)
-# Skeletons are compared on every call, and a shared tuple is equal to itself at once.
-_PLAIN_PARAMS = [(PARAM, form, _PLAIN) for form in range(param.FORMS)]
+address: Callable[[object], int] = object.__hash__
+"""Unique like `id`, which is audited and so takes seven times as long once JAX is imported."""
 _new, _set = object.__new__, object.__setattr__
+
+
+class Parts(NamedTuple):
+    """What a `Flattener` has collected, as far as a result may borrow from it."""
+
+    arrays: list[Array]
+    ids: list[ParamId]
+    opaque: list[Any]
+    graphs: list[Node | None]
+    objects: list[Any]
 
 
 class Flattener:
@@ -47,10 +69,14 @@ class Flattener:
             modules, and keep the identity of containers and bare tensors, which can change in
             place. Otherwise only modules, Params and states have an identity.
         known: Objects that count as met already, so that they become references.
+        routes: A table that a caller keeps, and passes again with values of the same structure.
+            Their modules are then taken apart several times as fast.
     """
 
-    def __init__(self, *, everything: bool, known: Iterable[Any] = ()) -> None:
-        self.everything = everything
+    def __init__(
+        self, *, everything: bool, known: Iterable[Any] = (), routes: Routes | None = None
+    ) -> None:
+        self.everything, self._routes = everything, routes
         self.skeletons: list[Skeleton] = []
         """One for each value that it was given."""
         self.arrays: list[Array] = []
@@ -65,7 +91,7 @@ class Flattener:
         """The positions in `graphs` of the fields that a compiled call has assigned."""
         self.params: dict[int, Param] = {}
         """Each Param that was taken apart, by the position of its array."""
-        self._positions = {id(value): at for at, value in enumerate(self.objects)}
+        self._positions = _positions_of(self.objects) if known else {}
 
     def flatten(self, value: Any, place: Callable[[], str] = lambda: _SOMEWHERE) -> Skeleton:
         """Take one more value apart. `place` names it, if that fails."""
@@ -83,7 +109,7 @@ class Flattener:
         return skeleton
 
     def _meet(self, value: object) -> None:
-        self._positions[id(value)] = len(self.objects)
+        self._positions[address(value)] = len(self.objects)
         self.objects.append(value)
 
     def _any(self, value: Any, outside: bool) -> Skeleton:
@@ -91,11 +117,13 @@ class Flattener:
         kind = type(value)
         if kind in ATOMS:
             return ATOM, atom_key(value)
+        if (position := self._positions.get(address(value))) is not None:
+            return REF, position
         if kind is Param:
             return self._param(value)
-        if id(value) in self._positions:
-            return REF, self._positions[id(value)]
-        if hasattr(kind, "__burngen__"):
+        if kind is not Tensor and hasattr(kind, "__burngen__"):
+            if outside and self._routes is not None:
+                return self._usual_module(value, self._routes)
             return self._module(value)
         if isinstance(value, Tensor):
             if self.everything:
@@ -139,33 +167,67 @@ class Flattener:
             self.arrays += quantized.values, quantized.scale
             return QUANTIZED, quantized.dtype, quantized.scheme
         self.arrays.append(tensor._array)
-        return _PLAIN
-
-    # The next two run for every node of a large model on every call, so they avoid calls.
+        return PLAIN_TENSOR
 
     def _param(self, value: Param) -> Skeleton:
-        arrays, position = self.arrays, len(self.objects)
-        if (first := self._positions.setdefault(id(value), position)) != position:
-            return REF, first
         name, form, tensor = param.take_apart(value)
-        self.objects.append(value)
+        self._meet(value)
         self.ids.append(name)
-        self.params[len(arrays)] = value
-        if type(tensor) is not Tensor:
-            return PARAM, form, self._tensor(tensor)
-        arrays.append(tensor._array)
-        return _PLAIN_PARAMS[form]
+        self.params[len(self.arrays)] = value
+        return PARAM, form, self._tensor(tensor)
 
     def _module(self, module: Any) -> Skeleton:
-        inner = [
-            self._param(value) if type(value) is Param else self._any(value, False)
-            for value in tree.holders(module).values()
-        ]
+        inner = tuple([self._any(value, False) for value in tree.holders(module).values()])
         names = module.__burngen__.constants
-        fixed = tuple([self._any(getattr(module, name), False) for name in names]) if names else ()
-        self._positions[id(module)] = len(self.objects)  # Last, or a cycle would pass for a tie.
-        self.objects.append(module)
-        return MODULE, type(module), module.__inference__, tuple(inner), fixed
+        fixed = tuple([self._any(getattr(module, name), False) for name in names])
+        self._meet(module)  # Last, or a cycle would pass for a tie.
+        return MODULE, type(module), module.__inference__, inner, fixed
+
+    def _usual_module(self, module: Any, routes: Routes) -> Skeleton:
+        """`_module`, by the route of the modules that came here before, if it is like them."""
+        place = type(module), len(self.objects)
+        last, route = routes.get(place, (None, None))
+        if route is not None and self._follow(route, module):
+            return route.skeleton
+        # Planning a route takes longer than a walk, so it waits for a structure to come again.
+        if (skeleton := self._module(module)) == last:
+            route = Route(skeleton, meets_lists=self.everything)
+        routes[place] = skeleton, route
+        return skeleton
+
+    def _follow(self, route: Route, module: Any) -> bool:
+        """Take `module` apart by `route`. If its skeleton is another, take nothing."""
+        if (found := route.values(module)) is None:
+            return False
+        arrays, objects, positions = self.arrays, self.objects, self._positions
+        sizes = len(arrays), len(self.ids), len(objects), len(self.opaque), len(self.graphs)
+        for get_objects, get_params, forms, detour, skeleton in route.legs:
+            if params := get_params(found):
+                ids, own_forms, tensors = zip(*map(param.take_apart, params), strict=True)
+                if own_forms != forms or {*map(type, tensors)} != {Tensor}:
+                    break
+                self.ids += ids
+                self.params.update(enumerate(params, len(arrays)))
+                arrays += [tensor._array for tensor in tensors]
+            met = get_objects(found)
+            positions.update(zip(map(address, met), itertools.count(len(objects))))
+            objects += met
+            if len(positions) != len(objects):  # One was met before: a new tie.
+                break
+            if skeleton is None:
+                return True
+            if self._any(found[detour], False) != skeleton:
+                break
+        self._go_back(sizes)
+        return False
+
+    def _go_back(self, sizes: tuple[int, ...]) -> None:
+        lists = self.arrays, self.ids, self.objects, self.opaque, self.graphs
+        for items, size in zip(lists, sizes, strict=True):
+            del items[size:]
+        self.carried = {at for at in self.carried if at < len(self.graphs)}
+        self.params = {at: x for at, x in self.params.items() if at < len(self.arrays)}
+        self._positions = _positions_of(self.objects)
 
     def _dict(self, value: dict[Any, Any], outside: bool) -> Skeleton:
         keys = tuple([self._key(key) for key in value])
@@ -228,9 +290,13 @@ class Flattener:
         return DATACLASS, kind, tuple(held), items
 
 
-def flattened(value: Any, *, everything: bool = True) -> Flattener:
+def _positions_of(objects: list[Any]) -> dict[int, int]:
+    return {address(value): at for at, value in enumerate(objects)}
+
+
+def flattened(value: Any, *, everything: bool = True, routes: Routes | None = None) -> Flattener:
     """One value, taken apart."""
-    flat = Flattener(everything=everything)
+    flat = Flattener(everything=everything, routes=routes)
     flat.flatten(value)
     return flat
 
@@ -284,7 +350,7 @@ class Assembler:
 
     def _param(self, skeleton: Skeleton) -> Param:
         _, form, inner = skeleton
-        if inner is _PLAIN:
+        if inner is PLAIN_TENSOR:
             tensor = _new(Tensor)
             tensor._array = next(self._arrays)
         else:
@@ -346,37 +412,3 @@ class Assembler:
         for name, item in zip(skeleton[2], self._all(skeleton[3]), strict=True):
             object.__setattr__(instance, name, item)
         return instance
-
-
-@functools.lru_cache(maxsize=64)
-def array_paths(skeleton: Skeleton) -> tuple[str, ...]:
-    """The dotted path of each array in a module's skeleton."""
-    return tuple(_paths(skeleton, ""))
-
-
-def _paths(skeleton: Skeleton, path: str) -> Iterator[str]:
-    tag = skeleton[0]
-    inner: Iterable[tuple[Any, Skeleton]] = ()
-    if tag == TENSOR:
-        yield path
-    elif tag == QUANTIZED:
-        inner = ("values", _PLAIN), ("scale", _PLAIN)
-    elif tag in (PARAM, STATE):
-        yield from _paths(skeleton[-1], path)
-    elif tag == MODULE:
-        inner = zip(skeleton[1].__burngen__.holders, skeleton[3], strict=True)
-    elif tag == SEQUENCE:
-        inner = enumerate(skeleton[2])
-    elif tag == DICT:
-        keys = [atom_of(key[1]) if key[0] == ATOM else _key_of(key[1]) for key in skeleton[1]]
-        inner = zip(keys, skeleton[2], strict=True)
-    for key, item in inner:
-        yield from _paths(item, containers.join(path, str(key)))
-
-
-def _key_of(static: Any) -> Any:
-    """A dict's key from its `static_key`."""
-    kind = static[0]
-    if isinstance(kind, type) and issubclass(kind, tuple):
-        return tuple.__new__(kind, map(_key_of, static[1]))
-    return atom_of(static) if kind in ATOMS else static[-1]

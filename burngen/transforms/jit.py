@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
+import weakref
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
@@ -15,21 +16,25 @@ from burngen.backend.registry import is_jax_array
 from burngen.backend.threads import Lock
 from burngen.core import Param, RunningState
 from burngen.core.schema import is_module
-from burngen.core.tree import holders
 from burngen.errors import ArgumentError, BurngenWarning
 from burngen.optim import GradientsParams
 from burngen.tensor import Tensor
 from burngen.transforms import interrupts
+from burngen.transforms.flat import address
 
 if TYPE_CHECKING:
     from burngen.transforms.call import JitCall
     from burngen.transforms.program import Program
+    from burngen.transforms.route import Routes
+    from burngen.transforms.shortcut import Shortcut
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 CACHE_SIZE = 32
 WARN_AT = 8
+SHORTCUT_AT = 8
+"""How often the same modules come in a row before they get a shortcut, which takes time to make."""
 
 
 @overload
@@ -66,9 +71,12 @@ def jit(fn: Any = None, /, *, check: bool = True, donate: bool = False) -> Any:
     @functools.wraps(fn, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:
         # Inside another trace the function simply becomes a part of it.
-        if trace_level() is not None or not cache.is_for_jax(args, kwargs):
-            return interrupts.call(fn, args, kwargs)
-        return cache.call(args, kwargs)
+        if trace_level() is None:
+            if (shortcut := cache.shortcut) and (results := shortcut.call(args, kwargs)):
+                return results[0]
+            if cache.is_for_jax(args, kwargs):
+                return cache.call(args, kwargs)
+        return interrupts.call(fn, args, kwargs)
 
     return compiled
 
@@ -81,6 +89,13 @@ class _Cache:
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._latest: tuple[Hashable, Program | None] = None, None
+        self._routes: Routes = {}
+        self.shortcut: Shortcut | None = None
+        self._served: list[int] = []
+        """The addresses of the last call's program and modules."""
+        self._streak = 0
+        self._closure: tuple[Callable[[], Program | None], str | None] = lambda: None, None
+        """A program, and the backend of the closure for as long as that program's watch stands."""
         self._lock = Lock()
         self._traces = 0
         self._last: dict[str, Hashable] = {}
@@ -91,22 +106,50 @@ class _Cache:
         """The first tensor decides, of the arguments or else of the closure; else the default."""
         found = first_backend([*args, *kwargs.values()])
         if found is None and "jax" in sys.modules:
-            from burngen.transforms.watch.reach import Reach
-
-            reach = Reach(self._function, self._name)
-            found = first_backend([value for _, value in reach.holders.values()])
+            found = self._closure_backend()
         is_jax = (found or default_device().backend) == "jax"
         return is_jax and not sys.modules["jax"].config.jax_disable_jit
 
+    def _closure_backend(self) -> str | None:
+        """Listing all that the function can reach is slow, so the last answer serves if it can."""
+        program, (known_for, found) = self._latest[1], self._closure
+        if program is None or not program.watch.stands():
+            program = None
+        elif known_for() is program:
+            return found
+        from burngen.transforms.watch.reach import Reach
+
+        reach = Reach(self._function, self._name)
+        found = first_backend([value for _, value in reach.holders.values()])
+        if program is not None:
+            self._closure = weakref.ref(program), found
+        return found
+
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = _call_type()(self._function, self._name, args, kwargs)
+        call = _call_type()(self._function, self._name, args, kwargs, self._routes)
         program = self._find(call.key(exact=False))
         if call.flat.carried and (program is None or program.is_exact):
             program = self._find(call.key(exact=True))
         if program is None or (packs := program.gather(call)) is None:
             program = self._trace(call, program)
             packs = program.packs(call)
+        elif program.only_computes:
+            self._consider_shortcut(call, program)
         return program.run(call, packs)
+
+    def _consider_shortcut(self, call: JitCall, program: Program) -> None:
+        served = [address(program), *map(address, filter(is_module, call.values))]
+        self._streak = self._streak + 1 if served == self._served else 1
+        self._served = served
+        # A call that takes the shortcut is not counted. One that keeps missing is made ever rarer.
+        if self._streak >= SHORTCUT_AT and self._streak.bit_count() == 1:
+            from burngen.transforms.shortcut import Shortcut
+
+            if Shortcut.serves(call):
+                self.shortcut = Shortcut(call, program, self._drop_shortcut)
+
+    def _drop_shortcut(self, _: object) -> None:
+        self.shortcut = None
 
     def _find(self, key: Hashable) -> Program | None:
         # Comparing with the last key is much quicker than hashing this one, above all where the two
@@ -130,7 +173,7 @@ class _Cache:
             # The loose key stays with an exact program that has it, for the calls that it serves.
             holder = self._programs.get(loose, program)
             key = exact if program.is_exact or holder.is_exact else loose
-            self._programs[key] = program
+            self._programs[key], self.shortcut = program, None
             self._latest = key, program
             if len(self._programs) > CACHE_SIZE:
                 self._programs.popitem(last=False)
@@ -163,20 +206,22 @@ def _call_type() -> type[JitCall]:
 
 def first_backend(values: list[Any]) -> str | None:
     """The backend of the first tensor among `values`, or inside them."""
-    pending, seen = values[::-1], set()
+    pending, seen = values[::-1], {}
     has_jax_array = False
     while pending:
-        value = pending.pop()
-        if isinstance(value, (Tensor, RunningState)):
-            held = value._tensor if isinstance(value, Param) else value
-            return backend_of(held._array).name if type(held) is Tensor else held.device.backend
-        if id(value) in seen:
+        kind = type(value := pending.pop())
+        held = value._tensor if kind is Param else value
+        if type(held) is Tensor:
+            return backend_of(held._array).name
+        if issubclass(kind, (Tensor, RunningState)):
+            return held.device.backend  # type: ignore[no-any-return]
+        if address(value) in seen:
             continue
-        seen.add(id(value))
-        if is_module(value):
-            pending += reversed(holders(value).values())
-        elif type(value) is list:  # The usual container, without the cost of its keys.
-            pending += reversed(value)
+        seen[address(value)] = value
+        if kind is list:  # The usual container, without the cost of its keys.
+            pending += value[::-1]
+        elif hasattr(kind, "__burngen__"):
+            pending += [getattr(value, name) for name in kind.__burngen__.holders[::-1]]
         elif isinstance(value, GradientsParams):
             pending += value._tensors.values()
         elif (found := containers.children(value)) is not None:

@@ -22,7 +22,7 @@ from burngen.tensor.dtypes import is_float
 from burngen.transforms import changes, checks, donation, extra_inputs, interrupts
 from burngen.transforms.call import JitCall, number_dtype
 from burngen.transforms.fingerprint import fingerprint
-from burngen.transforms.flat import Assembler, Flattener
+from burngen.transforms.flat import Assembler, Flattener, Parts
 from burngen.transforms.graphs import Graphs
 from burngen.transforms.jit_trace import TICKET, JitTrace
 from burngen.transforms.narrowing import Narrowing
@@ -68,6 +68,10 @@ class Program:
             at: getattr(trace.inputs[home], "sharding", None) for at, home in self._homes.items()
         }
         self._run = self._compile(jaxpr)
+        has_effects = self._plan.imports or self._plan.steps or self._changes or self._draws
+        has_extras = self._donation or self._has_inner_checks or self._is_mixed
+        self.only_computes = not (has_effects or has_extras)
+        """Whether it changes nothing, and needs no more than `compute` does."""
         self.repeats = self._reason_to_repeat()
         """Why every call must trace again, if it must."""
         # A function that is traced again usually gives the same program, which is compiled already.
@@ -144,7 +148,8 @@ class Program:
         self._changes, values = snapshot.changes()
 
         out = Flattener(everything=True, known=copies.objects)
-        out.flatten((result, *(new for _, new in values)), lambda: f"{trace.name}: its result")
+        for value in (result, *(new for _, new in values)):
+            out.flatten(value, lambda: f"{trace.name}: its result")
         made = (x for x in out.objects[len(copies.objects) :] if type(x) is Tensor)
         is_plain = not context.paused and any(x._node is None and is_float(x.dtype) for x in made)
         self.is_exact = trace.differentiates or is_plain
@@ -237,6 +242,20 @@ class Program:
             if not returned and isinstance(error, RuntimeError | ValueError):
                 self._explain(call, error)
             raise
+
+    def compute(self, arguments: Parts) -> list[Any] | None:
+        """`run` for a program that only computes: a list with the result, or else None."""
+        if not self.watch.is_current(arguments):
+            return None
+        try:
+            for position, check in self._ahead:
+                check(arguments.arrays[position])
+            outputs = self._run(*arguments.arrays, None, None)
+        except (RuntimeError, ValueError):
+            return None  # `run` fails in the same way, and explains why.
+        if (failure := self._checks.failure(outputs)) is not None:
+            raise failure
+        return self._result.assemble(arguments, outputs)
 
     def _execute(
         self, arrays: list[Array], numbers: Array, ticket: Array, returned: list[list[Array]]

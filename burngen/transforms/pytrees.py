@@ -27,11 +27,14 @@ from burngen.tensor.dtypes import is_float
 from burngen.tensor.second_order import holds_a_gradient
 from burngen.tensor.tape import FROM_GRADIENT, Node, barrier, is_mark
 from burngen.transforms import treedef_guard
-from burngen.transforms.flat import Assembler, Flattener, Skeleton, array_paths, flattened
+from burngen.transforms.flat import Assembler, Flattener, flattened
+from burngen.transforms.route import Routes
+from burngen.transforms.skeleton import Skeleton, array_paths
 from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED, Handle
 
 M = TypeVar("M")
 
+_ROUTES: Routes = {}
 _CUT = (
     "backward() reached a tensor that came through a JAX transform (jit, vmap, scan or tree.map), "
     "which the tape cannot see into. Differentiate such code with jax.grad and bg.split, or "
@@ -83,7 +86,7 @@ class Structure:
 
 
 def flatten(value: Any) -> tuple[list[Array], Structure]:
-    flat = flattened(value, everything=False)
+    flat = flattened(value, everything=False, routes=_ROUTES)
     return flat.arrays, _structure(flat, by_jax=True)
 
 

@@ -9,10 +9,12 @@ import jax
 
 from burngen.backend import Array
 from burngen.core import ParamId
+from burngen.tensor import wrap
 from burngen.tensor.tape import is_mark
-from burngen.transforms.flat import Assembler, Flattener
+from burngen.transforms.flat import Assembler, Flattener, Parts
 from burngen.transforms.graphs import Cut, ids_behind
 from burngen.transforms.jit_trace import JitTrace
+from burngen.transforms.skeleton import PLAIN_TENSOR
 
 _TRACKED = Cut(())
 
@@ -50,17 +52,22 @@ class Result:
         self._ids, self._new_ids = Sources(out.ids, flat.ids + new_ids, int), len(new_ids)
         self._graphs = [x if x is None or is_mark(x) else _TRACKED for x in out.graphs]
         """For each bare tensor, whether it would have had a graph, or else a gradient's mark."""
-        self._skeleton = out.skeletons[0]
+        self._skeletons = out.skeletons
 
-    def assemble(self, flat: Flattener, outputs: list[Array]) -> Any:
-        """The result of the call with the arguments `flat`, whose program gave `outputs`."""
-        behind = ids_behind(flat.ids, flat.graphs) if _TRACKED in self._graphs else ()
+    def assemble(self, flat: Flattener | Parts, outputs: list[Array]) -> list[Any]:
+        """The result of the call with the arguments `flat`, and then the values that it assigns."""
+        graphs = self._graphs
+        if _TRACKED in graphs:
+            behind = ids_behind(flat.ids, flat.graphs)
+            graphs = [Cut(behind) if node is _TRACKED else node for node in graphs]
+        if self._skeletons == [PLAIN_TENSOR]:
+            return [wrap((flat.arrays + outputs)[self.arrays[0]], graphs[0])]
         assembler = Assembler(
             map((flat.arrays + outputs).__getitem__, self.arrays),
             self._ids.pick(flat.ids + [ParamId() for _ in range(self._new_ids)]),
             self.opaque.pick(flat.opaque),
-            [Cut(behind) if node is _TRACKED else node for node in self._graphs],
+            graphs,
             everything=True,
             objects=flat.objects,
         )
-        return assembler.build(self._skeleton)
+        return [*map(assembler.build, self._skeletons)]

@@ -16,7 +16,8 @@ from burngen.tensor import QuantizedTensor, Tensor, wrap
 from burngen.tensor.dtypes import is_float, promote
 from burngen.tensor.grad_mode import autocast_dtype
 from burngen.tensor.tape import Node, Relay
-from burngen.transforms.flat import DATACLASS, Assembler, Flattener, Skeleton
+from burngen.transforms.flat import Assembler, Flattener
+from burngen.transforms.skeleton import DATACLASS, Skeleton
 
 
 class Tree(Flattener):

@@ -16,7 +16,7 @@ from burngen.core.foreign import find_holder
 from burngen.errors import TraceError
 from burngen.optim import GradientsParams, Optimizer
 from burngen.tensor import Tensor
-from burngen.transforms.flat import Flattener, flattened
+from burngen.transforms.flat import Flattener, Parts, flattened
 from burngen.transforms.watch.reach import Reach
 from burngen.transforms.watch.snapshots import CACHE, GENERATORS, Binding, Contents, has_tensors
 
@@ -100,10 +100,10 @@ class Watch:
         self._nodes = {x._node for x in read if isinstance(x, Param)} - {None}
         self._overlap = self._overlap_with(arguments)
 
-    def _overlap_with(self, arguments: Flattener) -> list[Any]:
+    def _overlap_with(self, arguments: Flattener | Parts) -> list[Any]:
         """The ids, objects and nodes that the arguments share with what is closed over."""
         # Two equal arguments differ if the function can tell one by its identity, as a dict does.
-        known = self.met.intersection(map(id, arguments.opaque))
+        known = arguments.opaque and self.met.intersection(map(id, arguments.opaque))
         statics = [x if x in known else None for x in map(id, arguments.opaque)] if known else []
         if not self._ids or self._ids.isdisjoint(arguments.ids):
             return statics
@@ -115,14 +115,14 @@ class Watch:
             [x if x in self._nodes else None for x in nodes],
         ]
 
-    def is_current(self, arguments: Flattener) -> bool:
+    def is_current(self, arguments: Flattener | Parts) -> bool:
         """Whether the program holds for these arguments. If not, they need a new trace.
 
         Raises:
             TraceError: A closed-over module or optimizer that the trace used has changed.
         """
         is_current = not self.is_spent and self._overlap_with(arguments) == self._overlap
-        if not all(map(operator.is_, map(operator.call, self._getters), self._values)):
+        if not self._places_stand():
             for place in (x for x in self._places if x.has_changed()):
                 is_current = False
                 self._note_change(place.name, [place.value])
@@ -131,6 +131,13 @@ class Watch:
                 is_current = False
                 self._note_change(old.name, old.lost())
         return is_current
+
+    def stands(self) -> bool:
+        """Whether all that the function can reach is as it was before the trace."""
+        return self._places_stand() and not any(old.has_changed() for old in self._contents)
+
+    def _places_stand(self) -> bool:
+        return all(map(operator.is_, map(operator.call, self._getters), self._values))
 
     def _note_change(self, name: str, replaced: list[Any]) -> None:
         """A change calls for a new trace, unless it replaced a module, which is an error."""

@@ -43,6 +43,7 @@ _SIZED = (*CONTAINERS, np.ndarray)
 _INTERNALS = {"__builtins__", "__closure__", "__globals__", "__subclasses__", "f_globals"}
 _LAYOUT = ("__dict__", "__weakref__", "offset__")
 """The slots that CPython keeps for itself."""
+_WALKS = ("visit", "map", "collect_devices", "into_record", "load_record")
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
 
@@ -135,6 +136,8 @@ class Reach:
             return self._give_up(name)
         if is_published(function):
             return self._members.names.add(function.__name__)
+        if origin is Origin.PURE and _is_generated_walk(function):
+            return  # It follows from the schema of its class, which is watched.
         # A notebook's autoreload gives the old function new code and defaults.
         uses = uses_of(code := self._place(name, function, "__code__"))
         parameters = reversed(code.co_varnames[: code.co_argcount])
@@ -288,6 +291,8 @@ class Reach:
                 self._spaces[id(base)] = base.__name__, base, origin
                 if origin is Origin.PURE and hasattr(base, "__burngen__"):
                     self._members.add_layer(base)
+                elif "__burngen__" in vars(base):
+                    self._place(name, base, "__burngen__")
 
     def _module(self, name: str, module: types.ModuleType, path: Path) -> None:
         is_pure = (origin := self._origin(module)) is Origin.PURE
@@ -348,6 +353,11 @@ class Reach:
             elif origin is Origin.USER or not isinstance(space, type):
                 lacking = self._wanted(space, origin) - table.keys()
                 self._place(name, space, None, functools.partial(table.keys().isdisjoint, lacking))
+
+
+def _is_generated_walk(function: types.FunctionType) -> bool:
+    code = getattr(vars(function).get("__wrapped__", function), "__code__", function.__code__)
+    return code.co_filename.startswith("<burngen") and code.co_name in _WALKS
 
 
 def _is_loader(member: Any) -> bool:

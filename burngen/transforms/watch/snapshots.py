@@ -20,6 +20,7 @@ from burngen.optim import GradientsParams, Optimizer
 from burngen.optim.optimizer import take_apart
 from burngen.tensor import Tensor
 from burngen.transforms.flat import flattened
+from burngen.transforms.still import Still
 
 ABSENT = object()
 CACHE = functools._lru_cache_wrapper
@@ -58,6 +59,7 @@ class Contents:
 
     def __init__(self, name: str, value: Any) -> None:
         self.name, self.value = name, value
+        self._still = Still(value) if is_holder(value) else None
         self._form, self._items = self._look()
         if isinstance(value, BUFFERS):
             self._form = (*self._form[:-1], bytearray(self._form[-1]))
@@ -82,6 +84,8 @@ class Contents:
         return (whole.shape, whole.dtype, whole.strides, data), members(value)
 
     def has_changed(self) -> bool:
+        if self._still is not None and self._still.shows(self.value):
+            return False
         (form, items), old = self._look(), self._items
         if self._form != form or len(old) != len(items):
             return True
