@@ -70,11 +70,8 @@ class JaxBackend:
         if self.spans_processes(array):
             array = self.to_numpy(array)
         if isinstance(array, jax.Array):
-            return (
-                array
-                if array.devices() == {device.handle}
-                else jax.device_put(array, device.handle)
-            )
+            is_there = array.devices() == {device.handle}
+            return array if is_there else jax.device_put(array, device.handle)
         # Left uncommitted, an array on the default device combines with sharded ones.
         return jax.device_put(array, None if device.handle == default_handle() else device.handle)
 

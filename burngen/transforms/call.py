@@ -147,7 +147,7 @@ def modes() -> Hashable:
         autocast_dtype(),
         default_device(),
         jax.enable_x64.value,
-        jax.config.jax_disable_jit,
+        jax.config.jax_disable_jit,  # type: ignore[attr-defined]
         jax.default_matmul_precision.value,
         jax.default_prng_impl.value,
         jax.threefry_partitionable.value,

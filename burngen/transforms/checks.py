@@ -45,7 +45,8 @@ class Verdict:
 
     def failure(self, outputs: Sequence[Array]) -> BurngenError | None:
         """The error of the first check that a call failed. This waits for the program."""
-        if not self._checks or all(passed := np.asarray(outputs[-1]).tolist()):
+        passed: list[bool] = np.asarray(outputs[-1]).tolist() if self._checks else []
+        if all(passed):
             return None
         check, shown = self._checks[passed.index(False)]
         return check.error(check.message.format(*jax.device_get(outputs[shown])))

@@ -257,6 +257,12 @@ class Flattener:
             return GRADS, value._consumed, inner
         if not self.everything:
             return None
+        if isinstance(value, Optimizer):
+            self._meet(value)
+            self.opaque.append(value)
+            settings, lr, _ = take_apart(value)
+            groups = tuple(lr) if isinstance(lr, dict) else None
+            return OPTIMIZER, type(value), static_key(settings), groups
         jax = sys.modules["jax"]
         if isinstance(value, jax.Array) or (
             isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUTMm"
@@ -268,12 +274,6 @@ class Flattener:
                 f"{_SOMEWHERE} holds Gradients, which belong to one graph and cannot enter or "
                 "leave a compiled function. Convert them with GradientsParams.from_grads."
             )
-        if isinstance(value, Optimizer):
-            self._meet(value)
-            self.opaque.append(value)
-            settings, lr, _ = take_apart(value)
-            groups = tuple(lr) if isinstance(lr, dict) else None
-            return OPTIMIZER, type(value), static_key(settings), groups
         children, treedef = jax.tree_util.tree_flatten(value, lambda x: x is not value)
         if not (len(children) == 1 and children[0] is value):
             # A treedef compares what it keeps aside with itself, even after a change in place.

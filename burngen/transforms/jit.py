@@ -10,17 +10,13 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
-from burngen import containers
-from burngen.backend import backend_of, default_device, trace_level
-from burngen.backend.registry import is_jax_array
+from burngen.backend import default_device, trace_level
 from burngen.backend.threads import Lock
-from burngen.core import Param, RunningState
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, BurngenWarning
-from burngen.optim import GradientsParams
-from burngen.tensor import Tensor
 from burngen.transforms import interrupts
 from burngen.transforms.flat import address
+from burngen.transforms.search import first_backend
 
 if TYPE_CHECKING:
     from burngen.transforms.call import JitCall
@@ -94,8 +90,8 @@ class _Cache:
         self._served: list[int] = []
         """The addresses of the last call's program and modules."""
         self._streak = 0
-        self._closure: tuple[Callable[[], Program | None], str | None] = lambda: None, None
-        """A program, and the backend of the closure for as long as that program's watch stands."""
+        self._closure_backends = weakref.WeakKeyDictionary[Any, str | None]()
+        """By program, the backend of the closure for as long as that program's watch stands."""
         self._lock = Lock()
         self._traces = 0
         self._last: dict[str, Hashable] = {}
@@ -112,21 +108,22 @@ class _Cache:
 
     def _closure_backend(self) -> str | None:
         """Listing all that the function can reach is slow, so the last answer serves if it can."""
-        program, (known_for, found) = self._latest[1], self._closure
-        if program is None or not program.watch.stands():
-            program = None
-        elif known_for() is program:
-            return found
+        program = self._latest[1]
+        stands = program is not None and program.watch.stands()
+        if stands and program in self._closure_backends:
+            return self._closure_backends[program]
         from burngen.transforms.watch.reach import Reach
 
         reach = Reach(self._function, self._name)
         found = first_backend([value for _, value in reach.holders.values()])
-        if program is not None:
-            self._closure = weakref.ref(program), found
+        if stands:
+            self._closure_backends[program] = found
         return found
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = _call_type()(self._function, self._name, args, kwargs, self._routes)
+        from burngen.transforms.call import JitCall
+
+        call = JitCall(self._function, self._name, args, kwargs, self._routes)
         program = self._find(call.key(exact=False))
         if call.flat.carried and (program is None or program.is_exact):
             program = self._find(call.key(exact=True))
@@ -195,37 +192,3 @@ class _Cache:
                 "value. Pass a changing number as a Tensor, and pad batches to a few shapes"
             )
         return f"has been traced {self._traces} times: {cause}."
-
-
-@functools.cache
-def _call_type() -> type[JitCall]:
-    from burngen.transforms.call import JitCall
-
-    return JitCall
-
-
-def first_backend(values: list[Any]) -> str | None:
-    """The backend of the first tensor among `values`, or inside them."""
-    pending, seen = values[::-1], {}
-    has_jax_array = False
-    while pending:
-        kind = type(value := pending.pop())
-        held = value._tensor if kind is Param else value
-        if type(held) is Tensor:
-            return backend_of(held._array).name
-        if issubclass(kind, (Tensor, RunningState)):
-            return held.device.backend  # type: ignore[no-any-return]
-        if address(value) in seen:
-            continue
-        seen[address(value)] = value
-        if kind is list:  # The usual container, without the cost of its keys.
-            pending += value[::-1]
-        elif hasattr(kind, "__burngen__"):
-            pending += [getattr(value, name) for name in kind.__burngen__.holders[::-1]]
-        elif isinstance(value, GradientsParams):
-            pending += value._tensors.values()
-        elif (found := containers.children(value)) is not None:
-            pending += [item for _, item in reversed(found)]
-        else:
-            has_jax_array |= is_jax_array(value)
-    return "jax" if has_jax_array else None

@@ -14,7 +14,7 @@ from jax.experimental import checkify
 
 from burngen.backend import Array, is_tracer, jax_modes
 from burngen.backend.context import all_or_nothing, context
-from burngen.errors import TraceError
+from burngen.errors import BurngenError, TraceError
 from burngen.optim import Optimizer
 from burngen.optim.optimizer import traced_copy
 from burngen.tensor import Tensor, random
@@ -245,14 +245,14 @@ class Program:
 
     def compute(self, arguments: Parts) -> list[Any] | None:
         """`run` for a program that only computes: a list with the result, or else None."""
-        if not self.watch.is_current(arguments):
-            return None
         try:
+            if not self.watch.is_current(arguments):
+                return None
             for position, check in self._ahead:
                 check(arguments.arrays[position])
             outputs = self._run(*arguments.arrays, None, None)
-        except (RuntimeError, ValueError):
-            return None  # `run` fails in the same way, and explains why.
+        except (BurngenError, RuntimeError, ValueError):
+            return None  # The long way decides what to raise, and explains it.
         if (failure := self._checks.failure(outputs)) is not None:
             raise failure
         return self._result.assemble(arguments, outputs)

@@ -9,17 +9,15 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from burngen.backend import Array, is_tracer
 from burngen.backend.context import override, restores_context
-from burngen.containers import children
-from burngen.core.schema import is_module
-from burngen.core.tree import holders
 from burngen.errors import ArgumentError
 from burngen.tensor import Tensor
 from burngen.tensor.tape import Node, Recorded, Rule, Values, next_id, upstream
+from burngen.transforms.search import leaves
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -47,22 +45,11 @@ def remat(fn: Callable[P, R], /) -> Callable[P, R]:
         since = next_id()
         with override(keeps_all=True):
             result = fn(*args, **kwargs)
-        nodes = upstream(_nodes_in(result, set()), since)
+        nodes = upstream([x._node for x in leaves([result]) if isinstance(x, Tensor)], since)
         _Segment().take_over([node for node in nodes if node.id > since])
         return result
 
     return rematerialised
-
-
-def _nodes_in(value: Any, seen: set[int]) -> Iterator[Node | None]:
-    if isinstance(value, Tensor):
-        yield value._node
-        return
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    for _, item in holders(value).items() if is_module(value) else children(value) or ():
-        yield from _nodes_in(item, seen)
 
 
 class _Step(NamedTuple):
@@ -158,8 +145,7 @@ def _after(grad: Array, arrays: R) -> R:
         return arrays
     import jax
 
-    leaves, structure = jax.tree.flatten(arrays)
-    traced = {id(leaf): leaf for leaf in leaves if is_tracer(leaf)}
+    traced = {id(leaf): leaf for leaf in jax.tree.leaves(arrays) if is_tracer(leaf)}
     barrier: Callable[[Any], Any] = jax.lax.optimization_barrier
     _, hidden = barrier((grad, list(traced.values())))
     if jax.default_backend() == "cpu":
@@ -168,5 +154,5 @@ def _after(grad: Array, arrays: R) -> R:
         never = ((total := grad.sum()) > 1) & (total < 0)
         hidden = [jax.numpy.where(never, jax.numpy.zeros_like(x), x) for x in hidden]
     traced = dict(zip(traced, hidden, strict=True))
-    result: R = jax.tree.unflatten(structure, [traced.get(id(leaf), leaf) for leaf in leaves])
+    result: R = jax.tree.map(lambda leaf: traced.get(id(leaf), leaf), arrays)
     return result

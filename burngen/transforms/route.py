@@ -32,7 +32,7 @@ class Route:
     def __init__(self, skeleton: Skeleton, *, meets_lists: bool) -> None:
         self.skeleton, self._meets_lists = skeleton, meets_lists
         self.legs: list[Leg] = []
-        self._steps: list[tuple[int, type, Any, Any]] = []
+        self._steps: list[tuple[int, Any, Any, Any]] = []
         """For each module its position, class, attributes' names and a getter of its fields. For
         each sequence its position, class, length and None."""
         self._schemas: dict[Any, Any] = {}
@@ -52,7 +52,8 @@ class Route:
                 return None
         found = [module]
         for at, kind, expected, fields_of in self._steps:
-            if type(value := found[at]) is not kind:
+            value: Any = found[at]
+            if type(value) is not kind:
                 return None
             if fields_of is not None:
                 if not expected.issuperset(value.__dict__):

@@ -15,8 +15,8 @@ from burngen.backend.recording import refuse_export
 from burngen.errors import ArgumentError, BurngenWarning, DeviceError, ShapeError
 from burngen.tensor import Tensor, random, stack
 from burngen.tensor.ops import settings
-from burngen.transforms.jit import first_backend
 from burngen.transforms.scan_step import Rows, Step, Tree
+from burngen.transforms.search import first_backend
 
 C = TypeVar("C")
 

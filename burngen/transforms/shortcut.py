@@ -17,6 +17,9 @@ from burngen.transforms.program import Program
 from burngen.transforms.skeleton import ATOM, MODULE, TENSOR
 from burngen.transforms.still import Still
 
+_LARGEST = 64 << 20
+"""The most bytes of arguments, since a shortcut keeps arrays that a module has since replaced."""
+
 
 class Shortcut:
     """A call of a program that only computes, to make again with other tensors of the same form.
@@ -57,7 +60,8 @@ class Shortcut:
                 tag == ATOM or is_own_tensor or (tag == MODULE and hasattr(value, "__weakref__"))
             ):
                 return False
-        return not any(flat.graphs) and len(set(flat.ids)) == len(flat.ids)
+        is_small = sum(array.nbytes for array in flat.arrays) <= _LARGEST
+        return is_small and not any(flat.graphs) and len(set(flat.ids)) == len(flat.ids)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
         """A list with the result, or None if this call must take the long way."""

@@ -60,13 +60,13 @@ class Still:
         return True
 
     def _add_defaults(self, module: Any) -> bool:
-        own, cls = vars(module), type(module)
-        for name in schema_of(module).attributes:
+        own, cls, names = vars(module), type(module), schema_of(module).attributes
+        for name in names:
             if name not in own and name != "__inference__":
                 self._defaults.append(functools.partial(getattr, cls, name, None))
             if getattr(module, name) is not own.get(name, getattr(cls, name, None)):
                 return False  # A property computes it.
-        return own.keys() <= schema_of(module).attributes
+        return names.issuperset(own)
 
     def _look(self, root: Any) -> list[Any]:
         found = gc.get_referents(root, *self._slotted)

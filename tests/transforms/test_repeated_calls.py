@@ -174,3 +174,10 @@ def test_a_shortcut_keeps_no_argument_alive():
     del layer, x
     gc.collect()
     assert compiled and [reference() for reference in references] == [None] * 4
+
+
+def test_a_closure_that_moves_to_numpy_makes_a_plain_call():
+    layer = nn.Linear(1, 1)
+    compiled = warmed(lambda: layer.bias * 2)
+    layer = layer.to_device("numpy")
+    assert compiled().device == "numpy"

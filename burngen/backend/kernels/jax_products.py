@@ -50,7 +50,7 @@ def _times_half(x: Array, matrix: Array, is_stored: bool) -> Array:
         out = _wide_row_times(rows, matrix)
     else:  # XLA has a kernel for bfloat16, but uses it only from two rows on.
         out = _product(jnp.concatenate([rows, rows]), matrix)[:1]
-    return out.astype(x.dtype).reshape(*x.shape[:-1], -1)
+    return out.astype(x.dtype).reshape(*x.shape[:-1], -1)  # type: ignore[no-any-return]
 
 
 def _as_it_is(_: None, part: Array) -> Array:
