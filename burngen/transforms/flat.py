@@ -179,7 +179,7 @@ class Flattener:
     def _module(self, module: Any) -> Skeleton:
         inner = tuple([self._any(value, False) for value in tree.holders(module).values()])
         names = module.__burngen__.constants
-        fixed = tuple([self._any(getattr(module, name), False) for name in names])
+        fixed = tuple([self._any(getattr(module, name), False) for name in names]) if names else ()
         self._meet(module)  # Last, or a cycle would pass for a tie.
         return MODULE, type(module), module.__inference__, inner, fixed
 

@@ -35,6 +35,7 @@ from burngen.transforms.treedef_guard import GRADIENT, PLAIN, TRACKED, Handle
 M = TypeVar("M")
 
 _ROUTES: Routes = {}
+"""JAX takes the same modules apart on every call of a transformed function."""
 _CUT = (
     "backward() reached a tensor that came through a JAX transform (jit, vmap, scan or tree.map), "
     "which the tape cannot see into. Differentiate such code with jax.grad and bg.split, or "
@@ -168,7 +169,7 @@ def split(model: M) -> tuple[dict[str, Array], Rest[M]]:
     if not is_module(model):
         raise ArgumentError(f"bg.split: expected a module, got {type(model).__name__}.")
     tree.stored(model)  # Raises if a list holds a wrong item, or if two paths collide.
-    flat = flattened(model, everything=False)
+    flat = flattened(model, everything=False, routes=_ROUTES)
     structure = _structure(flat, by_jax=False)
     paths = array_paths(structure.skeleton)
     trains = {at for at, param in flat.params.items() if param.is_require_grad}
