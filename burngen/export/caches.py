@@ -11,9 +11,9 @@ from burngen.backend.formulas import bare
 from burngen.backend.graph_backend import Scalar
 from burngen.backend.lengths import dim, length
 from burngen.backend.recording import current, refuse
-from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, IndexingError, ShapeError
 from burngen.export.graph import Cache
+from burngen.export.nesting import outside_modules
 from burngen.nn.attention_cache import AttentionCache
 from burngen.tensor import Tensor, wrap
 from burngen.tensor.dtypes import INT32
@@ -62,7 +62,7 @@ def with_caches(
         return made.setdefault(name, make(name, item)) if type(item) is Slots else item
 
     def inside(item: Any) -> containers.Entries | None:
-        return None if type(item) is Slots or is_module(item) else containers.children(item)
+        return None if type(item) is Slots else outside_modules(item)
 
     return containers.mapped(arguments, change, inside), made
 

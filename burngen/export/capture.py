@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -17,7 +18,8 @@ from burngen.core.forward_errors import name_the_layer
 from burngen.core.schema import is_module
 from burngen.errors import ArgumentError, DeviceError, ExportError
 from burngen.export import samples
-from burngen.export.examples import Dynamic, Example, FixedSize, failure, method_of
+from burngen.export.dynamic import Dynamic
+from burngen.export.examples import Example, FixedSize, failure, method_of
 from burngen.export.exploration import Branch, explore, outline, places_of
 from burngen.export.graph import Check, Graph, Sample, refusal
 from burngen.export.recording import Recording
@@ -89,8 +91,7 @@ def sketch(
         tracer = Tracer(model, hosted, method, example)
         tracer.zeros = [label for label, size in example.sizes.items() if not size]
         with calls.listening(tracer.listen, tracer.modules.values()):
-            recording = Recording(example.sizes, {}, traces=True)
-            recording.hides_constants = True
+            recording = Recording(example.sizes, traces=True, hides_constants=True)
             graph = tracer.run(recording)
     checks = (
         Check(((question[0], size, not answer),), "")
@@ -129,16 +130,11 @@ def _explored(tracer: Tracer, empty: Collection[str]) -> Graph:
 
 def _traced(tracer: Tracer, graph: Graph) -> Graph:
     """`graph` with formulas, unless they change what the model does, as `type(n) is int` may."""
-
-    def run(*, traces: bool, hides: bool) -> Graph:
-        recording = Recording(tracer.example.sizes, {}, traces=traces)
-        recording.hides_constants = hides
-        return tracer.run(recording)
-
     for hides in (True, False):  # A method may need the values of a constant that it is given.
+        fresh = functools.partial(Recording, tracer.example.sizes, hides_constants=hides)
         with contextlib.suppress(Exception):
-            found = outline(traced := run(traces=True, hides=hides))
-            if found == outline(graph) or found == outline(run(traces=False, hides=hides)):
+            found = outline(traced := tracer.run(fresh(traces=True)))
+            if found == outline(graph) or found == outline(tracer.run(fresh())):
                 return dataclasses.replace(traced, checks=graph.checks)
     return graph
 

@@ -13,14 +13,12 @@ import numpy as np
 from burngen.backend.registry import is_jax_array
 from burngen.backend.sizes import Dim, MayBeZero, Size
 from burngen.base import Module
-from burngen.containers import Entries, children, leaves, mapped
-from burngen.core.schema import is_module
+from burngen.containers import leaves, mapped
 from burngen.errors import ArgumentError, ExportError
 from burngen.export.caches import Slots, with_caches
-from burngen.export.dynamic import Dynamic as Dynamic
-from burngen.export.dynamic import labels_of, sizes_of
+from burngen.export.dynamic import Dynamic, labels_of, sizes_of
 from burngen.export.graph import CodePlace, refusal
-from burngen.export.nesting import map_tensors
+from burngen.export.nesting import map_tensors, outside_modules
 from burngen.export.recording import is_users
 from burngen.nn.attention_cache import AttentionCache
 from burngen.tensor import Tensor
@@ -65,7 +63,9 @@ def outputs_in(result: Any, taken: Mapping[str, Any]) -> dict[str, Tensor]:
     """The tensors in a result, named by their keys or fields if they have any."""
     named = not isinstance(result, Tensor | list | tuple) or hasattr(result, "_fields")
     # A cache that is returned has outputs of its own.
-    result = mapped(result, lambda _, x: None if isinstance(x, AttentionCache) else x, _inside)
+    result = mapped(
+        result, lambda _, x: None if isinstance(x, AttentionCache) else x, outside_modules
+    )
     found = tensors_in(result, "" if named else "output")
     return {f"output.{name}" if name in taken else name: x for name, x in found.items()}
 
@@ -158,15 +158,10 @@ def _arguments(function: Any, inputs: Any) -> dict[str, Any]:
             f"The inputs {list(inputs)} do not fit {name}, which takes {parameters}: {error}."
         ) from None
     names = [*(each for each in parameters if each in inputs), *inputs]
-    caches = [id(x) for x in leaves(dict(inputs), _inside) if isinstance(x, AttentionCache)]
+    caches = [id(x) for x in leaves(dict(inputs), outside_modules) if isinstance(x, AttentionCache)]
     if len(set(caches)) < len(caches):
         raise ArgumentError("The inputs hold one AttentionCache twice. Make one for each layer.")
-    return {each: mapped(inputs[each], _as_input, _inside, each) for each in names}
-
-
-def _inside(item: Any) -> Entries | None:
-    """An array in a module is one of its constants, so modules stay closed."""
-    return None if is_module(item) else children(item)
+    return {each: mapped(inputs[each], _as_input, outside_modules, each) for each in names}
 
 
 def _is_array(item: Any) -> bool:

@@ -13,7 +13,7 @@ from burngen.backend.sizes import MayBeZero, Size, evaluate
 from burngen.errors import ExportError
 from burngen.export import source
 from burngen.export.examples import failure
-from burngen.export.graph import Check, CodePlace, Constant, Graph, Value, Weight, refusal, walk
+from burngen.export.graph import Check, CodePlace, Constant, Graph, Value, Weight, refusal
 from burngen.export.recording import Recording
 
 Answers: TypeAlias = dict[Question, bool]
@@ -30,7 +30,7 @@ class Branch(ExportError):
 
 def explore(run: Callable[[Recording], Graph], sizes: Mapping[str, int]) -> Graph:
     """The graph for the example's answers, with a check for each answer that only raises."""
-    recording = Recording(sizes, {})
+    recording = Recording(sizes)
     try:
         graph = run(recording)
     except ExportError:
@@ -39,7 +39,8 @@ def explore(run: Callable[[Recording], Graph], sizes: Mapping[str, int]) -> Grap
         message = f"This runs in Python, but not on an export's stand-ins for tensors: {error}"
         raise recording.refused or failure(message, error) from error
     expected = outline(graph)
-    if (at := _difference(expected, outline(run(Recording(sizes, {}))))) >= 0:
+    pairs = enumerate(zip(expected, outline(run(Recording(sizes))), strict=False))
+    if (at := next((at for at, (a, b) in pairs if a != b), None)) is not None:
         raise refusal(
             "Two runs of the model differ here, so it uses random numbers or state from "
             "outside. Pass those in as inputs.",
@@ -160,7 +161,7 @@ def outline(graph: Graph) -> list[Any]:
         return item if isinstance(item, Size) else repr(item)
 
     found: list[Any] = []
-    for node in (one for one in walk([graph.root]) if one.body is None):
+    for node in graph.core():
         if node.op == "identity":
             numbers[node.result] = plain(node.args["x"])
         else:
@@ -169,14 +170,10 @@ def outline(graph: Graph) -> list[Any]:
     return [*found, plain(graph.outputs)]
 
 
-def _difference(one: list[Any], other: list[Any]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), -1)
-
-
 def places_of(graph: Graph, position: int) -> tuple[CodePlace, ...]:
     """The user's last place at the core operation with this number."""
     places: tuple[CodePlace, ...] = ()
-    for node in walk([graph.root]):
+    for node in graph.nodes():
         places = node.places or places
         if node.body is None and node.op != "identity" and (position := position - 1) < 0:
             break

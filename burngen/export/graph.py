@@ -132,9 +132,9 @@ class Node:
     op: str
     args: dict[str, Any]
     """`Value`s, `Size`s and Python's own values, alone or in tuples, lists, dicts and `Struct`s."""
-    result: Any
+    result: Any = None
     """A `Value`, or several, held as in `args`."""
-    places: tuple[CodePlace, ...]
+    places: tuple[CodePlace, ...] = ()
     """The user's frames, from the enclosing call's method down to the one that ran this node.
 
     There are several under a helper function, and none in the body of burngen's own code.
@@ -155,7 +155,7 @@ class Node:
 class Call(Node):
     """A call of a module, whose `op` is `"call"`. Each value in `result` is made in its body."""
 
-    body: list[Node]
+    body: list[Node] = field(default_factory=list)
     module: Module
     method: str
     path: str
@@ -236,11 +236,18 @@ class Graph:
             if is_label(size)
         }
 
+    def nodes(self) -> Iterator[Node]:
+        return walk([self.root])
+
+    def core(self) -> Iterator[Node]:
+        """The core operations, which are the nodes without a body."""
+        return (node for node in self.nodes() if node.body is None)
+
     @property
     def tolerance(self) -> float:
         """The share of an output's largest magnitude by which rounding may move it."""
         shares = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3}
-        made = (x for node in walk([self.root]) for x in values_in(node.result))
+        made = (x for node in self.nodes() for x in values_in(node.result))
         return max(shares.get(x.dtype.name, 1e-6) for x in made)
 
 

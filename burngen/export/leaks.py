@@ -1,13 +1,10 @@
-"""Finds where attention may meet an inf or a nan.
-
-Python keeps one at a hidden key from its query. The attention of ONNX and of Burn does not, since
-0 times a nan is nan. Guarding against that takes time and lines, so it is done only there.
-"""
+"""Finds the tensors that may hold an inf or a nan, for the targets to guard only those."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +13,20 @@ from burngen.tensor.dtypes import is_float
 
 _PARTIAL = {"log", "log1p", "sqrt", "asin", "acos", "acosh", "atanh"}
 _DIVISIONS = {"divide", "floor_divide", "remainder"}
+# What comes out of these is finite, or is a nan in Python too.
+_FINITE = {"matmul", "conv", "conv_transpose", "exp", "tanh", "sigmoid", "softmax", "lstm", "gru"}
 
 
 def exposed(graph: Graph) -> set[Value]:
-    """The keys, values and biases that may hold one, of each attention that may hide a key.
+    """The keys, values and biases that may hold either, of each attention that may hide a key.
+
+    Python keeps one at a hidden key from its query. The attention of ONNX and of Burn does not,
+    since 0 times a nan is nan.
 
     It may come from a float input, a stored tensor, or arithmetic that is not defined everywhere.
     A cache holds only what the model put there. Overflow is not foreseen.
     """
-    calls = [node.args for node in walk([graph.root]) if node.op == "attend_heads"]
+    calls = [node.args for node in graph.nodes() if node.op == "attend_heads"]
     if not any(args["causal"] or args["mask"] or args["bias"] for args in calls):
         return set()
     reached = {
@@ -65,6 +67,29 @@ def _makes_one(node: Node) -> bool:
 
 
 def _holds_one(x: Value) -> bool:
+    return not np.isfinite(_stored_floats(x)).all()
+
+
+def _stored_floats(x: Value) -> Any:
     if not is_float(x.dtype) or not isinstance(x, Constant | Weight):
-        return False
-    return not np.isfinite(x.data if isinstance(x, Constant) else x.tensor.numpy()).all()
+        return ()
+    return x.data if isinstance(x, Constant) else x.tensor.numpy()
+
+
+def unbounded(graph: Graph) -> set[Value]:
+    """What an infinity may reach, from the model or from an input such as an additive mask.
+
+    Burn's softmax gives nan for a row of minus infinity.
+    """
+    found = {value for value in graph.inputs.values() if is_float(value.dtype)}
+    # Attention's own infinities hide later keys, and never a whole row.
+    attending = set(walk(node for node in graph.nodes() if node.op == "attend_heads"))
+    for node in graph.core():
+        if node.op not in _FINITE and is_float(node.result.dtype):
+            operands = set(values_in(node.args))
+            found |= {x for x in operands - found if np.isinf(_stored_floats(x)).any()}
+            numbers = (one for one in node.args.values() if isinstance(one, float))
+            has_number = node not in attending and any(map(math.isinf, numbers))
+            if has_number or node.op in ("log", "log1p") or operands & found:
+                found.add(node.result)
+    return found

@@ -20,6 +20,11 @@ def fields_of(item: Any) -> dict[str, Any] | None:
     return {name: held[name] if name in held else getattr(item, name, None) for name in names}
 
 
+def outside_modules(item: Any) -> containers.Entries | None:
+    """Opens any container but a module, since an array in a module is one of its constants."""
+    return None if is_module(item) else containers.children(item)
+
+
 def map_tensors(
     item: Any, change: Callable[[str, Tensor], Any], path: str = "", skip: Mapping[int, Any] = {}
 ) -> Any:

@@ -52,15 +52,29 @@ def is_users(frame: FrameType) -> bool:
     return package not in _LIBRARIES
 
 
+def _users_frames(boundary: FrameType | None) -> Iterator[FrameType]:
+    """The user's frames that are running below `boundary`, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not boundary:
+        if is_users(frame):
+            yield frame
+        frame = frame.f_back
+
+
 class Recording:
     """The nodes so far, and the run's answers. `backend.recording.Recorder` describes the rest."""
 
     def __init__(
-        self, example: Mapping[str, int], answers: Mapping[Question, bool], *, traces: bool = False
+        self,
+        example: Mapping[str, int],
+        answers: Mapping[Question, bool] = {},
+        *,
+        traces: bool = False,
+        hides_constants: bool = False,
     ) -> None:
         """If it `traces`, sizes have formulas, as `backend.formulas` describes."""
         self.traces = traces
-        self.hides_constants = False
+        self.hides_constants = hides_constants
         """Whether a method gets a stand-in for a constant, so that it serves for any other."""
         self.nodes: list[Node] = []
         self.example, self.answers = example, dict(answers)
@@ -76,8 +90,9 @@ class Recording:
         self.held: set[int] = set()
         """The ids of all that the model and the inputs hold, which must not change."""
         self.as_method: Callable[[Any, str, Any], Any] = lambda module, name, method: method
-        self.start: FrameType | None = None
+        self._start: FrameType | None = None
         self._boundary: FrameType | None = None
+        """The frame below which the body of the innermost node runs."""
         self._question: tuple[Question, bool] | None = None
         """The question of the comparison that is under way, and whether it is new."""
         self._noted: set[tuple[FrameType, str]] = set()
@@ -85,58 +100,57 @@ class Recording:
         self._constants: dict[int, tuple[Any, Constant]] = {}
 
     def active(self, start: FrameType) -> override:
-        self.start = start
+        self._start = self._boundary = start
         return override(recording=self, paused=0)
 
-    def places(self, boundary: FrameType | None) -> tuple[CodePlace, ...]:
+    def _places(self, boundary: FrameType | None) -> tuple[CodePlace, ...]:
         """The user's frames below `boundary`, outermost first."""
-        frames = []
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame is not boundary:
-            frames += [frame] * is_users(frame)
-            frame = frame.f_back
         runs = self._runs
         return tuple(
             CodePlace(each.f_code, each.f_lasti, runs.setdefault(each, len(runs)))
-            for each in reversed(frames)
+            for each in reversed(list(_users_frames(boundary)))
         )
 
     def add(self, node: Node) -> None:
         if self.traces and node.op != "number":
             self._note_fields()
-        node.places = self.places(self._boundary or self.start)
+        node.places = self._places(self._boundary)
         node.pauses = context.paused
         self.nodes.append(node)
         self.worked_since_asking |= not _is_idle(node)
 
+    def _note(self, op: str, result: Any, /, **args: Any) -> None:
+        """Add a node that computes no tensor."""
+        self.add(Node(op, args, result, body=[]))
+
     def emit(self, op: str, dtype: DType, shape: Sequence[Dim], args: Mapping[str, Any]) -> Value:
         result = Value(dtype, tuple(map(bare, shape)), written=tuple(shape))
-        self.add(Node(op, self.describe(args), result, ()))
+        self.add(Node(op, self.describe(args), result))
         return result
 
     def call(self, name: str, args: Mapping[str, Any], run: Callable[[], Any]) -> Any:
-        return self.enclose(Node(name, self.describe(args), None, ()), run)
+        return self.enclose(Node(name, self.describe(args)), run)
 
     def require_range(self, x: Any, low: int, high: int, message: str) -> None:
         args = {"x": x if isinstance(x, Tensor) else wrap(x), "low": low, "high": high}
-        self.add(Node("require_range", self.describe(args) | {"message": message}, None, (), []))
+        self._note("require_range", None, **self.describe(args), message=message)
 
     def read_shape(self, value: Value, reader: FrameType) -> Sequence[Dim]:
         shape = value.shape
         if self.traces:
             shape = tuple(traced(size, "axis", value, axis) for axis, size in enumerate(shape))
         if is_users(reader):
-            self.add(Node("shape", {"x": value}, shape, (), []))
+            self._note("shape", shape, x=value)
         return shape
 
     def read_position(self, cache: Cache) -> Dim:
         position = traced(cache.position, "position", cache) if self.traces else cache.position
-        self.add(Node("position", {"cache": cache}, position, (), []))
+        self._note("position", position, cache=cache)
         return position
 
     def note_number(self, number: Any, maker: FrameType) -> None:
         if formula_of(number) and is_users(maker):
-            self.add(Node("number", {}, number, (), []))
+            self._note("number", number)
 
     def note_float(self, number: int, reader: FrameType) -> None:
         if number > 0:
@@ -148,11 +162,12 @@ class Recording:
             return
         held = relation if answer else OPPOSITES[relation]
         is_asserted = source.asserts(CodePlace(asker.f_code, asker.f_lasti, 0), held)
-        self.add(Node("test", {"a": a, "relation": held, "b": b}, is_asserted, (), []))
+        self._note("test", is_asserted, a=a, relation=held, b=b)
         if asked is not None:
             question, is_new = asked
             self.by_user.add(question)
-            self.asserted |= {question} if is_new and is_asserted else set()
+            if is_new and is_asserted:
+                self.asserted.add(question)
 
     def before_change(self, owner: object, what: str) -> None:
         if id(owner) in self.held or (isinstance(owner, Tensor) and not is_open(owner)):
@@ -162,7 +177,7 @@ class Recording:
             )
 
     def refuse(self, message: str) -> NoReturn:
-        error = refusal(message, self.places(self.start))
+        error = refusal(message, self._places(self._start))
         self.refused = self.refused or error
         raise error
 
@@ -187,7 +202,7 @@ class Recording:
         if not all(map(_is_idle, node.body)):
             self.add(node)
         else:  # It made no tensor, but what it demands of its arguments still holds.
-            places = self.places(self._boundary or self.start)
+            places = self._places(self._boundary)
             self.nodes += (replace(one, places=places + one.places) for one in node.body)
         return result
 
@@ -195,7 +210,7 @@ class Recording:
         """Answer as for the example, unless told otherwise. The capture tries both answers."""
         self._question = question, question not in self.asked
         if question not in self.asked:
-            self.asked[question] = self.places(self.start)
+            self.asked[question] = self._places(self._start)
         self.worked_since_asking = False
         relation, *sizes = question
         numbers = [evaluate(size, self.example) for size in sizes]
@@ -212,27 +227,20 @@ class Recording:
             found.names.extend(itertools.islice(self._variables(tensor), 1))
         return found
 
-    def _scopes(self) -> Iterator[FrameType]:
-        """The user's frames in the method that is running, innermost first."""
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame is not (self._boundary or self.start):
-            yield from [frame] * is_users(frame)
-            frame = frame.f_back
-
     def _variables(self, tensor: Tensor) -> Iterator[str]:
         """The names under which the user's running code has `tensor`."""
-        for frame in self._scopes():
+        for frame in _users_frames(self._boundary):
             for scope in (frame.f_locals, frame.f_globals):
                 yield from (name for name, value in scope.items() if value is tensor)
 
     def _note_fields(self) -> None:
         """Note each variable that holds a field's number, as a helper function's parameter may."""
-        for frame in itertools.islice(self._scopes(), 1):
+        for frame in itertools.islice(_users_frames(self._boundary), 1):
             for name, number in frame.f_locals.items():
                 is_field = is_traced(number) and number.formula.op == "field"
                 if is_field and (frame, name) not in self._noted:
                     self._noted.add((frame, name))
-                    self.add(Node("number", {"name": name}, number, (), []))
+                    self._note("number", number, name=name)
 
     def describe(self, item: Any) -> Any:
         """What the graph holds for an argument or a result."""

@@ -139,17 +139,7 @@ class Tracer:
                 given.arguments.update({k: _as_argument(v) for k, v in given.arguments.items()})
                 received = _described(given.arguments)
             path = self.paths[id(module)]
-            node = Call(
-                "call",
-                passed,
-                None,
-                (),
-                body=[],
-                module=module,
-                method=name,
-                path=path,
-                received=received,
-            )
+            node = Call("call", passed, module=module, method=name, path=path, received=received)
             return recording.enclose(node, lambda: function(*given.args, **given.kwargs))
 
         return call
@@ -212,9 +202,9 @@ def _as_argument(item: Any) -> Any:
         return wrap(Scalar(_as_argument(item._array.number), item.dtype))
     if type(item) is tuple and item and all(isinstance(each, int | float) for each in item):
         return tuple(map(_as_argument, item))
-    return (
-        length(traced(dim(item), "argument", dim(item))) if isinstance(item, int | float) else item
-    )
+    if isinstance(item, int | float):
+        return length(traced(dim(item), "argument", dim(item)))
+    return item
 
 
 def _contents(item: Any, path: str = "") -> dict[str, Any]:

@@ -16,7 +16,7 @@ from burngen.export.output import Manifest, check_free, staging, write_manifest
 if TYPE_CHECKING:
     from burngen.base import Module
     from burngen.export.burn.parts import Part
-    from burngen.export.examples import Dynamic
+    from burngen.export.dynamic import Dynamic
 
 _WEIGHTS = "model.bpk"
 

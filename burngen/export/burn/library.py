@@ -21,16 +21,7 @@ from burngen.export.burn.printer import Printer, changes
 from burngen.export.burn.results import Results
 from burngen.export.burn.root import config_functions
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import (
-    DEVICE,
-    NONE,
-    SELF,
-    Expr,
-    block,
-    free,
-    local_names,
-    prefix,
-)
+from burngen.export.burn.syntax import DEVICE, NONE, SELF, Expr, block, free, local_names, prefix
 
 HELPERS = (
     "attend",

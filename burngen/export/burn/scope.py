@@ -11,17 +11,7 @@ from burngen.core.state import RunningState
 from burngen.export.burn import comments, source
 from burngen.export.burn.members import Members
 from burngen.export.burn.parts import Part, dtype_name, is_default, tensor_type
-from burngen.export.burn.syntax import (
-    SELF,
-    Expr,
-    Note,
-    atom,
-    call,
-    items,
-    let,
-    prefix,
-    var,
-)
+from burngen.export.burn.syntax import SELF, Expr, Note, atom, call, items, let, prefix, var
 from burngen.export.graph import CodePlace, Constant, Value, Weight, refusal
 from burngen.tensor.dtypes import is_float
 

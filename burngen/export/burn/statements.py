@@ -11,17 +11,7 @@ from dataclasses import replace
 from burngen.export.burn import names
 from burngen.export.burn.body import Body
 from burngen.export.burn.source import Alias
-from burngen.export.burn.syntax import (
-    DISCARD,
-    TEST,
-    UNIT,
-    Expr,
-    block,
-    free,
-    let,
-    var,
-    variables,
-)
+from burngen.export.burn.syntax import DISCARD, TEST, UNIT, Expr, block, free, let, var, variables
 
 _MOST_NODES = 60  # Bounds the depth of an expression, as for the sum of a long list.
 

@@ -16,7 +16,6 @@ from burngen.core import tree
 from burngen.export.burn import branches, guards, names, passing, source, statements
 from burngen.export.burn.arithmetic import NUMBERS
 from burngen.export.burn.body import Body
-from burngen.export.burn.infinities import unbounded
 from burngen.export.burn.members import Members
 from burngen.export.burn.methods import Writer, assign, codes_of
 from burngen.export.burn.parameters import Method, Signature, arguments, signatures
@@ -35,7 +34,7 @@ from burngen.export.graph import (
     values_in,
     walk,
 )
-from burngen.export.leaks import exposed
+from burngen.export.leaks import exposed, unbounded
 
 
 class Contradiction(Exception):

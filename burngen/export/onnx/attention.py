@@ -10,7 +10,6 @@ import numpy as np
 from burngen.backend.sizes import Dim, Size, maximum
 from burngen.export.graph import Value
 from burngen.export.onnx.builder import INT64
-from burngen.export.onnx.empties import cut, filled
 from burngen.export.onnx.operation import Operation
 from burngen.tensor.dtypes import FLOAT32
 
@@ -51,7 +50,7 @@ def attend_heads(
         return None  # Each query has keys of its own to be kept from, which the body does.
     if not plain:
         hidden = _added(o, bias, mask, causal, queries, keys) or ""
-        by_key = o("Expand", hidden, o.builder.shape([1, 1, 1, keys]))
+        by_key = o("Expand", hidden, o.shape([1, 1, 1, keys]))
         unseen = o("LessOrEqual", o("ReduceMax", by_key, o.constant([1, 2]), keepdims=0), _MASKED)
         key, value = _without_junk(o, key, unseen), _without_junk(o, value, unseen)
     if not (is_exposed and causal and queries != 1):
@@ -85,7 +84,7 @@ def _attended(
     shape = (*spans, queries, keys)
     if not fits:
         return _products(o, parts, added, shape, scale)
-    masks = [filled(o.builder, o("Expand", added, o.builder.shape(shape)), shape)] if added else []
+    masks = [o.filled(o("Expand", added, o.shape(shape)), shape)] if added else []
     return _operator(o, parts, *masks, scale=float(scale))
 
 
@@ -98,16 +97,12 @@ def _without_junk(o: Operation, x: Value, unseen: str) -> Value:
     name, others = unmoved or o.operand(x), o.constant([2, 3] if unmoved else [1, 3])
     is_junk = o("IsNaN", o("Mul", o("ReduceSum", name, others, keepdims=0), 0))
     name = o("Where", o("Unsqueeze", o("And", unseen, is_junk), others), 0, name)
-    clean = Value(x.dtype, x.shape)
-    o.builder.names[clean] = o("Transpose", name, perm=_SWAP) if unmoved else name
-    return clean
+    return o.named(o("Transpose", name, perm=_SWAP) if unmoved else name, x)
 
 
 def _finite(o: Operation, x: Value) -> Value:
     """`x` with 0 for each inf and nan."""
-    clean = Value(x.dtype, x.shape)
-    o.builder.names[clean] = o("Where", o("IsNaN", o("Mul", x, 0)), 0, x)
-    return clean
+    return o.named(o("Where", o("IsNaN", o("Mul", x, 0)), 0, x), x)
 
 
 def _junk_so_far(o: Operation, key: Value, value: Value) -> str:
@@ -132,7 +127,7 @@ def _added(
         added = o("Where", o.builder.value(mask), _MASKED, added or 0)
     if not causal or queries == 1:
         return added
-    later = o("Expand", -math.inf, o.builder.shape([queries, keys]))
+    later = o("Expand", -math.inf, o.shape([queries, keys]))
     # The last query lines up with the last key.
     later = o("Trilu", later, o.builder.operand(keys - queries + 1, INT64))
     return o("Where", o("IsInf", later), later, added) if added else later
@@ -175,8 +170,8 @@ def _operator(o: Operation, parts: Sequence[Value], *mask: str, **settings: floa
     merged = []
     for name, (batch, _, length, width) in zip(unmoved, (x.shape for x in parts), strict=True):
         shape = batch, length, heads * width
-        merged.append(filled(o.builder, o.builder.reshape(name, shape, shape[:2]), shape))
+        merged.append(o.filled(o.builder.reshape(name, shape, shape[:2]), shape))
     out = o("Attention", *merged, *mask, q_num_heads=heads, kv_num_heads=heads, **settings)
     batch, _, queries, width = o.result.shape
     out = o("Reshape", out, o.constant([0, 0, heads, -1]))
-    return o("Transpose", cut(o.builder, out, (batch, queries, heads, width)), perm=_SWAP)
+    return o("Transpose", o.cut(out, (batch, queries, heads, width)), perm=_SWAP)

@@ -47,7 +47,7 @@ def _plainly(kind: str, for_bools: str | None = None) -> Lowering:
     return lambda o, **args: o(for_bools if for_bools and o.dtype == BOOL else kind, *args.values())
 
 
-_SAME_NAME = "abs sign floor ceil round exp log sqrt sin cos tanh sigmoid add equal less"
+_SAME_NAME = "abs sign floor ceil round exp log sqrt erf sin cos tanh sigmoid add equal less"
 LOWERINGS |= {name: _plainly(name.title()) for name in (*_SAME_NAME.split(), *INVERSES)}
 LOWERINGS |= {
     "negative": _plainly("Neg"),
@@ -68,9 +68,8 @@ LOWERINGS |= {
     "identity": lambda o, x: o.operand(x),
     "cast": lambda o, x: o.operand(x),
     "not_equal": lambda o, a, b: o("Not", o("Equal", a, b)),
-    "erf": lambda o, x: o("Erf", x),
-    "full": lambda o, value: o("Expand", value, o.builder.shape(o.result.shape)),
-    "broadcast_to": lambda o, x: o("Expand", x, o.builder.shape(o.result.shape)),
+    "full": lambda o, value: o("Expand", value, o.shape(o.result.shape)),
+    "broadcast_to": lambda o, x: o("Expand", x, o.shape(o.result.shape)),
     "reshape": lambda o, x, shape: o.builder.reshape(o.operand(x), o.result.shape, x.shape),
     "concat": lambda o, tensors, axis: o("Concat", *tensors, axis=axis),
     "cumsum": lambda o, x, axis: o("CumSum", x, o.constant(axis)),
@@ -232,7 +231,7 @@ def sides(pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
 
 @_lowers
 def _pad(o: Operation, x: Any, widths: Sequence[tuple[Dim, Dim]], value: float) -> str:
-    return o("Pad", x, o.builder.shape(sides(widths)), value)
+    return o("Pad", x, o.shape(sides(widths)), value)
 
 
 def _window(stride: Any, padding: Any, dilation: Any = None) -> dict[str, Any]:
@@ -272,7 +271,7 @@ def _max_pool(o: Operation, x: Value, **window: Any) -> str:
         return out
     # All the taps of such a window may lie in the padding, and onnxruntime 1.23 then gives the
     # lowest float in place of -inf.
-    reached = _largest(o, o("Expand", 1, o.builder.shape([1, 1, *x.shape[2:]])), **window)
+    reached = _largest(o, o("Expand", 1, o.shape([1, 1, *x.shape[2:]])), **window)
     return o("Where", o("Greater", reached, 0), out, -math.inf)
 
 
@@ -295,9 +294,9 @@ def _avg_pool(
 
 
 def _recurrence(
-    o: Operation, projected: Value, weight: str, bias: str, order: Sequence[int]
+    o: Operation, projected: Value, weight: str, bias: str, order: Sequence[int], *state: Value
 ) -> tuple[str, ...]:
-    """X, W, R, B and no lengths, for an operator that has the gates in `order`."""
+    """X, W, R, B, no lengths and the state, for an operator that has the gates in `order`."""
     width = o.result.shape[2]
     assert isinstance(width, int)
     columns = o.constant(np.arange(len(order) * width).reshape(-1, width)[list(order)].ravel())
@@ -310,14 +309,14 @@ def _recurrence(
     linear, zeros = o.builder.makers[projected].args, o.constant([0] * len(order) * width, o.dtype)
     biases = gates(linear["bias"] or zeros, 0), gates(bias or zeros, 0)
     weights = gates(linear["weight"], 1), gates(weight, 1)
-    return o.filled(linear["x"]), *weights, o("Concat", *biases, axis=1), ""
+    starts = (o("Unsqueeze", o.filled(each), o.constant([0])) for each in state)
+    return o.filled(linear["x"]), *weights, o("Concat", *biases, axis=1), "", *starts
 
 
 @_lowers
 def _lstm(o: Operation, projected: Value, weight: Value, cell: Value, hidden: Value) -> str:
-    inputs = _recurrence(o, projected, o.operand(weight), "", (0, 2, 1, 3))
-    state = (o("Unsqueeze", o.filled(each), o.constant([0])) for each in (hidden, cell))
-    steps, _, last = o.builder.several("LSTM", 3, *inputs, *state, hidden_size=weight.shape[0])
+    inputs = _recurrence(o, projected, o.operand(weight), "", (0, 2, 1, 3), hidden, cell)
+    steps, _, last = o.builder.several("LSTM", 3, *inputs, hidden_size=weight.shape[0])
     return o.cut(o("Concat", o("Squeeze", steps, o.constant([1])), last, axis=0))
 
 
@@ -331,10 +330,10 @@ def _gru(
     hidden: Value,
     after: bool,
 ) -> str:
-    biases = "" if bias is None else o("Pad", bias, o.builder.shape([gate_weight.shape[1], 0]))
-    inputs = _recurrence(o, projected, o("Concat", gate_weight, weight, axis=1), biases, (1, 0, 2))
-    state = o("Unsqueeze", o.filled(hidden), o.constant([0]))
-    steps = o("GRU", *inputs, state, hidden_size=weight.shape[0], linear_before_reset=int(after))
+    biases = "" if bias is None else o("Pad", bias, o.shape([gate_weight.shape[1], 0]))
+    weights = o("Concat", gate_weight, weight, axis=1)
+    inputs = _recurrence(o, projected, weights, biases, (1, 0, 2), hidden)
+    steps = o("GRU", *inputs, hidden_size=weight.shape[0], linear_before_reset=int(after))
     return o.cut(o("Squeeze", steps, o.constant([1])))
 
 
@@ -342,10 +341,9 @@ def _gru(
 def _rnn(
     o: Operation, projected: Value, weight: Value, hidden: Value, relu: bool, clip: float | None
 ) -> str:
-    inputs = _recurrence(o, projected, o.operand(weight), "", (0,))
+    inputs = _recurrence(o, projected, o.operand(weight), "", (0,), hidden)
     if clip is not None and not relu:  # The operator clips before the activation, and Burn after.
         clip = math.atanh(clip) if clip < 1 else None
     settings = {"activations": ["Relu" if relu else "Tanh"], "clip": clip}
-    state = o("Unsqueeze", o.filled(hidden), o.constant([0]))
-    steps = o("RNN", *inputs, state, hidden_size=weight.shape[0], **settings)
+    steps = o("RNN", *inputs, hidden_size=weight.shape[0], **settings)
     return o.cut(o("Squeeze", steps, o.constant([1])))

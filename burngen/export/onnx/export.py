@@ -11,7 +11,7 @@ from burngen.export.output import check_free, staging
 
 if TYPE_CHECKING:
     from burngen.base import Module
-    from burngen.export.examples import Dynamic
+    from burngen.export.dynamic import Dynamic
 
 
 def to_onnx(

@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from burngen.backend.sizes import Dim, Size
+from burngen.backend.sizes import Dim, Size, maximum
 from burngen.export.graph import Node, Value, values_in
 from burngen.export.onnx.attention import attend_heads
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.export.onnx.core import per_channel, sides, takes_clip, top
-from burngen.export.onnx.empties import filled_shape
 from burngen.export.onnx.operation import Operation
 from burngen.export.resizing import shared_method
 from burngen.tensor.dtypes import FLOAT32, INT32, is_float
@@ -63,7 +62,7 @@ def _clip(o: Operation, x: Value, min: Any, max: Any) -> str | None:
 
 @_fuses
 def _continued(o: Operation, x: Value, widths: Any, mode: str) -> str:
-    return o("Pad", x, o.builder.shape(sides(widths)), mode=mode)
+    return o("Pad", x, o.shape(sides(widths)), mode=mode)
 
 
 @_fuses
@@ -91,7 +90,7 @@ def _interpolate(
     if method is None or x.ndim != 4:
         return None
     placing = "align_corners" if align_corners else "half_pixel"
-    inputs = o.filled(x), "", "", o.builder.shape(filled_shape(o.result.shape))
+    inputs = o.filled(x), "", "", o.shape(maximum(n, 1) for n in o.result.shape)
     return o.cut(o("Resize", *inputs, mode=method, coordinate_transformation_mode=placing))
 
 

@@ -39,12 +39,12 @@ def _by_axis(along: Lowering) -> Lowering:
 
 
 def _sum(o: Operation, x: str, axis: int, shape: Any) -> str:
-    padded = o("Concat", o("Expand", 0, o.builder.shape(shape)), x, axis=axis)  # x may be empty.
+    padded = o("Concat", o("Expand", 0, o.shape(shape)), x, axis=axis)  # x may be empty.
     return o("Gather", o("CumSum", padded, o.constant(axis)), o.constant([-1]), axis=axis)
 
 
 def _prod(o: Operation, x: str, axis: int, shape: Any) -> str:
-    ones, first = o("Expand", 1, o.builder.shape(shape)), o("Expand", 0, o("Shape", x))
+    ones, first = o("Expand", 1, o.shape(shape)), o("Expand", 0, o("Shape", x))
     return o("ScatterElements", ones, first, x, axis=axis, reduction="mul")
 
 
@@ -62,8 +62,8 @@ def _power(o: Operation, a: Any, b: Any) -> str:
             factors.append(square)
         square = o("Mul", square, square)
     if not factors:
-        return o("Expand", 1, o.builder.shape(o.result.shape))
-    return functools.reduce(functools.partial(o, "Mul"), factors)
+        return o("Expand", 1, o.shape(o.result.shape))
+    return o.builder.fold("Mul", factors)
 
 
 def _maximum(o: Operation, a: Any, b: Any) -> str:

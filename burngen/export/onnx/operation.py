@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from burngen.backend.sizes import Dim, at_least, maximum
 from burngen.export.graph import COMPARISONS, Node, Value, values_in
-from burngen.export.onnx import empties
 from burngen.export.onnx.builder import INT64, Builder
 from burngen.tensor.dtypes import FLOAT32, INT32
 
@@ -25,7 +25,7 @@ class Operation:
     """One node on its way to ONNX. `dtype` is the one that it computes in."""
 
     def __init__(self, builder: Builder, node: Node) -> None:
-        self.builder, self.op, self.constant = builder, builder.op, builder.constant
+        self.builder, self.constant, self.shape = builder, builder.constant, builder.shape
         self.result: Value = next(values_in(node.result))
         given = next(values_in(node.args), self.result).dtype
         self.dtype = given if node.op in (*COMPARISONS, *RANKINGS) else self.result.dtype
@@ -34,13 +34,30 @@ class Operation:
 
     def __call__(self, kind: str, /, *operands: Any, **attributes: Any) -> str:
         """A node whose operands are names, or values and numbers to bring to `dtype`."""
-        return self.op(kind, *map(self.operand, operands), **attributes)
-
-    def filled(self, x: Value) -> str:
-        return empties.filled(self.builder, self.operand(x), x.shape)
-
-    def cut(self, name: str) -> str:
-        return empties.cut(self.builder, name, self.result.shape)
+        return self.builder.op(kind, *map(self.operand, operands), **attributes)
 
     def operand(self, x: Any) -> str:
         return x if isinstance(x, str) else self.builder.operand(x, self.dtype)
+
+    def named(self, name: str, like: Value) -> Value:
+        """The result of the node `name`, as a value with the dtype and shape of `like`."""
+        value = Value(like.dtype, like.shape)
+        self.builder.names[value] = name
+        return value
+
+    def filled(self, x: Any, shape: Sequence[Dim] = ()) -> str:
+        """A value, or a name with its `shape`, with one zero along each axis that is empty.
+
+        Given an empty tensor, some of onnxruntime's operators fail, or end the process.
+        """
+        name, shape = self.operand(x), shape or x.shape
+        if all(at_least(size, 1) for size in shape):
+            return name
+        return self("Pad", name, self.shape([0] * len(shape) + [maximum(n, 1) - n for n in shape]))
+
+    def cut(self, name: str, shape: Sequence[Dim] = ()) -> str:
+        """What was computed from filled tensors, at its true `shape`: by default the result's."""
+        stops = {at: n for at, n in enumerate(shape or self.result.shape) if not at_least(n, 1)}
+        if not stops:
+            return name
+        return self("Slice", name, *map(self.shape, ([0] * len(stops), stops.values(), stops)))

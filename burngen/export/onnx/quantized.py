@@ -13,7 +13,7 @@ from collections import Counter
 import numpy as np
 from onnx import TensorProto
 
-from burngen.export.graph import Graph, Value, Weight, values_in, walk
+from burngen.export.graph import Graph, Value, Weight, values_in
 from burngen.export.onnx.builder import INT64, Builder, Stored
 from burngen.tensor import schemes
 from burngen.tensor.dtypes import FLOAT32
@@ -25,13 +25,9 @@ _SMALLEST_BLOCK, _LARGEST_BLOCK = 16, 256
 
 def weights_in(graph: Graph) -> dict[Weight, QuantizedTensor]:
     """The quantized weights that the graph reads."""
-    read = values_in([node.args for node in walk([graph.root])])
-    return {x: packed for x in read if isinstance(x, Weight) and (packed := _packed(x)) is not None}
-
-
-def _packed(x: Weight) -> QuantizedTensor | None:
-    packed = x.tensor._quantized
-    return packed if packed is not None and packed.shape == x.shape else None
+    read = values_in([node.args for node in graph.nodes()])
+    packed = {x: x.tensor._quantized for x in read if isinstance(x, Weight)}
+    return {x: one for x, one in packed.items() if one is not None and one.shape == x.shape}
 
 
 def in_blocks(packed: QuantizedTensor) -> bool:
@@ -46,7 +42,7 @@ def add_weights(builder: Builder, graph: Graph) -> None:
     tables = {x: Table(builder, x, packed) for x, packed in weights_in(graph).items()}
     views: dict[Value, tuple[Table, bool]] = {x: (table, False) for x, table in tables.items()}
     products = []
-    for node in (each for each in walk([graph.root]) if each.body is None):
+    for node in graph.core():
         flips = node.op == "transpose" and node.args["axes"] == (1, 0)
         if (flips or node.op == "identity") and node.args["x"] in views:
             table, flipped = views[node.args["x"]]

@@ -7,13 +7,7 @@ from typing import Any
 
 from burngen.export.burn.body import Body
 from burngen.export.burn.numbers import axes
-from burngen.export.burn.operations.common import (
-    MODULE,
-    OPS,
-    plain_floats,
-    rule,
-    width_pairs,
-)
+from burngen.export.burn.operations.common import MODULE, OPS, plain_floats, rule, width_pairs
 from burngen.export.burn.parts import tensor_type
 from burngen.export.burn.syntax import NONE, Expr, call, literal, prefix, some
 from burngen.export.graph import Cache, Node, Value
