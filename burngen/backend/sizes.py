@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -137,7 +137,7 @@ def _terms(size: Dim) -> tuple[Term, ...]:
 
 
 def _normal(terms: Iterable[Term]) -> Dim:
-    counts: Counter[tuple[Factor, ...]] = Counter()
+    counts: defaultdict[tuple[Factor, ...], int] = defaultdict(int)
     for count, factors in terms:
         counts[tuple(sorted(factors, key=str))] += count
     kept = [(count, factors) for factors, count in counts.items() if count]
@@ -153,9 +153,8 @@ def _quotient(a: Dim, b: Dim) -> Dim:
     lead, needed = _terms(b)[0]
     for count, factors in _terms(a):
         if count and count % lead == 0 and Counter(needed) <= Counter(factors):
-            part = _normal(
-                [(count // lead, tuple((Counter(factors) - Counter(needed)).elements()))]
-            )
+            left = Counter(factors) - Counter(needed)
+            part = _normal([(count // lead, tuple(left.elements()))])
             return part + _quotient(a - part * b, b)
     return 0 if a == 0 else Size.of(Apply("//", a, b))
 

@@ -25,10 +25,9 @@ class Body(Scope):
         if dtype.kind == "b":
             is_true = isinstance(value, Size) and self.numbers.comparison(value, "!=", 0)
             return is_true or literal(bool(value))
-        is_cut = isinstance(value, float) and not is_float(dtype)
-        return self.numbers.typed(
-            int(value) if is_cut else value, "f64" if is_float(dtype) else "i64"
-        )
+        if is_float(dtype):
+            return self.numbers.typed(value, "f64")
+        return self.numbers.typed(int(value) if isinstance(value, float) else value, "i64")
 
     def size(self, size: Dim) -> Expr:
         return self.numbers.size(size)
@@ -41,9 +40,8 @@ class Body(Scope):
         if isinstance(extra, Part):
             place = self.part(extra)
             is_borrowed = place.kind in ("var", "unwrap") or place == SELF
-            return self._shared(
-                place if is_borrowed else prefix("&", place), f"&{extra.type}", extra.name
-            )
+            lent = place if is_borrowed else prefix("&", place)
+            return self._shared(lent, f"&{extra.type}", extra.name)
         if isinstance(extra, Value):
             tensor = self.tensor(extra)
             return self._shared(tensor, type_of(extra), tensor.hint)

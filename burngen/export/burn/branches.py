@@ -97,12 +97,8 @@ def _given(expr: Expr, state: State) -> Expr:
             return NONE if state.get(one.parts[0].parts[0]) is False else None
         if one.text in ("is_some", "is_none") and one.parts[0] in state:
             return _BOOLS[state[one.parts[0]] == (one.text == "is_some")]
-        if (
-            one.kind == "match"
-            and state.get(one.parts[0]) is False
-            and one.parts[2].parts == (NONE,)
-        ):
-            return NONE
+        if one.kind == "match" and one.parts[2].parts == (NONE,):
+            return NONE if state.get(one.parts[0]) is False else None
         if one in state and one.kind != "field" and is_option(one):
             return one if state[one] else NONE
         return _BOOLS[state[one]] if one in state and not is_option(one) else None
@@ -118,9 +114,7 @@ def _with_defaults(yes: Code, no: Code, params: Sequence[Expr]) -> tuple[Code, C
             if statement.kind != "let" or target[0].type != "usize" or target[0].text in taken:
                 continue
             readers = [one for one in yes[at + 1 :] if target[0] in variables(one)]
-            numbers = (
-                one for one in block(no).walk() if one.type == "usize" and one.kind == "atom"
-            )
+            numbers = (x for x in block(no).walk() if x.type == "usize" and x.kind == "atom")
             for number in dict.fromkeys(numbers):
                 forms = {one.swap(target[0], number): one for one in readers}
                 if readers and set(forms) <= set(no):
@@ -182,9 +176,8 @@ class _Fork:
         """The statements of both runs, side by side."""
         left, right = ([self._outline(one) for one in code[:-1]] for code in (yes, no))
         last = _Stretch((), (), ())
-        for _, a, b, c, d in difflib.SequenceMatcher(
-            None, left, right, autojunk=False
-        ).get_opcodes():
+        matcher = difflib.SequenceMatcher(None, left, right, autojunk=False)
+        for _, a, b, c, d in matcher.get_opcodes():
             ours, theirs = list(yes[a:b]), list(no[c:d])
             for own, other, state in ((ours, no, self.no), (theirs, yes, self.yes)):
                 while own and (_is_harmless(own[0], other) or _is_void(own[0], state)):
@@ -260,12 +253,11 @@ class _Fork:
             is_flipped = not on.parts
             test = _condition(switch, not is_flipped)
             return Expr("if", "", (test, off, on) if is_flipped else (test, on, off), kind, name)
-        if switch.kind != "var":
-            name = names.unused(name, self.taken)
-            on = on.swap(unwrapped(switch), atom(name).typed(ITEM))
-        return Expr(
-            "match", name if switch.kind != "var" else switch.text, (switch, on, off), kind, name
-        )
+        if switch.kind == "var":
+            return Expr("match", switch.text, (switch, on, off), kind, name)
+        name = names.unused(name, self.taken)
+        on = on.swap(unwrapped(switch), atom(name).typed(ITEM))
+        return Expr("match", name, (switch, on, off), kind, name)
 
     def _pieces(self, stretches: Sequence[_Stretch]) -> list[Code]:
         pieces: list[Code] = []
@@ -304,13 +296,9 @@ def _is_void(statement: Expr, state: State) -> bool:
     """Whether `statement` is a branch that changes nothing in this state."""
     if statement.kind != "let" or (choice := statement.parts[1]).kind not in ("match", "if"):
         return False
-    test = choice.parts[0]
-    on = (
-        state.get(test)
-        if choice.kind == "match"
-        else dict(zip(_BOOLS, (False, True), strict=True)).get(_given(test, state))
-    )
-    target = statement.parts[0]
+    test, target = choice.parts[0], statement.parts[0]
+    answers = {_BOOLS[False]: False, _BOOLS[True]: True}
+    on = state.get(test) if choice.kind == "match" else answers.get(_given(test, state))
     return on is not None and choice.parts[2 - on].parts == (() if target == UNIT else (target,))
 
 

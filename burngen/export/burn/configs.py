@@ -14,7 +14,7 @@ from burngen.configs.fields import forms_of, is_config_class
 from burngen.containers import entries
 from burngen.export.burn import names
 from burngen.export.burn.layers import Unfit, require
-from burngen.export.burn.syntax import NONE, Expr, atom, call, items, literal, some
+from burngen.export.burn.syntax import NONE, Expr, atom, call, items, literal, some, string
 
 _NULL = forms.Scalar(type(None))
 _SCALARS = {bool: "bool", float: "f64", str: "String"}
@@ -69,19 +69,15 @@ class Configs:
 
     def written(self, config: Any) -> Expr:
         """The call of `new`, and of each `with_` method, that gives `config`."""
-        definition = self[config]
-        given = {key: self.field(config, key) for key in definition.fields}
+        cls, definition, given = type(config), self[config], {}
+        for key, form in forms_of(cls).items():
+            given[key] = self._value(form, getattr(config, key), (cls, key))
         required = (value for key, value in given.items() if key not in definition.defaults)
         made = call(f"{definition.name}::new", *required)
         for key, default in definition.defaults.items():
             if given[key] != default:
                 made = made.method(f"with_{key}", given[key])
         return made.typed(definition.name, "config")
-
-    def field(self, config: Any, key: str) -> Expr:
-        """The value of one field."""
-        cls = type(config)
-        return self._value(forms_of(cls)[key], getattr(config, key), (cls, key))
 
     def _struct(self, cls: Any) -> str:
         if cls in self.definitions:
@@ -152,7 +148,7 @@ class Configs:
         match form:
             case _ if kind == _JSON:
                 text = json.dumps(form.dump(value))
-                made = call("serde_json::from_str", _text(text)).method("unwrap")
+                made = call("serde_json::from_str", string(text)).method("unwrap")
             case forms.Nested(tagged=False):
                 made = self.written(value)
             case forms.Items(_, members, fixed):
@@ -173,14 +169,10 @@ class Configs:
             case _ if form in self.definitions:
                 made = atom(f"{kind}::{form.dump(value)}")
             case _ if kind == "String":
-                made = _text(form.dump(value)).method("into")
+                made = string(form.dump(value)).method("into")
             case _:
                 made = atom(str(value)) if type(value) is int else literal(value)
         return made.typed(kind, place[1])
-
-
-def _text(text: str) -> Expr:
-    return Expr("string", names.quoted(text))
 
 
 def _default(cls: Any, key: str) -> Any:

@@ -305,10 +305,10 @@ class _Fit:
 
     def _term(self, cases: Sequence[_Case], values: Sequence[Any], known: Iterable[Term]) -> Term:
         scopes = [case.scope for case in cases]
-        found: Term | None = next((term for term in known if term.gives(scopes, values)), None)
-        if found is None:
-            raise Unfit
-        return found
+        for term in known:
+            if term.gives(scopes, values):
+                return term
+        raise Unfit
 
     def _parameter(self, cases: Sequence[_Case], owner: str) -> Expr:
         kind = cases[0].value.type

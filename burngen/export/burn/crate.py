@@ -12,16 +12,15 @@ from burngen.base import Module
 from burngen.containers import join
 from burngen.core import tree
 from burngen.errors import BurngenWarning
-from burngen.export.burn import names
+from burngen.export.burn import names, passing
 from burngen.export.burn.following import config_of, following
 from burngen.export.burn.library import library, render
 from burngen.export.burn.parameters import arguments
 from burngen.export.burn.parity import parity
 from burngen.export.burn.parts import Part
 from burngen.export.burn.request import Request
-from burngen.export.burn.results import Results
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.translation import Translation
+from burngen.export.burn.translation import Plan, Translation
 from burngen.export.burn.variants import Variants
 from burngen.export.graph import Graph, refusal, values_in
 
@@ -41,34 +40,26 @@ class Crate:
 
 def crate(model: Module, folder: str, request: Request | None, config: Any = None) -> Crate:
     """The crate for a folder of this name. Without a `request`, its structs have no methods."""
-    package = _package(folder)
-    files: dict[str, bytes] = {}
-    details: dict[str, Any]
-    config = config_of(model) if config is None else config
+    package, config = _package(folder), config_of(model) if config is None else config
     if request is None:
-        structure = Structure(model, config=config)
-        built = following(structure, lambda other: True)
-        details = library(structure, built, {}, Results("", set()), set())
-        details |= {"samples": [], "methods": []}
+        translation, graphs = Translation(Structure(model, config=config), [], Plan()), []
+        details = library(translation, following(translation.structure, lambda other: True), ())
     else:
         variants = Variants(model, config, request)
-        translation, structure = variants.translation, variants.translation.structure
+        translation, graphs = variants.translation, variants.graphs
         _warn_of_modes(translation)
         translation.add_members()
-        details, files = parity(variants.graphs, translation, package.replace("-", "_"))
-        constants = enumerate(translation.members.files)
-        files |= {f"src/constant_{at}.bin": data for at, data in constants}
-        built = following(structure, variants.suit)
+        built = following(translation.structure, variants.suit)
         variants.finish()
-        methods, results = translation.methods, translation.results
-        details |= library(
-            structure, built, methods, results, variants.private, may_leak=translation.may_leak
-        )
-        details["methods"] = [_described(graph, translation) for graph in variants.graphs]
+        details = library(translation, built, variants.private)
+    structure, name = translation.structure, package.replace("-", "_")
+    tests, files = parity(graphs, translation, name)
+    files |= {f"src/constant_{at}.bin": data for at, data in enumerate(translation.members.files)}
     weights = dict(structure.stored())
-    details |= {
+    details |= tests | {
         "package": package,
-        "library": package.replace("-", "_"),
+        "library": name,
+        "methods": [_described(graph, translation) for graph in graphs],
         "root": structure.root.struct.name,
         "config": structure.config and structure.configs[config].name,
         "load": _loading(model, weights),
@@ -81,12 +72,10 @@ def crate(model: Module, folder: str, request: Request | None, config: Any = Non
 def _described(graph: Graph, translation: Translation) -> dict[str, Any]:
     """An exported method, for the README."""
     method, given = translation.exported[graph], arguments(graph.root.args)
-    names = method.signature.params(translation.plan.dropped)
     inputs = []
-    for param, name in itertools.zip_longest(method.params, names):
+    for param, name in itertools.zip_longest(method.params, method.signature.params):
         shapes = (f"{x.dtype} `{list(x.shape or [1])}`" for x in values_in(given.get(name)))
-        sign = "&mut " if param.type.startswith("&mut") else "&" * param.type.startswith("&")
-        held = ", ".join(dict.fromkeys(shapes))
+        sign, held = passing.sign_of(param.type), ", ".join(dict.fromkeys(shapes))
         inputs.append({"name": param.text, "sign": sign, "type": param.type, "tensors": held})
     return {"name": method.name, "inputs": inputs}
 

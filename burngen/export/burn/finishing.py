@@ -20,6 +20,7 @@ from burngen.export.burn.syntax import (
     bound,
     call,
     free,
+    held_by,
     let,
     prefix,
     some,
@@ -48,7 +49,7 @@ def _opened(expr: Expr) -> Expr:
     if expr.kind == "unwrap" and subject.kind == "var":
         return subject.method("unwrap").typed(expr.type, expr.hint)
     if expr.kind == "match" and subject.kind == "var":
-        held = var(subject.text, subject.type.removeprefix("Option<")[:-1])
+        held = var(subject.text, held_by(subject.type))
 
         def inside(one: Expr) -> Expr | None:
             if one.kind == "unwrap" and one.parts[0] == subject:
@@ -57,9 +58,7 @@ def _opened(expr: Expr) -> Expr:
 
         on, off = expr.parts[1].rewrite(inside), expr.parts[2].swap(subject, NONE)
         if held not in variables(on):
-            return replace(expr, kind="if").having(
-                map(_opened, [subject.method("is_some"), on, off])
-            )
+            expr, subject = replace(expr, kind="if"), subject.method("is_some")
         expr = expr.having([subject, on, off])
     return expr.having(map(_opened, expr.parts))
 
@@ -70,22 +69,18 @@ def _idiom(expr: Expr) -> Expr | None:
         return None
     option, (on,), (off,) = expr.parts[0], *(arm.parts for arm in expr.parts[1:])
     is_field = option.kind == "field"
+    is_same = (on.kind, on.text) == ("var", expr.text)
+    is_copy = on == prefix("*", atom(expr.text).typed(ITEM)).typed(on.type)
     if option.text == "&":
         return None
     if (on.kind, on.text, off) == ("call", "Some", NONE):
         closure = prefix(f"|{expr.text}| ", on.parts[0].rewrite(_idiom))
-        return _noted(
-            (option.method("as_ref") if is_field else option).method("map", closure), expr
-        )
-    if (on.kind, on.text) == ("var", expr.text) and off.kind in ("atom", "var"):
-        return _noted(option.method("unwrap_or", off), expr)
-    if is_field and on == prefix("*", atom(expr.text).typed(ITEM)).typed(on.type) and not off.parts:
-        return _noted(option.method("unwrap_or", off), expr)
-    return None
-
-
-def _noted(expr: Expr, like: Expr) -> Expr:
-    return replace(expr, notes=like.notes, type=like.type)
+        found = (option.method("as_ref") if is_field else option).method("map", closure)
+    elif (is_same and off.kind in ("atom", "var")) or (is_field and is_copy and not off.parts):
+        found = option.method("unwrap_or", off)
+    else:
+        return None
+    return replace(found, notes=expr.notes, type=expr.type)
 
 
 def _said_once(expr: Expr, said: set[Note]) -> Expr:
@@ -99,16 +94,11 @@ def _unwrapped_once(statements: Sequence[Expr]) -> list[Expr]:
     """A child that is unwrapped several times, whichever way the code goes, gets a variable."""
 
     def certain(expr: Expr) -> Iterator[Expr]:
-        if expr.kind == "unwrap" and all(
-            one.kind in ("field", "atom") for one in expr.parts[0].walk()
-        ):
+        if expr.kind == "unwrap" and {x.kind for x in expr.parts[0].walk()} <= {"field", "atom"}:
             yield expr
         elif expr.kind not in ("match", "if", "for"):
             for part in expr.parts:
                 yield from certain(part)
-
-    def inside(part: Expr) -> Expr | None:
-        return block(_unwrapped_once(part.parts)) if part.kind == "block" else None
 
     done = list(statements)
     for child, count in Counter(certain(block(statements))).items():
@@ -117,7 +107,7 @@ def _unwrapped_once(statements: Sequence[Expr]) -> list[Expr]:
             name = atom(names.unused(names.snake(child.parts[0].text), taken)).typed(ITEM)
             at = next(at for at, one in enumerate(done) if child in certain(one))
             done[at:] = [let(name, child), *(one.swap(child, name) for one in done[at:])]
-    return [one.rewrite(inside) for one in done]
+    return [one.in_blocks(_unwrapped_once) for one in done]
 
 
 def _returned(statements: Sequence[Expr]) -> list[Expr]:
@@ -152,13 +142,7 @@ class _Splitter:
         # A `let` in a loop must not hide a variable that the loop changes.
         changed = bound(statement) if statement.kind in ("for", "assign") else ()
         inner = _Splitter(self.printer, {*self.assigned, *changed}, self.references)
-
-        def split(part: Expr) -> Expr | None:
-            return (
-                block(inner.block(part.parts, later, indent + 4)) if part.kind == "block" else None
-            )
-
-        return statement.rewrite(split)
+        return statement.in_blocks(lambda parts: inner.block(parts, later, indent + 4))
 
     def fits(self, expr: Expr, indent: int) -> bool:
         line = self.printer.line(expr)

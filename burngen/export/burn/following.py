@@ -23,6 +23,7 @@ from burngen.base import Module
 from burngen.core import tree
 from burngen.core.lazy import pending
 from burngen.export.burn import inits, terms
+from burngen.export.burn.arithmetic import settable
 from burngen.export.burn.constructors import Constructor, constructors
 from burngen.export.burn.layers import Unfit, require
 from burngen.export.burn.parts import Struct, is_frozen
@@ -197,10 +198,8 @@ class _Trials:
     def note_test(self, a: Any, relation: str, b: Any, answer: bool, asker: FrameType) -> None:
         if not is_users(asker) or asker.f_code.co_name == "__eq__":
             return
-        reads, relation = (
-            _reads(a) | _reads(b),
-            relation if answer else formulas.OPPOSITES[relation],
-        )
+        reads = _reads(a) | _reads(b)
+        relation = relation if answer else formulas.OPPOSITES[relation]
         try:
             sides = [_term(side, self._places) for side in (a, b)]
             if sides[0].type != sides[1].type:
@@ -236,11 +235,7 @@ def _term(number: Any, places: Mapping[Keys, Term]) -> Term:
 
 def _reads(number: Any) -> frozenset[Keys]:
     """The places of the config that went into a number."""
-    if (formula := formulas.formula_of(number)) is None:
-        return frozenset()
-    if formula.op == "field":
-        return frozenset([formula.operands[1]])
-    return frozenset().union(*map(_reads, formula.operands))
+    return frozenset(one.formula.operands[1] for one in settable(number))
 
 
 def _checked(config: Any, fields: Mapping[str, Any]) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from burngen.export.burn.syntax import (
     Expr,
     call,
     items,
+    joined,
     let,
     literal,
     prefix,
@@ -34,6 +34,10 @@ def assertion(condition: Expr, message: str) -> Expr:
     return call("assert!", condition, _words(message))
 
 
+def equality(found: Expr, wanted: Any, message: str) -> Expr:
+    return call("assert_eq!", found, wanted, _words(message))
+
+
 def _words(message: str) -> Expr:
     return string(message.replace("{", "{{").replace("}", "}}"))
 
@@ -46,7 +50,8 @@ def check_inputs(body: Body, given: Mapping[str, Any]) -> None:
         for axis, size in enumerate(value.shape):
             if is_label(size) and size not in labels and size not in body.numbers.positions:
                 labels[size] = body.numbers.dims(value)[axis]
-    for name, value, body.loops in found:
+    for name, value, loops in found:
+        body.loops = loops
         sizes = [
             fixed((name.partition(".")[0], axis, size))
             if isinstance(size, int)
@@ -55,7 +60,7 @@ def check_inputs(body: Body, given: Mapping[str, Any]) -> None:
         ]
         if sizes and sizes != body.numbers.opening.get(value):
             dims = uncloned(body.tensor(value)).method("dims")
-            body.bind(UNIT, call("assert_eq!", dims, sizes, _words(f"shape of {name}")))
+            body.bind(UNIT, equality(dims, sizes, f"shape of {name}"))
     body.loops = ()
     for value, sizes in body.numbers.opening.items():  # From here on, one label has one variable.
         sizes[:] = [labels.get(*pair) for pair in zip(value.shape, sizes, strict=True)]
@@ -69,12 +74,7 @@ def _tensors(
         yield name, tree, loops
     elif passing.is_vector(tree):
         length = body.values[passing.key(tree)].method("len")
-        body.bind(
-            UNIT,
-            call(
-                "assert_eq!", length, fixed((name, LENGTH, len(tree))), _words(f"length of {name}")
-            ),
-        )
+        body.bind(UNIT, equality(length, fixed((name, LENGTH, len(tree))), f"length of {name}"))
         loops = (*loops, source.Loop((id(tree),), 0, {"": "item"}))
         for part in tree:
             yield from _tensors(body, name, part, loops)
@@ -89,18 +89,13 @@ def check_sizes(body: Body, checks: Sequence[Check]) -> None:
     if labels:
         filled = (body.size(label).op(">", 0) for label in labels)
         message = f"{' or '.join(map(str, labels))} is 0"
-        body.bind(UNIT, assertion(functools.reduce(lambda a, b: a.op("&&", b), filled), message))
+        body.bind(UNIT, assertion(joined("&&", filled), message))
     for check in checks:
-        if (
-            _is_filled(check)
-            or check.is_asserted
-            or any(_implies(other, check) for other in checks)
-        ):
+        if _is_filled(check) or check.is_asserted or any(_implies(one, check) for one in checks):
             continue
         conditions = list(filter(None, (_escape(body, *one) for one in check.forbidden)))
         if len(conditions) == len(check.forbidden):
-            either = functools.reduce(lambda a, b: a.op("||", b), conditions)
-            body.bind(UNIT, assertion(either, check.message.partition(". ")[0]))
+            body.bind(UNIT, assertion(joined("||", conditions), check.message.partition(". ")[0]))
 
 
 def _is_filled(check: Check) -> bool:
@@ -119,11 +114,8 @@ def _implies(other: Check, check: Check) -> bool:
 
 def _escape(body: Body, relation: str, size: Size, answer: bool) -> Expr | None:
     """The condition under which `size relation 0` does not have this answer."""
-    left, right = (
-        sum(sign * Size(((count, some),)) if some else sign * count for count, some in terms)
-        for sign in (1, -1)
-        for terms in [[term for term in size.terms if term[0] * sign > 0]]
-    )
+    added = (Size(((count, some),)) if some else count for count, some in size.terms if count > 0)
+    right = (left := sum(added)) - size
     if relation == "==":
         return body.numbers.comparison(left, "!=" if answer else "==", right)
     if answer and isinstance(right, int):
@@ -157,7 +149,8 @@ def check_arithmetic(body: Body, number: Any) -> None:
 def check_range(body: Body, x: Value, low: Dim, high: Dim, message: str) -> None:
     if x not in body.natural and bare(low) == -bare(high) and message.startswith("index"):
         return  # `from_start` checks these.
-    body.natural |= {x} if at_least(bare(low), 0) else set()
+    if at_least(bare(low), 0):
+        body.natural.add(x)
     tensor = body.tensor(x).method("int") if x.dtype.kind == "b" else uncloned(body.tensor(x))
     if is_plain(low, 0) and not is_float(x.dtype) and at_least(2**31 - 1, bare(high)):
         name = string(body.hint(x) or message.partition(":")[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,10 @@ from burngen.export.burn.parameters import Method
 from burngen.export.burn.parts import Struct, is_builtin
 from burngen.export.burn.passing import CACHE
 from burngen.export.burn.printer import Printer, changes
-from burngen.export.burn.results import Results
 from burngen.export.burn.root import config_functions
 from burngen.export.burn.structure import Structure
 from burngen.export.burn.syntax import DEVICE, NONE, SELF, Expr, block, free, local_names, prefix
+from burngen.export.burn.translation import Translation
 
 HELPERS = (
     "attend",
@@ -50,22 +50,13 @@ class Function:
 
 
 def library(
-    structure: Structure,
-    built: Following,
-    methods: Mapping[Struct, Sequence[Method]],
-    results: Results,
-    private: Container[tuple[type | None, str]],
-    *,
-    may_leak: bool = False,
+    translation: Translation, built: Following, private: Container[tuple[type | None, str]]
 ) -> dict[str, Any]:
     """The variables of the template. The fields in `private` are given by class and name."""
-    made = built.constructors
-    every = [method for known in methods.values() for method in known]
+    structure, methods, results = translation.structure, translation.methods, translation.results
+    made, every = built.constructors, translation.every_method
     code = [one for method in every for one in (*method.params, *method.body)]
-    taken = {*local_names(*code), *HELPERS, *results.structs.values()}
-    configs = structure.configs.definitions.values()
-    taken |= {one.name for one in configs}
-    printer = Printer(taken | {one.name for one in structure.structs})
+    printer = Printer({*local_names(*code), *HELPERS, *results.structs.values(), *structure.names})
     init, loaders = _root(structure, built, printer)
     structs = [
         {
@@ -74,8 +65,8 @@ def library(
             "fields": [_field(one, name, private, printer) for name in one.fields],
             "functions": [
                 *(loaders if one is structure.root.struct else _new(made.get(one), printer)),
-                *(_method(one, method, methods[one], printer) for method in methods.get(one, ())),
-                *_accessors(one, structure, methods.get(one, ()), printer),
+                *(_method(one, method, methods[one], printer) for method in methods[one]),
+                *_accessors(one, structure, methods[one], printer),
             ],
         }
         for one in structure.structs
@@ -83,7 +74,9 @@ def library(
     everything = block([*code, *(new.body for new in made.values())])
     called = {one.text for one in everything.walk() if one.kind == "call"}
     if called & {"attend", "attend_dropping"}:
-        called |= {"attention_inputs", "set_aside"} if may_leak else {"attention_inputs"}
+        called |= (
+            {"attention_inputs", "set_aside"} if translation.may_leak else {"attention_inputs"}
+        )
     has_cache = any(CACHE in one.type for method in every for one in method.params)
     variables = {
         "configs": [_config(*one, printer) for one in structure.configs.definitions.items()],
@@ -141,8 +134,7 @@ def _struct_doc(struct: Struct) -> list[str]:
 def _field(
     struct: Struct, name: str, private: Container[tuple[type | None, str]], printer: Printer
 ) -> dict[str, Any]:
-    kind, parts = struct.fields[name], struct.column(name)
-    members = [str(member) for member in kind.args] if kind.head == "()" else []
+    parts = struct.column(name)
     key = next(key for key, part in struct.instances[0].children.items() if part.name == name)
     is_users = struct.cls is not None and not is_builtin(struct.cls)
     doc = [*comments.of_fields(struct.cls).get(key, ())] if is_users else []
@@ -155,7 +147,7 @@ def _field(
         doc += ["Shared: one module holds it, and each takes it as an argument."]
     elif (struct.cls, key) in private or any(part.kind == "member" for part in parts):
         start = ""
-    return {"doc": doc, "declaration": start + printer.field(name, str(kind), members)}
+    return {"doc": doc, "declaration": f"{start}{name}: {printer.type(str(struct.fields[name]))}"}
 
 
 def _root(

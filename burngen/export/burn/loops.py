@@ -91,9 +91,8 @@ def _walked(rounds: Sequence[Expr], lengths: Mapping[Expr, int]) -> dict[Expr, r
                 continue
             start = int(one.parts[1].text)
             moves = count == 1 or one not in last
-            if sequence.at(start + count - 1) in last and (
-                moves or sequence.at(start + 1) in first
-            ):
+            may_rise = moves or sequence.at(start + 1) in first
+            if may_rise and sequence.at(start + count - 1) in last:
                 found[sequence] = range(start, start + count)
             elif moves and sequence.at(start - count + 1) in last:
                 found.setdefault(sequence, range(start, start - count, -1))
@@ -142,23 +141,15 @@ def _loop(
         label = wanted.get(own) or usual or names.singular(own)
         name = names.unused(names.snake(label), local_names(*rounds))
         uses = [x for one in rounds for x in one.walk() if x.kind == "var" and x.text == own]
-        mine = sum(
-            sequence.at(at) == x
-            for at, one in zip(indices, rounds, strict=True)
-            for x in one.walk()
-        )
+        pairs = [(one, sequence.at(at)) for one, at in zip(rounds, indices, strict=True)]
+        mine = sum(x == place for one, place in pairs for x in one.walk())
         if label == "item" and len(uses) == mine:  # As in `for cache in cache`.
             name = own
         taken.add(name)
         members.append(member := atom(name).typed(ITEM, _MUTABLE * _is_mutable(sequence)))
-        rounds = [
-            _with_member(one, sequence.at(at), member)
-            for at, one in zip(indices, rounds, strict=True)
-        ]
-        lengths = {
-            **lengths,
-            **{k.swap(sequence.at(indices[0]), member): n for k, n in lengths.items()},
-        }
+        rounds = [_with_member(one, place, member) for one, place in pairs]
+        below = {k.swap(sequence.at(indices[0]), member): n for k, n in lengths.items()}
+        lengths = {**lengths, **below}
     counter = DISCARD
     if loop.counter:
         index = atom(names.unused(names.snake(loop.counter), taken)).typed(ITEM)
@@ -180,11 +171,9 @@ def _loop(
     if not all(statements):
         return None
     kept = (one for one in itertools.chain(*statements) if one.parts[0] != one.parts[1])
-    sequences = [
-        _span(sequence, at, lengths[sequence], acts=body.does_act)
-        for sequence, at in walked.items()
-    ]
-    parts = (*_head(members, sequences, counter, limit, acts=body.does_act), block(kept))
+    acts = body.does_act
+    sequences = [_span(one, at, lengths[one], acts=acts) for one, at in walked.items()]
+    parts = (*_head(members, sequences, counter, limit, acts=acts), block(kept))
     above = tuple(note for note in steps[0].notes if (note.line,) < loop.start)
     return [*opening, Expr("for", "", parts, notes=above)]
 
@@ -221,9 +210,7 @@ def _opening(first: Expr, body: Expr) -> list[Expr] | None:
     for statement in body.parts:
         pattern, value = statement.parts
         statements.append(statement.having([pattern, value.rewrite(remaining.get)]))
-        remaining = {
-            own: given for own, given in remaining.items() if own.text not in bound(statement)
-        }
+        remaining = {own: x for own, x in remaining.items() if own.text not in bound(statement)}
     names_read = {one.text for one in free([first])}
     if remaining or block(statements) != first or any(own.text in names_read for own in starts):
         return None

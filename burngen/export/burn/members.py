@@ -8,12 +8,13 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from burngen.export.burn import names
 from burngen.export.burn.parts import Part, Struct, dtype_name, is_default, tensor_type
-from burngen.export.burn.syntax import DEVICE, SELF, Expr, atom, call, items
+from burngen.export.burn.syntax import DEVICE, SELF, Expr, atom, call, items, string
 from burngen.export.graph import CodePlace, Constant
 from burngen.tensor.dtypes import is_float
 
@@ -42,9 +43,7 @@ class Members:
                 break
         return SELF.dot(name).typed(value.type, name)
 
-    def number(
-        self, owner: Part, places: Sequence[CodePlace], which: object, written: Expr
-    ) -> Expr:
+    def number(self, owner: Part, places: Sequence[CodePlace], which: Any, written: Expr) -> Expr:
         """The literal `written`, or a field for it. `which` tells those of one line apart."""
         lines = tuple((place.code, place.offset) for place in places)
         site = owner.struct.name, lines, which
@@ -76,7 +75,7 @@ class Members:
         stored = data.astype(np.uint8) if data.dtype.kind == "b" else data
         if (content := stored.tobytes()) not in self.files:
             self.files.append(content)
-        name = Expr("string", f'"constant_{self.files.index(content)}.bin"')
+        name = string(f"constant_{self.files.index(content)}.bin")
         dtype = atom(f"burn::tensor::DType::{dtype_name(stored.dtype)}")
         if data.dtype == np.float32:
             return call("constant", call("include_bytes!", name), list(data.shape), DEVICE)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import CodeType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from burngen import nn
@@ -27,6 +25,7 @@ from burngen.export.burn.syntax import (
     Expr,
     bound,
     call,
+    held_by,
     items,
     let,
     literal,
@@ -60,27 +59,27 @@ class Writer:
         self, body: Body, node: Call, signature: Signature, enter: Callable[[Writer, Call], bool]
     ) -> None:
         self.body, self.node, self.signature, self._enter = body, node, signature, enter
-        self.codes = [] if is_builtin(type(node.module)) else codes_of(node)
+        self.codes = [] if is_builtin(type(node.module)) else source.codes_of(node)
         self._state: dict[Expr, bool] = {}
         self._pauses = node.pauses
         self._spread: dict[object, Iterator[str]] = {}
         """For each `a, b = (f(x) for x in xs)`, the names that are left."""
 
-    def take(self, params: Mapping[str, str]) -> dict[str, Any]:
+    def take(self) -> dict[str, Any]:
         """Make the parameters. Gives what this call has for them."""
-        body, given = self.body, arguments(self.node.received)
+        body, params, given = self.body, self.signature.params, arguments(self.node.received)
         for name, kind in params.items():
-            tree, inner = given.get(name), kind.removeprefix("Option<")
-            if inner == kind and kind.startswith("("):
+            tree, inner = given.get(name), held_by(kind)
+            if kind.startswith("("):
                 body.params.append(passing.receive(body, tree, name, body.opening))
                 self._name_members(tree, name)
                 continue
             body.params.append(place := body.variable(kind, name))
             if inner != kind:
-                self._state[place] = is_given = not (tree is None or tree == [])
+                self._state[place] = is_given = not passing.is_absent(tree)
                 if not is_given:
                     continue
-                place = unwrapped(place).typed(inner[:-1], name)
+                place = unwrapped(place).typed(inner, name)
             if passing.holds(tree):
                 passing.hold(body, tree, place)
             elif formula := formula_of(tree):
@@ -112,10 +111,8 @@ class Writer:
                 body.operation = node.op
                 self._node(node, wanted)
                 if (spread := source.spread_targets(places)) and node.op not in NOTES:
-                    body.name(
-                        passing.key(node.result),
-                        next(self._spread.setdefault(places, iter(spread)), ""),
-                    )
+                    left = self._spread.setdefault(places, iter(spread))
+                    body.name(passing.key(node.result), next(left, ""))
             made = [_result(node) for node in nodes if node.op not in NOTES and node.result]
             if is_chain:
                 for value in values_in(made):
@@ -216,9 +213,9 @@ class Writer:
     def argument(self, tree: Any, name: str, kind: str) -> Expr:
         """What to pass for a parameter of the type `kind`."""
         if kind.startswith("Option<"):
-            if tree is None or tree == []:
+            if passing.is_absent(tree):
                 return NONE
-            given = self.argument(tree, name, kind.removeprefix("Option<")[:-1])
+            given = self.argument(tree, name, held_by(kind))
             is_passed_on = given.kind == "unwrap" and given.parts[0].type == kind
             return given.parts[0] if is_passed_on else call("Some", given).typed(kind, name)
         if kind in NUMBERS:
@@ -234,7 +231,7 @@ class Writer:
         for value in cut:
             detached = body.tensor(value).method("detach")
             body.values[value] = body.kept(detached, type_of(value), body.hint(value))
-        stale = [key for key in body.values if type(key) is tuple and set(_flat(key)) & set(cut)]
+        stale = [key for key in body.values if type(key) is tuple and {*values_in(key)} & {*cut}]
         for key in stale:
             del body.values[key]
 
@@ -278,19 +275,17 @@ class Writer:
     def _fields(self) -> dict[Expr, bool]:
         """The state of the module's options, flags and strings that the source mentions."""
         held = fields_of(self.node.module) or {}
-        state = {
-            SELF.dot(part.name).typed("" if part.optional else "bool"): (
-                held[key] is not None if part.optional else bool(held[key])
-            )
-            for key, part in self.body.owner.struct.switches.items()
-            if key in self.signature.mentioned
-        }
-        for key, part in self.body.owner.children.items():
-            if key in self.signature.mentioned and str(part.field_type) == "String":
-                words = dict.fromkeys(one.value for one in self.body.owner.struct.column(part.name))
-                for word in words:
-                    test = SELF.dot(part.name).op("==", string(word)).typed("bool")
-                    state[test] = word == part.value
+        owner, mentioned, state = self.body.owner, self.signature.mentioned, {}
+        for key, part in owner.struct.switches.items():
+            if key in mentioned and part.optional:
+                state[SELF.dot(part.name)] = held[key] is not None
+            elif key in mentioned:
+                state[SELF.dot(part.name).typed("bool")] = bool(held[key])
+        for key, part in owner.children.items():
+            if key in mentioned and str(part.field_type) == "String":
+                for other in owner.struct.column(part.name):
+                    test = SELF.dot(part.name).op("==", string(other.value)).typed("bool")
+                    state[test] = other.value == part.value
         return state
 
 
@@ -323,10 +318,6 @@ def _result(node: Node) -> Any:
     return passing.essence(passing.without_caches(node.result))
 
 
-def _flat(key: Any) -> list[Any]:
-    return [one for part in key for one in _flat(part)] if type(key) is tuple else [key]
-
-
 def _name(body: Body, result: Any, wanted: Sequence[str]) -> None:
     """Give the parts of `result` the names of the variables that took them, if that is clear."""
     parts, values = passing.members(result), list(values_in(result))
@@ -340,13 +331,6 @@ def _name(body: Body, result: Any, wanted: Sequence[str]) -> None:
     elif len(wanted) == 1:
         for value in values:
             body.name(value, wanted[0] and f"{wanted[0]}_{body.hint(value)}")
-
-
-def codes_of(node: Call) -> list[CodeType]:
-    """The code of a call's method, and of the user's helper functions that it ran."""
-    function = inspect.unwrap(getattr(type(node.module), node.method, None) or (lambda: None))
-    own = [function.__code__] if inspect.isfunction(function) else []
-    return list(dict.fromkeys(own + [one.code for inner in node.body for one in inner.places]))
 
 
 def _origin(node: Node) -> object:

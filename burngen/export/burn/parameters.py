@@ -5,19 +5,22 @@ What some calls leave out is an `Option`, a number is a parameter, and so is a b
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from burngen.backend.formulas import formula_of
-from burngen.export.burn import passing
+from burngen.export.burn import passing, source
 from burngen.export.burn.arithmetic import NUMBERS, type_for
 from burngen.export.burn.branches import Run
 from burngen.export.burn.parts import Struct
 from burngen.export.burn.syntax import Expr
 from burngen.export.graph import Call, parts_of
 from burngen.export.graph import Struct as Record
+
+Key: TypeAlias = tuple[type | None, str, str]
+"""A parameter, by class, method and name."""
 
 
 def arguments(args: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -27,9 +30,8 @@ def arguments(args: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         name = f"{prefix}{key}".removeprefix("kwargs_")
         is_numbers = type(tree) is tuple and all(map(_is_number, tree))
         is_spread = isinstance(tree, Record | dict) or is_numbers
-        for label, part in (
-            arguments(dict(parts_of(tree) or ()), f"{name}_") if is_spread else {name: tree}
-        ).items():
+        parts = arguments(dict(parts_of(tree) or ()), f"{name}_") if is_spread else {name: tree}
+        for label, part in parts.items():
             found[label if label not in found else f"{label}_{len(found)}"] = part
     return found
 
@@ -44,7 +46,7 @@ def _type(tree: Any) -> str | None:
         return passing.parameter_type(tree)
     if formula := formula_of(tree):  # The caller's arithmetic decides whether it may be negative.
         return type_for(formula.operands[0] if formula.op == "argument" else tree)
-    return "bool" if type(tree) is bool else None if tree is None or tree == [] else ""
+    return "bool" if type(tree) is bool else None if passing.is_absent(tree) else ""
 
 
 @dataclass(eq=False)
@@ -69,11 +71,13 @@ class Signature:
     original: str
     """The method's name in Python."""
     result: str
+    dropped: Container[Key]
+    """The numbers and bools that are no parameters."""
     calls: list[dict[str, Any]] = field(default_factory=list)
     types: dict[str, set[str | None]] = field(default_factory=dict)
     hints: dict[object, str] = field(default_factory=dict)
     """What its first run called the sizes of its parameters."""
-    mentioned: Counter[str] = field(default_factory=Counter)
+    mentioned: set[str] = field(default_factory=set)
     """The attributes that its source names."""
 
     def takes(self, given: Mapping[str, Any]) -> bool:
@@ -90,42 +94,44 @@ class Signature:
             earlier.add(_type(given.get(name)))
         self.calls.append(given)
 
-    def params(self, dropped: Container[tuple[type | None, str, str]]) -> dict[str, str]:
-        """The type of each parameter, but for the numbers and bools in `dropped`."""
+    @cached_property
+    def params(self) -> dict[str, str]:
+        """The type of each parameter, once all the calls are added."""
         found = {}
         for name, types in self.types.items():
             kind = max(
                 types - {None}, key=lambda one: one in NUMBERS and NUMBERS.index(one), default=""
             )
             is_constant = kind == "bool" and {one.get(name) for one in self.calls} != {True, False}
-            is_dropped = kind in (*NUMBERS, "bool") and self.key(name) in dropped
+            is_dropped = kind in (*NUMBERS, "bool") and self.key(name) in self.dropped
             if kind and "" not in types and not is_constant and not is_dropped:
                 found[name] = f"Option<{kind}>" if None in types else kind
         return found
 
-    def is_tied_to_calls(self, dropped: Container[tuple[type | None, str, str]]) -> bool:
+    def is_tied_to_calls(self) -> bool:
         """Whether it takes a list or a fixed number, on which its code may depend out of sight."""
         return any(
             "[" in kind or any(isinstance(one.get(name), int | float) for one in self.calls)
-            for name, kind in self.params(dropped).items()
+            for name, kind in self.params.items()
             if "bool" not in kind
         )
 
-    def key(self, name: str) -> tuple[type | None, str, str]:
+    def key(self, name: str) -> Key:
         return self.struct.cls, self.original, name
 
 
-def signatures(calls: Iterable[tuple[Call, Struct, str]]) -> dict[Call, Signature]:
+def signatures(
+    calls: Iterable[tuple[Call, Struct, str]], dropped: Container[Key]
+) -> dict[Call, Signature]:
     """The signature of each call, given its struct and the type of its result."""
     known: dict[tuple[Struct, str, str], list[Signature]] = {}
     found = {}
     for call, struct, result in calls:
-        given, others = (
-            arguments(call.received),
-            known.setdefault((struct, call.method, result), []),
-        )
+        given = arguments(call.received)
+        others = known.setdefault((struct, call.method, result), [])
         if (signature := next((one for one in others if one.takes(given)), None)) is None:
-            others.append(signature := Signature(struct, call.method, result))
+            others.append(signature := Signature(struct, call.method, result, dropped))
         signature.add(given)
+        signature.mentioned |= source.mentions(call)
         found[call] = signature
     return found

@@ -17,6 +17,7 @@ from burngen.export.burn.syntax import (
     Expr,
     atom,
     call,
+    held_by,
     items,
     let,
     literal,
@@ -24,9 +25,10 @@ from burngen.export.burn.syntax import (
     string,
 )
 from burngen.export.burn.translation import Translation
-from burngen.export.graph import Cache, Graph, Node, Sample, Value, values_in, walk
+from burngen.export.graph import Cache, Graph, Sample, Value, values_in
 
 _TAKEN = ("device", "model", "read", "assert_close", "data", "output", "filled")
+_SIDES = ("keys", "values")
 
 
 def parity(
@@ -43,7 +45,7 @@ def parity(
                 test = _Test(graph, sample, len(tests), files, library)
                 tests[name] = Printer(()).body(test.code(translation), 4)
     samples = [{"name": name, "body": body} for name, body in tests.items()]
-    tolerance = literal(max(graph.tolerance for graph in graphs)).text
+    tolerance = literal(max((graph.tolerance for graph in graphs), default=0)).text
     return {"samples": samples, "tolerance": tolerance}, files
 
 
@@ -52,14 +54,13 @@ def _is_tested(graph: Graph, sample: Sample) -> bool:
     if not all(array.size for array in sample.outputs.values()):
         return False
     empty = {graph.inputs[name] for name, array in sample.inputs.items() if not array.size}
-    while moved := {n.result for n in _readers(graph, empty) if n.op == "identity"} - empty:
-        empty |= moved
-    return all(node.op in ("concat", "identity") for node in _readers(graph, empty))
-
-
-def _readers(graph: Graph, values: set[Value]) -> list[Node]:
-    core = (node for node in walk([graph.root]) if node.body is None) if values else ()
-    return [node for node in core if values.intersection(values_in(node.args))]
+    for node in graph.core() if empty else ():
+        if not empty.isdisjoint(values_in(node.args)):
+            if node.op == "identity":
+                empty.add(node.result)
+            elif node.op != "concat":
+                return False
+    return True
 
 
 def _label(graph: Graph, sample: Sample) -> str:
@@ -81,14 +82,14 @@ class _Test:
 
     def code(self, translation: Translation) -> list[Expr]:
         method, given = translation.exported[self.graph], arguments(self.graph.root.args)
-        params = method.signature.params(translation.plan.dropped)
+        params = method.signature.params
         passed = [self._argument(name, given.get(name), kind) for name, kind in params.items()]
         passed += [atom("&device")] * (len(method.params) - len(params))
         self._code.append(let(output := atom("output"), atom("model").method(method.name, *passed)))
         ways = translation.results.places(passing.without_caches(self.graph.root.result), output)
         found = dict(zip(self.sample.outputs, ways, strict=False))
         for name, cache in self._caches.items():
-            found |= {f"present.{name}.{side}": cache.method(side) for side in ("keys", "values")}
+            found |= {f"present.{name}.{side}": cache.method(side) for side in _SIDES}
         for label, way in found.items():
             self._code.append(let(atom("data"), self._read(label, self.sample.outputs[label])))
             self._code.append(let(UNIT, call("assert_close", way.method("to_data"), atom("data"))))
@@ -96,17 +97,13 @@ class _Test:
 
     def _argument(self, name: str, tree: Any, kind: str) -> Expr:
         if kind.startswith("Option<"):
-            inner = kind.removeprefix("Option<")[:-1]
-            return (
-                NONE
-                if tree is None or tree == []
-                else call("Some", self._argument(name, tree, inner))
-            )
+            is_absent = passing.is_absent(tree)
+            return NONE if is_absent else call("Some", self._argument(name, tree, held_by(kind)))
         if not passing.holds(tree):
             return literal(float(tree) if kind == "f64" else tree)
         if isinstance(passing.essence(tree), Value):
             return self._made(tree, NONE)
-        variable, sign = self._fresh(name), "&mut " * ("&mut" in kind) or "&" * ("&" in kind)
+        variable, sign = self._fresh(name), passing.sign_of(kind)
         made = self._made(tree, variable, "[")
         self._code.append(let(atom("mut " * ("mut" in sign) + variable.text), made))
         return prefix(sign, variable) if sign else variable
@@ -129,14 +126,9 @@ class _Test:
         made = call(f"{self.library}::{passing.CACHE}::new")
         if not self.sample.inputs[f"{name}.keys"].size:
             return made
-        variable, slots = (
-            self._fresh(name),
-            [self._tensor(f"{name}.{x}") for x in ("keys", "values")],
-        )
-        self._code += [
-            let(atom(f"mut {variable.text}"), made),
-            let(UNIT, variable.method("append", *slots)),
-        ]
+        variable = self._fresh(name)
+        filled = variable.method("append", *(self._tensor(f"{name}.{x}") for x in _SIDES))
+        self._code += [let(atom(f"mut {variable.text}"), made), let(UNIT, filled)]
         return variable
 
     def _tensor(self, label: str) -> Expr:

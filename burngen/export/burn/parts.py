@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from burngen.core.param import FROZEN, Param
 from burngen.core.state import RunningState
-from burngen.export.burn.syntax import Expr
+from burngen.export.burn.syntax import Expr, unwrapped
 from burngen.tensor.dtypes import DType, is_float
 
 Role: TypeAlias = Literal[
@@ -163,7 +163,7 @@ class Part:
                 return None
             in_vec = part.parent is not None and part.parent.kind == "vec"
             start = start.at(int(part.name)) if in_vec else start.dot(part.name)
-            start = Expr("unwrap", "", (start,)) if part.optional else start
+            start = unwrapped(start) if part.optional else start
         return start
 
 

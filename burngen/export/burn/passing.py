@@ -30,6 +30,11 @@ def holds(tree: Any) -> bool:
     return any(isinstance(leaf, Value | Cache) for leaf in leaves(tree, parts_of))
 
 
+def is_absent(tree: Any) -> bool:
+    """Whether an argument is `None` in Rust."""
+    return tree is None or tree == []
+
+
 def is_vector(tree: Any) -> bool:
     return type(tree) is list and all(map(holds, tree)) and len(set(map(rust_type, tree))) == 1
 
@@ -56,6 +61,11 @@ def parameter_type(tree: Any) -> str:
     kind = rust_type(tree)
     lent = f"[{kind.removeprefix('Vec<')[:-1]}]" if kind.startswith("Vec<") else kind
     return f"&mut {lent}" if CACHE in kind else kind if lent == kind else f"&{lent}"
+
+
+def sign_of(kind: str) -> str:
+    """What goes before an argument to lend it as the type `kind`."""
+    return "&mut " if kind.startswith("&mut") else "&" * kind.startswith("&")
 
 
 def key(tree: Any) -> Any:
@@ -126,9 +136,8 @@ def owned(body: Body, tree: Any) -> Expr:
 def lent(body: Body, tree: Any) -> Expr:
     """`tree` as a value of its `parameter_type`."""
     tree, kind = essence(tree), parameter_type(tree)
-    if not kind.startswith("&"):
+    if not (sign := sign_of(kind)):
         return owned(body, tree)
-    sign = "&mut " if CACHE in kind else "&"
     if held := body.values.get(key(tree)) or _span(body, tree):
         return held if held.type == kind else prefix(sign, held)
     if CACHE in kind:

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Container, Sequence
 
+from burngen.backend.formulas import RELATIONS
 from burngen.export.burn.syntax import UNIT, Expr, block, bound
 
 # rustfmt's limits: a line, arguments or a chain of calls, an `if`, and a struct's fields.
@@ -13,8 +14,8 @@ LINE, SHORT, BRANCH, FIELDS = 100, 60, 50, 18
 _PATH = re.compile(r"\b(burn(?:::[a-z_]\w*)+)::(\w+)")
 _LINKS = ("method", "field", "unwrap")
 _CLOSING = {"[": "]", "(": ")"}
-_BINDING = {"..": 0, "|": 1, "^": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "%": 5, "as": 6}
-_BINDING |= {";": -1, "||": 0, "&&": 0} | dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 1)
+_BINDING = {";": -1, "..": 0, "||": 0, "&&": 0, "+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "as": 4}
+_BINDING |= dict.fromkeys(RELATIONS, 1)
 
 
 class Printer:
@@ -49,11 +50,15 @@ class Printer:
             lines.append(([*module.split("::"), names[0] if len(names) == 1 else "{"], line))
         return [line for _, line in sorted(lines)]
 
-    def signature(self, head: str, params: Sequence[str], result: str, indent: int = 4) -> str:
+    def type(self, type: str) -> str:
+        """The type of a field or of a result."""
+        return _long_tuple(self.short(type))
+
+    def signature(self, head: str, params: Sequence[str], result: str) -> str:
         params = [self.short(param) for param in params]
-        tail = f") -> {_long_tuple(self.short(result))} {{"
+        tail = f") -> {self.type(result)} {{"
         line = f"{head}({', '.join(params)}{tail}"
-        if indent + len(line) <= LINE and "\n" not in line:
+        if 4 + len(line) <= LINE and "\n" not in line:
             return line
         return f"{head}(\n" + "".join(f"    {param},\n" for param in params) + tail
 
@@ -97,9 +102,8 @@ class Printer:
                 subject = "&" * (parts[0].kind == "field") + self.flat(parts[0])
                 if not parts[2].parts:
                     return f"if let Some({text}) = {subject} {self.code(parts[1], indent, 0)}"
-                arms = self._arm(f"Some({text})", parts[1], inner) + self._arm(
-                    "None", parts[2], inner
-                )
+                arms = self._arm(f"Some({text})", parts[1], inner)
+                arms += self._arm("None", parts[2], inner)
                 return f"match {subject} {{\n{arms}{pad}}}"
             case "struct":
                 return f"{text} {{{self._column(parts, indent)}}}"
@@ -123,13 +127,6 @@ class Printer:
     def line(self, expr: Expr) -> str | None:
         """`expr` on one line, or None if rustfmt would break it however much room there is."""
         return None if any(map(self._breaks, expr.walk())) else self.flat(expr)
-
-    def field(self, name: str, type: str, members: Sequence[str]) -> str:
-        """A field of a struct. `members` are those of its type, if that is a tuple."""
-        members = [self.short(member) for member in members]
-        if len(", ".join(members)) <= SHORT:
-            return f"{name}: {self.short(type)}"
-        return f"{name}: (\n" + "".join(f"    {member},\n" for member in members) + ")"
 
     def flat(self, expr: Expr) -> str:
         if expr.kind == "string":
@@ -264,11 +261,8 @@ class Printer:
             beside = self.code(links[-1], indent, column + len(front), after)
             below = self.code(links[-1], inner, inner, after)
             fits = len(front + beside.partition("\n")[0]) <= min(SHORT, LINE - column)
-            if (
-                fits
-                and beside.count("\n") > 0
-                and (below.count("\n") >= beside.count("\n") or beside.count("\n") >= 4)
-            ):
+            breaks = beside.count("\n")
+            if fits and breaks and (breaks <= below.count("\n") or breaks >= 4):
                 return front + beside
         for at, link in enumerate(links):
             joined = stays and at == 0 and "\n" not in text
@@ -354,11 +348,8 @@ def _bracketed(parent: Expr, at: int) -> bool:
     if parent.kind != "binary" or part.kind != "binary":
         return False
     outer, inner = _BINDING[parent.text], _BINDING[part.text]
-    mixes_bits = (
-        parent.text in "|^&" and part.text != parent.text
-    )  # Clippy wants these spelled out.
     is_generic = parent.text == "<" and at == 0 and _ends_in_type(part)
-    return is_generic or inner < outer or (inner == outer and at == 1) or mixes_bits
+    return is_generic or inner < outer or (inner == outer and at == 1)
 
 
 def _ends_in_type(expr: Expr) -> bool:

@@ -25,23 +25,19 @@ def config_functions(structure: Structure, built: Following, printer: Printer) -
     checks = ["let exported = Self::exported();", *fixed] * bool(fixed)
     checks += filter(None, (_holds(one, printer) for one in built.comparisons))
     body = replace(built.constructors[root].body, text=root.name).swap(CONFIG, SELF)
-    exported = structure.configs.written(config)
-    name = structure.configs[config].name
+    exported, name = structure.configs.written(config), structure.configs[config].name
+    exported = exported.rewrite(lambda one: _as_self(one, name))
+    device = "device" if DEVICE in body.walk() else "_device"
     held = (part for part in structure.root.children.values() if part.kind == "config")
+    holders = (part.name for part in held if not part.optional and part.value == config)
     return {
         "root": root.name,
         "config": name,
-        "exported": printer.body([exported.rewrite(lambda one: _as_self(one, name))], _INDENT),
-        "init": printer.signature(
-            "pub fn init",
-            ["&self", f"{'_' * (DEVICE not in body.walk())}device: &Device"],
-            root.name,
-        ),
+        "exported": printer.body([exported], _INDENT),
+        "init": printer.signature("pub fn init", ["&self", f"{device}: &Device"], root.name),
         "checks": checks,
         "body": printer.body([body], _INDENT),
-        "field": next(
-            (part.name for part in held if not part.optional and part.value == config), ""
-        ),
+        "field": next(holders, ""),
         "is_read": _is_json(config),
     }
 
@@ -87,10 +83,7 @@ def _holds(comparison: Comparison, printer: Printer) -> str | None:
         test = left.parts[0].method("is_multiple_of", left.parts[1])
         text = printer.flat(test if relation == "==" else prefix("!", test))
     else:
-        text = printer.flat(left)
-        # Rust would take a `<` after a type for the start of its arguments.
-        text = f"({text})" if relation == "<" and text.endswith(("f64", "usize")) else text
-        text = f"{text} {relation} {printer.flat(right)}"
+        text = printer.flat(left.op(relation, right))
     message = f"this crate was exported for a config with {text.replace('self.', '')}"
     return _macro("assert!", [text, names.quoted(message)])
 

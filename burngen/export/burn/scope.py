@@ -11,7 +11,7 @@ from burngen.core.state import RunningState
 from burngen.export.burn import comments, source
 from burngen.export.burn.members import Members
 from burngen.export.burn.parts import Part, dtype_name, is_default, tensor_type
-from burngen.export.burn.syntax import SELF, Expr, Note, atom, call, items, let, prefix, var
+from burngen.export.burn.syntax import NONE, SELF, Expr, Note, atom, call, items, let, prefix, var
 from burngen.export.graph import CodePlace, Constant, Value, Weight, refusal
 from burngen.tensor.dtypes import is_float
 
@@ -156,9 +156,8 @@ class Scope:
             return held.method("clone").typed(type_of(value), held.text)
         if not isinstance(value, Weight):
             return self.extra(value, type_of(value), "outer")
-        if (
-            home := self._home(value)
-        ) is None:  # In a capture without the optional child that holds a tied weight.
+        home = self._home(value)
+        if home is None:  # In a capture without the optional child that holds a tied weight.
             self.refuse(f"{value.paths[0]} has no field in Rust.")
         hint = home.name_or("weight")
         if (place := self.reach(home)) is None:
@@ -179,7 +178,7 @@ class Scope:
     def optional(self, value: Value | None) -> Expr:
         """An `Option` of a tensor, such as a bias."""
         if value is None:
-            return atom("None")
+            return NONE
         tensor = self.tensor(value)
         if isinstance(value, Weight) and tensor.parts and tensor.parts[0].kind == "unwrap":
             read = prefix("|param| ", atom("param").method(tensor.text))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
 from burngen.backend.sizes import Apply, Dim, Size, at_least
-from burngen.export.burn.syntax import Expr, atom, call, literal, prefix
+from burngen.export.burn.syntax import Expr, atom, call, joined, literal, prefix
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Expansion:
         for count, factors in sorted(terms, key=lambda term: term[0] < 0):
             parts = [self._factor(factor, signed) for factor in factors]
             parts += [literal(abs(count))] * (abs(count) != 1 or not factors)
-            term = functools.reduce(lambda a, b: a.op("*", b), parts)
+            term = joined("*", parts)
             if total is None:
                 total = term if count > 0 else prefix("-", term)
             else:

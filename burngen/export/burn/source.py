@@ -1,4 +1,4 @@
-"""What the user's source says about a node: its variable's name, its loops, and its operands.
+"""What the user's source says about a node: its variable's name and its loops.
 
 These are hints. Where the source is missing or misread, the Rust is plainer, and still right.
 """
@@ -8,13 +8,13 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import inspect
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
-from burngen.export.graph import CodePlace
+from burngen.export.graph import Call, CodePlace
 from burngen.export.source import index_of, lineage_of
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -48,7 +48,11 @@ def _names(target: ast.AST) -> list[str]:
     """The variables of a target, in order. It is `""` for any other part."""
     if isinstance(target, ast.Tuple | ast.List):
         return [name for part in target.elts for name in _names(part)]
-    return [target.id if isinstance(target, ast.Name) and target.id != "_" else ""]
+    return [_name(target)]
+
+
+def _name(target: ast.AST) -> str:
+    return target.id if isinstance(target, ast.Name) and target.id != "_" else ""
 
 
 def _assigned(lineage: Sequence[ast.AST]) -> list[str] | None:
@@ -56,9 +60,7 @@ def _assigned(lineage: Sequence[ast.AST]) -> list[str] | None:
     match lineage:
         case [ast.AugAssign(target=target), *_] | [ast.Tuple(ctx=ast.Store()) as target, *_]:
             return _names(target)
-        case [_, ast.Assign(targets=[target, *_]), *_] | [_, ast.AnnAssign(target=target), *_]:
-            return _names(target)
-        case [_, ast.NamedExpr(target=target), *_]:
+        case [_, ast.Assign([target, *_]) | ast.AnnAssign(target) | ast.NamedExpr(target), *_]:
             return _names(target)
         case [_, ast.comprehension(), _, ast.Assign(targets=[ast.Tuple() as target]), *_]:
             return _names(target)  # Each part becomes what its variable takes.
@@ -83,13 +85,8 @@ def targets(places: Sequence[CodePlace]) -> list[str]:
 def spread_targets(places: Sequence[CodePlace]) -> list[str]:
     """The variables of `a, b = (f(x) for x in xs)`, if the node is that `f(x)`."""
     match lineage_of(places[-1]) if places else []:
-        case [
-            node,
-            ast.GeneratorExp(elt=made) | ast.ListComp(elt=made),
-            ast.Assign(targets=[ast.Tuple() as target]),
-            *_,
-        ]:
-            return _names(target) if node is made else []
+        case [node, ast.GeneratorExp(made) | ast.ListComp(made), ast.Assign([target]), *_]:
+            return _names(target) if node is made and isinstance(target, ast.Tuple) else []
     return []
 
 
@@ -121,7 +118,7 @@ def unpacked(code: CodeType, name: str) -> list[str]:
         match node:
             case ast.Assign(targets=[ast.Tuple(elts=parts)], value=ast.Name(id=found)):
                 if found == name:
-                    return ["".join(_names(one)[:1]) * isinstance(one, ast.Name) for one in parts]
+                    return list(map(_name, parts))
     return []
 
 
@@ -155,13 +152,13 @@ def loops(places: Sequence[CodePlace]) -> tuple[Loop, ...]:
     return tuple(found)
 
 
+@functools.lru_cache(maxsize=256)
 def _loop(node: ast.stmt | ast.expr, head: ast.For | ast.comprehension, run: int) -> Loop:
     members: dict[str, str] = {}
     counters = [""]
 
     def pair(target: ast.expr, source: ast.expr) -> None:
         """Finds `{"a": "x", "b": "y"}` in `for x, y in zip(self.a, self.b)`, and the like."""
-        name = "".join(_names(target)) if isinstance(target, ast.Name) else ""
         match source, target:
             case ast.Call(func=ast.Name(id="enumerate"), args=[inner, *_]), ast.Tuple(elts=[i, x]):
                 counters.extend(_names(i))
@@ -170,12 +167,12 @@ def _loop(node: ast.stmt | ast.expr, head: ast.For | ast.comprehension, run: int
                 for one in zip(targets, sources, strict=False):
                     pair(*one)
             case ast.Call(func=ast.Name(id="range"), args=bounds), _:
-                counters.append(name)
+                counters.append(_name(target))
                 members.update({getattr(bound, "attr", ""): "" for bound in bounds})
             case ast.Call(args=[inner, *_]) | ast.Subscript(value=inner), _:
                 pair(target, inner)
             case ast.Attribute(attr=sequence) | ast.Name(id=sequence), _:
-                members[sequence] = name
+                members[sequence] = _name(target)
 
     pair(head.target, head.iter)
     lists = {}
@@ -195,24 +192,14 @@ def _stored(code: CodeType, offset: int) -> str | None:
     return str(following.argval[0] if isinstance(following.argval, tuple) else following.argval)
 
 
-def operands(place: CodePlace) -> Iterator[ast.expr]:
-    """What is written as the arguments of a node, with tuples and slices spread out."""
-
-    def spread(node: ast.AST | None) -> Iterator[ast.expr]:
-        if isinstance(node, ast.Tuple | ast.List | ast.Slice | ast.keyword):
-            for part in ast.iter_child_nodes(node):
-                yield from spread(part)
-        elif isinstance(node, ast.expr):
-            yield node
-
-    for node in lineage_of(place)[:1]:
-        for part in ast.iter_child_nodes(node):
-            yield from spread(part)
-
-
 def keeps_mode(place: CodePlace) -> bool:
-    """Whether a call is given `self.training`."""
-    return any(ast.unparse(operand) == "self.training" for operand in operands(place))
+    """Whether the call at `place` is given `self.training`."""
+    return any(isinstance(node, ast.Call) and _modes_given(node) for node in lineage_of(place)[:1])
+
+
+def _modes_given(call: ast.Call) -> int:
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    return sum(ast.unparse(argument) == "self.training" for argument in arguments)
 
 
 def _definition(code: CodeType) -> list[ast.AST]:
@@ -238,12 +225,23 @@ def aliases(code: CodeType) -> list[Alias]:
     ]
 
 
+def codes_of(node: Call) -> list[CodeType]:
+    """The code of a call's method, and of the user's helper functions that it ran."""
+    function = inspect.unwrap(getattr(type(node.module), node.method, None) or (lambda: None))
+    own = [function.__code__] if inspect.isfunction(function) else []
+    return list(dict.fromkeys(own + [one.code for inner in node.body for one in inner.places]))
+
+
 @functools.lru_cache(maxsize=256)
-def mentions(code: CodeType) -> Counter[str]:
-    """The names that a function uses, each as often as it says `self.name`, and at least once."""
+def _mentions(code: CodeType) -> set[str]:
     attributes = (one for one in _definition(code) if isinstance(one, ast.Attribute))
-    own = Counter(one.attr for one in attributes if getattr(one.value, "id", "") == "self")
-    return own | Counter(code.co_names)
+    own = (one.attr for one in attributes if getattr(one.value, "id", "") == "self")
+    return {*own, *code.co_names}
+
+
+def mentions(node: Call) -> set[str]:
+    """The attributes and globals that the source of a call names."""
+    return {name for code in codes_of(node) for name in _mentions(code)}
 
 
 def reads_mode(code: CodeType) -> bool:
@@ -252,9 +250,6 @@ def reads_mode(code: CodeType) -> bool:
         return False
     nodes = _definition(code)
     reads = sum(isinstance(one, ast.Attribute) and one.attr == "training" for one in nodes)
-    return not nodes or reads != sum(
-        ast.unparse(part.value if isinstance(part, ast.keyword) else part) == "self.training"
-        for one in nodes
-        if isinstance(one, ast.Call) and ast.unparse(one.func).endswith("dropout")
-        for part in (*one.args, *one.keywords)
-    )
+    calls = (one for one in nodes if isinstance(one, ast.Call))
+    dropouts = (one for one in calls if ast.unparse(one.func).endswith("dropout"))
+    return not nodes or reads != sum(map(_modes_given, dropouts))

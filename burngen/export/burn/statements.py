@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -47,14 +48,11 @@ def tidy(statements: Sequence[Expr], live: Collection[Expr] = ()) -> tuple[Expr,
     kept: list[Expr] = []
     for statement in reversed(statements):
         later = free([statement], live) | {*live} if statement.kind == "for" else live
-        statement = statement.rewrite(
-            lambda one, later=later: block(tidy(one.parts, later)) if one.kind == "block" else None  # type: ignore[misc]
-        )
+        statement = statement.in_blocks(functools.partial(tidy, live=later))
         if statement.kind == "let":
             pattern, value = statement.parts
-            is_check = pattern == UNIT and (
-                value.kind == "call" or any(x.parts for x in value.parts[1:])
-            )
+            has_arms = any(arm.parts for arm in value.parts[1:])
+            is_check = pattern == UNIT and (value.kind == "call" or has_arms)
             if not (is_check or value.does_act or set(variables(pattern)) & {*live}):
                 continue
             statement = statement.having([_discarding(pattern, live), value])
@@ -76,11 +74,8 @@ def nested(steps: Sequence[Expr], named: Collection[str]) -> list[Expr]:
     kept = []
     for step, following in itertools.zip_longest(steps, steps[1:]):
         inlined = [pending[one] for one in variables(step) if one in pending]
-        statement = step.rewrite(
-            lambda p: pending[p].parts[1] if p.kind == "var" and p in pending else None
-        )
-        statement = _noted(statement, *inlined)
-        statement = statement.rewrite(_without_round_trip)
+        statement = step.rewrite(lambda one: pending[one].parts[1] if one in pending else None)
+        statement = _noted(statement, *inlined).rewrite(_without_round_trip)
         target = statement.parts[0] if statement.kind == "let" else DISCARD
         is_temporary = target.is_tensor and target.text not in named and counts[target] == 1
         is_small = sum(1 for _ in statement.walk()) < _MOST_NODES

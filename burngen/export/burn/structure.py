@@ -27,7 +27,7 @@ from burngen.export.burn.arithmetic import widest
 from burngen.export.burn.configs import Configs
 from burngen.export.burn.layers import LAYERS, Unfit, require
 from burngen.export.burn.parts import Member, Part, Struct, Type, is_builtin, is_frozen, tensor_type
-from burngen.export.burn.syntax import Expr, atom, literal
+from burngen.export.burn.syntax import Expr, atom, held_by, literal, string
 from burngen.export.nesting import fields_of
 from burngen.tensor import Tensor
 from burngen.tensor.dtypes import is_float
@@ -57,7 +57,7 @@ def setting(value: Any, *, as_float: bool = False) -> Expr | None:
     value = value.item() if isinstance(value, np.generic) else value
     value = float(value) if as_float and type(value) is int else value
     if type(value) is str:
-        return Expr("string", names.quoted(value)).method("into").typed("String")
+        return string(value).method("into").typed("String")
     if type(value) in (bool, float):
         return literal(value).typed("bool" if type(value) is bool else "f64")
     if type(value) is int and abs(value) < 2**63:
@@ -120,6 +120,11 @@ class Structure:
                 owner.children["member", name] = part
                 struct.fields[name] = part.field_type or Type(member.type)
 
+    @property
+    def names(self) -> set[str]:
+        """Those of the structs and of the configs' types."""
+        return {one.name for one in self.structs} | self.configs.names
+
     def home(self, tie: Part) -> Part:
         return self.parts[self._homes[id(tie.value)]]
 
@@ -150,7 +155,7 @@ class Structure:
         part.kind, part.type = "config", Type(definition.name)
         for key, declared in definition.fields.items():
             path, value = join(part.path, key), getattr(part.value, key)
-            kind = re.sub(r"^Option<(.*)>$", r"\1", declared)
+            kind = held_by(declared)
             if value in self.configs and kind == self.configs[value].name:
                 child = self._part(path, value, part, key)
             else:
@@ -170,9 +175,7 @@ class Structure:
         entry = LAYERS[cls] if self._is_native(part) else None
         part.kind = "layer" if entry else "struct"
         fields, values = schema_of(module).fields, fields_of(module) or {}
-        taken = {
-            one.name for one in fields if one.name == names.identifier(one.name, names.DERIVED)
-        }
+        taken = {name for name in values if name == names.identifier(name, names.DERIVED)}
         for one in fields:
             name = one.name
             if name not in taken:

@@ -91,7 +91,8 @@ class Expr:
         return replace(self, type=type, hint=hint or self.hint)
 
     def having(self, parts: Iterable[Expr]) -> Expr:
-        return replace(self, parts=tuple(parts))
+        parts = tuple(parts)
+        return replace(self, parts=parts) if parts or self.parts else self
 
     def walk(self) -> Iterator[Expr]:
         yield self
@@ -101,6 +102,10 @@ class Expr:
     def rewrite(self, change: Callable[[Expr], Expr | None]) -> Expr:
         """Apply `change` from the top down. Where it gives None, go on into the parts."""
         return change(self) or self.having(part.rewrite(change) for part in self.parts)
+
+    def in_blocks(self, change: Callable[[Sequence[Expr]], Iterable[Expr]]) -> Expr:
+        """Apply `change` to the statements of each outermost block."""
+        return self.rewrite(lambda one: block(change(one.parts)) if one.kind == "block" else None)
 
     def swap(self, old: Expr, new: Expr) -> Expr:
         return self.rewrite(lambda part: new if part == old else None)
@@ -191,6 +196,16 @@ def literal(value: Any) -> Expr:
         name = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "NEG_INFINITY"
         return atom(f"f64::{name}")
     return atom(repr(float(value)).replace("e-0", "e-").replace("e+", "e"))
+
+
+def joined(operator: str, operands: Iterable[Expr]) -> Expr:
+    """`a * b * c`, for any operator."""
+    return functools.reduce(lambda a, b: a.op(operator, b), operands)
+
+
+def held_by(option: str) -> str:
+    """The `T` of the type `Option<T>`. Any other type stays as it is."""
+    return option[len("Option<") : -1] if option.startswith("Option<") else option
 
 
 def variables(*code: Expr) -> list[Expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from burngen.backend.formulas import OPERATORS
 from burngen.configs.fields import forms_of, is_config_class
 from burngen.export.burn.configs import Configs
 from burngen.export.burn.layers import require
-from burngen.export.burn.syntax import Expr, atom, literal
+from burngen.export.burn.syntax import Expr, atom, call, literal
 
 Keys: TypeAlias = tuple[str | int, ...]
 """The way to a place in a config: the names of fields, and positions in lists."""
@@ -30,9 +31,7 @@ class Term:
     def gives(self, scopes: Sequence[Scope], values: Sequence[Any]) -> bool:
         """Whether it has each of `values` in the scope at the same position."""
         try:
-            return all(
-                self.compute(one) == value for one, value in zip(scopes, values, strict=True)
-            )
+            return all(map(operator.eq, map(self.compute, scopes), values))
         except (ArithmeticError, LookupError, ValueError):
             return False
 
@@ -70,8 +69,7 @@ def combined(op: str, a: Term, b: Term) -> Term:
     else:
         require(op not in ("//", "%") and (op in ("/", "**") or "f64" in (a.type, b.type)))
         left, right, kind = as_float(a).expr, as_float(b).expr, "f64"
-        is_power = op == "**"
-        expr = Expr("call", "f64::powf", (left, right)) if is_power else left.op(op, right)
+        expr = call("f64::powf", left, right) if op == "**" else left.op(op, right)
     return Term(expr, kind, lambda scope: OPERATORS[op](a.compute(scope), b.compute(scope)))
 
 
@@ -88,7 +86,7 @@ def truncated(term: Term) -> Term:
 
 
 def square_root(term: Term) -> Term:
-    return term.then(Expr("call", "f64::sqrt", (as_float(term).expr,)), "f64", math.sqrt)
+    return term.then(call("f64::sqrt", as_float(term).expr), "f64", math.sqrt)
 
 
 def places(configs: Configs, config: Any) -> Iterator[tuple[Keys, Term]]:
@@ -98,12 +96,12 @@ def places(configs: Configs, config: Any) -> Iterator[tuple[Keys, Term]]:
         yield keys, term
         if value in configs and term.type == configs[value].name:
             for key, kind in configs[value].fields.items():
-                inner = term.then(term.expr.dot(key), kind, lambda one, key=key: getattr(one, key))  # type: ignore[misc]
+                inner = term.then(term.expr.dot(key), kind, operator.attrgetter(key))
                 yield from below((*keys, key), inner, getattr(value, key))
         elif term.type.startswith(("[", "Vec<")):
             kind = term.type[1:].rpartition(";")[0] if term.type[0] == "[" else term.type[4:-1]
             for at, item in enumerate(value):
-                inner = term.then(term.expr.at(at), kind, lambda items, at=at: items[at])  # type: ignore[misc]
+                inner = term.then(term.expr.at(at), kind, operator.itemgetter(at))
                 yield from below((*keys, at), inner, item)
 
     return below((), parameter(CONFIG.text, configs[config].name), config)
@@ -118,7 +116,6 @@ def replaced(value: Any, changes: Mapping[Keys, Any], build: Callable[[Any, Any]
         return replaced(item, {keys[1:]: x for keys, x in changes.items() if keys[0] == key}, build)
 
     if is_config_class(type(value)):
-        return build(
-            value, {key: inside(key, getattr(value, key)) for key in forms_of(type(value))}
-        )
+        keys = forms_of(type(value))
+        return build(value, {key: inside(key, getattr(value, key)) for key in keys})
     return type(value)(inside(at, item) for at, item in enumerate(value))

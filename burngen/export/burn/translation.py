@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,23 +15,13 @@ from burngen.export.burn import branches, guards, names, passing, source, statem
 from burngen.export.burn.arithmetic import NUMBERS
 from burngen.export.burn.body import Body
 from burngen.export.burn.members import Members
-from burngen.export.burn.methods import Writer, assign, codes_of
-from burngen.export.burn.parameters import Method, Signature, arguments, signatures
+from burngen.export.burn.methods import Writer, assign
+from burngen.export.burn.parameters import Key, Method, Signature, arguments, signatures
 from burngen.export.burn.parts import Member, Part, Struct
 from burngen.export.burn.results import Results
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import SELF, Expr, block, free, unwrapped
-from burngen.export.graph import (
-    Cache,
-    Call,
-    CodePlace,
-    Graph,
-    Value,
-    is_label,
-    refusal,
-    values_in,
-    walk,
-)
+from burngen.export.burn.syntax import SELF, Expr, block, free, held_by, unwrapped
+from burngen.export.graph import Cache, Call, CodePlace, Graph, Value, is_label, refusal, values_in
 from burngen.export.leaks import exposed, unbounded
 
 
@@ -49,8 +37,8 @@ class Contradiction(Exception):
 class Plan:
     """What earlier translations of the model have found."""
 
-    dropped: set[tuple[type | None, str, str]] = field(default_factory=set)
-    """The numbers and bools that are no parameters, by class, method and name."""
+    dropped: set[Key] = field(default_factory=set)
+    """The numbers and bools that are no parameters."""
     lifted: set[object] = field(default_factory=set)
     """The sites of the numbers that are fields."""
     apart: set[type | None] = field(default_factory=set)
@@ -68,8 +56,7 @@ class Translation:
         self, structure: Structure, variants: Sequence[Sequence[Graph]], plan: Plan
     ) -> None:
         self.structure, self.plan = structure, plan
-        taken = {*names.PRELUDE, *(one.name for one in structure.structs)}
-        taken |= {one.name for one in structure.configs.definitions.values()}
+        taken = {*names.PRELUDE, *structure.names}
         self.results = Results(structure.root.struct.name, taken)
         self.members = Members(plan.lifted)
         self.methods: dict[Struct, list[Method]] = {one: [] for one in structure.structs}
@@ -84,19 +71,20 @@ class Translation:
                 self._paths.setdefault(id(value), []).append(path)
         self.may_leak = any(map(exposed, graphs))
         """Whether attention is guarded. It is so everywhere or nowhere, so a class has one form."""
-        self._signatures = signatures(one for graph in graphs for one in self._calls(graph))
-        for call, signature in self._signatures.items():
-            mentions = map(source.mentions, codes_of(call))
-            signature.mentioned = functools.reduce(operator.or_, mentions, signature.mentioned)
+        calls = (one for graph in graphs for one in self._calls(graph))
+        self._signatures = signatures(calls, plan.dropped)
         self._learned: list[Method] = []
-        for self._variant, variant in enumerate(variants):
+        for number, variant in enumerate(variants):
             # A method that another calls goes first, so that the other can use it.
-            for self._graph in sorted(variant, key=lambda one: sum(1 for _ in walk([one.root]))):
-                self._unbounded = unbounded(self._graph)
-                self.exported[self._graph] = self._export(self._graph)
-        for methods in self.methods.values():
-            for method in methods:
-                self._complete(method)
+            for graph in sorted(variant, key=lambda one: len(list(one.nodes()))):
+                self._variant, self._graph, self._unbounded = number, graph, unbounded(graph)
+                self.exported[graph] = self._export(graph)
+        for method in self.every_method:
+            _complete(method)
+
+    @property
+    def every_method(self) -> list[Method]:
+        return [method for known in self.methods.values() for method in known]
 
     def add_members(self) -> None:
         """Give the structs the private fields that the methods read."""
@@ -113,13 +101,13 @@ class Translation:
                 for one in methods if is_optional else ():
                     one.body = block(one.body).swap(field, unwrapped(field)).parts
 
-    def unused(self) -> set[tuple[type | None, str, str]]:
+    def unused(self) -> set[Key]:
         """The numbers and bools among the parameters that no method reads."""
         given, read = set(), set()
-        for method in (one for methods in self.methods.values() for one in methods):
-            params, needed = method.signature.params(self.plan.dropped), free(method.body)
-            for name, param in zip(params, method.params, strict=False):
-                if param.type.removeprefix("Option<").rstrip(">") in (*NUMBERS, "bool"):
+        for method in self.every_method:
+            needed = free(method.body)
+            for name, param in zip(method.signature.params, method.params, strict=False):
+                if held_by(param.type) in (*NUMBERS, "bool"):
                     given.add(key := method.signature.key(name))
                     read |= {key} if param in needed else set()
         return given - read
@@ -168,7 +156,7 @@ class Translation:
         parts = self.structure.parts
         body = Body(parts, owner, self.members, self._unbounded, outer, may_leak=self.may_leak)
         writer = Writer(body, node, self._signatures[node], self._enter)
-        given = writer.take(writer.signature.params(self.plan.dropped))
+        given = writer.take()
         result = passing.without_caches(node.result)
         # Another method may call an exported one in a way of its own, which is then public too.
         sizes = (size for value in values_in(given) for size in value.shape)
@@ -197,14 +185,13 @@ class Translation:
             return True
         served = self._served(node, part)
         signature = served.signature if served else self._signatures[node]
-        given, params = arguments(node.args), signature.params(self.plan.dropped)
+        given, params = arguments(node.args), signature.params
         try:
             passed = [writer.argument(given.get(name), name, kind) for name, kind in params.items()]
         except passing.Unpassable:
             return False
-        method, extras = (
-            (served, []) if served else self._method(node, part, body.outer + node.places)
-        )
+        outer = body.outer + node.places
+        method, extras = (served, []) if served else self._method(node, part, outer)
         expr = body.part(part).method(method.name, *passed, *map(body.supply, extras))
         hint = node.method if part is body.owner else part.name_or("")
         assign(body, node.result, replace(expr, acts=passing.CACHE in str(params)), hint)
@@ -214,7 +201,7 @@ class Translation:
         """An exported method that holds for this call, as it does for every input like its own."""
         for graph, method in self.exported.items():
             if graph.root.module is node.module and method.signature is self._signatures[node]:
-                params, labels = method.signature.params(self.plan.dropped), dict[Dim, Dim]()
+                params, labels = method.signature.params, dict[Dim, Dim]()
                 own, given = arguments(graph.root.args), arguments(node.args)
                 others = (name for name in own if params.get(name) not in NUMBERS)
                 is_alike = all(_is_alike(own[name], given.get(name), labels) for name in others)
@@ -252,13 +239,14 @@ class Translation:
         self._learned += [method] * (not is_own)
         return method
 
-    def _complete(self, method: Method) -> None:
-        guard = guards.combinations(method.runs) if len(set(method.runs)) > 1 else None
-        is_tied = guard is not None or method.signature.is_tied_to_calls(self.plan.dropped)
-        method.is_partial = is_tied and not method.is_exported
-        method.body = statements.tidy(method.body)
-        if guard is not None and method.is_exported:
-            method.body = (guard, *method.body)
+
+def _complete(method: Method) -> None:
+    guard = guards.combinations(method.runs) if len(set(method.runs)) > 1 else None
+    is_tied = guard is not None or method.signature.is_tied_to_calls()
+    method.is_partial = is_tied and not method.is_exported
+    method.body = statements.tidy(method.body)
+    if guard is not None and method.is_exported:
+        method.body = (guard, *method.body)
 
 
 def _is_alike(own: Any, given: Any, labels: dict[Dim, Dim]) -> bool:

@@ -16,18 +16,17 @@ from burngen.base import Module
 from burngen.core import surgery, tree
 from burngen.core.schema import is_module
 from burngen.errors import BurngenError, ExportError
-from burngen.export.burn import source
+from burngen.export.burn import guards, source
 from burngen.export.burn.input_sizes import InputSizes
-from burngen.export.burn.methods import codes_of
 from burngen.export.burn.parameters import arguments
 from burngen.export.burn.parts import Part, Struct, is_builtin
 from burngen.export.burn.request import Request
 from burngen.export.burn.scope import NeedsStruct
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import SELF, UNIT, block, call, let, string
+from burngen.export.burn.syntax import SELF, UNIT, block, let
 from burngen.export.burn.translation import Contradiction, Plan, Translation
 from burngen.export.examples import FixedSize
-from burngen.export.graph import Call, Graph, walk
+from burngen.export.graph import Call, Graph
 
 Field: TypeAlias = tuple[type | None, str]
 Flip: TypeAlias = tuple[Field, ...]
@@ -84,9 +83,8 @@ class Variants:
     # Options and flags
 
     def _flipped_graphs(self) -> Iterator[tuple[Flip, list[Graph]]]:
-        calls = (node for graph in self.graphs for node in walk([graph.root]))
-        codes = {code for node in calls if isinstance(node, Call) for code in codes_of(node)}
-        mentioned = {name for code in codes for name in source.mentions(code)}
+        calls = (node for graph in self.graphs for node in graph.nodes() if isinstance(node, Call))
+        mentioned = {name for node in calls for name in source.mentions(node)}
         switches: dict[type | None, dict[Field, None]] = {}
         for struct in Structure(self._model, (), self._config).structs:
             for key, part in struct.switches.items():
@@ -114,9 +112,7 @@ class Variants:
         fields: dict[type, dict[Field, None]] = {float: {}, int: {}}
         for struct in self.translation.structure.structs:
             for key, part in struct.instances[0].children.items():
-                if part.kind == "setting" or any(
-                    x.kind == "setting" for x in struct.column(part.name)
-                ):
+                if any(one.kind == "setting" for one in struct.column(part.name)):
                     kinds = set(map(type, _values(self._model, (struct.cls, key)).values()))
                     kinds -= {type(None), bool}
                     if len(kinds) == 1 and kinds <= {int, float}:
@@ -132,8 +128,10 @@ class Variants:
         inputs = set()
         for graph in self.graphs:
             signature = self.translation.exported[graph].signature
-            params, given = signature.params(self._plan.dropped), arguments(graph.root.args)
-            for name in (name for name in params if type(given.get(name)) in (int, float)):
+            given = arguments(graph.root.args)
+            for name in (
+                name for name in signature.params if type(given.get(name)) in (int, float)
+            ):
                 is_input = name in graph.given and (None, name) not in compared
                 if not (is_input and _agree(self._giving(name, given[name]))):
                     inputs.add(signature.key(name))
@@ -145,7 +143,7 @@ class Variants:
         parts, found = self.translation.structure.parts, set[Field]()
         for graph in (one for some in (self.graphs, *self._flips.values()) for one in some):
             inputs = {formula_of(x): name for name, x in arguments(graph.root.received).items()}
-            tests = (node for node in walk([graph.root]) if node.op == "test" and not node.result)
+            tests = (node for node in graph.nodes() if node.op == "test" and not node.result)
             pending, seen = [node.args[side] for node in tests for side in "ab"], set()
             while pending:
                 if (formula := formula_of(pending.pop())) is None or formula in seen:
@@ -180,9 +178,8 @@ class Variants:
             verdicts.add(self._are_same(other.root.value, other.config, self._request, sizes))
             if True in verdicts:
                 self._sizes.accept(other.config, sizes)
-                self._resizable |= {
-                    key for key, x in _lists(other).items() if x != _lists(self._bare).get(key)
-                }
+                own = _lists(self._bare)
+                self._resizable |= {key for key, x in _lists(other).items() if x != own.get(key)}
                 return True
         return False if False in verdicts else None
 
@@ -209,7 +206,7 @@ class Variants:
         ]
         shorter = _with(self._model, [field], lambda members: members[:-1]) if readers else None
         if shorter is not None and not self._are_same(shorter, self._config, self._request, {}):
-            demand = call("assert_eq!", place.method("len"), length, string(f"length of {name}"))
+            demand = guards.equality(place.method("len"), length, f"length of {name}")
             for method in readers:
                 method.body = (let(UNIT, demand), *method.body)
 
@@ -219,9 +216,8 @@ class Variants:
         """Whether another model, or other inputs, give the same methods. None if Python fails."""
         if self._sketches > _MOST_SKETCHES or not all(graph.is_traced for graph in self.graphs):
             return False
-        self._baseline = self._baseline or self._sketched(
-            self._model, self._config, self._request, {}
-        )
+        if self._baseline is None:
+            self._baseline = self._sketched(self._model, self._config, self._request, {})
         if self._baseline is None:
             return False
         found = self._sketched(model, config, request, sizes)
@@ -240,20 +236,15 @@ class Variants:
             found = Translation(self._bare.of(model, config), variants, self._plan)
         except (BurngenError, Contradiction, NeedsStruct):
             return object()
-        members = {
-            (struct.name, name): {
-                "" if is_uniform else owner.path: x for owner, x in values.items()
-            }
-            for struct, fields in found.members.values.items()
-            for name, values in fields.items()
-            for is_uniform in [
-                len(values) == len(struct.instances) and len({*values.values()}) == 1
-            ]
-        }
+        members = {}
+        for struct, fields in found.members.values.items():
+            for name, values in fields.items():
+                is_same = len(values) == len(struct.instances) and len({*values.values()}) == 1
+                by_path = {"" if is_same else owner.path: x for owner, x in values.items()}
+                members[struct.name, name] = by_path
         methods = {
-            (struct.name, one.name, tuple(one.params), self._sizes.masked(one.body, sizes))
-            for struct, known in found.methods.items()
-            for one in known
+            (x.signature.struct.name, x.name, tuple(x.params), self._sizes.masked(x.body, sizes))
+            for x in found.every_method
         }
         return methods, members, found.members.files
 

@@ -8,7 +8,6 @@ from typing import Any
 from burngen.export.burn.body import Body
 from burngen.export.burn.operations.common import (
     ACTIVATION,
-    INT32,
     as_int,
     as_result,
     borrowed,
@@ -21,7 +20,7 @@ from burngen.export.burn.operations.common import (
 from burngen.export.burn.parts import dtype_name
 from burngen.export.burn.syntax import Expr, atom, call
 from burngen.export.graph import REDUCTIONS, Node, Value
-from burngen.tensor.dtypes import is_float
+from burngen.tensor.dtypes import INT32, is_float
 
 
 @rule("matmul")

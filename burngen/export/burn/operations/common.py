@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from burngen.backend.formulas import is_traced
 from burngen.backend.sizes import Dim
 from burngen.export.burn.body import Body
@@ -21,7 +19,6 @@ Rule: TypeAlias = Callable[..., Expr | None]
 
 RULES: dict[str, Rule] = {}
 ACTIVATION, MODULE, OPS = (f"burn::tensor::{name}" for name in ("activation", "module", "ops"))
-INT32 = np.dtype("int32")
 
 
 def rule(*ops: str) -> Callable[[Rule], Rule]:
@@ -38,9 +35,7 @@ def borrowed(values: Sequence[Any]) -> Expr:
 
 def plain_floats(node: Node, mask: Value | None = None) -> bool:
     """Whether a public operation converts nothing, so that Burn's function of its name fits."""
-    dtypes = {
-        value.dtype.name for value in values_in([node.args, node.result]) if value is not mask
-    }
+    dtypes = {x.dtype.name for x in values_in([node.args, node.result]) if x is not mask}
     has_tensors = isinstance(next(iter(node.args.values())), Value) and not node.has_raw_operand
     return has_tensors and dtypes in ({"float32"}, {"float64"})
 

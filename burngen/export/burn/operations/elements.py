@@ -88,9 +88,8 @@ def _named_activation(body: Body, node: Node, x: Any, **settings: Any) -> Expr |
 @rule("dropout")
 def _dropout(body: Body, node: Node, x: Any, p: float, training: bool) -> Expr | None:
     """Burn's layer drops only while the model trains, as `training=self.training` does."""
-    if not (
-        node.places and source.keeps_mode(node.places[-1]) and 0 < p < 1 and plain_floats(node)
-    ):
+    keeps_mode = node.places and source.keeps_mode(node.places[-1])
+    if not (keeps_mode and 0 < p < 1 and plain_floats(node)):
         return None
     layer = call("burn::nn::DropoutConfig::new", body.number(p, x.dtype)).method("init")
     return layer.method("forward", body.tensor(x))
@@ -136,9 +135,8 @@ def _inverse(body: Body, node: Node, a: Any, b: Any) -> Expr:
     tensor, number, *_ = operands(body, node, b, a)
     if node.op == "subtract":
         return prefix("-", tensor).op("+", number)
-    return (
-        tensor.method("recip") if number.text == "1.0" else tensor.method("recip").op("*", number)
-    )
+    inverse = tensor.method("recip")
+    return inverse if number.text == "1.0" else inverse.op("*", number)
 
 
 @rule("remainder")
@@ -194,11 +192,8 @@ def _clip(body: Body, node: Node, **args: Any) -> Expr | None:
     numbers = (int, float) if is_float(node.result.dtype) else int
     if not (isinstance(x, Value) and x.dtype == node.result.dtype and is_default(x.dtype)):
         return None
-    if (
-        not bounds
-        or x.dtype.kind == "b"
-        or not all(isinstance(n, numbers) for n in bounds.values())
-    ):
+    is_numbers = bounds and all(isinstance(n, numbers) for n in bounds.values())
+    if x.dtype.kind == "b" or not is_numbers:
         return None
     if len(bounds) == 2 and not low <= high:  # Burn would panic.
         return None

@@ -117,17 +117,14 @@ def _cached(body: Body, node: Node, cache: Cache) -> Expr:
 def _conv(
     body: Body, node: Node, x: Value, weight: Value, bias: Value | None, padding: Any, **rest: Any
 ) -> Expr:
-    stride, dilation, groups = list(rest["stride"]), list(rest["dilation"]), rest["groups"]
-    tensor = body.tensor(x)
+    tensor, settings = body.tensor(x), (rest["dilation"], rest["groups"])
     if x.ndim == 5 and any(before != after for before, after in padding):  # conv3d would panic.
         tensor, padding = tensor.method("pad", width_pairs(body, padding), 0.0), [(0, 0)] * 3
     if all(before == after for before, after in padding):
-        options = call(
-            f"{OPS}::ConvOptions::new", stride, [n for n, _ in padding], dilation, groups
-        )
+        new, amounts = "new", literal([before for before, _ in padding])
     else:
-        pairs = width_pairs(body, padding)
-        options = call(f"{OPS}::ConvOptions::new_with_padding", stride, pairs, dilation, groups)
+        new, amounts = "new_with_padding", width_pairs(body, padding)
+    options = call(f"{OPS}::ConvOptions::{new}", rest["stride"], amounts, *settings)
     tensors = tensor, body.tensor(weight), body.optional(bias)
     return call(f"{MODULE}::conv{x.ndim - 2}d", *tensors, options.typed("Options", "options"))
 

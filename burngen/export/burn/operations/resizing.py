@@ -23,9 +23,8 @@ from burngen.tensor.ops.interpolation import MODES, interpolate, target
 def _interpolate(
     body: Body, node: Node, x: Any, size: Any, scale_factor: Any, mode: str, align_corners: bool
 ) -> Expr | None:
-    if not plain_floats(node) or any(
-        isinstance(one, Size) for one in leaves(scale_factor, entries)
-    ):
+    is_dynamic = any(isinstance(one, Size) for one in leaves(scale_factor, entries))
+    if is_dynamic or not plain_floats(node):
         return None
     (method, _), counts = MODES[mode], node.result.shape[2:]
     factors = scale_factor and target("interpolate", len(counts), None, scale_factor)[1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,7 +16,6 @@ from burngen.export.burn.arithmetic import cast
 from burngen.export.burn.body import Body
 from burngen.export.burn.numbers import axes as axes_of
 from burngen.export.burn.operations.common import (
-    INT32,
     OPS,
     as_int,
     as_result,
@@ -28,8 +26,9 @@ from burngen.export.burn.operations.common import (
     width_pairs,
 )
 from burngen.export.burn.scope import ranked
-from burngen.export.burn.syntax import Expr, atom, call, items, literal
+from burngen.export.burn.syntax import Expr, atom, call, items, joined, literal
 from burngen.export.graph import Constant, Node, Value
+from burngen.tensor.dtypes import INT32
 
 
 @rule("full")
@@ -100,8 +99,7 @@ def _rest(body: Body, x: Value, sizes: Sequence[Expr]) -> Expr | None:
             below.append(size)
     if not above or len(above) + len(below) > 2:
         return None
-    product = functools.reduce(lambda a, b: a.op("*", b), above)
-    return functools.reduce(lambda a, b: a.op("/", b), below, product)
+    return joined("/", [joined("*", above), *below])
 
 
 @rule("broadcast_to")
@@ -188,9 +186,8 @@ def _slice(body: Body, node: Node, x: Value, axis: int, start: Dim, stop: Dim, s
     body.natural |= {node.result} if x in body.natural else set()
     first = atom("") if is_plain(start, 0) else body.size(start)
     span = first.op("..", body.size(stop) if stop != x.shape[axis] else atom(""))
-    return body.tensor(x).method(
-        "slice_dim", axis, span if step == 1 else _macro([span.op(";", _step(body, step))])
-    )
+    span = span if step == 1 else _macro([_stepped(body, span, step)])
+    return body.tensor(x).method("slice_dim", axis, span)
 
 
 @rule("narrow")
@@ -204,9 +201,9 @@ def _narrow(body: Body, node: Node, x: Any, axis: int, start: Any, length: Any) 
     return body.tensor(x).method("narrow", axis % x.ndim, body.size(start), body.size(length))
 
 
-def _step(body: Body, step: Dim) -> Expr:
+def _stepped(body: Body, span: Expr, step: Dim) -> Expr:
     written = body.size(step)
-    return written if written.kind == "atom" else cast(written, "isize")
+    return span.op(";", written if written.kind == "atom" else cast(written, "isize"))
 
 
 def _macro(spans: Sequence[Expr]) -> Expr:
@@ -255,11 +252,8 @@ def _span(body: Body, entry: slice) -> Expr:
     kind = "usize" if kinds <= {"usize"} else "i64"
     start, stop = (atom("") if one is None else body.numbers.typed(one, kind) for one in bounds)
     span = start.op("..", stop)
-    return (
-        span
-        if entry.step is None or is_plain(entry.step, 1)
-        else span.op(";", _step(body, entry.step))
-    )
+    is_every = entry.step is None or is_plain(entry.step, 1)
+    return span if is_every else _stepped(body, span, entry.step)
 
 
 def _indices(body: Body, indices: Value, size: Dim) -> Expr:
