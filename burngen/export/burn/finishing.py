@@ -37,7 +37,7 @@ _WORTH_A_LINE = 20  # No shorter expression is moved into a `let` to make room.
 
 def finished(statements: Sequence[Expr], printer: Printer) -> list[Expr]:
     """A method's statements in their last form."""
-    statements = _unwrapped_once(_opened(block(statements)).parts)
+    statements = _opened(block(statements)).parts
     references = {one.text for one in block(statements).walk() if one.type == ITEM}
     short = _Splitter(printer, set(), references).block(statements, set(), 8)
     return list(_said_once(_cloned(block(short), set()).rewrite(_idiom), set()).parts)
@@ -88,26 +88,6 @@ def _said_once(expr: Expr, said: set[Note]) -> Expr:
     notes = tuple(one for one in dict.fromkeys(expr.notes) if one not in said)
     said.update(notes)
     return replace(expr, notes=notes, parts=tuple(_said_once(one, said) for one in expr.parts))
-
-
-def _unwrapped_once(statements: Sequence[Expr]) -> list[Expr]:
-    """A child that is unwrapped several times, whichever way the code goes, gets a variable."""
-
-    def certain(expr: Expr) -> Iterator[Expr]:
-        if expr.kind == "unwrap" and {x.kind for x in expr.parts[0].walk()} <= {"field", "atom"}:
-            yield expr
-        elif expr.kind not in ("match", "if", "for"):
-            for part in expr.parts:
-                yield from certain(part)
-
-    done = list(statements)
-    for child, count in Counter(certain(block(statements))).items():
-        if count > 1:
-            taken = {one.text for one in block(done).walk() if one.kind in ("var", "atom")}
-            name = atom(names.unused(names.snake(child.parts[0].text), taken)).typed(ITEM)
-            at = next(at for at, one in enumerate(done) if child in certain(one))
-            done[at:] = [let(name, child), *(one.swap(child, name) for one in done[at:])]
-    return [one.in_blocks(_unwrapped_once) for one in done]
 
 
 def _returned(statements: Sequence[Expr]) -> list[Expr]:
