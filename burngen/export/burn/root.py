@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from burngen.export.burn import names, terms
+from burngen.export.burn import arithmetic, names, terms
 from burngen.export.burn.following import Comparison, Following
 from burngen.export.burn.printer import LINE, SHORT, Printer
 from burngen.export.burn.structure import Structure
-from burngen.export.burn.syntax import DEVICE, SELF, Expr, atom, prefix
+from burngen.export.burn.syntax import DEVICE, SELF, Expr, atom
 from burngen.export.burn.terms import CONFIG
 
 _INDENT = 8
@@ -75,15 +75,11 @@ def _same(place: Expr, printer: Printer) -> str:
 
 def _holds(comparison: Comparison, printer: Printer) -> str | None:
     """The assertion of a comparison, as Clippy wants it, unless the types say as much."""
-    left, right = (side.expr.swap(CONFIG, SELF) for side in (comparison.left, comparison.right))
-    relation = comparison.relation
-    if (relation, right.text) == (">=", "0") and comparison.left.type == "usize":
+    sides = comparison.left, comparison.right
+    left, right = (side.expr.swap(CONFIG, SELF).typed(side.type) for side in sides)
+    if (test := arithmetic.comparison(left, comparison.relation, right)) is None:
         return None
-    if (left.text, right.text) == ("%", "0") and relation in ("==", "!="):
-        test = left.parts[0].method("is_multiple_of", left.parts[1])
-        text = printer.flat(test if relation == "==" else prefix("!", test))
-    else:
-        text = printer.flat(left.op(relation, right))
+    text = printer.flat(test)
     message = f"this crate was exported for a config with {text.replace('self.', '')}"
     return _macro("assert!", [text, names.quoted(message)])
 
