@@ -83,6 +83,16 @@ class JitCall:
         self.from_numpy[position] = array
         return array.shape, array.dtype, None
 
+    def stands(self) -> bool:
+        """Whether the arguments still hold the very things that they were taken apart into."""
+        old, new = self.flat, Flattener(everything=True)
+        for value in self.values:
+            new.flatten(value)
+        is_alike = (old.skeletons, old.ids, old.graphs) == (new.skeletons, new.ids, new.graphs)
+        return is_alike and all(
+            map(operator.is_, old.arrays + old.objects, new.arrays + new.objects)
+        )
+
     def apply(self, values: list[Any]) -> Any:
         """Call the function with `values`, one for each argument."""
         keywords = dict(zip(self.keywords, values[self._count :], strict=True))

@@ -143,7 +143,9 @@ class _Cache:
             from burngen.transforms.shortcut import Shortcut
 
             if Shortcut.serves(call):
-                self.shortcut = Shortcut(call, program, self._drop_shortcut)
+                shortcut = Shortcut(call, program, self._drop_shortcut)
+                # It would never see a change that another thread made while it was being built.
+                self.shortcut = shortcut if call.stands() else None
 
     def _drop_shortcut(self, _: object) -> None:
         self.shortcut = None

@@ -13,6 +13,7 @@ from burngen import Param, RunningState, Tensor, nn
 from burngen.errors import BurngenError, IndexingError, TraceError
 from burngen.transforms.flat import flattened
 from burngen.transforms.program import Program
+from burngen.transforms.shortcut import Shortcut
 from burngen.transforms.still import Still
 from tests.support import assert_close
 
@@ -134,6 +135,17 @@ def test_a_shortcut_follows_its_module_and_the_other_arguments():
     vars(model.first[0])["extra"] = Param([1.0])
     with pytest.raises(BurngenError, match="extra"):
         compiled(model, x[None], by=3)
+
+
+@pytest.mark.parametrize("change", ["parameter in place", "number", "another layer"])
+def test_a_change_while_a_shortcut_is_made_is_seen(change, monkeypatch):
+    """Another thread may swap the weights of a model that is being served."""
+    model, x, compiled = Mixed(), Tensor([1.0, 2.0]), bg.jit(lambda model, x: model(x))
+    compiled(model, x)
+    with monkeypatch.context() as patch:
+        patch.setattr(Shortcut, "serves", lambda _: CHANGES[change](model, None) or True)
+        compiled(model, x)
+    assert_close(compiled(model, x), model(x))
 
 
 def test_a_shortcut_sees_ties_graphs_and_modes():
