@@ -80,7 +80,9 @@ def test_values_and_gradients_follow_the_definition(monkeypatch, name, last, scr
 @pytest.mark.parametrize("scratch", [1, 1 << 19])
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("name", [name for name in CASES if name != "few channels in"])
-def test_a_depthwise_convolution_follows_the_definition(monkeypatch, name, last, scratch):
+@pytest.mark.parametrize("lane", [0, 64])
+def test_a_depthwise_convolution_follows_the_definition(monkeypatch, lane, name, last, scratch):
+    monkeypatch.setattr(numpy_windows, "_SHORTEST_LANE", lane)
     monkeypatch.setattr(numpy_windows, "_SCRATCH", scratch)
     monkeypatch.setattr(numpy_windows, "_LANE", 100)
     shape, (_, channels, *size), *settings = CASES[name]
@@ -182,3 +184,10 @@ def test_fold_is_the_transpose_of_unfold(backend, size, stride):
     grad = Tensor(draw(windows.shape, seed=1))
     expected = x.grad((windows * grad).sum().backward())
     assert_close(F.fold4d(grad, (9, 11), size, **settings), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 64, 121, 121), (1, 64, 10001, 3), (5000, 64, 3, 3)])
+def test_the_gradient_of_a_depthwise_weight_does_not_drift(shape):
+    weight = Tensor.ones((64, 1, 3, 3)).require_grad()
+    out = F.conv2d(Tensor.full(shape, 0.1), weight, stride=2, groups=64)
+    np.testing.assert_allclose(weight.grad(out.sum().backward()), out.size / 640, rtol=1e-5)

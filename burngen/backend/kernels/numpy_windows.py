@@ -34,8 +34,10 @@ _LARGE_IMAGE = 512
 """An image with this many output positions keeps BLAS busy without the rest of its batch."""
 _FEW_SAMPLES = 4
 """Such a batch is too short an axis to copy along, so images of a quarter that size go alone."""
-_LANE = 1 << 11
-"""Elements in the inner loop of a depthwise convolution, at most."""
+_SHORTEST_LANE, _LANE = 64, 1 << 11
+"""Elements in the inner loop of a depthwise convolution, at least and at most."""
+_TERMS = 512
+"""How many terms `einsum` may add at a time. It adds them one after another, and so drifts."""
 _MANY_BLOCKS = 256
 """How many blocks of a weight's gradient are added up before the total moves to float64."""
 _CACHED = 1 << 17
@@ -143,13 +145,20 @@ class _Layout(NamedTuple):
 
 def _layout(source: Array, positions: Shape, channels: int, window: Window, groups: int) -> _Layout:
     """The quicker way to compute `channels` at each sample's `positions` from `source`."""
-    if groups == channels == source.shape[1] and channels >= _MANY_CHANNELS:
+    is_depthwise = groups == channels == source.shape[1] and channels >= _MANY_CHANNELS
+    if is_depthwise and channels * _joined(positions[-1], channels, window) >= _SHORTEST_LANE:
         return _Layout(channels_last=True, groups=groups, is_depthwise=True, scratch=_SCRATCH)
     is_large = len(source) * math.prod(positions) >= _MANY_POSITIONS and channels >= _MANY_CHANNELS
     # Windows of one element need no copy in either layout, so they keep the one that they find.
     gains = math.prod(window.size) > 1 or is_channels_last(source)
     is_last = groups == 1 and is_large and gains
     return _Layout(is_last, groups, is_depthwise=False, scratch=_SCRATCH * (1 if is_last else 2))
+
+
+def _joined(width: int, channels: int, window: Window) -> int:
+    """How many neighbours in a row of `width` outputs a depthwise convolution takes at once."""
+    most = max(_LANE // channels, 1) if window.stride[-1] == 1 else 1
+    return next(n for n in range(most, 0, -1) if width % n == 0)
 
 
 class _Block(NamedTuple):
@@ -222,7 +231,11 @@ class _Block(NamedTuple):
         lanes, taps = self._lanes(x)
         grad = np.ascontiguousarray(channels_last(grad[self.place]))
         grad, places = grad.reshape(*lanes.shape[: x.ndim - 1], -1), "bpqr"[: x.ndim - 1]
-        shares = np.einsum(f"{places}{taps}c,{places}c->{taps}c", lanes, grad)
+        axis = np.argmax(grad.shape[:-1])
+        shares = np.zeros(lanes.shape[x.ndim - 1 :], np.float64)
+        for part in _even_parts(grad.shape[axis], _TERMS * grad.shape[axis] // grad[..., 0].size):
+            at = (slice(None),) * axis + (part,)
+            shares += np.einsum(f"{places}{taps}c,{places}c->{taps}c", lanes[at], grad[at])
         return shares.reshape(*self.window.size, -1, x.shape[1]).sum(-2)
 
     def _lanes(self, x: Array) -> tuple[Array, str]:
@@ -231,8 +244,7 @@ class _Block(NamedTuple):
         It comes with a letter for each axis of taps.
         """
         padded, axis = self.padded(x), len(self.positions)
-        most = max(_LANE // x.shape[1], 1) if self.window.stride[-1] == 1 else 1
-        joined = next(n for n in range(most, 0, -1) if self.positions[-1] % n == 0)
+        joined = _joined(self.positions[-1], x.shape[1], self.window)
         firsts = self.windows(padded)[(slice(None),) * axis + (slice(None, None, joined),)]
         shape = (*firsts.shape[:-1], joined * x.shape[1])
         return np.ndarray(shape, padded.dtype, padded, 0, firsts.strides), "ijk"[:axis]
