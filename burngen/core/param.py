@@ -50,7 +50,6 @@ else:
 
 # Why a parameter takes no gradient. `train` clears one reason, and `unfreeze` the other.
 FROZEN, INFERENCE = 1, 2
-FORMS = 12  # Four combinations of those, times three categories.
 _INTEGERS = (int, np.integer)
 _new = object.__new__
 
@@ -278,7 +277,7 @@ class Param(Tensor, Generic[T]):
 
 
 def take_apart(param: Param) -> tuple[ParamId, int, Tensor]:
-    """The id, a number below `FORMS` for the category and whether it trains, and the value."""
+    """The id, one number for the category and whether it trains, and the value."""
     return param.id, param._off * 3 + param._category, param._tensor
 
 
