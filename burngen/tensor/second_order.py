@@ -51,7 +51,9 @@ def _gradient_vjp(grad: Array, out: Array, x: Array, *, token: _Token) -> Array:
 
 def holds_a_gradient(node: Node | None) -> bool:
     """Whether this node was computed from a gradient that `create_graph` has put on the tape."""
-    below = tape.reached([node]) if _TOKENS else ()
+    if not _TOKENS:
+        return False
+    below = tape.reached([node])
     return any(type(one) is Recorded and one.rule is _gradient.row.rule for one in below)
 
 
