@@ -10,6 +10,8 @@ import inspect
 import itertools
 import linecache
 import types
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import MISSING
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -41,6 +43,7 @@ _NOT_COPIED = {
     "_abc_impl",
 }
 _OF_THE_STATEMENT = {"__classcell__", "__classdictcell__", "__qualname__"}
+_NAMESAKES: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
 def install_members(cls: type, members: dict[str, str], names: dict[str, Any]) -> str:
@@ -48,7 +51,8 @@ def install_members(cls: type, members: dict[str, str], names: dict[str, Any]) -
     base, own = (Config, CONFIG_MEMBERS) if "__keys__" in members else (Module, MEMBERS)
     text = "\n".join(members.values())
     built_in = "\n".join(source for name, source in members.items() if name in own)
-    file = _register(cls, text)
+    file = _file_name(f"{cls.__module__}.{cls.__qualname__}", text)
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     namespace: dict[str, Any] = {"_bg": runtime, "__name__": cls.__module__}
     exec(compile(built_in, file, "exec", dont_inherit=True), namespace)
     for name in namespace.keys() & own:
@@ -133,15 +137,14 @@ def _named(cls: type, name: str, member: Any, prefix: str = "") -> Any:
     return member
 
 
-def _register(cls: type, text: str) -> str:
-    """A file name under which tracebacks, `pdb` and `inspect` find `text`."""
-    lines = text.splitlines(keepends=True)
-    suffixes = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
-    while True:
-        name = f"<burngen {cls.__module__}.{cls.__qualname__}{next(suffixes)}>"
-        entry = (len(text), None, lines, name)
-        if linecache.cache.setdefault(name, entry) == entry:
-            return name
+@functools.cache
+def _file_name(owner: str, text: str) -> str:
+    """A file name under which tracebacks, `pdb` and `inspect` find `text`.
+
+    Classes of one name with different texts, as a notebook or a factory makes, are numbered.
+    """
+    earlier = next(_NAMESAKES[owner])
+    return f"<burngen {owner}-{earlier + 1}>" if earlier else f"<burngen {owner}>"
 
 
 def install_defaults(cls: type, schema: Schema, *, own_init: bool) -> None:

@@ -109,6 +109,18 @@ def test_a_traceback_shows_the_generated_line():
     assert '"second": self.second.map(mapper)' in text
 
 
+def test_classes_of_one_name_each_show_their_own_lines():
+    def made(field):
+        return bg.module(type("Namesake", (), {"__annotations__": {field: bg.Param}}))
+
+    fields = ["left", "right", "left"]
+    classes = [made(field) for field in fields]
+    for field, cls in zip(fields, classes, strict=True):
+        assert f"self.{field}.map(mapper)" in inspect.getsource(cls.map)
+    files = [inspect.getfile(inspect.unwrap(cls.map)).rpartition(".")[2] for cls in classes]
+    assert files == ["Namesake>", "Namesake-2>", "Namesake>"]
+
+
 def test_getsource_shows_a_generated_method():
     shown = burngen("show", f"{__file__}:Debugged", "--method", "visit").out
     assert inspect.getsource(Debugged.visit) == shown
