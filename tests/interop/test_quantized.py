@@ -1,4 +1,10 @@
-"""Weights in blocks and in 4 bits pass between burngen and Burn 0.22, or Burn refuses them."""
+"""Weights in blocks and in 4 bits pass between burngen and Burn 0.22, or Burn refuses them.
+
+In the same block, both choose the same scales and integers, apart from rounding at a tie. Burn's
+values of 2 bits load as 4 bits, and its scales of 16 bits, or of two levels, as one float32 scale a
+block. Its affine int8 loads as floats, as do blocks from before 0.22 that divide the last axis. Its
+CPU backend never writes packed words, so no packed file from a GPU backend has been tried.
+"""
 
 import numpy as np
 import pytest

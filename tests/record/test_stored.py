@@ -1,4 +1,31 @@
-"""Files that released versions wrote must keep opening. Never write them again: add a folder."""
+"""Files that released versions wrote must keep opening. Never write them again: add a folder.
+
+burngen adds these keys to a file's metadata, all as text:
+
+    producer, version        "burngen" and its version, in .bpk and .safetensors
+    burngen.layout           "pytorch", as JSON, in a file that is not in Burn's layout
+    burngen.layout_guessed   "true", if `convert` had to guess the source's layout
+    burngen.adapters_turned  "true": adapters are transposed. Without it they are in Burn's layout
+    burngen.burn_names       In a mixed file, the tensors that are in Burn's layout
+    burngen.settings         JSON: {name: {class: {field: value}}}. The name is that of the layer's
+                             first tensor, or else its path and a dot. The class Sequential lists
+                             the layers without tensors at the `start`, `before` the tensor's layer,
+                             or at the `end`. A number follows those words for an outer Sequential
+    burngen.ids              In .safetensors, the id of each tensor
+    burngen.part_ids         The ids of the parts of fused tensors
+    burngen.steps            The position of an optimizer's schedule, where its state does not imply
+                             it. Bincode has it after `settings`
+    burngen.assigned         JSON: the settings that were assigned to an optimizer. A checkpoint has
+                             that text as the bytes of the tensor `item.assigned`
+    burngen.config           JSON: `config`, its values, and `class`, its name. So in a checkpoint
+    burngen.checkpoint       JSON: `version` (1), `random` and `items`, in a burnpack whose tensors
+                             are named `item.path`. A state dict has its metadata as `notes`, and
+                             its arrays of `unknown` layout by name
+    burngen.checksum         "crc32": a checkpoint's last four bytes, listed as the tensor `#crc32`,
+                             are the little-endian CRC-32 of all the others
+
+An optimizer's state for a half-precision parameter also has `_master`, its value in float32.
+"""
 
 import pickle
 from pathlib import Path
