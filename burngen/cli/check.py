@@ -2,6 +2,10 @@
 
 Report lost layers, unset fields, missing decorators and discarded results, as file:line: message.
 None of the code is run. Exit 1 if there is a mistake.
+
+It passes over what is uncertain: a class whose base it cannot find, a constructor that uses setattr
+or hands self to other code, a name with over 32 possible values, and the body of pytest.raises or
+pytest.warns. A field counts as set if any branch or checked subclass sets it.
 """
 
 import argparse

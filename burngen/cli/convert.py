@@ -2,6 +2,10 @@
 
 Copy a checkpoint's tensors into another format, such as .mpk to .bpk. Names, ids and weight layouts
 stay as they are.
+
+A .mpk or .json file is still for the Burn that wrote it. One made from .bpk or .safetensors lacks
+constants that Burn needs. A file in PyTorch's layout with a square weight converts only to
+.safetensors, since Burn would misread it. For those, use load_file and save_file.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 Compare the tensors of two files, as they are stored: missing paths, shapes, the largest difference,
 and nan. Exit 0 if they are equal, and 1 if not.
+
+Nothing is renamed or transposed. A note, which leaves the exit status alone, says if layouts,
+dtypes, configs or a checkpoint's other items differ, or if both have nan in one place.
 """
 
 import argparse

@@ -3,6 +3,11 @@
 Write the generated methods into each @module and @config class: in a drop-in copy of each file or
 package, or with --in-place in the files themselves. None of the code is run, and nothing that you
 wrote is overwritten.
+
+Caches, hidden folders, virtual environments and output folders are passed over. Several inputs can
+share an output folder. Layout, quotes, the order of imports, noqa comments and an idle pass or
+return count as no edit. A field or a generated method's name under an if in a class body is an
+error, as are a name _bg of your own and a type of over 10,000 parts.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 Import MODULE, call its FACTORY for a torch.nn.Module, and write its classes, with its weights in a
 .bpk file beside them. Then compare the two. Like `export`, this command runs your code.
+
+--check runs the comparison alone, so it cannot tell whether you have written in a hook or a
+decorator that changes nothing in the trials.
 """
 
 import argparse

@@ -2,6 +2,12 @@
 
 Write a class Model with the layers that a file holds, and a function load(path) that loads it
 strictly. Comments mark each guess; forward is yours to write.
+
+Shapes do not tell one norm from another, a convolution from a grouped or transposed one, or an
+Embedding from a Linear without a bias, so names decide. A file from burngen states its settings and
+ties; from any other, attention gets n_heads=1. Integers and masks become persistent tensors, and a
+key that cannot be a field gets a rename in load. Add keep_dtype=True there to keep half precision.
+Blocks that are alike share a class: copy it if their forward differs.
 """
 
 import argparse
