@@ -130,7 +130,8 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
     def map(self, mapper: Mapper) -> Self:
         """A new module holding what `mapper` gives for each tensor. What trained still trains.
 
-        A plain function maps the float parameters only. No gradient flows back through a map.
+        A plain function maps the float parameters only. The tape passes no gradient back through
+        a map, unless that computes with a gradient from `create_graph`.
         """
         names = self.__burngen__.by_name
         return like(self, {name: nested.map_field(self, name, mapper) for name in names})
@@ -264,6 +265,10 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         A tie appears at each of its paths, and a quantized weight as the floats it stands for.
         `layout` is as in `save_file`. The arrays remember it, and their layers' settings, for
         `load_state_dict`.
+
+        A checkpoint keeps what they remember. So does a pickle or a deep copy in PyTorch's layout.
+        In Burn's, the result is a plain `dict`, which `jax.tree` can walk, and such copies state no
+        settings.
         """
         return files.state_dict(self, layout)
 
@@ -326,6 +331,16 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         Every format but `.bin` also keeps the settings of built-in layers, which a load checks.
         A file that holds something else, such as a checkpoint or a config, is not replaced.
 
+        - A record that is damaged can be saved over. A kill can leave a hidden `.NAME.*.tmp`.
+        - A path that no glob of `layout` matches gets Burn's layout, or PyTorch's if the globs name
+          only "burn". `rename` rules that change no name are an error.
+        - Shards are saved all or nothing, and replace those of the save before. After a kill, the
+          index leads to one whole model, perhaps under hidden names, which the next save clears
+          away. A `model.safetensors` beside the index is an error, since transformers would load it
+          instead.
+        - A symbolic link is followed, but not for a shard, nor into a cache that names its files by
+          their hash, as Hugging Face's does.
+
         Args:
             path: The recorder's extension is appended if it is missing. A binary file, such as
                 an `io.BytesIO`, is written to as it is, and nothing is returned.
@@ -356,6 +371,20 @@ class Module(metaclass=abc.ABCMeta):  # noqa: B024
         keep_dtype: bool = False,
     ) -> Self:
         """A new module with the values and ids in a file, in this module's dtypes.
+
+        - In a folder, it takes `model.safetensors`, else `pytorch_model.bin`, else the only other
+          `.safetensors` file, or the index of one of these. Two of equal rank are an error, as are
+          shards without their index, and weights beside PEFT's adapter.
+        - A path that no glob of `layout` matches has the file's layout, so globs that would change
+          nothing are an error. Where that layout is a guess, globs that name it must cover every
+          path.
+        - A value that is too large for the module's dtype is an error. A tensor that burngen cannot
+          read, such as a sparse one, blocks only the loads that need it.
+        - Settings are compared for each built-in layer of which a tensor is loaded, and for those
+          without tensors that lie between two such in a `Sequential`, at its ends, or at the same
+          path on both sides. `Dropout`, `Identity`, momentum, `padding_idx` and an encoding's
+          longest sequence do not count. `F.gelu` counts as `nn.Gelu()`, and `padding="same"` as its
+          numbers at stride 1. Beside a function of your own, layers are compared only by position.
 
         Args:
             path: Found as `save_file` names it, or else as it is. The content tells the format.

@@ -47,6 +47,9 @@ class Config(metaclass=abc.ABCMeta):  # noqa: B024
 
         A folder stands for its `config.json`.
 
+        A config in a weights file is found by its class's name, so pass `strict=False` after
+        renaming the class. In JSON, a comment or a trailing comma is an error.
+
         Raises:
             LoadingError: The file holds no such config, or one that does not fit the class.
             RecorderError: The file cannot be read.

@@ -41,6 +41,17 @@ class Quantizer(ModuleMapper):
     A weight becomes `round(x / scale)` with `scale = max|x| / 127`, or `/ 7` in 4 bits, and no
     longer trains. One that is already quantized stays as it is.
 
+    - A bare `Param` is taken for a `Linear`'s `[input, output]`, or with more axes for a
+      convolution's `[output, ...]`. `"auto"` turns a matrix's blocks along its rows if that halves
+      the scales, and takes the middle one of three axes. `model.map(quantizer)` takes every weight
+      for a bare one, and refuses `only`, `"channel"` and a number.
+    - `"auto"` takes the largest extent up to 255 that divides each axis of inputs. A number need
+      not divide it: the last block is short. In a kernel, a block takes input channels first.
+    - A tied weight stays tied. Its blocks suit all its layers, or the first where none can.
+    - A file packs 4 bits only if the last axis is a multiple of 8, as Burn's words need.
+    - A lookup converts only its rows, and a large product one slab at a time, on NumPy and for up
+      to 16 rows on JAX's CPU. Other operations hold a float copy for the call, or until `backward`.
+
     Args:
         select: Given a float parameter's id and value, says whether to quantize it. By default
             weight matrices and kernels are, and vectors (biases and norms) are not. Running

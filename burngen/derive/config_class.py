@@ -38,6 +38,9 @@ def config(cls: type[T], /) -> type[T]:
     It generates `to_dict` and `from_dict` from the annotated fields, and adds `save` and `load`.
     The constructor checks each value against its annotation. `bg.source` shows the result.
 
+    A field holds exactly the config class that it names, so write a union for a subclass. There a
+    variant has its class's name without a final `Config`. `init=False` and `InitVar` are errors.
+
     Returns:
         The class that it was given.
     """

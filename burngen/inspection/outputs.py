@@ -20,6 +20,8 @@ def capture(model: Any, glob: str | Iterable[str] = "*") -> Iterator[dict[str, l
 
     The values are on the tape. Compiled functions that are called in the block run uncompiled.
 
+    A block in which nothing of the model ran is an error.
+
     Args:
         model: The very module that you will call. `valid()` and an optimizer's step give others.
         glob: One or several. A match takes its subtree, and the root's path is "".

@@ -43,6 +43,11 @@ def attention(
     This is MultiHeadAttention without its projections, for a layer of your own. Keys and values
     may have fewer heads than queries: each then serves a run of neighbouring query heads.
 
+    Long inputs go in blocks: on NumPy past 2^18 scores a head and 2^22 in all, and on JAX past 2^22
+    a head, unless a length is symbolic or the mesh has explicit axes. An export keeps a hidden
+    key's nan out where one can come from a float input, a stored tensor, or arithmetic such as a
+    division or a `log`. It does not foresee an overflow.
+
     Args:
         mask: Broadcasts to `[batch, n_heads, queries, keys]`. True means masked.
         cache: Is appended to. Without `key` and `value`, the queries attend to what it holds.

@@ -30,8 +30,9 @@ class AttentionCache(typed.AttentionCache):
     JAX keeps all `capacity` slots. NumPy keeps the filled ones, and appends without copying them.
     `n_heads` counts the heads of the keys, which may be fewer than those of the queries.
 
-    Without a `dtype`, the cache takes that of the first keys that it gets. Give one to a cache that
-    `bg.scan` carries, since a carry cannot change its dtype.
+    Without a `dtype`, the cache takes that of the first keys that it gets. Until then it is
+    float32, or from `new_cache` that of the weights. A change costs `bg.jit` one more program, and
+    a carry cannot change, so give a `dtype` to a cache that `bg.scan` carries.
     """
 
     keys: Tensor

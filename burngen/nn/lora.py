@@ -149,6 +149,8 @@ def apply_lora(model: M, glob: str | Iterable[str], rank: int, alpha: float | No
     quantized. Over a weight of 16 bits they are float32, and the layer's result keeps its dtype.
     Earlier adapters stay as they are, and a second call on frozen layers freezes nothing more.
 
+    Adapters are never tied to each other. A file's adapters load only under the same `alpha`.
+
     Args:
         model: Any module.
         glob: One or several, on the paths of the layers or of their weights.

@@ -58,7 +58,8 @@ def load_lora(
     Each adapter has the rank and scale that PEFT gives it, by `rank_pattern`, `alpha_pattern` and
     `use_rslora`. `lora_dropout` is not applied. The adapters train, as do the layers in
     `modules_to_save` and any other tensor that the folder changes. The rest is frozen. As in PEFT,
-    a layer in `modules_to_save` leaves its tie.
+    a layer in `modules_to_save` leaves its tie and is no longer quantized, unless the folder sets
+    `ensure_weight_tying`.
 
     Args:
         model: The base model, with its weights. The result is in its mode.

@@ -43,6 +43,10 @@ def save_lora(
     A layer that trains whole, such as a new head, is listed in `modules_to_save`. The folder's two
     files are replaced together, and its other files stay.
 
+    The folder does not name its base model. A tied weight that trains is written outside
+    `modules_to_save`, so that PEFT keeps the tie; PEFT loads it, but leaves it out of its own next
+    save. An adapter that PEFT would skip inside a `torch.nn.MultiheadAttention` is refused.
+
     Args:
         model: A module with adapters, in either mode.
         folder: It is made if it is missing.

@@ -103,6 +103,10 @@ class GradientsParams:
     `a + b` accumulates, `a * 0.5` and `a / 2` scale, and `sum(...)` works. They turn half
     precision into float32. An optimizer's `step` consumes the object, and using it afterwards is
     an error.
+
+    Gradients of a half-precision copy of the model carry its running statistics. A new
+    `GradientsParams` or the result of `jax.tree.map` has none, and a `ModuleMapper` rounds them
+    unless its `map_state` leaves them alone. A step refuses both, so make the copy by a function.
     """
 
     __slots__ = ("__weakref__", "_consumed", "_copy", "_tensors")

@@ -62,6 +62,9 @@ class LossScaler(Module):
 
         If the forward pass overflowed, all are nan, and the running states of `model` go back to
         what they were before it.
+
+        A nan or inf in a persistent `Tensor` field raises, since an assignment cannot be taken
+        back.
         """
         if loss.device.backend != self.scale.device.backend:
             raise DeviceError(
@@ -85,8 +88,11 @@ class LossScaler(Module):
         Unless all gradients are finite, the parameters and the optimizer's state stay as they
         were. Its schedule still moves on.
 
+        It takes no dict. With `jax.grad`, differentiate `loss * scaler.scale`, and pass
+        `GradientsParams.from_grads(grads, model) / scaler.scale`.
+
         Raises:
-            GradientError: They are not finite even at the least scale, so scaling cannot help.
+            GradientError: They are not finite even at the scale `2**-24`, so scaling cannot help.
         """
         if isinstance(grads, Mapping):  # A guess either way would be wrong by the whole scale.
             raise ArgumentError(

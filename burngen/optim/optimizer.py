@@ -268,6 +268,10 @@ class Optimizer:
 
         A setting that was assigned after construction, such as a lowered `lr`, comes back too.
         The settings that the record does not state stay as they are.
+
+        It is a `LoadingError` if either value may be meant: where a new optimizer has neither the
+        run's first value nor its last, or was assigned a third `lr` since its last step. To go back
+        at a lower rate, assign that after the load.
         """
         self._refuse_in_trace("Loading a record")
         if not isinstance(record, OptimizerRecord):
@@ -290,7 +294,11 @@ class Optimizer:
     def save_file(
         self, path: str | os.PathLike[str] | BinaryIO, recorder: Recorder | None = None
     ) -> Path | None:
-        """Write the state to a file, atomically, and return the file's path, as a module does."""
+        """Write the state to a file, atomically, and return the file's path, as a module does.
+
+        `precision="half"` keeps in float32 what float16 would lose, such as small second moments.
+        `.bin` has no place for the float32 copies of half-precision weights, and refuses them.
+        """
         return files.save_file(self, path, recorder)
 
     def load_file(
@@ -302,7 +310,8 @@ class Optimizer:
     ) -> None:
         """Replace the state with a file's, in place, as `load_record` does.
 
-        `steps` is the position of the schedule, which Burn's files lack for some optimizers.
+        `steps` is the position of the schedule, which Burn's files of `Sgd`, `RmsProp` and `Muon`
+        lack. So do ours in Burn's formats up to 0.21, if the rate was a constant.
         """
         files.load_file(self, path, recorder, steps)
 

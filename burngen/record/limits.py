@@ -36,6 +36,9 @@ class Limits:
 
     Each default can also be set in the environment, as `BURNGEN_MAX_TENSORS` and so on.
 
+    A `.pt` file's pickle counts as structure, at 64 bytes an object and fewer for the numbers of a
+    long list.
+
     Attributes:
         header_bytes: Size of the names and structure, tensor data aside. 100 MiB.
         depth: Levels of nesting. 128.

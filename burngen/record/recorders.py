@@ -53,7 +53,12 @@ class Recorder:
             )
 
     def record(self, record: Any, path: PathLike | BinaryIO) -> Path | None:
-        """Write what a module's `into_record` gave, as `save_file` would, and return the path."""
+        """Write what a module's `into_record` gave, as `save_file` would, and return the path.
+
+        A record has no constants, so the file states no settings. For the same reason a constant
+        such as `list[int]`, which Burn stored before 0.21, is written empty, and those Burns cannot
+        load it. `.bin` refuses a `tuple[int, ...]`. `save_file` has none of these limits.
+        """
         if not isinstance(record, Record):
             raise ArgumentError(
                 f"record() takes what a module's into_record() gives, got {type(record).__name__}. "
@@ -68,7 +73,8 @@ class Recorder:
     def load(self, path: PathLike | BinaryIO | bytes, device: DeviceLike | None = None) -> Any:
         """Read a file into memory, as a record for a module's `load_record`.
 
-        `model.load_record(recorder.load(path))` equals `model.load_file(path, recorder)`.
+        `model.load_record(recorder.load(path))` equals `model.load_file(path, recorder)`. A part
+        of the record loads into that sub-module, unless the file is `.bin`.
 
         Args:
             path: Found as `load_file` finds it.
@@ -96,7 +102,7 @@ class TreeRecorder(Recorder):
 
 
 class NamedMpkFileRecorder(TreeRecorder):
-    """Burn's MessagePack with field names: `.mpk`.
+    """Burn's MessagePack with field names: `.mpk`. A tensor may have up to 4 GiB.
 
     Args:
         burn: The version of Burn whose records to write, "0.18" to "0.21". The `.bin`, `.json`

@@ -72,6 +72,9 @@ def backward(x: Tensor, *, retain_graph: bool = False, create_graph: bool = Fals
 
     The graph is freed on the way, unless `retain_graph` is true. With `create_graph` it is kept
     too, and the gradients are on it themselves, so that a loss may hold them.
+
+    Such a gradient leaves the tape when you `register` it, scale or clip it in a `GradientsParams`,
+    or return it from `bg.jit`.
     """
     refuse_export(_NO_EXPORT)
     node, array = x._node, x._array

@@ -164,7 +164,12 @@ class Methods:
 
     @property
     def at(self: Any) -> updates.At:
-        """`t.at[index].set(v)`, `.add(v)`, `.max(v)` or `.min(v)`: a changed copy, as in JAX."""
+        """`t.at[index].set(v)`, `.add(v)`, `.max(v)` or `.min(v)`: a changed copy, as in JAX.
+
+        Ties in `max` and `min` share the gradient. Where an index repeats in `set`, the value that
+        stays gets it. Sums over repeated indices do not drift, except at a symbolic size of
+        `jax.export`.
+        """
         return updates.At(self)
 
     # Python and other libraries

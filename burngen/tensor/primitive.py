@@ -61,7 +61,8 @@ def primitive(forward: Callable[..., Any] | None = None, /, **settings: Any) -> 
     dtype is restored for it. A rule with a keyword parameter `needs` is told, by a list of bools,
     which inputs need a gradient. Neither function may write to its arguments.
 
-    Without a rule, JAX differentiates the function; on NumPy, `backward` raises.
+    Without a rule, JAX differentiates the function, which runs once more in `backward`; on NumPy,
+    `backward` raises. An option gets no gradient, so it refuses a tensor on the tape.
 
     Args:
         promote: Cast the inputs to their common dtype first: `"common"`, or at least a

@@ -135,6 +135,10 @@ def use_key(key: int | Array) -> Iterator[None]:
 
     Under `jax.jit`, `jax.grad`, `jax.vmap` or `lax.scan`, enter it inside the function.
 
+    Blocks nest. `bg.seed` and checkpoints act on the shared stream even within one, and a thread
+    that you start there draws from the shared stream. Inside `bg.jit`, a new integer compiles
+    again.
+
     Args:
         key: An integer gives the draws that would follow `bg.seed(key)`, on either backend. Around
             a `bg.jit` call, a new one compiles nothing. A JAX key may be traced, so it is what

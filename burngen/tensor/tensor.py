@@ -29,6 +29,10 @@ else:
 class Tensor(Methods):
     """An immutable array on NumPy or JAX, spelled as NumPy is, that can carry a gradient.
 
+    A finite value that would become `inf` as data, as a fill or as an operand raises, as does a
+    masked array that hides a value. Beside float16, an integer tensor and a Python number outside
+    float16's range keep their values: only the result is rounded.
+
     Args:
         data: A number, nested lists or an array, which is copied. A tensor or a JAX array keeps
             its dtype, device and graph, unless others are asked for.

@@ -49,6 +49,18 @@ def jit(fn: Any = None, /, *, check: bool = True, donate: bool = False) -> Any:
     of it has changed. If `fn` reaches what cannot be seen into, such as a clock or a library not
     known to be pure, every call traces again, with one warning.
 
+    - An argument that holds a module or a tensor must be a module, list, tuple, dict or dataclass.
+      An optimizer arrives as a copy, so step it through its argument.
+    - A NumPy argument may be sliced and scaled, added to floats of up to 1,024, and used with
+      integers that stay in range. Its indices are checked. In JAX's x64 mode it keeps 64 bits.
+    - Filling a `functools.cache` with a tensor raises. So does `backward()` through an argument
+      that was computed outside from another, or through a field that an earlier call assigned.
+    - Returning a new mutable object of another class, such as a set, traces on every call. On a
+      Python newer than 3.15, each closed-over value is compared whole.
+    - Of two modules with the same ids, a result replaces the one that was stepped, or else the one
+      that trains as the result does. In doubt neither is donated, so make a teacher `valid()`.
+    - Nothing is donated if a check lies inside a transform of JAX's, or indexes a NumPy argument.
+
     Args:
         fn: The function. Left out, `jit(...)` is a decorator.
         check: An index, label, division or cast that raises eagerly raises here too, and the

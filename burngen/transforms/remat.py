@@ -30,6 +30,8 @@ def remat(fn: Callable[P, R], /) -> Callable[P, R]:
     so dropout, running state and `bg.capture` see one call. It keeps its inputs, and whatever is
     on no graph, such as a dropout mask. Under `jax.grad` it saves nothing: use `jax.checkpoint`.
 
+    Your own `bg.primitive` keeps its values, and never runs twice. An export takes `fn` as it is.
+
     Args:
         fn: A function, a method or a module. It returns tensors, alone or in lists, tuples, dicts,
             dataclasses and modules.

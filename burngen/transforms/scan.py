@@ -40,6 +40,11 @@ def scan(
     computes each step again from its carry. Outside `bg.jit`, every call compiles. If `fn` uses
     what `bg.jit` cannot see into, such as a clock, it is a Python loop on JAX too, with a warning.
 
+    On JAX it is an error for `fn` to branch on a tensor's value, change a variable or a module that
+    it closes over, draw from NumPy's or Python's generators, step an optimizer, or depend on a new
+    order of a dict's keys. A module in `xs` is a slice that must not change, so scan over a
+    `BatchNorm` only after `valid()`.
+
     Args:
         fn: It must return a carry with the structure, shapes and dtypes of `init`.
         init: The first carry. A Python number in it takes the dtype that `fn` gives it.

@@ -35,6 +35,19 @@ def to_burn(
     Each class becomes a struct with `new` and `forward`, the weights go into `model.bpk`, and
     `cargo test` compares the crate with Python. Writing it needs no Rust.
 
+    - The test allows 0.1% of an output's largest magnitude in float32, and 2% in float16.
+    - A number is public if five other values leave the Rust the same, and your code compares it
+      only in asserts. Flags and optional children are tried in every combination of up to four a
+      class, and a list with one member fewer. `math.sqrt` is followed only for an integer.
+    - What passes through `math.log`, NumPy and the like is a literal, or a private field. A method
+      that was seen with only some combinations of its optional arguments is private, or asserts
+      them.
+    - In a list, `Identity` stands for a function, a tie or a None. A tuple of over ten is a struct.
+    - A config has no Rust form if a field is a Rust keyword, or if it has its own `to_dict`.
+    - A subclassed, tied or partly frozen layer cannot be Burn's own. Such a `BatchNorm` stays in
+      inference. Such a recurrent layer is refused, as is one that is the root, has an adapter or is
+      given another dtype. So is a tensor that leaves a method other than as its result.
+
     Args:
         path: The folder, which names the crate. An earlier export's files are replaced, unless
             they were changed since. Other files stay.

@@ -28,6 +28,21 @@ def to_onnx(
     If onnxruntime is installed, the file is first compared with Python, at the example's sizes
     and at others. Weights of more than 2 GB go into a second file, named as `path` plus `.data`.
 
+    - The comparison allows 0.1% of an output's largest magnitude in float32, 2% in float16 and 10%
+      in bfloat16, which is computed in float32. Integers and bools must be equal. ONNX does not
+      define what `max`, `sort` or `argmax` make of a nan.
+    - Norms, recurrent layers, `Gemm`, `TopK`, most resizing of images and the activations are fused
+      operators. At opset 23, attention is still spelled out with `quiet_softmax`, a `scale` of 0 or
+      less, a mask with a `min_float` above -1e30, a mask or a bias in float16, or a mask for each
+      query over keys that may hold a nan.
+    - onnxruntime lacks arithmetic in uint64, and in float64 convolution, average pooling, Gelu,
+      `erf`, the inverse trigonometric and hyperbolic functions and recurrent layers. So these are
+      refused.
+    - A quantized product stays packed if its blocks are a multiple of 16, it stands for float32,
+      and no other product reads it in that layout. A table of 4 bits takes a byte a value in
+      memory. If you use onnxruntime's `quantize_dynamic` instead, pass
+      `weight_type=QuantType.QUInt8`: its default loses accuracy on x86 processors without VNNI.
+
     Args:
         path: A new file, or one that an export wrote and that nothing has changed since.
         inputs: Example tensors by the names of the method's parameters, or one for the first.

@@ -41,6 +41,9 @@ def ctc_loss(
     A target that its input is too short to spell has an infinite loss, and no gradient. As in
     PyTorch, "mean" first divides each loss by its target's length.
 
+    The gradient of `log_probs` is the true one. PyTorch adds `exp(log_probs)` to it, which
+    `log_softmax` cancels.
+
     Args:
         log_probs: `[length, batch, classes]`, from `log_softmax`. The length comes first, as in
             Burn and PyTorch.

@@ -202,13 +202,13 @@ def _cumsum_node(x: Tensor, *, axis: int) -> Tensor:
 
 @advise_on_arguments
 def max(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The largest value. Ties share the gradient evenly."""
+    """The largest value, or a nan if there is one. Ties share the gradient evenly."""
     return _max(x, axes=_filled_axes("max", x, axis), keepdims=keepdims)
 
 
 @advise_on_arguments
 def min(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest value. Ties share the gradient evenly."""
+    """The smallest value, or a nan if there is one. Ties share the gradient evenly."""
     return _min(x, axes=_filled_axes("min", x, axis), keepdims=keepdims)
 
 
