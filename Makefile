@@ -100,7 +100,7 @@ $(LLAMA)/bin/llama-bench:
 # Flax 0.12.12 imports a private name that JAX 0.12.2 has dropped.
 $(PEERS)/has-peers: pyproject.toml | $(PEERS)/bin/pip
 	$(PEERS)/bin/python $(INSTALL) --editable '.[examples,onnx]' 'jax<0.12.2' \
-		autograd equinox flax gguf matplotlib onnxscript peft safetensors threadpoolctl torch \
+		autograd equinox flax gguf onnxscript peft safetensors threadpoolctl torch \
 		transformers
 	@# conda's PyTorch brings a NumPy built on MKL. The benchmarks measure the one that pip gives.
 	$(PEERS)/bin/python $(INSTALL) --force-reinstall --no-deps numpy

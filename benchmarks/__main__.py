@@ -10,6 +10,8 @@ from benchmarks.harness import in_new_process, run_suite
 
 SUITES = (
     "traversal",
+    "overheads",
+    "operations",
     "jax_training",
     "safeguards",
     "numpy_training",
@@ -33,27 +35,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="NAME", help=f"of: {', '.join(SUITES)}")
     parser.add_argument(
-        "--publish", action="store_true", help="rewrite the figures in the manual and the README"
+        "--publish", action="store_true", help="rewrite their results, and the headlines"
     )
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
-    if args.publish and args.suites:
-        parser.error("--publish takes its figures from one run of every benchmark")
 
     # Some machines set these, which holds NumPy to older kernels than its users get.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
 
-    results = []
-    print(report.HEADER, flush=True)
     for suite in args.suites or SUITES:
         found = in_new_process(run_suite, suite)
-        print("\n".join(map(report.row, found)), flush=True)
-        results += found
-    print(f"\n{report.environment()}")
+        print(*report.table(found), "", sep="\n", flush=True)
+        if args.publish:
+            report.publish(suite, found)
+    print(report.environment())
     if args.publish:
-        report.publish(results)
+        for page in (report.PAGE, report.README):
+            page.write_text(report.with_headlines(page), encoding="utf-8")
 
 
 if __name__ == "__main__":

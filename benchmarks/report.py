@@ -1,4 +1,4 @@
-"""Results as a Markdown table and a chart."""
+"""Results as Markdown: a page for each suite, and the headlines in the manual and the README."""
 
 from __future__ import annotations
 
@@ -8,23 +8,13 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness import Result
 
-HEADER = "| Work | burngen | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|"
 ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
 PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
-HIGHLIGHTS = {
-    "Adam step on JAX, transformer": "Compiled Adam step, small transformer",
-    "Adam step on JAX, 32 layers of 64": "Compiled Adam step, 32 layers of 64",
-    "Adam step on NumPy, 32 layers of 64": "NumPy Adam step, 32 layers of 64",
-    "New process to first prediction": "New process to first prediction, on NumPy",
-    "GPT-2: decode 32 tokens": "GPT-2 decoding, on NumPy",
-    "ResNet-18: a batch of 1": "ResNet-18 on one image, on NumPy",
-    "visit, 600 tensors": "`visit` over 600 tensors",
-    "load_record, 600 tensors": "`load_record` of 600 tensors",
-}
-"""The rows that the README shows, and its words for each."""
 PACKAGES = (
     "numpy",
     "jax",
@@ -40,22 +30,100 @@ PACKAGES = (
 )
 
 
+class Headline(NamedTuple):
+    """A row that a user would choose by. It is the suite's first row for this work."""
+
+    suite: str
+    work: str
+    words: str
+    in_readme: bool = False
+
+
+HEADLINES = [
+    Headline(
+        "startup", "New process to first prediction", "Start a process and predict, on NumPy", True
+    ),
+    Headline("traversal", "visit, 600 tensors", "`visit` 600 tensors", True),
+    Headline("files", "load 1024 MB as .safetensors", "Load 1 GB of safetensors"),
+    Headline(
+        "jax_training", "Adam step on JAX, transformer", "Train a small transformer, on JAX", True
+    ),
+    Headline(
+        "numpy_training",
+        "Adam step on NumPy, 32 layers of 64",
+        "Train 32 narrow layers, on NumPy",
+        True,
+    ),
+    Headline(
+        "numpy_layers",
+        "Adam step on NumPy, convolutions and BatchNorm at batch 256",
+        "Train a convolutional net, on NumPy",
+    ),
+    Headline("pretrained", "SmolLM2: decode 32 tokens", "Decode with SmolLM2, on NumPy", True),
+    Headline(
+        "exported_chat",
+        "SmolLM2 in onnxruntime, 8 bits: a token",
+        "Decode with SmolLM2 in 8 bits, exported to ONNX",
+    ),
+    Headline("pretrained", "ResNet-18: a batch of 1", "ResNet-18 on one image, on NumPy", True),
+    Headline(
+        "crates", "ResNet-18 in Burn: a batch of 1", "ResNet-18 on one image, exported to Rust"
+    ),
+    Headline(
+        "attention",
+        "Attention at length 8,192, inference: time",
+        "Attention over 8,192 tokens, on NumPy",
+    ),
+    Headline(
+        "overheads",
+        "One row through 4 layers under bg.jit, as an argument",
+        "Call a tiny compiled model, on JAX",
+    ),
+]
+
+
 def _amount(value: float, unit: str) -> str:
     if unit != "s":
         return f"{value:,.0f} {unit}" if unit else f"{value:.2f}"
+    if value < 1e-4:
+        return f"{value * 1e6:.3g} µs"
     return f"{value:.2f} s" if value >= 1 else f"{value * 1e3:.3g} ms"
 
 
-def row(result: Result) -> str:
-    ours, peer = (_amount(value, result.unit) for value in (result.ours, result.peer))
-    target = (
-        ""
-        if result.target is None
-        else f"{result.target:g}{'' if result.holds else ', **missed**'}"
-    )
-    return (
-        f"| {result.work} | {ours} | {result.peer_name} | {peer} | {result.ratio:.2f} | {target} |"
-    )
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _target(result: Result) -> str:
+    if result.target is None:
+        return ""
+    return f"{result.target:g}{'' if result.holds else ', **missed**'}"
+
+
+def table(results: list[Result]) -> list[str]:
+    """The lines of a suite's table."""
+    if any(result.column for result in results):
+        return _grid(results)
+    lines = ["| Work | burngen | Against | Theirs | Ratio | Target |", "|---|--:|---|--:|--:|--:|"]
+    for result in results:
+        ours, peer = (_amount(value, result.unit) for value in (result.ours, result.peer))
+        ratio = f"{result.ratio:.2f}"
+        lines.append(_line(result.work, ours, result.peer_name, peer, ratio, _target(result)))
+    return lines
+
+
+def _grid(results: list[Result]) -> list[str]:
+    """A row for each piece of work. A cell has the ratio, burngen's time, and any target."""
+    columns = list(dict.fromkeys(result.column for result in results))
+    rows: dict[str, dict[str, str]] = {}
+    for result in results:
+        notes = [_amount(result.ours, result.unit)]
+        if result.target is not None:
+            notes.append(f"target {_target(result)}")
+        cells = rows.setdefault(result.work, dict.fromkeys(columns, ""))
+        cells[result.column] = f"{result.ratio:.1f} ({'; '.join(notes)})"
+    header = [_line(f"Against {results[0].peer_name}", *columns), "|---|" + "--:|" * len(columns)]
+    return header + [_line(work, *cells.values()) for work, cells in rows.items()]
 
 
 def environment() -> str:
@@ -86,44 +154,25 @@ def _blas() -> str:
     return "the system's BLAS"
 
 
-def publish(results: list[Result]) -> None:
-    """Replace the figures of the page and of the README, and draw the page's chart."""
-    _replace(PAGE, [environment(), "", HEADER, *map(row, results)])
-    # The scaling rows compare burngen with itself, so they have no place beside the others.
-    draw(
-        [result for result in results if result.target and result.target < 10],
-        PAGE.with_suffix(".svg"),
-    )
-    targeted = {result.work: result for result in results if result.target}
-    shown = ((words, targeted[work]) for work, words in HIGHLIGHTS.items())
-    rows = [f"| {words} | {result.peer_name} | {result.ratio:.2f} |" for words, result in shown]
-    _replace(README, ["| Work | Against | Ratio |", "|---|---|--:|", *rows])
+def publish(suite: str, results: list[Result]) -> None:
+    """Replace the suite's page."""
+    lines = [f"# `{suite}`", "", f"{environment()} See the [method](../README.md).", ""]
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{suite}.md").write_text("\n".join([*lines, *table(results), ""]), encoding="utf-8")
 
 
-def _replace(path: Path, lines: list[str]) -> None:
-    """Put these lines between the file's two markers."""
-    before, begin, rest = path.read_text(encoding="utf-8").partition("<!-- results -->\n")
-    end = rest[rest.index("<!-- /results -->") :]
-    path.write_text(before + begin + "\n".join([*lines, end]), encoding="utf-8")
+def _published(headline: Headline) -> list[str]:
+    """The cells of the headline's row on its suite's page."""
+    lines = (RESULTS / f"{headline.suite}.md").read_text(encoding="utf-8").splitlines()
+    return next(line for line in lines if line.startswith(f"| {headline.work} |")).split(" | ")
 
 
-def draw(results: list[Result], path: Path) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "burngen", "font.size": 9})
-    from matplotlib import pyplot
-
-    figure, axes = pyplot.subplots(figsize=(9, 0.25 * len(results) + 1), layout="constrained")
-    rows = range(len(results))
-    colours = ["#3b7ea1" if result.holds else "#d9822b" for result in results]
-    axes.barh(rows, [result.ratio for result in results], color=colours, height=0.65)
-    axes.scatter(
-        [result.target for result in results], rows, marker="|", s=130, c="black", zorder=3
-    )
-    axes.set_yticks(rows, [f"{result.work} / {result.peer_name}" for result in results])
-    axes.secondary_yaxis("right").set_ticks(rows, [f"{result.ratio:.2f}" for result in results])
-    axes.axvline(1, color="grey", linewidth=0.6, zorder=0)
-    axes.set_ylim(len(results) - 0.4, -0.6)
-    axes.set_xlabel("Ratio (lower is better). | is the target; orange misses it.")
-    figure.savefig(path, metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+def with_headlines(page: Path) -> str:
+    """The text of the manual's page or the README, with today's rows between its two markers."""
+    lines = ["| Work | burngen | Against | Ratio |", "|---|--:|---|--:|"]
+    for headline in HEADLINES:
+        if headline.in_readme or page != README:
+            _, ours, peer, _, ratio, *_ = _published(headline)
+            lines.append(_line(headline.words, ours, peer, ratio))
+    before, begin, rest = page.read_text(encoding="utf-8").partition("<!-- results -->\n")
+    return before + begin + "\n".join([*lines, rest[rest.index("<!-- /results -->") :]])

@@ -1,8 +1,11 @@
-"""The benchmark of operations leaves none out."""
+"""The benchmarks leave no operation out, and the manual quotes them rightly."""
 
 import inspect
 import re
 
+import pytest
+
+from benchmarks import report
 from benchmarks.cases import CASES
 from burngen import nn, xp
 from burngen.nn import functional
@@ -39,3 +42,8 @@ def test_every_public_operation_and_layer_has_a_case():
     public |= {name for name in nn.__all__ if inspect.isclass(getattr(nn, name))}
     wanted = {plain(TIMED_AS.get(name, name)) for name in public - NO_ARITHMETIC}
     assert wanted - set(map(plain, CASES)) == set()
+
+
+@pytest.mark.parametrize("page", [report.PAGE, report.README], ids=lambda page: page.name)
+def test_the_headlines_are_the_published_results(page):
+    assert page.read_text(encoding="utf-8") == report.with_headlines(page)
