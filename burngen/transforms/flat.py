@@ -203,7 +203,9 @@ class Flattener:
         sizes = len(arrays), len(self.ids), len(objects), len(self.opaque), len(self.graphs)
         for get_objects, get_params, forms, detour, skeleton in route.legs:
             if params := get_params(found):
-                ids, own_forms, tensors = zip(*map(param.take_apart, params), strict=True)
+                # Unpacking an iterator would leave a tuple in Python's free lists at every call.
+                parts = [*map(param.take_apart, params)]
+                ids, own_forms, tensors = zip(*parts, strict=True)
                 if own_forms != forms or {*map(type, tensors)} != {Tensor}:
                     break
                 self.ids += ids

@@ -53,9 +53,9 @@ def static_key(value: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Ha
             return "again", seen[id(value)][0]
         seen[id(value)] = len(seen), value
     if isinstance(value, dict):
-        return kind, tuple((static_key(k, seen), static_key(x, seen)) for k, x in value.items())
+        return kind, tuple([(static_key(k, seen), static_key(x, seen)) for k, x in value.items()])
     if isinstance(value, list | tuple):
-        return kind, tuple(static_key(item, seen) for item in value)
+        return kind, tuple([static_key(item, seen) for item in value])
     if isinstance(value, set | frozenset):
         return kind, frozenset(static_key(item, {}) for item in value)
     if _is_library_value(value):
