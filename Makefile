@@ -12,6 +12,8 @@ PEERS := .envs/peers
 TORCH := .envs/torch
 LLAMA := .envs/llama
 INSTALL := -m pip install --quiet --disable-pip-version-check
+# Many tests start a process, which would compile burngen again.
+unexport PYTHONDONTWRITEBYTECODE
 # One BLAS thread for each worker, or they fight over the cores.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 # Compiling takes most of the time of a JAX test. The other targets test with the optimizer on.
@@ -31,10 +33,10 @@ demo: .venv/has-demo ## Show generated code, train on JAX, and ship on NumPy, ON
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-dev ## Run the tests that need no download, Rust or PyTorch
-	$(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(QUICK_XLA) $(PYTEST) --sample --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 slow: .venv/has-dev ## Run the exhaustive tests, such as Ctrl-C at every line of a step
-	$(QUICK_XLA) $(PYTEST) --numprocesses $(WORKERS) -m slow $(ARGS)
+	$(QUICK_XLA) $(PYTEST) --sample --numprocesses $(WORKERS) -m slow $(ARGS)
 
 lint: .venv/has-dev ## Check style, types, module classes, and that generated/ is current
 	$(BIN)/ruff check .

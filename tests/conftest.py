@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from burngen.tensor import retention
+
+pytest_plugins = ["tests.sampling"]
 
 settings.register_profile(
     "seeded",
@@ -25,6 +28,13 @@ retention.LARGE = 0
 
 FIXTURES = Path(__file__).resolve().parents[2] / "shared" / "fixtures"
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Keep what earlier files left, mostly JAX's programs, out of every garbage collection."""
+    gc.collect()
+    gc.freeze()
 
 
 def _selected(name):
