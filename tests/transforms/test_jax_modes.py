@@ -175,6 +175,26 @@ def test_training_on_a_mesh_with_explicit_axes(jax, compiled, in_context, model_
     assert_close(x, batch(4, 4))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.BatchNorm(4)(x),
+        lambda x: nn.GroupNorm(2, 4)(x),
+        lambda x: F.binary_cross_entropy(x, x),
+        lambda x: F.kl_div(x.log(), x * x),
+    ],
+    ids=["batch_norm", "group_norm", "binary_cross_entropy", "kl_div"],
+)
+def test_eager_work_on_a_sharded_batch_inside_an_explicit_mesh(jax, function):
+    mesh = jax.make_mesh((2,), ("data",), axis_types=(jax.sharding.AxisType.Explicit,))
+    x = np.random.default_rng(0).uniform(0.1, 0.9, (4, 4)).astype("float32")
+    with bg.use_backend("numpy"):
+        expected = function(Tensor(x))
+    with jax.set_mesh(mesh):
+        actual = function(bg.shard(Tensor(x), mesh, jax.P("data")))
+    check_all([actual], [expected])
+
+
 @cases("gru", "embedding", "convolution")
 def test_under_shard_map_each_device_has_the_gradients_of_its_own_share(jax, name):
     (model, call), x = case(name), batch(4, *CASES[name][2])

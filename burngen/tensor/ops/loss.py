@@ -379,10 +379,11 @@ def _paired(place: str, prediction: Tensor, target: Operand) -> tuple[Tensor, Te
 
 def _require_probabilities(place: str, what: str, x: Tensor, repair: str = "") -> None:
     message = f"{place}: expected {what} from 0 to 1, got values outside.{repair}"
+    inside = ~((x < 0) | (x > 1))
     if context.recording is not None and is_open(x):
-        require_all(~((x < 0) | (x > 1)), ArgumentError(f"{place}: expected {what} from 0 to 1."))
+        require_all(inside, ArgumentError(f"{place}: expected {what} from 0 to 1."))
     else:
-        require(~((x._array < 0) | (x._array > 1)), message, error=ArgumentError)
+        require(inside._array, message, error=ArgumentError)
 
 
 def reduce_losses(place: str, losses: Tensor, reduction: Reduction) -> Tensor:

@@ -261,7 +261,7 @@ def batch_norm_training(
     statistics: list[Array] = []
     out = _normalize_channels(x, gamma, beta, groups=None, epsilon=epsilon, statistics=statistics)
     mean, variance = statistics
-    return out, wrap(mean[0]), wrap(variance[0])
+    return out, wrap(mean), wrap(variance)
 
 
 @op(
@@ -289,7 +289,7 @@ def _normalize_channels(
     mean = _means(totals(wide, None, by_sample), x, groups)
     centred = wide - per_channel(mean, x)
     variance = _means(totals(centred, centred, by_sample), x, groups)
-    statistics += mean, variance
+    statistics += mean.ravel(), variance.ravel()
     scale = _inverse_deviation(variance, epsilon)
     out = centred * per_channel(scale if gamma is None else scale * gamma, x)
     if beta is not None:
