@@ -41,31 +41,41 @@ class Headline(NamedTuple):
 
 HEADLINES = [
     Headline(
-        "startup", "New process to first prediction", "Start a process and predict, on NumPy", True
+        "startup",
+        "New process to first prediction",
+        "Start a process and predict, on NumPy",
+        in_readme=True,
     ),
-    Headline("traversal", "visit, 600 tensors", "`visit` 600 tensors", True),
+    Headline("traversal", "visit, 600 tensors", "`visit` 600 tensors", in_readme=True),
     Headline("files", "load 1024 MB as .safetensors", "Load 1 GB of safetensors"),
     Headline(
-        "jax_training", "Adam step on JAX, transformer", "Train a small transformer, on JAX", True
+        "jax_training",
+        "Adam step on JAX, transformer",
+        "Train a small transformer, on JAX",
+        in_readme=True,
     ),
     Headline(
         "numpy_training",
         "Adam step on NumPy, 32 layers of 64",
         "Train 32 narrow layers, on NumPy",
-        True,
+        in_readme=True,
     ),
     Headline(
         "numpy_layers",
         "Adam step on NumPy, convolutions and BatchNorm at batch 256",
         "Train a convolutional net, on NumPy",
     ),
-    Headline("pretrained", "SmolLM2: decode 32 tokens", "Decode with SmolLM2, on NumPy", True),
+    Headline(
+        "pretrained", "SmolLM2: decode 32 tokens", "Decode with SmolLM2, on NumPy", in_readme=True
+    ),
     Headline(
         "exported_chat",
         "SmolLM2 in onnxruntime, 8 bits: a token",
         "Decode with SmolLM2 in 8 bits, exported to ONNX",
     ),
-    Headline("pretrained", "ResNet-18: a batch of 1", "ResNet-18 on one image, on NumPy", True),
+    Headline(
+        "pretrained", "ResNet-18: a batch of 1", "ResNet-18 on one image, on NumPy", in_readme=True
+    ),
     Headline(
         "crates", "ResNet-18 in Burn: a batch of 1", "ResNet-18 on one image, exported to Rust"
     ),

@@ -1,7 +1,7 @@
 """`--sample`: run a few of each test's cases on JAX, and leave the others to `make slow`.
 
-JAX compiles each operation of each case anew, which is most of what the tests cost. Every case
-still runs on NumPy, and every test on JAX.
+JAX compiles each operation of each case anew, which is most of what the tests cost. Cases on
+NumPy are never sampled, and those that are already marked slow do not count.
 """
 
 import zlib

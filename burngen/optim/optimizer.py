@@ -269,9 +269,10 @@ class Optimizer:
         A setting that was assigned after construction, such as a lowered `lr`, comes back too.
         The settings that the record does not state stay as they are.
 
-        It is a `LoadingError` if either value may be meant: where a new optimizer has neither the
-        run's first value nor its last, or was assigned a third `lr` since its last step. To go back
-        at a lower rate, assign that after the load.
+        If the run assigned a setting and this optimizer has a third value, neither the run's first
+        nor its last, that is a `LoadingError`, since you may mean yours or the record's. It applies
+        to a new optimizer, and to an `lr` assigned since the last step. To go back at a lower rate,
+        assign that after the load.
         """
         self._refuse_in_trace("Loading a record")
         if not isinstance(record, OptimizerRecord):

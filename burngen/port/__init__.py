@@ -27,10 +27,10 @@ def from_torch(
     names the first layer that differs. A file that you have changed is never replaced.
 
     The trials shuffle the example's floats and draw them three times as wide, make each dynamic
-    axis larger and smaller, leave out each optional input, turn each flag, put your classes in
-    training, and move each weight by a tenth. Both sides draw the same random numbers. Where
-    PyTorch's own results move further when its weights change by a millionth, the bounds grow, up
-    to 2% for outputs and 10% for gradients.
+    axis larger and smaller, leave out each optional input, flip each flag, run your classes in
+    training mode, and move each weight by a tenth. Both sides draw the same random numbers. Where
+    PyTorch's own results move past the tolerances when its weights change by a millionth, those
+    grow, up to 2% for outputs and 10% for gradients.
 
     An attribute that `forward` assigns becomes a field that it assigns, which an export refuses.
     `cross_entropy` gives 0, not nan, if every target is ignored.

@@ -51,8 +51,9 @@ def jit(fn: Any = None, /, *, check: bool = True, donate: bool = False) -> Any:
 
     - An argument that holds a module or a tensor must be a module, list, tuple, dict or dataclass.
       An optimizer arrives as a copy, so step it through its argument.
-    - A NumPy argument may be sliced and scaled, added to floats of up to 1,024, and used with
-      integers that stay in range. Its indices are checked. In JAX's x64 mode it keeps 64 bits.
+    - A NumPy argument is narrowed to 32 bits, except in JAX's x64 mode. You may slice and scale it,
+      add floats of up to 1,024, and compute with integers that stay in range. Arithmetic that 32
+      bits could get wrong raises. Its indices are checked.
     - Filling a `functools.cache` with a tensor raises. So does `backward()` through an argument
       that was computed outside from another, or through a field that an earlier call assigned.
     - Returning a new mutable object of another class, such as a set, traces on every call. On a

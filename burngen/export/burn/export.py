@@ -36,9 +36,10 @@ def to_burn(
     `cargo test` compares the crate with Python. Writing it needs no Rust.
 
     - The test allows 0.1% of an output's largest magnitude in float32, and 2% in float16.
-    - A number is public if five other values leave the Rust the same, and your code compares it
-      only in asserts. Flags and optional children are tried in every combination of up to four a
-      class, and a list with one member fewer. `math.sqrt` is followed only for an integer.
+    - The export tries other values of your fields. A numeric field is `pub` if five others give the
+      same Rust, and your code compares it only in asserts. Up to four flags and optional children
+      of a class are tried in every combination, and a list with one member fewer. `math.sqrt` is
+      followed only for an integer.
     - What passes through `math.log`, NumPy and the like is a literal, or a private field. A method
       that was seen with only some combinations of its optional arguments is private, or asserts
       them.
